@@ -1,0 +1,200 @@
+//! Who may call, where the filter acts, what it may hold, and whom it tells.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::WILDCARD;
+use super::checks::{self, count, positive, positive_span};
+use super::document::{self, AlertFormat, Document, Period};
+use super::error::{ConfigError, require};
+use super::routing::{Route, require_prices};
+use super::units::{Millis, Nanos};
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub struct Tenant {
+    pub name: String,
+    pub key_env: Option<String>,
+    pub key_sha256: Option<[u8; 32]>,
+    /// `None` allows every route.
+    pub routes: Option<Vec<String>>,
+    pub requests_per_minute: Option<u64>,
+    pub tokens_per_minute: Option<u64>,
+    pub budget: Option<Budget>,
+}
+
+impl Tenant {
+    pub fn may_use(&self, route: &str) -> bool {
+        self.routes.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == route))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub limit: Nanos,
+    pub per: Period,
+}
+
+#[derive(Debug)]
+pub enum TenantFrom {
+    Header(String),
+    Metadata(Vec<String>),
+}
+
+#[derive(Debug)]
+pub struct Mount {
+    /// In lower case; empty for all.
+    pub hosts: Vec<String>,
+    /// Empty, or with a leading slash and no trailing one.
+    pub prefix: String,
+}
+
+#[derive(Debug)]
+pub struct Alerts {
+    pub webhook_url_env: Option<String>,
+    pub format: AlertFormat,
+    pub routing_key_env: Option<String>,
+    pub open_for: Millis,
+    pub spend: Option<SpendAlert>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SpendAlert {
+    pub cost: Option<Nanos>,
+    pub tokens: Option<u64>,
+    pub window: Millis,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_request_bytes: usize,
+    pub max_buffered_bytes: usize,
+}
+
+impl Limits {
+    /// The largest whole reply. Envoy turns a larger one to a callout into a reset.
+    pub const MAX_REPLY_BYTES: usize = 32 << 20;
+
+    /// Envoy's `request_body_buffer_limit`, which bounds paused responses too.
+    /// The margin lets the filter, not Envoy, be the one to refuse.
+    pub fn envoy_buffer_bytes(&self) -> usize {
+        self.max_request_bytes.max(Self::MAX_REPLY_BYTES) + (4 << 20)
+    }
+}
+
+pub(super) fn tenants(
+    document: &Document,
+    routes: &BTreeMap<String, Arc<Route>>,
+) -> Result<BTreeMap<String, Arc<Tenant>>, ConfigError> {
+    let named_by_filter = document.tenant_from.is_some();
+    let listed = &document.tenants.0;
+    require(!named_by_filter || !listed.is_empty(), "tenant_from", "needs tenants; {\"*\": {}} admits every name")?;
+    let tenant = |(name, written): (&String, &document::Tenant)| {
+        let at = format!("tenants.{name}");
+        checks::name(&at, name)?;
+        require(named_by_filter || name != WILDCARD, &at, "stands for unlisted names, so it needs tenant_from")?;
+        let keys = usize::from(written.key_env.is_some()) + usize::from(written.key_sha256.is_some());
+        if named_by_filter {
+            require(keys == 0, &at, "tenant_from names the tenant in place of a key; remove the key")?;
+        } else {
+            require(keys == 1, &at, "needs either key_env or key_sha256; `fusebox key` makes a key")?;
+        }
+        let mut allowed = written.routes.iter().flatten();
+        if let Some(unknown) = allowed.find(|route| !routes.contains_key(*route)) {
+            return Err(ConfigError::unknown(format!("{at}.routes"), "route", unknown, routes.keys()));
+        }
+        let tenant = Tenant {
+            name: name.clone(),
+            key_env: checks::variable(&format!("{at}.key_env"), &written.key_env)?,
+            key_sha256: written.key_sha256.as_deref().map(|text| digest(&at, text)).transpose()?,
+            routes: written.routes.clone(),
+            requests_per_minute: positive(&format!("{at}.requests_per_minute"), written.requests_per_minute)?,
+            tokens_per_minute: positive(&format!("{at}.tokens_per_minute"), written.tokens_per_minute)?,
+            budget: written.budget.as_ref().map(|budget| Budget { limit: budget.usd.0, per: budget.per }),
+        };
+        for route in routes.values().filter(|route| tenant.budget.is_some() && tenant.may_use(&route.name)) {
+            require_prices(&format!("{at}.budget"), &route.name, &route.stops)?;
+        }
+        Ok((name.clone(), Arc::new(tenant)))
+    };
+    listed.iter().map(tenant).collect()
+}
+
+fn digest(at: &str, text: &str) -> Result<[u8; 32], ConfigError> {
+    hex::FromHex::from_hex(text.trim()).map_err(|_| {
+        ConfigError::new(format!("{at}.key_sha256"), "must be 64 hex digits, as `fusebox key` prints them")
+    })
+}
+
+pub(super) fn tenant_from(written: &document::TenantFrom) -> Result<TenantFrom, ConfigError> {
+    match (&written.header, &written.metadata) {
+        (Some(header), None) => Ok(TenantFrom::Header(checks::header_name("tenant_from.header", header)?)),
+        (None, Some(path)) => {
+            require(path.len() >= 2, "tenant_from.metadata", "needs a namespace and at least one key")?;
+            Ok(TenantFrom::Metadata(path.clone()))
+        }
+        _ => Err(ConfigError::new("tenant_from", "needs either header or metadata")),
+    }
+}
+
+pub(super) fn forward_headers(written: &[String]) -> Result<Vec<String>, ConfigError> {
+    const CREDENTIALS: [&str; 6] =
+        ["authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"];
+    let header = |(position, name): (usize, &String)| {
+        let field = format!("forward_headers[{position}]");
+        let name = checks::upstream_header_name(&field, name)?;
+        require(!CREDENTIALS.contains(&name.as_str()), &field, "a client's credentials never go to a provider")?;
+        Ok(name)
+    };
+    written.iter().enumerate().map(header).collect()
+}
+
+pub(super) fn mount(written: &document::Mount) -> Result<Mount, ConfigError> {
+    let prefix = written.prefix.as_deref().unwrap_or_default().trim().trim_matches('/');
+    let plain = prefix.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.~/".contains(letter));
+    require(plain, "mount.prefix", "write a plain path, such as /llm")?;
+    let hosts: Vec<String> = written.hosts.iter().map(|host| host.trim().to_ascii_lowercase()).collect();
+    for host in hosts.iter().filter(|host| *host != WILDCARD) {
+        let name = host.strip_prefix("*.").unwrap_or(host);
+        let valid = !name.contains('*') && name.parse::<http::uri::Authority>().is_ok();
+        require(
+            valid,
+            "mount.hosts",
+            &format!("{host:?} is not a host name such as llm.example.com or *.example.com"),
+        )?;
+    }
+    Ok(Mount { hosts, prefix: if prefix.is_empty() { String::new() } else { format!("/{prefix}") } })
+}
+
+pub(super) fn alerts(written: &document::Alerts) -> Result<Alerts, ConfigError> {
+    let pagerduty = written.format == AlertFormat::Pagerduty;
+    let problem = "goes with the format pagerduty: set both or neither";
+    require(pagerduty == written.routing_key_env.is_some(), "alerts.routing_key_env", problem)?;
+    let deliverable = written.format == AlertFormat::Json || written.webhook_url_env.is_some();
+    require(deliverable, "alerts.webhook_url_env", "is needed for this format")?;
+    let spend = |spend: &document::SpendAlert| {
+        require(spend.usd.is_some() || spend.tokens.is_some(), "alerts.spend", "needs usd, tokens or both")?;
+        Ok(SpendAlert {
+            cost: spend.usd.map(|usd| usd.0),
+            tokens: positive("alerts.spend.tokens", spend.tokens)?,
+            window: positive_span("alerts.spend.window", spend.window)?.unwrap_or(900_000),
+        })
+    };
+    Ok(Alerts {
+        webhook_url_env: checks::variable("alerts.webhook_url_env", &written.webhook_url_env)?,
+        format: written.format,
+        routing_key_env: checks::variable("alerts.routing_key_env", &written.routing_key_env)?,
+        open_for: written.open_for.map_or(30_000, |span| span.0),
+        spend: written.spend.as_ref().map(spend).transpose()?,
+    })
+}
+
+/// The upper bounds leave room for the copies that an attempt needs within a VM's 1 GiB.
+pub(super) fn limits(written: &document::Limits) -> Result<Limits, ConfigError> {
+    let held = count("limits.max_buffered_bytes", written.max_buffered_bytes, 1..=512 * MIB)?.unwrap_or(256 * MIB);
+    let request = count("limits.max_request_bytes", written.max_request_bytes, 1..=128 * MIB)?;
+    let request = request.unwrap_or(held.min(32 * MIB));
+    require(request <= held, "limits.max_buffered_bytes", "cannot be less than max_request_bytes")?;
+    Ok(Limits { max_request_bytes: request as usize, max_buffered_bytes: held as usize })
+}

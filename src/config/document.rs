@@ -1,0 +1,341 @@
+//! The plugin JSON as it is written. The doc comments become the descriptions in the JSON Schema.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::units::{Count, Named, Share, Span, Usd};
+
+macro_rules! objects {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
+        #[serde(deny_unknown_fields, expecting = "an object")]
+        $item
+    )*};
+}
+
+macro_rules! words {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+        #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
+        #[serde(rename_all = "snake_case")]
+        $item
+    )*};
+}
+
+words! {
+    pub enum Kind {
+        #[default]
+        Compatible, Openai, Azure, Anthropic, Gemini, Deepseek, Openrouter, Groq, Mistral, Vllm, Ollama, Llamacpp,
+    }
+
+    pub enum Api {
+        #[default]
+        Chat, Completions, Embeddings, Responses, Messages,
+    }
+
+    /// What a provider's refusal means.
+    pub enum Fault {
+        #[default]
+        ProviderError,
+        RateLimit,
+        /// This one request exceeds a token rate limit, so waiting would not help.
+        OverRateLimit,
+        Quota,
+        Auth,
+        UnknownModel,
+        ContextWindow,
+        ContentFilter,
+        CallerError,
+    }
+
+    pub enum Resume {
+        #[default]
+        Instruct, Prefill, Off,
+    }
+
+    pub enum Strategy {
+        #[default]
+        Ordered, Cheapest, Weighted, LeastBusy,
+    }
+
+    pub enum Period {
+        #[default]
+        Day, Month,
+    }
+
+    pub enum AlertFormat {
+        #[default]
+        Json, Slack, Pagerduty,
+    }
+
+    pub enum Placement {
+        /// The edge role alone, in somebody's existing Envoy.
+        #[default]
+        DropIn,
+        /// Every role, as `fusebox render` writes them.
+        Full,
+    }
+}
+
+objects! {
+    /// The Fusebox plugin configuration.
+    pub struct Document {
+        /// For editors; the gateway does not read it.
+        #[serde(rename = "$schema")]
+        pub schema: Option<String>,
+        /// Endpoints and their keys.
+        pub providers: Named<Provider>,
+        /// Models at providers. Each has its own breaker.
+        pub targets: Named<Target>,
+        /// The names that clients put in `model`. `*` takes every other name.
+        pub routes: Named<Route>,
+        /// The price of targets that have none.
+        pub default_price: Option<Price>,
+        /// What the same tokens would cost otherwise; gives the savings.
+        pub baseline_price: Option<Price>,
+        #[serde(default)]
+        pub breaker: Breaker,
+        #[serde(default)]
+        pub timeouts: Timeouts,
+        /// Once a tenant exists, every request must belong to one.
+        #[serde(default)]
+        pub tenants: Named<Tenant>,
+        pub tenant_from: Option<TenantFrom>,
+        /// Client headers to pass to providers, beyond the built-in list.
+        #[serde(default)]
+        pub forward_headers: Vec<String>,
+        #[serde(default)]
+        pub mount: Mount,
+        /// The variable that holds the key for the operator endpoints.
+        pub admin_key_env: Option<String>,
+        #[serde(default)]
+        pub alerts: Alerts,
+        #[serde(default)]
+        pub limits: Limits,
+        pub rendered: Option<Rendered>,
+    }
+
+    pub struct Provider {
+        /// The client's path after `/v1` is appended to this.
+        pub base_url: String,
+        /// The variable that holds the provider's key.
+        pub api_key_env: Option<String>,
+        /// Selects the auth header and the known request differences.
+        #[serde(default)]
+        pub kind: Kind,
+        /// Azure only: use deployment paths with this `api-version`.
+        pub api_version: Option<String>,
+        /// The APIs that it serves. The default depends on `kind`.
+        pub apis: Option<Vec<Api>>,
+        /// The Envoy cluster. The default is the provider's name.
+        pub cluster: Option<String>,
+        /// Extra request headers.
+        #[serde(default)]
+        pub headers: Named<String>,
+        /// A CA bundle other than the system's.
+        pub ca_file: Option<String>,
+        /// Rules for reading this provider's errors, tried before the built-in table.
+        #[serde(default)]
+        pub failures: Vec<FailureRule>,
+    }
+
+    pub struct FailureRule {
+        /// The HTTP status to match.
+        pub status: Option<Count>,
+        /// Text to find in the error body, in any letter case.
+        pub contains: Option<String>,
+        pub means: Fault,
+    }
+
+    pub struct Target {
+        pub provider: String,
+        /// The provider's name for the model. The default is the target's name.
+        pub model: Option<String>,
+        pub price: Option<Price>,
+        pub baseline_price: Option<Price>,
+        /// Assumed by cost estimates where a request sets no limit. Default 4096.
+        pub max_output_tokens: Option<Count>,
+        /// Embeddings fail over only within one space. The default is the model's name.
+        pub embedding_space: Option<String>,
+        /// Calls in flight, across all workers.
+        pub max_concurrency: Option<Count>,
+        /// Extra tries after a quick transient failure. Default 0, or 2 for a route's only target.
+        pub retries: Option<Count>,
+        /// How it finishes another target's broken stream.
+        #[serde(default)]
+        pub resume: Resume,
+        #[serde(default)]
+        pub params: Params,
+        #[serde(default)]
+        pub breaker: Breaker,
+        #[serde(default)]
+        pub timeouts: Timeouts,
+    }
+
+    /// US dollars per million tokens.
+    pub struct Price {
+        pub input: Option<Usd>,
+        pub output: Option<Usd>,
+        /// The default is `input`.
+        pub cached_input: Option<Usd>,
+        /// The default is `input`.
+        pub cache_write: Option<Usd>,
+    }
+
+    /// Changes to top-level request fields.
+    pub struct Params {
+        #[serde(default)]
+        pub set: BTreeMap<String, Value>,
+        #[serde(default)]
+        pub drop: Vec<String>,
+        #[serde(default)]
+        pub rename: BTreeMap<String, String>,
+    }
+
+    pub struct Route {
+        /// In order of preference.
+        pub targets: Vec<String>,
+        #[serde(default)]
+        pub strategy: Strategy,
+        /// For `weighted` and `least_busy`. Targets without a weight come after all that have one.
+        pub weights: Option<Named<f64>>,
+        /// With `weighted`: one conversation keeps to one target.
+        #[serde(default)]
+        pub affinity: bool,
+        /// Targets tried for one request. The default is all.
+        pub max_targets: Option<Count>,
+        /// For all queueing and attempts, up to the first output. Default 540s.
+        pub deadline: Option<Span>,
+        /// Whether another target may finish a broken stream. Default true.
+        pub resume: Option<bool>,
+        /// Wait this long for a slot at a full target before using a later one. Default 0s.
+        pub spill_after: Option<Span>,
+        /// Start the next target too if no output has come by then.
+        pub hedge_after: Option<Span>,
+        /// The largest share of requests that is hedged. Default 0.1.
+        pub hedge_share: Option<Share>,
+        /// Skip targets whose worst-case cost for a request is higher.
+        pub max_cost_usd: Option<Usd>,
+        #[serde(default)]
+        pub queue: Queue,
+        /// When no target can answer, a 200 completion with this text.
+        pub fallback_message: Option<String>,
+    }
+
+    /// Where requests wait when every healthy target is full.
+    pub struct Queue {
+        /// Default 1000.
+        pub size: Option<Count>,
+        /// Default 10s.
+        pub timeout: Option<Span>,
+    }
+
+    pub struct Breaker {
+        /// Opens on this many failures in a row. Default 5.
+        pub failure_threshold: Option<Count>,
+        /// Opens on a failure share above this in the window. Default 0.45.
+        pub error_rate_threshold: Option<Share>,
+        /// Requests that the window needs before its share counts. Default 15.
+        pub min_requests: Option<Count>,
+        /// Default 10s.
+        pub window: Option<Span>,
+        /// Open this long, doubling after each failed probe. Default 12s.
+        pub recovery_timeout: Option<Span>,
+        /// Default 30s, or `recovery_timeout` if that is longer.
+        pub max_recovery_timeout: Option<Span>,
+        /// Up to this much is added to each open period. Default 2s.
+        pub jitter: Option<Span>,
+        /// Probes in flight at once. Default 3.
+        pub half_open_max_calls: Option<Count>,
+        /// Good probes that close it. Default 2.
+        pub success_threshold: Option<Count>,
+        /// A caller who leaves after this long counts as a failure, if nobody got output meanwhile. Default 30s.
+        pub stall_after: Option<Span>,
+    }
+
+    pub struct Timeouts {
+        /// Default 5s.
+        pub connect: Option<Span>,
+        /// A stream's first real output, while another target is left to try. Default 120s.
+        pub first_token: Option<Span>,
+        /// No bytes at all in a stream that has begun. Default 120s.
+        pub idle: Option<Span>,
+        /// A whole reply; also the last attempt's first output. Default 300s.
+        pub response: Option<Span>,
+    }
+
+    pub struct Tenant {
+        /// The variable that holds the tenant's key.
+        pub key_env: Option<String>,
+        /// The key's SHA-256 in hex, as `fusebox key` prints it.
+        pub key_sha256: Option<String>,
+        /// The routes that it may use. The default is all.
+        pub routes: Option<Vec<String>>,
+        pub requests_per_minute: Option<Count>,
+        pub tokens_per_minute: Option<Count>,
+        pub budget: Option<Budget>,
+    }
+
+    /// Spend per UTC day or month.
+    pub struct Budget {
+        pub usd: Usd,
+        pub per: Period,
+    }
+
+    /// An earlier filter names the tenant in place of a key.
+    pub struct TenantFrom {
+        pub header: Option<String>,
+        /// A dynamic metadata namespace, then the keys that lead to the name.
+        pub metadata: Option<Vec<String>>,
+    }
+
+    /// Where the filter acts.
+    pub struct Mount {
+        /// Host names, which may start with `*.`. The default is all.
+        #[serde(default)]
+        pub hosts: Vec<String>,
+        /// A path that comes before `/v1` and `/fusebox`.
+        pub prefix: Option<String>,
+    }
+
+    pub struct Alerts {
+        /// The variable that holds the webhook's URL. Without it alerts go to the log.
+        pub webhook_url_env: Option<String>,
+        #[serde(default)]
+        pub format: AlertFormat,
+        /// The variable that holds PagerDuty's routing key.
+        pub routing_key_env: Option<String>,
+        /// Alert when a breaker has not been closed for this long. Default 30s.
+        pub open_for: Option<Span>,
+        pub spend: Option<SpendAlert>,
+    }
+
+    /// Alert when one tenant uses more than either amount within the window.
+    pub struct SpendAlert {
+        pub usd: Option<Usd>,
+        pub tokens: Option<Count>,
+        /// Default 15m.
+        pub window: Option<Span>,
+    }
+
+    pub struct Limits {
+        /// One request's body. Default 32 MiB.
+        pub max_request_bytes: Option<Count>,
+        /// All that one worker holds at once. Default 256 MiB.
+        pub max_buffered_bytes: Option<Count>,
+    }
+
+    /// Written by `fusebox render`: what the Envoy configuration around this document was made for.
+    #[derive(Serialize)]
+    pub struct Rendered {
+        pub placement: Placement,
+        /// The values that Envoy's own settings repeat, by field.
+        pub settings: BTreeMap<String, String>,
+        /// Cluster names by provider, where live tuning had to give a changed cluster a new one.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub clusters: BTreeMap<String, String>,
+    }
+}

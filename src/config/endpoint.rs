@@ -1,0 +1,56 @@
+//! An `http` or `https` URL, split the way Envoy needs it.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub tls: bool,
+    /// A name or an address; an IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+    /// As it goes in the `host` header.
+    pub authority: String,
+    pub path: String,
+    pub query: Option<String>,
+}
+
+impl Endpoint {
+    /// The error never repeats the URL, which may hold a secret.
+    pub fn parse(url: &str) -> Result<Self, &'static str> {
+        const FORM: &str = "write a whole URL, such as https://api.openai.com/v1";
+        let uri: http::Uri = url.trim().parse().map_err(|_| FORM)?;
+        let (tls, default_port) = match uri.scheme_str() {
+            Some("https") => (true, 443),
+            Some("http") => (false, 80),
+            _ => return Err(FORM),
+        };
+        let authority = uri.authority().filter(|authority| !authority.host().is_empty()).ok_or(FORM)?;
+        if authority.as_str().contains('@') {
+            return Err("a URL cannot hold a user or a password; keys go in environment variables");
+        }
+        let port = match authority.port_u16() {
+            Some(port @ 1..) => port,
+            None if authority.as_str() == authority.host() => default_port,
+            _ => return Err("the port must be from 1 to 65535"),
+        };
+        Ok(Self {
+            tls,
+            host: authority.host().trim_matches(['[', ']']).to_ascii_lowercase(),
+            port,
+            authority: authority.as_str().to_ascii_lowercase(),
+            path: uri.path().to_owned(),
+            query: uri.query().map(str::to_owned),
+        })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls { "https" } else { "http" }
+    }
+
+    /// The part that an Envoy cluster is made from.
+    pub fn origin(&self) -> String {
+        format!("{}://{}", self.scheme(), self.authority)
+    }
+
+    pub fn path_and_query(&self) -> String {
+        self.query.as_ref().map_or_else(|| self.path.clone(), |query| format!("{}?{query}", self.path))
+    }
+}

@@ -1,0 +1,68 @@
+//! Why a configuration was refused: the field, and what to change.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    /// Such as `targets.gpt.provider`; empty for the document as a whole.
+    pub field: String,
+    pub problem: String,
+}
+
+impl ConfigError {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+
+    pub(super) fn unknown<'a>(field: String, what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Self {
+        let known: Vec<&str> = known.map(String::as_str).collect();
+        Self::new(field, format!("there is no {what} {name:?}; {}", advice(name, &known)))
+    }
+
+    pub(super) fn from_serde(error: &serde_path_to_error::Error<serde_json::Error>) -> Self {
+        let field = error.path().to_string();
+        let field = field.trim_end_matches(['.', '?']);
+        let cause = error.inner();
+        let message = cause.to_string();
+        if !cause.is_data() {
+            return Self::new(field, format!("not valid JSON: {message}"));
+        }
+        // serde's wording: unknown field `x`, expected one of `a`, `b`
+        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        match quoted.split_first() {
+            Some((name, known)) if message.starts_with("unknown ") => {
+                let what = if message.starts_with("unknown field") { "key" } else { "value" };
+                Self::new(field, format!("unknown {what} {name:?} at line {}; {}", cause.line(), advice(name, known)))
+            }
+            _ => Self::new(field, message),
+        }
+    }
+}
+
+fn advice(written: &str, known: &[&str]) -> String {
+    let written = written.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&written, &name.to_lowercase()), name))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((_, name)) => format!("did you mean {name:?}?"),
+        None => format!("the choices are: {}", known.join(", ")),
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.field.as_str() {
+            "" => out.write_str(&self.problem),
+            field => write!(out, "{}: {}", field.escape_debug(), self.problem),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+pub(super) fn require(holds: bool, field: &str, problem: &str) -> Result<(), ConfigError> {
+    if holds { Ok(()) } else { Err(ConfigError::new(field, problem)) }
+}

@@ -1,0 +1,394 @@
+//! Providers, targets and routes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::checks::{self, count, positive, positive_span};
+use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy};
+use super::endpoint::Endpoint;
+use super::error::{ConfigError, require};
+use super::units::{Millis, Nanos, Share};
+
+const MOST_TARGETS_IN_A_ROUTE: usize = 64;
+const MOST_RETRIES: u64 = 10;
+const LONGEST_QUEUE: u64 = 10_000;
+const RETRIES_OF_AN_ONLY_TARGET: u64 = 2;
+
+type ByName<T> = BTreeMap<String, Arc<T>>;
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: String,
+    /// Its path has no trailing slash, and it has no query.
+    pub endpoint: Endpoint,
+    pub api_key_env: Option<String>,
+    pub kind: Kind,
+    pub api_version: Option<String>,
+    pub apis: Vec<Api>,
+    pub cluster: String,
+    /// Names are in lower case.
+    pub headers: Vec<(String, String)>,
+    pub ca_file: Option<String>,
+    pub failures: Vec<FailureRule>,
+    /// A cluster has one, so all of a provider's targets agree on it.
+    pub connect_timeout: Millis,
+}
+
+#[derive(Debug)]
+pub struct FailureRule {
+    pub status: Option<u16>,
+    /// In lower case.
+    pub contains: Option<String>,
+    pub means: Fault,
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub name: String,
+    pub provider: Arc<Provider>,
+    pub model: String,
+    /// `None` means that its cost is unknown, not that it is free.
+    pub price: Option<Price>,
+    pub baseline_price: Option<Price>,
+    pub max_output_tokens: u64,
+    pub embedding_space: String,
+    pub max_concurrency: Option<u64>,
+    pub retries: Option<u64>,
+    pub resume: Resume,
+    pub params: Params,
+    pub breaker: BreakerSettings,
+    pub timeouts: Timeouts,
+}
+
+/// Per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Price {
+    pub input: Nanos,
+    pub cached_input: Nanos,
+    pub cache_write: Nanos,
+    pub output: Nanos,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BreakerSettings {
+    pub failure_threshold: u64,
+    pub error_rate_threshold: Share,
+    pub min_requests: u64,
+    pub window: Millis,
+    pub recovery_timeout: Millis,
+    pub max_recovery_timeout: Millis,
+    pub jitter: Millis,
+    pub half_open_max_calls: u64,
+    pub success_threshold: u64,
+    pub stall_after: Millis,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    pub first_token: Millis,
+    pub idle: Millis,
+    pub response: Millis,
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub name: String,
+    pub stops: Vec<Stop>,
+    pub strategy: Strategy,
+    pub affinity: bool,
+    pub max_targets: usize,
+    pub deadline: Millis,
+    pub resume: bool,
+    pub spill_after: Millis,
+    pub hedge_after: Option<Millis>,
+    pub hedge_share: Share,
+    pub max_cost: Option<Nanos>,
+    pub queue_size: usize,
+    pub queue_timeout: Millis,
+    pub fallback_message: Option<String>,
+}
+
+/// A target's place in one route.
+#[derive(Clone, Debug)]
+pub struct Stop {
+    pub target: Arc<Target>,
+    /// 0 for a target that comes after all the weighted ones.
+    pub weight: f64,
+    pub retries: u64,
+}
+
+impl Default for BreakerSettings {
+    fn default() -> Self {
+        Self {
+            failure_threshold: 5,
+            error_rate_threshold: Share(450_000),
+            min_requests: 15,
+            window: 10_000,
+            recovery_timeout: 12_000,
+            max_recovery_timeout: 30_000,
+            jitter: 2_000,
+            half_open_max_calls: 3,
+            success_threshold: 2,
+            stall_after: 30_000,
+        }
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { first_token: 120_000, idle: 120_000, response: 300_000 }
+    }
+}
+
+fn each<W, T>(
+    section: &str,
+    written: &BTreeMap<String, W>,
+    resolve: impl Fn(&str, &str, &W) -> Result<T, ConfigError>,
+) -> Result<ByName<T>, ConfigError> {
+    require(!written.is_empty(), section, "needs at least one entry")?;
+    let entry = |(name, written): (&String, &W)| {
+        let at = format!("{section}.{name}");
+        checks::name(&at, name)?;
+        Ok((name.clone(), Arc::new(resolve(&at, name, written)?)))
+    };
+    written.iter().map(entry).collect()
+}
+
+pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigError> {
+    each("providers", &document.providers.0, |at, name, written| {
+        let endpoint = base_url(&format!("{at}.base_url"), &written.base_url)?;
+        let azure = written.kind == Kind::Azure;
+        require(azure || written.api_version.is_none(), &format!("{at}.api_version"), "applies only to kind azure")?;
+        require(endpoint.tls || written.ca_file.is_none(), &format!("{at}.ca_file"), "needs an https base_url")?;
+        let apis = written.apis.clone().unwrap_or_else(|| default_apis(written.kind));
+        require(!apis.is_empty(), &format!("{at}.apis"), "needs at least one API")?;
+        let renamed = document.rendered.as_ref().and_then(|rendered| rendered.clusters.get(name));
+        let cluster = renamed.or(written.cluster.as_ref()).map_or(name, String::as_str);
+        checks::name(&format!("{at}.cluster"), cluster)?;
+        Ok(Provider {
+            name: name.to_owned(),
+            endpoint,
+            api_key_env: checks::variable(&format!("{at}.api_key_env"), &written.api_key_env)?,
+            kind: written.kind,
+            api_version: written.api_version.clone(),
+            apis,
+            cluster: cluster.to_owned(),
+            headers: headers(at, &written.headers.0)?,
+            ca_file: written.ca_file.clone(),
+            failures: failure_rules(at, &written.failures)?,
+            connect_timeout: connect_timeout(document, name)?,
+        })
+    })
+}
+
+fn base_url(field: &str, url: &str) -> Result<Endpoint, ConfigError> {
+    let mut endpoint = Endpoint::parse(url).map_err(|problem| ConfigError::new(field, problem))?;
+    require(endpoint.query.is_none(), field, "cannot have a query; Azure's version goes in api_version")?;
+    endpoint.path.truncate(endpoint.path.trim_end_matches('/').len());
+    let whole_call = ["/completions", "/embeddings", "/responses", "/messages"].map(|end| endpoint.path.ends_with(end));
+    require(
+        !whole_call.contains(&true),
+        field,
+        "must stop before the API's own path, as https://api.openai.com/v1 does",
+    )?;
+    Ok(endpoint)
+}
+
+fn default_apis(kind: Kind) -> Vec<Api> {
+    use Api::{Chat, Completions, Embeddings, Messages, Responses};
+    match kind {
+        Kind::Anthropic => vec![Chat, Messages],
+        Kind::Deepseek => vec![Chat],
+        Kind::Gemini | Kind::Mistral => vec![Chat, Embeddings],
+        Kind::Groq => vec![Chat, Responses],
+        _ => vec![Chat, Completions, Embeddings, Responses],
+    }
+}
+
+fn headers(at: &str, written: &BTreeMap<String, String>) -> Result<Vec<(String, String)>, ConfigError> {
+    let header = |(name, value): (&String, &String)| {
+        let field = format!("{at}.headers.{name}");
+        require(!value.trim().contains(char::is_control), &field, "a header's value cannot hold control characters")?;
+        Ok((checks::upstream_header_name(&field, name)?, value.trim().to_owned()))
+    };
+    written.iter().map(header).collect()
+}
+
+fn failure_rules(at: &str, written: &[document::FailureRule]) -> Result<Vec<FailureRule>, ConfigError> {
+    let rule = |(position, rule): (usize, &document::FailureRule)| {
+        let at = format!("{at}.failures[{position}]");
+        let contains = rule.contains.as_ref().filter(|text| !text.is_empty()).map(|text| text.to_ascii_lowercase());
+        require(rule.status.is_some() || contains.is_some(), &at, "needs status, contains or both")?;
+        let status = count(&format!("{at}.status"), rule.status, 200..=599)?.map(|status| status as u16);
+        Ok(FailureRule { status, contains, means: rule.means })
+    };
+    written.iter().enumerate().map(rule).collect()
+}
+
+fn connect_timeout(document: &Document, provider: &str) -> Result<Millis, ConfigError> {
+    let shared = positive_span("timeouts.connect", document.timeouts.connect)?.unwrap_or(5_000);
+    let mut agreed = None;
+    for (name, target) in document.targets.0.iter().filter(|(_, target)| target.provider == provider) {
+        let field = format!("targets.{name}.timeouts.connect");
+        let own = positive_span(&field, target.timeouts.connect)?.unwrap_or(shared);
+        let problem =
+            format!("the targets of provider {provider:?} share connections, so give them all the same value");
+        require(*agreed.get_or_insert(own) == own, &field, &problem)?;
+    }
+    Ok(agreed.unwrap_or(shared))
+}
+
+pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Result<ByName<Target>, ConfigError> {
+    let shared_breaker = breaker("breaker", &document.breaker, BreakerSettings::default())?;
+    let shared_timeouts = timeouts("timeouts", &document.timeouts, Timeouts::default())?;
+    let default_price = price("default_price", &document.default_price)?;
+    let shared_baseline = price("baseline_price", &document.baseline_price)?;
+    each("targets", &document.targets.0, |at, name, written| {
+        let provider = providers.get(&written.provider).ok_or_else(|| {
+            ConfigError::unknown(format!("{at}.provider"), "provider", &written.provider, providers.keys())
+        })?;
+        let model = written.model.as_deref().unwrap_or(name).trim().to_owned();
+        require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
+        check_params(at, &written.params)?;
+        Ok(Target {
+            name: name.to_owned(),
+            provider: Arc::clone(provider),
+            price: price(&format!("{at}.price"), &written.price)?.or(default_price),
+            baseline_price: price(&format!("{at}.baseline_price"), &written.baseline_price)?.or(shared_baseline),
+            max_output_tokens: positive(&format!("{at}.max_output_tokens"), written.max_output_tokens)?.unwrap_or(4096),
+            embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
+            max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
+            retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
+            resume: written.resume,
+            params: written.params.clone(),
+            breaker: breaker(&format!("{at}.breaker"), &written.breaker, shared_breaker)?,
+            timeouts: timeouts(&format!("{at}.timeouts"), &written.timeouts, shared_timeouts)?,
+            model,
+        })
+    })
+}
+
+fn check_params(at: &str, params: &Params) -> Result<(), ConfigError> {
+    let mut touched = params.set.keys().chain(&params.drop).chain(params.rename.keys()).chain(params.rename.values());
+    let reserved = touched.any(|field| field == "model" || field == "stream");
+    require(!reserved, &format!("{at}.params"), "cannot change \"model\" or \"stream\"")
+}
+
+fn price(field: &str, written: &Option<document::Price>) -> Result<Option<Price>, ConfigError> {
+    let Some(written) = written else { return Ok(None) };
+    require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
+    let input = written.input.unwrap_or_default();
+    Ok(Some(Price {
+        input: input.0,
+        cached_input: written.cached_input.unwrap_or(input).0,
+        cache_write: written.cache_write.unwrap_or(input).0,
+        output: written.output.unwrap_or_default().0,
+    }))
+}
+
+fn breaker(at: &str, written: &document::Breaker, base: BreakerSettings) -> Result<BreakerSettings, ConfigError> {
+    let number = |key, value, base| Ok(positive(&format!("{at}.{key}"), value)?.unwrap_or(base));
+    let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.unwrap_or(base));
+    let recovery_timeout = span("recovery_timeout", written.recovery_timeout, base.recovery_timeout)?;
+    let longest = base.max_recovery_timeout.max(recovery_timeout);
+    let max_recovery_timeout = span("max_recovery_timeout", written.max_recovery_timeout, longest)?;
+    // An inherited recovery_timeout yields to a shorter maximum; one written beside it is a contradiction.
+    let consistent = written.recovery_timeout.is_none() || recovery_timeout <= max_recovery_timeout;
+    require(consistent, &format!("{at}.max_recovery_timeout"), "cannot be shorter than recovery_timeout")?;
+    Ok(BreakerSettings {
+        failure_threshold: number("failure_threshold", written.failure_threshold, base.failure_threshold)?,
+        error_rate_threshold: written.error_rate_threshold.unwrap_or(base.error_rate_threshold),
+        min_requests: number("min_requests", written.min_requests, base.min_requests)?,
+        window: span("window", written.window, base.window)?,
+        recovery_timeout: recovery_timeout.min(max_recovery_timeout),
+        max_recovery_timeout,
+        jitter: written.jitter.map_or(base.jitter, |jitter| jitter.0),
+        half_open_max_calls: number("half_open_max_calls", written.half_open_max_calls, base.half_open_max_calls)?,
+        success_threshold: number("success_threshold", written.success_threshold, base.success_threshold)?,
+        stall_after: span("stall_after", written.stall_after, base.stall_after)?,
+    })
+}
+
+fn timeouts(at: &str, written: &document::Timeouts, base: Timeouts) -> Result<Timeouts, ConfigError> {
+    let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.unwrap_or(base));
+    Ok(Timeouts {
+        first_token: span("first_token", written.first_token, base.first_token)?,
+        idle: span("idle", written.idle, base.idle)?,
+        response: span("response", written.response, base.response)?,
+    })
+}
+
+pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<ByName<Route>, ConfigError> {
+    each("routes", &document.routes.0, |at, name, written| {
+        let stops = stops(at, written, targets)?;
+        let weighted = written.strategy == Strategy::Weighted;
+        require(weighted || !written.affinity, &format!("{at}.affinity"), "needs the strategy weighted")?;
+        let hedged = written.hedge_after.is_some();
+        require(hedged || written.hedge_share.is_none(), &format!("{at}.hedge_share"), "needs hedge_after")?;
+        if written.max_cost_usd.is_some() {
+            require_prices(&format!("{at}.max_cost_usd"), name, &stops)?;
+        }
+        let most = positive(&format!("{at}.max_targets"), written.max_targets)?.unwrap_or(u64::MAX);
+        let queue_size = count(&format!("{at}.queue.size"), written.queue.size, 0..=LONGEST_QUEUE)?;
+        Ok(Route {
+            name: name.to_owned(),
+            strategy: written.strategy,
+            affinity: written.affinity,
+            max_targets: most.min(stops.len() as u64) as usize,
+            deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(540_000),
+            resume: written.resume.unwrap_or(true),
+            spill_after: written.spill_after.map_or(0, |span| span.0),
+            hedge_after: positive_span(&format!("{at}.hedge_after"), written.hedge_after)?,
+            hedge_share: written.hedge_share.unwrap_or(Share(100_000)),
+            max_cost: written.max_cost_usd.map(|usd| usd.0),
+            queue_size: queue_size.unwrap_or(1000) as usize,
+            queue_timeout: written.queue.timeout.map_or(10_000, |span| span.0),
+            fallback_message: written.fallback_message.clone(),
+            stops,
+        })
+    })
+}
+
+pub(super) fn require_prices(field: &str, route: &str, stops: &[Stop]) -> Result<(), ConfigError> {
+    match stops.iter().find(|stop| stop.target.price.is_none()) {
+        None => Ok(()),
+        Some(Stop { target, .. }) => Err(ConfigError::new(
+            field,
+            format!("target {:?} of route {route:?} has no price; give it one, or set default_price", target.name),
+        )),
+    }
+}
+
+fn stops(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<Vec<Stop>, ConfigError> {
+    let listed = &route.targets;
+    require((1..=MOST_TARGETS_IN_A_ROUTE).contains(&listed.len()), &format!("{at}.targets"), "needs 1 to 64 targets")?;
+    if let Some(weights) = &route.weights {
+        let field = format!("{at}.weights");
+        let uses_weights = matches!(route.strategy, Strategy::Weighted | Strategy::LeastBusy);
+        require(uses_weights, &field, "needs the strategy weighted or least_busy")?;
+        for (name, weight) in &weights.0 {
+            if !listed.contains(name) {
+                return Err(ConfigError::unknown(
+                    format!("{field}.{name}"),
+                    "target in this route",
+                    name,
+                    listed.iter(),
+                ));
+            }
+            require((0.0..=1e9).contains(weight), &format!("{field}.{name}"), "must be from 0 to 10^9")?;
+        }
+        require(weights.0.values().any(|weight| *weight > 0.0), &field, "needs a weight above 0")?;
+    }
+    let stop = |(position, name): (usize, &String)| {
+        let field = format!("{at}.targets[{position}]");
+        let repeated = listed.iter().take(position).any(|earlier| earlier == name);
+        require(!repeated, &field, &format!("{name:?} is listed twice; to try it again, set its retries"))?;
+        let target = targets.get(name).ok_or_else(|| ConfigError::unknown(field, "target", name, targets.keys()))?;
+        Ok(Stop {
+            target: Arc::clone(target),
+            weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(name).copied().unwrap_or(0.0)),
+            retries: target.retries.unwrap_or(if listed.len() == 1 { RETRIES_OF_AN_ONLY_TARGET } else { 0 }),
+        })
+    };
+    listed.iter().enumerate().map(stop).collect()
+}

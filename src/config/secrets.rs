@@ -1,0 +1,92 @@
+//! The keys that a configuration names, read from the environment. Nothing here implements `Debug`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::error::require;
+use super::{Config, ConfigError, Endpoint, Provider, Tenant};
+
+type KeyHash = [u8; 32];
+
+pub fn key_hash(key: &[u8]) -> KeyHash {
+    Sha256::digest(key).into()
+}
+
+pub struct Secrets {
+    values: BTreeMap<String, String>,
+    tenants: Vec<(KeyHash, Arc<Tenant>)>,
+    admin: Option<KeyHash>,
+    pub webhook: Option<Endpoint>,
+}
+
+impl Config {
+    /// Every environment variable that the configuration names, with the field that names it.
+    pub fn variables(&self) -> Vec<(String, &str)> {
+        let providers = self
+            .providers
+            .iter()
+            .map(|(name, provider)| (format!("providers.{name}.api_key_env"), &provider.api_key_env));
+        let tenants = self.tenants.iter().map(|(name, tenant)| (format!("tenants.{name}.key_env"), &tenant.key_env));
+        let others = [
+            ("admin_key_env", &self.admin_key_env),
+            ("alerts.webhook_url_env", &self.alerts.webhook_url_env),
+            ("alerts.routing_key_env", &self.alerts.routing_key_env),
+        ];
+        let all = providers.chain(tenants).chain(others.map(|(field, variable)| (field.to_owned(), variable)));
+        all.filter_map(|(field, variable)| Some((field, variable.as_deref()?))).collect()
+    }
+}
+
+impl Secrets {
+    pub fn read(config: &Config, environment: impl Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+        let mut values = BTreeMap::new();
+        for (field, variable) in config.variables() {
+            let value = environment(variable).unwrap_or_default().trim().to_owned();
+            require(
+                !value.is_empty(),
+                &field,
+                &format!("the environment variable {variable} is not set, or is empty"),
+            )?;
+            let printable = value.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
+            require(printable, &field, &format!("{variable} holds a line break or a character that is not ASCII"))?;
+            values.insert(variable.to_owned(), value);
+        }
+        let value = |variable: &Option<String>| values.get(variable.as_ref()?);
+        let admin = value(&config.admin_key_env).map(|key| key_hash(key.as_bytes()));
+        let mut owners: BTreeMap<KeyHash, &str> = admin.map(|hash| (hash, "the admin")).into_iter().collect();
+        let mut tenants = Vec::new();
+        for (name, tenant) in &config.tenants {
+            let from_variable = value(&tenant.key_env).map(|key| key_hash(key.as_bytes()));
+            let Some(hash) = tenant.key_sha256.or(from_variable) else { continue };
+            if let Some(other) = owners.insert(hash, name) {
+                return Err(ConfigError::new(format!("tenants.{name}"), format!("has the same key as {other}")));
+            }
+            tenants.push((hash, Arc::clone(tenant)));
+        }
+        let webhook = value(&config.alerts.webhook_url_env).map(|url| Endpoint::parse(url)).transpose();
+        let webhook = webhook.map_err(|problem| ConfigError::new("alerts.webhook_url_env", problem))?;
+        Ok(Self { values, tenants, admin, webhook })
+    }
+
+    pub fn value(&self, variable: &Option<String>) -> Option<&str> {
+        self.values.get(variable.as_ref()?).map(String::as_str)
+    }
+
+    pub fn provider_key(&self, provider: &Provider) -> Option<&str> {
+        self.value(&provider.api_key_env)
+    }
+
+    /// Compares with every tenant's hash, so that the time taken says nothing about any of them.
+    pub fn tenant_with_key(&self, key: &[u8]) -> Option<&Arc<Tenant>> {
+        let presented = key_hash(key);
+        let matching = self.tenants.iter().filter(|(hash, _)| hash.ct_eq(&presented).into());
+        matching.fold(None, |_, (_, tenant)| Some(tenant))
+    }
+
+    pub fn is_admin_key(&self, key: &[u8]) -> bool {
+        self.admin.is_some_and(|hash| hash.ct_eq(&key_hash(key)).into())
+    }
+}

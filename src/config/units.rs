@@ -1,0 +1,178 @@
+//! The scalar forms that a configuration uses: durations, counts, shares and money.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+/// Milliseconds.
+pub type Millis = u64;
+/// Billionths of a US dollar.
+pub type Nanos = u64;
+
+const NANOS_PER_USD: u64 = 1_000_000_000;
+const LONGEST: Duration = Duration::from_secs(31 * 24 * 3600);
+
+/// A plain decimal with no exponent and no trailing zeros, such as `0.00042`.
+pub fn usd_text(amount: Nanos) -> String {
+    let text = format!("{}.{:09}", amount / NANOS_PER_USD, amount % NANOS_PER_USD);
+    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// `None` for an amount that is negative, not a number, or above a billion dollars.
+pub fn usd_to_nanos(usd: f64) -> Option<Nanos> {
+    (0.0..=1e9).contains(&usd).then(|| (usd * NANOS_PER_USD as f64).round() as Nanos)
+}
+
+/// A duration, written as `"250ms"`, `"12s"`, `"5m"` or a number of seconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Span(pub Millis);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(input)?;
+        let duration = match &written {
+            Value::String(text) => humantime::parse_duration(text.trim()).ok(),
+            other => other.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        };
+        match duration {
+            Some(duration) if duration <= LONGEST => Ok(Self((duration.as_secs_f64() * 1e3).round() as Millis)),
+            Some(_) => Err(D::Error::custom(format!("{written} is longer than the limit of 31 days"))),
+            None => Err(D::Error::custom(format!(
+                "{written} is not a duration; write \"250ms\", \"12s\", \"5m\" or a number of seconds"
+            ))),
+        }
+    }
+}
+
+/// A whole number. `5.0` is one too, because a protobuf `Struct` has only doubles.
+#[derive(Clone, Copy, Debug)]
+pub struct Count(pub u64);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(input)?;
+        let whole = written.as_f64().filter(|number| number.fract() == 0.0 && (0.0..=1e15).contains(number));
+        whole
+            .map(|number| Self(number as u64))
+            .ok_or_else(|| D::Error::custom(format!("{written} is not a whole number from 0 to 10^15")))
+    }
+}
+
+/// A fraction from 0 to 1, kept in parts per million.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share(pub u64);
+
+impl Share {
+    pub const WHOLE: u64 = 1_000_000;
+
+    pub fn is_exceeded_by(self, part: u64, total: u64) -> bool {
+        u128::from(part) * u128::from(Self::WHOLE) > u128::from(total) * u128::from(self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(input)?;
+        let share = written.as_f64().filter(|share| (0.0..=1.0).contains(share));
+        share
+            .map(|share| Self((share * Self::WHOLE as f64).round() as u64))
+            .ok_or_else(|| D::Error::custom(format!("{written} is not a share from 0 to 1; write 45% as 0.45")))
+    }
+}
+
+/// US dollars.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usd(pub Nanos);
+
+impl<'de> Deserialize<'de> for Usd {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(input)?;
+        written.as_f64().and_then(usd_to_nanos).map(Self).ok_or_else(|| {
+            D::Error::custom(format!("{written} is not an amount of US dollars; write a plain number such as 0.42"))
+        })
+    }
+}
+
+/// An object whose keys the user chose. A repeated key is an error, where a plain map would keep only the last.
+#[derive(Clone, Debug)]
+pub struct Named<T>(pub BTreeMap<String, T>);
+
+impl<T> Default for Named<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Entries<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
+            type Value = Named<T>;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("an object keyed by name")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Named<T>, A::Error> {
+                let mut named = BTreeMap::new();
+                while let Some(name) = entries.next_key::<String>()? {
+                    if named.contains_key(&name) {
+                        return Err(A::Error::custom(format!("{name:?} is defined twice")));
+                    }
+                    named.insert(name, entries.next_value()?);
+                }
+                Ok(Named(named))
+            }
+        }
+
+        input.deserialize_map(Entries(PhantomData))
+    }
+}
+
+#[cfg(not(target_family = "wasm"))]
+mod schema {
+    use std::borrow::Cow;
+
+    use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+    use super::{Count, Named, Share, Span, Usd};
+
+    macro_rules! scalar {
+        ($unit:ident, $schema:tt) => {
+            impl JsonSchema for $unit {
+                fn schema_name() -> Cow<'static, str> {
+                    stringify!($unit).into()
+                }
+
+                fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                    json_schema!($schema)
+                }
+            }
+        };
+    }
+
+    scalar!(Span, {"type": ["string", "number"], "minimum": 0, "examples": ["250ms", "12s", "5m", 30]});
+    scalar!(Count, {"type": "integer", "minimum": 0});
+    scalar!(Share, {"type": "number", "minimum": 0, "maximum": 1});
+    scalar!(Usd, {"type": "number", "minimum": 0});
+
+    impl<T: JsonSchema> JsonSchema for Named<T> {
+        fn inline_schema() -> bool {
+            true
+        }
+
+        fn schema_name() -> Cow<'static, str> {
+            format!("Named{}", T::schema_name()).into()
+        }
+
+        fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+            json_schema!({"type": "object", "additionalProperties": generator.subschema_for::<T>()})
+        }
+    }
+}
