@@ -1,0 +1,307 @@
+# Written by `fusebox render`.
+#
+#   client -> edge role -> provider                                   whole replies
+#                       -> relay listener -> attempt role -> provider  streams and hedged requests
+#
+# The filter owns every deadline, so the routes have no timeout.
+
+admin:
+  address: { socket_address: { address: "127.0.0.1", port_value: 9901 } }
+
+static_resources:
+  listeners:
+  - name: fusebox
+    address: { socket_address: { address: "0.0.0.0", port_value: 10000 } }
+    traffic_direction: INBOUND
+    # Small buffers let a slow client slow its provider down, and not fill Envoy's memory.
+    per_connection_buffer_limit_bytes: 65536
+    filter_chains:
+    - filters:
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: fusebox
+          preserve_external_request_id: true
+          http2_protocol_options: { initial_stream_window_size: 262144 }
+          request_headers_timeout: 60s
+          # A backstop. Keep it above the longest deadline plus timeouts.idle, here and on the relay.
+          stream_idle_timeout: 900s
+          http_filters:
+          - name: fusebox
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+              config:
+                name: fusebox-edge
+                root_id: edge
+                allow_on_headers_stop_iteration: true
+                failure_policy: FAIL_RELOAD
+                vm_config:
+                  vm_id: fusebox
+                  runtime: envoy.wasm.runtime.v8
+                  code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+                # Breakers, prices, routes and timeouts can be edited here. The values repeated under
+                # "rendered" also shape Envoy's own settings: for those, run `fusebox render` again.
+                configuration:
+                  "@type": type.googleapis.com/google.protobuf.StringValue
+                  value: |
+                    {
+                      "$schema": "./fusebox.schema.json",
+                      "providers": {
+                        "primary": { "base_url": "http://127.0.0.1:10001/v1" },
+                        "backup":  { "base_url": "http://127.0.0.1:10002/v1" }
+                      },
+                      "targets": {
+                        "primary": { "provider": "primary", "model": "demo-large", "price": { "input": 2, "output": 8 } },
+                        "backup":  { "provider": "backup", "model": "demo-small", "price": { "input": 0.28, "output": 0.42 } }
+                      },
+                      "routes": {
+                        "*": { "targets": ["primary", "backup"] }
+                      },
+                      "baseline_price": { "input": 2, "output": 8 },
+                      "breaker": { "failure_threshold": 5, "recovery_timeout": "12s" },
+                      "timeouts": { "first_token": "120s", "response": "300s" },
+                      "rendered": {
+                        "placement": "full",
+                        "settings": {
+                          "limits.max_request_bytes": "33554432",
+                          "providers.backup.base_url": "http://127.0.0.1:10002",
+                          "providers.backup.cluster": "backup",
+                          "providers.backup: timeouts.connect": "5000ms",
+                          "providers.primary.base_url": "http://127.0.0.1:10001",
+                          "providers.primary.cluster": "primary",
+                          "providers.primary: timeouts.connect": "5000ms"
+                        }
+                      }
+                    }
+          - name: envoy.filters.http.router
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
+          # Edge replaces every request header, so a client cannot choose between these routes.
+          route_config:
+            virtual_hosts:
+            - name: fusebox
+              domains: ["*"]
+              request_body_buffer_limit: 37748736
+              routes:
+              # Each retry is a fresh attempt at the next target. The attempt role marks the response to keep.
+              - name: relay
+                match:
+                  prefix: /
+                  headers: [{ name: x-fusebox-exchange, present_match: true }]
+                route:
+                  cluster: fusebox_relay
+                  timeout: 0s
+                  retry_policy:
+                    retry_on: reset,connect-failure,retriable-headers
+                    retriable_headers: [{ name: x-fusebox-committed, present_match: false }]
+                    retry_back_off: { base_interval: 0.001s, max_interval: 0.001s }
+              - name: provider
+                match: { prefix: / }
+                request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto]
+                route: { cluster_header: x-fusebox-cluster, timeout: 0s }
+          # One JSON line for each API request, as edge wrote it.
+          access_log:
+          - name: fusebox
+            filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: "'wasm.fusebox_log' in filter_state"
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
+              log_format:
+                text_format_source: { inline_string: "%FILTER_STATE(wasm.fusebox_log:PLAIN)%\n" }
+
+  # Inside this process only: it has no socket.
+  - name: fusebox_relay
+    internal_listener: {}
+    per_connection_buffer_limit_bytes: 65536
+    filter_chains:
+    - filters:
+      # Asks for HTTP/1.0, so that a broken stream reaches edge as a clean end, to which it can add the rest.
+      - name: fusebox-unchunk
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
+          config:
+            name: fusebox-unchunk
+            root_id: unchunk
+            allow_on_headers_stop_iteration: true
+            failure_policy: FAIL_RELOAD
+            vm_config:
+              vm_id: fusebox-helpers
+              runtime: envoy.wasm.runtime.v8
+              code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+      - name: envoy.filters.network.http_connection_manager
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: fusebox_relay
+          codec_type: HTTP1
+          http_protocol_options: { accept_http_10: true }
+          delayed_close_timeout: 0s
+          generate_request_id: false
+          stream_idle_timeout: 900s
+          http_filters:
+          # Its vm_config must equal edge's: they find each other by sharing a VM.
+          - name: fusebox-attempt
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+              config:
+                name: fusebox-attempt
+                root_id: attempt
+                allow_on_headers_stop_iteration: true
+                failure_policy: FAIL_RELOAD
+                vm_config:
+                  vm_id: fusebox
+                  runtime: envoy.wasm.runtime.v8
+                  code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+          - name: envoy.filters.http.router
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
+          route_config:
+            virtual_hosts:
+            - name: fusebox_relay
+              domains: ["*"]
+              request_body_buffer_limit: 37748736
+              routes:
+              - name: provider
+                match: { prefix: / }
+                request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto]
+                route: { cluster_header: x-fusebox-cluster, timeout: 0s }
+
+  clusters:
+  - name: fusebox_relay
+    load_assignment:
+      cluster_name: fusebox_relay
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { envoy_internal_address: { server_listener_name: fusebox_relay } } }
+    per_connection_buffer_limit_bytes: 65536
+    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
+    circuit_breakers:
+      thresholds:
+      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options: { max_requests_per_connection: 1 }
+        explicit_http_config: { http_protocol_options: {} }
+
+  - name: "backup"
+    type: STATIC
+    load_assignment:
+      cluster_name: "backup"
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { socket_address: { address: "127.0.0.1", port_value: 10002 } } }
+    connect_timeout: 5s
+    upstream_connection_options:
+      tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 }
+    per_connection_buffer_limit_bytes: 65536
+    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
+    circuit_breakers:
+      thresholds:
+      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options: { idle_timeout: 50s }
+        explicit_http_config: { http_protocol_options: {} }
+        http_filters:
+        # Envoy adds headers of its own after the filter has had its say.
+        - name: envoy.filters.http.header_mutation
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+            mutations:
+              request_mutations:
+              - remove_on_match: { key_matcher: { prefix: x-envoy- } }
+        # Holds a whole reply until it is complete, so that a reset in mid-body can still fail over.
+        - name: fusebox-hold
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+            config:
+              name: fusebox-hold
+              root_id: hold
+              allow_on_headers_stop_iteration: true
+              failure_policy: FAIL_RELOAD
+              vm_config:
+                vm_id: fusebox-helpers
+                runtime: envoy.wasm.runtime.v8
+                code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+        - name: envoy.filters.http.upstream_codec
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+
+  - name: "primary"
+    type: STATIC
+    load_assignment:
+      cluster_name: "primary"
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { socket_address: { address: "127.0.0.1", port_value: 10001 } } }
+    connect_timeout: 5s
+    upstream_connection_options:
+      tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 }
+    per_connection_buffer_limit_bytes: 65536
+    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
+    circuit_breakers:
+      thresholds:
+      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        common_http_protocol_options: { idle_timeout: 50s }
+        explicit_http_config: { http_protocol_options: {} }
+        http_filters:
+        # Envoy adds headers of its own after the filter has had its say.
+        - name: envoy.filters.http.header_mutation
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+            mutations:
+              request_mutations:
+              - remove_on_match: { key_matcher: { prefix: x-envoy- } }
+        # Holds a whole reply until it is complete, so that a reset in mid-body can still fail over.
+        - name: fusebox-hold
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+            config:
+              name: fusebox-hold
+              root_id: hold
+              allow_on_headers_stop_iteration: true
+              failure_policy: FAIL_RELOAD
+              vm_config:
+                vm_id: fusebox-helpers
+                runtime: envoy.wasm.runtime.v8
+                code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+        - name: envoy.filters.http.upstream_codec
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+
+bootstrap_extensions:
+- name: envoy.bootstrap.internal_listener
+  typed_config:
+    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+    buffer_size_kb: 64
+
+overload_manager:
+  resource_monitors:
+  - name: envoy.resource_monitors.global_downstream_max_connections
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig
+      max_active_downstream_connections: 100000
+
+stats_config:
+  # A wasm filter's stats have no labels, so Fusebox writes them into the name and these take them out.
+  stats_tags:
+  - { tag_name: route, regex: '^wasmcustom\.fusebox_.*?(;route=([^;]*);)' }
+  - { tag_name: target, regex: '^wasmcustom\.fusebox_.*?(;target=([^;]*);)' }
+  - { tag_name: outcome, regex: '^wasmcustom\.fusebox_.*?(;outcome=([^;]*);)' }
+  - { tag_name: reason, regex: '^wasmcustom\.fusebox_.*?(;reason=([^;]*);)' }
+  - { tag_name: type, regex: '^wasmcustom\.fusebox_.*?(;type=([^;]*);)' }
+  - { tag_name: tenant, regex: '^wasmcustom\.fusebox_.*?(;tenant=([^;]*);)' }
+  - { tag_name: field, regex: '^wasmcustom\.fusebox_.*?(;field=([^;]*);)' }
+  histogram_bucket_settings:
+  - match: { prefix: wasmcustom.fusebox_ }
+    buckets: [25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000]

@@ -1,0 +1,120 @@
+//! `fusebox demo`: an outage and its recovery, through real Envoy.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::script::Behaviour;
+use super::server::Provider;
+use crate::cli::render::Site;
+use crate::cli::run::{Gateway, Launch};
+use crate::cli::source::Source;
+use crate::cli::{local_client, print};
+
+const PACE: Duration = Duration::from_millis(300);
+const MOST_REQUESTS_IN_AN_ACT: usize = 60;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    launch: Launch,
+    /// The path of fusebox.wasm [default: the one that came with this command]
+    #[arg(long, value_name = "PATH", env = "FUSEBOX_MODULE")]
+    module: Option<PathBuf>,
+}
+
+struct Stage {
+    client: ureq::Agent,
+    gateway: SocketAddr,
+    primary: SocketAddr,
+    asked: usize,
+}
+
+pub fn play(options: &Options) -> Result<()> {
+    let (primary, backup) = (start_provider("primary")?, start_provider("backup")?);
+    let config = json!({
+        "providers": {
+            "primary": { "base_url": format!("http://{primary}/v1") },
+            "backup": { "base_url": format!("http://{backup}/v1") },
+        },
+        "targets": {
+            "primary": { "provider": "primary", "price": { "input": 2, "output": 8 } },
+            "backup": { "provider": "backup", "price": { "input": 0.28, "output": 0.42 } },
+        },
+        "routes": { "*": { "targets": ["primary", "backup"] } },
+        "breaker": { "failure_threshold": 3, "recovery_timeout": "3s", "jitter": "0s" },
+    });
+    let (listen, admin) = free_addresses()?;
+    let module = options.module.clone();
+    let site = Site { listen, admin, tls_cert: None, tls_key: None, access_log: "off".to_owned(), module };
+    let launch = Launch { log_level: Some("error".to_owned()), ..options.launch.clone() };
+    let _gateway = Gateway::start(&Source::parse(config.to_string().as_bytes())?, &site, &launch, || false)?;
+
+    let mut stage = Stage { client: local_client(), gateway: listen, primary, asked: 0 };
+    print(&row(["#", "status", "target", "cost (USD)", "primary's breaker", "failover"]))?;
+    stage.act("Both providers are healthy.", &json!({}), "closed", 2)?;
+    stage.act("The primary answers 503. Three failures open its breaker.", &json!({ "status": 503 }), "open", 3)?;
+    stage.act("The primary recovers. After 3 s, two good probes close its breaker.", &json!({}), "closed", 2)?;
+    print(&format!("\nAll {} requests were answered.\n", stage.asked))
+}
+
+fn any_port() -> Result<TcpListener> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?)
+}
+
+fn free_addresses() -> Result<(SocketAddr, SocketAddr)> {
+    let (first, second) = (any_port()?, any_port()?);
+    Ok((first.local_addr()?, second.local_addr()?))
+}
+
+fn start_provider(name: &str) -> Result<SocketAddr> {
+    let listener = any_port()?;
+    let address = listener.local_addr()?;
+    super::spawn(Provider::new(name, None, Behaviour::default()), listener)?;
+    Ok(address)
+}
+
+fn row([number, status, target, cost, breaker, failover]: [&str; 6]) -> String {
+    format!("{number:>4}  {status:<6}  {target:<7}  {cost:<11}  {breaker:<17}  {failover}\n")
+}
+
+impl Stage {
+    /// Scripts the primary, then asks until its breaker has been seen in `state` after `times` requests.
+    fn act(&mut self, caption: &str, primary: &Value, state: &str, times: usize) -> Result<()> {
+        print(&format!("\n{caption}\n"))?;
+        self.client.post(format!("http://{}/demo/default", self.primary)).send(primary.to_string())?;
+        let mut seen = 0;
+        for _ in 0..MOST_REQUESTS_IN_AN_ACT {
+            seen += usize::from(self.ask()? == state);
+            if seen == times {
+                return Ok(());
+            }
+            sleep(PACE);
+        }
+        bail!("the primary's breaker never became {state}")
+    }
+
+    /// Returns the state of the primary's breaker afterwards.
+    fn ask(&mut self) -> Result<String> {
+        self.asked += 1;
+        let question = json!({ "model": "demo", "messages": [{ "role": "user", "content": "Hello" }] });
+        let request = self.client.post(format!("http://{}/v1/chat/completions", self.gateway));
+        let mut reply = request.content_type("application/json").send(question.to_string())?;
+        let text = reply.body_mut().read_to_string()?;
+        ensure!(reply.status().is_success(), "the gateway answered {}: {text}", reply.status());
+
+        let metrics =
+            self.client.get(format!("http://{}/v1/metrics", self.gateway)).call()?.body_mut().read_to_vec()?;
+        let metrics: Value = serde_json::from_slice(&metrics)?;
+        let state = metrics.pointer("/by_model/primary/circuit_state").and_then(Value::as_str);
+        let state = state.context("/v1/metrics does not show the primary's breaker")?;
+        let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("-");
+        let [target, cost, failover] = ["x-fusebox-target", "x-fusebox-cost-usd", "x-fusebox-failover"].map(header);
+        print(&row([&self.asked.to_string(), reply.status().as_str(), target, cost, state, failover]))?;
+        Ok(state.to_owned())
+    }
+}

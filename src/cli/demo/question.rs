@@ -1,0 +1,129 @@
+//! Reads a request, and decides what the answer says.
+
+use fusebox::config::Api;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::script::{Behaviour, Continuation, ToolCall, Usage};
+
+const BYTES_IN_A_TOKEN: usize = 4;
+
+/// The fields that matter here. Each may hold anything, since tests send odd requests on purpose.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Question {
+    model: Value,
+    stream: Value,
+    stream_options: Value,
+    encoding_format: Value,
+    messages: Value,
+    input: Value,
+    prompt: Value,
+    tools: Value,
+}
+
+pub struct Answer<'a> {
+    pub api: Api,
+    pub question: &'a Question,
+    pub text: String,
+    pub tool_call: Option<ToolCall>,
+    pub usage: Option<Usage>,
+}
+
+pub fn api_of(path: &str) -> Option<Api> {
+    let endings = [
+        ("/chat/completions", Api::Chat),
+        ("/completions", Api::Completions),
+        ("/embeddings", Api::Embeddings),
+        ("/responses", Api::Responses),
+        ("/messages", Api::Messages),
+    ];
+    endings.into_iter().find(|(ending, _)| path.ends_with(ending)).map(|(_, api)| api)
+}
+
+impl Question {
+    pub fn model(&self) -> &str {
+        self.model.as_str().unwrap_or_default()
+    }
+
+    pub fn streams(&self) -> bool {
+        self.stream == true
+    }
+
+    pub fn asks_for_usage(&self) -> bool {
+        self.stream_options.get("include_usage") == Some(&Value::Bool(true))
+    }
+
+    pub fn wants_base64(&self) -> bool {
+        self.encoding_format == "base64"
+    }
+
+    /// A list of numbers is one input that is already in tokens.
+    pub fn inputs(&self) -> usize {
+        self.input.as_array().filter(|all| !all.iter().any(Value::is_number)).map_or(1, Vec::len)
+    }
+
+    pub fn answer(&self, api: Api, behaviour: &Behaviour, provider: &str, request_bytes: usize) -> Answer<'_> {
+        let offered = || self.first_tool().filter(|_| behaviour.text.is_none());
+        let tool_call = behaviour.tool_call.clone().or_else(offered);
+        let text = match &behaviour.text {
+            Some(text) => text.clone(),
+            None if tool_call.is_some() || api == Api::Embeddings => String::new(),
+            None => format!("This is a demo answer, sent one word at a time by {provider}."),
+        };
+        let text = self.rest_of(&text, behaviour.continuation);
+        let counted = Usage {
+            input: request_bytes.div_ceil(BYTES_IN_A_TOKEN) as u64,
+            output: (words(&text).count() + 2 * usize::from(tool_call.is_some())) as u64,
+            ..Usage::default()
+        };
+        let usage = (!behaviour.omit_usage).then(|| behaviour.usage.unwrap_or(counted));
+        Answer { api, question: self, text, tool_call, usage }
+    }
+
+    fn turns(&self) -> &[Value] {
+        self.messages.as_array().or(self.input.as_array()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Only on a conversation's first turn, so that a client's tool loop ends.
+    fn first_tool(&self) -> Option<ToolCall> {
+        let from_model = |turn: &Value| is_assistant(turn) || turn.get("call_id").is_some();
+        let tool = self.tools.get(0).filter(|_| !self.turns().iter().any(from_model))?;
+        let name = tool.get("function").unwrap_or(tool).get("name")?.as_str()?;
+        Some(ToolCall { name: name.to_owned(), arguments: json!({ "city": "Paris" }) })
+    }
+
+    fn rest_of(&self, text: &str, continuation: Continuation) -> String {
+        let said = self.already_said(text).unwrap_or_default().chars().count();
+        let skipped = match continuation {
+            Continuation::Continue => said,
+            Continuation::Restart => 0,
+            Continuation::Overlap(repeated) => said.saturating_sub(repeated),
+        };
+        text.chars().skip(skipped).collect()
+    }
+
+    /// The start of `text`, where the request has it: last (a prefill), before one instruction, or ending a prompt.
+    fn already_said(&self, text: &str) -> Option<String> {
+        let unfinished = |said: &String| text.starts_with(said.as_str()) && said != text;
+        if let Some(prompt) = self.prompt.as_str() {
+            let mut starts = text.char_indices().rev().filter_map(|(end, _)| text.get(..end));
+            return starts.find(|start| prompt.ends_with(start)).map(str::to_owned);
+        }
+        let content = self.turns().iter().rev().take(2).find(|turn| is_assistant(turn))?.get("content")?;
+        let said = match content.as_array() {
+            Some(parts) => parts.iter().filter_map(|part| part.get("text")?.as_str()).collect(),
+            None => content.as_str()?.to_owned(),
+        };
+        Some(said).filter(unfinished)
+    }
+}
+
+fn is_assistant(turn: &Value) -> bool {
+    turn.get("role").is_some_and(|role| role == "assistant")
+}
+
+/// Each with the space that follows it. A stream sends one an event, and each counts as a token.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(' ')
+}

@@ -1,0 +1,138 @@
+//! The native command: its arguments, and the commands too small for a file of their own.
+
+mod address;
+mod demo;
+mod module;
+mod render;
+mod run;
+mod source;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::Parser;
+use fusebox::config::{document::Document, key_hash};
+
+use render::{Plan, Site};
+use source::Source;
+
+#[derive(Parser)]
+#[command(name = "fusebox", version, about)]
+enum Command {
+    /// Validate a configuration as the filter does
+    Check {
+        /// The plugin configuration, in JSON
+        file: PathBuf,
+        /// Print only the names of the environment variables that it needs, one a line
+        #[arg(long)]
+        variables: bool,
+    },
+    /// Print the Envoy configuration for it
+    Render {
+        /// The plugin configuration, in JSON
+        file: PathBuf,
+        /// Print only the parts to paste into an existing Envoy configuration
+        #[arg(long, conflicts_with_all = ["listen", "admin", "tls_cert"])]
+        drop_in: bool,
+        #[command(flatten)]
+        site: Site,
+    },
+    /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
+    Run(run::Options),
+    /// Make a tenant's key and its hash
+    Key,
+    /// Print the configuration's JSON Schema
+    Schema,
+    /// Play an outage and its recovery against two demo providers
+    Demo(demo::play::Options),
+    /// Serve a scriptable stand-in for an LLM provider
+    DemoProvider(demo::Options),
+}
+
+pub fn main() -> ExitCode {
+    match execute(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            say(format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Check { file, variables: false } => check(&file),
+        Command::Check { file, variables: true } => {
+            print(&Source::read(&file)?.variables().iter().map(|name| format!("{name}\n")).collect::<String>())
+        }
+        Command::Render { file, drop_in, site } => {
+            let source = Source::read(&file)?;
+            let plan = Plan::new(&source, &site)?;
+            print(&if drop_in { plan.drop_in(&source)? } else { plan.whole(&source)? })
+        }
+        Command::Run(options) => run::run(&options),
+        Command::Key => key(),
+        Command::Schema => print(&(serde_json::to_string_pretty(&schemars::schema_for!(Document))? + "\n")),
+        Command::Demo(options) => demo::play::play(&options),
+        Command::DemoProvider(options) => demo::serve(&options),
+    }
+}
+
+fn check(file: &Path) -> Result<()> {
+    let source = Source::read(file)?;
+    let config = &source.config;
+    render::clusters::of_providers(config)?;
+    let unset: Vec<_> =
+        config.variables().into_iter().filter(|(_, name)| source::environment(name).is_none()).collect();
+    for (field, name) in &unset {
+        say(format!("note: {field}: {name} is not set here; Envoy will need it"));
+    }
+    if unset.is_empty() {
+        source.secrets()?;
+    } else if config.alerts.webhook_url_env.as_deref().and_then(source::environment).is_some() {
+        render::clusters::of_alerts(config)?;
+    }
+    for problem in source.unreadable_files() {
+        say(format!("note: {problem}"));
+    }
+    let (providers, targets, routes) = (config.providers.len(), config.targets.len(), config.routes.len());
+    print(&format!("{} is valid (providers: {providers}, targets: {targets}, routes: {routes})\n", file.display()))
+}
+
+fn key() -> Result<()> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| anyhow!("the system gave no random bytes: {error}"))?;
+    let key = format!("fbx-{}", hex::encode(random));
+    say("give the key to the tenant, and put key_sha256 in its entry under \"tenants\"");
+    print(&format!("key: {key}\nkey_sha256: {}\n", hex::encode(key_hash(key.as_bytes()))))
+}
+
+/// A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Messages go to standard error, so that standard output holds only a command's result or the access log.
+/// Each is one write, because Envoy shares the stream, and a closed stream must not stop a running gateway.
+fn say(message: impl AsRef<str>) {
+    let _ = io::stderr().write_all(format!("fusebox: {}\n", message.as_ref()).as_bytes());
+}
+
+/// For Envoy and demo providers that this process started: never through a proxy.
+fn local_client() -> ureq::Agent {
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    config.timeout_global(Some(Duration::from_secs(10))).build().into()
+}
+
+/// By a rename: no reader sees half a file, and it is the only change that Envoy's file watcher notices.
+fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let staged = path.with_extension(format!("{}.new", std::process::id()));
+    std::fs::write(&staged, content)?;
+    std::fs::rename(staged, path)
+}

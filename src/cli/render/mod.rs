@@ -1,0 +1,156 @@
+//! Turns a plugin configuration into Envoy's.
+
+pub mod clusters;
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use fusebox::config::{Config, Millis, Placement, Rendered, Timeouts};
+use serde::Serialize;
+use serde_json::json;
+
+use super::source::Source;
+use super::{address, module};
+use clusters::{Cluster, Clusters};
+
+/// High enough that timeouts can be tuned without touching Envoy's settings.
+const SHORTEST_IDLE_TIMEOUT: Millis = 900_000;
+const IDLE_MARGIN: Millis = 60_000;
+
+/// What the command line adds to the configuration.
+#[derive(Clone, clap::Args)]
+pub struct Site {
+    /// Where clients connect
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10000", value_parser = address::parse)]
+    pub listen: SocketAddr,
+    /// Envoy's admin interface, which serves /stats/prometheus and asks for no key
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9901", value_parser = address::parse)]
+    pub admin: SocketAddr,
+    /// Serve clients over TLS with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<String>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<String>,
+    /// Where each request's JSON line goes: a file, `-` for standard output, or `off`
+    #[arg(long, value_name = "PATH", default_value = "-")]
+    pub access_log: String,
+    /// The path that Envoy loads fusebox.wasm from [default: the one that came with this command]
+    #[arg(long, value_name = "PATH", env = "FUSEBOX_MODULE")]
+    pub module: Option<PathBuf>,
+}
+
+/// The settings that hold for the life of an Envoy process.
+#[derive(Serialize)]
+pub struct Plan {
+    listen: Socket,
+    admin: Socket,
+    tls_cert: Option<String>,
+    tls_key: Option<String>,
+    access_log: String,
+    pub module: PathBuf,
+    variables: BTreeSet<String>,
+    buffer_bytes: usize,
+    idle_timeout: Millis,
+    alerts: Option<Cluster>,
+}
+
+#[derive(Serialize)]
+struct Socket {
+    host: String,
+    port: u16,
+}
+
+impl From<SocketAddr> for Socket {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl Plan {
+    pub fn new(source: &Source, site: &Site) -> Result<Self> {
+        let config = &source.config;
+        Ok(Self {
+            listen: site.listen.into(),
+            admin: site.admin.into(),
+            tls_cert: site.tls_cert.clone(),
+            tls_key: site.tls_key.clone(),
+            access_log: site.access_log.clone(),
+            module: module::locate(site.module.as_deref())?,
+            variables: source.variables(),
+            buffer_bytes: config.limits.envoy_buffer_bytes(),
+            idle_timeout: longest_silence(config).saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
+            alerts: clusters::of_alerts(config)?,
+        })
+    }
+
+    /// Says why a running Envoy cannot take this configuration, if it cannot.
+    pub fn admit(&self, config: &Config) -> Result<()> {
+        for (field, variable) in config.variables() {
+            ensure!(self.variables.contains(variable), "{field}: the new variable {variable} needs a restart");
+        }
+        ensure!(
+            config.limits.envoy_buffer_bytes() <= self.buffer_bytes,
+            "limits.max_request_bytes: Envoy's buffers were made for less, so this needs a restart"
+        );
+        ensure!(
+            longest_silence(config) < self.idle_timeout,
+            "a deadline or timeout this long needs a restart: Envoy ends a request after {}s of silence",
+            self.idle_timeout / 1000
+        );
+        let alerts = clusters::of_alerts(config)?;
+        ensure!(alerts.is_none() || alerts == self.alerts, "alerts.webhook_url_env: another host needs a restart");
+        Ok(())
+    }
+
+    /// One file with everything in it.
+    pub fn whole(&self, source: &Source) -> Result<String> {
+        let plugin = plugin_json(source, Placement::Full, &BTreeMap::new())?;
+        let clusters = clusters::of_providers(&source.config)?;
+        yaml::fill("envoy", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "live": null }))
+    }
+
+    pub fn drop_in(&self, source: &Source) -> Result<String> {
+        let plugin = plugin_json(source, Placement::DropIn, &BTreeMap::new())?;
+        let clusters = clusters::of_providers(&source.config)?;
+        let prefix = &source.config.mount.prefix;
+        yaml::fill("drop-in", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "prefix": prefix }))
+    }
+
+    /// A bootstrap that watches two files for the rest.
+    pub fn live_bootstrap(&self, edge: &Path, clusters: &Path) -> Result<String> {
+        let live = json!({ "edge": edge.to_string_lossy(), "clusters": clusters.to_string_lossy() });
+        yaml::fill("envoy", json!({ "plan": self, "live": live }))
+    }
+
+    /// `renamed` maps a cluster's name in the configuration to its name in Envoy, where they differ.
+    pub fn live_edge(&self, source: &Source, renamed: &BTreeMap<String, String>) -> Result<String> {
+        yaml::fill("live-edge", json!({ "plan": self, "plugin": plugin_json(source, Placement::Full, renamed)? }))
+    }
+
+    pub fn live_clusters(&self, clusters: &Clusters) -> Result<String> {
+        yaml::fill("live-clusters", json!({ "plan": self, "clusters": clusters }))
+    }
+}
+
+fn plugin_json(source: &Source, placement: Placement, renamed: &BTreeMap<String, String>) -> Result<String> {
+    let mut rendered = Rendered { placement, settings: source.config.envoy_settings(), clusters: BTreeMap::new() };
+    for (name, provider) in &source.config.providers {
+        if let Some(cluster) = renamed.get(&provider.cluster) {
+            rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
+            rendered.clusters.insert(name.clone(), cluster.clone());
+        }
+    }
+    source.plugin_json(&rendered)
+}
+
+/// How long a client may rightly hear nothing: before the first output, or while a stalled stream is finished.
+fn longest_silence(config: &Config) -> Millis {
+    let longest = |pick: fn(Timeouts) -> Millis| config.targets.values().map(|target| pick(target.timeouts)).max();
+    let deadline = config.routes.values().map(|route| route.deadline).max();
+    let output = deadline.max(longest(|timeouts| timeouts.response.max(timeouts.first_token)));
+    output.unwrap_or_default().saturating_add(longest(|timeouts| timeouts.idle).unwrap_or_default())
+}

@@ -1,0 +1,137 @@
+//! `fusebox run`: starts the gateway, follows its file, and drains it on a signal.
+
+mod envoy;
+mod gateway;
+mod roster;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::render::Site;
+use super::source::Source;
+use super::{address, demo, say};
+pub use envoy::Launch;
+pub use gateway::Gateway;
+
+const POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The plugin configuration, in JSON
+    file: PathBuf,
+    #[command(flatten)]
+    site: Site,
+    #[command(flatten)]
+    launch: Launch,
+    /// Serve beyond loopback without tenants, so that anyone who can connect spends your providers' keys
+    #[arg(long)]
+    allow_anonymous: bool,
+    /// How long requests in flight may take to finish after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    drain_timeout: Duration,
+    /// Also serve a demo provider at each base_url that is plain HTTP on a loopback address
+    #[arg(long)]
+    demo_providers: bool,
+}
+
+impl Options {
+    fn check_exposure(&self, source: &Source) -> Result<()> {
+        let listen = self.site.listen;
+        ensure!(
+            listen.ip().is_loopback() || source.config.has_tenants() || self.allow_anonymous,
+            "with no tenants, anyone who can reach {listen} would spend your money; \
+             add tenants (`fusebox key` makes a key), or pass --allow-anonymous"
+        );
+        Ok(())
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let mut file = Watched::new(&options.file);
+    let source = Source::read(&options.file)?;
+    options.check_exposure(&source)?;
+    let (stop, reread) = (flag_on(&[SIGTERM, SIGINT])?, flag_on(&[SIGHUP])?);
+    let stopping = || stop.load(Ordering::Relaxed);
+    let demo_providers = if options.demo_providers { demo::serve_providers_of(&source.config)? } else { Vec::new() };
+    let mut gateway = Gateway::start(&source, &options.site, &options.launch, stopping)?;
+    if stopping() {
+        return Ok(());
+    }
+
+    let scheme = if options.site.tls_cert.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}{}", address::reachable(options.site.listen), source.config.mount.prefix);
+    say(format!("serving {url}/v1, with Envoy's admin interface on {}", options.site.admin));
+    if let Some(first) = demo_providers.first() {
+        say(demo::requests_to_try(&url, *first));
+    }
+    while !stopping() {
+        gateway.envoy.ensure_running()?;
+        if file.changed() | reread.swap(false, Ordering::Relaxed) {
+            match reload(options, &mut gateway) {
+                Ok(()) => say(format!("applied {}", options.file.display())),
+                Err(error) => say(format!("refused the change, and kept the running configuration: {error:#}")),
+            }
+        }
+        if let Err(error) = gateway.remove_old_clusters() {
+            say(format!("cannot remove an unused cluster: {error:#}"));
+        }
+        sleep(POLL);
+    }
+
+    stop.store(false, Ordering::Relaxed);
+    say("draining; a second signal stops at once");
+    let finished = gateway.drain(options.drain_timeout, stopping)?;
+    say(if finished { "stopped" } else { "stopped with requests in flight" });
+    Ok(())
+}
+
+fn reload(options: &Options, gateway: &mut Gateway) -> Result<()> {
+    let source = Source::read(&options.file)?;
+    options.check_exposure(&source)?;
+    gateway.apply(&source)
+}
+
+fn flag_on(signals: &[i32]) -> Result<Arc<AtomicBool>> {
+    let flag = Arc::default();
+    for signal in signals {
+        signal_hook::flag::register(*signal, Arc::clone(&flag))?;
+    }
+    Ok(flag)
+}
+
+/// Compares content, so it makes no difference whether an editor rewrites, renames or swaps a symbolic link.
+struct Watched<'a> {
+    path: &'a Path,
+    latest: Option<Vec<u8>>,
+    reported: Option<Vec<u8>>,
+}
+
+impl<'a> Watched<'a> {
+    fn new(path: &'a Path) -> Self {
+        let content = Self::read(path);
+        Self { path, latest: content.clone(), reported: content }
+    }
+
+    /// A pipe can be read only once, so it is not watched.
+    fn read(path: &Path) -> Option<Vec<u8>> {
+        path.is_file().then(|| fs::read(path).ok())?
+    }
+
+    /// True once for each new content that two calls in a row have seen, which passes over a save in progress.
+    fn changed(&mut self) -> bool {
+        let content = Self::read(self.path);
+        let settled = content == self.latest && content != self.reported;
+        if settled {
+            self.reported.clone_from(&content);
+        }
+        self.latest = content;
+        settled
+    }
+}

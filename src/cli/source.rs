@@ -1,0 +1,78 @@
+//! A configuration file: its meaning, and its text, which reaches Envoy as its author laid it out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use fusebox::config::{Config, Rendered, Secrets};
+use serde_json::value::RawValue;
+
+pub struct Source {
+    text: String,
+    /// As if the file had no `rendered` key.
+    pub config: Config,
+}
+
+pub fn environment(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Source {
+    pub fn read(file: &Path) -> Result<Self> {
+        let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        Self::parse(&bytes).with_context(|| file.display().to_string())
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let Ok(text) = str::from_utf8(bytes) else {
+            return Ok(Self { config: Config::parse(bytes)?, text: String::new() });
+        };
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let mut fresh = text.clone();
+        if let Some(earlier) = rendered_span(&text) {
+            // Its line breaks stay, so that errors give the file's own line numbers.
+            let breaks = text.get(earlier.clone()).unwrap_or_default().matches('\n').count();
+            fresh.replace_range(earlier, &format!("null{}", "\n".repeat(breaks)));
+        }
+        Ok(Self { config: Config::parse(fresh.as_bytes())?, text })
+    }
+
+    /// The text with its `rendered` key set.
+    pub fn plugin_json(&self, rendered: &Rendered) -> Result<String> {
+        let mut text = self.text.trim().to_owned();
+        let value = serde_json::to_string_pretty(rendered)?.replace('\n', "\n  ");
+        match rendered_span(&text) {
+            Some(earlier) => text.replace_range(earlier, &value),
+            None => {
+                text = format!("{},\n  \"rendered\": {value}\n}}", text.strip_suffix('}').unwrap_or(&text).trim_end())
+            }
+        }
+        Ok(text)
+    }
+
+    pub fn variables(&self) -> BTreeSet<String> {
+        self.config.variables().into_iter().map(|(_, name)| name.to_owned()).collect()
+    }
+
+    pub fn secrets(&self) -> Result<Secrets> {
+        Ok(Secrets::read(&self.config, environment)?)
+    }
+
+    /// One message for each file that the configuration names and this process cannot read.
+    pub fn unreadable_files(&self) -> impl Iterator<Item = String> {
+        self.config.providers.values().filter_map(|provider| {
+            let file = provider.ca_file.as_ref()?;
+            let error = fs::read(file).err()?;
+            Some(format!("providers.{}.ca_file: cannot read {file:?}: {error}", provider.name))
+        })
+    }
+}
+
+fn rendered_span(text: &str) -> Option<Range<usize>> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+    let value = fields.get("rendered")?.get();
+    let start = value.as_ptr().addr() - text.as_ptr().addr();
+    Some(start..start + value.len())
+}
