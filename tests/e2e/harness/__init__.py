@@ -1,0 +1,62 @@
+"""Real Envoy with the shipped module, in front of scriptable demo providers, all on loopback.
+
+    def test_failover(lab):
+        a, b = lab.providers("a", "b")
+        gateway = lab.gateway(chain(a, b, breaker={"failure_threshold": 2}))
+        a.once(status=503)
+        reply = gateway.chat()
+        assert reply.headers["x-fusebox-target"] == "b"
+        assert text_of(reply) == b.answer
+        assert gateway.stream(http2=True).text == a.answer
+        gateway.wait_for_stat("fusebox_failovers_total", 1, target="a")
+
+Providers take the behaviours that docs/commands.md lists: `always(...)` sets the default, `once(...)` queues one.
+To act in the middle of a call, script a gate, `fault=fault("reset", "after_text", after=2, gate="go")`, read with
+`gateway.open_stream()`, then `release("go")`.
+
+`lab.gateway(config, mode=...)` has three modes:
+
+- "run" (the default) is `fusebox run`. `reconfigure(config)` changes it live.
+- "rendered" gives Envoy the output of `fusebox render`.
+- "drop_in" pastes the output of `fusebox render --drop-in` into the hand-written configuration of `drop_in.py`.
+  With `jwt=True` that has jwt_authn, and `token(...)` signs claims for it.
+
+The last two take `edit`, a function that changes the bootstrap before Envoy reads it.
+
+Each start compiles the module. To share one gateway, build it in a module-scoped fixture on `module_lab` and give each
+test its own route and targets; `provider.for_model(name)` has a script and records of its own for that one model.
+
+A test fails if a VM traps or Envoy crashes during it, unless the gateway was started with `allow_traps=True`;
+`module=trap_module()` is the build in which a request header causes a trap.
+
+`make test-e2e PYTEST_ARGS="-k NAME"` builds everything first. $ENVOY, $FUSEBOX (the command) and $FUSEBOX_MODULE
+choose other builds.
+"""
+
+from .client import Stream, question, text_of
+from .drop_in import JWT_METADATA, TENANT_HEADER, token
+from .gateway import Gateway
+from .lab import Lab, chain
+from .provider import Provider, fault
+from .system import ROOT, Json, free_port, fusebox, in_parallel, trap_module, wait_until
+
+__all__ = [
+    "JWT_METADATA",
+    "ROOT",
+    "TENANT_HEADER",
+    "Gateway",
+    "Json",
+    "Lab",
+    "Provider",
+    "Stream",
+    "chain",
+    "fault",
+    "free_port",
+    "fusebox",
+    "in_parallel",
+    "question",
+    "text_of",
+    "token",
+    "trap_module",
+    "wait_until",
+]

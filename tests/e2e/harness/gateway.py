@@ -1,0 +1,178 @@
+"""A running gateway, as its clients and its operator see it."""
+
+import json
+import re
+import ssl
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+from prometheus_client.parser import text_string_to_metric_families
+
+from .client import PATHS, Stream, question
+from .system import Json, environment, free_port, http_client, stop, wait_until
+
+if TYPE_CHECKING:
+    import anthropic
+    import openai
+
+Headers = Mapping[str, str] | None
+
+START_PATIENCE = 120.0
+_TRAP = re.compile(r"panicked at|Function: \S+ failed|Wasm VM failed|RuntimeError")
+_CRASH = re.compile(r"Caught (Segmentation|Abort|Bus|Illegal|Floating)|assert failure|Envoy stopped")
+_VERDICT = re.compile(r"^fusebox: (applied|refused) .*$", re.MULTILINE)
+
+
+class Gateway:
+    """`http` and `http2` are httpx clients for it, and `admin` is one for Envoy's admin interface.
+
+    `key` is sent as a bearer by the helpers that ask a question, and `prefix` goes before their paths.
+    """
+
+    process: subprocess.Popen[bytes]
+
+    def __init__(self, directory: Path, *, trust: ssl.SSLContext | None = None, allow_traps: bool = False) -> None:
+        self.directory = directory
+        self.config_file = directory / "fusebox.json"
+        self.port, self.admin_port = free_port(), free_port()
+        self.url = f"{'https' if trust else 'http'}://127.0.0.1:{self.port}"
+        self.key: str | None = None
+        self.prefix = ""
+        self.allow_traps = allow_traps
+        self.stopped = False
+        self._trust = trust
+        self._checked_log = 0
+        self.http, self.http2 = self.client(), self.client(http2=True)
+        self.admin = http_client(f"http://127.0.0.1:{self.admin_port}")
+
+    def addresses(self) -> list[str]:
+        return ["--listen", f"127.0.0.1:{self.port}", "--admin", f"127.0.0.1:{self.admin_port}"]
+
+    def start(self, argv: Sequence[object], env: Mapping[str, str] | None = None) -> None:
+        with (self.directory / "stdout").open("wb") as stdout, (self.directory / "stderr").open("wb") as stderr:
+            self.process = subprocess.Popen(
+                [str(arg) for arg in argv], env=environment(env), cwd=self.directory, stdout=stdout, stderr=stderr
+            )
+
+    def wait_until_ready(self) -> None:
+        def ready() -> bool:
+            assert self.process.poll() is None, f"the gateway did not start:\n{self.log()}"
+            with suppress(httpx2.TransportError):
+                return self.envoy_stat("listener_manager.workers_started") == 1
+            return False
+
+        wait_until(ready, "Envoy to start", START_PATIENCE)
+
+    def stop(self) -> None:
+        self.stopped = True
+        stop(self.process)
+        for client in (self.http, self.http2, self.admin):
+            client.close()
+
+    def assert_sound(self) -> None:
+        """No trap and no crash since the last call."""
+        log = self.log()
+        new, self._checked_log = log[self._checked_log :], len(log)
+        assert not _CRASH.search(new), f"Envoy crashed:\n{new}"
+        assert self.allow_traps or not _TRAP.search(new), f"the VM trapped:\n{new}"
+        assert self.stopped or self.process.poll() is None, f"the gateway exited:\n{new}"
+
+    def client(self, *, http2: bool = False) -> httpx2.Client:
+        """A client with connections of its own, which the kernel may give to any worker."""
+        return http_client(self.url, http2=http2, trust=self._trust)
+
+    def _headers(self, headers: Headers) -> dict[str, str]:
+        return {**({"authorization": f"Bearer {self.key}"} if self.key else {}), **(headers or {})}
+
+    def chat(
+        self, model: str = "any", *, api: str = "chat", http2: bool = False, headers: Headers = None, **fields: Any
+    ) -> httpx2.Response:
+        """Asks for a whole reply, on a new connection. `fields` go into the request's body."""
+        with self.client(http2=http2) as client:
+            body = question(api, model, **fields)
+            return client.post(self.prefix + PATHS[api], json=body, headers=self._headers(headers))
+
+    @contextmanager
+    def open_stream(
+        self, model: str = "any", *, api: str = "chat", http2: bool = False, headers: Headers = None, **fields: Any
+    ) -> Iterator[Stream]:
+        """Enters once the response headers have come. Leaving before the end hangs up."""
+        path, body = self.prefix + PATHS[api], question(api, model, stream=True, **fields)
+        with (
+            self.client(http2=http2) as client,
+            client.stream("POST", path, json=body, headers=self._headers(headers)) as response,
+        ):
+            yield Stream(response)
+
+    def stream(self, model: str = "any", **options: Any) -> Stream:
+        """A stream read to its end. Takes what `chat` takes."""
+        with self.open_stream(model, **options) as stream:
+            return stream.read_to_end()
+
+    def openai(self, **options: Any) -> "openai.OpenAI":
+        """The official SDK, with its retries off unless `max_retries` is given."""
+        import openai
+
+        return openai.OpenAI(base_url=f"{self.url}{self.prefix}/v1", **self._sdk_options(options))
+
+    def anthropic(self, **options: Any) -> "anthropic.Anthropic":
+        import anthropic
+
+        return anthropic.Anthropic(base_url=self.url + self.prefix, **self._sdk_options(options))
+
+    def _sdk_options(self, options: Json) -> Json:
+        return {"api_key": self.key or "client-key", "max_retries": 0, "http_client": self.http, **options}
+
+    def samples(self, name: str) -> list[tuple[dict[str, str], float]]:
+        """The labels and value of each series with this name in /stats/prometheus."""
+        text = self.admin.get("/stats/prometheus", params={"filter": "fusebox_"}).text
+        lines = "".join(line for line in text.splitlines(keepends=True) if line.startswith(name + "{"))
+        families = text_string_to_metric_families(lines)
+        return [(sample.labels, sample.value) for family in families for sample in family.samples]
+
+    def stat(self, name: str, **labels: str) -> float:
+        """The sum of the series that have these labels; 0 if there is none."""
+        return sum(value for found, value in self.samples(name) if labels.items() <= found.items())
+
+    def wait_for_stat(self, name: str, value: float, **labels: str) -> None:
+        with suppress(AssertionError):
+            wait_until(lambda: self.stat(name, **labels) == value)
+        assert self.stat(name, **labels) == value, f"{name}{labels} is not {value}: {self.samples(name)}"
+
+    def envoy_stat(self, name: str) -> int:
+        """One of Envoy's own counters or gauges, such as `cluster.a.upstream_rq_total`; 0 if there is none."""
+        text = self.admin.get("/stats", params={"filter": f"^{re.escape(name)}$"}).text
+        return int(text.rpartition(": ")[2] or 0)
+
+    def log(self) -> str:
+        """What Envoy, the filter and `fusebox run` have logged."""
+        return (self.directory / "stderr").read_text(errors="replace")
+
+    def access_log(self, at_least: int = 0) -> list[Json]:
+        """Waits for this many lines, since Envoy writes them a little later."""
+
+        def lines() -> list[bytes]:
+            return (self.directory / "stdout").read_bytes().split(b"\n")[:-1]
+
+        wait_until(lambda: len(lines()) >= at_least, f"{at_least} lines in the access log")
+        return [json.loads(line) for line in lines()]
+
+    def verdicts(self) -> list[str]:
+        """What `fusebox run` has said about each change to its file."""
+        return [match[0] for match in _VERDICT.finditer(self.log())]
+
+    def try_reconfigure(self, config: Json | str) -> str:
+        """Saves a different configuration, and returns what `fusebox run` says about it."""
+        before = len(self.verdicts())
+        staged = self.config_file.with_suffix(".new")
+        staged.write_text(config if isinstance(config, str) else json.dumps(config, indent=2))
+        staged.replace(self.config_file)
+        return wait_until(lambda: self.verdicts()[before:], "the change to be noticed", START_PATIENCE)[0]
+
+    def reconfigure(self, config: Json) -> None:
+        verdict = self.try_reconfigure(config)
+        assert verdict.startswith("fusebox: applied"), verdict
