@@ -1,0 +1,139 @@
+//! What a provider's error means: one table, read from the top.
+
+use super::Headers;
+use super::complaint::Complaint;
+use super::headers::header;
+use super::hints;
+use crate::config::Fault::{
+    self, Auth, CallerError, ContentFilter, ContextWindow, OverRateLimit, ProviderError, Quota, RateLimit, UnknownModel,
+};
+use crate::config::{FailureRule, Millis, Provider};
+use Sign::{Always, BlamesField, Code, Moderated, QuotaId, RetryAfter, Text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub fault: Fault,
+    /// As the provider gave it, with no cap.
+    pub retry_after: Option<Millis>,
+}
+
+enum Sign {
+    Always,
+    /// One of the error's labels is one of these.
+    Code(&'static [&'static str]),
+    /// The provider's own words hold one of these.
+    Text(&'static [&'static str]),
+    /// Part of the name of a Google quota that ran out.
+    QuotaId(&'static str),
+    /// The error blames a request field other than `model`.
+    BlamesField,
+    Moderated,
+    RetryAfter,
+}
+
+const ANY_STATUS: &[u16] = &[];
+
+/// The first row whose status and sign both match decides. What matches none is the provider's fault.
+#[rustfmt::skip]
+const TABLE: &[(&[u16], Sign, Fault)] = &[
+    // Limits that pass by themselves, though they are worded like an empty account.
+    (&[429], QuotaId("perday"), Quota),
+    (&[429], QuotaId("perminute"), RateLimit),
+    (&[402], RetryAfter, RateLimit),
+
+    (&[413], Code(&["rate_limit_exceeded"]), OverRateLimit),
+    (&[429], Text(&["request too large"]), OverRateLimit),
+
+    (ANY_STATUS, Code(&[
+        "insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded",
+        "project_spend_limit_exceeded", "organization_usage_limit_exceeded", "billing_hard_limit_reached",
+        "billing_error", "enforced_spend_limit_reached", "blocked_api_access",
+    ]), Quota),
+    (&[400], Text(&["credit balance is too low", "reached your specified"]), Quota),
+    (&[429], Text(&["prepayment credits are depleted", "spending cap"]), Quota),
+    (&[403], Text(&["key limit exceeded"]), Quota),
+
+    (ANY_STATUS, Code(&[
+        "content_filter", "responsibleaipolicyviolation", "content_policy_violation", "invalid_prompt",
+    ]), ContentFilter),
+    (&[403], Moderated, ContentFilter),
+    (&[403], Code(&["guardrail", "guardrail_violation"]), ContentFilter),
+    (&[403], Text(&["guardrail"]), ContentFilter),
+    (&[400], Text(&["content exists risk", "content filtering policy"]), ContentFilter),
+
+    (ANY_STATUS, Code(&[
+        "context_length_exceeded", "exceed_context_size_error", "model_context_window_exceeded",
+    ]), ContextWindow),
+    (&[400, 413, 422, 500], Text(&[
+        "prompt is too long", "input token count", "maximum context length", "too large for model",
+        "maximum model length", "exceed context limit", "exceeds the context window",
+        "context size has been exceeded", "exceeds the available context size", "model_context_window_exceeded",
+    ]), ContextWindow),
+
+    (&[400], Code(&["api_key_invalid", "failed_precondition", "organization_restricted"]), Auth),
+    (&[400], Text(&["api key not valid", "api key expired"]), Auth),
+
+    (ANY_STATUS, Code(&[
+        "model_not_found", "deploymentnotfound", "model_decommissioned", "invalid_model",
+    ]), UnknownModel),
+    (&[400], Text(&["model not exist", "is not a valid model id"]), UnknownModel),
+
+    // What is missing is something that the caller named, such as a previous response.
+    (&[404], BlamesField, CallerError),
+    (&[404], Code(&["previous_response_not_found"]), CallerError),
+    (&[404], Text(&["no endpoints found that", "file not found"]), CallerError),
+
+    (&[429], Always, RateLimit),
+    (&[402], Always, Quota),
+    (&[401, 403], Always, Auth),
+    (&[404, 410], Always, UnknownModel),
+    // The caller's `accept`, query and tracing headers are passed on, so 406, 414 and 431 are its doing too.
+    (&[400, 406, 413, 414, 422, 431], Always, CallerError),
+];
+
+impl Sign {
+    fn is_in(&self, complaint: &Complaint, headers: &Headers) -> bool {
+        match self {
+            Always => true,
+            Code(codes) => codes.iter().any(|code| complaint.has_code(code)),
+            Text(texts) => !complaint.echoes_request && texts.iter().any(|text| complaint.message.contains(text)),
+            QuotaId(part) => complaint.quota_ids.contains(part),
+            BlamesField => !matches!(complaint.param.as_str(), "" | "model"),
+            Moderated => complaint.moderated,
+            RetryAfter => header(headers, "retry-after").is_some(),
+        }
+    }
+}
+
+fn applies(rule: &FailureRule, complaint: &Complaint) -> bool {
+    rule.status.is_none_or(|status| status == complaint.status || status == complaint.http_status)
+        && rule.contains.as_ref().is_none_or(|text| complaint.contains(text))
+}
+
+impl Failure {
+    /// A reply that is cut short, corrupt or empty.
+    pub(super) const BROKEN: Self = Self { fault: ProviderError, retry_after: None };
+
+    pub(super) fn read(provider: &Provider, status: u16, headers: &Headers, error: &[u8], unix_ms: u64) -> Self {
+        let complaint = Complaint::read(status, error);
+        let configured = provider.failures.iter().find(|rule| applies(rule, &complaint)).map(|rule| rule.means);
+        let built_in = || {
+            let mut rows =
+                TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&complaint.status));
+            rows.find(|(_, sign, _)| sign.is_in(&complaint, headers)).map(|(.., fault)| *fault)
+        };
+        let fault = configured.or_else(built_in).unwrap_or(ProviderError);
+        Self { fault, retry_after: hints::retry_after(fault, headers, &complaint, unix_ms) }
+    }
+
+    pub(super) fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {
+        let complaint = Complaint::read(status, body);
+        let rule = provider.failures.iter().find(|rule| applies(rule, &complaint));
+        Self { fault: rule.map_or(ProviderError, |rule| rule.means), retry_after: None }
+    }
+
+    /// An error event has no headers, so it has no hint that needs the time.
+    pub(super) fn in_stream(provider: &Provider, error: &[u8]) -> Self {
+        Self::read(provider, 200, &Headers::new(), error, 0)
+    }
+}

@@ -1,0 +1,161 @@
+//! Edits an object's members while every byte that is not edited stays as it was written.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::json::{Json, quoted};
+
+const MOST_MEMBERS: usize = 1024;
+
+/// Where one member lies in its object's text.
+#[derive(Clone, Debug)]
+pub struct Member {
+    key: Range<usize>,
+    value: Range<usize>,
+}
+
+impl Member {
+    pub fn name<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        Json::new(slice(text, self.key.clone())).text()
+    }
+
+    pub fn value<'a>(&self, text: &'a str) -> Json<'a> {
+        Json::new(slice(text, self.value.clone()))
+    }
+}
+
+fn slice(text: &str, range: Range<usize>) -> &str {
+    text.get(range).unwrap_or_default()
+}
+
+/// Checks that `text` is one JSON object, and finds its members.
+pub fn members(text: &str) -> Result<Vec<Member>, String> {
+    let mut members = Vec::new();
+    let found = |key: Json, value: Json| {
+        if members.len() <= MOST_MEMBERS {
+            members.extend(key.span_in(text).zip(value.span_in(text)).map(|(key, value)| Member { key, value }));
+        }
+    };
+    Json::new(text).try_members(found).map_err(|error| format!("is not valid JSON: {error}"))?;
+    if members.len() > MOST_MEMBERS {
+        return Err(format!("has more than {MOST_MEMBERS} top-level fields"));
+    }
+    Ok(members)
+}
+
+/// Text to put in place of a part of a value.
+pub type Patch = (Range<usize>, String);
+
+#[derive(Default)]
+struct Field<'a> {
+    name: Cow<'a, str>,
+    space_before: &'a str,
+    key: Cow<'a, str>,
+    colon: &'a str,
+    value: Cow<'a, str>,
+    patches: Vec<Patch>,
+    space_after: &'a str,
+}
+
+pub struct Fields<'a> {
+    opening: &'a str,
+    fields: Vec<Field<'a>>,
+    closing: &'a str,
+}
+
+impl<'a> Fields<'a> {
+    /// Anything but an object gives an empty one.
+    pub fn of(object: Json<'a>) -> Self {
+        Self::new(object.raw(), &members(object.raw()).unwrap_or_default())
+    }
+
+    pub fn new(text: &'a str, members: &[Member]) -> Self {
+        let (Some(first), Some(last)) = (members.first(), members.last()) else {
+            return Self { opening: "{", fields: Vec::new(), closing: "}" };
+        };
+        let mut fields = Vec::with_capacity(members.len() + 2);
+        let mut space_before = "";
+        for (position, member) in members.iter().enumerate() {
+            let between = members.get(position + 1).map(|next| slice(text, member.value.end..next.key.start));
+            let (space_after, before_next) = between.and_then(|between| between.split_once(',')).unwrap_or_default();
+            fields.push(Field {
+                name: member.name(text),
+                space_before,
+                key: slice(text, member.key.clone()).into(),
+                colon: slice(text, member.key.end..member.value.start),
+                value: slice(text, member.value.clone()).into(),
+                patches: Vec::new(),
+                space_after,
+            });
+            space_before = before_next;
+        }
+        let opening = slice(text, 0..first.key.start).trim_start_matches(super::json::BOM);
+        Self { opening, fields, closing: slice(text, last.value.end..text.len()) }
+    }
+
+    /// The value without its patches.
+    pub fn get(&self, name: &str) -> Json<'_> {
+        self.fields.iter().rfind(|field| field.name == name).map(|field| Json::new(&field.value)).unwrap_or_default()
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Cow<'a, str>>) {
+        let value = value.into();
+        let mut found = false;
+        self.fields.retain(|field| field.name != name || !std::mem::replace(&mut found, true));
+        match self.fields.iter_mut().find(|field| field.name == name) {
+            Some(field) => (field.value, field.patches) = (value, Vec::new()),
+            None => {
+                let (key, name) = (quoted(name).into(), name.to_owned().into());
+                self.fields.push(Field { name, key, colon: ":", value, ..Field::default() });
+            }
+        }
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.fields.retain(|field| field.name != name);
+    }
+
+    /// Replaces any field that already has the new name.
+    pub fn rename(&mut self, from: &str, to: &str) {
+        if from == to || self.fields.iter().all(|field| field.name != from) {
+            return;
+        }
+        self.remove(to);
+        for field in self.fields.iter_mut().filter(|field| field.name == from) {
+            (field.key, field.name) = (quoted(to).into(), to.to_owned().into());
+        }
+    }
+
+    /// Changes parts of a large value without copying it. Patches must not overlap.
+    pub fn patch(&mut self, name: &str, patches: Vec<Patch>) {
+        if let Some(field) = self.fields.iter_mut().rfind(|field| field.name == name) {
+            field.patches.extend(patches);
+            field.patches.sort_by_key(|(range, _)| range.start);
+        }
+    }
+
+    pub fn finish(&self) -> String {
+        let mut size = 0;
+        self.write(|piece| size += piece.len());
+        let mut text = String::with_capacity(size);
+        self.write(|piece| text.push_str(piece));
+        text
+    }
+
+    fn write(&self, mut put: impl FnMut(&str)) {
+        put(self.opening);
+        for (position, field) in self.fields.iter().enumerate() {
+            let comma = if position == 0 { "" } else { "," };
+            [comma, field.space_before, &field.key, field.colon].into_iter().for_each(&mut put);
+            let mut done = 0;
+            for (range, text) in &field.patches {
+                put(slice(&field.value, done..range.start));
+                put(text);
+                done = range.end;
+            }
+            put(slice(&field.value, done..field.value.len()));
+            put(field.space_after);
+        }
+        put(self.closing);
+    }
+}

@@ -1,0 +1,265 @@
+//! Reads JSON in place, one level at a time: no tree, no copy and no recursion.
+//!
+//! A value of an unexpected type reads as absent, since providers disagree about nearly every field.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use memchr::{memchr, memchr2};
+use serde::Deserializer as _;
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
+
+pub const BOM: &str = "\u{feff}";
+
+/// The text of one value. A missing value is `null`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Json<'a>(&'a str);
+
+impl Default for Json<'_> {
+    fn default() -> Self {
+        Self("null")
+    }
+}
+
+impl<'a> Json<'a> {
+    /// The text is not checked here; `try_members` and `try_pick` do that as they read.
+    pub fn new(text: &'a str) -> Self {
+        Self(text.strip_prefix(BOM).unwrap_or(text).trim_ascii())
+    }
+
+    pub fn from_bytes(bytes: &'a [u8]) -> Option<Self> {
+        str::from_utf8(bytes).ok().map(Self::new)
+    }
+
+    pub fn raw(self) -> &'a str {
+        self.0
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == "null"
+    }
+
+    pub fn is_true(self) -> bool {
+        self.0 == "true"
+    }
+
+    pub fn is_string(self) -> bool {
+        self.0.starts_with('"')
+    }
+
+    pub fn is_object(self) -> bool {
+        self.0.starts_with('{')
+    }
+
+    pub fn is_array(self) -> bool {
+        self.0.starts_with('[')
+    }
+
+    /// Anything but `null`, `false` and an empty string, array or object.
+    pub fn is_set(self) -> bool {
+        match self.0.as_bytes() {
+            b"" | b"null" | b"false" | b"\"\"" => false,
+            [b'[' | b'{', inside @ .., _] => !inside.trim_ascii_start().is_empty(),
+            _ => true,
+        }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        if self.is_null() { other } else { self }
+    }
+
+    fn between_quotes(self) -> Option<&'a str> {
+        self.0.strip_prefix('"')?.strip_suffix('"')
+    }
+
+    /// A string's length as it is written, or 0.
+    pub fn string_len(self) -> usize {
+        self.between_quotes().map_or(0, str::len)
+    }
+
+    /// Half of a surrogate pair, which JavaScript writes when it cuts a string, is replaced rather than refused.
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        let written = self.between_quotes()?;
+        if memchr(b'\\', written.as_bytes()).is_none() {
+            return Some(Cow::Borrowed(written));
+        }
+        Deserializer::from_str(self.0).deserialize_bytes(Lossy).ok().map(Cow::Owned)
+    }
+
+    pub fn text(self) -> Cow<'a, str> {
+        self.string().unwrap_or_default()
+    }
+
+    pub fn is(self, text: &str) -> bool {
+        self.string().is_some_and(|string| string == text)
+    }
+
+    /// A number that is not negative, also where it is written as `12.0` or `"12"`.
+    pub fn count(self) -> Option<u64> {
+        let digits = self.between_quotes().unwrap_or(self.0);
+        if !digits.starts_with(|first: char| first.is_ascii_digit()) {
+            return None;
+        }
+        digits.parse().ok().or_else(|| digits.parse::<f64>().ok().map(|number| number as u64))
+    }
+
+    /// Visits each key and value, and fails unless the whole text is one valid object.
+    pub fn try_members(self, visit: impl FnMut(Self, Self)) -> serde_json::Result<()> {
+        let mut reader = Deserializer::from_str(self.0);
+        reader.deserialize_map(Members(visit))?;
+        reader.end()
+    }
+
+    /// The named members, in one pass. Of a repeated key the last counts, as it does for providers.
+    pub fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
+        let mut picked = [Self::default(); N];
+        let pick = |key: Self, value| {
+            let key = key.text();
+            if let Some((slot, _)) = picked.iter_mut().zip(names).find(|(_, name)| *name == key) {
+                *slot = value;
+            }
+        };
+        (self.is_object() && self.try_members(pick).is_ok()).then_some(picked)
+    }
+
+    pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
+        self.try_pick(names).unwrap_or([Self::default(); N])
+    }
+
+    pub fn get(self, name: &str) -> Self {
+        let [value] = self.pick([name]);
+        value
+    }
+
+    /// Visits nothing unless this is an array.
+    pub fn each(self, visit: impl FnMut(Self)) {
+        if self.is_array() {
+            // Unchecked text simply ends at its first fault.
+            let _ = Deserializer::from_str(self.0).deserialize_seq(Items(visit));
+        }
+    }
+
+    pub fn any(self, mut test: impl FnMut(Self) -> bool) -> bool {
+        let mut found = false;
+        self.each(|item| found = found || test(item));
+        found
+    }
+
+    pub fn first(self) -> Self {
+        let mut first = None;
+        self.each(|item| first = first.or(Some(item)));
+        first.unwrap_or_default()
+    }
+
+    pub fn last(self) -> Self {
+        let mut last = Self::default();
+        self.each(|item| last = item);
+        last
+    }
+
+    /// Where this value lies in the text that it was read from.
+    pub fn span_in(self, whole: &str) -> Option<Range<usize>> {
+        let start = self.0.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
+        let end = start.checked_add(self.0.len())?;
+        (end <= whole.len()).then_some(start..end)
+    }
+
+    /// Brackets and strings in the order written, at any depth.
+    pub fn tokens(self) -> Tokens<'a> {
+        Tokens { text: self.0, at: 0 }
+    }
+}
+
+pub fn quoted(text: &str) -> String {
+    Value::from(text).to_string()
+}
+
+pub enum Token<'a> {
+    Open,
+    Close,
+    /// A key or a value, without its quotes and with its escapes.
+    Text(&'a str),
+}
+
+pub struct Tokens<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        let bytes = self.text.as_bytes();
+        loop {
+            let byte = *bytes.get(self.at)?;
+            self.at += 1;
+            match byte {
+                b'[' | b'{' => return Some(Token::Open),
+                b']' | b'}' => return Some(Token::Close),
+                b'"' => break,
+                _ => {}
+            }
+        }
+        let start = self.at;
+        loop {
+            let found = self.at + memchr2(b'"', b'\\', bytes.get(self.at..)?)?;
+            if bytes.get(found) == Some(&b'"') {
+                self.at = found + 1;
+                return self.text.get(start..found).map(Token::Text);
+            }
+            self.at = found + 2;
+        }
+    }
+}
+
+struct Members<F>(F);
+
+impl<'a, F: FnMut(Json<'a>, Json<'a>)> Visitor<'a> for Members<F> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = members.next_entry::<&RawValue, &RawValue>()? {
+            self.0(Json(key.get()), Json(value.get()));
+        }
+        Ok(())
+    }
+}
+
+struct Items<F>(F);
+
+impl<'a, F: FnMut(Json<'a>)> Visitor<'a> for Items<F> {
+    type Value = ();
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            self.0(Json(item.get()));
+        }
+        Ok(())
+    }
+}
+
+struct Lossy;
+
+impl Visitor<'_> for Lossy {
+    type Value = String;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    }
+}

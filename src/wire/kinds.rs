@@ -1,0 +1,141 @@
+//! The one table of how each kind of provider differs. Body quirks concern chat requests only.
+
+use crate::config::{Api, Kind, Provider};
+
+/// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
+const FIRST_MODERN_AZURE_VERSION: &str = "2024-09";
+const FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE: &str = "2024-12";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Auth {
+    Bearer,
+    Azure,
+    Anthropic,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LimitName {
+    AsWritten,
+    /// Either name, but not both.
+    OneOfThem,
+    Only(&'static str),
+}
+
+/// The tool-call ids that a provider accepts in a conversation's history, which another provider may have written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ToolIds {
+    Any,
+    AtMost40Bytes,
+    NineAlphanumerics,
+    WordCharacters,
+}
+
+impl ToolIds {
+    pub fn accepts(self, id: &str) -> bool {
+        match self {
+            Self::Any => true,
+            Self::AtMost40Bytes => id.len() <= 40,
+            Self::NineAlphanumerics => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+            Self::WordCharacters => id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)),
+        }
+    }
+}
+
+/// How a provider is told to continue a trailing assistant message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prefill {
+    Plain,
+    WithoutTrailingSpace,
+    PrefixFlag,
+    PrefixFlagAtBetaPath,
+    ContinueFinalMessage,
+}
+
+#[derive(Clone, Copy)]
+pub struct Quirks {
+    auth: Auth,
+    pub limit_name: LimitName,
+    pub takes_stream_options: bool,
+    pub takes_developer_role: bool,
+    pub rejected: &'static [&'static str],
+    pub renamed: &'static [(&'static str, &'static str)],
+    pub tool_ids: ToolIds,
+    pub prefill: Prefill,
+}
+
+const NONE: Quirks = Quirks {
+    auth: Auth::Bearer,
+    limit_name: LimitName::AsWritten,
+    takes_stream_options: true,
+    takes_developer_role: true,
+    rejected: &[],
+    renamed: &[],
+    tool_ids: ToolIds::Any,
+    prefill: Prefill::Plain,
+};
+
+const OPENAI: Quirks =
+    Quirks { limit_name: LimitName::Only("max_completion_tokens"), tool_ids: ToolIds::AtMost40Bytes, ..NONE };
+
+/// The chat API as it was before reasoning models.
+const CLASSIC: Quirks = Quirks { limit_name: LimitName::Only("max_tokens"), takes_developer_role: false, ..NONE };
+
+#[rustfmt::skip]
+const GEMINI_REJECTS: &[&str] = &[
+    "store", "metadata", "seed", "logprobs", "top_logprobs", "logit_bias", "frequency_penalty", "prompt_cache_key",
+];
+
+#[rustfmt::skip]
+const MISTRAL_REJECTS: &[&str] = &[
+    "store", "user", "logprobs", "top_logprobs", "logit_bias", "service_tier", "safety_identifier", "prompt_cache_key",
+];
+
+impl Quirks {
+    pub fn of(provider: &Provider) -> Self {
+        match provider.kind {
+            Kind::Compatible | Kind::Openrouter | Kind::Groq => NONE,
+            Kind::Openai => OPENAI,
+            Kind::Azure => Self::azure(provider.api_version.as_deref()),
+            Kind::Anthropic => Self {
+                auth: Auth::Anthropic,
+                tool_ids: ToolIds::WordCharacters,
+                prefill: Prefill::WithoutTrailingSpace,
+                ..NONE
+            },
+            Kind::Gemini => Self { limit_name: LimitName::OneOfThem, rejected: GEMINI_REJECTS, ..NONE },
+            Kind::Deepseek => Self { prefill: Prefill::PrefixFlagAtBetaPath, ..CLASSIC },
+            Kind::Mistral => Self {
+                takes_stream_options: false,
+                rejected: MISTRAL_REJECTS,
+                renamed: &[("seed", "random_seed")],
+                tool_ids: ToolIds::NineAlphanumerics,
+                prefill: Prefill::PrefixFlag,
+                ..CLASSIC
+            },
+            Kind::Vllm => Self { takes_developer_role: false, prefill: Prefill::ContinueFinalMessage, ..NONE },
+            Kind::Ollama | Kind::Llamacpp => CLASSIC,
+        }
+    }
+
+    fn azure(version: Option<&str>) -> Self {
+        // Versions are dates, so they sort as text; "preview" and "v1" sort after all of them.
+        let since = |first| version.is_none_or(|version| version >= first);
+        let modern = since(FIRST_MODERN_AZURE_VERSION);
+        Self {
+            auth: Auth::Azure,
+            limit_name: if modern { OPENAI.limit_name } else { CLASSIC.limit_name },
+            takes_stream_options: modern,
+            takes_developer_role: since(FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE),
+            ..OPENAI
+        }
+    }
+
+    /// The header that takes the bare key; `None` for a bearer.
+    pub fn key_header(&self, api: Api) -> Option<&'static str> {
+        match self.auth {
+            Auth::Azure => Some("api-key"),
+            Auth::Anthropic if api == Api::Messages => Some("x-api-key"),
+            Auth::Anthropic | Auth::Bearer => None,
+        }
+    }
+}

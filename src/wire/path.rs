@@ -1,0 +1,74 @@
+//! The path that a client calls, and the one that a provider is called at.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::Request;
+use super::kinds::{Prefill, Quirks};
+use crate::config::{Api, Kind, Resume, Target};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "credential", "sig", "jwt"];
+
+fn path_of(api: Api) -> &'static str {
+    match api {
+        Api::Chat => "/chat/completions",
+        Api::Completions => "/completions",
+        Api::Embeddings => "/embeddings",
+        Api::Responses => "/responses",
+        Api::Messages => "/messages",
+    }
+}
+
+/// The API at a path that has no query.
+pub fn api_at(path: &str) -> Option<Api> {
+    let path = path.strip_suffix('/').unwrap_or(path).strip_prefix("/v1")?;
+    let all = [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages];
+    all.into_iter().find(|api| path_of(*api) == path)
+}
+
+impl Request {
+    /// The path and query of one attempt. `client_query` has no leading `?`.
+    pub fn path_for(&self, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+        let provider = &target.provider;
+        let base = provider.endpoint.path.as_str();
+        let azure = provider.kind == Kind::Azure;
+        let prefilling = resuming && target.resume == Resume::Prefill;
+        let mut path = if azure {
+            azure_base(target, self.api())
+        } else if prefilling && Quirks::of(provider).prefill == Prefill::PrefixFlagAtBetaPath {
+            format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
+        } else {
+            base.to_owned()
+        };
+        path.push_str(path_of(self.api()));
+
+        let version = provider.api_version.as_ref().map(|version| format!("api-version={}", encoded(version)));
+        let passed_on = client_query.unwrap_or_default().trim_start_matches('?').split('&').filter(|parameter| {
+            let name = parameter.split('=').next().unwrap_or_default();
+            let name = percent_decode_str(name).decode_utf8_lossy().to_ascii_lowercase();
+            let secret = SECRET_WORDS.iter().any(|word| name.contains(word));
+            !(name.is_empty() || secret || (azure && name == "api-version"))
+        });
+        for (position, parameter) in version.as_deref().into_iter().chain(passed_on).enumerate() {
+            path.push(if position == 0 { '?' } else { '&' });
+            path.push_str(parameter);
+        }
+        path
+    }
+}
+
+fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// People copy the resource's URL, or that with `/openai`, `/openai/v1` or a whole deployment.
+fn azure_base(target: &Target, api: Api) -> String {
+    let base = target.provider.endpoint.path.as_str();
+    let base = base.split_once("/openai/deployments").map_or(base, |(root, _)| root);
+    let root = base.trim_end_matches("/v1").trim_end_matches("/openai");
+    match (&target.provider.api_version, api) {
+        (None, _) => format!("{root}/openai/v1"),
+        (Some(_), Api::Responses) => format!("{root}/openai"),
+        (Some(_), _) => format!("{root}/openai/deployments/{}", encoded(&target.model)),
+    }
+}

@@ -1,0 +1,138 @@
+//! Joins two models' text so that the client reads nothing twice. Time is linear in the text.
+
+/// Shorter repeats, such as "very, very", are often meant.
+const SHORTEST_OVERLAP: usize = 12;
+const SHORTEST_OVERLAP_OF_WORDS: usize = 7;
+/// This much in common with the beginning shows that a model has started again.
+const SHORTEST_RESTART: usize = 24;
+const LONGEST_REPEATED_LINE_START: usize = 80;
+const LONGEST_PREAMBLE: usize = 200;
+const LAST_WORDS_BYTES: usize = 40;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Instruct,
+    Prefill,
+    /// The model did not see the whitespace at the end of the text.
+    TrimmedPrefill,
+}
+
+/// The end of the text, from the start of a word where there is one.
+pub fn last_words(sent: &str) -> &str {
+    let sent = sent.trim();
+    let from = sent.len().saturating_sub(LAST_WORDS_BYTES);
+    let tail = (from..sent.len()).find_map(|at| sent.get(at..)).unwrap_or_default();
+    match tail.split_once(char::is_whitespace) {
+        Some((_, words)) if from > 0 && words.len() >= SHORTEST_OVERLAP => words.trim_start(),
+        _ => tail,
+    }
+}
+
+/// What to send after `sent`, given that the second model wrote `written`.
+pub fn unseen(sent: &str, written: &str, method: Method) -> String {
+    let space_sent = sent.get(sent.trim_end().len()..).unwrap_or_default();
+    if let Some(new) = after_repeat(sent, written, method) {
+        return after_common_start(new, space_sent).to_owned();
+    }
+    let doubles_space = match method {
+        Method::TrimmedPrefill => true,
+        // A second line break may be a new paragraph.
+        Method::Instruct => space_sent != "\n",
+        Method::Prefill => space_sent == " ",
+    };
+    let new = if doubles_space { after_common_start(written, space_sent) } else { written };
+    let space = if method == Method::Instruct && lacks_space(sent, new) { " " } else { "" };
+    format!("{space}{new}")
+}
+
+fn after_common_start<'a>(text: &'a str, other: &str) -> &'a str {
+    let common = text.chars().zip(other.chars()).take_while(|(a, b)| a == b).map(|(letter, _)| letter.len_utf8());
+    text.get(common.sum::<usize>()..).unwrap_or_default()
+}
+
+/// What follows the part of `written` that the client has, if it starts with such a part.
+fn after_repeat<'a>(sent: &str, written: &'a str, method: Method) -> Option<&'a str> {
+    let (old, new) = (sent.trim(), written.trim_start());
+    if old.is_empty() {
+        return None;
+    }
+    // With no space on either side of the seam, even a short repeat would run into itself.
+    let touching = sent.ends_with(old) && written.len() == new.len();
+    let from_the_start = || new.strip_prefix(old).filter(|_| written.len() == new.len() || is_phrase(old));
+    let as_instructed = || new.strip_prefix(last_words(old)).filter(|_| method == Method::Instruct && is_phrase(old));
+    from_the_start()
+        .or_else(|| after_overlap(old, new, touching && method == Method::Instruct))
+        .or_else(as_instructed)
+        .or_else(|| after_restart(sent, new))
+}
+
+fn is_phrase(text: &str) -> bool {
+    let shortest = if text.contains(char::is_whitespace) { SHORTEST_OVERLAP_OF_WORDS } else { SHORTEST_OVERLAP };
+    text.len() >= shortest && text.contains(char::is_alphanumeric)
+}
+
+fn after_overlap<'a>(old: &str, new: &'a str, touching: bool) -> Option<&'a str> {
+    let (length, periodic) = longest_overlap(old.as_bytes(), new.as_bytes());
+    let (overlap, after) = new.split_at_checked(length)?;
+    let starts_a_word = !old.strip_suffix(overlap)?.ends_with(char::is_alphanumeric);
+    let restarts_a_word = touching && starts_a_word && length > 1 && overlap.starts_with(char::is_alphabetic);
+    // A run such as "0, 0, 0, " overlaps with its own continuation.
+    let repeats_a_phrase = is_phrase(overlap) && (starts_a_word || length >= SHORTEST_OVERLAP) && !periodic;
+    (restarts_a_word || repeats_a_phrase).then_some(after)
+}
+
+/// The longest end of `old` that `new` starts with, by Knuth-Morris-Pratt, and whether that is one pattern repeated.
+fn longest_overlap(old: &[u8], new: &[u8]) -> (usize, bool) {
+    let most = old.len().min(new.len());
+    let pattern = new.get(..most).unwrap_or_default();
+    let border = |borders: &[usize], length: usize| length.checked_sub(1).and_then(|at| borders.get(at).copied());
+    let step = |borders: &[usize], mut matched: usize, byte: &u8| loop {
+        if pattern.get(matched) == Some(byte) {
+            return matched + 1;
+        }
+        let Some(shorter) = border(borders, matched) else { return 0 };
+        matched = shorter;
+    };
+    let mut borders = vec![0];
+    for byte in pattern.iter().skip(1) {
+        borders.push(step(&borders, borders.last().copied().unwrap_or(0), byte));
+    }
+    let length = old.iter().skip(old.len() - most).fold(0, |matched, byte| step(&borders, matched, byte));
+    let repeated = border(&borders, length).unwrap_or(0);
+    // The last repeat lacks its separator, so "ha ha" counts.
+    (length, repeated > 0 && repeated * 2 + 2 >= length)
+}
+
+/// A model that starts again may open with a remark, or drift from the first one's wording.
+fn after_restart<'a>(sent: &str, new: &'a str) -> Option<&'a str> {
+    let old = sent.trim();
+    if old.len() < SHORTEST_RESTART {
+        return None;
+    }
+    if let Some((_, after)) = new.split_once(old).filter(|(preamble, _)| preamble.len() <= LONGEST_PREAMBLE) {
+        return Some(after);
+    }
+    let after_common = after_common_start(new, old);
+    let common = new.strip_suffix(after_common)?;
+    // The items of a list may all begin alike.
+    let next_item = sent.ends_with('\n') && !common.contains('\n') && common.len() < LONGEST_REPEATED_LINE_START;
+    if common.len() < SHORTEST_RESTART || next_item || old.matches(common).nth(1).is_some() {
+        return None;
+    }
+    if let Some((_, after)) = new.split_once(last_words(old)) {
+        return Some(after);
+    }
+    let last_word_start = common.rfind(char::is_whitespace).filter(|_| !after_common.is_empty());
+    new.get(last_word_start.unwrap_or(common.len())..)
+}
+
+/// Only after punctuation in prose is it certain that a space belongs at the seam.
+fn lacks_space(sent: &str, new: &str) -> bool {
+    let mut ending = sent.chars().rev();
+    let needed = match (ending.next(), new.chars().next()) {
+        (Some('.' | '!' | '?'), Some(next)) => next.is_uppercase(),
+        (Some(',' | ';'), Some(next)) => next.is_ascii_alphabetic(),
+        _ => false,
+    };
+    needed && ending.next().is_some_and(char::is_lowercase) && sent.matches('`').count().is_multiple_of(2)
+}

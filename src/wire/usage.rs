@@ -1,0 +1,128 @@
+//! Token counts: as providers report them, or estimated where they do not.
+
+use super::json::Json;
+use crate::config::Api;
+
+/// No single call uses more. The clamp keeps one absurd report from overflowing a sum.
+const MOST_TOKENS: u64 = 100_000_000;
+const BYTES_PER_TOKEN: u64 = 4;
+
+/// The four counts do not overlap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub input: u64,
+    pub cached_input: u64,
+    pub cache_write: u64,
+    pub output: u64,
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        self.all_input().saturating_add(self.output)
+    }
+
+    pub(super) fn all_input(&self) -> u64 {
+        self.input.saturating_add(self.cached_input).saturating_add(self.cache_write)
+    }
+
+    pub(super) fn plus(&self, other: &Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            cached_input: self.cached_input.saturating_add(other.cached_input),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+            output: self.output.saturating_add(other.output),
+            estimated: self.estimated || other.estimated,
+        }
+    }
+}
+
+pub fn tokens_in(text_bytes: u64) -> u64 {
+    text_bytes.div_ceil(BYTES_PER_TOKEN).min(MOST_TOKENS)
+}
+
+/// Follows one reply. Reports are running totals, so each count is replaced and never summed.
+#[derive(Clone, Copy, Default)]
+pub struct Meter {
+    api: Api,
+    prompt: Option<u64>,
+    completion: Option<u64>,
+    total: Option<u64>,
+    cached: Option<u64>,
+    cache_write: Option<u64>,
+    /// Output that no report covers yet.
+    unreported_bytes: u64,
+}
+
+impl Meter {
+    pub fn new(api: Api) -> Self {
+        Self { api, ..Self::default() }
+    }
+
+    pub fn saw_output(&mut self, bytes: usize) {
+        self.unreported_bytes = self.unreported_bytes.saturating_add(bytes as u64);
+    }
+
+    pub fn report(&mut self, usage: Json) {
+        if !usage.is_object() {
+            return;
+        }
+        #[rustfmt::skip]
+        let [prompt, input, completion, output, total, prompt_details, input_details, hit, read, created] = usage.pick([
+            "prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens",
+            "prompt_tokens_details", "input_tokens_details",
+            "prompt_cache_hit_tokens", "cache_read_input_tokens", "cache_creation_input_tokens",
+        ]);
+        let [cached, written] = prompt_details.or(input_details).pick(["cached_tokens", "cache_write_tokens"]);
+        let largest = |spellings: &[Json]| spellings.iter().filter_map(|count| count.count()).max();
+        let reported = [
+            (&mut self.prompt, largest(&[prompt, input])),
+            (&mut self.completion, largest(&[completion, output])),
+            (&mut self.total, total.count()),
+            (&mut self.cached, largest(&[cached, hit, read])),
+            (&mut self.cache_write, largest(&[written, created])),
+        ];
+        // Some servers write zeros where they have counted nothing.
+        if reported.iter().all(|(_, count)| count.unwrap_or(0) == 0) {
+            return;
+        }
+        for (kept, count) in reported {
+            if count > Some(0) || kept.is_none() {
+                *kept = count.map(|count| count.min(MOST_TOKENS));
+            }
+        }
+        if largest(&[completion, output, total]) > Some(0) {
+            self.unreported_bytes = 0;
+        }
+    }
+
+    pub fn output_tokens(&self) -> u64 {
+        // Gemini leaves thinking out of `completion_tokens`, but not out of the total.
+        let beyond_prompt = self.total.zip(self.prompt).map(|(total, prompt)| total.saturating_sub(prompt));
+        let beyond_prompt = beyond_prompt.filter(|_| self.api != Api::Messages);
+        match self.api {
+            Api::Embeddings => 0,
+            _ => self.completion.max(beyond_prompt).unwrap_or(0) + tokens_in(self.unreported_bytes),
+        }
+    }
+
+    pub fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
+        let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
+        let reported = match self.api {
+            Api::Embeddings => self.prompt.max(self.total),
+            _ => self.prompt.or(from_total),
+        };
+        let prompt = reported.unwrap_or_else(estimate_input);
+        let (cached, written) = (self.cached.unwrap_or(0), self.cache_write.unwrap_or(0));
+        // Only Anthropic's API counts cache reads and writes beside the input rather than within it.
+        let (input, cached_input, cache_write) = if self.api == Api::Messages {
+            (prompt, cached, written)
+        } else {
+            let cached = cached.min(prompt);
+            let written = written.min(prompt - cached);
+            (prompt - cached - written, cached, written)
+        };
+        let estimated = reported.is_none() || self.unreported_bytes > 0;
+        Usage { input, cached_input, cache_write, output: self.output_tokens(), estimated }
+    }
+}
