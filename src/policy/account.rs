@@ -1,0 +1,222 @@
+//! One tenant's rates and spend. An estimate is taken on admission and replaced by the real usage afterwards.
+
+use jiff::{Timestamp, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+
+use super::Now;
+use super::lease::{Holdings, WorkerId};
+use super::window::Window;
+use crate::config::{Millis, Nanos, Period, Tenant};
+
+const MINUTE: u128 = 60_000;
+const IDLE_AFTER: Millis = 600_000;
+
+/// What was used of a per-minute limit. It drains evenly, so a whole minute's worth can come as one burst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Bucket {
+    /// In sixty-thousandths, so that a millisecond drains a whole number.
+    level: u128,
+    at: Millis,
+}
+
+impl Bucket {
+    fn drain(&mut self, limit: Option<u64>, now: Millis) {
+        let drained = limit.map_or(u128::MAX, |limit| u128::from(now.saturating_sub(self.at)) * u128::from(limit));
+        *self = Self { level: self.level.saturating_sub(drained), at: self.at.max(now) };
+    }
+
+    fn adjust(&mut self, more: u64, less: u64) {
+        self.level = self.level.saturating_add(u128::from(more) * MINUTE).saturating_sub(u128::from(less) * MINUTE);
+    }
+
+    fn wait_for(&self, amount: u64, limit: u64) -> Millis {
+        let room = u128::from(limit.saturating_sub(amount)) * MINUTE;
+        Millis::try_from(self.level.saturating_sub(room).div_ceil(u128::from(limit.max(1)))).unwrap_or(Millis::MAX)
+    }
+
+    fn reading(&self, limit: u64) -> RateReading {
+        let used = u64::try_from(self.level.div_ceil(MINUTE)).unwrap_or(u64::MAX);
+        RateReading { limit, remaining: limit.saturating_sub(used), reset: self.wait_for(limit, limit) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateReading {
+    pub limit: u64,
+    pub remaining: u64,
+    pub reset: Millis,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rates {
+    pub requests: Option<RateReading>,
+    pub tokens: Option<RateReading>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Estimate {
+    pub input_tokens: u64,
+    pub tokens: u64,
+    pub cost: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settlement {
+    pub estimated_tokens: u64,
+    pub tokens: u64,
+    pub cost: Nanos,
+}
+
+impl Settlement {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
+            tokens: self.tokens.saturating_add(other.tokens),
+            cost: self.cost.saturating_add(other.cost),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Requests {
+        wait: Millis,
+    },
+    Tokens {
+        wait: Millis,
+    },
+    /// `left` is what neither was spent nor is reserved by requests in flight.
+    Budget {
+        left: Nanos,
+        wait: Millis,
+    },
+}
+
+/// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
+pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
+    const DAY: u64 = 86_400_000;
+    let midnight = unix_ms - unix_ms % DAY;
+    match period {
+        Period::Day => (midnight, midnight + DAY),
+        Period::Month => {
+            let date = TimeZone::UTC.to_datetime(Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default());
+            let first = midnight.saturating_sub((date.day() as u64 - 1) * DAY);
+            (first, first + date.days_in_month() as u64 * DAY)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Spend {
+    period_start: u64,
+    amount: Nanos,
+}
+
+impl Spend {
+    /// A clock that steps back over midnight must not bring a fresh budget, so only a later period resets it.
+    fn current(self, period: Period, now: Now) -> Self {
+        let (period_start, _) = period_bounds(period, now.unix_ms);
+        if period_start > self.period_start { Self { period_start, amount: 0 } } else { self }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// Whose it is, where it lies in the table of unlisted tenants.
+    pub owner: String,
+    requests: Bucket,
+    tokens: Bucket,
+    /// Both are kept, so that a budget can be added or change its period without losing count.
+    day: Spend,
+    month: Spend,
+    reserved: Holdings,
+    /// Cost and tokens, for `alerts.spend`.
+    recent: Window,
+}
+
+impl Account {
+    pub fn of(owner: &str, now: Millis) -> Self {
+        let unused = Bucket { level: 0, at: now };
+        Self { owner: owner.to_owned(), requests: unused, tokens: unused, ..Self::default() }
+    }
+
+    pub fn spent(&self, period: Period, now: Now) -> Nanos {
+        let spend = if period == Period::Day { self.day } else { self.month };
+        spend.current(period, now).amount
+    }
+
+    pub fn reserved(&self, now: Millis) -> Nanos {
+        self.reserved.total(now)
+    }
+
+    /// Cost and tokens.
+    pub fn recent_use(&self, span: Millis, now: Millis) -> (Nanos, u64) {
+        self.recent.sums(span, now)
+    }
+
+    /// Whether forgetting it would give its owner nothing.
+    pub fn is_idle(&self, tenant: &Tenant, now: Now) -> bool {
+        let owes = tenant.budget.is_some_and(|budget| self.spent(budget.per, now) > 0);
+        !owes && self.reserved(now.ms) == 0 && self.requests.at + IDLE_AFTER < now.ms
+    }
+
+    /// `held` is what this worker has reserved already.
+    pub fn admit(
+        &mut self,
+        tenant: &Tenant,
+        estimate: Estimate,
+        (worker, held): (WorkerId, Nanos),
+        now: Now,
+    ) -> Result<(), Denial> {
+        self.drain(tenant, now.ms);
+        if let Some(budget) = tenant.budget {
+            let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
+            let left = unspent.saturating_sub(self.reserved.of_others(worker, now.ms)).saturating_sub(held);
+            if estimate.cost > left || unspent == 0 {
+                let only_reserved = estimate.cost <= unspent && unspent > 0;
+                let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
+                return Err(Denial::Budget { left, wait });
+            }
+        }
+        if let Some(wait @ 1..) = tenant.requests_per_minute.map(|limit| self.requests.wait_for(1, limit)) {
+            return Err(Denial::Requests { wait });
+        }
+        // Only the prompt must fit: most answers stay far below their limit, and the rest is given back.
+        let prompt = estimate.input_tokens.max(1);
+        if let Some(wait @ 1..) = tenant.tokens_per_minute.map(|limit| self.tokens.wait_for(prompt, limit)) {
+            return Err(Denial::Tokens { wait: wait.min(MINUTE as Millis) });
+        }
+        self.requests.adjust(1, 0);
+        self.tokens.adjust(estimate.tokens, 0);
+        self.reserve(worker, held.saturating_add(estimate.cost), now.ms);
+        Ok(())
+    }
+
+    pub fn reserve(&mut self, worker: WorkerId, amount: Nanos, now: Millis) {
+        self.reserved.set(worker, amount, now);
+    }
+
+    pub fn settle(&mut self, tenant: &Tenant, used: Settlement, alert_span: Option<Millis>, now: Now) {
+        self.drain(tenant, now.ms);
+        self.tokens.adjust(used.tokens, used.estimated_tokens);
+        for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
+            *spend = spend.current(period, now);
+            spend.amount = spend.amount.saturating_add(used.cost);
+        }
+        if let Some(span) = alert_span {
+            self.recent.add((used.cost, used.tokens), span, now.ms);
+        }
+    }
+
+    pub fn rates(&self, tenant: &Tenant) -> Rates {
+        Rates {
+            requests: tenant.requests_per_minute.map(|limit| self.requests.reading(limit)),
+            tokens: tenant.tokens_per_minute.map(|limit| self.tokens.reading(limit)),
+        }
+    }
+
+    fn drain(&mut self, tenant: &Tenant, now: Millis) {
+        self.requests.drain(tenant.requests_per_minute, now);
+        self.tokens.drain(tenant.tokens_per_minute, now);
+    }
+}

@@ -1,0 +1,91 @@
+//! The requests that wait for a slot, across all workers. Tenants take turns.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::lease::{LEASE, WorkerId};
+use crate::config::Millis;
+
+/// Stands for a route, tenant or target, to keep tickets small.
+pub type Tag = u32;
+
+pub fn tag(name: &str) -> Tag {
+    xxh3_64(name.as_bytes()) as Tag
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub id: u64,
+    pub worker: WorkerId,
+    pub route: Tag,
+    pub tenant: Tag,
+    /// The full targets, any of which would do.
+    pub wants: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Place {
+    /// A tenant has at most one ticket in each round.
+    round: u64,
+    expires: Millis,
+    ticket: Ticket,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line(Vec<Place>);
+
+impl Line {
+    /// In the order of their turns.
+    pub fn tickets(&self, now: Millis) -> impl Iterator<Item = &Ticket> {
+        self.0.iter().filter(move |place| place.expires > now).map(|place| &place.ticket)
+    }
+
+    /// How many come before this ticket for a target. A request without a ticket comes last.
+    pub fn ahead_of(&self, id: u64, target: Tag, now: Millis) -> u64 {
+        let earlier = self.tickets(now).take_while(|ticket| ticket.id != id);
+        earlier.filter(|ticket| ticket.wants.contains(&target)).count() as u64
+    }
+
+    /// Changes what a ticket waits for; false if it has lost its place.
+    pub fn amend(&mut self, ticket: &Ticket) -> bool {
+        let place = self.0.iter_mut().find(|place| place.ticket.id == ticket.id);
+        place.map(|place| place.ticket.wants.clone_from(&ticket.wants)).is_some()
+    }
+
+    /// False if the route's queue is full. A full queue still takes a tenant that has less than its share,
+    /// at the cost of the last ticket of the tenant that has the most.
+    pub fn join(&mut self, ticket: &Ticket, size: usize, now: Millis) -> bool {
+        self.0.retain(|place| place.expires > now);
+        let mut counts: BTreeMap<Tag, usize> = BTreeMap::new();
+        for waiting in self.tickets(now).filter(|waiting| waiting.route == ticket.route) {
+            *counts.entry(waiting.tenant).or_default() += 1;
+        }
+        if counts.values().sum::<usize>() >= size {
+            let own = counts.get(&ticket.tenant).copied().unwrap_or(0);
+            let greediest = counts.into_iter().max_by_key(|(_, count)| *count).filter(|(_, count)| *count > own + 1);
+            let Some((tenant, _)) = greediest else { return false };
+            let last =
+                self.0.iter().rposition(|place| (place.ticket.route, place.ticket.tenant) == (ticket.route, tenant));
+            last.map(|position| self.0.remove(position));
+        }
+        let mut rivals =
+            self.0.iter().filter(|place| place.ticket.wants.iter().any(|want| ticket.wants.contains(want)));
+        let current = rivals.clone().next().map_or(0, |place| place.round);
+        let round = rivals.rfind(|place| place.ticket.tenant == ticket.tenant).map_or(current, |own| own.round + 1);
+        let position = self.0.partition_point(|place| place.round <= round);
+        self.0.insert(position, Place { round, expires: now + LEASE, ticket: ticket.clone() });
+        true
+    }
+
+    /// Renews the tickets that a worker still has, and drops its others.
+    pub fn keep(&mut self, worker: WorkerId, still_waits: impl Fn(u64) -> bool, now: Millis) {
+        self.0.retain_mut(|place| {
+            if place.ticket.worker == worker {
+                place.expires = if still_waits(place.ticket.id) { now + LEASE } else { now };
+            }
+            place.expires > now
+        });
+    }
+}

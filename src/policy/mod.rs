@@ -1,0 +1,24 @@
+//! The rules, as plain values: breakers, target order, waiting lines, tenant limits and cost.
+
+pub mod account;
+pub mod breaker;
+pub mod cost;
+pub mod hedge;
+pub mod lease;
+pub mod line;
+pub mod order;
+mod reason;
+pub mod window;
+
+pub use reason::Reason;
+
+use crate::config::Millis;
+
+/// One instant on both clocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// Monotonic, and the same for every worker of a process. All deadlines and leases use it.
+    pub ms: Millis,
+    /// The wall clock, which may step. Only calendars and reports use it.
+    pub unix_ms: u64,
+}

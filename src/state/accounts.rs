@@ -1,0 +1,167 @@
+//! One worker's side of tenants' accounts.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::shared::Shared;
+use crate::config::{Millis, Nanos, Tenant};
+use crate::policy::Now;
+use crate::policy::account::{Account, Denial, Estimate, Rates, Settlement};
+use crate::policy::lease::RENEW_EVERY;
+
+/// Unlisted tenants get one of this many accounts, found within `PROBES` places of their name's hash.
+const UNLISTED_ACCOUNTS: u64 = 4096;
+const PROBES: u64 = 8;
+
+pub struct AccountState {
+    shared: Rc<Shared>,
+    key: String,
+    tenant: Arc<Tenant>,
+    alert_span: Option<Millis>,
+    /// Shared by this worker's views of one account, of which a reload makes a second.
+    local: Rc<Local>,
+}
+
+#[derive(Default)]
+struct Local {
+    reserved: Cell<Nanos>,
+    renewed_at: Cell<Millis>,
+    /// Used but not yet written, which happens only when a write loses every race.
+    unwritten: Cell<Option<Settlement>>,
+}
+
+/// A request's claim on an account. `settle` consumes it.
+#[must_use]
+pub struct Reservation {
+    account: Rc<AccountState>,
+    estimate: Estimate,
+}
+
+/// The accounts that this worker has requests on, by key.
+#[derive(Default)]
+pub(super) struct Accounts(BTreeMap<String, Rc<AccountState>>);
+
+fn listed_key(tenant: &str) -> String {
+    format!("fusebox/tenant/{tenant}")
+}
+
+fn unlisted_key(place: u64) -> String {
+    format!("fusebox/unlisted/{}", place % UNLISTED_ACCOUNTS)
+}
+
+/// `None` if its places are all taken by others.
+fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
+    let home = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
+    let mut keys = (home..home + PROBES).map(unlisted_key);
+    let owned = keys.clone().find(|key| shared.read::<Account>(key).owner == name);
+    owned.or_else(|| {
+        let claim = |account: &mut Account| {
+            if account.owner != name && (account.owner.is_empty() || account.is_idle(tenant, now)) {
+                *account = Account::of(name, now.ms);
+            }
+            account.owner == name
+        };
+        keys.find(|key| shared.update(key, claim) == Some(true))
+    })
+}
+
+impl Accounts {
+    /// `name` differs from the tenant's own for an unlisted name. Those that find no place share the account of `*`.
+    pub fn open(
+        &mut self,
+        shared: &Rc<Shared>,
+        (tenant, name): (&Arc<Tenant>, &str),
+        alert_span: Option<Millis>,
+        now: Now,
+    ) -> Rc<AccountState> {
+        let unlisted = (name != tenant.name).then(|| find_unlisted(shared, tenant, name, now)).flatten();
+        let key = unlisted.unwrap_or_else(|| listed_key(&tenant.name));
+        let known = self.0.get(&key);
+        if let Some(current) = known.filter(|known| Arc::ptr_eq(&known.tenant, tenant)) {
+            return Rc::clone(current);
+        }
+        let local = known.map(|known| Rc::clone(&known.local)).unwrap_or_default();
+        let (shared, tenant) = (Rc::clone(shared), Arc::clone(tenant));
+        let account = Rc::new(AccountState { shared, key: key.clone(), tenant, alert_span, local });
+        self.0.insert(key, Rc::clone(&account));
+        account
+    }
+
+    pub fn flush(&mut self, now: Now) {
+        self.0.retain(|_, account| {
+            let local = &account.local;
+            let lease_is_due = local.reserved.get() > 0 && now.ms >= local.renewed_at.get() + RENEW_EVERY;
+            if lease_is_due || local.unwritten.get().is_some() {
+                account.write(now);
+            }
+            Rc::strong_count(account) > 1 || Rc::strong_count(local) > 1 || local.unwritten.get().is_some()
+        });
+    }
+}
+
+impl AccountState {
+    pub fn read_listed(shared: &Shared, tenant: &str) -> Account {
+        shared.read(&listed_key(tenant))
+    }
+
+    /// Reads the whole table of unlisted tenants, so it is not for a request's path.
+    pub fn read_unlisted(shared: &Shared) -> impl Iterator<Item = Account> {
+        let accounts = (0..UNLISTED_ACCOUNTS).map(|place| shared.read::<Account>(&unlisted_key(place)));
+        accounts.filter(|account| !account.owner.is_empty())
+    }
+
+    /// `None` if the account is too contended to be written.
+    pub fn admit(self: &Rc<Self>, estimate: Estimate, now: Now) -> Option<(Result<Reservation, Denial>, Rates)> {
+        let (tenant, held) = (&self.tenant, self.local.reserved.get());
+        let unlimited =
+            tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none();
+        if unlimited {
+            return Some((
+                Ok(Reservation { account: Rc::clone(self), estimate: Estimate::default() }),
+                Rates::default(),
+            ));
+        }
+        let (verdict, rates) = self.shared.update(&self.key, |stored: &mut Account| {
+            // A refusal writes nothing, so a flood does not contend with the tenant's admitted requests.
+            let mut account = stored.clone();
+            let verdict = account.admit(tenant, estimate, (self.shared.worker, held), now);
+            let rates = account.rates(tenant);
+            if verdict.is_ok() {
+                *stored = account;
+            }
+            (verdict, rates)
+        })?;
+        let reservation = verdict.map(|()| {
+            self.local.reserved.set(held.saturating_add(estimate.cost));
+            Reservation { account: Rc::clone(self), estimate }
+        });
+        Some((reservation, rates))
+    }
+
+    fn write(&self, now: Now) {
+        let written = self.shared.update(&self.key, |account: &mut Account| {
+            account.reserve(self.shared.worker, self.local.reserved.get(), now.ms);
+            if let Some(used) = self.local.unwritten.get() {
+                account.settle(&self.tenant, used, self.alert_span, now);
+            }
+        });
+        if written.is_some() {
+            self.local.unwritten.take();
+            self.local.renewed_at.set(now.ms);
+        }
+    }
+}
+
+impl Reservation {
+    pub fn settle(self, tokens: u64, cost: Nanos, now: Now) {
+        let local = &self.account.local;
+        let used = Settlement { estimated_tokens: self.estimate.tokens, tokens, cost };
+        local.reserved.set(local.reserved.get().saturating_sub(self.estimate.cost));
+        local.unwritten.set(Some(local.unwritten.get().unwrap_or_default().plus(used)));
+        self.account.write(now);
+    }
+}

@@ -1,0 +1,45 @@
+//! When the process began counting, and its recent breaker changes.
+
+use serde::{Deserialize, Serialize};
+
+use super::shared::Shared;
+use crate::policy::Now;
+use crate::policy::breaker::Change;
+
+const KEY: &str = "fusebox/history";
+const KEPT: usize = 50;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// The monotonic and the Unix time of the first configuration.
+    pub started: Option<(u64, u64)>,
+    /// Newest first.
+    pub changes: Vec<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    pub unix_ms: u64,
+    pub target: String,
+    pub change: Change,
+}
+
+impl History {
+    pub fn read(shared: &Shared) -> Self {
+        shared.read(KEY)
+    }
+
+    pub(super) fn begin(shared: &Shared, now: Now) {
+        shared.update(KEY, |history: &mut Self| {
+            history.started.get_or_insert((now.ms, now.unix_ms));
+        });
+    }
+
+    pub(super) fn add(shared: &Shared, target: &str, change: Change, now: Now) {
+        log::warn!("target {target} {}", change.describe());
+        shared.update(KEY, |history: &mut Self| {
+            history.changes.truncate(KEPT - 1);
+            history.changes.insert(0, Moment { unix_ms: now.unix_ms, target: target.to_owned(), change });
+        });
+    }
+}

@@ -1,0 +1,17 @@
+//! What the workers of one Envoy share, and each worker's view of it.
+
+mod accounts;
+mod history;
+mod queue;
+mod shared;
+mod stats;
+mod target;
+mod worker;
+
+pub use accounts::{AccountState, Reservation};
+pub use history::{History, Moment};
+pub use queue::Queue;
+pub use shared::{Shared, Store};
+pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, Summary, TargetStats};
+pub use target::{Admission, Health, Permit, TargetState};
+pub use worker::{HeldBytes, TargetHandle, Worker};

@@ -1,0 +1,338 @@
+//! One worker's side of a target's breaker and slots.
+//!
+//! A healthy call reads the breaker twice and writes nothing: successes and uncapped slots wait for `flush`.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::history::History;
+use super::shared::Shared;
+use super::stats::TargetStats;
+use crate::config::{BreakerSettings, Millis, Target};
+use crate::policy::breaker::{Access, Bar, Breaker, Change, Circuit, Force};
+use crate::policy::lease::{Holdings, RENEW_EVERY};
+use crate::policy::line::{Tag, tag};
+use crate::policy::{Now, Reason};
+
+/// What a finished call says about its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Good,
+    Bad(Reason),
+    /// The caller left after `stall_after`: bad, unless somebody got output meanwhile.
+    Stalled,
+    Unknown,
+}
+
+pub enum Admission {
+    Granted(Permit),
+    Barred(Bar),
+    Full,
+    /// It has only just recovered, and this request should prefer another.
+    Ramping,
+}
+
+/// A slot, and perhaps a probe. `settle` consumes it, so a call is settled at most once.
+#[must_use]
+pub struct Permit {
+    state: Rc<TargetState>,
+    /// `None` once it has reported to the breaker.
+    generation: Option<u64>,
+    began: Millis,
+    publish_at_once: bool,
+    pub circuit: Circuit,
+}
+
+/// A count that belongs to one generation of the breaker.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    generation: u64,
+    count: u64,
+}
+
+impl Tally {
+    fn of(self, generation: u64) -> u64 {
+        if generation == self.generation { self.count } else { 0 }
+    }
+}
+
+pub struct TargetState {
+    pub name: String,
+    pub tag: Tag,
+    pub stats: TargetStats,
+    shared: Rc<Shared>,
+    breaker_key: String,
+    slots_key: String,
+    /// From the newest configuration, also for calls that began under an older one.
+    settings: Cell<BreakerSettings>,
+    cap: Cell<Option<u64>>,
+    in_flight: Cell<u64>,
+    /// The slots last written for this worker, and when.
+    published: Cell<(u64, Millis)>,
+    probes: Cell<Tally>,
+    unwritten_successes: Cell<Tally>,
+    unwritten_output: Cell<Option<Millis>>,
+}
+
+impl TargetState {
+    pub(super) fn new(shared: &Rc<Shared>, target: &Target) -> Self {
+        let name = &target.name;
+        Self {
+            name: name.clone(),
+            tag: tag(name),
+            stats: TargetStats::define(&shared.meter, name),
+            shared: Rc::clone(shared),
+            breaker_key: format!("fusebox/breaker/{name}"),
+            slots_key: format!("fusebox/slots/{name}"),
+            settings: Cell::new(target.breaker),
+            cap: Cell::new(target.max_concurrency),
+            in_flight: Cell::default(),
+            published: Cell::default(),
+            probes: Cell::default(),
+            unwritten_successes: Cell::default(),
+            unwritten_output: Cell::default(),
+        }
+    }
+
+    pub(super) fn reconfigure(&self, target: &Target) {
+        self.settings.set(target.breaker);
+        self.cap.set(target.max_concurrency);
+    }
+
+    pub fn breaker(&self) -> Breaker {
+        self.shared.read(&self.breaker_key)
+    }
+
+    pub fn is_usable(&self, now: Now) -> bool {
+        !matches!(self.breaker().access(now.ms), Access::Barred(_))
+    }
+
+    /// Across all workers.
+    pub fn in_flight(&self, now: Now) -> u64 {
+        self.shared.read::<Holdings>(&self.slots_key).of_others(self.shared.worker, now.ms) + self.in_flight.get()
+    }
+
+    /// `None` without a cap.
+    pub fn free_slots(&self, now: Now) -> Option<u64> {
+        self.cap.get().map(|cap| cap.saturating_sub(self.in_flight(now)))
+    }
+
+    /// `ramp_draw` is from 0 to 1, and 0 where no other target is left. `waiting_ahead` counts the requests
+    /// with a better claim to a slot. `watched` makes the slot visible to other workers at once.
+    pub fn admit(
+        self: &Rc<Self>,
+        ramp_draw: f64,
+        waiting_ahead: impl FnOnce() -> u64,
+        watched: bool,
+        now: Now,
+    ) -> Admission {
+        let breaker = self.breaker();
+        let circuit = match breaker.access(now.ms) {
+            Access::Barred(bar) => return Admission::Barred(bar),
+            Access::Free if ramp_draw > breaker.ramp(now.ms) => return Admission::Ramping,
+            Access::Free => Circuit::Closed,
+            Access::Probe => Circuit::HalfOpen,
+        };
+        let admitted = match circuit {
+            Circuit::HalfOpen => self.take_probe(now),
+            _ => Some((circuit, breaker.generation())),
+        };
+        let Some((circuit, generation)) = admitted else {
+            return Admission::Barred(Bar { reason: Reason::Open, cause: None, until: Some(now.ms) });
+        };
+        if !self.take_slot(waiting_ahead, watched, now) {
+            if circuit == Circuit::HalfOpen {
+                self.return_probe(generation);
+                self.write(now, |_| None);
+            }
+            return Admission::Full;
+        }
+        let publish_at_once = watched || self.cap.get().is_some();
+        Admission::Granted(Permit {
+            state: Rc::clone(self),
+            generation: Some(generation),
+            began: now.ms,
+            publish_at_once,
+            circuit,
+        })
+    }
+
+    pub fn note_output(&self, now: Now) {
+        self.unwritten_output.set(Some(now.ms));
+    }
+
+    /// True if this began a rest, rather than lengthening one.
+    pub fn rest(&self, reason: Reason, length: Millis, now: Now) -> bool {
+        self.write(now, |breaker| breaker.rest(reason, length, now.ms)).is_some()
+    }
+
+    pub fn force(&self, force: Option<Force>, now: Now) {
+        self.write(now, |breaker| breaker.force(force));
+    }
+
+    /// Writes what was batched, renews this worker's leases and refreshes the gauges.
+    pub(super) fn flush(&self, now: Now) {
+        // Also after the last probe is back, in case the write that returned it was lost.
+        let breaker = self.breaker();
+        let probed =
+            breaker.circuit(now.ms) == Circuit::HalfOpen && self.probes.get().generation == breaker.generation();
+        if probed || self.unwritten_successes.get().count > 0 || self.unwritten_output.get().is_some() {
+            self.write(now, |_| None);
+        }
+        let (published, at) = self.published.get();
+        if published != self.in_flight.get() || (published > 0 && now.ms >= at + RENEW_EVERY) {
+            self.publish_slots(now);
+        }
+        self.show(&self.breaker(), now);
+        self.stats.in_flight.record(self.in_flight(now));
+    }
+
+    /// For a target that no configuration has any more, so that its gauges raise no alarm.
+    pub(super) fn retire(&self) {
+        for gauge in [&self.stats.breaker_state, &self.stats.resting, &self.stats.in_flight] {
+            gauge.record(0);
+        }
+    }
+
+    fn take_probe(&self, now: Now) -> Option<(Circuit, u64)> {
+        let (settings, worker) = (self.settings.get(), self.shared.worker);
+        let (change, admitted) = self.shared.update(&self.breaker_key, |breaker: &mut Breaker| {
+            let change = breaker.begin_probing(now.ms);
+            let held = self.probes.get().of(breaker.generation());
+            // Another worker may have closed or opened it since it was read.
+            let circuit = match breaker.access(now.ms) {
+                Access::Free => Some(Circuit::Closed),
+                Access::Probe => breaker.take_probe(&settings, worker, held, now.ms).then_some(Circuit::HalfOpen),
+                Access::Barred(_) => None,
+            };
+            (change, circuit.map(|circuit| (circuit, breaker.generation())))
+        })?;
+        self.announce(change, now);
+        if let Some((Circuit::HalfOpen, generation)) = admitted {
+            self.probes.set(Tally { generation, count: self.probes.get().of(generation) + 1 });
+        }
+        admitted
+    }
+
+    fn return_probe(&self, generation: u64) {
+        if let Some(count) = self.probes.get().of(generation).checked_sub(1) {
+            self.probes.set(Tally { generation, count });
+        }
+    }
+
+    fn take_slot(&self, waiting_ahead: impl FnOnce() -> u64, watched: bool, now: Now) -> bool {
+        let (worker, held) = (self.shared.worker, self.in_flight.get());
+        let Some(cap) = self.cap.get() else {
+            self.in_flight.set(held + 1);
+            if watched {
+                self.publish_slots(now);
+            }
+            return true;
+        };
+        let claimed = held + waiting_ahead();
+        let taken = self.shared.update(&self.slots_key, |slots: &mut Holdings| {
+            let free = slots.of_others(worker, now.ms) + claimed < cap;
+            if free {
+                slots.set(worker, held + 1, now.ms);
+            }
+            free
+        });
+        if taken == Some(true) {
+            self.in_flight.set(held + 1);
+            self.published.set((held + 1, now.ms));
+        }
+        taken == Some(true)
+    }
+
+    fn publish_slots(&self, now: Now) {
+        let held = self.in_flight.get();
+        let written = self.shared.update(&self.slots_key, |slots: &mut Holdings| {
+            slots.set(self.shared.worker, held, now.ms);
+        });
+        if written.is_some() {
+            self.published.set((held, now.ms));
+        }
+    }
+
+    /// Every write to the breaker carries this worker's probes and whatever it has batched.
+    fn write(&self, now: Now, mut change: impl FnMut(&mut Breaker) -> Option<Change>) -> Option<Change> {
+        let (probes, successes) = (self.probes.get(), self.unwritten_successes.get());
+        let change = self.shared.update(&self.breaker_key, |breaker: &mut Breaker| {
+            breaker.hold_probes(probes.generation, self.shared.worker, probes.count, now.ms);
+            breaker.add_earlier_successes(&self.settings.get(), successes.generation, successes.count, now.ms);
+            breaker.note_output(self.unwritten_output.get().unwrap_or(0));
+            change(breaker)
+        })?;
+        self.unwritten_successes.take();
+        self.unwritten_output.take();
+        self.announce(change, now);
+        change
+    }
+
+    fn announce(&self, change: Option<Change>, now: Now) {
+        if let Some(change) = change {
+            History::add(&self.shared, &self.name, change, now);
+            self.show(&self.breaker(), now);
+        }
+    }
+
+    fn show(&self, breaker: &Breaker, now: Now) {
+        self.stats.breaker_state.record(breaker.circuit(now.ms) as u64);
+        self.stats.resting.record(breaker.resting(now.ms).is_some().into());
+    }
+
+    fn batch_success(&self, generation: u64, now: Now) -> bool {
+        let breaker = self.breaker();
+        let batched = breaker.generation() == generation && breaker.can_batch_successes(&self.settings.get(), now.ms);
+        if batched {
+            let count = self.unwritten_successes.get().of(generation) + 1;
+            self.unwritten_successes.set(Tally { generation, count });
+        }
+        batched
+    }
+}
+
+impl Permit {
+    pub fn settle(mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
+        self.report(health, rng, now);
+        // After the verdict, so that nobody takes the slot of a target that has just tripped.
+        self.state.in_flight.set(self.state.in_flight.get().saturating_sub(1));
+        if self.publish_at_once {
+            self.state.publish_slots(now);
+        }
+    }
+
+    /// Tells the breaker and gives back the probe, but keeps the slot. Only the first report counts.
+    pub fn report(&mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
+        let Some(generation) = self.generation.take() else { return };
+        let (state, began) = (&self.state, self.began);
+        let probe = self.circuit == Circuit::HalfOpen;
+        if probe {
+            state.return_probe(generation);
+        }
+        if health == Health::Good {
+            state.note_output(now);
+        }
+        let nothing_to_write = match health {
+            Health::Good => state.batch_success(generation, now),
+            Health::Unknown => !probe,
+            Health::Bad(_) | Health::Stalled => false,
+        };
+        if nothing_to_write {
+            return;
+        }
+        let settings = state.settings.get();
+        let jitter = rng.u64(0..=settings.jitter);
+        state.write(now, |breaker| match health {
+            Health::Good => {
+                breaker.mend_rest(began);
+                breaker.succeed(&settings, generation, jitter, now.ms)
+            }
+            Health::Bad(reason) => breaker.fail(&settings, generation, reason, jitter, now.ms),
+            Health::Stalled if !breaker.gave_output_since(began) => {
+                breaker.fail(&settings, generation, Reason::Timeout, jitter, now.ms)
+            }
+            Health::Stalled | Health::Unknown => None,
+        });
+    }
+}
