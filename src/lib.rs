@@ -4,4 +4,9 @@
 //! Nothing below `filter` touches the SDK, a clock or ambient randomness.
 
 pub mod config;
+pub mod exchange;
+#[cfg(target_os = "wasi")]
+mod filter;
+pub mod policy;
+pub mod state;
 pub mod wire;

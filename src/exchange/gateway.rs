@@ -1,0 +1,84 @@
+//! One configuration, ready to serve: its keys, and its names bound to a worker's state and stats.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::config::{Config, Placement, Route, Secrets};
+use crate::policy::Now;
+use crate::policy::hedge::HedgeAllowance;
+use crate::state::{RouteStats, Stat, StatKind, TargetHandle, Worker};
+
+/// The `route` label of requests that were refused before they had one.
+const NO_ROUTE: &str = "-";
+
+pub struct Gateway {
+    pub config: Config,
+    pub secrets: Secrets,
+    pub targets: BTreeMap<String, TargetHandle>,
+    pub routes: BTreeMap<String, Rc<RouteHandle>>,
+    pub unrouted: RouteStats,
+    /// What each listed tenant has spent; `*` counts for all the unlisted ones.
+    pub tenant_costs: BTreeMap<String, Stat>,
+}
+
+pub struct RouteHandle {
+    pub config: Arc<Route>,
+    pub stats: RouteStats,
+    pub hedges: RefCell<HedgeAllowance>,
+}
+
+impl Gateway {
+    pub fn new(config: Config, secrets: Secrets, worker: &mut Worker, now: Now) -> Self {
+        let meter = Rc::clone(&worker.shared.meter);
+        let route = |(name, route): (&String, &Arc<Route>)| {
+            let hedges = RefCell::new(HedgeAllowance::new(now.ms));
+            (
+                name.clone(),
+                Rc::new(RouteHandle { config: Arc::clone(route), stats: RouteStats::define(&meter, name), hedges }),
+            )
+        };
+        let tenant_cost = |name: &String| {
+            (name.clone(), Stat::define(&meter, StatKind::Counter, "tenant_cost_nanousd_total", &[("tenant", name)]))
+        };
+        Self {
+            targets: config.targets.iter().map(|(name, target)| (name.clone(), worker.adopt(target))).collect(),
+            routes: config.routes.iter().map(route).collect(),
+            unrouted: RouteStats::define(&meter, NO_ROUTE),
+            tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
+            config,
+            secrets,
+        }
+    }
+
+    pub fn is_dropped_in(&self) -> bool {
+        self.config.placement() == Placement::DropIn
+    }
+
+    /// Whether a header of a response that is being replaced must go. Dropped in, the user's routes may have added
+    /// headers of their own, which look no different from a provider's, so only the known ones go.
+    pub fn is_stale_header(&self, name: &str) -> bool {
+        const OF_PROVIDERS: [&str; 16] = [
+            "content-length",
+            "content-type",
+            "content-encoding",
+            "retry-after",
+            "x-should-retry",
+            "x-ratelimit-",
+            "x-request-id",
+            "request-id",
+            "anthropic-",
+            "openai-",
+            "x-ms-",
+            "cf-",
+            "www-authenticate",
+            "location",
+            "etag",
+            "cache-control",
+        ];
+        let of_provider = || OF_PROVIDERS.iter().any(|known| name.starts_with(known));
+        !name.starts_with(':')
+            && (!self.is_dropped_in() || of_provider() || crate::wire::is_private_response_header(name))
+    }
+}

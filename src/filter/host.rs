@@ -1,0 +1,183 @@
+//! Every call to Envoy.
+//!
+//! The SDK panics when a header map or a body is no longer there, which a race with a reset can always cause, and a
+//! panic ends every stream on the worker. The calls that change them therefore go to the ABI directly.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::types::{BufferType, MapType, MetricType};
+
+use crate::config::Millis;
+use crate::exchange::{Callout, Reply};
+use crate::policy::Now;
+use crate::state::{Meter, StatKind, Store};
+use crate::wire::Headers;
+
+const OK: u32 = 0;
+
+#[link(wasm_import_module = "env")]
+unsafe extern "C" {
+    fn proxy_set_buffer_bytes(buffer: BufferType, start: usize, length: usize, data: *const u8, size: usize) -> u32;
+    fn proxy_set_header_map_pairs(map: MapType, data: *const u8, size: usize) -> u32;
+    fn proxy_replace_header_map_value(
+        map: MapType,
+        name: *const u8,
+        length: usize,
+        value: *const u8,
+        size: usize,
+    ) -> u32;
+    fn proxy_add_header_map_value(map: MapType, name: *const u8, length: usize, value: *const u8, size: usize) -> u32;
+    fn proxy_remove_header_map_value(map: MapType, name: *const u8, length: usize) -> u32;
+}
+
+/// `Instant` hides its value, and workers must compare theirs.
+pub fn monotonic_ms() -> Millis {
+    // SAFETY: the call only returns a number.
+    unsafe { wasi::clock_time_get(wasi::CLOCKID_MONOTONIC, 1) }.unwrap_or(0) / 1_000_000
+}
+
+pub fn now() -> Now {
+    let wall = hostcalls::get_current_time().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Now { ms: monotonic_ms(), unix_ms: wall.unwrap_or_default().as_millis() as u64 }
+}
+
+/// Later calls act on this context. False if it is gone.
+pub fn enter(context: u32) -> bool {
+    hostcalls::set_effective_context(context).is_ok()
+}
+
+pub fn tick_in(delay: Millis) {
+    let _ = hostcalls::set_tick_period(Duration::from_millis(delay));
+}
+
+pub fn headers(map: MapType) -> Headers {
+    hostcalls::get_map_bytes(map).unwrap_or_default()
+}
+
+pub fn status(headers: &Headers) -> u16 {
+    let text = crate::wire::header(headers, ":status").and_then(|status| str::from_utf8(status).ok());
+    text.and_then(|status| status.parse().ok()).unwrap_or(502)
+}
+
+pub fn set_headers(map: MapType, headers: &Headers) -> bool {
+    let size = headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum::<usize>() + 4;
+    let mut data = Vec::with_capacity(size);
+    data.extend((headers.len() as u32).to_le_bytes());
+    for (name, value) in headers {
+        data.extend((name.len() as u32).to_le_bytes());
+        data.extend((value.len() as u32).to_le_bytes());
+    }
+    for part in headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]) {
+        data.extend_from_slice(part);
+        data.push(0);
+    }
+    // SAFETY: here and below, the host only reads from live slices of the given lengths.
+    unsafe { proxy_set_header_map_pairs(map, data.as_ptr(), data.len()) == OK }
+}
+
+pub fn set_response_header(name: &str, value: &[u8]) {
+    let map = MapType::HttpResponseHeaders;
+    unsafe { proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
+}
+
+pub fn add_response_header(name: &str, value: &[u8]) {
+    let map = MapType::HttpResponseHeaders;
+    unsafe { proxy_add_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
+}
+
+pub fn remove_response_header(name: &str) {
+    unsafe { proxy_remove_header_map_value(MapType::HttpResponseHeaders, name.as_ptr(), name.len()) };
+}
+
+pub fn bytes(buffer: BufferType, start: usize, length: usize) -> Vec<u8> {
+    if length == 0 {
+        Vec::new()
+    } else {
+        hostcalls::get_buffer(buffer, start, length).ok().flatten().unwrap_or_default()
+    }
+}
+
+pub fn replace_bytes(buffer: BufferType, bytes: &[u8]) -> bool {
+    unsafe { proxy_set_buffer_bytes(buffer, 0, usize::MAX, bytes.as_ptr(), bytes.len()) == OK }
+}
+
+pub fn append_bytes(buffer: BufferType, bytes: &[u8]) -> bool {
+    unsafe { proxy_set_buffer_bytes(buffer, usize::MAX, 0, bytes.as_ptr(), bytes.len()) == OK }
+}
+
+pub fn property(path: Vec<&str>) -> Option<Vec<u8>> {
+    hostcalls::get_property(path).ok().flatten()
+}
+
+/// For `%FILTER_STATE(wasm.fusebox_log:PLAIN)%`.
+pub fn set_log_line(line: &[u8]) {
+    let _ = hostcalls::set_property(vec!["fusebox_log"], Some(line));
+}
+
+pub fn resume_request() {
+    let _ = hostcalls::resume_http_request();
+}
+
+pub fn resume_response() {
+    let _ = hostcalls::resume_http_response();
+}
+
+pub fn reset_response() {
+    let _ = hostcalls::reset_http_response();
+}
+
+pub fn send_reply(reply: &Reply) {
+    let headers = as_text(&reply.headers);
+    let _ = hostcalls::send_http_response(reply.status.into(), headers, Some(&reply.body));
+}
+
+/// The token that its reply will carry, or `None` if it failed at once.
+pub fn dispatch(callout: &Callout) -> Option<u32> {
+    let headers = as_text(&callout.request.headers);
+    let timeout = Duration::from_millis(callout.timeout);
+    hostcalls::dispatch_http_call(&callout.cluster, headers, Some(&callout.request.body), Vec::new(), timeout).ok()
+}
+
+/// The SDK takes only text here, so a value that is not UTF-8 is left out.
+fn as_text(headers: &Headers) -> Vec<(&str, &str)> {
+    headers.iter().filter_map(|(name, value)| Some((name.as_str(), str::from_utf8(value).ok()?))).collect()
+}
+
+/// Envoy's shared data and stats.
+pub struct Envoy;
+
+impl Store for Envoy {
+    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
+        let (value, version) = hostcalls::get_shared_data(key).ok()?;
+        Some((value.unwrap_or_default(), version?))
+    }
+
+    fn put(&self, key: &str, value: &[u8], version: Option<u32>) -> bool {
+        // No version would overwrite blindly. A made-up one creates an absent key and is refused by a present one.
+        hostcalls::set_shared_data(key, Some(value), Some(version.unwrap_or(u32::MAX))).is_ok()
+    }
+}
+
+impl Meter for Envoy {
+    fn define(&self, kind: StatKind, name: &str) -> u32 {
+        let kind = match kind {
+            StatKind::Counter => MetricType::Counter,
+            StatKind::Gauge => MetricType::Gauge,
+            StatKind::Histogram => MetricType::Histogram,
+        };
+        hostcalls::define_metric(kind, name).unwrap_or(0)
+    }
+
+    fn add(&self, id: u32, amount: i64) {
+        let _ = hostcalls::increment_metric(id, amount);
+    }
+
+    fn record(&self, id: u32, value: u64) {
+        let _ = hostcalls::record_metric(id, value);
+    }
+
+    fn read(&self, id: u32) -> u64 {
+        hostcalls::get_metric(id).unwrap_or(0)
+    }
+}

@@ -1,0 +1,186 @@
+//! This VM's exchanges, their timers and their callouts. The edge and the attempt role meet here.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::host::{self, Envoy};
+use super::session::{Caller, Response, Session};
+use crate::config::{Config, Millis, Secrets};
+use crate::exchange::{Callout, CalloutId, Carrier, Exchange, Gateway, Turn};
+use crate::policy::{Now, Reason};
+use crate::state::Worker;
+use crate::wire::Headers;
+
+thread_local! {
+    static BOARD: RefCell<Option<Switchboard>> = const { RefCell::new(None) };
+}
+
+/// `None` only if the VM cannot be seeded, or was re-entered.
+pub fn with<T>(work: impl FnOnce(&mut Switchboard) -> T) -> Option<T> {
+    BOARD.with(|board| {
+        let mut board = board.try_borrow_mut().ok()?;
+        if board.is_none() {
+            *board = Some(Switchboard::new(getrandom::u64().ok()?));
+        }
+        board.as_mut().map(work)
+    })
+}
+
+pub struct Switchboard {
+    worker: Worker,
+    /// The wall clock minus the monotonic one, read on each tick, so that an event needs one clock call and not two.
+    wall_offset: u64,
+    sessions: BTreeMap<u64, Box<Session>>,
+    timers: BTreeSet<(Millis, u64)>,
+    /// After a reload the old root lives on, for as long as it has streams.
+    roots: BTreeMap<u32, RootState>,
+}
+
+/// Callouts are made from the root's tick. One made from a stream's callback would have its reply dropped if the client
+/// left, and with it the usage and the moment at which the provider's slot is free.
+#[derive(Default)]
+struct RootState {
+    ticks_at: Millis,
+    unsent: Vec<(u64, CalloutId, Callout)>,
+    sent: BTreeMap<u32, (u64, CalloutId)>,
+}
+
+impl Switchboard {
+    fn new(seed: u64) -> Self {
+        let now = host::now();
+        Self {
+            worker: Worker::new(Rc::new(Envoy), Rc::new(Envoy), seed, now),
+            wall_offset: now.unix_ms.wrapping_sub(now.ms),
+            sessions: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            roots: BTreeMap::new(),
+        }
+    }
+
+    fn now(&self) -> Now {
+        let ms = host::monotonic_ms();
+        Now { ms, unix_ms: ms.wrapping_add(self.wall_offset) }
+    }
+
+    pub fn turn(&mut self) -> Turn<'_> {
+        let now = self.now();
+        Turn::new(&mut self.worker, now)
+    }
+
+    pub fn add_root(&mut self, root: u32, config: Config, secrets: Secrets) -> Rc<Gateway> {
+        let now = self.now();
+        self.roots.insert(root, RootState { ticks_at: now.ms + Worker::FLUSH_EVERY, ..RootState::default() });
+        host::tick_in(Worker::FLUSH_EVERY);
+        Rc::new(Gateway::new(config, secrets, &mut self.worker, now))
+    }
+
+    pub fn remove_root(&mut self, root: u32) {
+        self.roots.remove(&root);
+    }
+
+    pub fn add_session(&mut self, session: Session) {
+        self.sessions.insert(session.exchange.id(), Box::new(session));
+    }
+
+    pub fn exchange(&mut self, id: u64) -> Option<&mut Exchange> {
+        self.sessions.get_mut(&id).map(|session| &mut session.exchange)
+    }
+
+    pub fn response(&self, id: u64) -> Option<Response> {
+        self.sessions.get(&id).map(|session| session.response)
+    }
+
+    /// Gives an exchange one event and carries out its actions. `None` if there is no such exchange.
+    pub fn run<T>(
+        &mut self,
+        id: u64,
+        caller: &mut Caller,
+        event: impl FnOnce(&mut Session, &mut Turn) -> T,
+    ) -> Option<T> {
+        let now = self.now();
+        let session = self.sessions.get_mut(&id)?;
+        let mut turn = Turn::new(&mut self.worker, now);
+        let result = event(session, &mut turn);
+        let callouts = session.perform(turn.actions, caller);
+        let mut wake_at = self.worker.wake_at(now);
+
+        // A later time leaves the timer alone: a stream moves its deadline with each event, and an early tick is harmless.
+        if let Some(due) = session.exchange.wake_at().filter(|due| session.timer.is_none_or(|set| *due < set)) {
+            if let Some(set) = session.timer.replace(due) {
+                self.timers.remove(&(set, id));
+            }
+            self.timers.insert((due, id));
+            wake_at = wake_at.min(due);
+        }
+        if let Some(root) = self.roots.get_mut(&session.root) {
+            if !callouts.is_empty() {
+                wake_at = now.ms;
+            }
+            root.unsent.extend(callouts.into_iter().map(|(callout_id, callout)| (id, callout_id, callout)));
+            let delay = wake_at.saturating_sub(now.ms).max(1);
+            if now.ms + delay < root.ticks_at && caller.enter(session.root) {
+                root.ticks_at = now.ms + delay;
+                host::tick_in(delay);
+            }
+        }
+        if session.is_over() {
+            if let Some(set) = session.timer {
+                self.timers.remove(&(set, id));
+            }
+            self.sessions.remove(&id);
+        }
+        caller.go_home();
+        Some(result)
+    }
+
+    pub fn tick(&mut self, root: u32) {
+        let now = host::now();
+        self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
+        let caller = &mut Caller::new(root);
+        let later = self.timers.split_off(&(now.ms + 1, 0));
+        for (_, id) in std::mem::replace(&mut self.timers, later) {
+            self.run(id, caller, |session, turn| {
+                session.timer = None;
+                session.exchange.tick(turn);
+            });
+        }
+        for id in self.worker.tick(now) {
+            self.run(id, caller, |session, turn| session.exchange.tick(turn));
+        }
+        self.send_callouts(root, caller);
+
+        let now = self.now();
+        let Some(state) = self.roots.get_mut(&root) else { return };
+        let timers = self.timers.first().map(|(due, _)| *due).into_iter();
+        let unsent = (!state.unsent.is_empty()).then_some(now.ms);
+        state.ticks_at = timers.chain(unsent).fold(self.worker.wake_at(now), Millis::min).max(now.ms + 1);
+        host::tick_in(state.ticks_at - now.ms);
+    }
+
+    fn send_callouts(&mut self, root: u32, caller: &mut Caller) {
+        let unsent = self.roots.get_mut(&root).map(|state| std::mem::take(&mut state.unsent));
+        for (id, callout_id, callout) in unsent.into_iter().flatten() {
+            match (host::dispatch(&callout), self.roots.get_mut(&root)) {
+                (Some(token), Some(state)) => drop(state.sent.insert(token, (id, callout_id))),
+                _ => drop(self.run(id, caller, |session, turn| {
+                    session.exchange.carrier_failed(Carrier::Callout(callout_id), Reason::Connect, turn);
+                })),
+            }
+        }
+    }
+
+    pub fn callout_ended(&mut self, root: u32, token: u32, response: Option<(Headers, Vec<u8>)>) {
+        let Some((id, callout_id)) = self.roots.get_mut(&root).and_then(|state| state.sent.remove(&token)) else {
+            return;
+        };
+        let carrier = Carrier::Callout(callout_id);
+        self.run(id, &mut Caller::new(root), |session, turn| match response {
+            Some((headers, body)) => {
+                session.exchange.head(carrier, host::status(&headers), headers);
+                session.exchange.body(carrier, &body, true, turn);
+            }
+            None => session.exchange.carrier_failed(carrier, Reason::Reset, turn),
+        });
+    }
+}
