@@ -1,0 +1,10 @@
+//! Tests of the SDK-free core. They run natively and on 32-bit wasm under Node.
+//!
+//! Each module imports `crate::test`, since the built-in attribute would register nothing on wasm.
+
+mod cost;
+
+#[cfg(not(target_family = "wasm"))]
+use core::prelude::v1::test;
+#[cfg(target_family = "wasm")]
+use wasm_bindgen_test::wasm_bindgen_test as test;
