@@ -8,6 +8,7 @@ mod answer;
 mod door;
 mod gateway;
 mod intake;
+mod job;
 mod operator;
 mod plan;
 mod receipt;
@@ -26,6 +27,7 @@ pub use action::{
 pub use door::{Reception, receive};
 pub use gateway::Gateway;
 pub use intake::{Intake, Refused};
+pub use job::{Job, all_jobs};
 pub use receipt::Receipt;
 pub use stream::Forwarded;
 

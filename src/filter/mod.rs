@@ -1,6 +1,7 @@
 //! The proxy-wasm shell: a file per role, and `host` for every call to Envoy. It moves bytes and decides nothing.
 
 mod attempt;
+mod background;
 mod edge;
 mod hold;
 mod host;

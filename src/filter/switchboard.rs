@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::background::Background;
 use super::host::{self, Envoy};
 use super::session::{Caller, Response, Session};
 use crate::config::{Config, Millis, Secrets};
@@ -35,6 +36,7 @@ pub struct Switchboard {
     timers: BTreeSet<(Millis, u64)>,
     /// After a reload the old root lives on, for as long as it has streams.
     roots: BTreeMap<u32, RootState>,
+    background: Background,
 }
 
 /// Callouts are made from the root's tick. One made from a stream's callback would have its reply dropped if the client
@@ -55,6 +57,7 @@ impl Switchboard {
             sessions: BTreeMap::new(),
             timers: BTreeSet::new(),
             roots: BTreeMap::new(),
+            background: Background::new(),
         }
     }
 
@@ -72,14 +75,19 @@ impl Switchboard {
         let now = self.now();
         self.roots.insert(root, RootState { ticks_at: now.ms + Worker::FLUSH_EVERY, ..RootState::default() });
         host::tick_in(Worker::FLUSH_EVERY);
-        Rc::new(Gateway::new(config, secrets, &mut self.worker, now))
+        let gateway = Rc::new(Gateway::new(config, secrets, &mut self.worker, now));
+        self.background.add_root(root, &gateway);
+        gateway
     }
 
     pub fn remove_root(&mut self, root: u32) {
         self.roots.remove(&root);
+        let now = self.now();
+        self.background.remove_root(root, &mut self.worker, now);
     }
 
     pub fn add_session(&mut self, session: Session) {
+        self.background.note_request(session.root);
         self.sessions.insert(session.exchange.id(), Box::new(session));
     }
 
@@ -149,12 +157,13 @@ impl Switchboard {
             self.run(id, caller, |session, turn| session.exchange.tick(turn));
         }
         self.send_callouts(root, caller);
+        let jobs = self.background.tick(root, &mut self.worker, now);
 
         let now = self.now();
         let Some(state) = self.roots.get_mut(&root) else { return };
         let timers = self.timers.first().map(|(due, _)| *due).into_iter();
         let unsent = (!state.unsent.is_empty()).then_some(now.ms);
-        state.ticks_at = timers.chain(unsent).fold(self.worker.wake_at(now), Millis::min).max(now.ms + 1);
+        state.ticks_at = timers.chain(unsent).chain(jobs).fold(self.worker.wake_at(now), Millis::min).max(now.ms + 1);
         host::tick_in(state.ticks_at - now.ms);
     }
 
@@ -172,7 +181,8 @@ impl Switchboard {
 
     pub fn callout_ended(&mut self, root: u32, token: u32, response: Option<(Headers, Vec<u8>)>) {
         let Some((id, callout_id)) = self.roots.get_mut(&root).and_then(|state| state.sent.remove(&token)) else {
-            return;
+            let now = self.now();
+            return self.background.callout_ended((root, token), response, &mut self.worker, now);
         };
         let carrier = Carrier::Callout(callout_id);
         self.run(id, &mut Caller::new(root), |session, turn| match response {

@@ -1,6 +1,7 @@
 //! What the workers of one Envoy share, and each worker's view of it.
 
 mod accounts;
+mod duty;
 mod history;
 mod queue;
 mod shared;
@@ -9,6 +10,7 @@ mod target;
 mod worker;
 
 pub use accounts::{AccountState, Reservation};
+pub use duty::Duty;
 pub use history::{History, Moment};
 pub use queue::Queue;
 pub use shared::{Shared, Store};
