@@ -124,6 +124,8 @@ impl<'a> Complaint<'a> {
                 Some(429)
             }
             "server_error" | "server_is_overloaded" => Some(500),
+            // A failed response has only a code, and a dozen of those are about the caller's image.
+            code if code.contains("image") => Some(400),
             _ => None,
         };
         number.or_else(|| self.codes.iter().find_map(by_name)).unwrap_or(500)

@@ -37,6 +37,8 @@ const ANY_STATUS: &[u16] = &[];
 #[rustfmt::skip]
 const TABLE: &[(&[u16], Sign, Fault)] = &[
     // Limits that pass by themselves, though they are worded like an empty account.
+    // A daily quota of one model must not rest the provider's other models.
+    (&[429], QuotaId("permodel"), RateLimit),
     (&[429], QuotaId("perday"), Quota),
     (&[429], QuotaId("perminute"), RateLimit),
     (&[402], RetryAfter, RateLimit),
@@ -81,7 +83,10 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     // What is missing is something that the caller named, such as a previous response.
     (&[404], BlamesField, CallerError),
     (&[404], Code(&["previous_response_not_found"]), CallerError),
-    (&[404], Text(&["no endpoints found that", "file not found"]), CallerError),
+    (&[404], Text(&[
+        "no endpoints found that", "file not found", "no such file", "response with id", "item with id",
+        "conversation with id", "prompt with id", "store with id", "container with id",
+    ]), CallerError),
 
     (&[429], Always, RateLimit),
     (&[402], Always, Quota),

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Failure;
-use super::api::{self, Meaning};
+use super::api::{self, Meaning, Reading};
 use super::json::{Json, quoted};
 use super::sse::{Event, Frame, Framer};
 use crate::config::{Api, Provider};
@@ -40,10 +40,14 @@ impl Gate {
         self.seen_bytes = self.seen_bytes.saturating_add(chunk.len());
         let decision = self.framer.feed(chunk, end, |frame| {
             let (Frame::Whole(frame) | Frame::Last(frame)) = frame else { return Break(broken) };
+            let mut fail = |error: &[u8], data: &[u8]| {
+                self.error_body = as_error_body(error, data);
+                Break(Opening::Failed(Failure::in_stream(provider, error)))
+            };
             match api::read_event(self.api, &Event::read(frame), frame) {
-                Meaning::Failed { error, data } => {
-                    self.error_body = as_error_body(error, data);
-                    Break(Opening::Failed(Failure::in_stream(provider, error)))
+                Meaning::Failed { error, data } => fail(error, data),
+                Meaning::Data(data, Reading { error_if_empty: Some(error), .. }) => {
+                    fail(error.raw().as_bytes(), data.raw().as_bytes())
                 }
                 Meaning::Data(_, reading) if reading.is_output() => Break(Opening::Output),
                 Meaning::Data(_, reading) if reading.terminal => Break(broken),

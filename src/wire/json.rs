@@ -27,7 +27,7 @@ impl Default for Json<'_> {
 impl<'a> Json<'a> {
     /// The text is not checked here; `try_members` and `try_pick` do that as they read.
     pub fn new(text: &'a str) -> Self {
-        Self(text.strip_prefix(BOM).unwrap_or(text).trim_ascii())
+        Self(text.strip_prefix(BOM).unwrap_or(text).trim_matches([' ', '\t', '\n', '\r']))
     }
 
     pub fn from_bytes(bytes: &'a [u8]) -> Option<Self> {
@@ -58,10 +58,10 @@ impl<'a> Json<'a> {
         self.0.starts_with('[')
     }
 
-    /// Anything but `null`, `false` and an empty string, array or object.
+    /// Anything but `null`, `false`, `0` and an empty string, array or object.
     pub fn is_set(self) -> bool {
         match self.0.as_bytes() {
-            b"" | b"null" | b"false" | b"\"\"" => false,
+            b"" | b"null" | b"false" | b"0" | b"\"\"" => false,
             [b'[' | b'{', inside @ .., _] => !inside.trim_ascii_start().is_empty(),
             _ => true,
         }

@@ -29,7 +29,8 @@ pub fn judge(
         return failed(if compressed { &[] } else { body });
     }
     let mut meter = Meter::new(request.api());
-    if compressed && !body.is_empty() {
+    // The simple API's reply is made from the text, so there a compressed one is of no use.
+    if compressed && !body.is_empty() && !request.is_simple() {
         meter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
     } else {
         match Json::from_bytes(body).and_then(|reply| api::read_reply(request.api(), reply)) {

@@ -1,6 +1,7 @@
 //! The one table of how each kind of provider differs. Body quirks concern chat requests only.
 
 use crate::config::{Api, Kind, Provider};
+use StreamOptions::OnlyInStreams;
 
 /// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
 const FIRST_MODERN_AZURE_VERSION: &str = "2024-09";
@@ -19,6 +20,13 @@ pub enum LimitName {
     /// Either name, but not both.
     OneOfThem,
     Only(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StreamOptions {
+    Taken,
+    OnlyInStreams,
+    Rejected,
 }
 
 /// The tool-call ids that a provider accepts in a conversation's history, which another provider may have written.
@@ -55,7 +63,7 @@ pub enum Prefill {
 pub struct Quirks {
     auth: Auth,
     pub limit_name: LimitName,
-    pub takes_stream_options: bool,
+    pub stream_options: StreamOptions,
     pub takes_developer_role: bool,
     pub rejected: &'static [&'static str],
     pub renamed: &'static [(&'static str, &'static str)],
@@ -66,7 +74,7 @@ pub struct Quirks {
 const NONE: Quirks = Quirks {
     auth: Auth::Bearer,
     limit_name: LimitName::AsWritten,
-    takes_stream_options: true,
+    stream_options: StreamOptions::Taken,
     takes_developer_role: true,
     rejected: &[],
     renamed: &[],
@@ -74,8 +82,12 @@ const NONE: Quirks = Quirks {
     prefill: Prefill::Plain,
 };
 
-const OPENAI: Quirks =
-    Quirks { limit_name: LimitName::Only("max_completion_tokens"), tool_ids: ToolIds::AtMost40Bytes, ..NONE };
+const OPENAI: Quirks = Quirks {
+    limit_name: LimitName::Only("max_completion_tokens"),
+    stream_options: OnlyInStreams,
+    tool_ids: ToolIds::AtMost40Bytes,
+    ..NONE
+};
 
 /// The chat API as it was before reasoning models.
 const CLASSIC: Quirks = Quirks { limit_name: LimitName::Only("max_tokens"), takes_developer_role: false, ..NONE };
@@ -103,16 +115,21 @@ impl Quirks {
                 ..NONE
             },
             Kind::Gemini => Self { limit_name: LimitName::OneOfThem, rejected: GEMINI_REJECTS, ..NONE },
-            Kind::Deepseek => Self { prefill: Prefill::PrefixFlagAtBetaPath, ..CLASSIC },
+            Kind::Deepseek => Self { stream_options: OnlyInStreams, prefill: Prefill::PrefixFlagAtBetaPath, ..CLASSIC },
             Kind::Mistral => Self {
-                takes_stream_options: false,
+                stream_options: StreamOptions::Rejected,
                 rejected: MISTRAL_REJECTS,
                 renamed: &[("seed", "random_seed")],
                 tool_ids: ToolIds::NineAlphanumerics,
                 prefill: Prefill::PrefixFlag,
                 ..CLASSIC
             },
-            Kind::Vllm => Self { takes_developer_role: false, prefill: Prefill::ContinueFinalMessage, ..NONE },
+            Kind::Vllm => Self {
+                stream_options: OnlyInStreams,
+                takes_developer_role: false,
+                prefill: Prefill::ContinueFinalMessage,
+                ..NONE
+            },
             Kind::Ollama | Kind::Llamacpp => CLASSIC,
         }
     }
@@ -124,7 +141,7 @@ impl Quirks {
         Self {
             auth: Auth::Azure,
             limit_name: if modern { OPENAI.limit_name } else { CLASSIC.limit_name },
-            takes_stream_options: modern,
+            stream_options: if modern { OnlyInStreams } else { StreamOptions::Rejected },
             takes_developer_role: since(FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE),
             ..OPENAI
         }

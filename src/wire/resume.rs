@@ -8,7 +8,7 @@ use super::api::{self, Meaning, Reading, chat};
 use super::fields::Fields;
 use super::json::{Json, quoted};
 use super::kinds::{Prefill, Quirks};
-use super::rewrite::LIMIT_NAMES;
+use super::rewrite::limit_names;
 use super::seam::{self, Method};
 use super::sse::{Event, Frame, Framer, write_event};
 use super::usage::{Meter, tokens_in};
@@ -48,7 +48,7 @@ impl Sent {
     }
 
     pub(super) fn ask_for_the_rest(&self, fields: &mut Fields, target: &Target) {
-        for name in LIMIT_NAMES {
+        for name in limit_names(&target.params) {
             if let Some(limit) = fields.get(name).count().filter(|limit| *limit > 0) {
                 fields.set(name, limit.saturating_sub(self.tokens).max(1).to_string());
             }

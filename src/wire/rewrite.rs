@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::fields::{Fields, Patch};
 use super::json::{Json, quoted};
-use super::kinds::{LimitName, Quirks, ToolIds};
+use super::kinds::{LimitName, Quirks, StreamOptions, ToolIds};
 use super::{Request, Sent};
 use crate::config::{Api, Params, Target};
 
@@ -22,10 +22,10 @@ impl Request {
             adapt_messages(&mut fields, &quirks);
         }
         if matches!(self.api(), Api::Chat | Api::Completions) && !decides(&target.params, "stream_options") {
-            if !quirks.takes_stream_options {
-                fields.remove("stream_options");
-            } else if self.is_stream() {
-                ask_for_usage(&mut fields);
+            match (quirks.stream_options, self.is_stream()) {
+                (StreamOptions::Taken | StreamOptions::OnlyInStreams, true) => ask_for_usage(&mut fields),
+                (StreamOptions::Taken, false) => {}
+                (StreamOptions::OnlyInStreams, false) | (StreamOptions::Rejected, _) => fields.remove("stream_options"),
             }
         }
         if let Some(sent) = sent {
@@ -40,9 +40,8 @@ impl Request {
             return 0;
         }
         let fields = self.with_params(&target.params);
-        // Providers differ in which of two limits they obey, and a limit may have been given a name of their own.
-        let renamed = LIMIT_NAMES.iter().filter_map(|name| target.params.rename.get(*name)).map(String::as_str);
-        let limit = LIMIT_NAMES.into_iter().chain(renamed).filter_map(|name| fields.get(name).count()).max();
+        // Providers differ in which of two limits they obey.
+        let limit = limit_names(&target.params).filter_map(|name| fields.get(name).count()).max();
         let choices = ["n", "best_of"].iter().filter_map(|name| fields.get(name).count()).max().unwrap_or(1).max(1);
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(target.max_output_tokens);
         limit.saturating_mul(choices).saturating_mul(self.prompts())
@@ -59,6 +58,12 @@ impl Request {
         params.set.iter().for_each(|(name, value)| fields.set(name, value.to_string()));
         fields
     }
+}
+
+/// The usual names of the output limit, and any that `params` gives it.
+pub fn limit_names(params: &Params) -> impl Iterator<Item = &str> {
+    let renamed = LIMIT_NAMES.iter().filter_map(|name| params.rename.get(*name)).map(String::as_str);
+    LIMIT_NAMES.into_iter().chain(renamed.filter(|name| !LIMIT_NAMES.contains(name)))
 }
 
 /// What `params` says about a field overrides the kind's quirks.

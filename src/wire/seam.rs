@@ -1,6 +1,6 @@
 //! Joins two models' text so that the client reads nothing twice. Time is linear in the text.
 
-/// Shorter repeats, such as "very, very", are often meant.
+/// Shorter repeats may be chance, or meant.
 const SHORTEST_OVERLAP: usize = 12;
 const SHORTEST_OVERLAP_OF_WORDS: usize = 7;
 /// This much in common with the beginning shows that a model has started again.
@@ -15,6 +15,15 @@ pub enum Method {
     Prefill,
     /// The model did not see the whitespace at the end of the text.
     TrimmedPrefill,
+}
+
+/// What counts as a repeat although it is shorter than a phrase. An instructed model was told to repeat itself.
+#[derive(Clone, Copy)]
+enum ShortRepeat {
+    None,
+    WholeWord,
+    /// With no space on either side of the seam, the word would run into itself.
+    StartOfAWord,
 }
 
 /// The end of the text, from the start of a word where there is one.
@@ -56,12 +65,17 @@ fn after_repeat<'a>(sent: &str, written: &'a str, method: Method) -> Option<&'a 
     if old.is_empty() {
         return None;
     }
-    // With no space on either side of the seam, even a short repeat would run into itself.
-    let touching = sent.ends_with(old) && written.len() == new.len();
+    let around_seam = [sent.get(sent.trim_end().len()..), written.strip_suffix(new)].map(Option::unwrap_or_default);
+    let short_repeat = match (method, around_seam) {
+        (Method::Instruct, ["", ""]) => ShortRepeat::StartOfAWord,
+        // Two lines of code may well be alike.
+        (Method::Instruct, spaces) if !spaces.iter().any(|space| space.contains('\n')) => ShortRepeat::WholeWord,
+        _ => ShortRepeat::None,
+    };
     let from_the_start = || new.strip_prefix(old).filter(|_| written.len() == new.len() || is_phrase(old));
     let as_instructed = || new.strip_prefix(last_words(old)).filter(|_| method == Method::Instruct && is_phrase(old));
     from_the_start()
-        .or_else(|| after_overlap(old, new, touching && method == Method::Instruct))
+        .or_else(|| after_overlap(old, new, short_repeat))
         .or_else(as_instructed)
         .or_else(|| after_restart(sent, new))
 }
@@ -71,14 +85,18 @@ fn is_phrase(text: &str) -> bool {
     text.len() >= shortest && text.contains(char::is_alphanumeric)
 }
 
-fn after_overlap<'a>(old: &str, new: &'a str, touching: bool) -> Option<&'a str> {
+fn after_overlap<'a>(old: &str, new: &'a str, short_repeat: ShortRepeat) -> Option<&'a str> {
     let (length, periodic) = longest_overlap(old.as_bytes(), new.as_bytes());
     let (overlap, after) = new.split_at_checked(length)?;
     let starts_a_word = !old.strip_suffix(overlap)?.ends_with(char::is_alphanumeric);
-    let restarts_a_word = touching && starts_a_word && length > 1 && overlap.starts_with(char::is_alphabetic);
+    let is_word = starts_a_word && length > 1 && overlap.starts_with(char::is_alphabetic);
+    let repeats_a_word = match short_repeat {
+        ShortRepeat::None => false,
+        ShortRepeat::WholeWord => is_word && !periodic && !after.starts_with(char::is_alphanumeric),
+        ShortRepeat::StartOfAWord => is_word,
+    };
     // A run such as "0, 0, 0, " overlaps with its own continuation.
-    let repeats_a_phrase = is_phrase(overlap) && (starts_a_word || length >= SHORTEST_OVERLAP) && !periodic;
-    (restarts_a_word || repeats_a_phrase).then_some(after)
+    (repeats_a_word || (is_phrase(overlap) && !periodic)).then_some(after)
 }
 
 /// The longest end of `old` that `new` starts with, by Knuth-Morris-Pratt, and whether that is one pattern repeated.

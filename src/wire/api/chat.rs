@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Reading;
 use crate::wire::json::Json;
 
-const ERROR_FINISHES: [&str; 3] = ["error", "insufficient_system_resource", "aborted"];
+const ERROR_FINISHES: [&str; 4] = ["error", "insufficient_system_resource", "aborted", "abort"];
 
 /// What resuming a stream needs to know. Of several choices it describes the last.
 #[derive(Default)]

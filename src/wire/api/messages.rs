@@ -10,11 +10,13 @@ pub fn read_reply(reply: Json) -> Option<Reading> {
     }
     let mut reading = Reading { usage, finished: stop_reason.is_set().into(), ..Reading::default() };
     content.each(|block| read_block(&mut reading, block));
-    // With some output this is an answer that was cut short, like one that reaches its limit.
-    if !reading.has_output && stop_reason.is("model_context_window_exceeded") {
-        reading.error = Some(stop_reason);
-    }
+    reading.error = overflow(stop_reason).filter(|_| !reading.has_output);
     Some(reading)
+}
+
+/// After some output this is an answer that was cut short, like one that reaches its limit.
+fn overflow(stop_reason: Json) -> Option<Json> {
+    stop_reason.is("model_context_window_exceeded").then_some(stop_reason)
 }
 
 pub fn read_event(event: Json) -> Option<Reading> {
@@ -33,7 +35,11 @@ pub fn read_event(event: Json) -> Option<Reading> {
             [text, thinking, json].into_iter().for_each(|text| reading.add_text(text));
             reading.has_output |= signature.is_set();
         }
-        "message_delta" => (reading.usage, reading.finished) = (usage, delta.get("stop_reason").is_set().into()),
+        "message_delta" => {
+            let stop_reason = delta.get("stop_reason");
+            (reading.usage, reading.finished) = (usage, stop_reason.is_set().into());
+            reading.error_if_empty = overflow(stop_reason);
+        }
         "message_stop" => reading.terminal = true,
         _ => {}
     }

@@ -19,6 +19,8 @@ pub struct Reading<'a> {
     /// One bit for each choice that is mentioned, and for each that ends here.
     pub choices: u128,
     pub finished: u128,
+    /// A finish that is an error unless there was output before it.
+    pub error_if_empty: Option<Json<'a>>,
     /// The stream's last event.
     pub terminal: bool,
     /// Usage where the API puts it, and where only some provider does.
@@ -90,18 +92,19 @@ pub enum Meaning<'a> {
 
 pub fn read_event<'a>(api: Api, event: &'a Event, frame: &'a [u8]) -> Meaning<'a> {
     let data = match &event.data {
-        Some(data) => data.trim_ascii(),
+        Some(data) => &**data,
         None if event.name == b"error" => b"",
         None if event.has_other_lines => return read_bare(frame),
+        None if str::from_utf8(frame).is_err() => return Meaning::Noise,
         None => return Meaning::Comment,
     };
     if event.name == b"error" {
         return Meaning::Failed { error: data, data };
     }
-    if data == b"[DONE]" {
+    if data.trim_ascii() == b"[DONE]" {
         return Meaning::Done;
     }
-    if !data.starts_with(b"{") {
+    if !data.trim_ascii_start().starts_with(b"{") {
         return read_bare(data);
     }
     let Some(json) = Json::from_bytes(data) else { return Meaning::Corrupt };
