@@ -3,6 +3,7 @@
 //! Each module imports `crate::test`, since the built-in attribute would register nothing on wasm.
 
 mod cost;
+mod wire;
 
 #[cfg(not(target_family = "wasm"))]
 use core::prelude::v1::test;

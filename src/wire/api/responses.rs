@@ -11,7 +11,7 @@ pub fn read_reply(reply: Json) -> Option<Reading> {
     // A background response is accepted with no output yet.
     let accepted = ["completed", "incomplete", "queued", "in_progress"].iter().any(|name| status.is(name));
     let mut reading = Reading { usage, finished: accepted.into(), ..Reading::default() };
-    if !usage.is_set() || !accepted {
+    if !usage.get("output_tokens").is_set() || !accepted {
         output.each(|item| read_item(&mut reading, item));
     }
     Some(reading)
