@@ -6,6 +6,7 @@ mod module;
 mod render;
 mod run;
 mod source;
+mod status;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -42,6 +43,8 @@ enum Command {
     },
     /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
     Run(run::Options),
+    /// Show a running gateway's targets: state, traffic, errors, latency and spend
+    Status(status::Options),
     /// Make a tenant's key and its hash
     Key,
     /// Print the configuration's JSON Schema
@@ -74,6 +77,7 @@ fn execute(command: Command) -> Result<()> {
             print(&if drop_in { plan.drop_in(&source)? } else { plan.whole(&source)? })
         }
         Command::Run(options) => run::run(&options),
+        Command::Status(options) => status::show(&options),
         Command::Key => key(),
         Command::Schema => print(&(serde_json::to_string_pretty(&schemars::schema_for!(Document))? + "\n")),
         Command::Demo(options) => demo::play::play(&options),

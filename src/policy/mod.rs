@@ -22,3 +22,8 @@ pub struct Now {
     /// The wall clock, which may step. Only calendars and reports use it.
     pub unix_ms: u64,
 }
+
+/// RFC 3339, to the millisecond.
+pub fn utc_text(unix_ms: u64) -> String {
+    format!("{:.3}", jiff::Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default())
+}
