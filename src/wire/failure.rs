@@ -55,6 +55,9 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[429], Text(&["prepayment credits are depleted", "spending cap"]), Quota),
     (&[403], Text(&["key limit exceeded"]), Quota),
 
+    // Before any class that passes a reply on, since a client would blame a 401 on its own key.
+    (&[401], Always, Auth),
+
     (ANY_STATUS, Code(&[
         "content_filter", "responsibleaipolicyviolation", "content_policy_violation", "invalid_prompt",
     ]), ContentFilter),
@@ -90,7 +93,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 
     (&[429], Always, RateLimit),
     (&[402], Always, Quota),
-    (&[401, 403], Always, Auth),
+    (&[403], Always, Auth),
     (&[404, 410], Always, UnknownModel),
     // The caller's `accept`, query and tracing headers are passed on, so 406, 414 and 431 are its doing too.
     (&[400, 406, 413, 414, 422, 431], Always, CallerError),

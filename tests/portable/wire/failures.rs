@@ -125,6 +125,7 @@ fn bad_keys() {
         (401, invalid("invalid_api_key", "Incorrect API key provided: sk-proj-****abcd.")),
         (401, anthropic("authentication_error", "invalid x-api-key")),
         (401, json!({"detail": "Unauthorized"})),
+        (401, invalid("content_policy_violation", "This key was revoked.")),
         (400, gemini(400, "INVALID_ARGUMENT", "Please pass a valid API key", reason)),
         (400, gemini(400, "INVALID_ARGUMENT", "API key not valid. Please pass a valid API key.", Value::Null)),
         (400, gemini(400, "INVALID_ARGUMENT", "API key expired. Please renew the API key.", Value::Null)),
