@@ -63,14 +63,15 @@ static_resources:
                       "rendered": {
                         "placement": "full",
                         "settings": {
-                          "limits.max_request_bytes": "33554432",
                           "providers.backup.base_url": "http://127.0.0.1:10002",
                           "providers.backup.cluster": "backup",
                           "providers.backup: timeouts.connect": "5000ms",
                           "providers.primary.base_url": "http://127.0.0.1:10001",
                           "providers.primary.cluster": "primary",
                           "providers.primary: timeouts.connect": "5000ms"
-                        }
+                        },
+                        "buffer_bytes": 37748736,
+                        "idle_timeout_ms": 900000
                       }
                     }
           - name: envoy.filters.http.router

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use fusebox::config::{Config, Rendered, Secrets};
+use fusebox::config::{Config, Kind, Rendered, Secrets};
 use serde_json::value::RawValue;
 
 pub struct Source {
@@ -58,6 +58,15 @@ impl Source {
 
     pub fn secrets(&self) -> Result<Secrets> {
         Ok(Secrets::read(&self.config, environment)?)
+    }
+
+    /// What is valid but seldom meant. Some SDKs add `/v1` themselves, so people leave it out here too.
+    pub fn doubts(&self) -> impl Iterator<Item = String> {
+        let bare = self.config.providers.values().filter(|provider| provider.endpoint.path.is_empty());
+        bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Deepseek)).map(|provider| {
+            let (name, origin) = (&provider.name, provider.endpoint.origin());
+            format!("providers.{name}.base_url: calls will go to {origin}/chat/completions; is /v1 missing?")
+        })
     }
 
     /// One message for each file that the configuration names and this process cannot read.

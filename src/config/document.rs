@@ -334,6 +334,10 @@ objects! {
         pub placement: Placement,
         /// The values that Envoy's own settings repeat, by field.
         pub settings: BTreeMap<String, String>,
+        /// Envoy's `request_body_buffer_limit`.
+        pub buffer_bytes: Option<u64>,
+        /// How long Envoy lets a request be silent.
+        pub idle_timeout_ms: Option<u64>,
         /// Cluster names by provider, where live tuning had to give a changed cluster a new one.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         pub clusters: BTreeMap<String, String>,

@@ -5,6 +5,7 @@ mod checks;
 pub mod document;
 mod endpoint;
 mod error;
+mod protobuf;
 mod rendered;
 mod routing;
 mod secrets;
@@ -42,6 +43,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// What Envoy gives a plugin: JSON text, or a `Struct`.
+    pub fn from_envoy(bytes: &[u8]) -> Result<Self, ConfigError> {
+        Self::parse(protobuf::struct_to_json(bytes).as_ref().map_or(bytes, String::as_bytes))
+    }
+
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let text = str::from_utf8(json)

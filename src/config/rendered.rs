@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, ConfigError};
+use super::{Config, ConfigError, Millis};
+
+const RENDER_AGAIN: &str = "run `fusebox render` again";
 
 impl Config {
     /// What `fusebox render` records under `rendered.settings`.
@@ -16,12 +18,46 @@ impl Config {
             settings.extend(provider.ca_file.clone().map(|file| (format!("{at}.ca_file"), file)));
         }
         settings.extend(self.variables().into_iter().map(|(field, variable)| (field, variable.to_owned())));
-        settings.insert("limits.max_request_bytes".to_owned(), self.limits.max_request_bytes.to_string());
         settings
+    }
+
+    /// How long a client may rightly hear nothing: before the first output, or while a stalled stream is finished.
+    /// Comes with the field that gives the most of it.
+    pub fn longest_silence(&self) -> (String, Millis) {
+        let mut waits: Vec<_> =
+            self.routes.iter().map(|(name, route)| (format!("routes.{name}.deadline"), route.deadline)).collect();
+        let mut stalls = Vec::new();
+        for (name, target) in &self.targets {
+            let field = |key| format!("targets.{name}: timeouts.{key}");
+            waits.push((field("response"), target.timeouts.response));
+            waits.push((field("first_token"), target.timeouts.first_token));
+            stalls.push((field("idle"), target.timeouts.idle));
+        }
+        let longest = |all: Vec<(String, Millis)>| all.into_iter().max_by_key(|(_, span)| *span).unwrap_or_default();
+        let (wait, stall) = (longest(waits), longest(stalls));
+        (if wait.1 >= stall.1 { wait.0 } else { stall.0 }, wait.1.saturating_add(stall.1))
+    }
+
+    /// Refuses limits that an Envoy with these settings would cut short. `remedy` ends the message.
+    pub fn check_fit(&self, buffer_bytes: u64, idle_timeout: Millis, remedy: &str) -> Result<(), ConfigError> {
+        if self.limits.envoy_buffer_bytes() as u64 > buffer_bytes {
+            let problem = format!("Envoy's buffers were made for less; {remedy}");
+            return Err(ConfigError::new("limits.max_request_bytes", problem));
+        }
+        let (field, silence) = self.longest_silence();
+        if silence >= idle_timeout {
+            let (silence, most) = (silence / 1000, idle_timeout / 1000);
+            let problem =
+                format!("a request may now be silent for {silence}s, and Envoy ends it after {most}s; {remedy}");
+            return Err(ConfigError::new(field, problem));
+        }
+        Ok(())
     }
 
     pub(super) fn check_rendered(&self) -> Result<(), ConfigError> {
         let Some(rendered) = &self.rendered else { return Ok(()) };
+        let or_unlimited = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
+        self.check_fit(or_unlimited(rendered.buffer_bytes), or_unlimited(rendered.idle_timeout_ms), RENDER_AGAIN)?;
         let current = self.envoy_settings();
         let changed = current.iter().find(|(field, value)| rendered.settings.get(*field) != Some(value));
         // Dropping a whole provider or a variable leaves Envoy with something unused, which is harmless.
@@ -32,7 +68,7 @@ impl Config {
             None => Ok(()),
             Some(field) => Err(ConfigError::new(
                 field,
-                "this also shapes Envoy's own settings, which were made for another value; run `fusebox render` again",
+                format!("this also shapes Envoy's own settings, which were made for another value; {RENDER_AGAIN}"),
             )),
         }
     }

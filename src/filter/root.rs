@@ -33,7 +33,7 @@ impl Root {
     }
 
     fn edge(&self, json: &[u8]) -> Result<Role, ConfigError> {
-        let config = Config::parse(json)?;
+        let config = Config::from_envoy(json)?;
         let secrets = Secrets::read(&config, |name| std::env::var(name).ok()).map_err(|error| ConfigError {
             problem: format!("{}; it must also be listed in vm_config.environment_variables", error.problem),
             ..error

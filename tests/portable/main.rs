@@ -2,6 +2,7 @@
 //!
 //! Each module imports `crate::test`, since the built-in attribute would register nothing on wasm.
 
+mod config;
 mod cost;
 mod wire;
 

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fusebox::config::{Config, Millis, Placement, Rendered, Timeouts};
+use fusebox::config::{Config, Millis, Placement, Rendered};
 use serde::Serialize;
 use serde_json::json;
 
@@ -82,7 +82,7 @@ impl Plan {
             module: module::locate(site.module.as_deref())?,
             variables: source.variables(),
             buffer_bytes: config.limits.envoy_buffer_bytes(),
-            idle_timeout: longest_silence(config).saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
+            idle_timeout: config.longest_silence().1.saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
             alerts: clusters::of_alerts(config)?,
         })
     }
@@ -92,15 +92,7 @@ impl Plan {
         for (field, variable) in config.variables() {
             ensure!(self.variables.contains(variable), "{field}: the new variable {variable} needs a restart");
         }
-        ensure!(
-            config.limits.envoy_buffer_bytes() <= self.buffer_bytes,
-            "limits.max_request_bytes: Envoy's buffers were made for less, so this needs a restart"
-        );
-        ensure!(
-            longest_silence(config) < self.idle_timeout,
-            "a deadline or timeout this long needs a restart: Envoy ends a request after {}s of silence",
-            self.idle_timeout / 1000
-        );
+        config.check_fit(self.buffer_bytes as u64, self.idle_timeout, "this needs a restart")?;
         let alerts = clusters::of_alerts(config)?;
         ensure!(alerts.is_none() || alerts == self.alerts, "alerts.webhook_url_env: another host needs a restart");
         Ok(())
@@ -108,13 +100,13 @@ impl Plan {
 
     /// One file with everything in it.
     pub fn whole(&self, source: &Source) -> Result<String> {
-        let plugin = plugin_json(source, Placement::Full, &BTreeMap::new())?;
+        let plugin = self.plugin_json(source, Placement::Full, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
         yaml::fill("envoy", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "live": null }))
     }
 
     pub fn drop_in(&self, source: &Source) -> Result<String> {
-        let plugin = plugin_json(source, Placement::DropIn, &BTreeMap::new())?;
+        let plugin = self.plugin_json(source, Placement::DropIn, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
         let prefix = &source.config.mount.prefix;
         yaml::fill("drop-in", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "prefix": prefix }))
@@ -128,29 +120,27 @@ impl Plan {
 
     /// `renamed` maps a cluster's name in the configuration to its name in Envoy, where they differ.
     pub fn live_edge(&self, source: &Source, renamed: &BTreeMap<String, String>) -> Result<String> {
-        yaml::fill("live-edge", json!({ "plan": self, "plugin": plugin_json(source, Placement::Full, renamed)? }))
+        yaml::fill("live-edge", json!({ "plan": self, "plugin": self.plugin_json(source, Placement::Full, renamed)? }))
     }
 
     pub fn live_clusters(&self, clusters: &Clusters) -> Result<String> {
         yaml::fill("live-clusters", json!({ "plan": self, "clusters": clusters }))
     }
-}
 
-fn plugin_json(source: &Source, placement: Placement, renamed: &BTreeMap<String, String>) -> Result<String> {
-    let mut rendered = Rendered { placement, settings: source.config.envoy_settings(), clusters: BTreeMap::new() };
-    for (name, provider) in &source.config.providers {
-        if let Some(cluster) = renamed.get(&provider.cluster) {
-            rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
-            rendered.clusters.insert(name.clone(), cluster.clone());
+    fn plugin_json(&self, source: &Source, placement: Placement, renamed: &BTreeMap<String, String>) -> Result<String> {
+        let mut rendered = Rendered {
+            placement,
+            settings: source.config.envoy_settings(),
+            buffer_bytes: Some(self.buffer_bytes as u64),
+            idle_timeout_ms: Some(self.idle_timeout),
+            clusters: BTreeMap::new(),
+        };
+        for (name, provider) in &source.config.providers {
+            if let Some(cluster) = renamed.get(&provider.cluster) {
+                rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
+                rendered.clusters.insert(name.clone(), cluster.clone());
+            }
         }
+        source.plugin_json(&rendered)
     }
-    source.plugin_json(&rendered)
-}
-
-/// How long a client may rightly hear nothing: before the first output, or while a stalled stream is finished.
-fn longest_silence(config: &Config) -> Millis {
-    let longest = |pick: fn(Timeouts) -> Millis| config.targets.values().map(|target| pick(target.timeouts)).max();
-    let deadline = config.routes.values().map(|route| route.deadline).max();
-    let output = deadline.max(longest(|timeouts| timeouts.response.max(timeouts.first_token)));
-    output.unwrap_or_default().saturating_add(longest(|timeouts| timeouts.idle).unwrap_or_default())
 }

@@ -11,7 +11,7 @@ use super::envoy::{Envoy, Launch};
 use super::roster::Roster;
 use crate::cli::render::{Plan, Site, clusters};
 use crate::cli::source::Source;
-use crate::cli::{address, module, replace_file};
+use crate::cli::{address, module, replace_file, say};
 
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const UPDATE_PATIENCE: Duration = Duration::from_secs(60);
@@ -124,6 +124,7 @@ impl Gateway {
 
 fn check_environment(source: &Source) -> Result<()> {
     source.secrets()?;
+    source.doubts().for_each(|doubt| say(format!("note: {doubt}")));
     source.unreadable_files().next().map_or(Ok(()), |problem| bail!(problem))
 }
 
