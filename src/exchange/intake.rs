@@ -92,6 +92,7 @@ impl Intake {
     fn admit(&mut self, body: Vec<u8>, turn: &mut Turn) -> Result<Admitted, Refusal> {
         let request = Request::parse(self.receipt.api, body).map_err(Refusal::invalid)?;
         self.receipt.stream = request.is_stream();
+        self.receipt.model = request.model().map(excerpt);
         let route = self.route(&request)?;
         let config = &route.config;
         self.client.max_cost = self.client.max_cost.into_iter().chain(config.max_cost).min();

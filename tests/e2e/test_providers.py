@@ -214,7 +214,8 @@ def test_nothing_of_the_first_attempt_leaks_into_the_second(pairs, gateway, stre
     assert second.headers["authorization"] == f"Bearer {KEYS['b']}"
     assert not {"api-key", "x-only-for-a"} & second.headers.keys()
     assert "the-clients" not in str([first.headers, second.headers])
-    assert log_line(gateway, pair.route)["target"] == pair.second
+    line = log_line(gateway, pair.route)
+    assert (line["model"], line["target"]) == (pair.route, pair.second)
 
 
 def test_azure_is_called_by_deployment_or_at_its_v1_path(pairs, gateway):
