@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::units::{Count, Named, Share, Span, Usd};
+use super::units::{Count, Named, Share, Span, Usd, Weight};
 
 macro_rules! objects {
     ($($item:item)*) => {$(
@@ -201,7 +201,7 @@ objects! {
         #[serde(default)]
         pub strategy: Strategy,
         /// For `weighted` and `least_busy`. Targets without a weight come after all that have one.
-        pub weights: Option<Named<f64>>,
+        pub weights: Option<Named<Weight>>,
         /// With `weighted`: one conversation keeps to one target.
         #[serde(default)]
         pub affinity: bool,

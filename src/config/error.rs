@@ -19,13 +19,16 @@ impl ConfigError {
         Self::new(field, format!("there is no {what} {name:?}; {}", advice(name, &known)))
     }
 
-    pub(super) fn from_serde(error: &serde_path_to_error::Error<serde_json::Error>) -> Self {
+    pub(super) fn from_serde(error: &serde_path_to_error::Error<serde_json::Error>, text: &str) -> Self {
         let field = error.path().to_string();
         let field = field.trim_end_matches(['.', '?']);
         let cause = error.inner();
         let message = cause.to_string();
         if !cause.is_data() {
-            return Self::new(field, format!("not valid JSON: {message}"));
+            let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
+            let comment = matches!(line.as_bytes().get(cause.column().saturating_sub(1)), Some(b'/' | b'#'));
+            let hint = if comment { "; JSON has no comments" } else { "" };
+            return Self::new(field, format!("not valid JSON: {message}{hint}"));
         }
         // serde's wording: unknown field `x`, expected one of `a`, `b`
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();

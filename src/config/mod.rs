@@ -45,7 +45,7 @@ pub struct Config {
 impl Config {
     /// What Envoy gives a plugin: JSON text, or a `Struct`.
     pub fn from_envoy(bytes: &[u8]) -> Result<Self, ConfigError> {
-        Self::parse(protobuf::struct_to_json(bytes).as_ref().map_or(bytes, String::as_bytes))
+        protobuf::parse_struct(bytes).unwrap_or_else(|| Self::parse(bytes))
     }
 
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
@@ -55,7 +55,7 @@ impl Config {
         error::require(!text.trim().is_empty(), "", "the configuration is empty")?;
         let mut reader = serde_json::Deserializer::from_str(text);
         let document =
-            serde_path_to_error::deserialize(&mut reader).map_err(|error| ConfigError::from_serde(&error))?;
+            serde_path_to_error::deserialize(&mut reader).map_err(|error| ConfigError::from_serde(&error, text))?;
         reader.end().map_err(|error| ConfigError::new("", format!("not valid JSON: {error}")))?;
         let config = Self::resolve(&document)?;
         config.check_rendered()?;

@@ -366,18 +366,10 @@ fn stops(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<
         let field = format!("{at}.weights");
         let uses_weights = matches!(route.strategy, Strategy::Weighted | Strategy::LeastBusy);
         require(uses_weights, &field, "needs the strategy weighted or least_busy")?;
-        for (name, weight) in &weights.0 {
-            if !listed.contains(name) {
-                return Err(ConfigError::unknown(
-                    format!("{field}.{name}"),
-                    "target in this route",
-                    name,
-                    listed.iter(),
-                ));
-            }
-            require((0.0..=1e9).contains(weight), &format!("{field}.{name}"), "must be from 0 to 10^9")?;
+        if let Some(name) = weights.0.keys().find(|name| !listed.contains(name)) {
+            return Err(ConfigError::unknown(format!("{field}.{name}"), "target in this route", name, listed.iter()));
         }
-        require(weights.0.values().any(|weight| *weight > 0.0), &field, "needs a weight above 0")?;
+        require(weights.0.values().any(|weight| weight.0 > 0.0), &field, "needs a weight above 0")?;
     }
     let stop = |(position, name): (usize, &String)| {
         let field = format!("{at}.targets[{position}]");
@@ -386,7 +378,7 @@ fn stops(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<
         let target = targets.get(name).ok_or_else(|| ConfigError::unknown(field, "target", name, targets.keys()))?;
         Ok(Stop {
             target: Arc::clone(target),
-            weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(name).copied().unwrap_or(0.0)),
+            weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(name).map_or(0.0, |weight| weight.0)),
             retries: target.retries.unwrap_or(if listed.len() == 1 { RETRIES_OF_AN_ONLY_TARGET } else { 0 }),
         })
     };

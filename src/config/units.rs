@@ -28,6 +28,11 @@ pub fn usd_to_nanos(usd: f64) -> Option<Nanos> {
     (0.0..=1e9).contains(&usd).then(|| (usd * NANOS_PER_USD as f64).round() as Nanos)
 }
 
+/// A number may be in quotes: in a `Struct`, Envoy's YAML reader makes text of every fraction and large integer.
+pub(super) fn number(written: &Value) -> Option<f64> {
+    written.as_f64().or_else(|| serde_json::from_str(written.as_str()?).ok())
+}
+
 /// A duration, written as `"250ms"`, `"12s"`, `"5m"` or a number of seconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Span(pub Millis);
@@ -35,9 +40,9 @@ pub struct Span(pub Millis);
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
-        let duration = match &written {
-            Value::String(text) => humantime::parse_duration(text.trim()).ok(),
-            other => other.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        let duration = match number(&written) {
+            Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            None => written.as_str().and_then(|text| humantime::parse_duration(text.trim()).ok()),
         };
         match duration {
             Some(duration) if duration <= LONGEST => Ok(Self((duration.as_secs_f64() * 1e3).round() as Millis)),
@@ -56,7 +61,7 @@ pub struct Count(pub u64);
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
-        let whole = written.as_f64().filter(|number| number.fract() == 0.0 && (0.0..=1e15).contains(number));
+        let whole = number(&written).filter(|number| number.fract() == 0.0 && (0.0..=1e15).contains(number));
         whole
             .map(|number| Self(number as u64))
             .ok_or_else(|| D::Error::custom(format!("{written} is not a whole number from 0 to 10^15")))
@@ -78,7 +83,7 @@ impl Share {
 impl<'de> Deserialize<'de> for Share {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
-        let share = written.as_f64().filter(|share| (0.0..=1.0).contains(share));
+        let share = number(&written).filter(|share| (0.0..=1.0).contains(share));
         share
             .map(|share| Self((share * Self::WHOLE as f64).round() as u64))
             .ok_or_else(|| D::Error::custom(format!("{written} is not a share from 0 to 1; write 45% as 0.45")))
@@ -92,9 +97,23 @@ pub struct Usd(pub Nanos);
 impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
-        written.as_f64().and_then(usd_to_nanos).map(Self).ok_or_else(|| {
+        number(&written).and_then(usd_to_nanos).map(Self).ok_or_else(|| {
             D::Error::custom(format!("{written} is not an amount of US dollars; write a plain number such as 0.42"))
         })
+    }
+}
+
+/// A target's part of a route's traffic, relative to the others'.
+#[derive(Clone, Copy, Debug)]
+pub struct Weight(pub f64);
+
+impl<'de> Deserialize<'de> for Weight {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(input)?;
+        let weight = number(&written).filter(|weight| (0.0..=1e9).contains(weight));
+        // -0 would sort ahead of every other weight.
+        let weight = weight.map(|weight| Self(weight.abs()));
+        weight.ok_or_else(|| D::Error::custom(format!("{written} is not a number from 0 to 10^9")))
     }
 }
 
@@ -141,7 +160,7 @@ mod schema {
 
     use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-    use super::{Count, Named, Share, Span, Usd};
+    use super::{Count, Named, Share, Span, Usd, Weight};
 
     macro_rules! scalar {
         ($unit:ident, $schema:tt) => {
@@ -160,6 +179,7 @@ mod schema {
     scalar!(Span, {"type": ["string", "number"], "minimum": 0, "examples": ["250ms", "12s", "5m", 30]});
     scalar!(Count, {"type": "integer", "minimum": 0});
     scalar!(Share, {"type": "number", "minimum": 0, "maximum": 1});
+    scalar!(Weight, {"type": "number", "minimum": 0});
     scalar!(Usd, {"type": "number", "minimum": 0});
 
     impl<T: JsonSchema> JsonSchema for Named<T> {

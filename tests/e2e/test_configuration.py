@@ -39,7 +39,7 @@ def test_a_file_from_windows_with_a_slash_and_a_pasted_key_works(lab):
 def test_envoy_takes_the_json_as_a_string_or_a_struct_and_a_hand_edit_works(lab, form):
     a, b = lab.providers("a", "b")
     config = chain(a, b, limits={"max_request_bytes": 30_000_000})
-    config["targets"]["b"]["params"] = {"set": {"max_tokens": 1_000_000, "temperature": 0.5}}
+    config["targets"]["b"]["params"] = {"set": {"max_tokens": 1_000_000}}
 
     def edit(bootstrap):
         written = json.loads(plugin_of(bootstrap)["configuration"]["value"])
@@ -54,7 +54,7 @@ def test_envoy_takes_the_json_as_a_string_or_a_struct_and_a_hand_edit_works(lab,
     assert gateway.chat().headers["x-fusebox-cost-usd"] == "0.00042"
     assert gateway.chat().headers["x-fusebox-failover"] == "a=open"
     # A Struct has only doubles, and a provider refuses 1e+06 where it expects a whole number.
-    assert [repr(b.requests()[0].json[field]) for field in ("max_tokens", "temperature")] == ["1000000", "0.5"]
+    assert repr(b.requests()[0].json["max_tokens"]) == "1000000"
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ fn a_target_overrides_the_breaker_field_by_field() {
 
 #[test]
 fn every_spelling_of_a_duration_means_the_same() {
-    for written in [json!(90), json!(90.0), json!("90s"), json!(" 90 s "), json!("1m30s"), json!("1.5m")] {
+    for written in [json!(90), json!(90.0), json!("90"), json!("90s"), json!(" 90 s "), json!("1m30s"), json!("1.5m")] {
         assert_eq!(with("routes.r.deadline", written).routes["r"].deadline, 90_000);
     }
     assert_eq!(with("routes.r.deadline", json!(0.25)).routes["r"].deadline, 250);
@@ -123,8 +123,27 @@ fn a_protobuf_struct_means_what_its_json_does() {
     let params = json!({ "max_tokens": 1_000_000, "seed": -7, "top_p": 0.5, "stop": ["é", null], "store": false });
     let document = set(smallest(), "targets.small.params.set", params);
     assert_eq!(format!("{:?}", from_struct(&document).unwrap()), format!("{:?}", parse(&document).unwrap()));
-    let error = from_struct(&set(document, "breaker.windw", json!(1))).unwrap_err();
-    assert_eq!(error.field, "breaker.windw");
+    for path in ["breaker.windw", "targets.small.params.set.top_p"] {
+        assert_eq!(from_struct(&set(document.clone(), path, json!("0.5"))).unwrap_err().field, path);
+    }
+}
+
+#[test]
+fn a_number_in_quotes_means_the_same() {
+    let weighted = set(smallest(), "routes.r.strategy", json!("weighted"));
+    for (path, number) in [
+        ("targets.large.price.input", json!(0.42)),
+        ("breaker.error_rate_threshold", json!(0.5)),
+        ("breaker.jitter", json!(0.25)),
+        ("breaker.min_requests", json!(5_000_000_000_u64)),
+        ("routes.r.weights.small", json!(0.3)),
+    ] {
+        let read = |value| format!("{:?}", parse(&set(weighted.clone(), path, value)).unwrap());
+        assert_eq!(read(json!(number.to_string())), read(number));
+        for bad in ["0,5", "NaN", "inf", "1e999", ""] {
+            assert_eq!(parse(&set(weighted.clone(), path, json!(bad))).unwrap_err().field, path);
+        }
+    }
 }
 
 #[test]
@@ -133,7 +152,7 @@ fn a_document_that_cannot_be_read_is_refused_with_the_cause() {
     let cases: [(&[u8], &str); 9] = [
         (b" \r\n", "is empty"),
         (b"\xff\xfe{\0}\0", "saved as UTF-8"),
-        (b"{\n// a comment\n}", "at line 2"),
+        (b"{\n// a comment\n}", "at line 2 column 1; JSON has no comments"),
         (b"{\"providers\": {},\n}", "trailing comma at line 2"),
         (b"providers:\n  p: {}", "not valid JSON"),
         (b"{}", "missing field `providers`"),

@@ -88,6 +88,7 @@ pub fn run(options: &Options) -> Result<()> {
     stop.store(false, Ordering::Relaxed);
     say("draining; a second signal stops at once");
     let finished = gateway.drain(options.drain_timeout, stopping)?;
+    drop(gateway);
     say(if finished { "stopped" } else { "stopped with requests in flight" });
     Ok(())
 }
