@@ -24,7 +24,7 @@ To act in the middle of a call, script a gate, `fault=fault("reset", "after_text
 The last two take `edit`, a function that changes the bootstrap before Envoy reads it.
 
 Each start compiles the module. To share one gateway, build it in a module-scoped fixture on `module_lab` and give each
-test its own route and targets; `provider.for_model(name)` has a script and records of its own for that one model.
+test its own route and targets, as `stage` does; `provider.for_model(name)` has a script and records of its own.
 
 A test fails if a VM traps or Envoy crashes during it, unless the gateway was started with `allow_traps=True`;
 `module=trap_module()` is the build in which a request header causes a trap.
@@ -33,28 +33,34 @@ A test fails if a VM traps or Envoy crashes during it, unless the gateway was st
 choose other builds.
 """
 
-from .client import Stream, question, text_of
+from .client import PATHS, Stream, question, text_of
 from .drop_in import JWT_METADATA, TENANT_HEADER, token
 from .gateway import Gateway
 from .lab import Lab, chain
+from .load import flood
 from .provider import Provider, fault
+from .stage import Scene, stage
 from .system import ROOT, Json, free_port, fusebox, in_parallel, trap_module, wait_until
 
 __all__ = [
     "JWT_METADATA",
+    "PATHS",
     "ROOT",
     "TENANT_HEADER",
     "Gateway",
     "Json",
     "Lab",
     "Provider",
+    "Scene",
     "Stream",
     "chain",
     "fault",
+    "flood",
     "free_port",
     "fusebox",
     "in_parallel",
     "question",
+    "stage",
     "text_of",
     "token",
     "trap_module",

@@ -127,16 +127,17 @@ class Gateway:
     def _sdk_options(self, options: Json) -> Json:
         return {"api_key": self.key or "client-key", "max_retries": 0, "http_client": self.http, **options}
 
-    def samples(self, name: str) -> list[tuple[dict[str, str], float]]:
-        """The labels and value of each series with this name in /stats/prometheus."""
-        text = self.admin.get("/stats/prometheus", params={"filter": "fusebox_"}).text
-        lines = "".join(line for line in text.splitlines(keepends=True) if line.startswith(name + "{"))
-        families = text_string_to_metric_families(lines)
-        return [(sample.labels, sample.value) for family in families for sample in family.samples]
+    def samples(self, name: str, **labels: str) -> list[tuple[dict[str, str], float]]:
+        """The labels and value of each series in /stats/prometheus that has this name and these labels."""
+        family_name = re.sub(r"_(bucket|sum|count)$", "", name)
+        text = self.admin.get("/stats/prometheus", params={"filter": family_name}).text
+        lines = "".join(line for line in text.splitlines(keepends=True) if re.match(name + "[{ ]", line))
+        samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
+        return [(sample.labels, sample.value) for sample in samples if labels.items() <= sample.labels.items()]
 
     def stat(self, name: str, **labels: str) -> float:
-        """The sum of the series that have these labels; 0 if there is none."""
-        return sum(value for found, value in self.samples(name) if labels.items() <= found.items())
+        """The sum of those series; 0 if there is none."""
+        return sum(value for _, value in self.samples(name, **labels))
 
     def wait_for_stat(self, name: str, value: float, **labels: str) -> None:
         with suppress(AssertionError):

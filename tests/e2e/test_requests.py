@@ -1,0 +1,184 @@
+"""Requests that are odd, bad or large."""
+
+import json
+import socket
+
+import h2.connection
+import h2.events
+import pytest
+
+from harness import PATHS, chain, fault, in_parallel, question, stage, text_of, wait_until
+
+CHAT = PATHS["chat"]
+MEGABYTE = 1 << 20
+
+
+@pytest.fixture(scope="module", params=["run", "drop_in"])
+def scenes(module_lab, request):
+    return stage(module_lab, 40, mode=request.param)
+
+
+@pytest.fixture
+def scene(scenes):
+    return next(scenes)
+
+
+def large(model, size, **fields):
+    return question(model=model, messages=[{"role": "user", "content": "x" * size}], **fields)
+
+
+def send_raw(gateway, head, body=b""):
+    with socket.create_connection(("127.0.0.1", gateway.port), timeout=30) as client:
+        client.sendall(f"POST {CHAT} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n".encode() + head + b"\r\n" + body)
+        return client.makefile("rb").read()
+
+
+BAD_BODIES = {
+    "none": (b"", "no body"),
+    "cut short": (b'{"model":"r0","messages":[', "not valid JSON"),
+    "a list": (b"[]", "must be a JSON object"),
+    "two values": (b'{"model":"r0"} {}', "not valid JSON"),
+    "deep": (b'{"model":"r0","messages":' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested"),
+    "two models": (b'{"model":"r0","model":"r1"}', "duplicate"),
+    "an escaped second model": (b'{"model":"r0","mod\\u0065l":"r1"}', "duplicate"),
+    "a number for a model": (b'{"model":4}', "must be a string"),
+    "not UTF-8": (b'{"model":"r0","user":"\xc0"}', "UTF-8"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_BODIES)
+def test_a_bad_body_gets_a_400_that_says_why(scene, name):
+    body, cause = BAD_BODIES[name]
+    for client in (scene.gateway.http, scene.gateway.http2):
+        reply = client.post(CHAT, content=body)
+        assert (reply.status_code, reply.json()["error"]["code"]) == (400, "invalid_request")
+        assert cause in reply.json()["error"]["message"]
+    assert text_of(scene.chat()) == scene.a.answer
+
+
+def test_an_unknown_model_is_a_404(scene):
+    reply = scene.gateway.chat("no such\nmodel")
+    assert (reply.status_code, reply.json()["error"]["code"]) == (404, "model_not_found")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_chunked_upload_whose_model_comes_last(scene, stream):
+    scene.a.always(status=429)
+    messages = [{"role": "user", "content": "x" * 2 * MEGABYTE}]
+    body = json.dumps({"messages": messages, "stream": stream, "model": scene.route}).encode()
+    reply = scene.gateway.http.post(CHAT, content=(body[at : at + 70_000] for at in range(0, len(body), 70_000)))
+    assert reply.status_code == 200
+    (request,) = scene.b.requests()
+    assert request.json["messages"] == messages
+    assert request.headers["content-length"] == str(len(request.body))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_that_ends_with_trailers(scene, stream):
+    scene.a.always(status=500)
+    connection = h2.connection.H2Connection()
+    connection.initiate_connection()
+    connection.send_headers(1, [(":method", "POST"), (":scheme", "http"), (":authority", "x"), (":path", CHAT)])
+    connection.send_data(1, json.dumps(question(model=scene.route, stream=stream)).encode())
+    connection.send_headers(1, [("x-checksum", "1")], end_stream=True)
+    events = []
+    with socket.create_connection(("127.0.0.1", scene.gateway.port), timeout=30) as client:
+        while not any(isinstance(event, h2.events.StreamEnded | h2.events.StreamReset) for event in events):
+            client.sendall(connection.data_to_send())
+            events += connection.receive_data(client.recv(65536))
+    (head,) = [dict(event.headers) for event in events if isinstance(event, h2.events.ResponseReceived)]
+    assert (head[b":status"], head[b"x-fusebox-target"].decode()) == (b"200", scene.target(scene.b))
+
+
+def test_a_client_that_expects_100_continue(scene):
+    body = json.dumps(question(model=scene.route)).encode()
+    reply = send_raw(scene.gateway, b"expect: 100-continue\r\ncontent-length: %d\r\n" % len(body), body)
+    assert scene.a.answer.encode() in reply
+
+
+def test_header_bytes_that_are_not_utf8(scene):
+    body = json.dumps(question(model=scene.route)).encode()
+    scene.a.always(status=500)
+    head = b"user-agent: \xc0\r\nx-request-id: \xc0\r\nauthorization: Bearer \xc0\r\ncontent-length: %d\r\n" % len(body)
+    assert scene.b.answer.encode() in send_raw(scene.gateway, head, body)
+
+
+@pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
+def test_25_megabytes_fail_over_whole(scene, stream, http2):
+    scene.a.always(status=503)
+    body = large(scene.route, 25_000_000, stream=stream)
+    with scene.gateway.client(http2=http2) as client:
+        assert client.post(CHAT, json=body).headers["x-fusebox-target"] == scene.target(scene.b)
+    assert scene.b.requests()[0].json["messages"] == body["messages"]
+
+
+@pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
+@pytest.mark.parametrize("first", [{}, {"status": 500}, {"fault": fault("reset", "before_headers")}])
+def test_a_large_reply_arrives_whole(scene, first, http2):
+    text = "x" * 5_000_000
+    scene.a.always(text=text, **first)
+    scene.b.always(text=text)
+    assert text_of(scene.chat(http2=http2)) == text
+
+
+def test_a_declared_size_past_the_limit_is_refused_before_the_body(scene):
+    reply = send_raw(scene.gateway, b"content-length: 99999999999\r\n")
+    assert reply.startswith(b"HTTP/1.1 413")
+    assert b"request_too_large" in reply
+
+
+def test_an_undeclared_size_past_the_limit_is_refused(scene):
+    chunk = b"%x\r\n%s\r\n" % (MEGABYTE, b" " * MEGABYTE)
+    reply = send_raw(scene.gateway, b"transfer-encoding: chunked\r\n", chunk * 32 + b"1\r\n \r\n")
+    assert reply.startswith(b"HTTP/1.1 413")
+    assert b"request_too_large" in reply
+
+
+def test_large_requests_past_the_budget_of_bytes_get_a_503(lab):
+    a = lab.provider("a", fault=fault("pause", "before_headers", gate="go"))
+    limits = {"max_request_bytes": 8 * MEGABYTE, "max_buffered_bytes": 20 * MEGABYTE}
+    gateway = lab.gateway(chain(a, limits=limits), workers=1)
+    body = json.dumps(large("any", 6 * MEGABYTE)).encode()
+
+    def act(number):
+        if number < 3:
+            return gateway.http.post(CHAT, content=body).status_code
+        a.wait_for(active=3)
+        refusal = send_raw(gateway, b"content-length: %d\r\n" % len(body))
+        a.release("go")
+        return refusal
+
+    *statuses, refusal = in_parallel(act, 4)
+    assert statuses == [200] * 3
+    assert refusal.startswith(b"HTTP/1.1 503")
+    assert b'"overloaded"' in refusal
+    assert gateway.http.post(CHAT, content=body).status_code == 200
+
+
+def test_an_abandoned_upload_gives_its_bytes_back(lab):
+    limits = {"max_request_bytes": MEGABYTE, "max_buffered_bytes": MEGABYTE}
+    gateway = lab.gateway(chain(lab.provider(), limits=limits), workers=1)
+    with socket.create_connection(("127.0.0.1", gateway.port)) as client:
+        client.sendall(f"POST {CHAT} HTTP/1.1\r\nhost: x\r\ncontent-length: {MEGABYTE}\r\n\r\n".encode())
+        client.sendall(b" " * (MEGABYTE - 1))
+        wait_until(lambda: gateway.chat().status_code == 503)
+    gateway.wait_for_stat("fusebox_requests_total", 1, outcome="cancelled")
+    assert gateway.chat().status_code == 200
+
+
+def test_names_with_punctuation_become_exact_labels(lab):
+    a = lab.provider()
+    names = ["gpt-4.1", "org/model:free", "org/model_free", "modèle 2"]
+    config = chain(a)
+    config["targets"] = {name: {"provider": "a"} for name in names}
+    config["routes"] = {"*": {"targets": names}}
+    gateway = lab.gateway(config)
+    series = len(gateway.samples("fusebox_attempts_total") + gateway.samples("fusebox_requests_total"))
+    for name in names + [f"unknown-{number}" for number in range(20)]:
+        assert gateway.chat(name).status_code == 200
+    answered = {labels["target"]: count for labels, count in gateway.samples("fusebox_attempts_total", outcome="ok")}
+    assert answered == dict.fromkeys(names, 1) | {"gpt-4.1": 21}
+    assert len(gateway.samples("fusebox_attempts_total") + gateway.samples("fusebox_requests_total")) == series
+    assert gateway.stat("fusebox_latency_ms_count", target="gpt-4.1") in range(22)
+    assert "x-fusebox-cost-usd" not in gateway.chat().headers, "a target without a price is not free"

@@ -1,0 +1,50 @@
+"""The gateway comes back from a crash of its VM, and from the loss of what that VM held."""
+
+from contextlib import suppress
+
+import httpx2
+
+from harness import chain, fault, text_of, trap_module, wait_until
+
+
+def trap(gateway):
+    with suppress(httpx2.TransportError):
+        assert gateway.chat(headers={"x-fusebox-test-trap": "1"}).status_code == 503
+    wait_until(lambda: "unreachable" in gateway.log())
+
+
+def test_a_trap_loses_neither_the_breaker_nor_a_probe_nor_a_slot(lab):
+    a, b = lab.providers("a", "b")
+    breaker = {"failure_threshold": 1, "recovery_timeout": "100ms", "jitter": 0, "half_open_max_calls": 1}
+    config = chain(a, b, breaker=breaker)
+    config["targets"]["a"]["max_concurrency"] = 1
+    gateway = lab.gateway(config, workers=1, module=trap_module(), allow_traps=True)
+    a.once(status=500)
+    gateway.chat()
+    gateway.wait_for_stat("fusebox_breaker_state", 1, target="a")
+    a.once(fault=fault("stall", "after_text"))
+    with gateway.open_stream() as probe:
+        assert probe.headers["x-fusebox-circuit"] == "half_open"
+        trap(gateway)
+        wait_until(lambda: gateway.chat().status_code == 200, "the VM to reload")
+        reply = wait_until(lambda: (reply := gateway.chat()).headers["x-fusebox-target"] == "a" and reply, "the leases")
+    assert reply.headers["x-fusebox-circuit"] == "half_open"
+
+    a.once(fault=fault("end", "after_opener"))
+    assert gateway.stream().text == b.answer, "edge and attempt share a VM again"
+
+
+def test_the_shipped_module_ignores_the_header(lab):
+    a = lab.provider()
+    assert text_of(lab.gateway(chain(a)).chat(headers={"x-fusebox-test-trap": "1"})) == a.answer
+
+
+def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab):
+    def separate_the_roles(bootstrap):
+        relay = bootstrap["static_resources"]["listeners"][1]["filter_chains"][0]["filters"][1]["typed_config"]
+        relay["http_filters"][0]["typed_config"]["config"]["vm_config"]["vm_id"] = "another"
+
+    a = lab.provider()
+    gateway = lab.gateway(chain(a), mode="rendered", edit=separate_the_roles)
+    assert gateway.stream().text == a.answer
+    assert gateway.envoy_stat("cluster.fusebox_relay.upstream_rq_total") == 1
