@@ -35,11 +35,13 @@ use self::gateway::RouteHandle;
 use self::intake::{Admitted, Client};
 use self::plan::{Candidate, Plan};
 use self::seek::Hedge;
+use self::settle::Setback;
 use self::stream::Stream;
 use self::transport::Transport;
 use crate::config::{Millis, Target};
+use crate::policy::Reason;
 use crate::state::{HeldBytes, Outcome, Permit, Reservation};
-use crate::wire::{Gate, Headers, Request};
+use crate::wire::{Failure, Gate, Headers, Request};
 
 pub struct Exchange {
     gateway: Rc<Gateway>,
@@ -143,6 +145,11 @@ impl Exchange {
         matches!(self.phase, Phase::Done) && self.orphans.is_empty()
     }
 
+    /// Whether the tenant's account has been given the real cost.
+    pub fn has_settled(&self) -> bool {
+        self.reservation.is_none()
+    }
+
     /// When `tick` is next due. An earlier tick does no harm.
     pub fn wake_at(&self) -> Option<Millis> {
         let searching = self.is_searching().then_some(self.deadline);
@@ -157,16 +164,36 @@ impl Exchange {
         self.advance(turn);
     }
 
-    /// The client's request has ended, whether it was answered or not.
-    pub fn client_left(&mut self, turn: &mut Turn) {
+    /// The client's request has ended, whether it was answered or not. `details` gives Envoy's response code details.
+    pub fn request_ended(&mut self, details: impl FnOnce() -> Vec<u8>, turn: &mut Turn) {
+        if !self.receipt.is_concluded()
+            && let Some(reason) = Setback::behind_details(&details())
+        {
+            self.lose_direct_call(reason, turn);
+        }
         self.conclude(Outcome::Cancelled, Receipt::CLIENT_LEFT, None, turn);
         self.abandon_stream(turn);
+        if let Some(stream) = self.stream_mut() {
+            stream.release_slot(turn.now);
+        }
         for call in std::mem::take(&mut self.calls) {
             let stalled = turn.now.ms.saturating_sub(call.began) >= call.target().breaker.stall_after;
             self.cancel(call, stalled, turn);
         }
         self.phase = Phase::Done;
         self.advance(turn);
+    }
+
+    /// A direct response broke after its headers. Envoy has told the client itself, so there is only the count to keep.
+    fn lose_direct_call(&mut self, reason: Reason, turn: &mut Turn) {
+        if let Some(call) = self.take_call(Carrier::Direct) {
+            self.record_failure(call, Setback::of(reason), turn);
+        }
+        self.break_stream(Failure::BROKEN, true, turn);
+        match self.stream() {
+            Some(_) => self.conclude(Outcome::Failed, 200, Some("stream_broken"), turn),
+            None => self.conclude(Outcome::Failed, if reason == Reason::Timeout { 504 } else { 503 }, None, turn),
+        }
     }
 
     fn stream(&self) -> Option<&Stream> {

@@ -110,6 +110,10 @@ impl Receipt {
         self.has_unpriced_call |= cost.is_none();
     }
 
+    pub fn is_concluded(&self) -> bool {
+        self.ending.is_some()
+    }
+
     /// Only the first call counts.
     pub fn conclude(
         &mut self,
@@ -119,7 +123,7 @@ impl Receipt {
         code: Option<&'static str>,
         turn: &Turn,
     ) {
-        if self.ending.is_some() {
+        if self.is_concluded() {
             return;
         }
         self.ending = Some(Ending { outcome, status, code });

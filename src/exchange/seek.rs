@@ -4,7 +4,7 @@ use super::action::{Action, Carrier, Reply, Turn, pair};
 use super::answer::Answerer;
 use super::plan::{Candidate, Next, Note};
 use super::refusal::Refusal;
-use super::settle::Setback;
+use super::settle::{Setback, TIMER_SLACK};
 use super::{Call, Exchange, Phase};
 use crate::config::{Millis, Route};
 use crate::policy::Reason;
@@ -121,7 +121,7 @@ impl Exchange {
     pub fn carrier_failed(&mut self, carrier: Carrier, reason: Reason, turn: &mut Turn) {
         if let Some(call) = self.take_call(carrier) {
             // A callout that times out after its headers looks like a reset.
-            let reason = if turn.now.ms >= call.gives_up_at { Reason::Timeout } else { reason };
+            let reason = if turn.now.ms + TIMER_SLACK >= call.gives_up_at { Reason::Timeout } else { reason };
             self.fail(call, Setback::of(reason), turn);
         } else if let Some(orphan) = super::take(&mut self.orphans, |orphan| orphan.carrier == Some(carrier)) {
             self.end_orphan(orphan, None, turn);

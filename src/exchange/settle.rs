@@ -13,6 +13,8 @@ use crate::wire::{Failure, Usage};
 
 /// For a bad key, an empty account or a missing model, which somebody has to mend.
 const LONG_REST: Millis = 60_000;
+/// Envoy's timers count from the start of its event loop's round, so they can fire a little before the filter's.
+pub(super) const TIMER_SLACK: Millis = 50;
 
 /// A call's failure, and what follows from it.
 pub(super) struct Setback {
@@ -69,6 +71,14 @@ impl Setback {
         is_envoys.then(|| Self::of(if not_connected { Reason::Connect } else { Reason::Reset }))
     }
 
+    /// Why Envoy ended a request by itself, if the provider was the cause.
+    pub fn behind_details(details: &[u8]) -> Option<Reason> {
+        match details {
+            b"response_timeout" | b"upstream_per_try_timeout" => Some(Reason::Timeout),
+            _ => details.starts_with(b"upstream_reset_").then_some(Reason::Reset),
+        }
+    }
+
     fn is_transient(&self) -> bool {
         matches!(self.consequence, Consequence::CountsAgainstIt | Consequence::Hinted(_))
             && self.reason != Reason::Timeout
@@ -95,7 +105,11 @@ impl Exchange {
         // A fallback that was left only the last moments of the deadline is not to blame, and neither is a call
         // for which the relay never opened a lane.
         let hurried = call.gives_up_at == self.deadline && self.deadline - call.began < self.route.config.deadline / 2;
-        if (reason == Reason::Timeout && hurried && turn.now.ms >= self.deadline) || call.carrier.is_none() {
+        let out_of_time = reason == Reason::Timeout && turn.now.ms + TIMER_SLACK >= self.deadline;
+        if out_of_time {
+            self.deadline = self.deadline.min(turn.now.ms);
+        }
+        if (out_of_time && hurried) || call.carrier.is_none() {
             consequence = Consequence::Nothing;
         }
         match consequence {
@@ -149,12 +163,22 @@ impl Exchange {
         if let Some(usage) = usage {
             self.charge(&orphan.candidate.target, &usage, turn);
         }
-        orphan.permit.settle(Health::Unknown, &mut turn.worker.rng, turn.now);
+        orphan.permit.release(turn.now);
     }
 
-    pub(super) fn settle(&mut self, call: Call, outcome: &'static str, health: Health, turn: &mut Turn) -> Candidate {
+    pub(super) fn settle(
+        &mut self,
+        mut call: Call,
+        outcome: &'static str,
+        health: Health,
+        turn: &mut Turn,
+    ) -> Candidate {
         self.log_attempt(&call, outcome, turn);
-        call.permit.settle(health, &mut turn.worker.rng, turn.now);
+        call.permit.report(health, &mut turn.worker.rng, turn.now);
+        match self.stream_mut().filter(|stream| Some(stream.carrier) == call.carrier) {
+            Some(stream) => stream.slot = Some(call.permit),
+            None => call.permit.release(turn.now),
+        }
         call.candidate
     }
 

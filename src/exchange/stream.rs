@@ -6,8 +6,8 @@ use super::settle::{Consequence, Setback};
 use super::transport::Transport;
 use super::{Call, Exchange, Phase};
 use crate::config::{Fault, Millis, Nanos, Resume};
-use crate::policy::{Reason, cost};
-use crate::state::{Health, Outcome};
+use crate::policy::{Now, Reason, cost};
+use crate::state::{Health, Outcome, Permit};
 use crate::wire::{Failure, Flow, Forwarder, Headers, Sent, Usage};
 
 /// How long a provider may keep its response open after its stream has finished or broken.
@@ -29,7 +29,9 @@ pub struct Forwarded {
 pub(super) struct Stream {
     forwarder: Forwarder,
     first: Answerer,
-    carrier: Carrier,
+    pub carrier: Carrier,
+    /// Once its call is settled, the slot stays taken until the provider's response has ended.
+    pub slot: Option<Permit>,
     stage: Stage,
     /// Bytes that the attempt role let through, and bytes that reached the edge. A gap means a slow client.
     relayed: u64,
@@ -71,6 +73,12 @@ impl Stream {
         self.cut_at
     }
 
+    pub fn release_slot(&mut self, now: Now) {
+        if let Some(permit) = self.slot.take() {
+            permit.release(now);
+        }
+    }
+
     fn take_call(&mut self, next: Stage) -> Option<Call> {
         match std::mem::replace(&mut self.stage, next) {
             Stage::Flowing(call) => Some(*call),
@@ -107,6 +115,7 @@ impl Exchange {
             forwarder: Forwarder::new(&self.request, keep_text),
             cut_at: Some(turn.now.ms + call.target().timeouts.idle),
             stage: Stage::Flowing(Box::new(call)),
+            slot: None,
             relayed: 0,
             received: 0,
             end: End::NotSeen,
@@ -172,6 +181,7 @@ impl Exchange {
         if end {
             stream.end = if stream.awaits_rest() { End::Held } else { End::Passed };
             stream.cut_at = None;
+            stream.release_slot(turn.now);
         }
         Forwarded { replacement, hold: stream.end == End::Held, is_complete: stream.forwarder.flow() == Flow::Finished }
     }
@@ -192,7 +202,7 @@ impl Exchange {
             let blames_provider = stream.received < FITS_ANY_BUFFER;
             if stream.is_flowing() {
                 self.plan.narrow(|_| false);
-                self.break_stream(Failure { fault: Fault::ProviderError, retry_after: None }, blames_provider, turn);
+                self.break_stream(Failure::BROKEN, blames_provider, turn);
             }
             self.conclude(Outcome::Failed, 200, Some("stream_broken"), turn);
         }
@@ -205,7 +215,7 @@ impl Exchange {
         self.conclude(outcome, 200, None, turn);
     }
 
-    fn break_stream(&mut self, failure: Failure, blames_provider: bool, turn: &mut Turn) {
+    pub(super) fn break_stream(&mut self, failure: Failure, blames_provider: bool, turn: &mut Turn) {
         let Some((call, usage)) = self.stop_flowing(Stage::AwaitingRest, turn) else { return };
         let mut setback = Setback::of_broken_stream(failure, usage);
         if !blames_provider {
@@ -299,7 +309,7 @@ impl Exchange {
         }
     }
 
-    fn stream_mut(&mut self) -> Option<&mut Stream> {
+    pub(super) fn stream_mut(&mut self) -> Option<&mut Stream> {
         match &mut self.phase {
             Phase::Streaming(stream) => Some(stream),
             _ => None,

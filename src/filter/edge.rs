@@ -102,7 +102,8 @@ impl Edge {
     fn finish(&mut self) -> Option<Vec<u8>> {
         let line = self.run(|session, _, turn| {
             session.response = Response::ClientGone;
-            session.exchange.client_left(turn);
+            let details = || host::property(vec!["response", "code_details"]).unwrap_or_default();
+            session.exchange.request_ended(details, turn);
             session.exchange.receipt().log_line(turn.now)
         });
         match std::mem::take(&mut self.stage) {

@@ -32,7 +32,7 @@ pub enum Admission {
     Ramping,
 }
 
-/// A slot, and perhaps a probe. `settle` consumes it, so a call is settled at most once.
+/// A slot, and perhaps a probe. `release` consumes it, so a slot is given back at most once.
 #[must_use]
 pub struct Permit {
     state: Rc<TargetState>,
@@ -293,9 +293,8 @@ impl TargetState {
 }
 
 impl Permit {
-    pub fn settle(mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
-        self.report(health, rng, now);
-        // After the verdict, so that nobody takes the slot of a target that has just tripped.
+    /// Comes after `report`, so that nobody takes the slot of a target that has just tripped.
+    pub fn release(self, now: Now) {
         self.state.in_flight.set(self.state.in_flight.get().saturating_sub(1));
         if self.publish_at_once {
             self.state.publish_slots(now);

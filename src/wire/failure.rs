@@ -120,7 +120,7 @@ fn applies(rule: &FailureRule, complaint: &Complaint) -> bool {
 
 impl Failure {
     /// A reply that is cut short, corrupt or empty.
-    pub(super) const BROKEN: Self = Self { fault: ProviderError, retry_after: None };
+    pub const BROKEN: Self = Self { fault: ProviderError, retry_after: None };
 
     pub(super) fn read(provider: &Provider, status: u16, headers: &Headers, error: &[u8], unix_ms: u64) -> Self {
         let complaint = Complaint::read(status, error);

@@ -12,7 +12,11 @@ USAGE = {"input": 100, "output": 50}
 # What the first target does, the reason given for leaving it, and whether that opens its breaker.
 FAULTS = {
     "500": ({"status": 500}, "provider_error", True),
-    "502 in HTML": ({"status": 502, "body": "<html>", "headers": {"content-type": "text/html"}}, "provider_error", True),
+    "502 in HTML": (
+        {"status": 502, "body": "<html>", "headers": {"content-type": "text/html"}},
+        "provider_error",
+        True,
+    ),
     "503 with no body": ({"status": 503, "body": ""}, "provider_error", True),
     "504": ({"status": 504}, "timeout", True),
     "529": ({"status": 529}, "provider_error", True),

@@ -106,7 +106,9 @@ def test_before_output_a_fault_fails_over_unseen(scene, at, kind):
     assert {chunk.model for chunk in reading.chunks} == {scene.target(scene.b)}
     assert [request.json["messages"] for request in scene.a.requests() + scene.b.requests()] == [MESSAGES] * 2
     closed_early = kind == "reset" or (kind, at) == ("end", "before_headers")
-    assert scene.attempts(scene.a) == {"timeout" if kind == "stall" else "reset" if closed_early else "provider_error": 1}
+    assert scene.attempts(scene.a) == {
+        "timeout" if kind == "stall" else "reset" if closed_early else "provider_error": 1
+    }
     assert scene.outcomes() == {"failed_over": 1}
     assert scene.is_open(scene.a)
     scene.a.wait_for(active=0)
@@ -355,8 +357,14 @@ def test_each_target_says_how_it_resumes(lab):
     b.always(text=TEXT)
     config = chain(a, b, breaker={"failure_threshold": 100})
     config["providers"]["vllm"] = {"base_url": b.url, "kind": "vllm"}
-    config["targets"] |= {"prefill": {"provider": "vllm", "resume": "prefill"}, "off": {"provider": "b", "resume": "off"}}
-    config["routes"] = {"prefill": {"targets": ["a", "off", "prefill"]}, "never": {"targets": ["a", "b"], "resume": False}}
+    config["targets"] |= {
+        "prefill": {"provider": "vllm", "resume": "prefill"},
+        "off": {"provider": "b", "resume": "off"},
+    }
+    config["routes"] = {
+        "prefill": {"targets": ["a", "off", "prefill"]},
+        "never": {"targets": ["a", "b"], "resume": False},
+    }
     gateway = lab.gateway(config)
 
     assert gateway.stream("prefill").text == TEXT

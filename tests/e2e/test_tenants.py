@@ -59,7 +59,9 @@ def test_a_tenant_has_only_its_routes(gateway):
     assert gateway.chat("cheap", headers=bearer("narrow")).status_code == 200
     reply = gateway.chat("capped", headers=bearer("narrow"))
     assert (reply.status_code, reply.json()["error"]["code"]) == (403, "route_not_allowed")
-    assert [model["id"] for model in gateway.http.get("/v1/models", headers=bearer("narrow")).json()["data"]] == ["cheap"]
+    assert [model["id"] for model in gateway.http.get("/v1/models", headers=bearer("narrow")).json()["data"]] == [
+        "cheap"
+    ]
 
 
 def test_a_flood_is_held_to_its_rate_and_starves_nobody(gateway):
@@ -137,7 +139,9 @@ def test_a_budget_needs_prices(tmp_path):
 @pytest.mark.parametrize("source", [{"header": TENANT_HEADER}, {"metadata": [*JWT_METADATA, "tenant"]}], ids=str)
 def test_jwt_authn_names_the_tenant(lab, source):
     tenants = {"big": {}, "*": {"requests_per_minute": 1}}
-    gateway = lab.gateway(chain(lab.provider(), tenants=tenants, tenant_from=source), mode="drop_in", jwt=True, workers=4)
+    gateway = lab.gateway(
+        chain(lab.provider(), tenants=tenants, tenant_from=source), mode="drop_in", jwt=True, workers=4
+    )
 
     def statuses(**claims):
         headers = {"authorization": f"Bearer {token(**claims)}", TENANT_HEADER: "big"}

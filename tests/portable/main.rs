@@ -2,8 +2,16 @@
 //!
 //! Each module imports `crate::test`, since the built-in attribute would register nothing on wasm.
 
+// A panic is how a test fails, in its helpers too.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod account;
+mod breaker;
 mod config;
 mod cost;
+mod fakes;
+mod line;
+mod simulation;
 mod wire;
 
 #[cfg(not(target_family = "wasm"))]
