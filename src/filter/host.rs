@@ -51,6 +51,11 @@ pub fn tick_in(delay: Millis) {
     let _ = hostcalls::set_tick_period(Duration::from_millis(delay));
 }
 
+/// Only for a root whose `on_done` returned false, and only once.
+pub fn done() {
+    let _ = hostcalls::done();
+}
+
 pub fn headers(map: MapType) -> Headers {
     hostcalls::get_map_bytes(map).unwrap_or_default()
 }

@@ -16,6 +16,8 @@ use crate::exchange::Gateway;
 pub struct Root {
     id: u32,
     role: Role,
+    /// Envoy has replaced it, and waits to be told that it may go.
+    retiring: bool,
 }
 
 enum Role {
@@ -29,7 +31,7 @@ enum Role {
 
 impl Root {
     pub fn new(id: u32) -> Self {
-        Self { id, role: Role::Unknown }
+        Self { id, role: Role::Unknown, retiring: false }
     }
 
     fn edge(&self, json: &[u8]) -> Result<Role, ConfigError> {
@@ -54,10 +56,12 @@ impl Context for Root {
 
     fn on_done(&mut self) -> bool {
         if let Role::Edge(_) = self.role {
-            host::tick_in(0);
-            switchboard::with(|board| board.remove_root(self.id));
+            self.retiring = switchboard::with(|board| board.remove_root(self.id)) == Some(false);
+            if !self.retiring {
+                host::tick_in(0);
+            }
         }
-        true
+        !self.retiring
     }
 }
 
@@ -75,6 +79,9 @@ impl RootContext for Root {
 
     fn on_tick(&mut self) {
         switchboard::with(|board| board.tick(self.id));
+        if self.retiring && self.on_done() {
+            host::done();
+        }
     }
 
     fn get_type(&self) -> Option<ContextType> {
@@ -83,7 +90,10 @@ impl RootContext for Root {
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
         Some(match &self.role {
-            Role::Edge(gateway) => Box::new(Edge::new(id, self.id, Rc::clone(gateway))),
+            Role::Edge(gateway) => {
+                switchboard::with(|board| board.serve_from(self.id, gateway));
+                Box::new(Edge::new(id, self.id, Rc::clone(gateway)))
+            }
             Role::Hold => Box::new(Hold::default()),
             // An attempt that finds no exchange answers with an error, which also suits a root that was refused.
             Role::Attempt | Role::Unchunk | Role::Unknown => Box::new(Attempt::new(id)),

@@ -36,6 +36,8 @@ pub struct Switchboard {
     timers: BTreeSet<(Millis, u64)>,
     /// After a reload the old root lives on, for as long as it has streams.
     roots: BTreeMap<u32, RootState>,
+    /// The root whose caps and breaker settings the worker has.
+    in_force: u32,
     background: Background,
 }
 
@@ -57,6 +59,7 @@ impl Switchboard {
             sessions: BTreeMap::new(),
             timers: BTreeSet::new(),
             roots: BTreeMap::new(),
+            in_force: 0,
             background: Background::new(),
         }
     }
@@ -76,14 +79,26 @@ impl Switchboard {
         self.roots.insert(root, RootState { ticks_at: now.ms + Worker::FLUSH_EVERY, ..RootState::default() });
         host::tick_in(Worker::FLUSH_EVERY);
         let gateway = Rc::new(Gateway::new(config, secrets, &mut self.worker, now));
+        self.in_force = root;
         self.background.add_root(root, &gateway);
         gateway
     }
 
-    pub fn remove_root(&mut self, root: u32) {
-        self.roots.remove(&root);
+    /// When a change is undone while the old root still lives, Envoy uses that root again without configuring it.
+    pub fn serve_from(&mut self, root: u32, gateway: &Gateway) {
+        if std::mem::replace(&mut self.in_force, root) != root {
+            for target in gateway.config.targets.values() {
+                self.worker.adopt(target);
+            }
+        }
+    }
+
+    /// Returns whether it has gone. It stays while it has calls out for clients that left, or their slots would leak.
+    pub fn remove_root(&mut self, root: u32) -> bool {
         let now = self.now();
         self.background.remove_root(root, &mut self.worker, now);
+        self.roots.retain(|id, state| *id != root || !state.sent.is_empty() || !state.unsent.is_empty());
+        !self.roots.contains_key(&root)
     }
 
     pub fn add_session(&mut self, session: Session) {

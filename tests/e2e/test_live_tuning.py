@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import chain, fault, text_of, wait_until
+from harness import chain, fault, question, text_of, wait_until
 from harness.drop_in import connection_manager
 
 pytestmark = pytest.mark.xdist_group("live_tuning")
@@ -127,6 +128,59 @@ def test_an_open_breaker_and_a_taken_slot_carry_over(gateway, pair):
         assert holder.read_to_end().finished
     wait_until(lambda: gateway.chat().status_code == 200, "the slot to come back")
     assert (a.counts().requests, b.counts().peak) == (1, 1)
+
+
+def test_undoing_a_change_works_while_a_stream_from_before_it_still_runs(gateway, pair):
+    a, b = pair
+    before = chain(a, b, breaker={"failure_threshold": 100, "error_rate_threshold": 1})
+    changed = chain(a, b, breaker={"failure_threshold": 1, "recovery_timeout": "1h"})
+    changed["targets"][a.name]["max_concurrency"] = 1
+    gateway.reconfigure(before)
+    a.once(fault=fault("pause", "after_text", gate="go"))
+    with gateway.open_stream() as stream:
+        gateway.reconfigure(changed)
+        gateway.reconfigure(before)
+        assert {text_of(gateway.chat()) for _ in range(10)} == {a.answer}
+        a.once(status=500, times=10)
+        assert {gateway.chat().headers["x-fusebox-failover"] for _ in range(10)} == {f"{a.name}=provider_error"}
+        a.release("go")
+        assert stream.read_to_end().finished
+
+
+def hang_up_during_a_call_to(provider, gateway):
+    body = json.dumps(question())
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: a\r\ncontent-length: {len(body)}\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", gateway.port)) as client:
+        client.sendall((head + body).encode())
+        provider.wait_for(active=1)
+    wait_until(lambda: gateway.envoy_stat("http.fusebox.downstream_rq_active") == 0)
+
+
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_envoy_stops_cleanly_with_a_call_out_for_a_client_that_left(lab, reloaded):
+    a, b = lab.provider("a", status=500), lab.provider("b", fault=fault("stall", "before_headers"))
+    gateway = lab.gateway(chain(a, b))
+    hang_up_during_a_call_to(b, gateway)
+    if reloaded:
+        gateway.reconfigure(chain(b))
+    gateway.stop()
+    assert gateway.process.returncode == 0
+    gateway.assert_sound()
+
+
+def test_a_call_whose_client_has_left_gives_its_slot_back_after_a_reload(gateway, pair):
+    a, b = pair
+    config = chain(a, b, route={"queue": {"size": 0}})
+    config["targets"][b.name]["max_concurrency"] = 1
+    gateway.reconfigure(config)
+    a.always(status=500)
+    b.once(fault=fault("pause", "before_headers", gate="go"))
+    hang_up_during_a_call_to(b, gateway)
+    gateway.reconfigure(priced(config, b, 9))
+    assert gateway.chat().json()["error"]["code"] == "queue_full"
+    b.release("go")
+    wait_until(lambda: gateway.chat().status_code == 200, "the slot to come back")
+    gateway.wait_for_stat("fusebox_in_flight", 0, target=b.name)
 
 
 def test_spend_carries_over(gateway, pair):
