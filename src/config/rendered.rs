@@ -7,6 +7,9 @@ use super::{Config, ConfigError, Millis};
 const RENDER_AGAIN: &str = "run `fusebox render` again";
 
 impl Config {
+    /// Recorded only when dropped in, where a route of Envoy's repeats it.
+    pub const RENDERED_PREFIX: &str = "mount.prefix";
+
     /// What `fusebox render` records under `rendered.settings`.
     pub fn envoy_settings(&self) -> BTreeMap<String, String> {
         let mut settings = BTreeMap::new();
@@ -58,7 +61,10 @@ impl Config {
         let Some(rendered) = &self.rendered else { return Ok(()) };
         let or_unlimited = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
         self.check_fit(or_unlimited(rendered.buffer_bytes), or_unlimited(rendered.idle_timeout_ms), RENDER_AGAIN)?;
-        let current = self.envoy_settings();
+        let mut current = self.envoy_settings();
+        if rendered.settings.contains_key(Self::RENDERED_PREFIX) {
+            current.insert(Self::RENDERED_PREFIX.to_owned(), self.mount.prefix.clone());
+        }
         let changed = current.iter().find(|(field, value)| rendered.settings.get(*field) != Some(value));
         // Dropping a whole provider or a variable leaves Envoy with something unused, which is harmless.
         let dropped_ca = self.providers.keys().map(|name| format!("providers.{name}.ca_file"));

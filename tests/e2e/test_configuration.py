@@ -3,9 +3,10 @@
 import json
 
 import pytest
+import yaml
 
-from harness import chain, fusebox, text_of
-from harness.drop_in import connection_manager
+from harness import chain, free_port, fusebox, text_of
+from harness.drop_in import connection_manager, paste
 from harness.validate import envoy_verdict
 
 KEYS = {"A_KEY": "key-of-a", "OTHER_KEY": "another-key"}
@@ -77,6 +78,14 @@ def test_envoy_refuses_to_start_on_a_bad_hand_edit_and_names_the_field(lab, old,
     verdict = envoy_verdict(gateway.directory, rendered.replace(old, new), "serve", KEYS)
     assert verdict.returncode == 1
     assert f"configuration refused: {message}" in verdict.stderr
+
+
+def test_dropped_in_a_hand_edit_of_the_prefix_is_refused(lab):
+    gateway = lab.prepare(chain(lab.dead_provider("a"), mount={"prefix": "/llm"}))
+    parts = fusebox("render", "--drop-in", gateway.config_file).stdout.replace('"prefix": "/llm"', '"prefix": "/ai"')
+    ports = {"port": gateway.port, "admin_port": gateway.admin_port, "app_port": free_port()}
+    verdict = envoy_verdict(gateway.directory, json.dumps(paste(yaml.safe_load(parts), jwt=False, **ports)), "serve")
+    assert "configuration refused: mount.prefix: this also shapes" in verdict.stderr
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,9 @@ impl Plan {
             idle_timeout_ms: Some(self.idle_timeout),
             clusters: BTreeMap::new(),
         };
+        if placement == Placement::DropIn {
+            rendered.settings.insert(Config::RENDERED_PREFIX.to_owned(), source.config.mount.prefix.clone());
+        }
         for (name, provider) in &source.config.providers {
             if let Some(cluster) = renamed.get(&provider.cluster) {
                 rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
