@@ -56,9 +56,11 @@ pub fn play(options: &Options) -> Result<()> {
 
     let mut stage = Stage { client: local_client(), gateway: listen, primary, asked: 0 };
     print(&row(["#", "status", "target", "cost (USD)", "primary's breaker", "failover"]))?;
-    stage.act("Both providers are healthy.", &json!({}), "closed", 2)?;
-    stage.act("The primary answers 503. Three failures open its breaker.", &json!({ "status": 503 }), "open", 3)?;
-    stage.act("The primary recovers. After 3 s, two good probes close its breaker.", &json!({}), "closed", 2)?;
+    stage.act("Both providers are healthy.", &json!({}), ["primary", "closed"], 2)?;
+    let outage = "The primary answers 503. Three failures open its breaker.";
+    stage.act(outage, &json!({ "status": 503 }), ["backup", "open"], 3)?;
+    let recovery = "The primary recovers. After 3 s, two good probes close its breaker, and its traffic ramps back up.";
+    stage.act(recovery, &json!({}), ["primary", "closed"], 3)?;
     print(&format!("\nAll {} requests were answered.\n", stage.asked))
 }
 
@@ -83,23 +85,24 @@ fn row([number, status, target, cost, breaker, failover]: [&str; 6]) -> String {
 }
 
 impl Stage {
-    /// Scripts the primary, then asks until its breaker has been seen in `state` after `times` requests.
-    fn act(&mut self, caption: &str, primary: &Value, state: &str, times: usize) -> Result<()> {
+    /// Scripts the primary, then asks until `times` requests have had the outcome `wanted`.
+    fn act(&mut self, caption: &str, primary: &Value, wanted: [&str; 2], times: usize) -> Result<()> {
         print(&format!("\n{caption}\n"))?;
         self.client.post(format!("http://{}/demo/default", self.primary)).send(primary.to_string())?;
         let mut seen = 0;
         for _ in 0..MOST_REQUESTS_IN_AN_ACT {
-            seen += usize::from(self.ask()? == state);
+            seen += usize::from(self.ask()? == wanted);
             if seen == times {
                 return Ok(());
             }
             sleep(PACE);
         }
-        bail!("the primary's breaker never became {state}")
+        let [target, state] = wanted;
+        bail!("{target} never answered with the primary's breaker {state}")
     }
 
-    /// Returns the state of the primary's breaker afterwards.
-    fn ask(&mut self) -> Result<String> {
+    /// Returns the target that answered, and the state of the primary's breaker afterwards.
+    fn ask(&mut self) -> Result<[String; 2]> {
         self.asked += 1;
         let question = json!({ "model": "demo", "messages": [{ "role": "user", "content": "Hello" }] });
         let request = self.client.post(format!("http://{}/v1/chat/completions", self.gateway));
@@ -115,6 +118,6 @@ impl Stage {
         let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("-");
         let [target, cost, failover] = ["x-fusebox-target", "x-fusebox-cost-usd", "x-fusebox-failover"].map(header);
         print(&row([&self.asked.to_string(), reply.status().as_str(), target, cost, state, failover]))?;
-        Ok(state.to_owned())
+        Ok([target, state].map(str::to_owned))
     }
 }
