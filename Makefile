@@ -26,14 +26,15 @@ BINDGEN_VERSION := 0.2.130
 export PATH := $(PATH):$(TOOLS)/envoy/bin:$(TOOLS)/node/bin
 export FUSEBOX_EMBED := no
 
-.PHONY: help module command release run demo test test-rust test-portable test-e2e lint generated \
-	install dist docker docker-test envoy node wasm-runner
+.PHONY: help module command release run demo test test-rust test-portable test-e2e test-release lint \
+	generated install dist docker docker-test envoy node wasm-runner
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-14s %s\n", $$1, $$2 }'
 
+# Cargo skips link-time optimisation for a library that is also an rlib, so this asks for the cdylib alone.
 module: target-wasm32-wasip1 ## Build fusebox.wasm
-	cargo build --locked --lib --release --target wasm32-wasip1
+	cargo rustc --locked --lib --release --target wasm32-wasip1 --crate-type cdylib
 
 command:
 	cargo build --locked --bin fusebox
@@ -51,6 +52,7 @@ test: ## Run every test
 	$(MAKE) test-rust
 	$(MAKE) test-portable
 	$(MAKE) test-e2e
+	$(MAKE) test-release
 
 test-rust: ## Run the Rust tests natively
 	cargo test --locked
@@ -68,6 +70,9 @@ test-portable: target-wasm32-unknown-unknown node wasm-runner ## Run tests/porta
 test-e2e: module command envoy $(VENV)/.installed ## Run the tests in real Envoy; PYTEST_ARGS selects some
 	cargo build --locked --lib --profile trap --features test-trap --target wasm32-wasip1
 	FUSEBOX_TRAP_MODULE="$(TRAP_MODULE)" "$(VENV)/bin/pytest" $(PYTEST_ARGS)
+
+test-release: module command envoy $(VENV)/.installed ## Install in every supported way, and serve a request from each
+	"$(VENV)/bin/pytest" tests/release
 
 lint: target-wasm32-wasip1 target-wasm32-unknown-unknown $(VENV)/.installed ## Check formats, lints and types
 	cargo fmt --check
@@ -98,7 +103,9 @@ dist: ## Make an archive with the command, the module, envoy/ and checksums
 	cd "$(DIST_DIR)" && tar -czf $(DIST).tar.gz $(DIST) && rm -r $(DIST) && $(SHA256) $(DIST).tar.gz >$(DIST).tar.gz.sha256
 
 COMPOSE := docker compose -f envoy/compose.yaml
-WITH_CONFIG = -v "$(abspath $(CONFIG)):/etc/fusebox.json:ro"
+# The whole directory is mounted, since a mounted file misses an editor's save. The caller's user can read it.
+DOCKER_RUN = docker run --rm --user "$$(id -u):$$(id -g)" -w /config -v "$$(cd "$$(dirname "$(CONFIG)")" && pwd):/config:ro"
+CONFIG_NAME = "$$(basename "$(CONFIG)")"
 
 docker: ## Serve on 127.0.0.1:10000 in Docker, from two demo providers or from CONFIG=FILE
 ifeq ($(CONFIG),)
@@ -106,9 +113,9 @@ ifeq ($(CONFIG),)
 else
 	@test -f "$(CONFIG)" || { echo "there is no file $(CONFIG)"; exit 1; }
 	$(COMPOSE) build gateway
-	variables=$$(docker run --rm $(WITH_CONFIG) fusebox fusebox check --variables /etc/fusebox.json) && \
-	docker run --rm -p 127.0.0.1:10000:10000 $(WITH_CONFIG) $$(for name in $$variables; do echo "-e $$name"; done) \
-		fusebox fusebox run /etc/fusebox.json --listen 0.0.0.0:10000 --allow-anonymous $(ARGS)
+	variables=$$($(DOCKER_RUN) fusebox fusebox check --variables $(CONFIG_NAME)) && \
+	$(DOCKER_RUN) -p 127.0.0.1:10000:10000 --stop-timeout 70 $$(for name in $$variables; do echo "-e $$name"; done) \
+		fusebox fusebox run $(CONFIG_NAME) --listen 0.0.0.0:10000 --allow-anonymous $(ARGS)
 endif
 
 docker-test: ## Check a failover in Docker

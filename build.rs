@@ -22,8 +22,9 @@ fn build_module(out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-changed=Cargo.lock");
     let built = Command::new(env::var("CARGO")?)
-        .args(["build", "--lib", "--release", "--locked", "--target", MODULE_TARGET, "--target-dir"])
-        .arg(out)
+        .args(["rustc", "--lib", "--crate-type", "cdylib", "--release", "--locked", "--target", MODULE_TARGET])
+        // In a directory that the user's settings share, it would wait for the lock that the outer build holds.
+        .envs([("CARGO_TARGET_DIR", out), ("CARGO_BUILD_BUILD_DIR", out)])
         // The host's flags would replace the module's own, and a wrapper would run clippy in place of rustc.
         .env_remove("CARGO_ENCODED_RUSTFLAGS")
         .env_remove("RUSTFLAGS")
