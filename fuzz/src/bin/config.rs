@@ -1,0 +1,30 @@
+//! The plugin configuration: it is refused with a message, or every request made from it is well formed.
+
+#![no_main]
+
+use fusebox::config::{Api, Config};
+use fusebox::wire::upstream_headers;
+use fusebox_fuzz::{is_object, request, without_bom};
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let config = match Config::parse(input) {
+        Ok(config) => config,
+        Err(error) => return assert!(!error.to_string().is_empty()),
+    };
+    assert!(is_object(without_bom(input)));
+    for route in config.routes.values() {
+        assert!((1..=route.stops.len()).contains(&route.max_targets) && route.deadline > 0);
+        assert!(route.stops.iter().all(|stop| config.targets.contains_key(&stop.target.name) && stop.weight >= 0.0));
+    }
+    let request = request(Api::Chat, true, false);
+    for target in config.targets.values() {
+        assert!(target.breaker.recovery_timeout <= target.breaker.max_recovery_timeout);
+        assert!(is_object(&request.body_for(target, None)));
+        let path = request.path_for(target, None, true);
+        assert!(path.starts_with('/') && !path.bytes().any(|byte| byte <= b' '), "{path:?}");
+        for (name, value) in upstream_headers(&Vec::new(), Api::Chat, &target.provider, Some("key")) {
+            assert!(!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':'));
+            assert!(!value.iter().any(u8::is_ascii_control));
+        }
+    }
+});

@@ -1,0 +1,40 @@
+//! The reader of whole replies, failures and retry hints. Input: the API, a status, a line with a hint, and a body.
+
+#![no_main]
+
+use fusebox::config::Fault;
+use fusebox::wire::{Verdict, as_stream, judge};
+use fusebox_fuzz::{TARGETS, api, has_error, is_object, request, sound_events, tree, without_bom};
+
+const STATUSES: [u16; 10] = [200, 400, 401, 402, 403, 404, 413, 429, 500, 503];
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [choice, status, rest @ ..] = input else { return };
+    let Some(line_end) = rest.iter().position(|byte| *byte == b'\n') else { return };
+    let (hint, body) = (&rest[..line_end], &rest[line_end + 1..]);
+    let status = STATUSES[usize::from(status.wrapping_sub(b'0')) % STATUSES.len()];
+    let headers = Vec::from_iter((!hint.is_empty()).then(|| ("retry-after".to_owned(), hint.to_vec())));
+    let request = request(api(*choice), true, true);
+    let read = |body: &[u8]| judge(&request, &TARGETS[0].provider, status, &headers, body, 1_800_000_000_000);
+
+    let json = without_bom(body);
+    match read(body) {
+        Verdict::Answer(usage) => {
+            assert!(status == 200 && is_object(json) && !has_error(json));
+            assert!(usage.total() < 1 << 32);
+            sound_events(&as_stream(&request, body).unwrap_or_default());
+        }
+        Verdict::Failed(failure) => {
+            assert_ne!(failure.retry_after, Some(0));
+            assert!(status != 401 || matches!(failure.fault, Fault::Auth | Fault::Quota));
+            assert!(status < 500 || failure.fault != Fault::CallerError);
+        }
+    }
+
+    // How a provider lays its JSON out does not change what an error means.
+    let Some(error) = tree(json).filter(|tree| tree.is_object() && status != 200) else { return };
+    let (compact, pretty) = (error.to_string(), format!("{error:#}"));
+    if pretty.len() < 16 << 10 {
+        assert_eq!(read(compact.as_bytes()), read(pretty.as_bytes()));
+    }
+});

@@ -1,0 +1,73 @@
+//! What the fuzz targets share. Their oracle is serde_json's tree, which the filter never builds.
+
+use std::sync::{Arc, LazyLock};
+
+use fusebox::config::{Api, Config, Target};
+use fusebox::wire::Request;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+/// An input's first byte chooses the API, so a seed starts with its position here as a digit.
+pub fn api(byte: u8) -> Api {
+    [Api::Chat, Api::Completions, Api::Responses, Api::Messages, Api::Embeddings]
+        [usize::from(byte.wrapping_sub(b'0')) % 5]
+}
+
+/// One of each kind that has quirks, after one that has none. Their model is `m`.
+pub static TARGETS: LazyLock<Vec<Arc<Target>>> = LazyLock::new(|| {
+    let target = |kind| {
+        let resume = if kind == "compatible" { "instruct" } else { "prefill" };
+        let config = json!({
+            "providers": {"p": {"base_url": "https://llm.example/v1", "kind": kind}},
+            "targets": {"m": {"provider": "p", "resume": resume}},
+            "routes": {"*": {"targets": ["m"]}},
+        });
+        Arc::clone(&Config::parse(config.to_string().as_bytes()).unwrap().targets["m"])
+    };
+    ["compatible", "openai", "anthropic", "gemini", "deepseek", "mistral", "vllm"].map(target).into()
+});
+
+pub fn request(api: Api, stream: bool, usage: bool) -> Request {
+    let body = json!({
+        "model": "any", "messages": [{"role": "user", "content": "Hello"}],
+        "stream": stream, "stream_options": {"include_usage": usage},
+    });
+    Request::parse(api, body.to_string().into()).unwrap()
+}
+
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// `None` also for valid JSON that a tree cannot hold: half a surrogate pair, a huge number or deep nesting.
+pub fn tree(bytes: &[u8]) -> Option<Value> {
+    serde_json::from_slice(bytes).ok()
+}
+
+pub fn is_object(bytes: &[u8]) -> bool {
+    let is_json = str::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    is_json && bytes.trim_ascii_start().starts_with(b"{")
+}
+
+/// Whether an SDK would raise on this reply or event.
+pub fn has_error(json: &[u8]) -> bool {
+    tree(json).is_some_and(|json| json["error"].as_object().is_some_and(|error| !error.is_empty()))
+}
+
+/// Each event's data as the SSE standard reads it. Asserts that an SDK could take all of it.
+pub fn sound_events(stream: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(stream).replace("\r\n", "\n").replace('\r', "\n");
+    let (mut events, mut lines) = (Vec::new(), Vec::new());
+    for line in text.lines() {
+        if let Some(data) = line.strip_prefix("data:") {
+            lines.push(data.strip_prefix(' ').unwrap_or(data));
+        } else if line.is_empty() && !lines.is_empty() {
+            events.push(std::mem::take(&mut lines).join("\n"));
+        }
+    }
+    assert!(lines.is_empty(), "an event is incomplete");
+    for data in &events {
+        assert!(data.starts_with("[DONE]") || is_object(data.as_bytes()), "not JSON: {data:?}");
+    }
+    events
+}
