@@ -39,7 +39,6 @@ struct Status {
     routes: Vec<Route>,
     costs: Costs,
     changes: Vec<Change>,
-    #[serde(default)]
     incidents: Vec<Incident>,
 }
 

@@ -5,6 +5,7 @@
 //! worker, so a job that needs such a listener takes its duty only once it has had an answer through it.
 
 use super::action::{Callout, Reply};
+use super::alerts::Alerter;
 use super::gateway::Gateway;
 use crate::config::Millis;
 use crate::policy::Now;
@@ -23,5 +24,5 @@ pub trait Job {
 }
 
 pub fn all_jobs() -> Vec<Box<dyn Job>> {
-    vec![]
+    vec![Box::new(Alerter::default())]
 }

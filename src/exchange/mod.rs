@@ -4,6 +4,7 @@
 //! finds output in one. `stream` forwards it and has a broken one finished. `settle` ends each call.
 
 mod action;
+mod alerts;
 mod answer;
 mod door;
 mod gateway;
@@ -24,6 +25,7 @@ pub use action::{
     Action, COMMITTED_HEADER, Callout, CalloutId, Carrier, EXCHANGE_HEADER, HeaderEdit, LaneId, Outbound, Reading,
     Reply, Turn, pair,
 };
+pub use alerts::Alerter;
 pub use door::{Reception, receive};
 pub use gateway::Gateway;
 pub use intake::{Intake, Refused};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Now;
 use super::lease::{Holdings, WorkerId};
 use super::window::Window;
-use crate::config::{Millis, Nanos, Period, Tenant};
+use crate::config::{Budget, Millis, Nanos, Period, Tenant};
 
 const MINUTE: u128 = 60_000;
 const IDLE_AFTER: Millis = 600_000;
@@ -132,6 +132,8 @@ pub struct Account {
     reserved: Holdings,
     /// Cost and tokens, for `alerts.spend`.
     recent: Window,
+    /// The start of the period in which, and the limit at which, what was left did not cover a request.
+    fell_short: Option<(u64, Nanos)>,
 }
 
 impl Account {
@@ -143,6 +145,24 @@ impl Account {
     pub fn spent(&self, period: Period, now: Now) -> Nanos {
         let spend = if period == Period::Day { self.day } else { self.month };
         spend.current(period, now).amount
+    }
+
+    /// Whether four fifths of the budget are spent.
+    pub fn is_low(&self, budget: Budget, now: Now) -> bool {
+        self.spent(budget.per, now) >= budget.limit - budget.limit / 5
+    }
+
+    /// Requests are admitted by their worst case, so they are refused a little before the last cent is spent.
+    pub fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
+        let this_budget = (period_bounds(budget.per, now.unix_ms).0, budget.limit);
+        self.spent(budget.per, now) >= budget.limit || self.fell_short == Some(this_budget)
+    }
+
+    /// One outsize request against a budget that is far from spent says nothing about the budget.
+    pub fn note_shortfall(&mut self, budget: Budget, cost: Nanos, now: Now) {
+        if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
+            self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
+        }
     }
 
     pub fn reserved(&self, now: Millis) -> Nanos {

@@ -4,6 +4,7 @@ pub mod account;
 pub mod breaker;
 pub mod cost;
 pub mod hedge;
+pub mod incident;
 pub mod lease;
 pub mod line;
 pub mod order;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::policy::account::{Account, Denial, Estimate, Rates, Settlement};
 use crate::policy::lease::RENEW_EVERY;
 
 /// Unlisted tenants get one of this many accounts, found within `PROBES` places of their name's hash.
-const UNLISTED_ACCOUNTS: u64 = 4096;
+pub const UNLISTED_ACCOUNTS: u64 = 4096;
 const PROBES: u64 = 8;
 
 pub struct AccountState {
@@ -108,9 +109,9 @@ impl AccountState {
         shared.read(&listed_key(tenant))
     }
 
-    /// Reads the whole table of unlisted tenants, so it is not for a request's path.
-    pub fn read_unlisted(shared: &Shared) -> impl Iterator<Item = Account> {
-        let accounts = (0..UNLISTED_ACCOUNTS).map(|place| shared.read::<Account>(&unlisted_key(place)));
+    /// The accounts at these places in the table of unlisted tenants.
+    pub fn read_unlisted(shared: &Shared, places: Range<u64>) -> impl Iterator<Item = Account> {
+        let accounts = places.map(|place| shared.read::<Account>(&unlisted_key(place)));
         accounts.filter(|account| !account.owner.is_empty())
     }
 
@@ -126,12 +127,14 @@ impl AccountState {
             ));
         }
         let (verdict, rates) = self.shared.update(&self.key, |stored: &mut Account| {
-            // A refusal writes nothing, so a flood does not contend with the tenant's admitted requests.
+            // A refusal writes at most once a period, so a flood does not contend with the tenant's admitted requests.
             let mut account = stored.clone();
             let verdict = account.admit(tenant, estimate, (self.shared.worker, held), now);
             let rates = account.rates(tenant);
             if verdict.is_ok() {
                 *stored = account;
+            } else if let Some(budget) = tenant.budget {
+                stored.note_shortfall(budget, estimate.cost, now);
             }
             (verdict, rates)
         })?;

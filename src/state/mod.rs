@@ -3,15 +3,17 @@
 mod accounts;
 mod duty;
 mod history;
+mod incidents;
 mod queue;
 mod shared;
 mod stats;
 mod target;
 mod worker;
 
-pub use accounts::{AccountState, Reservation};
+pub use accounts::{AccountState, Reservation, UNLISTED_ACCOUNTS};
 pub use duty::Duty;
 pub use history::{History, Moment};
+pub use incidents::IncidentLog;
 pub use queue::Queue;
 pub use shared::{Shared, Store};
 pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, Summary, TargetStats};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::accounts::{AccountState, Accounts};
 use super::history::History;
+use super::incidents::IncidentLog;
 use super::queue::Queue;
 use super::shared::{Shared, Store};
 use super::stats::{Meter, Summary};
@@ -26,6 +27,7 @@ pub struct Worker {
     pub rng: fastrand::Rng,
     pub summary: Summary,
     pub queue: Queue,
+    pub incidents: IncidentLog,
     targets: BTreeMap<String, Rc<TargetState>>,
     accounts: Accounts,
     held_bytes: Rc<Cell<usize>>,
@@ -44,6 +46,7 @@ impl Worker {
         Self {
             summary: Summary::define(&shared.meter),
             queue: Queue::new(&shared),
+            incidents: IncidentLog::new(&shared),
             targets: BTreeMap::new(),
             accounts: Accounts::default(),
             held_bytes: Rc::default(),

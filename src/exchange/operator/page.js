@@ -204,7 +204,7 @@ function drawTenants(status) {
 
 function drawEvents(status) {
   const when = (time) => cell("time", time.slice(0, 10) === status.time.slice(0, 10) ? clock(time) : `${time.slice(0, 10)} ${clock(time)}`);
-  const incidents = status.incidents ?? [];
+  const { incidents } = status;
   $("alerts").hidden = !incidents.length;
   patch($("incidents"), incidents.map(({ since, severity, summary }) =>
     row(when(since), cell("time", pill(severity === "warning" ? "warn" : "bad", severity)), cell("", summary))));

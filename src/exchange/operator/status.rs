@@ -10,6 +10,7 @@ use super::metrics::{TargetMetrics, Totals};
 use crate::config::Millis;
 use crate::exchange::{Gateway, Turn};
 use crate::policy::breaker::{Access, Force};
+use crate::policy::incident::Incident;
 use crate::policy::utc_text;
 use crate::state::{Family, History, Moment, TargetHandle};
 
@@ -28,6 +29,7 @@ pub struct Status<'g> {
     targets: Vec<TargetStatus<'g>>,
     routes: Vec<RouteStatus<'g>>,
     costs: Costs<'g>,
+    incidents: Vec<IncidentStatus>,
     changes: Vec<ChangeStatus>,
 }
 
@@ -61,6 +63,14 @@ struct RouteStatus<'g> {
 }
 
 #[derive(Serialize)]
+struct IncidentStatus {
+    key: String,
+    severity: &'static str,
+    since: String,
+    summary: String,
+}
+
+#[derive(Serialize)]
 struct ChangeStatus {
     time: String,
     target: String,
@@ -80,6 +90,12 @@ impl<'g> Status<'g> {
             target,
             change: change.describe(),
         };
+        let incident = |incident: Incident| IncidentStatus {
+            key: incident.key(),
+            severity: incident.kind.severity(),
+            since: utc_text(incident.since_unix_ms),
+            summary: incident.summary,
+        };
         Self {
             time: utc_text(turn.now.unix_ms),
             started: history.started.map(|(_, unix_ms)| utc_text(unix_ms)),
@@ -91,6 +107,7 @@ impl<'g> Status<'g> {
             targets: gateway.targets.values().map(|target| TargetStatus::of(target, turn)).collect(),
             routes: routes.collect(),
             costs: Costs::of(gateway, turn),
+            incidents: turn.worker.incidents.read().open.into_iter().map(incident).collect(),
             changes: history.changes.into_iter().map(change).collect(),
         }
     }

@@ -1,0 +1,204 @@
+//! Incidents: a trouble that lasts opens one, its end resolves it, and each of the two makes one notice.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Now;
+use crate::config::Millis;
+
+pub const MOST_TRIES: u32 = 8;
+/// Names under the tenant `*` come from requests, and must not crowd out an outage.
+pub const MOST_TENANT_INCIDENTS: usize = 200;
+pub const MOST_NOTICES: usize = 1_000;
+pub const WEBHOOK_TIMEOUT: Millis = 10_000;
+const FIRST_PAUSE: Millis = 1_000;
+const LONGEST_PAUSE: Millis = 64_000;
+
+/// Stored in shared data by position: add new kinds at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    BreakerOpen,
+    BadKey,
+    EmptyAccount,
+    HighSpend,
+    BudgetLow,
+    BudgetExhausted,
+}
+
+impl Kind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::BreakerOpen => "breaker_open",
+            Self::BadKey => "bad_key",
+            Self::EmptyAccount => "empty_account",
+            Self::HighSpend => "high_spend",
+            Self::BudgetLow => "budget_low",
+            Self::BudgetExhausted => "budget_exhausted",
+        }
+    }
+
+    /// In PagerDuty's terms. Critical is what will not mend by itself.
+    pub fn severity(self) -> &'static str {
+        match self {
+            Self::BadKey | Self::EmptyAccount => "critical",
+            Self::BreakerOpen | Self::BudgetExhausted => "error",
+            Self::HighSpend | Self::BudgetLow => "warning",
+        }
+    }
+
+    fn is_of_tenant(self) -> bool {
+        matches!(self, Self::HighSpend | Self::BudgetLow | Self::BudgetExhausted)
+    }
+}
+
+/// Something that is wrong at this moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    pub kind: Kind,
+    /// A target, a provider or a tenant.
+    pub subject: String,
+    pub summary: String,
+    /// How long it must last to open an incident. `None` only keeps one open, so that a figure that hovers
+    /// about its threshold makes one incident and not many.
+    pub opens_after: Option<Millis>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incident {
+    pub kind: Kind,
+    pub subject: String,
+    /// As it was when the incident opened.
+    pub summary: String,
+    /// When the trouble was first seen.
+    pub since_unix_ms: u64,
+}
+
+impl Incident {
+    /// The same in every process, and each time that this trouble comes back.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.kind.label(), self.subject)
+    }
+
+    fn identity(&self) -> (Kind, &str) {
+        (self.kind, &self.subject)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub incident: Incident,
+    pub resolved: bool,
+    pub unix_ms: u64,
+}
+
+/// A notice that the webhook has yet to accept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parcel {
+    id: u64,
+    pub notice: Notice,
+    tries: u32,
+    due: Millis,
+}
+
+/// What the webhook said to one try.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Response {
+    Accepted,
+    Refused,
+    /// With the wait that it asked for.
+    TryAgain(Option<Millis>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Delivered,
+    Retried,
+    Dropped,
+}
+
+impl Fate {
+    pub const ALL: [Self; 3] = [Self::Delivered, Self::Retried, Self::Dropped];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Retried => "retried",
+            Self::Dropped => "dropped",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incidents {
+    /// Oldest first.
+    pub open: Vec<Incident>,
+    /// Troubles that have not lasted long enough, and when each was first seen.
+    young: BTreeMap<(Kind, String), Millis>,
+    outbox: Vec<Parcel>,
+    parcels_made: u64,
+}
+
+impl Incidents {
+    /// `troubles` is all that is wrong now. Returns a notice for each incident that this opens or resolves.
+    pub fn review(&mut self, troubles: &[Trouble], now: Now) -> Vec<Notice> {
+        let notice = |incident, resolved| Notice { incident, resolved, unix_ms: now.unix_ms };
+        let mut unknown: BTreeMap<_, _> = troubles.iter().map(|each| ((each.kind, &*each.subject), each)).collect();
+        let lasting: BTreeSet<_> = unknown.keys().copied().collect();
+        let ended = self.open.extract_if(.., |incident| !lasting.contains(&incident.identity()));
+        let mut notices: Vec<_> = ended.map(|incident| notice(incident, true)).collect();
+        let open: BTreeSet<_> = self.open.iter().map(Incident::identity).collect();
+        unknown.retain(|identity, _| !open.contains(identity));
+
+        let mut of_tenants = self.open.iter().filter(|incident| incident.kind.is_of_tenant()).count();
+        let was_young = std::mem::take(&mut self.young);
+        for Trouble { kind, subject, summary, opens_after } in unknown.into_values().cloned() {
+            let Some(patience) = opens_after else { continue };
+            let first_seen = was_young.get(&(kind, subject.clone())).copied().unwrap_or(now.ms);
+            let age = now.ms.saturating_sub(first_seen);
+            if age < patience {
+                self.young.insert((kind, subject), first_seen);
+            } else if !kind.is_of_tenant() || of_tenants < MOST_TENANT_INCIDENTS {
+                of_tenants += usize::from(kind.is_of_tenant());
+                let incident = Incident { kind, subject, summary, since_unix_ms: now.unix_ms.saturating_sub(age) };
+                self.open.push(incident.clone());
+                notices.push(notice(incident, false));
+            }
+        }
+        notices
+    }
+
+    /// False if the outbox is full.
+    pub fn post(&mut self, notice: &Notice) -> bool {
+        let has_room = self.outbox.len() < MOST_NOTICES;
+        if has_room {
+            self.parcels_made += 1;
+            self.outbox.push(Parcel { id: self.parcels_made, notice: notice.clone(), tries: 0, due: 0 });
+        }
+        has_room
+    }
+
+    /// The next one to send: outages before tenants, and never a resolution before its incident.
+    /// It comes due again by itself, in case its sender traps.
+    pub fn take_due(&mut self, now: Millis) -> Option<Parcel> {
+        self.outbox.retain(|parcel| parcel.tries < MOST_TRIES || parcel.due > now);
+        let mut seen = BTreeSet::new();
+        let firsts = self.outbox.iter().filter(|parcel| seen.insert(parcel.notice.incident.identity()));
+        let due = firsts.filter(|parcel| parcel.due <= now);
+        let id = due.min_by_key(|parcel| (parcel.notice.incident.kind.is_of_tenant(), parcel.due))?.id;
+        let parcel = self.outbox.iter_mut().find(|parcel| parcel.id == id)?;
+        parcel.tries += 1;
+        parcel.due = now + 2 * WEBHOOK_TIMEOUT;
+        Some(parcel.clone())
+    }
+
+    pub fn settle(&mut self, sent: &Parcel, response: Response, now: Millis) -> Fate {
+        if let (Response::TryAgain(asked), true) = (response, sent.tries < MOST_TRIES) {
+            let pause = asked.unwrap_or(FIRST_PAUSE << sent.tries.saturating_sub(1)).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            self.outbox.iter_mut().filter(|parcel| parcel.id == sent.id).for_each(|parcel| parcel.due = now + pause);
+            return Fate::Retried;
+        }
+        self.outbox.retain(|parcel| parcel.id != sent.id);
+        if response == Response::Accepted { Fate::Delivered } else { Fate::Dropped }
+    }
+}

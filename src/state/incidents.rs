@@ -1,0 +1,43 @@
+//! The process's one record of incidents, and the stats about them.
+
+use std::rc::Rc;
+
+use super::shared::Shared;
+use super::stats::{Stat, StatKind};
+use crate::policy::incident::{Fate, Incidents};
+
+const KEY: &str = "fusebox/incidents";
+
+pub struct IncidentLog {
+    shared: Rc<Shared>,
+    open: Stat,
+    deliveries: [(Fate, Stat); 3],
+}
+
+impl IncidentLog {
+    pub(super) fn new(shared: &Rc<Shared>) -> Self {
+        let counter = |fate: Fate| {
+            let labels = [("outcome", fate.label())];
+            (fate, Stat::define(&shared.meter, StatKind::Counter, "alert_deliveries_total", &labels))
+        };
+        Self {
+            shared: Rc::clone(shared),
+            open: Stat::define(&shared.meter, StatKind::Gauge, "open_incidents", &[]),
+            deliveries: Fate::ALL.map(counter),
+        }
+    }
+
+    pub fn read(&self) -> Incidents {
+        self.shared.read(KEY)
+    }
+
+    /// `change` may run more than once, so act only on what this returns.
+    pub fn update<T>(&self, mut change: impl FnMut(&mut Incidents) -> T) -> Option<T> {
+        let changed = self.shared.update(KEY, |incidents: &mut Incidents| (change(incidents), incidents.open.len()));
+        changed.inspect(|(_, open)| self.open.record(*open as u64)).map(|(result, _)| result)
+    }
+
+    pub fn count(&self, fate: Fate) {
+        self.deliveries.iter().filter(|(each, _)| *each == fate).for_each(|(_, counter)| counter.add(1));
+    }
+}
