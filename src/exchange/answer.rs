@@ -239,23 +239,18 @@ impl Exchange {
         if left_another { Outcome::FailedOver } else { Outcome::Ok }
     }
 
-    fn is_private(&self, target: &Target, (name, value): &(String, Vec<u8>)) -> bool {
-        let key = self.gateway.secrets.provider_key(&target.provider);
-        // A short key, as local servers take, would match by chance.
-        let echoes_key =
-            key.is_some_and(|key| key.len() >= 8 && value.len() >= key.len() && wire::redact(value, key).is_some());
-        echoes_key || wire::is_private_response_header(name)
-    }
-
     fn passed_on(&self, target: &Target, status: u16, mut headers: Headers, body: Vec<u8>) -> Reply {
         headers.retain(|header| {
-            !header.0.starts_with(':') && header.0 != "content-length" && !self.is_private(target, header)
+            !header.0.starts_with(':')
+                && header.0 != "content-length"
+                && !self.gateway.is_private_header(&target.provider, header)
         });
         Reply { status, headers, body }
     }
 
     pub(super) fn edit(&self, headers: &Headers, answerer: &Answerer, turn: &Turn) -> HeaderEdit {
-        let private = headers.iter().filter(|header| self.is_private(&answerer.target.config, header));
+        let private =
+            headers.iter().filter(|header| self.gateway.is_private_header(&answerer.target.config.provider, header));
         HeaderEdit {
             remove: private.map(|(name, _)| name.clone()).collect(),
             set: self.own_headers(Some(answerer), turn),

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::config::{Config, Placement, Route, Secrets};
+use crate::config::{Config, Placement, Provider, Route, Secrets};
 use crate::policy::Now;
 use crate::policy::hedge::HedgeAllowance;
 use crate::state::{RouteStats, Stat, StatKind, TargetHandle, Worker};
+use crate::wire;
 
 /// The `route` label of requests that were refused before they had one.
 const NO_ROUTE: &str = "-";
@@ -56,9 +57,18 @@ impl Gateway {
         self.config.placement() == Placement::DropIn
     }
 
+    /// Whether a response header must be kept from the client.
+    pub fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
+        // The clusters rendered for a drop-in remove a provider's own, so these come from the user's routes.
+        let is_users = self.is_dropped_in() && self.config.rendered.is_some() && wire::speaks_for_origin(name);
+        // A short key, as local servers take, would match by chance.
+        let echoes = |key: &str| key.len() >= 8 && value.len() >= key.len() && wire::redact(value, key).is_some();
+        self.secrets.provider_key(provider).is_some_and(echoes) || (wire::is_private_response_header(name) && !is_users)
+    }
+
     /// Whether a header of a response that is being replaced must go. Dropped in, the user's routes may have added
     /// headers of their own, which look no different from a provider's, so only the known ones go.
-    pub fn is_stale_header(&self, name: &str) -> bool {
+    pub fn is_stale_header(&self, header @ (name, _): &(String, Vec<u8>)) -> bool {
         const OF_PROVIDERS: [&str; 16] = [
             "content-length",
             "content-type",
@@ -78,7 +88,7 @@ impl Gateway {
             "cache-control",
         ];
         let of_provider = || OF_PROVIDERS.iter().any(|known| name.starts_with(known));
-        !name.starts_with(':')
-            && (!self.is_dropped_in() || of_provider() || crate::wire::is_private_response_header(name))
+        let is_private = || self.config.providers.values().any(|provider| self.is_private_header(provider, header));
+        !name.starts_with(':') && (!self.is_dropped_in() || of_provider() || is_private())
     }
 }

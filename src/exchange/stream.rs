@@ -13,7 +13,7 @@ use crate::wire::{Failure, Flow, Forwarder, Headers, Sent, Usage};
 /// How long a provider may keep its response open after its stream has finished or broken.
 const LINGER: Millis = 2_000;
 /// Less than this cannot have filled the buffers to a client, so a silence after it is the provider's.
-const FITS_ANY_BUFFER: u64 = 32 << 10;
+const FITS_ANY_BUFFER: u64 = 128 << 10;
 
 /// What goes to the client for one piece of a stream.
 #[derive(Debug, Default, PartialEq, Eq)]

@@ -168,9 +168,9 @@ impl Session {
         if !(replaceable && self.fits(&reply.body) && host::replace_bytes(BufferType::HttpResponseBody, &reply.body)) {
             return host::send_reply(reply);
         }
-        for (name, _) in host::headers(MapType::HttpResponseHeaders) {
-            if self.exchange.gateway().is_stale_header(&name) || reply.headers.iter().any(|(new, _)| *new == name) {
-                host::remove_response_header(&name);
+        for header @ (name, _) in &host::headers(MapType::HttpResponseHeaders) {
+            if self.exchange.gateway().is_stale_header(header) || reply.headers.iter().any(|(new, _)| new == name) {
+                host::remove_response_header(name);
             }
         }
         for (name, value) in &reply.headers {

@@ -28,11 +28,15 @@ const CREDENTIALS: &[&str] =
 const PRIVATE_IN_RESPONSES: &[&str] = &[
     // Hop by hop.
     "connection", "keep-alive", "proxy-connection", "proxy-authenticate", "te", "trailer", "transfer-encoding", "upgrade",
-    // Statements about the provider's origin, which a client would apply to the gateway's.
-    "set-cookie", "set-cookie2", "alt-svc", "strict-transport-security", "www-authenticate", "clear-site-data", "nel",
-    "report-to",
     // The operator's account.
     "openai-organization", "openai-project", "anthropic-organization-id",
+];
+
+/// Statements about the provider's origin, which a client would apply to the gateway's. So are `access-control-*`.
+#[rustfmt::skip]
+pub const ORIGIN_HEADERS: &[&str] = &[
+    "set-cookie", "set-cookie2", "alt-svc", "strict-transport-security", "www-authenticate", "clear-site-data", "nel",
+    "report-to",
 ];
 
 pub fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
@@ -99,7 +103,11 @@ pub fn client_key(headers: &Headers) -> Vec<&[u8]> {
 
 /// A provider's header that must not reach a client.
 pub fn is_private_response_header(name: &str) -> bool {
-    never_crosses(name) || PRIVATE_IN_RESPONSES.contains(&name) || name.starts_with("access-control-")
+    never_crosses(name) || PRIVATE_IN_RESPONSES.contains(&name) || speaks_for_origin(name)
+}
+
+pub fn speaks_for_origin(name: &str) -> bool {
+    ORIGIN_HEADERS.contains(&name) || name.starts_with("access-control-")
 }
 
 /// The bytes with the key blanked out, or `None` if it is not in them.

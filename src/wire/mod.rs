@@ -29,8 +29,8 @@ pub use failure::Failure;
 pub use forwarder::{Flow, Forwarder, Pricer};
 pub use gate::{Gate, MAX_OPENING_BYTES, Opening};
 pub use headers::{
-    Headers, client_key, forwardable, header, is_compressed, is_event_stream, is_private_response_header, redact,
-    upstream_headers,
+    Headers, ORIGIN_HEADERS, client_key, forwardable, header, is_compressed, is_event_stream,
+    is_private_response_header, redact, speaks_for_origin, upstream_headers,
 };
 pub use judge::{Verdict, judge};
 pub use path::api_at;

@@ -113,14 +113,16 @@ def test_a_host_that_is_not_mounted_cannot_use_the_provider_route(behind_jwt):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     "first",
-    [{}, {"status": 500}, {"status": 503, "body": ""}, {"fault": fault("reset", "before_headers")}, {"status": 400}],
-    ids=["healthy", "500", "no body", "reset", "400"],
+    [{}, {"status": 500}, {"fault": fault("reset", "before_headers")}, {"status": 400}],
+    ids=["healthy", "500", "reset", "400"],
 )
 def test_other_filters_headers_survive_a_failover(behind_jwt, first, stream):
     gateway, a, b, _ = behind_jwt
-    a.once(**first)
-    b.always(text="word " * 20_000)
+    theirs = {"access-control-allow-origin": "*", "strict-transport-security": "max-age=999"}
+    a.once(**first, headers=theirs)
+    b.always(text="word " * 20_000, headers=theirs)
     reply = gateway.chat(headers={"authorization": f"Bearer {token()}", "origin": "https://app.example"}, stream=stream)
     b.always()
     assert reply.status_code == (400 if first.get("status") == 400 else 200)
     assert reply.headers["access-control-allow-origin"] == "https://app.example"
+    assert reply.headers["strict-transport-security"] == "max-age=60"

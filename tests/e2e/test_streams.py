@@ -346,9 +346,9 @@ def test_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab, mode
         assert gateway.stream().finished
         assert gateway.envoy_stat("cluster.a.upstream_cx_rx_bytes_total") < 20_000_000
         received = client.makefile("rb").read()
-    assert received.count(b"x") >= 40_000_000
-    assert b"[DONE]" in received[-100:]
-    assert gateway.stat("fusebox_attempts_total", outcome="ok") == 2
+    # Dropped in, the filter cannot tell who is idle, so it ends the stream and blames nobody.
+    assert (received.count(b"x") >= 40_000_000) == (b"[DONE]" in received[-100:]) == (mode == "run")
+    assert gateway.stat("fusebox_breaker_state") == 0
 
 
 def test_each_target_says_how_it_resumes(lab):
@@ -386,11 +386,13 @@ def test_dropped_in_a_stream_that_ends_cleanly_is_rescued(dropped_in, at, kind):
 
 @pytest.mark.parametrize("kind", ["reset", "stall"])
 @pytest.mark.parametrize("at", ["after_opener", "after_text"])
-def test_dropped_in_a_reset_or_a_stall_is_an_error_that_counts(dropped_in, at, kind):
+def test_dropped_in_a_reset_or_a_stall_counts_even_where_it_is_not_rescued(dropped_in, at, kind):
     dropped_in.a.always(text=TEXT, fault=fault(kind, at, after=3, gate="seen" if at == "after_text" else None))
     reading = Reading(dropped_in)
     wait_until(lambda: dropped_in.is_open(dropped_in.a))
-    # A reset that arrives together with the headers can still fail over.
-    assert reading.error is not None or (reading.text, at, kind) == (TEXT, "after_opener", "reset")
+    if (at, kind) == ("after_opener", "stall"):
+        reading.assert_whole()
+    else:
+        assert reading.error is not None
     assert set(dropped_in.outcomes()) == {"failed" if reading.error else "failed_over"}
     Reading(dropped_in).assert_whole()

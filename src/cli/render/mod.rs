@@ -56,6 +56,7 @@ pub struct Plan {
     buffer_bytes: usize,
     idle_timeout: Millis,
     alerts: Option<Cluster>,
+    origin_headers: &'static [&'static str],
 }
 
 #[derive(Serialize)]
@@ -84,6 +85,7 @@ impl Plan {
             buffer_bytes: config.limits.envoy_buffer_bytes(),
             idle_timeout: config.longest_silence().1.saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
             alerts: clusters::of_alerts(config)?,
+            origin_headers: fusebox::wire::ORIGIN_HEADERS,
         })
     }
 

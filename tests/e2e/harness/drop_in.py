@@ -43,6 +43,7 @@ static_resources:
             virtual_hosts:
             - name: gateway
               domains: ["*"]
+              response_headers_to_add: [{ header: { key: strict-transport-security, value: max-age=60 } }]
               typed_per_filter_config:
                 envoy.filters.http.cors:
                   "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.CorsPolicy

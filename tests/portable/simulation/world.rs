@@ -98,8 +98,13 @@ fn gateway(worker: &mut Worker, now: Now) -> Rc<Gateway> {
         "tenants": {"rich": {"key_env": "rich"}, "poor": {"key_env": "poor", "budget": {"usd": 0.005, "per": "month"}}},
     });
     let mut config = Config::parse(document.to_string().as_bytes()).unwrap();
-    config.rendered =
-        Some(Rendered { placement: Placement::Full, settings: BTreeMap::new(), clusters: BTreeMap::new() });
+    config.rendered = Some(Rendered {
+        placement: Placement::Full,
+        settings: BTreeMap::new(),
+        clusters: BTreeMap::new(),
+        buffer_bytes: None,
+        idle_timeout_ms: None,
+    });
     let secrets = Secrets::read(&config, |name| Some(name.to_owned())).unwrap();
     Rc::new(Gateway::new(config, secrets, worker, now))
 }
