@@ -5,6 +5,7 @@ PYTHON ?= python3
 CONFIG ?=
 # More arguments for `fusebox run`, and for pytest.
 ARGS ?=
+PEERS ?=
 PYTEST_ARGS ?= -n 2
 
 TOOLS := $(CURDIR)/.tools
@@ -27,7 +28,7 @@ export PATH := $(PATH):$(TOOLS)/envoy/bin:$(TOOLS)/node/bin
 export FUSEBOX_EMBED := no
 
 .PHONY: help module command release run demo test test-rust test-portable test-e2e test-release lint \
-	generated install dist docker docker-test envoy node wasm-runner
+	soak bench generated install dist docker docker-test envoy node wasm-runner
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-14s %s\n", $$1, $$2 }'
@@ -73,6 +74,12 @@ test-e2e: module command envoy $(VENV)/.installed ## Run the tests in real Envoy
 
 test-release: module command envoy $(VENV)/.installed ## Install in every supported way, and serve a request from each
 	"$(VENV)/bin/pytest" tests/release
+
+soak: module command envoy $(VENV)/.installed ## Send 120,000 requests through random faults, hang-ups and reloads
+	FUSEBOX_SOAK_REQUESTS=$${FUSEBOX_SOAK_REQUESTS:-120000} "$(VENV)/bin/pytest" -s tests/e2e/test_soak.py
+
+bench: release envoy $(VENV)/.installed $(PEERS:%=.tools/%/.installed) ## Compare with plain Envoy, and with PEERS="tensorzero litellm"
+	FUSEBOX="$(TARGET)/release/fusebox" PYTHONPATH=tests:tests/e2e "$(VENV)/bin/python" -m bench --peers $(PEERS) $(ARGS)
 
 lint: target-wasm32-wasip1 target-wasm32-unknown-unknown $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints and types
 	cargo fmt --check
@@ -160,4 +167,11 @@ wasm-runner:
 $(VENV)/.installed: tests/e2e/requirements.txt
 	$(PYTHON) -m venv "$(VENV)"
 	"$(VENV)/bin/pip" install -q -r $<
+	touch "$@"
+
+.tools/tensorzero/.installed: PACKAGE := tensorzero==2026.6.0
+.tools/litellm/.installed: PACKAGE := litellm[proxy]==1.108.22
+.tools/tensorzero/.installed .tools/litellm/.installed:
+	$(PYTHON) -m venv "$(@D)"
+	"$(@D)/bin/pip" install -q "$(PACKAGE)"
 	touch "$@"

@@ -71,7 +71,11 @@ class Provider:
         self._control("POST", "default", behaviour)
 
     def once(self, *, times: int = 1, **behaviour: Any) -> None:
-        self._control("POST", "queue", [behaviour] * times)
+        self.script([behaviour] * times)
+
+    def script(self, behaviours: list[Json]) -> None:
+        """One for each of the next calls."""
+        self._control("POST", "queue", behaviours)
 
     def release(self, gate: str) -> None:
         """The gate stays open."""

@@ -1,0 +1,136 @@
+"""The provider, the load tool and the gauges. They keep to one core, and the contender in turn to another."""
+
+import json
+import os
+import resource
+import shutil
+import socket
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Json, free_port, wait_until
+from harness.system import environment, stop
+
+ALL_CORES = sorted(os.sched_getaffinity(0))
+LOAD_CORE, GATEWAY_CORE = ALL_CORES[0], ALL_CORES[-1]
+
+COMPLETION = {
+    "id": "chatcmpl-1",
+    "object": "chat.completion",
+    "created": 1700000000,
+    "model": "m",
+    "choices": [{"index": 0, "message": {"role": "assistant", "content": "word " * 100}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 250, "completion_tokens": 100, "total_tokens": 350},
+}
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events { worker_connections 4096; }
+http {
+  access_log off; keepalive_requests 100000000; client_max_body_size 0; default_type application/json;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  client_body_buffer_size 32m;
+  # A mirror makes nginx read the whole request before it answers, as a real provider does.
+  server {
+    listen 127.0.0.1:%(healthy)d;
+    location / { mirror /read; try_files /none @answer; }
+    location /read { internal; return 204; }
+    location @answer { return 200 '%(completion)s'; }
+  }
+  server { listen 127.0.0.1:%(failing)d; return 503 '{"error":{"message":"overloaded"}}'; }
+}
+"""
+_WRK = """
+wrk.method, wrk.body = "POST", io.open("body.json"):read("*a")
+wrk.headers["content-type"], wrk.headers["authorization"] = "application/json", "Bearer bench"
+local left = %(stop_after)d
+if left > 0 then
+  function response() left = left - 1; if left == 0 then wrk.thread:stop() end end
+end
+function done(run, latency)
+  local errors = run.errors.connect + run.errors.read + run.errors.write + run.errors.status
+  print(string.format("[%%d, %%d, %%f, %%f, %%f]", run.requests, errors, run.duration / 1e6,
+    latency:percentile(50) / 1e3, latency:percentile(99) / 1e3))
+end
+"""
+
+
+def prepare_process() -> None:
+    for program in ("nginx", "wrk", "taskset"):
+        if not shutil.which(program):
+            raise SystemExit(f"the benchmark needs {program} on PATH")
+    if len(ALL_CORES) < 2:
+        raise SystemExit("the benchmark needs two cores")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.sched_setaffinity(0, {LOAD_CORE})
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def server(
+    argv: Sequence[object], directory: Path, port: int, cores: Sequence[int], env: Mapping[str, str] | None = None
+) -> Iterator[int]:
+    """Gives the process id once the port is open."""
+    pinned = ["taskset", "-c", ",".join(map(str, cores)), *map(str, argv)]
+    log = directory / f"{port}.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(pinned, cwd=directory, env=environment(env), stdout=output, stderr=output)
+    try:
+        wait_until(lambda: process.poll() is not None or _listens(port), f"{argv[0]} to start", 120)
+        if process.poll() is not None:
+            raise SystemExit(f"{argv[0]} did not start:\n{log.read_text()}")
+        yield process.pid
+    finally:
+        stop(process)
+
+
+@contextmanager
+def nginx(directory: Path) -> Iterator[tuple[int, int]]:
+    """The ports of a provider that answers at once, and of one that fails at once."""
+    healthy, failing = free_port(), free_port()
+    values = {"healthy": healthy, "failing": failing, "completion": json.dumps(COMPLETION)}
+    (directory / "nginx.conf").write_text(_NGINX % values)
+    with server(["nginx", "-e", "stderr", "-p", directory, "-c", "nginx.conf"], directory, healthy, [LOAD_CORE]):
+        yield healthy, failing
+
+
+@dataclass
+class Run:
+    requests: int
+    errors: int
+    seconds: float
+    median_ms: float
+    p99_ms: float
+
+
+def wrk_command(directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0) -> list[str]:
+    """To be run in `directory`."""
+    (directory / "body.json").write_text(json.dumps(body))
+    (directory / "post.lua").write_text(_WRK % {"stop_after": stop_after})
+    return ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "120s", "-s", "post.lua", url]
+
+
+def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0) -> Run:
+    command = wrk_command(directory, url, body, connections, seconds, stop_after)
+    output = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=True).stdout
+    run = Run(*json.loads(output.splitlines()[-1]))
+    if run.errors or run.requests == 0:
+        raise SystemExit(f"{url} failed requests, so its figures would mean nothing:\n{output}")
+    return run
+
+
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_kb(pid: int, field: str = "VmRSS") -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field))

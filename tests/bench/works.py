@@ -1,0 +1,156 @@
+"""Each kind of work. It prints its medians, and Fusebox's ratio to each of the others."""
+
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from statistics import median
+
+from harness import Json, Lab, fault, wait_until
+from harness.system import stop
+
+from .contenders import Contender, Setup, Starter, ours
+from .rig import ALL_CORES, Run, cpu_seconds, memory_kb, wrk, wrk_command
+
+STREAMS, EVENTS, OPEN_STREAMS = 200, 250, 5000
+
+
+def request(contender: Contender, size: int, **fields: object) -> Json:
+    """A conversation of about `size` bytes, in turns of 1 KB, with the escapes that real text has."""
+    turn = ('A line of a prompt, with a "quoted" word in it and nothing else that is of any special interest.\n' * 10)[:930]
+    messages = [{"role": "assistant" if number % 2 else "user", "content": turn} for number in range(size // 1000)]
+    return {"model": contender.model, "messages": messages[::-1], **fields}
+
+
+def report(title: str, figures: Mapping[str, float], ratios: bool = True) -> None:
+    print(f"\n{title}")
+    for name, figure in figures.items():
+        ratio = f"   fusebox / this = {figures['fusebox'] / figure:.2f}" if ratios and name != "fusebox" else ""
+        print(f"  {name:34}{figure:10,.{0 if figure >= 100 else 3 if figure < 1 else 1}f}{ratio}", flush=True)
+
+
+@dataclass
+class Bench:
+    lab: Lab
+    setup: Setup
+    failing_port: int
+    starters: Mapping[str, Starter]
+    rounds: int
+    seconds: int
+
+    @contextmanager
+    def _started(self, setups: Mapping[str, tuple[Starter, Setup]]) -> Iterator[dict[str, Contender]]:
+        with ExitStack() as stack:
+            contenders = {name: stack.enter_context(start(setup)) for name, (start, setup) in setups.items()}
+            yield contenders
+
+    def _everyone(self, setup: Setup) -> dict[str, tuple[Starter, Setup]]:
+        return {name: (start, setup) for name, start in self.starters.items()}
+
+    def _in_turns(
+        self, setups: Mapping[str, tuple[Starter, Setup]], *measures: Callable[[Contender], list[float]]
+    ) -> list[dict[str, float]]:
+        """The median of each figure, for each contender. The first round only warms up."""
+        with self._started(setups) as contenders:
+            rounds = [
+                {name: [figure for measure in measures for figure in measure(each)] for name, each in contenders.items()}
+                for _ in range(1 + self.rounds)
+            ][1:]
+        columns = range(len(next(iter(rounds[0].values()))))
+        return [{name: median(each[name][column] for each in rounds) for name in setups} for column in columns]
+
+    def _load(self, contender: Contender, size: int, connections: int) -> Run:
+        return wrk(self.setup.directory, contender.url, request(contender, size), connections, self.seconds)
+
+    def _throughput(self, size: int, extra: Mapping[str, tuple[Starter, Setup]]) -> None:
+        def measure(contender: Contender) -> list[float]:
+            run = self._load(contender, size, 32)
+            return [run.requests / run.seconds]
+
+        (rates,) = self._in_turns(self._everyone(self.setup) | dict(extra), measure)
+        report(f"Whole replies, {size // 1000} KB request, 32 connections: requests a second", rates)
+
+    def small(self) -> None:
+        logged = replace(self.setup, access_log=str(self.setup.directory / "access.log"))
+        self._throughput(1000, {"fusebox with its access log": (ours, logged)})
+
+    def large(self) -> None:
+        self._throughput(100_000, {})
+
+    def huge(self) -> None:
+        times, memories = {}, {}
+        for megabytes in (1, 5, 25):
+            with ours(self.setup) as contender:
+                self._load(contender, 1000, 1)
+                before = memory_kb(contender.pid)
+                times[f"{megabytes} MB"] = self._load(contender, megabytes * 1_000_000, 1).median_ms / megabytes
+                memories[f"{megabytes} MB"] = (memory_kb(contender.pid, "VmHWM") - before) / 1000 / megabytes
+        report("Fusebox, one large request at a time: ms for each MB", times, ratios=False)
+        report("The same: MB of peak memory for each MB", memories, ratios=False)
+
+    def latency(self) -> None:
+        (medians,) = self._in_turns(self._everyone(self.setup), lambda each: [self._load(each, 1000, 1).median_ms])
+        added = {name: figure - medians["plain envoy"] for name, figure in medians.items() if name != "plain envoy"}
+        report("One connection, 1 KB request: median ms over plain Envoy", added)
+
+    def failover(self) -> None:
+        never_opens = {"breaker": {"failure_threshold": 10**9, "min_requests": 10**9}}
+        failing = replace(self.setup, ports=(self.failing_port, self.setup.ports[0]), settings=never_opens)
+
+        def measure(contender: Contender) -> list[float]:
+            alone, loaded = self._load(contender, 1000, 1), self._load(contender, 1000, 16)
+            return [alone.median_ms, loaded.median_ms, loaded.p99_ms]
+
+        figures = self._in_turns({"healthy": (ours, self.setup), "every request fails over": (ours, failing)}, measure)
+        titles = ["one connection: median", "16 connections: median", "16 connections: 99th percentile"]
+        for title, column in zip(titles, figures, strict=True):
+            report(f"Fusebox, {title} ms for the whole request", column, ratios=False)
+
+    def streams(self) -> None:
+        provider = self.lab.provider("streaming", text="word " * EVENTS, event_delay_ms=20)
+
+        def measure(contender: Contender) -> list[float]:
+            before = cpu_seconds(contender.pid)
+            body = request(contender, 1000, stream=True)
+            patience = 90 if contender.model == "a" else 9
+            run = wrk(self.setup.directory, contender.url, body, STREAMS, patience, stop_after=STREAMS)
+            return [(cpu_seconds(contender.pid) - before) / (run.requests * EVENTS) * 1e6]
+
+        (costs,) = self._in_turns(self._everyone(replace(self.setup, ports=(provider.port,) * 2)), measure)
+        report(f"{STREAMS} streams at 50 events a second: µs of CPU for each event", costs)
+
+    def open_streams(self) -> None:
+        provider = self.lab.provider("stalling", fault=fault("stall", "after_text", after=5))
+        sizes = {}
+        for name in ("fusebox", "plain envoy"):
+            with self.starters[name](replace(self.setup, ports=(provider.port,) * 2)) as contender:
+                before, body = memory_kb(contender.pid), request(contender, 1000, stream=True)
+                command = wrk_command(self.setup.directory, contender.url, body, OPEN_STREAMS, 120)
+                load = subprocess.Popen(command, cwd=self.setup.directory, stdout=subprocess.DEVNULL)
+                try:
+                    wait_until(lambda: provider.counts().active >= OPEN_STREAMS, "the streams to open", 100)
+                    sizes[name] = (memory_kb(contender.pid) - before) / OPEN_STREAMS
+                finally:
+                    stop(load)
+            provider.wait_for(active=0)
+        report(f"{OPEN_STREAMS:,} open streams: KB of resident memory for each", sizes)
+
+    def workers(self) -> None:
+        tenant = {"key_env": "KEY", "requests_per_minute": 10**9, "budget": {"usd": 10**6, "per": "day"}}
+        limited = replace(self.setup, settings={"tenants": {"t": tenant}}, target_settings={"max_concurrency": 1000})
+        setups: dict[str, tuple[Starter, Setup]] = {}
+        for name, setup in [("", self.setup), (", cap and budget", limited)]:
+            setups[f"one worker{name}"] = (ours, setup)
+            setups[f"two workers{name}"] = (ours, replace(setup, cores=ALL_CORES[-2:]))
+
+        def measure(contender: Contender) -> list[float]:
+            before = cpu_seconds(contender.pid)
+            run = self._load(contender, 1000, 64)
+            return [run.requests / run.seconds, (cpu_seconds(contender.pid) - before) / run.requests * 12_000]
+
+        rates, cores = self._in_turns(setups, measure)
+        report("Fusebox, 1 KB request, 64 connections: requests a second", rates, ratios=False)
+        report("The same: cores that 12,000 requests a second need", cores, ratios=False)
+
+
+WORKS = ["small", "large", "huge", "latency", "failover", "streams", "open_streams", "workers"]
