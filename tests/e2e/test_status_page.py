@@ -1,0 +1,175 @@
+"""The status page, in Chromium."""
+
+import os
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from harness import chain, programs, system
+
+pytestmark = pytest.mark.xdist_group("status_page")
+
+ADMIN_KEY = "the-admin-key"
+HOSTILE = '<img src=x onerror="alert(1)">/</script>?#%'
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=system.PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        sandbox = os.geteuid() != 0
+        with playwright.chromium.launch(executable_path=programs.chromium(), args=FLAGS, chromium_sandbox=sandbox) as it:
+            yield it
+
+
+@pytest.fixture
+def page(browser):
+    """Fails a test in which the script throws, the policy blocks something or anything else is fetched."""
+    faults = []
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+        page.on("request", lambda request: "/fusebox" in request.url or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+@pytest.fixture(scope="module")
+def providers(module_lab):
+    return module_lab.providers("a", "b")
+
+
+@pytest.fixture(scope="module")
+def guarded(module_lab, providers):
+    config = chain(*providers, admin_key_env="ADMIN", mount={"prefix": "/llm"}, alerts={"open_for": 0})
+    config["breaker"] = {"failure_threshold": 2, "recovery_timeout": "1h", "max_recovery_timeout": "1h"}
+    config["targets"][HOSTILE] = {"provider": "b", "model": HOSTILE, "price": {"input": 1}}
+    config["routes"][HOSTILE] = {"targets": [HOSTILE]}
+    config["tenants"] = {HOSTILE: {"key_env": "TENANT", "budget": {"usd": 50, "per": "day"}}}
+    gateway = module_lab.gateway(config, mode="drop_in", env={"ADMIN": ADMIN_KEY, "TENANT": "the-tenant-key"})
+    gateway.key = "the-tenant-key"
+    return gateway
+
+
+def enter(page, key):
+    page.get_by_label("Admin key").fill(key)
+    page.keyboard.press("Enter")
+
+
+def sign_in(page, gateway):
+    page.goto(f"{gateway.url}/llm/fusebox")
+    enter(page, ADMIN_KEY)
+
+
+def target_row(page, name):
+    return page.locator("#targets tr").filter(has=page.locator(".name", has_text=f"{name}-model at"))
+
+
+def test_it_asks_for_the_key_and_keeps_it_for_the_tab_only(page, guarded):
+    page.goto(f"{guarded.url}/llm/fusebox/")
+    enter(page, "wrong")
+    expect(page.locator("#login-note")).to_have_text("The gateway refused that key.")
+    enter(page, "“quoted”")
+    expect(page.locator("#login-note")).to_contain_text("ASCII")
+    expect(page.locator("main")).to_be_hidden()
+    enter(page, f" {ADMIN_KEY} ")
+    expect(page.locator("#headline")).to_be_visible()
+    page.reload()
+    expect(page.locator("#headline")).to_be_visible()
+    assert ADMIN_KEY not in page.url + page.content() + str(page.context.storage_state())
+    page.get_by_role("button", name="Forget the key").click()
+    expect(page.get_by_label("Admin key")).to_be_visible()
+    expect(page.locator("main")).to_be_hidden()
+
+
+def test_it_shows_an_outage_where_its_traffic_went_and_what_that_costs(page, guarded, providers):
+    sign_in(page, guarded)
+    expect(page.locator("#headline")).to_have_text("Healthy: every breaker is closed")
+    providers[0].once(status=500, times=2)
+    providers[1].once(usage={"input": 1_000_000}, times=3)
+    for _ in range(3):
+        guarded.chat()
+    expect(page.locator("#findings")).to_contain_text(re.compile(r"a is open, .* next probe in (59|60) min\. .* b\."))
+    expect(page).to_have_title(re.compile("^Degraded"))
+    expect(target_row(page, "a").locator("td").nth(4)).to_contain_text("2 in all")
+    expect(target_row(page, "b").locator("td").nth(7)).to_contain_text("$3.00")
+    expect(page.locator("#tenants")).to_contain_text("$3.00 of $50.00 a day")
+    expect(page.locator("#changes tr").first).to_contain_text("opened: failures in a row, the last one provider_error")
+    expect(page.locator("#incidents")).to_contain_text("The breaker of target a has not been closed")
+    heights = "paths => paths.map(path => path.getBBox().height > 0)"
+    assert target_row(page, "a").locator("path").evaluate_all(heights) == [True, False]
+    assert target_row(page, "b").locator("path.good").evaluate_all(heights) == [True]
+
+    page.once("dialog", lambda dialog: dialog.accept())
+    target_row(page, "a").get_by_role("button", name="Close").click()
+    expect(target_row(page, "a").locator(".pill")).to_have_text("forced closed")
+    assert guarded.chat().headers["x-fusebox-target"] == "a"
+    target_row(page, "a").get_by_role("button", name="Auto").click()
+    expect(page.locator("#headline")).to_have_text("Healthy: every breaker is closed")
+    expect(page.locator("#alerts")).to_be_hidden()
+
+
+def test_names_stay_text_and_forcing_asks_first(page, guarded):
+    sign_in(page, guarded)
+    row = page.locator("#targets tr", has_text=HOSTILE)
+    questions = []
+    page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    row.get_by_role("button", name="Open").click()
+    assert questions[0].endswith(f"These routes will have no usable target: {HOSTILE}")
+    assert guarded.chat(HOSTILE).status_code == 200
+
+    page.once("dialog", lambda dialog: dialog.accept())
+    row.get_by_role("button", name="Open").click()
+    for part in ("findings", "incidents", "routes", "tenants", "changes"):
+        expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
+    expect(page.locator("#headline")).to_have_text("Degraded: no usable target on 1 of 2 routes")
+    assert guarded.chat(HOSTILE).status_code == 503
+    assert page.locator("img").count() == 0
+    row.get_by_role("button", name="Auto").click()
+    expect(row.locator(".pill")).to_have_text("closed")
+
+
+def test_its_policy_runs_no_other_script(browser, guarded):
+    with browser.new_context() as context:
+        page = context.new_page()
+        policy = page.goto(f"{guarded.url}/llm/fusebox/").headers["content-security-policy"]
+        assert policy.startswith("default-src 'none'") and "unsafe" not in policy
+        with page.expect_console_message(lambda line: "Content Security Policy" in line.text):
+            page.evaluate("document.body.setAttribute('style', 'display: none')")
+        assert page.evaluate("() => { try { document.body.innerHTML = '<b>' } catch { return 'refused' } }")
+
+
+def test_without_a_key_it_is_read_only_fits_a_phone_and_says_when_it_is_stale(page, lab):
+    a = lab.provider(status=401)
+    config = chain(a)
+    del config["targets"]["a"]["price"]
+    gateway = lab.gateway(config)
+    gateway.chat()
+    page.goto(f"{gateway.url}/fusebox/")
+    expect(page.locator("#headline")).to_have_text("Down: no route has a usable target")
+    expect(target_row(page, "a")).to_contain_text(re.compile(r"its key was refused; next try in \d+ s.*unknown"))
+    expect(target_row(page, "a").get_by_role("button", name="Open")).to_be_disabled()
+
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+    gateway.stop()
+    expect(page.locator("#problem")).to_contain_text("The gateway does not answer. What is shown is from")
+    expect(page.locator("main")).to_have_class("stale")
