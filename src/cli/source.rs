@@ -71,10 +71,12 @@ impl Source {
 
     /// One message for each file that the configuration names and this process cannot read.
     pub fn unreadable_files(&self) -> impl Iterator<Item = String> {
-        self.config.providers.values().filter_map(|provider| {
-            let file = provider.ca_file.as_ref()?;
+        let providers = self.config.providers.values().map(|it| (format!("providers.{}", it.name), &it.ca_file));
+        let fleet = self.config.fleet.iter().map(|fleet| ("fleet".to_owned(), &fleet.ca_file));
+        providers.chain(fleet).filter_map(|(at, file)| {
+            let file = file.as_ref()?;
             let error = fs::read(file).err()?;
-            Some(format!("providers.{}.ca_file: cannot read {file:?}: {error}", provider.name))
+            Some(format!("{at}.ca_file: cannot read {file:?}: {error}"))
         })
     }
 }

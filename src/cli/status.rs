@@ -40,6 +40,14 @@ struct Status {
     costs: Costs,
     changes: Vec<Change>,
     incidents: Vec<Incident>,
+    fleet: Option<Fleet>,
+    fleet_error: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Fleet {
+    state: String,
+    instances: u64,
 }
 
 #[derive(Deserialize)]
@@ -147,6 +155,10 @@ fn describe(status: &Status) -> String {
         dollars(costs.total_cost_usd),
         dollars(costs.savings_usd),
     );
+    let fleet = |fleet: &Fleet| match (fleet.state.as_str(), &status.fleet_error) {
+        ("connected", _) => format!("fleet: one of {} instances; spend and savings cover all\n", fleet.instances),
+        (state, error) => format!("fleet: {} ({})\n", printable(state), printable(error.as_deref().unwrap_or("no answer yet"))),
+    };
     let incidents = status.incidents.iter().map(|each| [&each.since, &each.severity, &each.summary].map(String::clone));
     let tenants = costs.by_tenant.iter().map(|(name, tenant)| {
         let used =
@@ -158,6 +170,7 @@ fn describe(status: &Status) -> String {
     let route_heads = ["ROUTE", "USABLE TARGETS", "REQUESTS", "FAILED OVER", "UNANSWERED"];
     [
         headline,
+        status.fleet.as_ref().map(fleet).unwrap_or_default(),
         table(["ALERT SINCE", "SEVERITY", "SUMMARY"], 3, incidents),
         table(target_heads, 2, status.targets.iter().map(target_row)),
         table(route_heads, 2, status.routes.iter().map(|route| route_row(route, &status.targets))),

@@ -113,6 +113,7 @@ objects! {
         pub admin_key_env: Option<String>,
         #[serde(default)]
         pub alerts: Alerts,
+        pub fleet: Option<Fleet>,
         #[serde(default)]
         pub limits: Limits,
         pub rendered: Option<Rendered>,
@@ -319,6 +320,18 @@ objects! {
         pub tokens: Option<Count>,
         /// Default 15m.
         pub window: Option<Span>,
+    }
+
+    /// Shares breakers, limits and spend between instances, through Redis or Valkey.
+    pub struct Fleet {
+        /// The variable that holds the URL: `redis://` or `rediss://`, then `[[USER]:PASSWORD@]HOST[:PORT][/DB]`.
+        pub redis_url_env: String,
+        /// From 50ms to 10s. Default 250ms.
+        pub sync_interval: Option<Span>,
+        /// Starts every key. Instances with the same prefix are one fleet. Default `fusebox`.
+        pub prefix: Option<String>,
+        /// For `rediss://`: a CA bundle other than the system's.
+        pub ca_file: Option<String>,
     }
 
     pub struct Limits {

@@ -5,6 +5,7 @@ mod checks;
 pub mod document;
 mod endpoint;
 mod error;
+mod fleet;
 mod protobuf;
 mod rendered;
 mod routing;
@@ -18,6 +19,7 @@ pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
 pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Rendered, Resume, Strategy};
 pub use endpoint::Endpoint;
 pub use error::ConfigError;
+pub use fleet::{Fleet, RedisUrl};
 pub use routing::{BreakerSettings, FailureRule, Price, Provider, Route, Stop, Target, Timeouts};
 pub use secrets::{Secrets, key_hash};
 pub use units::{Millis, Nanos, Share, usd_text, usd_to_nanos};
@@ -37,6 +39,7 @@ pub struct Config {
     pub mount: Mount,
     pub admin_key_env: Option<String>,
     pub alerts: Alerts,
+    pub fleet: Option<Fleet>,
     pub limits: Limits,
     /// Absent where the Envoy configuration was written by hand.
     pub rendered: Option<Rendered>,
@@ -73,6 +76,7 @@ impl Config {
             mount: access::mount(&document.mount)?,
             admin_key_env: checks::variable("admin_key_env", &document.admin_key_env)?,
             alerts: access::alerts(&document.alerts)?,
+            fleet: document.fleet.as_ref().map(Fleet::resolve).transpose()?,
             limits: access::limits(&document.limits)?,
             rendered: document.rendered.clone(),
             providers,

@@ -21,6 +21,8 @@ impl Config {
             settings.extend(provider.ca_file.clone().map(|file| (format!("{at}.ca_file"), file)));
         }
         settings.extend(self.variables().into_iter().map(|(field, variable)| (field, variable.to_owned())));
+        let redis_ca = self.fleet.as_ref().and_then(|fleet| fleet.ca_file.clone());
+        settings.extend(redis_ca.map(|file| ("fleet.ca_file".to_owned(), file)));
         settings
     }
 
@@ -68,6 +70,7 @@ impl Config {
         let changed = current.iter().find(|(field, value)| rendered.settings.get(*field) != Some(value));
         // Dropping a whole provider or a variable leaves Envoy with something unused, which is harmless.
         let dropped_ca = self.providers.keys().map(|name| format!("providers.{name}.ca_file"));
+        let dropped_ca = dropped_ca.chain(self.fleet.iter().map(|_| "fleet.ca_file".to_owned()));
         let dropped_ca =
             dropped_ca.filter(|field| rendered.settings.contains_key(field) && !current.contains_key(field));
         match changed.map(|(field, _)| field.clone()).into_iter().chain(dropped_ca).next() {

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::error::require;
-use super::{Config, ConfigError, Endpoint, Provider, Tenant};
+use super::{Config, ConfigError, Endpoint, Provider, RedisUrl, Tenant};
 
 type KeyHash = [u8; 32];
 
@@ -20,6 +20,7 @@ pub struct Secrets {
     tenants: Vec<(KeyHash, Arc<Tenant>)>,
     admin: Option<KeyHash>,
     pub webhook: Option<Endpoint>,
+    pub redis: Option<RedisUrl>,
 }
 
 impl Config {
@@ -35,7 +36,9 @@ impl Config {
             ("alerts.webhook_url_env", &self.alerts.webhook_url_env),
             ("alerts.routing_key_env", &self.alerts.routing_key_env),
         ];
-        let all = providers.chain(tenants).chain(others.map(|(field, variable)| (field.to_owned(), variable)));
+        let fleet = self.fleet.iter().map(|fleet| ("fleet.redis_url_env".to_owned(), &fleet.redis_url_env));
+        let all =
+            providers.chain(tenants).chain(fleet).chain(others.map(|(field, variable)| (field.to_owned(), variable)));
         all.filter_map(|(field, variable)| Some((field, variable.as_deref()?))).collect()
     }
 }
@@ -68,7 +71,9 @@ impl Secrets {
         }
         let webhook = value(&config.alerts.webhook_url_env).map(|url| Endpoint::parse(url)).transpose();
         let webhook = webhook.map_err(|problem| ConfigError::new("alerts.webhook_url_env", problem))?;
-        Ok(Self { values, tenants, admin, webhook })
+        let redis = config.fleet.as_ref().and_then(|fleet| value(&fleet.redis_url_env));
+        let redis = redis.map(|url| RedisUrl::for_config(url, config)).transpose()?;
+        Ok(Self { values, tenants, admin, webhook, redis })
     }
 
     pub fn value(&self, variable: &Option<String>) -> Option<&str> {

@@ -32,6 +32,8 @@ pub struct RouteHandle {
 
 impl Gateway {
     pub fn new(config: Config, secrets: Secrets, worker: &mut Worker, now: Now) -> Self {
+        let seat = &worker.shared.seat;
+        seat.set(config.fleet.as_ref().map(|_| seat.get().unwrap_or_default()));
         let meter = Rc::clone(&worker.shared.meter);
         let route = |(name, route): (&String, &Arc<Route>)| {
             let hedges = RefCell::new(HedgeAllowance::new(now.ms));

@@ -6,6 +6,7 @@
 
 use super::action::{Callout, Reply};
 use super::alerts::Alerter;
+use super::fleet::FleetJob;
 use super::gateway::Gateway;
 use crate::config::Millis;
 use crate::policy::Now;
@@ -24,5 +25,5 @@ pub trait Job {
 }
 
 pub fn all_jobs() -> Vec<Box<dyn Job>> {
-    vec![Box::new(Alerter::default())]
+    vec![Box::new(FleetJob::default()), Box::new(Alerter::default())]
 }

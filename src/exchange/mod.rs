@@ -7,6 +7,7 @@ mod action;
 mod alerts;
 mod answer;
 mod door;
+mod fleet;
 mod gateway;
 mod intake;
 mod job;

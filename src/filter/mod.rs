@@ -5,6 +5,7 @@ mod background;
 mod edge;
 mod hold;
 mod host;
+mod redis;
 mod root;
 mod session;
 mod switchboard;

@@ -8,6 +8,7 @@ use proxy_wasm::types::{BufferType, ContextType, MapType};
 use super::attempt::Attempt;
 use super::edge::Edge;
 use super::hold::Hold;
+use super::redis::Redis;
 use super::unchunk::Unchunk;
 use super::{host, switchboard};
 use crate::config::{Config, ConfigError, Secrets};
@@ -27,6 +28,7 @@ enum Role {
     Attempt,
     Hold,
     Unchunk,
+    Redis,
 }
 
 impl Root {
@@ -71,6 +73,7 @@ impl RootContext for Root {
         let role = match name.as_slice() {
             b"attempt" => Ok(Role::Attempt),
             b"hold" => Ok(Role::Hold),
+            b"redis" => Ok(Role::Redis),
             b"unchunk" => Ok(Role::Unchunk),
             _ => self.edge(&host::bytes(BufferType::PluginConfiguration, 0, size)),
         };
@@ -85,7 +88,11 @@ impl RootContext for Root {
     }
 
     fn get_type(&self) -> Option<ContextType> {
-        Some(if let Role::Unchunk = self.role { ContextType::StreamContext } else { ContextType::HttpContext })
+        Some(if let Role::Unchunk | Role::Redis = self.role {
+            ContextType::StreamContext
+        } else {
+            ContextType::HttpContext
+        })
     }
 
     fn create_http_context(&self, id: u32) -> Option<Box<dyn HttpContext>> {
@@ -96,11 +103,11 @@ impl RootContext for Root {
             }
             Role::Hold => Box::new(Hold::default()),
             // An attempt that finds no exchange answers with an error, which also suits a root that was refused.
-            Role::Attempt | Role::Unchunk | Role::Unknown => Box::new(Attempt::new(id)),
+            Role::Attempt | Role::Unchunk | Role::Redis | Role::Unknown => Box::new(Attempt::new(id)),
         })
     }
 
     fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {
-        Some(Box::new(Unchunk::default()))
+        Some(if let Role::Redis = self.role { Box::new(Redis::default()) } else { Box::new(Unchunk::default()) })
     }
 }

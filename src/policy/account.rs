@@ -1,15 +1,18 @@
 //! One tenant's rates and spend. An estimate is taken on admission and replaced by the real usage afterwards.
 
+mod fleet;
+
 use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
+pub use self::fleet::{Elsewhere, Sharing};
 use super::Now;
 use super::lease::{Holdings, WorkerId};
 use super::window::Window;
 use crate::config::{Budget, Millis, Nanos, Period, Tenant};
 
 const MINUTE: u128 = 60_000;
-const IDLE_AFTER: Millis = 600_000;
+pub const IDLE_AFTER: Millis = 600_000;
 
 /// What was used of a per-minute limit. It drains evenly, so a whole minute's worth can come as one burst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +137,8 @@ pub struct Account {
     recent: Window,
     /// The start of the period in which, and the limit at which, what was left did not cover a request.
     fell_short: Option<(u64, Nanos)>,
+    /// Only in a fleet.
+    sharing: Option<Box<Sharing>>,
 }
 
 impl Account {
@@ -144,7 +149,8 @@ impl Account {
 
     pub fn spent(&self, period: Period, now: Now) -> Nanos {
         let spend = if period == Period::Day { self.day } else { self.month };
-        spend.current(period, now).amount
+        let Spend { period_start, amount } = spend.current(period, now);
+        amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
     }
 
     /// Whether four fifths of the budget are spent.
@@ -192,6 +198,7 @@ impl Account {
         if let Some(budget) = tenant.budget {
             let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
             let left = unspent.saturating_sub(self.reserved.of_others(worker, now.ms)).saturating_sub(held);
+            let left = left.saturating_sub(self.sharing().map_or(0, |sharing| sharing.reserved(now.ms)));
             if estimate.cost > left || unspent == 0 {
                 let only_reserved = estimate.cost <= unspent && unspent > 0;
                 let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
@@ -208,6 +215,7 @@ impl Account {
         }
         self.requests.adjust(1, 0);
         self.tokens.adjust(estimate.tokens, 0);
+        self.sharing.iter_mut().for_each(|sharing| sharing.admit(estimate.tokens));
         self.reserve(worker, held.saturating_add(estimate.cost), now.ms);
         Ok(())
     }
@@ -219,6 +227,7 @@ impl Account {
     pub fn settle(&mut self, tenant: &Tenant, used: Settlement, alert_span: Option<Millis>, now: Now) {
         self.drain(tenant, now.ms);
         self.tokens.adjust(used.tokens, used.estimated_tokens);
+        self.sharing.iter_mut().for_each(|sharing| sharing.settle(used));
         for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
             *spend = spend.current(period, now);
             spend.amount = spend.amount.saturating_add(used.cost);

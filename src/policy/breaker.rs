@@ -1,7 +1,10 @@
 //! One target's circuit breaker. Calls are admitted now and reported later, with the generation that admitted them.
 
+mod fleet;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::fleet::{Position, ProbeLimit};
 use super::Reason;
 use super::lease::{Holdings, WorkerId};
 use super::window::Window;
@@ -29,6 +32,7 @@ impl Circuit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Force {
     Open,
     Closed,
@@ -44,6 +48,8 @@ pub enum Change {
     Recovered,
     Rested { reason: Reason, length: Millis },
     Forced(Option<Force>),
+    OpenedElsewhere(Reason),
+    ClosedElsewhere,
 }
 
 impl Change {
@@ -58,6 +64,8 @@ impl Change {
             Self::Forced(Some(Force::Open)) => "forced open by an operator".to_owned(),
             Self::Forced(Some(Force::Closed)) => "forced closed by an operator".to_owned(),
             Self::Forced(None) => "handed back by an operator".to_owned(),
+            Self::OpenedElsewhere(reason) => format!("opened by another instance, after {}", reason.label()),
+            Self::ClosedElsewhere => "closed by another instance".to_owned(),
         }
     }
 }
@@ -111,6 +119,9 @@ pub struct Breaker {
     /// Stays after it has run out, until a call succeeds: that is when a bad key is known to be mended.
     rest: Option<Rest>,
     last_output: Millis,
+    last_failure: Option<Reason>,
+    probe_limit: Option<ProbeLimit>,
+    probe_wanted_at: Millis,
 }
 
 impl Breaker {
@@ -177,8 +188,9 @@ impl Breaker {
 
     /// Takes one more probe for a worker that already holds `held` of this generation.
     pub fn take_probe(&mut self, settings: &BreakerSettings, worker: WorkerId, held: u64, now: Millis) -> bool {
+        let most = self.ask_for_probe(now).min(settings.half_open_max_calls);
         let Phase::HalfOpen { probes, .. } = &mut self.phase else { return false };
-        let free = probes.of_others(worker, now) + held < settings.half_open_max_calls;
+        let free = probes.of_others(worker, now) + held < most;
         if free {
             probes.set(worker, held + 1, now);
         }
@@ -253,6 +265,7 @@ impl Breaker {
         if !self.judges(generation) {
             return None;
         }
+        self.last_failure = Some(reason);
         let change = if self.phase == Phase::Closed {
             self.streak += 1;
             self.window.add((1, 1), settings.window, now);

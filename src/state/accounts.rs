@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::fleet::note_changed_account;
 use super::shared::Shared;
 use crate::config::{Millis, Nanos, Tenant};
 use crate::policy::Now;
@@ -17,6 +18,7 @@ use crate::policy::lease::RENEW_EVERY;
 /// Unlisted tenants get one of this many accounts, found within `PROBES` places of their name's hash.
 pub const UNLISTED_ACCOUNTS: u64 = 4096;
 const PROBES: u64 = 8;
+const LISTED: &str = "fusebox/tenant/";
 
 pub struct AccountState {
     shared: Rc<Shared>,
@@ -46,16 +48,21 @@ pub struct Reservation {
 #[derive(Default)]
 pub(super) struct Accounts(BTreeMap<String, Rc<AccountState>>);
 
-fn listed_key(tenant: &str) -> String {
-    format!("fusebox/tenant/{tenant}")
+pub(super) fn listed_key(tenant: &str) -> String {
+    format!("{LISTED}{tenant}")
 }
 
-fn unlisted_key(place: u64) -> String {
+/// Whose account lies under this key.
+pub(super) fn name_at<'a>(key: &'a str, account: &'a Account) -> &'a str {
+    key.strip_prefix(LISTED).unwrap_or(&account.owner)
+}
+
+pub(super) fn unlisted_key(place: u64) -> String {
     format!("fusebox/unlisted/{}", place % UNLISTED_ACCOUNTS)
 }
 
 /// `None` if its places are all taken by others.
-fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
+pub(super) fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
     let home = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
     let mut keys = (home..home + PROBES).map(unlisted_key);
     let owned = keys.clone().find(|key| shared.read::<Account>(key).owner == name);
@@ -126,9 +133,10 @@ impl AccountState {
                 Rates::default(),
             ));
         }
-        let (verdict, rates) = self.shared.update(&self.key, |stored: &mut Account| {
+        let (verdict, rates, is_news) = self.shared.update(&self.key, |stored: &mut Account| {
             // A refusal writes at most once a period, so a flood does not contend with the tenant's admitted requests.
             let mut account = stored.clone();
+            let is_news = self.begin_change(&mut account, now);
             let verdict = account.admit(tenant, estimate, (self.shared.worker, held), now);
             let rates = account.rates(tenant);
             if verdict.is_ok() {
@@ -136,8 +144,11 @@ impl AccountState {
             } else if let Some(budget) = tenant.budget {
                 stored.note_shortfall(budget, estimate.cost, now);
             }
-            (verdict, rates)
+            (verdict, rates, is_news && verdict.is_ok())
         })?;
+        if is_news {
+            note_changed_account(&self.shared, &self.key);
+        }
         let reservation = verdict.map(|()| {
             self.local.reserved.set(held.saturating_add(estimate.cost));
             Reservation { account: Rc::clone(self), estimate }
@@ -145,13 +156,23 @@ impl AccountState {
         Some((reservation, rates))
     }
 
+    /// True if the fleet's sync has to be told.
+    fn begin_change(&self, account: &mut Account, now: Now) -> bool {
+        self.shared.seat.get().is_some() && account.begin_change(now.ms)
+    }
+
     fn write(&self, now: Now) {
         let written = self.shared.update(&self.key, |account: &mut Account| {
+            let is_news = self.begin_change(account, now);
             account.reserve(self.shared.worker, self.local.reserved.get(), now.ms);
             if let Some(used) = self.local.unwritten.get() {
                 account.settle(&self.tenant, used, self.alert_span, now);
             }
+            is_news
         });
+        if written == Some(true) {
+            note_changed_account(&self.shared, &self.key);
+        }
         if written.is_some() {
             self.local.unwritten.take();
             self.local.renewed_at.set(now.ms);

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod duty;
+pub mod fleet;
 mod history;
 mod incidents;
 mod queue;

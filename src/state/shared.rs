@@ -3,11 +3,13 @@
 //! A record is one format byte and a `postcard` encoding. It outlives the module that wrote it, so any change to a
 //! stored type needs a new format byte and a reader for the old one.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::fleet::Seat;
 use super::stats::{Meter, Stat, StatKind};
 use crate::policy::lease::WorkerId;
 
@@ -27,11 +29,19 @@ pub struct Shared {
     size: Stat,
     pub meter: Rc<dyn Meter>,
     pub worker: WorkerId,
+    /// `None` without a fleet.
+    pub seat: Cell<Option<Seat>>,
 }
 
 impl Shared {
     pub fn new(store: Rc<dyn Store>, meter: Rc<dyn Meter>, worker: WorkerId) -> Self {
-        Self { store, size: Stat::define(&meter, StatKind::Gauge, "shared_data_bytes", &[]), meter, worker }
+        Self {
+            store,
+            size: Stat::define(&meter, StatKind::Gauge, "shared_data_bytes", &[]),
+            meter,
+            worker,
+            seat: Cell::default(),
+        }
     }
 
     pub fn read<R: DeserializeOwned + Default>(&self, key: &str) -> R {

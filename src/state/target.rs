@@ -112,9 +112,14 @@ impl TargetState {
         self.shared.read::<Holdings>(&self.slots_key).of_others(self.shared.worker, now.ms) + self.in_flight.get()
     }
 
+    /// This instance's share of `max_concurrency`.
+    pub fn cap(&self) -> Option<u64> {
+        self.cap.get().map(|cap| self.shared.seat.get().map_or(cap, |seat| seat.share_of(cap)))
+    }
+
     /// `None` without a cap.
     pub fn free_slots(&self, now: Now) -> Option<u64> {
-        self.cap.get().map(|cap| cap.saturating_sub(self.in_flight(now)))
+        self.cap().map(|cap| cap.saturating_sub(self.in_flight(now)))
     }
 
     /// `ramp_draw` is from 0 to 1, and 0 where no other target is left. `waiting_ahead` counts the requests
@@ -170,6 +175,13 @@ impl TargetState {
         self.write(now, |breaker| breaker.force(force));
     }
 
+    /// For the fleet's sync, which can make several changes at once.
+    pub(super) fn amend_breaker<T>(&self, now: Now, amend: impl FnMut(&mut Breaker) -> (T, Vec<Change>)) -> Option<T> {
+        let (result, changes) = self.shared.update(&self.breaker_key, amend)?;
+        changes.into_iter().for_each(|change| self.announce(Some(change), now));
+        Some(result)
+    }
+
     /// Writes what was batched, renews this worker's leases and refreshes the gauges.
     pub(super) fn flush(&self, now: Now) {
         // Also after the last probe is back, in case the write that returned it was lost.
@@ -222,7 +234,7 @@ impl TargetState {
 
     fn take_slot(&self, waiting_ahead: impl FnOnce() -> u64, watched: bool, now: Now) -> bool {
         let (worker, held) = (self.shared.worker, self.in_flight.get());
-        let Some(cap) = self.cap.get() else {
+        let Some(cap) = self.cap() else {
             self.in_flight.set(held + 1);
             if watched {
                 self.publish_slots(now);

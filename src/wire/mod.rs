@@ -17,6 +17,7 @@ mod kinds;
 mod path;
 mod prompt;
 mod request;
+pub mod resp;
 mod restream;
 mod resume;
 mod rewrite;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fusebox::config::{Config, Endpoint, Millis};
+use fusebox::config::{Config, Endpoint, Fleet, Millis, RedisUrl};
 use serde::Serialize;
 
 use crate::cli::source::environment;
@@ -69,4 +69,20 @@ pub fn of_alerts(config: &Config) -> Result<Option<Cluster>> {
         Cluster::new(&Endpoint::parse(&url).map_err(|problem| anyhow!(problem))?, None, WEBHOOK_CONNECT_TIMEOUT)
     };
     config.alerts.webhook_url_env.as_ref().map(cluster).transpose().context("alerts.webhook_url_env")
+}
+
+pub fn redis_url(config: &Config) -> Result<Option<RedisUrl>> {
+    let Some(variable) = config.fleet.as_ref().and_then(|fleet| fleet.redis_url_env.as_ref()) else { return Ok(None) };
+    let url = environment(variable).with_context(|| {
+        format!(
+            "fleet.redis_url_env: set {variable}: Envoy needs a cluster for the server; the password can be left out"
+        )
+    })?;
+    Ok(Some(RedisUrl::for_config(&url, config)?))
+}
+
+pub fn of_fleet(config: &Config) -> Result<Option<Cluster>> {
+    let ca_file = config.fleet.as_ref().and_then(|fleet| fleet.ca_file.as_ref());
+    let cluster = redis_url(config)?.map(|url| Cluster::new(&url.endpoint, ca_file, Fleet::TIMEOUT));
+    cluster.transpose().context("fleet.redis_url_env")
 }

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fusebox::config::{Config, Millis, Placement, Rendered};
+use fusebox::config::{Config, Fleet, Millis, Placement, Rendered};
 use serde::Serialize;
 use serde_json::json;
 
@@ -57,6 +57,7 @@ pub struct Plan {
     idle_timeout: Millis,
     alerts: Option<Cluster>,
     origin_headers: &'static [&'static str],
+    redis: Option<Cluster>,
 }
 
 #[derive(Serialize)]
@@ -86,6 +87,7 @@ impl Plan {
             idle_timeout: config.longest_silence().1.saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
             alerts: clusters::of_alerts(config)?,
             origin_headers: fusebox::wire::ORIGIN_HEADERS,
+            redis: clusters::of_fleet(config)?,
         })
     }
 
@@ -97,6 +99,8 @@ impl Plan {
         config.check_fit(self.buffer_bytes as u64, self.idle_timeout, "this needs a restart")?;
         let alerts = clusters::of_alerts(config)?;
         ensure!(alerts.is_none() || alerts == self.alerts, "alerts.webhook_url_env: another host needs a restart");
+        let redis = clusters::of_fleet(config)?;
+        ensure!(redis.is_none() || redis == self.redis, "fleet: another server or ca_file needs a restart");
         Ok(())
     }
 
@@ -146,6 +150,8 @@ impl Plan {
                 rendered.clusters.insert(name.clone(), cluster.clone());
             }
         }
+        let redis = clusters::redis_url(&source.config)?;
+        rendered.settings.extend(redis.map(|url| (Fleet::RENDERED_SERVER.to_owned(), url.server())));
         source.plugin_json(&rendered)
     }
 }

@@ -118,7 +118,19 @@ impl Gateway {
         self.envoy.begin_drain()?;
         let idle = |envoy: &Envoy| envoy.stat(r"http\.fusebox\.downstream_(rq_active|cx_tx_bytes_buffered)") == Some(0);
         self.envoy.wait_for(patience, |envoy| interrupted() || idle(envoy))?;
-        Ok(idle(&self.envoy))
+        let finished = idle(&self.envoy);
+        self.wait_for_fleet(interrupted)?;
+        Ok(finished)
+    }
+
+    /// Lets the last requests' spend reach Redis. The first sync to end may have begun before they did.
+    fn wait_for_fleet(&mut self, interrupted: impl Fn() -> bool) -> Result<()> {
+        const LONGEST_TWO_SYNCS: Duration = Duration::from_secs(25);
+        let syncs = |envoy: &Envoy| envoy.stat(r"wasmcustom\.fusebox_fleet_syncs_total;outcome=ok;").unwrap_or(0);
+        let connected = |envoy: &Envoy| envoy.stat(r"wasmcustom\.fusebox_fleet_connected") == Some(1);
+        let enough = syncs(&self.envoy) + 2;
+        self.envoy.wait_for(LONGEST_TWO_SYNCS, |envoy| interrupted() || !connected(envoy) || syncs(envoy) >= enough)?;
+        Ok(())
     }
 }
 

@@ -1,4 +1,5 @@
 //! `GET /v1/costs/summary`: what the tokens really used cost, and what they would have at the baseline prices.
+//! In a fleet, each figure is this instance's count plus the others' as last heard.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,8 @@ use super::money::{Dollars, ratio};
 use crate::config::{Nanos, Period, Tenant, WILDCARD};
 use crate::exchange::{Gateway, Turn};
 use crate::policy::utc_text;
+use crate::state::fleet::record::{BASELINE, COST, ESTIMATED, UNPRICED};
+use crate::state::fleet::{Book, Link};
 use crate::state::{AccountState, History, TargetHandle};
 
 #[derive(Serialize)]
@@ -54,15 +57,26 @@ struct BudgetUse {
 
 impl<'g> Costs<'g> {
     pub fn of(gateway: &'g Gateway, turn: &Turn) -> Self {
-        let (summary, started) = (&turn.worker.summary, History::read(&turn.worker.shared).started);
+        let (summary, shared) = (&turn.worker.summary, &turn.worker.shared);
+        let started = History::read(shared).started.map_or(turn.now.unix_ms, |(_, unix_ms)| unix_ms);
+        let fleet_started = gateway.config.fleet.as_ref().map(|_| Link::read(shared).since).filter(|since| *since > 0);
+        let others = Book::Total.elsewhere(shared);
         let tenants = gateway.config.tenants.iter().map(|(name, tenant)| {
-            let total_cost_usd = Dollars::of(gateway.tenant_costs.get(name).map_or(0, |cost| cost.read()));
+            let own = gateway.tenant_costs.get(name).map_or(0, |cost| cost.read());
+            let total_cost_usd = Dollars::of(own.saturating_add(Book::of_tenant(name).elsewhere(shared)(COST)));
             (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetUse::of(tenant, turn) })
         });
         Self {
-            since: utc_text(started.map_or(turn.now.unix_ms, |(_, unix_ms)| unix_ms)),
-            bill: Bill::of(summary.cost.read(), summary.baseline_cost.read()),
-            by_model: gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetCosts::of(target))).collect(),
+            since: utc_text(fleet_started.map_or(started, |since| since.min(started))),
+            bill: Bill::of(
+                summary.cost.read().saturating_add(others(COST)),
+                summary.baseline_cost.read().saturating_add(others(BASELINE)),
+            ),
+            by_model: gateway
+                .targets
+                .iter()
+                .map(|(name, target)| (name.as_str(), TargetCosts::of(target, turn)))
+                .collect(),
             by_tenant: tenants.collect(),
         }
     }
@@ -80,14 +94,16 @@ impl Bill {
 }
 
 impl TargetCosts {
-    fn of(target: &TargetHandle) -> Self {
+    fn of(target: &TargetHandle, turn: &Turn) -> Self {
         let stats = &target.state.stats;
-        let cost = Some(stats.cost.read()).filter(|cost| *cost > 0 || target.config.price.is_some());
+        let others = Book::Model(target.config.name.clone()).elsewhere(&turn.worker.shared);
+        let all = |name, own: u64| own.saturating_add(others(name));
+        let cost = Some(all(COST, stats.cost.read())).filter(|cost| *cost > 0 || target.config.price.is_some());
         Self {
-            bill: cost.map(|cost| Bill::of(cost, stats.baseline_cost.read())).unwrap_or_default(),
-            tokens: stats.tokens.readings().collect(),
-            unpriced_calls: stats.unpriced.read(),
-            estimated_calls: stats.usage_missing.read(),
+            bill: cost.map(|cost| Bill::of(cost, all(BASELINE, stats.baseline_cost.read()))).unwrap_or_default(),
+            tokens: stats.tokens.readings().map(|(kind, own)| (kind, all(kind, own))).collect(),
+            unpriced_calls: all(UNPRICED, stats.unpriced.read()),
+            estimated_calls: all(ESTIMATED, stats.usage_missing.read()),
         }
     }
 }

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::exchange::{Gateway, Turn};
 use crate::policy::breaker::Circuit;
+use crate::state::fleet::{Link, LinkState};
 
 const DOWN: &str = "down";
 
@@ -11,6 +12,16 @@ const DOWN: &str = "down";
 pub struct Health {
     status: &'static str,
     pub circuit_state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fleet: Option<FleetHealth>,
+}
+
+#[derive(Serialize)]
+struct FleetHealth {
+    state: &'static str,
+    /// As last heard.
+    instances: u64,
+    last_sync_ms_ago: Option<u64>,
 }
 
 impl Health {
@@ -20,12 +31,22 @@ impl Health {
         let mut routed = gateway.config.routes.values().flat_map(|route| &route.stops);
         let serves = routed
             .any(|stop| gateway.targets.get(&stop.target.name).is_some_and(|target| target.state.is_usable(turn.now)));
+        let link = gateway.config.fleet.as_ref().map(|fleet| {
+            let link = Link::read(&turn.worker.shared);
+            (link.state(fleet, turn.now), link)
+        });
+        let is_cut_off = matches!(link, Some((LinkState::Disconnected, _)));
+        let fleet = link.map(|(state, link)| FleetHealth {
+            state: state.label(),
+            instances: link.seat.instances,
+            last_sync_ms_ago: link.synced_at.map(|at| turn.now.ms.saturating_sub(at)),
+        });
         let status = match (serves, worst) {
             (false, _) => DOWN,
-            (true, Circuit::Closed) => "healthy",
+            (true, Circuit::Closed) if !is_cut_off => "healthy",
             (true, _) => "degraded",
         };
-        Self { status, circuit_state: worst.label() }
+        Self { status, circuit_state: worst.label(), fleet }
     }
 
     pub fn is_down(&self) -> bool {

@@ -119,16 +119,19 @@ function drawVerdict(status) {
     return finding(target.name, ` is ${label}${since}: ${note}.${target.usable || !others.size ? "" : ` ${where}.`}`);
   };
   const isFailing = growth((reading) => reading.total_errors) > 0;
+  const isCutOff = status.fleet?.state === "disconnected";
+  const ofFleet = isCutOff ? [finding("Redis", ` is out of reach: ${status.fleet_error ?? "no answer yet"}. This instance serves on its own breakers, limits and spend.`)] : [];
   const [tone, headline] =
     status.status === "down" ? ["bad", "Down: no route has a usable target"]
     : dead.length ? ["bad", `Degraded: no usable target on ${dead.length} of ${status.routes.length} routes`]
     : isFailing ? ["bad", "Some requests are going unanswered"]
+    : isCutOff ? ["warn", "Degraded: this instance is cut off from the fleet"]
     : status.status === "degraded" ? ["warn", "Degraded: every route still has a usable target"]
     : troubled.length ? ["warn", "Serving, but not every target is in normal service"]
     : ["good", "Healthy: every breaker is closed"];
   $("verdict").className = `banner ${tone}`;
   patch($("headline"), [new Text(headline)]);
-  patch($("findings"), [...dead.map((route) => finding(`Route ${route.name}`, " has no usable target.")), ...troubled.map(ofTroubled)]);
+  patch($("findings"), [...dead.map((route) => finding(`Route ${route.name}`, " has no usable target.")), ...troubled.map(ofTroubled), ...ofFleet]);
   document.title = `${headline} · Fusebox`;
 }
 
@@ -215,13 +218,15 @@ function drawEvents(status) {
 // Talking to the gateway.
 
 /** Counters can be compared only within one process and one set of names. */
-const lineage = (status) => JSON.stringify([status.started, ...[status.targets, status.routes].map((list) => list.map(({ name }) => name))]);
+const lineage = (status) => JSON.stringify([status.started, status.fleet?.state, ...[status.targets, status.routes].map((list) => list.map(({ name }) => name))]);
 
 function show(status) {
   status.at = performance.now();
   const current = lineage(status);
   readings = [...readings.filter((reading) => reading.at >= status.at - CHART_MS && lineage(reading) === current), status];
-  $("about").textContent = `${status.version} · up ${duration(status.uptime_seconds * 1000)} · as of ${clock(status.time)} UTC`;
+  const { fleet } = status;
+  const place = !fleet ? "" : fleet.state === "connected" ? ` · one of ${fleet.instances} instances; spend and savings cover all` : ` · fleet ${fleet.state}`;
+  $("about").textContent = `${status.version} · up ${duration(status.uptime_seconds * 1000)}${place} · as of ${clock(status.time)} UTC`;
   for (const draw of [drawVerdict, drawTiles, drawTargets, drawRoutes, drawTenants, drawEvents]) draw(status);
 }
 

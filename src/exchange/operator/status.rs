@@ -12,6 +12,7 @@ use crate::exchange::{Gateway, Turn};
 use crate::policy::breaker::{Access, Force};
 use crate::policy::incident::Incident;
 use crate::policy::utc_text;
+use crate::state::fleet::Link;
 use crate::state::{Family, History, Moment, TargetHandle};
 
 #[derive(Serialize)]
@@ -24,6 +25,8 @@ pub struct Status<'g> {
     health: Health,
     #[serde(flatten)]
     totals: Totals,
+    /// Why the last sync failed. It may name the server, so health leaves it out.
+    fleet_error: Option<String>,
     can_force: bool,
     waiting: usize,
     targets: Vec<TargetStatus<'g>>,
@@ -102,6 +105,7 @@ impl<'g> Status<'g> {
             version: env!("CARGO_PKG_VERSION"),
             health: Health::of(gateway, turn),
             totals: Totals::of(&history, turn),
+            fleet_error: gateway.config.fleet.as_ref().and_then(|_| Link::read(&turn.worker.shared).error),
             can_force: gateway.config.admin_key_env.is_some(),
             waiting: turn.worker.queue.line().tickets(turn.now.ms).count(),
             targets: gateway.targets.values().map(|target| TargetStatus::of(target, turn)).collect(),
@@ -128,7 +132,7 @@ impl<'g> TargetStatus<'g> {
             next_probe_ms: bar.and_then(|bar| bar.until).map(|until| until.saturating_sub(now.ms)),
             tripped_for_ms: breaker.tripped_at().map(|at| now.ms.saturating_sub(at)),
             in_flight: target.state.in_flight(now),
-            max_concurrency: config.max_concurrency,
+            max_concurrency: target.state.cap(),
             attempts: seen(&stats.attempts),
             failovers: seen(&stats.failovers),
             answer_ms: stats.answer_ms.read(),

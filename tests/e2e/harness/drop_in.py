@@ -106,5 +106,7 @@ def paste(parts: Json, *, port: int, admin_port: int, app_port: int, jwt: bool) 
     manager["route_config"]["virtual_hosts"][0]["routes"][:0] = parts["routes"]
     manager["access_log"] = parts.get("access_log", [])
     bootstrap["static_resources"]["clusters"] += parts["clusters"]
+    bootstrap["static_resources"]["listeners"] += parts.get("listeners", [])
+    bootstrap["bootstrap_extensions"] = parts.get("bootstrap_extensions", [])
     bootstrap["stats_config"] = parts["stats_config"]
     return bootstrap

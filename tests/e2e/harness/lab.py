@@ -57,6 +57,9 @@ class Lab:
         for gateway in self._gateways:
             gateway.assert_sound()
 
+    def on_exit(self, stop: Callable[[], object]) -> None:
+        self._cleanup.callback(stop)
+
     @classmethod
     def live_gateways(cls) -> list[Gateway]:
         return [gateway for lab in cls._open for gateway in lab._gateways]

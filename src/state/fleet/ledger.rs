@@ -1,0 +1,127 @@
+//! One record's sums: what this instance has reported, what it is reporting, and the fleet's totals as last heard.
+//!
+//! A VM can trap between any two writes, and two VMs can work on one batch, so each step here can be repeated.
+
+use serde::{Deserialize, Serialize};
+
+use super::message::Entry;
+use super::record::Sums;
+use crate::config::{Millis, Nanos};
+
+/// This instance's own use since it started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    /// Changes when the count starts again, as when another tenant takes an unlisted one's place.
+    pub opened_at: Millis,
+    pub sums: Sums,
+    pub metered: [i64; 2],
+    pub reserved: Nanos,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    reported: Tally,
+    staged: Option<Staged>,
+    /// The last batch that is over.
+    settled: u64,
+    /// The fleet's sums, `reported` included, and the epoch that they belong to.
+    heard: Sums,
+    epoch: u64,
+    /// The membership under which `reported.reserved` was sent.
+    joined: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Staged {
+    batch: u64,
+    tally: Tally,
+    entry: Entry,
+}
+
+fn beyond(more: &Sums, less: &Sums) -> Sums {
+    let excess = |(name, amount): (&String, &u64)| (name.clone(), amount.saturating_sub(*less.get(name).unwrap_or(&0)));
+    more.iter().map(excess).filter(|(_, amount)| *amount > 0).collect()
+}
+
+impl Ledger {
+    pub fn reported(&self) -> &Tally {
+        &self.reported
+    }
+
+    /// The other instances' sums.
+    pub fn elsewhere(&self) -> Sums {
+        beyond(&self.heard, &self.reported.sums)
+    }
+
+    pub fn must_restore(&self, epoch: u64) -> bool {
+        self.epoch != epoch && !self.heard.is_empty()
+    }
+
+    pub fn has_news(&self, tally: &Tally, epoch: u64, joined: u64) -> bool {
+        *tally != self.reported || self.must_restore(epoch) || (tally.reserved > 0 && joined != self.joined)
+    }
+
+    pub fn staged(&self, batch: u64) -> Option<&Entry> {
+        self.staged.as_ref().filter(|staged| staged.batch == batch).map(|staged| &staged.entry)
+    }
+
+    /// Fixes this batch's entry, unless it has one or is over. `entry` brings the name and the rates.
+    pub fn stage(&mut self, batch: u64, epoch: u64, tally: &Tally, mut entry: Entry) {
+        if self.staged.is_some() || self.settled >= batch {
+            return;
+        }
+        self.reopen(tally.opened_at);
+        entry.add = beyond(&tally.sums, &self.reported.sums);
+        entry.reserved = tally.reserved;
+        if self.must_restore(epoch) {
+            entry.restore = self.heard.clone();
+        }
+        self.staged = Some(Staged { batch, tally: tally.clone(), entry });
+    }
+
+    /// Forgets an earlier owner of the same place.
+    pub fn reopen(&mut self, opened_at: Millis) {
+        if opened_at != self.reported.opened_at && self.staged.is_none() {
+            let reported = Tally { opened_at, ..Tally::default() };
+            *self = Self { reported, settled: self.settled, ..Self::default() };
+        }
+    }
+
+    pub fn applied(&mut self, batch: u64, epoch: u64, joined: u64) {
+        if self.staged(batch).is_some() {
+            (self.epoch, self.joined) = (epoch, joined);
+        }
+        self.in_doubt(batch);
+    }
+
+    /// Redis lost its data, perhaps after it applied this batch and told others the new sums. Sending the entry again
+    /// could count it twice, so it joins what this instance restores.
+    pub fn in_doubt(&mut self, batch: u64) {
+        if let Some(Staged { tally, entry, .. }) = self.end(batch) {
+            for (name, amount) in entry.add {
+                let sum = self.heard.entry(name).or_default();
+                *sum = sum.saturating_add(amount);
+            }
+            self.reported = tally;
+        }
+    }
+
+    /// The batch was certainly not applied, so a later one reports the same use.
+    pub fn refused(&mut self, batch: u64) {
+        self.end(batch);
+    }
+
+    /// False if the sums cannot be taken yet, because what was heard before has still to be restored.
+    pub fn hear(&mut self, sums: &Sums, epoch: u64) -> bool {
+        let ready = epoch >= self.epoch && !self.must_restore(epoch) && self.staged.is_none();
+        if ready {
+            (self.heard, self.epoch) = (sums.clone(), epoch);
+        }
+        ready
+    }
+
+    fn end(&mut self, batch: u64) -> Option<Staged> {
+        self.settled = self.settled.max(batch);
+        self.staged.take_if(|staged| staged.batch == batch)
+    }
+}

@@ -1,0 +1,80 @@
+//! How this instance stands with the fleet, for every worker to read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Fleet, Millis};
+use crate::policy::Now;
+use crate::state::Shared;
+
+pub(super) const KEY: &str = "fusebox/fleet/link";
+
+/// This instance's place among the live ones, by age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    pub rank: u64,
+    pub instances: u64,
+}
+
+impl Default for Seat {
+    fn default() -> Self {
+        Self { rank: 0, instances: 1 }
+    }
+}
+
+impl Seat {
+    /// The shares add up to the whole, except that none is less than one.
+    pub fn share_of(self, whole: u64) -> u64 {
+        let instances = self.instances.max(1);
+        (whole / instances + u64::from(self.rank < whole % instances)).max(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LinkState {
+    #[default]
+    Connecting,
+    Connected,
+    Disconnected,
+}
+
+impl LinkState {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Connected => "connected",
+            Self::Disconnected => "disconnected",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    /// Random, and new for each process.
+    pub instance: String,
+    /// The last one known, also while Redis is away.
+    pub seat: Seat,
+    pub synced_at: Option<Millis>,
+    /// Why the last try failed.
+    pub error: Option<String>,
+    /// When the fleet began counting, in Unix milliseconds; 0 before the first sync.
+    pub since: u64,
+    pub(super) began_at: Millis,
+    /// Redis's clock minus the monotonic one.
+    pub(super) offset: u64,
+    pub(super) logged: LinkState,
+}
+
+impl Link {
+    pub fn read(shared: &Shared) -> Self {
+        shared.read(KEY)
+    }
+
+    pub fn state(&self, fleet: &Fleet, now: Now) -> LinkState {
+        let overdue = !self.instance.is_empty() && now.ms > self.synced_at.unwrap_or(self.began_at) + fleet.patience();
+        match (overdue, self.synced_at) {
+            (true, _) => LinkState::Disconnected,
+            (false, Some(_)) => LinkState::Connected,
+            (false, None) => LinkState::Connecting,
+        }
+    }
+}

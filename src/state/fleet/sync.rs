@@ -1,0 +1,183 @@
+//! One VM's part in the sync: when to call Redis, with which commands, and what to say when it fails.
+
+use super::link::{self, Link, LinkState};
+use super::message::{Answer, Batch};
+use super::record::FORMAT;
+use super::round::Instance;
+use crate::config::{Millis, RedisUrl};
+use crate::policy::Now;
+use crate::state::{Duty, Shared, Stat, StatKind, Worker};
+use crate::wire::resp::{self, Frame};
+
+pub const SCRIPT: &str = include_str!("sync.lua");
+const DUTY: Duty = Duty("fusebox/fleet/duty");
+const LONGEST_BACK_OFF: Millis = 1_000;
+/// How soon a batch that should follow at once does.
+const SOON: Millis = 20;
+const LONGEST_ERROR: usize = 200;
+
+#[derive(Default)]
+pub struct Sync {
+    wake_at: Millis,
+    call_at: Millis,
+    call: Option<Call>,
+    /// Whether Redis has ever answered this VM, which shows that it runs on a worker.
+    is_worker: bool,
+    /// The script's hash. It is loaded again after each failure, so that no batch is put in doubt while Redis is away.
+    script: Option<Vec<u8>>,
+    failures: u64,
+    stats: Option<Stats>,
+}
+
+enum Call {
+    Greeting,
+    Batch(Box<Batch>, Millis),
+}
+
+struct Stats {
+    connected: Stat,
+    instances: Stat,
+    ok: Stat,
+    failed: Stat,
+}
+
+impl Stats {
+    fn define(shared: &Shared) -> Self {
+        let gauge = |name| Stat::define(&shared.meter, StatKind::Gauge, name, &[]);
+        let syncs =
+            |outcome| Stat::define(&shared.meter, StatKind::Counter, "fleet_syncs_total", &[("outcome", outcome)]);
+        Self {
+            connected: gauge("fleet_connected"),
+            instances: gauge("fleet_instances"),
+            ok: syncs("ok"),
+            failed: syncs("failed"),
+        }
+    }
+}
+
+impl Sync {
+    pub fn wake_at(&self) -> Millis {
+        self.wake_at
+    }
+
+    /// For a configuration with no fleet.
+    pub fn rest(&mut self, shared: &Shared, now: Now) {
+        self.wake_at = now.ms + LONGEST_BACK_OFF;
+        shared.seat.set(None);
+        if let Some(stats) = self.stats.take() {
+            stats.connected.record(0);
+            stats.instances.record(0);
+        }
+    }
+
+    /// Returns the commands to send, if a call is due. `ended` must follow.
+    pub fn tick(&mut self, instance: &Instance, url: &RedisUrl, now: Now) -> Option<Vec<u8>> {
+        let link = self.watch_link(instance, now);
+        let on_duty =
+            if self.is_worker { DUTY.hold(instance.shared, now) } else { DUTY.is_vacant(instance.shared, now) };
+        let is_due = on_duty && self.call.is_none() && now.ms >= self.call_at;
+        let commands = link.filter(|_| is_due).and_then(|link| self.begin_call(instance, &link, url, now));
+        self.wake_at = match self.call {
+            Some(_) => now.ms + SOON,
+            None if on_duty => self.call_at.clamp(now.ms + SOON, now.ms + Worker::FLUSH_EVERY),
+            None => now.ms + Worker::FLUSH_EVERY,
+        };
+        commands
+    }
+
+    /// Takes Redis's replies, or why there are none.
+    pub fn ended(&mut self, replies: Result<&[u8], &str>, instance: Option<&Instance>, now: Now) {
+        let (Some(call), Some(instance)) = (self.call.take(), instance) else { return };
+        self.is_worker |= replies.is_ok();
+        let outcome = replies.map_err(str::to_owned).and_then(resp::last_reply).and_then(|reply| match (call, reply) {
+            (Call::Greeting, Frame::BulkString(hash)) => {
+                (self.script, self.call_at) = (Some(hash), now.ms);
+                Ok(())
+            }
+            (Call::Greeting, _) => Err("the server did not load the script".to_owned()),
+            (Call::Batch(batch, sent_at), reply) => {
+                let answer = Answer::parse(reply).ok_or("the script's result cannot be read")?;
+                if instance.take(&batch, &answer, sent_at, now) == Some(true) {
+                    self.call_at = now.ms;
+                }
+                self.failures = 0;
+                self.stats.iter().for_each(|stats| stats.ok.add(1));
+                Ok(())
+            }
+        });
+        if let Err(error) = outcome {
+            self.fail(instance, &error, now);
+        }
+    }
+
+    fn begin_call(&mut self, instance: &Instance, link: &Link, url: &RedisUrl, now: Now) -> Option<Vec<u8>> {
+        self.call_at = now.ms + instance.fleet.sync_interval;
+        let mut pipeline = Vec::new();
+        if !url.credentials.is_empty() {
+            let words = [b"AUTH".as_slice()].into_iter().chain(url.credentials.iter().map(Vec::as_slice));
+            resp::push_command(&mut pipeline, &words.collect::<Vec<_>>());
+        }
+        let Some(script) = &self.script else {
+            if self.is_worker {
+                instance.keep_time(link, now);
+            }
+            resp::push_command(&mut pipeline, &[b"SCRIPT", b"LOAD", SCRIPT.as_bytes()]);
+            self.call = Some(Call::Greeting);
+            return Some(pipeline);
+        };
+        let batch = instance.batch(link, now)?;
+        let keys = ["records", "changes", "instances", "leases", &format!("batch:{}", link.instance)]
+            .map(|key| format!("{}:{FORMAT}:{key}", instance.fleet.prefix));
+        let (count, arguments) =
+            (keys.len().to_string(), [url.database.to_string(), serde_json::to_string(&batch).ok()?]);
+        let mut words: Vec<&[u8]> = vec![b"EVALSHA", script, count.as_bytes()];
+        words.extend(keys.iter().chain(&arguments).map(String::as_bytes));
+        resp::push_command(&mut pipeline, &words);
+        self.call = Some(Call::Batch(Box::new(batch), now.ms));
+        Some(pipeline)
+    }
+
+    fn fail(&mut self, instance: &Instance, error: &str, now: Now) {
+        self.script = None;
+        self.failures += 1;
+        self.call_at = now.ms + instance.fleet.sync_interval.saturating_mul(self.failures).min(LONGEST_BACK_OFF);
+        // A server that does not know a command repeats its arguments, and one of them is the password.
+        let error = error.split(", with args beginning with").next().unwrap_or_default();
+        let error: String = error.chars().filter(|letter| !letter.is_control()).take(LONGEST_ERROR).collect();
+        // The main thread's calls always fail, which means nothing while a worker may yet get through.
+        let counts = instance.shared.update(link::KEY, |link: &mut Link| {
+            if self.is_worker || link.error.is_none() {
+                link.error = Some(error.clone());
+            }
+            self.is_worker || link.logged == LinkState::Disconnected
+        });
+        self.stats.iter().for_each(|stats| stats.failed.add((counts == Some(true)).into()));
+    }
+
+    /// Every VM does this, so a lost link is reported even when none is on duty.
+    fn watch_link(&mut self, instance: &Instance, now: Now) -> Option<Link> {
+        let shared = instance.shared;
+        let (link, before) = shared.update(link::KEY, |link: &mut Link| {
+            if link.instance.is_empty() {
+                (link.instance, link.began_at) = (format!("{:016x}", shared.worker), now.ms);
+            }
+            let state = link.state(instance.fleet, now);
+            let before = std::mem::replace(&mut link.logged, state);
+            (link.clone(), before)
+        })?;
+        shared.seat.set(Some(link.seat));
+        let stats = self.stats.get_or_insert_with(|| Stats::define(shared));
+        stats.connected.record((link.logged == LinkState::Connected).into());
+        stats.instances.record(link.seat.instances);
+        match link.logged {
+            state if state == before => {}
+            LinkState::Connected => log::info!("fleet: connected to Redis as instance {}", link.instance),
+            LinkState::Disconnected => log::error!(
+                "fleet: disconnected from Redis ({}); serving on local state",
+                link.error.as_deref().unwrap_or("no answer yet")
+            ),
+            LinkState::Connecting => {}
+        }
+        Some(link)
+    }
+}

@@ -1,0 +1,91 @@
+//! Redis commands inside an HTTP callout, which is the only kind of call that a filter can make.
+//!
+//! The request's body is a pipeline of commands, and the response's body is their replies.
+
+use redis_protocol::resp2::decode::{decode, decode_range};
+use redis_protocol::resp2::encode::encode_borrowed;
+pub use redis_protocol::resp2::types::OwnedFrame as Frame;
+use redis_protocol::resp2::types::{BorrowedFrame, RangeFrame};
+
+/// Far above the largest sync.
+const LONGEST_MESSAGE: usize = 8 << 20;
+
+pub fn push_command(pipeline: &mut Vec<u8>, words: &[&[u8]]) {
+    let words: Vec<BorrowedFrame> = words.iter().map(|word| BorrowedFrame::BulkString(word)).collect();
+    let command = BorrowedFrame::Array(&words);
+    let mut bytes = vec![0; command.encode_len(false)];
+    if encode_borrowed(&mut bytes, &command, false).is_ok() {
+        pipeline.append(&mut bytes);
+    }
+}
+
+/// The last reply of a pipeline, or its first error.
+pub fn last_reply(mut replies: &[u8]) -> Result<Frame, String> {
+    loop {
+        let (frame, length) = decode(replies).ok().flatten().ok_or("the reply is not RESP")?;
+        replies = replies.get(length..).unwrap_or_default();
+        match frame {
+            Frame::Error(error) => return Err(error),
+            frame if replies.is_empty() => return Ok(frame),
+            _ => {}
+        }
+    }
+}
+
+/// The peer does not speak the protocol, and the connection must end.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Garbled;
+
+/// One connection's translation. Both methods take what has arrived and return what to send on.
+#[derive(Default)]
+pub struct Tunnel {
+    request: Vec<u8>,
+    replies: Vec<u8>,
+    commands: usize,
+}
+
+impl Tunnel {
+    pub fn to_redis(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Garbled> {
+        append(&mut self.request, bytes)?;
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut head = httparse::Request::new(&mut headers);
+        let httparse::Status::Complete(start) = head.parse(&self.request).map_err(|_| Garbled)? else {
+            return Ok(Vec::new());
+        };
+        let length = head.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+        let length: usize = length.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok()).ok_or(Garbled)?;
+        if self.request.len() - start < length {
+            return Ok(Vec::new());
+        }
+        let pipeline = std::mem::take(&mut self.request).split_off(start);
+        (self.commands, _) = count_frames(&pipeline)?;
+        Ok(pipeline)
+    }
+
+    pub fn to_caller(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Garbled> {
+        append(&mut self.replies, bytes)?;
+        // Redis may hang up after an error, so the replies that follow one are not waited for.
+        let (count, failed) = count_frames(&self.replies)?;
+        if count < self.commands.max(1) && !failed {
+            return Ok(Vec::new());
+        }
+        let connection = if failed { "connection: close\r\n" } else { "" };
+        let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n{connection}\r\n", self.replies.len());
+        Ok([head.into_bytes(), std::mem::take(&mut self.replies)].concat())
+    }
+}
+
+fn append(buffer: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Garbled> {
+    (buffer.len() + bytes.len() <= LONGEST_MESSAGE).then(|| buffer.extend_from_slice(bytes)).ok_or(Garbled)
+}
+
+/// The whole frames, and whether one is an error.
+fn count_frames(mut bytes: &[u8]) -> Result<(usize, bool), Garbled> {
+    let (mut count, mut failed) = (0, false);
+    while let Some((frame, length)) = decode_range(bytes).map_err(|_| Garbled)? {
+        count += 1;
+        failed |= matches!(frame, RangeFrame::Error(_));
+        bytes = bytes.get(length..).unwrap_or_default();
+    }
+    Ok((count, failed))
+}
