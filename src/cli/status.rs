@@ -157,7 +157,9 @@ fn describe(status: &Status) -> String {
     );
     let fleet = |fleet: &Fleet| match (fleet.state.as_str(), &status.fleet_error) {
         ("connected", _) => format!("fleet: one of {} instances; spend and savings cover all\n", fleet.instances),
-        (state, error) => format!("fleet: {} ({})\n", printable(state), printable(error.as_deref().unwrap_or("no answer yet"))),
+        (state, error) => {
+            format!("fleet: {} ({})\n", printable(state), printable(error.as_deref().unwrap_or("no answer yet")))
+        }
     };
     let incidents = status.incidents.iter().map(|each| [&each.since, &each.severity, &each.summary].map(String::clone));
     let tenants = costs.by_tenant.iter().map(|(name, tenant)| {

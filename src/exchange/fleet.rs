@@ -20,6 +20,7 @@ fn instance<'a>(gateway: &'a Gateway, worker: &'a Worker) -> Option<Instance<'a>
         fleet: config.fleet.as_ref()?,
         shared: &worker.shared,
         summary: &worker.summary,
+        incidents: &worker.incidents,
         targets,
         tenant_costs,
     })

@@ -27,6 +27,13 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const ALL: [Self; 6] =
+        [Self::BreakerOpen, Self::BadKey, Self::EmptyAccount, Self::HighSpend, Self::BudgetLow, Self::BudgetExhausted];
+
+    pub fn labelled(label: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.label() == label)
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::BreakerOpen => "breaker_open",
@@ -135,6 +142,8 @@ pub struct Incidents {
     pub open: Vec<Incident>,
     /// Troubles that have not lasted long enough, and when each was first seen.
     young: BTreeMap<(Kind, String), Millis>,
+    /// Those that the webhook has been told are open, by this instance or by another.
+    announced: Vec<Incident>,
     outbox: Vec<Parcel>,
     parcels_made: u64,
 }
@@ -168,14 +177,44 @@ impl Incidents {
         notices
     }
 
-    /// False if the outbox is full.
-    pub fn post(&mut self, notice: &Notice) -> bool {
-        let has_room = self.outbox.len() < MOST_NOTICES;
-        if has_room {
+    pub fn is_troubled(&self, kind: Kind, subject: &str) -> bool {
+        self.open.iter().any(|open| open.identity() == (kind, subject))
+            || self.young.contains_key(&(kind, subject.to_owned()))
+    }
+
+    pub fn was_announced(&self, incident: &Incident) -> bool {
+        self.announced.iter().any(|announced| announced.identity() == incident.identity())
+    }
+
+    /// What the webhook has yet to be told, where this instance speaks for itself.
+    pub fn news(&mut self, now: Now) -> Vec<Notice> {
+        let notice =
+            |incident: &Incident, resolved| Notice { incident: incident.clone(), resolved, unix_ms: now.unix_ms };
+        let missing_from = |others: &[Incident], all: &[Incident], resolved| -> Vec<Notice> {
+            let others: BTreeSet<_> = others.iter().map(Incident::identity).collect();
+            all.iter().filter(|each| !others.contains(&each.identity())).map(|each| notice(each, resolved)).collect()
+        };
+        let ended = missing_from(&self.open, &self.announced, true);
+        let begun = missing_from(&self.announced, &self.open, false);
+        self.announced.clone_from(&self.open);
+        [ended, begun].concat()
+    }
+
+    /// Where the fleet speaks: notes which open incidents it has announced, and leaves their resolution to it.
+    pub fn follow_fleet(&mut self, has_announced: impl Fn(&Incident) -> bool) {
+        let known = self.open.iter().filter(|incident| has_announced(incident) || self.was_announced(incident));
+        self.announced = known.cloned().collect();
+    }
+
+    /// Returns those that do not fit in the outbox.
+    pub fn post(&mut self, mut notices: Vec<Notice>) -> Vec<Notice> {
+        let room = MOST_NOTICES.saturating_sub(self.outbox.len());
+        let overflow = notices.split_off(room.min(notices.len()));
+        for notice in notices {
             self.parcels_made += 1;
-            self.outbox.push(Parcel { id: self.parcels_made, notice: notice.clone(), tries: 0, due: 0 });
+            self.outbox.push(Parcel { id: self.parcels_made, notice, tries: 0, due: 0 });
         }
-        has_room
+        overflow
     }
 
     /// The next one to send: outages before tenants, and never a resolution before its incident.

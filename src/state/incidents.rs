@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::shared::Shared;
 use super::stats::{Stat, StatKind};
-use crate::policy::incident::{Fate, Incidents};
+use crate::policy::incident::{Fate, Incidents, Notice};
 
 const KEY: &str = "fusebox/incidents";
 
@@ -35,6 +35,18 @@ impl IncidentLog {
     pub fn update<T>(&self, mut change: impl FnMut(&mut Incidents) -> T) -> Option<T> {
         let changed = self.shared.update(KEY, |incidents: &mut Incidents| (change(incidents), incidents.open.len()));
         changed.inspect(|(_, open)| self.open.record(*open as u64)).map(|(result, _)| result)
+    }
+
+    /// Queues notices for the webhook. Like `change` above, `notices` may run more than once.
+    pub fn post(&self, mut notices: impl FnMut(&mut Incidents) -> Vec<Notice>) {
+        let overflow = self.update(|incidents| {
+            let notices = notices(incidents);
+            incidents.post(notices)
+        });
+        for notice in overflow.into_iter().flatten() {
+            self.count(Fate::Dropped);
+            log::error!("too many alerts wait for the webhook; {} is only logged", notice.incident.key());
+        }
     }
 
     pub fn count(&self, fate: Fate) {

@@ -110,7 +110,9 @@ class Run:
     p99_ms: float
 
 
-def wrk_command(directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0) -> list[str]:
+def wrk_command(
+    directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0
+) -> list[str]:
     """To be run in `directory`."""
     (directory / "body.json").write_text(json.dumps(body))
     (directory / "post.lua").write_text(_WRK % {"stop_after": stop_after})

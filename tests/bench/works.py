@@ -17,7 +17,9 @@ STREAMS, EVENTS, OPEN_STREAMS = 200, 250, 5000
 
 def request(contender: Contender, size: int, **fields: object) -> Json:
     """A conversation of about `size` bytes, in turns of 1 KB, with the escapes that real text has."""
-    turn = ('A line of a prompt, with a "quoted" word in it and nothing else that is of any special interest.\n' * 10)[:930]
+    turn = ('A line of a prompt, with a "quoted" word in it and nothing else that is of any special interest.\n' * 10)[
+        :930
+    ]
     messages = [{"role": "assistant" if number % 2 else "user", "content": turn} for number in range(size // 1000)]
     return {"model": contender.model, "messages": messages[::-1], **fields}
 
@@ -53,7 +55,10 @@ class Bench:
         """The median of each figure, for each contender. The first round only warms up."""
         with self._started(setups) as contenders:
             rounds = [
-                {name: [figure for measure in measures for figure in measure(each)] for name, each in contenders.items()}
+                {
+                    name: [figure for measure in measures for figure in measure(each)]
+                    for name, each in contenders.items()
+                }
                 for _ in range(1 + self.rounds)
             ][1:]
         columns = range(len(next(iter(rounds[0].values()))))

@@ -117,7 +117,12 @@ def test_only_api_requests_leave_a_line(scene):
     for path in ("/v1/health", "/v1/models", "/fusebox/", "/app"):
         scene.gateway.http.get(path)
     line = scene.chat(headers={"authorization": "Bearer a-wrong-SECRET"})
-    assert (line["outcome"], line["status"], line["error"], line["tenant"]) == ("rejected", 401, "invalid_api_key", None)
+    assert (line["outcome"], line["status"], line["error"], line["tenant"]) == (
+        "rejected",
+        401,
+        "invalid_api_key",
+        None,
+    )
 
 
 def test_no_log_holds_a_prompt_an_answer_or_a_key(scene):

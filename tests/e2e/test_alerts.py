@@ -1,71 +1,24 @@
 """Alerts, as a webhook and the log receive them."""
 
-import json
-import ssl
-import threading
-from collections import defaultdict
-from contextlib import contextmanager
 from datetime import datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from harness import chain, in_parallel, trap_module, wait_until
+from harness.webhook import FIRING, RESOLVED, Webhook
 
 ADMIN = {"x-fusebox-admin-key": "the-admin-key"}
-SECRET_PATH = "/hooks/the-secret-path?token=t"
 DELIVERIES = "fusebox_alert_deliveries_total"
 QUICK_BREAKER = {"failure_threshold": 1, "success_threshold": 1, "recovery_timeout": "100ms", "jitter": 0}
 
 
-class Webhook(ThreadingHTTPServer):
-    """`script` holds, by an alert's subject, the statuses to answer before 200. `gate` holds every answer back."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.bodies, self.script, self.gate = [], defaultdict(list), threading.Event()
-        self.gate.set()
-        self.env = {"HOOK": f"http://127.0.0.1:{self.server_port}{SECRET_PATH}", "ADMIN": "the-admin-key"}
-
-    def about(self, subject):
-        return [(body["status"], body["kind"]) for body in self.bodies if body["subject"] == subject]
-
-    def wait_for(self, subject, *alerts):
-        wait_until(lambda: len(self.about(subject)) >= len(alerts), f"{alerts} about {subject}")
-        assert self.about(subject) == list(alerts)
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        assert (self.path, self.headers["content-type"]) == (SECRET_PATH, "application/json")
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.bodies.append(body)
-        self.server.gate.wait(60)
-        script = self.server.script[body.get("subject")]
-        if status := script.pop(0) if script else 200:
-            self.send_response(status)
-            self.send_header("retry-after", "1")
-            self.end_headers()
-            self.wfile.write(self.path.encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(webhook):
-    with webhook:
-        threading.Thread(target=webhook.serve_forever).start()
-        try:
-            yield webhook
-        finally:
-            webhook.shutdown()
-
-
 @pytest.fixture
-def hook():
-    with serving(Webhook()) as webhook:
-        yield webhook
+def hook(lab):
+    return Webhook(lab)
+
+
+def env(hook, **more):
+    return {"HOOK": hook.url, "ADMIN": "the-admin-key", **more}
 
 
 def force(gateway, target, action):
@@ -81,13 +34,10 @@ def alerting(*providers, **alerts):
     return chain(*providers, admin_key_env="ADMIN", breaker=QUICK_BREAKER, alerts=alerts)
 
 
-FIRING, RESOLVED = ("firing", "breaker_open"), ("resolved", "breaker_open")
-
-
 @pytest.mark.parametrize("mode", ["run", "drop_in"])
 def test_an_outage_is_one_alert_and_one_resolution_for_all_workers(lab, hook, mode):
     a, b = lab.providers("a", "b")
-    gateway = lab.gateway(alerting(a, b, open_for="1s"), mode=mode, env=hook.env, workers=4)
+    gateway = lab.gateway(alerting(a, b, open_for="1s"), mode=mode, env=env(hook), workers=4)
     a.always(status=500)
     in_parallel(lambda _: gateway.chat(), 16)
     hook.wait_for("a", FIRING)
@@ -111,18 +61,17 @@ class TestOneGateway:
     @pytest.fixture(scope="class")
     @staticmethod
     def scene(module_lab):
-        with serving(Webhook()) as hook:
-            good, keyless, broke = module_lab.providers("good", "keyless", "broke")
-            config = alerting(good, keyless, broke, spend={"tokens": 10_000_000, "window": "1h"})
-            config["targets"]["keyless-2"] = {"provider": "keyless"}
-            config["targets"] |= {name: {"provider": "good"} for name in ("flaky", "dead", "gone", "slow")}
-            config["routes"] = {name: {"targets": [name, "good"]} for name in ("keyless", "broke")}
-            config["routes"]["*"] = {"targets": ["good"]}
-            config["tenant_from"] = {"header": "x-tenant"}
-            config["tenants"] = {"*": {"budget": {"usd": 10, "per": "month"}}, "listed": {}}
-            gateway = module_lab.gateway(config, env=hook.env)
-            yield gateway, hook, config, {"good": good, "keyless": keyless, "broke": broke}
-            gateway.stop()
+        hook = Webhook(module_lab)
+        good, keyless, broke = module_lab.providers("good", "keyless", "broke")
+        config = alerting(good, keyless, broke, spend={"tokens": 10_000_000, "window": "1h"})
+        config["targets"]["keyless-2"] = {"provider": "keyless"}
+        config["targets"] |= {name: {"provider": "good"} for name in ("flaky", "dead", "gone", "slow")}
+        config["routes"] = {name: {"targets": [name, "good"]} for name in ("keyless", "broke")}
+        config["routes"]["*"] = {"targets": ["good"]}
+        config["tenant_from"] = {"header": "x-tenant"}
+        config["tenants"] = {"*": {"budget": {"usd": 10, "per": "month"}}, "listed": {}}
+        gateway = module_lab.gateway(config, env=env(hook))
+        return gateway, hook, config, {"good": good, "keyless": keyless, "broke": broke}
 
     @pytest.mark.parametrize(("name", "status", "kind"), [("keyless", 401, "bad_key"), ("broke", 402, "empty_account")])
     def test_a_providers_account_alerts_once_for_all_its_targets(self, scene, name, status, kind):
@@ -189,7 +138,7 @@ class TestOneGateway:
 
 def test_slack_gets_a_name_as_text(lab, hook):
     config = alerting(lab.provider(), format="slack", spend={"tokens": 1})
-    gateway = lab.gateway(config | {"tenant_from": {"header": "x-tenant"}, "tenants": {"*": {}}}, env=hook.env)
+    gateway = lab.gateway(config | {"tenant_from": {"header": "x-tenant"}, "tenants": {"*": {}}}, env=env(hook))
     gateway.chat(headers={"x-tenant": "<!channel> & *co*"})
     message = wait_until(lambda: hook.bodies)[0]
     assert message["text"].startswith("[Fusebox, warning] Tenant &lt;!channel&gt; &amp; *co* used $0.0")
@@ -197,20 +146,12 @@ def test_slack_gets_a_name_as_text(lab, hook):
 
 
 def test_pagerduty_resolves_by_the_triggers_key_over_tls(lab):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(lab.tls_flags("127.0.0.1")[1])
-    hook = Webhook()
-    hook.socket = context.wrap_socket(hook.socket, server_side=True)
-    env = hook.env | {
-        "HOOK": hook.env["HOOK"].replace("http", "https"),
-        "SSL_CERT_FILE": lab.ca_file,
-        "PD": "routing-1",
-    }
-    with serving(hook):
-        gateway = lab.gateway(alerting(lab.provider(), format="pagerduty", routing_key_env="PD"), env=env)
-        for count, action in enumerate(("open", "auto"), 1):
-            force(gateway, "a", action)
-            gateway.wait_for_stat(DELIVERIES, count, outcome="delivered")
+    hook = Webhook(lab, tls=True)
+    config = alerting(lab.provider(), format="pagerduty", routing_key_env="PD")
+    gateway = lab.gateway(config, env=env(hook, SSL_CERT_FILE=lab.ca_file, PD="routing-1"))
+    for count, action in enumerate(("open", "auto"), 1):
+        force(gateway, "a", action)
+        gateway.wait_for_stat(DELIVERIES, count, outcome="delivered")
     trigger, resolve = hook.bodies
     payload = trigger.pop("payload")
     assert trigger == {"routing_key": "routing-1", "dedup_key": "fusebox/breaker_open/a", "event_action": "trigger"}
@@ -231,7 +172,7 @@ def test_without_a_webhook_or_tenants_the_log_tells_of_the_gateways_own_spend(la
 
 def test_an_incident_outlives_reloads_and_a_trap(lab, hook):
     config = alerting(*lab.providers("a", "b"))
-    gateway = lab.gateway(config, env=hook.env, workers=1, module=trap_module(), allow_traps=True)
+    gateway = lab.gateway(config, env=env(hook), workers=1, module=trap_module(), allow_traps=True)
     force(gateway, "a", "open")
     gateway.wait_for_stat(DELIVERIES, 1, outcome="delivered")
     gateway.reconfigure(config | {"timeouts": {"idle": "90s"}})

@@ -2,13 +2,11 @@
 
 import copy
 import json
-import re
 import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from pathlib import Path
 
 import pytest
 
@@ -244,19 +242,6 @@ def test_a_file_that_is_rewritten_removed_or_linked_is_followed(gateway, pair):
     wait_until(lambda: text_of(gateway.chat()) == b.answer)
 
 
-def envoy_resident_kb(gateway):
-    """Envoy is the only child of `fusebox run`."""
-    listing = Path("/proc").glob("[0-9]*/status")
-    for status in listing:
-        try:
-            text = status.read_text()
-        except OSError:
-            continue
-        if re.search(rf"^PPid:\s+{gateway.process.pid}$", text, re.MULTILINE):
-            return int(re.search(r"VmRSS:\s+(\d+)", text)[1])
-    raise AssertionError("Envoy is not running")
-
-
 @pytest.mark.timeout(600)
 def test_a_hundred_reloads_leave_the_vms_and_the_memory_level(gateway, pair):
     a, _ = pair
@@ -267,7 +252,7 @@ def test_a_hundred_reloads_leave_the_vms_and_the_memory_level(gateway, pair):
         for price in prices:
             gateway.reconfigure(priced(config, a, price * 1000))
             assert gateway.chat().headers["x-fusebox-cost-usd"] == str(price)
-        return gateway.envoy_stat(ACTIVE_VMS), envoy_resident_kb(gateway)
+        return gateway.envoy_stat(ACTIVE_VMS), gateway.resident_bytes() // 1024
 
     vms_before, kb_before = reload(range(1, 11))
     vms_after, kb_after = reload(range(11, 111))

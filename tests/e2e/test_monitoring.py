@@ -140,7 +140,8 @@ def test_every_stat_is_documented_with_its_labels(scraped):
     rows = re.findall(r"^\| `(fusebox_\w+)` \| \w+ \|([^|]*)\|", (ROOT / "docs/stats.md").read_text(), re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", labels)) for name, labels in rows}
     exported = {
-        re.sub(r"_ms_(bucket|sum|count)$", "_ms", labels["__name__"]): set(labels) - {"__name__", "job", "instance", "le"}
+        re.sub(r"_ms_(bucket|sum|count)$", "_ms", labels["__name__"]): set(labels)
+        - {"__name__", "job", "instance", "le"}
         for labels, _ in scraped.query('{__name__=~"fusebox_.*"}')
     }
     assert exported.items() <= documented.items()

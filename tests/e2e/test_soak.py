@@ -113,7 +113,11 @@ def hang_up(gateway, rng, count):
 @pytest.mark.timeout(300 + REQUESTS // 20)
 def test_no_client_sees_an_error_while_one_target_is_healthy(lab):
     providers = a, _, c = lab.providers("a", "b", "c")
-    views = {f"{group}-{each.name}": each.for_model(f"{group}-{each.name}") for group in ("exact", "loose") for each in providers}
+    views = {
+        f"{group}-{each.name}": each.for_model(f"{group}-{each.name}")
+        for group in ("exact", "loose")
+        for each in providers
+    }
     locked_out = a.for_model("locked-out")
     for view in views.values():
         view.always(text=TEXT)

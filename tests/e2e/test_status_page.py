@@ -29,7 +29,9 @@ def browser():
     expect.set_options(timeout=system.PATIENCE * 1000)
     with sync_playwright() as playwright:
         sandbox = os.geteuid() != 0
-        with playwright.chromium.launch(executable_path=programs.chromium(), args=FLAGS, chromium_sandbox=sandbox) as it:
+        with playwright.chromium.launch(
+            executable_path=programs.chromium(), args=FLAGS, chromium_sandbox=sandbox
+        ) as it:
             yield it
 
 

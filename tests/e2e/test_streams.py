@@ -266,7 +266,7 @@ def test_the_last_target_may_take_its_time(lab):
 
 def test_each_event_is_forwarded_once_it_is_whole(scene):
     first, second = chunk_of({"content": "é1"}), chunk_of({"content": "é2"})
-    steps = sends(OPENER, first + second[:30]) + [{"wait_for": "go"}] + sends(second[30:], FINISH, DONE)
+    steps = [*sends(OPENER, first + second[:30]), {"wait_for": "go"}, *sends(second[30:], FINISH, DONE)]
     scene.a.always(steps=steps)
     with scene.gateway.open_stream(scene.route) as stream:
         assert stream.read_text().raw.endswith(first.encode())

@@ -1,7 +1,5 @@
 //! Incidents and their delivery, on a clock that the tests move.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::config::{Config, Millis, Secrets};
@@ -10,38 +8,14 @@ use fusebox::policy::account::Estimate;
 use fusebox::policy::breaker::Force;
 use fusebox::policy::incident::{Incidents, Kind, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES, Trouble};
 use fusebox::policy::{Now, Reason};
-use fusebox::state::{Admission, Health, Meter, StatKind, Store, TargetState, Worker};
+use fusebox::state::{Admission, Health, TargetState, Worker};
 use serde_json::{Value, json};
 
+use crate::fakes::{FakeMeter, FakeStore};
 use crate::test;
 
 const DAY: Millis = 86_400_000;
 const DOLLAR: u64 = 1_000_000_000;
-
-#[derive(Default)]
-struct Host(RefCell<BTreeMap<String, (Vec<u8>, u32)>>);
-
-impl Store for Host {
-    fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {
-        self.0.borrow().get(key).cloned()
-    }
-
-    fn put(&self, key: &str, value: &[u8], version: Option<u32>) -> bool {
-        self.0.borrow_mut().insert(key.to_owned(), (value.to_vec(), version.unwrap_or(0) + 1));
-        true
-    }
-}
-
-impl Meter for Host {
-    fn define(&self, _: StatKind, _: &str) -> u32 {
-        0
-    }
-    fn add(&self, _: u32, _: i64) {}
-    fn record(&self, _: u32, _: u64) {}
-    fn read(&self, _: u32) -> u64 {
-        0
-    }
-}
 
 struct Vm {
     worker: Worker,
@@ -74,11 +48,11 @@ impl Process {
             "tenants": {"*": {"budget": {"usd": 10, "per": "day"}}},
             "alerts": alerts,
         });
-        let host = Rc::new(Host::default());
+        let (store, meter) = (Rc::new(FakeStore::default()), Rc::new(FakeMeter::default()));
         let vm = |seed| {
             let config = Config::parse(document.to_string().as_bytes()).unwrap();
             let secrets = Secrets::read(&config, |_| Some("http://127.0.0.1/hook".to_owned())).unwrap();
-            let mut worker = Worker::new(host.clone(), host.clone(), seed, at(0));
+            let mut worker = Worker::new(store.clone(), meter.clone(), seed, at(0));
             Vm { gateway: Gateway::new(config, secrets, &mut worker, at(0)), worker, alerter: Alerter::default() }
         };
         Self { vms: (0..3).map(vm).collect(), ms: 0, webhook: || Some(Reply::json(200, vec![])), tries: vec![] }
@@ -225,7 +199,7 @@ fn a_flood_of_tenants_is_bounded_and_does_not_delay_an_outage() {
     troubles.push(trouble(Kind::BreakerOpen, "a".to_owned()));
     notices.extend(incidents.review(&troubles, at(1)));
     assert_eq!(notices.len(), MOST_TENANT_INCIDENTS + 1);
-    let posted = notices.iter().cycle().take(2 * MOST_NOTICES).filter(|notice| incidents.post(notice)).count();
-    assert_eq!(posted, MOST_NOTICES);
+    let overflow = incidents.post(notices.iter().cycle().take(2 * MOST_NOTICES).cloned().collect());
+    assert_eq!(overflow.len(), MOST_NOTICES);
     assert_eq!(incidents.take_due(1).unwrap().notice.incident.key(), "breaker_open/a");
 }

@@ -9,7 +9,8 @@ use self::survey::Survey;
 use super::{Callout, Gateway, Job, Reply};
 use crate::config::Millis;
 use crate::policy::Now;
-use crate::policy::incident::{Fate, Incidents, Notice, Parcel, Trouble};
+use crate::policy::incident::{Fate, Notice, Parcel, Trouble};
+use crate::state::fleet::{Link, LinkState};
 use crate::state::{Duty, Worker};
 
 const DUTY: Duty = Duty("fusebox/duty/alerts");
@@ -60,17 +61,14 @@ impl Job for Alerter {
 }
 
 fn review(troubles: &[Trouble], gateway: &Gateway, worker: &Worker, now: Now) {
-    let notices = worker.incidents.update(|incidents: &mut Incidents| {
-        let notices = incidents.review(troubles, now).into_iter();
-        let post = |notice| (gateway.secrets.webhook.is_some() && !incidents.post(&notice), notice);
-        notices.map(post).collect::<Vec<_>>()
-    });
-    for (overflowed, Notice { incident, resolved, .. }) in notices.into_iter().flatten() {
+    let notices = worker.incidents.update(|incidents| incidents.review(troubles, now));
+    for Notice { incident, resolved, .. } in notices.into_iter().flatten() {
         let state = if resolved { "resolved" } else { "firing" };
         log::warn!("alert {state} {}: {}", incident.key(), incident.summary);
-        if overflowed {
-            worker.incidents.count(Fate::Dropped);
-            log::error!("too many alerts wait for the webhook; {} is only logged", incident.key());
-        }
+    }
+    // In a fleet the sync decides who speaks. Without Redis, saying it twice is better than not at all.
+    let is_cut_off = |fleet| Link::read(&worker.shared).state(fleet, now) == LinkState::Disconnected;
+    if gateway.secrets.webhook.is_some() && gateway.config.fleet.as_ref().is_none_or(is_cut_off) {
+        worker.incidents.post(|incidents| incidents.news(now));
     }
 }

@@ -113,6 +113,24 @@ pub struct Order {
     pub kept_at: u64,
 }
 
+/// `alerts`: the fleet's incidents, by their keys.
+pub type Board = BTreeMap<String, Posting>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Posting {
+    pub kind: String,
+    pub subject: String,
+    pub summary: String,
+    pub since: u64,
+    pub resolved: bool,
+    /// The instance that is to tell the webhook, and when it was chosen.
+    pub by: String,
+    pub at: u64,
+    /// When some instance last had the trouble.
+    pub seen_at: u64,
+}
+
 /// A reason that a later release adds must not make the record unreadable.
 mod label {
     use serde::{Deserialize, Deserializer, Serializer};

@@ -9,14 +9,18 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::accord::{Accord, Viewpoint};
 use super::books::{self, Book};
+use super::herald::{Herald, Standpoint};
 use super::ledger::Ledger;
 use super::link::{self, Link, LinkState, Seat};
 use super::message::{Answer, Batch, Swap};
 use crate::config::{Config, Fleet, Millis};
 use crate::policy::Now;
+use crate::state::incidents::IncidentLog;
 use crate::state::{Shared, Stat, Summary, TargetHandle};
 
 const KEY: &str = "fusebox/fleet/progress";
+const HERALD_KEY: &str = "fusebox/fleet/alerts";
+const ALERTS: &str = "alerts";
 /// Of accounts. These keep one sync short, both for Redis and for the worker.
 const MOST_ENTRIES: usize = 128;
 const SLOW_SWEEP: usize = 16;
@@ -28,6 +32,7 @@ pub struct Instance<'a> {
     pub fleet: &'a Fleet,
     pub shared: &'a Shared,
     pub summary: &'a Summary,
+    pub incidents: &'a IncidentLog,
     pub targets: &'a BTreeMap<String, TargetHandle>,
     pub tenant_costs: &'a BTreeMap<String, Stat>,
 }
@@ -64,6 +69,8 @@ impl Instance<'_> {
             books::forget_changes(self.shared, &books);
         }
         let entries = books.iter().map(|book| self.stage(book, number, progress.epoch, now));
+        let mut swaps = self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now);
+        swaps.extend(self.offer_alerts(link, progress.epoch, now));
         Some(Batch {
             instance: link.instance.clone(),
             number,
@@ -72,7 +79,7 @@ impl Instance<'_> {
             lease: self.fleet.patience() + Fleet::TIMEOUT,
             since: link.since,
             entries: entries.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect(),
-            swaps: self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now),
+            swaps,
         })
     }
 
@@ -95,7 +102,7 @@ impl Instance<'_> {
                 _ => ledger.in_doubt(batch.number),
             })?;
         }
-        for (name, text) in answer.records.iter().filter(|(name, _)| !name.starts_with("target:")) {
+        for (name, text) in answer.records.iter().filter(|(name, _)| !name.starts_with("target:") && *name != ALERTS) {
             if let Ok(totals) = serde_json::from_str(text) {
                 self.hear_totals(name, &totals, status.epoch, status.now, now);
             }
@@ -109,6 +116,7 @@ impl Instance<'_> {
             before
         })?;
         let offers = self.merge_breakers(&before, status.epoch, &answer.records, now);
+        self.hear_alerts(&before, status.epoch, answer.records.get(ALERTS), now);
         if !applied && batch.epoch > 0 {
             log::warn!("fleet: Redis has lost data; restoring what this instance knows");
         }
@@ -153,6 +161,30 @@ impl Instance<'_> {
         }
         books.extend(self.cost_books().filter(has_news));
         books
+    }
+
+    /// `None` where this instance has no webhook to tell, or does not yet know Redis's clock.
+    fn standpoint<'a>(&self, link: &'a Link, epoch: u64, now: Now) -> Option<Standpoint<'a>> {
+        let (redis_now, patience) = (now.ms.wrapping_add(link.offset), self.fleet.patience());
+        let takes_part = self.config.alerts.webhook_url_env.is_some() && epoch > 0;
+        takes_part.then_some(Standpoint { instance: &link.instance, epoch, redis_now, patience })
+    }
+
+    fn offer_alerts(&self, link: &Link, epoch: u64, now: Now) -> Option<Swap> {
+        let view = self.standpoint(link, epoch, now).filter(|_| link.state(self.fleet, now) == LinkState::Connected)?;
+        let (expected, text) = self.shared.read::<Herald>(HERALD_KEY).offer(&self.incidents.read(), view)?;
+        Some(Swap { name: ALERTS.to_owned(), expected, text })
+    }
+
+    fn hear_alerts(&self, link: &Link, epoch: u64, record: Option<&String>, now: Now) -> Option<()> {
+        let view = self.standpoint(link, epoch, now)?;
+        let hear = |herald: &mut Herald| (herald.hear(record.map(String::as_str), view), herald.clone());
+        let (won, herald) = self.shared.update(HERALD_KEY, hear)?;
+        self.incidents.post(|incidents| {
+            incidents.follow_fleet(|incident| herald.has_announced(incident));
+            won.clone()
+        });
+        Some(())
     }
 
     /// Returns what there is to tell Redis afterwards.

@@ -1,8 +1,6 @@
 """A real Redis, a faulty way to it, and gateways that share it."""
 
 import json
-import os
-import shutil
 import socket
 import subprocess
 import threading
@@ -12,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
-from . import system
+from . import programs, system
 from .gateway import Gateway
 from .lab import Lab
 from .provider import Provider
@@ -21,14 +21,6 @@ from .system import Json, wait_until
 
 ADMIN = {"authorization": "Bearer admin-key"}
 FLEET = {"redis_url_env": "REDIS_URL"}
-
-
-def redis_server() -> str:
-    path = os.pathsep.join([os.environ["PATH"], str(system.ROOT / ".tools/redis/bin")])
-    found = shutil.which("redis-server", path=path) or shutil.which("valkey-server", path=path)
-    found = os.environ.get("REDIS_SERVER") or found
-    assert found, "there is no Redis; `make redis` installs one"
-    return found
 
 
 class Redis:
@@ -42,12 +34,13 @@ class Redis:
         self.directory = lab.directory / f"redis-{self.port}"
         self.directory.mkdir()
         self._flags = [*flags, *(["--requirepass", password] if password else [])]
-        self.client: Any = redis.Redis("127.0.0.1", self.port, password=password, decode_responses=True, retry=None)
+        never = Retry(NoBackoff(), 0)
+        self.client: Any = redis.Redis("127.0.0.1", self.port, password=password, decode_responses=True, retry=never)
         self.start()
         lab.on_exit(self.kill)
 
     def start(self) -> None:
-        argv = [redis_server(), "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--logfile", "log"]
+        argv = [programs.redis_server(), "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--logfile", "log"]
         self.process = subprocess.Popen([str(arg) for arg in argv + self._flags], cwd=self.directory)
 
         def answers() -> bool:
@@ -176,7 +169,9 @@ def fleet_config(provider: Provider, targets: dict[str, Json], **top_level: Any)
     price = {"input": 1000}
     return {
         "providers": {name: {"base_url": provider.url, "cluster": "demo"} for name in [*targets, "spare"]},
-        "targets": {name: {"provider": name, "price": price, **more} for name, more in {**targets, "spare": {}}.items()},
+        "targets": {
+            name: {"provider": name, "price": price, **more} for name, more in {**targets, "spare": {}}.items()
+        },
         "routes": {name: {"targets": [name, "spare"]} for name in targets},
         "admin_key_env": "ADMIN_KEY",
         "fleet": FLEET,

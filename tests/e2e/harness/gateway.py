@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import httpx2
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from .client import PATHS, Stream, question
@@ -148,6 +149,11 @@ class Gateway:
         """One of Envoy's own counters or gauges, such as `cluster.a.upstream_rq_total`; 0 if there is none."""
         text = self.admin.get("/stats", params={"filter": f"^{re.escape(name)}$"}).text
         return int(text.rpartition(": ")[2] or 0)
+
+    def resident_bytes(self) -> int:
+        """Envoy's. It is either the process itself, or the only child of `fusebox run`."""
+        process = psutil.Process(self.process.pid)
+        return int((process.children() or [process])[0].memory_info().rss)
 
     def log(self) -> str:
         """What Envoy, the filter and `fusebox run` have logged."""

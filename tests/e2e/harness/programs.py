@@ -2,22 +2,34 @@
 
 import os
 import shutil
+import subprocess
 
 from .system import ROOT
 
-_CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-_CHROME_ON_MACOS = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+
+def _find(variable: str, *names: str) -> str:
+    path = os.pathsep.join([os.environ["PATH"], *map(str, ROOT.glob(".tools/*/bin"))])
+    found = [shutil.which(name, path=path) for name in ([os.environ[variable]] if variable in os.environ else names)]
+    assert any(found), f"there is no {names[0]}; run `make programs`, or set {variable} to its path"
+    return next(filter(None, found))
+
+
+def redis_server() -> str:
+    return _find("REDIS_SERVER", "redis-server", "valkey-server")
 
 
 def prometheus(program: str = "prometheus") -> str:
     """Or `promtool`."""
-    found = shutil.which(program) or shutil.which(program, path=ROOT / ".tools/prometheus/bin")
-    assert found, f"there is no {program}; `make prometheus` installs it, or says how to"
-    return found
+    return _find(program.upper(), program)
+
+
+def skewed_clock(seconds: int) -> dict[str, str]:
+    """The variables that put a process's wall clock ahead, or behind."""
+    argv = [_find("FAKETIME_COMMAND", "faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
+    library = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.strip()
+    return {"LD_PRELOAD": library, "FAKETIME": f"{seconds:+}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
 
 
 def chromium() -> str:
-    names = [os.environ["CHROMIUM"]] if "CHROMIUM" in os.environ else [*_CHROMIUM_NAMES, _CHROME_ON_MACOS]
-    found = next(filter(None, map(shutil.which, names)), None)
-    assert found, "there is no Chromium; install your system's package (chromium on Debian), or set CHROMIUM to its path"
-    return found
+    on_macos = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+    return _find("CHROMIUM", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", on_macos)

@@ -1,0 +1,143 @@
+"""Three Envoys whose clocks differ by seconds agree on times, and say each alert once."""
+
+import time
+from datetime import datetime
+
+import pytest
+
+from harness import wait_until
+from harness.fleet import (
+    ADMIN,
+    Fleet,
+    Redis,
+    Wire,
+    costs,
+    fleet_config,
+    fleet_health,
+    join,
+    spread,
+    target_status,
+    wait_for_fleet,
+    wait_for_syncs,
+)
+from harness.programs import skewed_clock
+from harness.webhook import FIRING, RESOLVED, Webhook
+
+pytestmark = pytest.mark.xdist_group("fleet_alerts")
+
+SKEWS = [0, 40, -40]
+
+
+@pytest.fixture(scope="module")
+def hook(module_lab):
+    return Webhook(module_lab)
+
+
+@pytest.fixture(scope="module")
+def running(module_lab, hook):
+    provider, server = module_lab.provider(usage={"input": 1000, "output": 0}), Redis(module_lab)
+    config = fleet_config(
+        provider,
+        {name: {} for name in ["plain", "down", "lost", "alone", "rested", "turns"]},
+        breaker={"failure_threshold": 1, "recovery_timeout": "1h", "jitter": 0},
+        alerts={"webhook_url_env": "HOOK", "open_for": 0},
+        tenant_from={"header": "x-tenant"},
+        tenants={"*": {}, "thrifty": {"budget": {"usd": 3.5, "per": "month"}}, "slow": {"requests_per_minute": 2}},
+    )
+    wires = [Wire(module_lab, server.port) for _ in SKEWS]
+    gateways = [
+        join(module_lab, config, wire.url, {"HOOK": hook.url, **skewed_clock(skew)}, mode="rendered")
+        for wire, skew in zip(wires, SKEWS, strict=True)
+    ]
+    return Fleet(server, wires, gateways, provider)
+
+
+@pytest.fixture
+def fleet(running):
+    wait_for_fleet(running.gateways)
+    return running
+
+
+def ask(gateway, route="plain", tenant="anyone"):
+    return gateway.chat(route, headers={"x-tenant": tenant}, max_tokens=1)
+
+
+def force(gateway, target, order):
+    assert gateway.http.post(f"/fusebox/targets/{target}/{order}", headers=ADMIN).status_code == 200
+
+
+def wait_for_incident(gateways, key):
+    def has_it(gateway):
+        return key in [each["key"] for each in gateway.http.get("/fusebox/status", headers=ADMIN).json()["incidents"]]
+
+    wait_until(lambda: all(map(has_it, gateways)), f"each instance to know of {key}")
+    spread(gateways)
+
+
+def test_the_clocks_do_differ(fleet):
+    for gateway, skew in zip(fleet.gateways, SKEWS, strict=True):
+        ask(gateway)
+        logged = datetime.fromisoformat(gateway.access_log(1)[-1]["time"]).timestamp()
+        assert logged - time.time() == pytest.approx(skew, abs=15)
+
+
+def test_a_rest_is_as_long_on_every_clock(fleet):
+    fleet.provider.for_model("rested").once(status=429, headers={"retry-after": "200"})
+    ask(fleet.gateways[1], "rested")
+    spread(fleet.gateways)
+    assert all(180_000 < target_status(each, "rested")["next_probe_ms"] < 202_000 for each in fleet.gateways)
+
+
+def test_the_later_order_wins_though_its_clock_is_behind(fleet):
+    _, ahead, behind = fleet.gateways
+    for gateway, order in [(ahead, "close"), (behind, "auto")]:
+        force(gateway, "turns", order)
+        spread(fleet.gateways)
+    assert [target_status(each, "turns")["forced"] for each in fleet.gateways] == [None] * 3
+
+
+def test_a_clock_that_is_ahead_refills_no_rate(fleet):
+    _, ahead, behind = fleet.gateways
+    assert [ask(behind, tenant="slow").status_code for _ in range(2)] == [200, 200]
+    spread(fleet.gateways)
+    assert ask(ahead, tenant="slow").status_code == 429
+
+
+def test_an_outage_is_one_alert_and_one_resolution(fleet, hook):
+    fleet.provider.for_model("down").always(status=500)
+    for gateway in fleet.gateways:
+        ask(gateway, "down")
+    wait_for_incident(fleet.gateways, "breaker_open/down")
+    hook.wait_for("down", FIRING)
+    force(fleet.gateways[2], "down", "close")
+    hook.wait_for("down", FIRING, RESOLVED)
+    spread(fleet.gateways)
+    assert hook.about("down") == [FIRING, RESOLVED]
+
+
+def test_a_budget_that_no_instance_spent_alone_alerts_once(fleet, hook):
+    assert [ask(gateway, tenant="thrifty").status_code for gateway in fleet.gateways] == [200] * 3
+    wait_for_incident(fleet.gateways, "budget_low/thrifty")
+    hook.wait_for("thrifty", ("firing", "budget_low"))
+    assert [costs(each)["by_tenant"]["thrifty"]["budget"]["spent_usd"] for each in fleet.gateways] == [3] * 3
+
+
+def test_an_emptied_redis_repeats_no_alert(fleet, hook):
+    force(fleet.gateways[0], "lost", "open")
+    wait_for_incident(fleet.gateways, "breaker_open/lost")
+    fleet.redis.client.flushall()
+    wait_until(lambda: "breaker_open/lost" in fleet.redis.record("alerts"))
+    wait_for_syncs(fleet.gateways, 4)
+    force(fleet.gateways[1], "lost", "auto")
+    hook.wait_for("lost", FIRING, RESOLVED)
+
+
+def test_an_instance_without_redis_speaks_for_itself_and_nobody_repeats_it(fleet, hook):
+    lonely = fleet.gateways[1]
+    with fleet.wires[1].broken("cut"):
+        wait_until(lambda: fleet_health(lonely)["state"] == "disconnected")
+        force(lonely, "alone", "open")
+        hook.wait_for("alone", FIRING)
+    wait_for_incident(fleet.gateways, "breaker_open/alone")
+    force(fleet.gateways[0], "alone", "auto")
+    hook.wait_for("alone", FIRING, RESOLVED)
