@@ -73,3 +73,11 @@ groups:
     labels: { severity: warning }
     annotations:
       summary: "The gateway gave up on sending an alert to its webhook."
+
+  - alert: FuseboxFleetDisconnected
+    # An instance whose fleet was taken out of its configuration counts no instances.
+    expr: fusebox_fleet_connected == 0 and fusebox_fleet_instances > 0
+    for: 2m
+    labels: { severity: warning }
+    annotations:
+      summary: "{{ $labels.instance }} cannot reach Redis, and enforces its limits alone."

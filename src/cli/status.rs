@@ -62,7 +62,6 @@ struct Target {
     errors: u64,
     avg_latency_ms: f64,
     in_flight: u64,
-    total_cost_usd: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +75,13 @@ struct Route {
 struct Costs {
     total_cost_usd: f64,
     savings_usd: f64,
+    by_model: BTreeMap<String, Bill>,
     by_tenant: BTreeMap<String, Tenant>,
+}
+
+#[derive(Deserialize)]
+struct Bill {
+    total_cost_usd: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -174,7 +179,7 @@ fn describe(status: &Status) -> String {
         headline,
         status.fleet.as_ref().map(fleet).unwrap_or_default(),
         table(["ALERT SINCE", "SEVERITY", "SUMMARY"], 3, incidents),
-        table(target_heads, 2, status.targets.iter().map(target_row)),
+        table(target_heads, 2, status.targets.iter().map(|target| target_row(target, costs))),
         table(route_heads, 2, status.routes.iter().map(|route| route_row(route, &status.targets))),
         table(["TENANT", "BUDGET", "SPEND"], 2, tenants),
         table(["TIME", "TARGET", "CHANGE"], 3, changes.take(RECENT_CHANGES)),
@@ -182,7 +187,7 @@ fn describe(status: &Status) -> String {
     .concat()
 }
 
-fn target_row(target: &Target) -> [String; 8] {
+fn target_row(target: &Target, costs: &Costs) -> [String; 8] {
     let state = match (&target.forced, &target.resting) {
         (Some(forced), _) => format!("forced {forced}"),
         (None, Some(cause)) if target.circuit_state != "open" => format!("resting ({cause})"),
@@ -196,7 +201,7 @@ fn target_row(target: &Target) -> [String; 8] {
         target.errors.to_string(),
         format!("{:.0}ms", target.avg_latency_ms),
         target.in_flight.to_string(),
-        target.total_cost_usd.map_or("unknown".to_owned(), dollars),
+        costs.by_model.get(&target.name).and_then(|bill| bill.total_cost_usd).map_or("unknown".to_owned(), dollars),
     ]
 }
 

@@ -47,6 +47,8 @@ words! {
         Auth,
         UnknownModel,
         ContextWindow,
+        /// The model or the server does not serve the API that was called, though it may serve another.
+        UnservedApi,
         ContentFilter,
         CallerError,
     }

@@ -159,6 +159,10 @@ impl Exchange {
         }
         match wire::judge(&self.request, &call.target().provider, *status, headers, body, turn.now.unix_ms) {
             Verdict::Failed(failure) => Whole::Refused { failure, error: None },
+            // Its usage will never pass through the gateway.
+            Verdict::Answer(usage) if !wants_events && usage.estimated && self.request.runs_in_background() => {
+                Whole::Answer { usage: cost::worst_usage(&self.request, call.target()), events: None }
+            }
             Verdict::Answer(usage) if !wants_events => Whole::Answer { usage, events: None },
             Verdict::Answer(usage) => match wire::as_stream(&self.request, body) {
                 Some(events) => self.replay(call.target(), &events),
@@ -192,8 +196,12 @@ impl Exchange {
         }
         let verdict = self.verdict_for_client(&call, body, error);
         // A fallback may only be stricter than the target that the request was written for.
-        let is_fallback =
-            self.plan.notes.iter().any(|note| note.reason.is_outage() && note.target.config.name != call.target().name);
+        let is_fallback = self.plan.has_postponed_target()
+            || self
+                .plan
+                .notes
+                .iter()
+                .any(|note| note.reason.is_outage() && note.target.config.name != call.target().name);
         let is_hedge = self.calls.iter().any(|rival| rival.began <= call.began);
         if failure.fault == Fault::ContentFilter || (failure.fault == Fault::CallerError && !is_fallback && !is_hedge) {
             let answerer = Answerer::of(&call);
@@ -206,7 +214,7 @@ impl Exchange {
             let said = String::from_utf8_lossy(verdict.body.get(..2048).unwrap_or(&verdict.body));
             setback.detail = Some(format!("HTTP {}: {}", verdict.status, excerpt(said.trim())));
         }
-        if failure.fault == Fault::ContextWindow {
+        if matches!(failure.fault, Fault::ContextWindow | Fault::UnservedApi) {
             self.verdict = Some(verdict);
         }
         self.fail(call, setback, turn);
@@ -230,7 +238,7 @@ impl Exchange {
 
     fn cancel_rivals(&mut self, turn: &mut Turn) {
         for rival in std::mem::take(&mut self.calls) {
-            self.cancel(rival, false, turn);
+            self.cancel(rival, Health::Unknown, turn);
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::config::{Config, Placement, Provider, Route, Secrets};
 use crate::policy::Now;
 use crate::policy::hedge::HedgeAllowance;
-use crate::state::{RouteStats, Stat, StatKind, TargetHandle, Worker};
+use crate::state::{AccountState, RouteStats, Stat, StatKind, TargetHandle, Worker};
 use crate::wire;
 
 /// The `route` label of requests that were refused before they had one.
@@ -34,6 +34,9 @@ impl Gateway {
     pub fn new(config: Config, secrets: Secrets, worker: &mut Worker, now: Now) -> Self {
         let seat = &worker.shared.seat;
         seat.set(config.fleet.as_ref().map(|_| seat.get().unwrap_or_default()));
+        if config.fleet.is_none() && config.tenant_from.is_some() {
+            config.tenants.keys().for_each(|name| AccountState::carry_over(&worker.shared, name));
+        }
         let meter = Rc::clone(&worker.shared.meter);
         let route = |(name, route): (&String, &Arc<Route>)| {
             let hedges = RefCell::new(HedgeAllowance::new(now.ms));

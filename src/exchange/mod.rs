@@ -38,12 +38,12 @@ use self::gateway::RouteHandle;
 use self::intake::{Admitted, Client};
 use self::plan::{Candidate, Plan};
 use self::seek::Hedge;
-use self::settle::Setback;
+use self::settle::{Setback, health_after_silence};
 use self::stream::Stream;
 use self::transport::Transport;
 use crate::config::{Millis, Target};
 use crate::policy::Reason;
-use crate::state::{HeldBytes, Outcome, Permit, Reservation};
+use crate::state::{Health, HeldBytes, Outcome, Permit, Reservation};
 use crate::wire::{Failure, Gate, Headers, Request};
 
 pub struct Exchange {
@@ -65,7 +65,7 @@ pub struct Exchange {
     /// Callouts that nobody waits for. They still occupy the provider, so they keep their slots until they end.
     orphans: Vec<Call>,
     calls_made: u32,
-    /// A provider's verdict that the request is too large for it, to pass on if no other target does better.
+    /// A provider's verdict that it cannot take this request, to pass on if no other target does better.
     verdict: Option<Reply>,
 }
 
@@ -180,8 +180,11 @@ impl Exchange {
             stream.release_slot(turn.now);
         }
         for call in std::mem::take(&mut self.calls) {
-            let stalled = turn.now.ms.saturating_sub(call.began) >= call.target().breaker.stall_after;
-            self.cancel(call, stalled, turn);
+            let health = match self.hides_progress(&call) {
+                true => Health::Unknown,
+                false => health_after_silence(call.target(), call.began, turn.now.ms),
+            };
+            self.cancel(call, health, turn);
         }
         self.phase = Phase::Done;
         self.advance(turn);

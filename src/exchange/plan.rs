@@ -27,11 +27,13 @@ pub struct Candidate {
     tries: u32,
     /// It yielded once to a target that has not just recovered.
     deferred: bool,
+    /// Until when its next try waits for a rest that other requests' replies have lengthened.
+    retry_by: Millis,
 }
 
 impl Candidate {
     pub fn new(target: TargetHandle, retries: u64) -> Self {
-        Self { target, retries, tries: 0, deferred: false }
+        Self { target, retries, tries: 0, deferred: false, retry_by: 0 }
     }
 }
 
@@ -107,13 +109,20 @@ impl Plan {
         self.candidates.iter().any(|candidate| self.may_call(candidate) && candidate.target.state.is_usable(now))
     }
 
+    /// Whether a target was passed over only for being full or newly recovered, and can still be called.
+    pub fn has_postponed_target(&self) -> bool {
+        let was_full = |tag| self.notes.iter().any(|note| note.reason == Reason::Full && note.target.state.tag == tag);
+        let mut untried = self.candidates.iter().filter(|candidate| candidate.tries == 0 && self.may_call(candidate));
+        untried.any(|candidate| candidate.deferred || was_full(candidate.target.state.tag))
+    }
+
     pub fn narrow(&mut self, keep: impl Fn(&Target) -> bool) {
         self.candidates.retain(|candidate| keep(&candidate.target.config));
     }
 
-    /// For a target whose call was cancelled, which says nothing against it.
+    /// For a target that lost a hedge. It may still be asked to finish a stream, but last, since it may be hanging.
     pub fn put_back(&mut self, candidate: Candidate) {
-        self.candidates.insert(0, candidate);
+        self.candidates.push(candidate);
     }
 
     /// Schedules another try of a target that failed, if it has one left.
@@ -125,8 +134,9 @@ impl Plan {
             || matches!(candidate.target.state.breaker().access(turn.now.ms + wait), Access::Barred(_));
         if candidate.retries > 0 && wait <= LONGEST_RETRY_WAIT && (hint.is_some() || !would_be_barred()) {
             candidate.retries -= 1;
+            candidate.retry_by = turn.now.ms + LONGEST_RETRY_WAIT;
             self.retry_at = Some(turn.now.ms + wait);
-            self.put_back(candidate);
+            self.candidates.insert(0, candidate);
         }
     }
 
@@ -164,6 +174,13 @@ impl Plan {
             match self.may_call(candidate).then(|| self.ask(candidate, position, turn)) {
                 None => {}
                 Some(Admission::Granted(permit)) => return self.take(position, permit, turn),
+                Some(Admission::Barred(Bar { reason: Reason::Resting, until: Some(until), .. }))
+                    if until <= candidate.retry_by =>
+                {
+                    self.stop_waiting(turn);
+                    (self.retry_at, self.wake_at) = (Some(until), Some(until));
+                    return Next::Wait;
+                }
                 Some(Admission::Barred(Bar { reason, cause, until })) => {
                     self.note(Note { cause, until, ..Note::new(&target, reason) });
                 }
@@ -216,7 +233,7 @@ impl Plan {
         let state = &candidate.target.state;
         let may_defer = !candidate.deferred && candidate.tries == 0 && position + 1 < self.candidates.len();
         // Not the draw that ordered the targets, or the first in order would always be the last to defer.
-        let ramp_draw = if may_defer { uniform(!self.draw, &state.name) } else { 0.0 };
+        let ramp_draw = may_defer.then(|| uniform(!self.draw, &state.name));
         let ahead = || turn.worker.queue.ahead_of(self.id, state.tag, turn.now);
         state.admit(ramp_draw, ahead, self.route.strategy == Strategy::LeastBusy, turn.now)
     }

@@ -130,7 +130,8 @@ impl Exchange {
     }
 
     fn give_up(&mut self, turn: &mut Turn) {
-        let blames_request = self.plan.notes.iter().all(|note| note.reason == Reason::ContextWindow);
+        let blames_request =
+            self.plan.notes.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError));
         if let Some(verdict) = self.verdict.take().filter(|_| blames_request) {
             self.conclude(Outcome::CallerError, verdict.status, None, turn);
             return self.reply(verdict, None, turn);

@@ -56,7 +56,9 @@ impl Setback {
             (Fault::Auth, _) => (Reason::Auth, Consequence::RestsProvider),
             (Fault::UnknownModel, _) => (Reason::UnknownModel, Consequence::RestsTarget),
             (Fault::ContextWindow, _) => (Reason::ContextWindow, Consequence::Nothing),
-            (Fault::ContentFilter | Fault::CallerError, _) => (Reason::CallerError, Consequence::Nothing),
+            (Fault::ContentFilter | Fault::CallerError | Fault::UnservedApi, _) => {
+                (Reason::CallerError, Consequence::Nothing)
+            }
         };
         Self { reason, consequence, detail: (status != 200).then(|| format!("HTTP {status}")), usage: None }
     }
@@ -85,6 +87,11 @@ impl Setback {
     }
 }
 
+/// What a client's leaving says about a target that has given it nothing since `start`.
+pub(super) fn health_after_silence(target: &Target, start: Millis, now: Millis) -> Health {
+    if now.saturating_sub(start) >= target.breaker.stall_after { Health::SilentSince(start) } else { Health::Unknown }
+}
+
 impl Exchange {
     /// Ends a call that gave no output, and schedules another try of its target where one is due.
     pub(super) fn fail(&mut self, call: Call, setback: Setback, turn: &mut Turn) {
@@ -109,7 +116,10 @@ impl Exchange {
         if out_of_time {
             self.deadline = self.deadline.min(turn.now.ms);
         }
-        if (out_of_time && hurried) || call.carrier.is_none() {
+        if (out_of_time && hurried)
+            || call.carrier.is_none()
+            || (reason == Reason::Timeout && self.hides_progress(&call))
+        {
             consequence = Consequence::Nothing;
         }
         match consequence {
@@ -133,6 +143,11 @@ impl Exchange {
         candidate
     }
 
+    /// A callout shows nothing until it is complete, so a stream on one may be long and not slow.
+    pub(super) fn hides_progress(&self, call: &Call) -> bool {
+        self.request.is_stream() && matches!(call.carrier, Some(Carrier::Callout(_)))
+    }
+
     /// Returns its cost, if the target has a price.
     pub(super) fn succeed(&mut self, call: Call, usage: &Usage, turn: &mut Turn) -> Option<Nanos> {
         let target = call.candidate.target.clone();
@@ -145,8 +160,7 @@ impl Exchange {
     }
 
     /// Ends a call that is no longer wanted. Its provider has read the prompt, and bills for it.
-    pub(super) fn cancel(&mut self, mut call: Call, stalled: bool, turn: &mut Turn) {
-        let health = if stalled { Health::Stalled } else { Health::Unknown };
+    pub(super) fn cancel(&mut self, mut call: Call, health: Health, turn: &mut Turn) {
         if let Some(Carrier::Callout(_)) = call.carrier {
             self.log_attempt(&call, "cancelled", turn);
             call.permit.report(health, &mut turn.worker.rng, turn.now);

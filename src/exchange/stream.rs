@@ -2,16 +2,21 @@
 
 use super::action::{Action, Carrier, LaneId, Turn};
 use super::answer::Answerer;
-use super::settle::{Consequence, Setback};
+use super::settle::{Consequence, Setback, health_after_silence};
 use super::transport::Transport;
 use super::{Call, Exchange, Phase};
-use crate::config::{Fault, Millis, Nanos, Resume};
+use crate::config::{Fault, Millis, Nanos, Resume, Timeouts};
+use crate::policy::breaker::Circuit;
 use crate::policy::{Now, Reason, cost};
 use crate::state::{Health, Outcome, Permit};
-use crate::wire::{Failure, Flow, Forwarder, Headers, Sent, Usage};
+use crate::wire::{Failure, Flow, Forwarder, Headers, NoRest, Sent, Usage};
 
 /// How long a provider may keep its response open after its stream has finished or broken.
 const LINGER: Millis = 2_000;
+/// How long the usage and the last event may take after the finish.
+const LONGEST_EPILOGUE: Millis = 10_000;
+/// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
+const PROVES_RECOVERY: Millis = 5_000;
 /// Less than this cannot have filled the buffers to a client, so a silence after it is the provider's.
 const FITS_ANY_BUFFER: u64 = 128 << 10;
 
@@ -36,6 +41,8 @@ pub(super) struct Stream {
     /// Bytes that the attempt role let through, and bytes that reached the edge. A gap means a slow client.
     relayed: u64,
     received: u64,
+    first_output_at: Millis,
+    last_output_at: Millis,
     /// When to stop waiting for the provider's next bytes, or for its end.
     cut_at: Option<Millis>,
     end: End,
@@ -79,6 +86,34 @@ impl Stream {
         }
     }
 
+    /// Returns what to forward in place of the piece.
+    fn feed(&mut self, piece: &[u8], end: bool, turn: &mut Turn) -> Option<Vec<u8>> {
+        let (target, now, outputs) = (&self.first.target, turn.now.ms, self.forwarder.output_events());
+        self.received += piece.len() as u64;
+        let replacement =
+            self.forwarder.feed(&target.config.provider, piece, end, &|usage| cost::at(&target.config, usage));
+        if self.forwarder.output_events() > outputs {
+            self.last_output_at = now;
+            target.state.note_output(turn.now);
+            if let (Stage::Flowing(call), Circuit::HalfOpen) = (&mut self.stage, self.first.circuit)
+                && now >= self.first_output_at + PROVES_RECOVERY
+            {
+                call.permit.report(Health::Good, &mut turn.worker.rng, turn.now);
+            }
+        }
+        // Keep-alives put off `idle`, but not for ever.
+        let Timeouts { idle, response, .. } = target.config.timeouts;
+        let is_epilogue = self.carrier != Carrier::Direct && self.forwarder.all_finished();
+        let longest_gap = if is_epilogue { LONGEST_EPILOGUE } else { response.max(idle) };
+        self.cut_at = Some((now + idle).min(self.last_output_at + longest_gap));
+        replacement
+    }
+
+    /// Whether a silence may come from a client that does not read, rather than from the provider.
+    fn may_be_held_up(&self) -> bool {
+        if self.carrier == Carrier::Direct { self.received >= FITS_ANY_BUFFER } else { self.relayed > self.received }
+    }
+
     fn take_call(&mut self, next: Stage) -> Option<Call> {
         match std::mem::replace(&mut self.stage, next) {
             Stage::Flowing(call) => Some(*call),
@@ -118,6 +153,8 @@ impl Exchange {
             slot: None,
             relayed: 0,
             received: 0,
+            first_output_at: turn.now.ms,
+            last_output_at: turn.now.ms,
             end: End::NotSeen,
             first,
             carrier,
@@ -157,13 +194,12 @@ impl Exchange {
         let Phase::Streaming(stream) = &mut self.phase else { return Forwarded::default() };
         let mut replacement = Some(Vec::new());
         if stream.is_flowing() {
-            let target = &stream.first.target;
-            target.state.note_output(turn.now);
-            stream.received += piece.len() as u64;
-            stream.cut_at = Some(turn.now.ms + target.config.timeouts.idle);
-            replacement =
-                stream.forwarder.feed(&target.config.provider, piece, end, &|usage| cost::at(&target.config, usage));
-            let fits = self.held.resize(self.request.size() + stream.forwarder.held_bytes());
+            replacement = stream.feed(piece, end, turn);
+            let mut hold = |forwarder: &Forwarder| self.held.resize(self.request.size() + forwarder.held_bytes());
+            let fits = hold(&stream.forwarder) || {
+                stream.forwarder.forget_text();
+                hold(&stream.forwarder)
+            };
             match stream.forwarder.flow() {
                 Flow::Running if fits => return Forwarded { replacement, ..Forwarded::default() },
                 Flow::Running => self.shed_stream(turn),
@@ -199,7 +235,7 @@ impl Exchange {
         turn.actions.push(Action::Cut(stream.carrier));
         // Through the relay the cut arrives as an end, and `forward` takes it from there.
         if stream.carrier == Carrier::Direct {
-            let blames_provider = stream.received < FITS_ANY_BUFFER;
+            let blames_provider = !stream.may_be_held_up();
             if stream.is_flowing() {
                 self.plan.narrow(|_| false);
                 self.break_stream(Failure::BROKEN, blames_provider, turn);
@@ -243,9 +279,13 @@ impl Exchange {
 
     /// What was generated so far is still paid for.
     pub(super) fn abandon_stream(&mut self, turn: &mut Turn) {
+        let awaited = self.stream().filter(|stream| !stream.may_be_held_up() && !stream.forwarder.all_finished());
+        let health = awaited.map_or(Health::Unknown, |stream| {
+            health_after_silence(&stream.first.target.config, stream.last_output_at, turn.now.ms)
+        });
         if let Some((call, usage)) = self.stop_flowing(Stage::Closing(Vec::new()), turn) {
             self.charge(&call.candidate.target.clone(), &usage, turn);
-            self.settle(call, "cancelled", Health::Unknown, turn);
+            self.settle(call, "cancelled", health, turn);
         }
     }
 
@@ -278,13 +318,13 @@ impl Exchange {
                 self.conclude(Outcome::Resumed, 200, None, turn);
                 self.close_stream(last, turn);
             }
-            Err(failure) => {
+            Err(NoRest { failure, usage }) => {
                 let setback =
                     Setback::of_envoy(head.status, body).unwrap_or_else(|| Setback::from(failure, head.status));
                 if failure.fault == Fault::ContentFilter {
                     self.plan.narrow(|_| false);
                 }
-                self.fail(call, setback, turn);
+                self.fail(call, Setback { usage, ..setback }, turn);
             }
         }
     }

@@ -187,8 +187,15 @@ impl Breaker {
     }
 
     /// Takes one more probe for a worker that already holds `held` of this generation.
-    pub fn take_probe(&mut self, settings: &BreakerSettings, worker: WorkerId, held: u64, now: Millis) -> bool {
-        let most = self.ask_for_probe(now).min(settings.half_open_max_calls);
+    /// A request with nowhere else to go does not wait for its instance's turn in a fleet.
+    pub fn take_probe(
+        &mut self,
+        settings: &BreakerSettings,
+        (worker, held): (WorkerId, u64),
+        is_last_resort: bool,
+        now: Millis,
+    ) -> bool {
+        let most = self.ask_for_probe(now).max(is_last_resort.into()).min(settings.half_open_max_calls);
         let Phase::HalfOpen { probes, .. } = &mut self.phase else { return false };
         let free = probes.of_others(worker, now) + held < most;
         if free {

@@ -92,6 +92,10 @@ impl Incident {
     }
 }
 
+fn is_among(incident: &Incident, others: &[Incident]) -> bool {
+    others.iter().any(|other| other.identity() == incident.identity())
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
     pub incident: Incident,
@@ -142,8 +146,9 @@ pub struct Incidents {
     pub open: Vec<Incident>,
     /// Troubles that have not lasted long enough, and when each was first seen.
     young: BTreeMap<(Kind, String), Millis>,
-    /// Those that the webhook has been told are open, by this instance or by another.
-    announced: Vec<Incident>,
+    /// Those that the webhook has been told are open.
+    announced_alone: Vec<Incident>,
+    announced_by_fleet: Vec<Incident>,
     outbox: Vec<Parcel>,
     parcels_made: u64,
 }
@@ -177,33 +182,43 @@ impl Incidents {
         notices
     }
 
+    /// Also while its alert is still to be delivered, which a resolution from another instance must not overtake.
     pub fn is_troubled(&self, kind: Kind, subject: &str) -> bool {
-        self.open.iter().any(|open| open.identity() == (kind, subject))
+        let unsent = self.outbox.iter().filter(|parcel| !parcel.notice.resolved).map(|parcel| &parcel.notice.incident);
+        self.open.iter().chain(unsent).any(|incident| incident.identity() == (kind, subject))
             || self.young.contains_key(&(kind, subject.to_owned()))
     }
 
-    pub fn was_announced(&self, incident: &Incident) -> bool {
-        self.announced.iter().any(|announced| announced.identity() == incident.identity())
+    pub fn was_announced_alone(&self, incident: &Incident) -> bool {
+        is_among(incident, &self.announced_alone)
     }
 
-    /// What the webhook has yet to be told, where this instance speaks for itself.
-    pub fn news(&mut self, now: Now) -> Vec<Notice> {
-        let notice =
-            |incident: &Incident, resolved| Notice { incident: incident.clone(), resolved, unix_ms: now.unix_ms };
-        let missing_from = |others: &[Incident], all: &[Incident], resolved| -> Vec<Notice> {
-            let others: BTreeSet<_> = others.iter().map(Incident::identity).collect();
-            all.iter().filter(|each| !others.contains(&each.identity())).map(|each| notice(each, resolved)).collect()
-        };
-        let ended = missing_from(&self.open, &self.announced, true);
-        let begun = missing_from(&self.announced, &self.open, false);
-        self.announced.clone_from(&self.open);
-        [ended, begun].concat()
+    /// What the webhook has yet to be told, where this instance speaks for itself. While it has a fleet, what the fleet
+    /// announced is the fleet's to resolve, since other instances may still have the trouble.
+    pub fn news(&mut self, has_fleet: bool, now: Now) -> Vec<Notice> {
+        if !has_fleet {
+            self.announced_alone.append(&mut self.announced_by_fleet);
+        }
+        let mut notices = self.resolve_own(now);
+        for incident in &self.open {
+            if !is_among(incident, &self.announced_alone) && !is_among(incident, &self.announced_by_fleet) {
+                self.announced_alone.push(incident.clone());
+                notices.push(Notice { incident: incident.clone(), resolved: false, unix_ms: now.unix_ms });
+            }
+        }
+        notices
     }
 
-    /// Where the fleet speaks: notes which open incidents it has announced, and leaves their resolution to it.
-    pub fn follow_fleet(&mut self, has_announced: impl Fn(&Incident) -> bool) {
-        let known = self.open.iter().filter(|incident| has_announced(incident) || self.was_announced(incident));
-        self.announced = known.cloned().collect();
+    /// Leaves to the fleet what it has on its board. Returns the resolutions of those that ended before they got there.
+    pub fn follow_fleet(&mut self, has_announced: impl Fn(&Incident) -> bool, now: Now) -> Vec<Notice> {
+        self.announced_by_fleet = self.open.iter().filter(|incident| has_announced(incident)).cloned().collect();
+        self.announced_alone.retain(|incident| !has_announced(incident));
+        self.resolve_own(now)
+    }
+
+    fn resolve_own(&mut self, now: Now) -> Vec<Notice> {
+        let ended = self.announced_alone.extract_if(.., |incident| !is_among(incident, &self.open));
+        ended.map(|incident| Notice { incident, resolved: true, unix_ms: now.unix_ms }).collect()
     }
 
     /// Returns those that do not fit in the outbox.

@@ -72,8 +72,10 @@ impl Line {
         }
         let mut rivals =
             self.0.iter().filter(|place| place.ticket.wants.iter().any(|want| ticket.wants.contains(want)));
-        let current = rivals.clone().next().map_or(0, |place| place.round);
-        let round = rivals.rfind(|place| place.ticket.tenant == ticket.tenant).map_or(current, |own| own.round + 1);
+        // Never the round being served, or tenants that keep coming back would never let it end.
+        let head = rivals.clone().next();
+        let last_own = rivals.rfind(|place| place.ticket.tenant == ticket.tenant);
+        let round = last_own.or(head).map_or(0, |place| place.round + 1);
         let position = self.0.partition_point(|place| place.round <= round);
         self.0.insert(position, Place { round, expires: now + LEASE, ticket: ticket.clone() });
         true

@@ -49,7 +49,9 @@ pub fn choose<'r>(
             (((in_flight(&stop.target) + 1) as f64 / stop.weight).to_bits(), tie_break.to_bits())
         }),
     }
-    stops.sort_by_key(|stop| !is_named(stop));
+    // A follow-up can only go to the home provider, so what it may refer to is written there too.
+    let is_elsewhere = |stop: &Stop| request.leaves_state() && stop.target.provider.name != home.provider.name;
+    stops.sort_by_key(|stop| (!is_named(stop), route.strategy != Strategy::Ordered && is_elsewhere(stop)));
     if stops.is_empty() { Err(NoTarget::WithinTheCost) } else { Ok(stops) }
 }
 

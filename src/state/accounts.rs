@@ -61,10 +61,14 @@ pub(super) fn unlisted_key(place: u64) -> String {
     format!("fusebox/unlisted/{}", place % UNLISTED_ACCOUNTS)
 }
 
+fn places_for(name: &str) -> impl Iterator<Item = String> + Clone + use<> {
+    let home = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
+    (home..home + PROBES).map(unlisted_key)
+}
+
 /// `None` if its places are all taken by others.
 pub(super) fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
-    let home = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
-    let mut keys = (home..home + PROBES).map(unlisted_key);
+    let mut keys = places_for(name);
     let owned = keys.clone().find(|key| shared.read::<Account>(key).owner == name);
     owned.or_else(|| {
         let claim = |account: &mut Account| {
@@ -114,6 +118,17 @@ impl Accounts {
 impl AccountState {
     pub fn read_listed(shared: &Shared, tenant: &str) -> Account {
         shared.read(&listed_key(tenant))
+    }
+
+    /// Gives a newly listed tenant the account that it had under `*`. In a fleet, Redis does that.
+    pub fn carry_over(shared: &Shared, tenant: &str) {
+        if let Some(old) = places_for(tenant).map(|key| shared.read::<Account>(&key)).find(|old| old.owner == tenant) {
+            shared.update(&listed_key(tenant), |account: &mut Account| {
+                if *account == Account::default() {
+                    account.clone_from(&old);
+                }
+            });
+        }
     }
 
     /// The accounts at these places in the table of unlisted tenants.

@@ -19,8 +19,8 @@ use crate::policy::{Now, Reason};
 pub enum Health {
     Good,
     Bad(Reason),
-    /// The caller left after `stall_after`: bad, unless somebody got output meanwhile.
-    Stalled,
+    /// The caller left after `stall_after` without output: bad, unless somebody else got some meanwhile.
+    SilentSince(Millis),
     Unknown,
 }
 
@@ -122,11 +122,11 @@ impl TargetState {
         self.cap().map(|cap| cap.saturating_sub(self.in_flight(now)))
     }
 
-    /// `ramp_draw` is from 0 to 1, and 0 where no other target is left. `waiting_ahead` counts the requests
+    /// `ramp_draw` is from 0 to 1, and `None` where no other target is left. `waiting_ahead` counts the requests
     /// with a better claim to a slot. `watched` makes the slot visible to other workers at once.
     pub fn admit(
         self: &Rc<Self>,
-        ramp_draw: f64,
+        ramp_draw: Option<f64>,
         waiting_ahead: impl FnOnce() -> u64,
         watched: bool,
         now: Now,
@@ -134,12 +134,12 @@ impl TargetState {
         let breaker = self.breaker();
         let circuit = match breaker.access(now.ms) {
             Access::Barred(bar) => return Admission::Barred(bar),
-            Access::Free if ramp_draw > breaker.ramp(now.ms) => return Admission::Ramping,
+            Access::Free if ramp_draw.is_some_and(|draw| draw > breaker.ramp(now.ms)) => return Admission::Ramping,
             Access::Free => Circuit::Closed,
             Access::Probe => Circuit::HalfOpen,
         };
         let admitted = match circuit {
-            Circuit::HalfOpen => self.take_probe(now),
+            Circuit::HalfOpen => self.take_probe(ramp_draw.is_none(), now),
             _ => Some((circuit, breaker.generation())),
         };
         let Some((circuit, generation)) = admitted else {
@@ -206,7 +206,7 @@ impl TargetState {
         }
     }
 
-    fn take_probe(&self, now: Now) -> Option<(Circuit, u64)> {
+    fn take_probe(&self, is_last_resort: bool, now: Now) -> Option<(Circuit, u64)> {
         let (settings, worker) = (self.settings.get(), self.shared.worker);
         let (change, admitted) = self.shared.update(&self.breaker_key, |breaker: &mut Breaker| {
             let change = breaker.begin_probing(now.ms);
@@ -214,7 +214,9 @@ impl TargetState {
             // Another worker may have closed or opened it since it was read.
             let circuit = match breaker.access(now.ms) {
                 Access::Free => Some(Circuit::Closed),
-                Access::Probe => breaker.take_probe(&settings, worker, held, now.ms).then_some(Circuit::HalfOpen),
+                Access::Probe => {
+                    breaker.take_probe(&settings, (worker, held), is_last_resort, now.ms).then_some(Circuit::HalfOpen)
+                }
                 Access::Barred(_) => None,
             };
             (change, circuit.map(|circuit| (circuit, breaker.generation())))
@@ -327,7 +329,7 @@ impl Permit {
         let nothing_to_write = match health {
             Health::Good => state.batch_success(generation, now),
             Health::Unknown => !probe,
-            Health::Bad(_) | Health::Stalled => false,
+            Health::Bad(_) | Health::SilentSince(_) => false,
         };
         if nothing_to_write {
             return;
@@ -340,10 +342,10 @@ impl Permit {
                 breaker.succeed(&settings, generation, jitter, now.ms)
             }
             Health::Bad(reason) => breaker.fail(&settings, generation, reason, jitter, now.ms),
-            Health::Stalled if !breaker.gave_output_since(began) => {
+            Health::SilentSince(start) if !breaker.gave_output_since(start) => {
                 breaker.fail(&settings, generation, Reason::Timeout, jitter, now.ms)
             }
-            Health::Stalled | Health::Unknown => None,
+            Health::SilentSince(_) | Health::Unknown => None,
         });
     }
 }

@@ -11,7 +11,6 @@ use super::{Request, as_stream};
 use crate::config::{Api, Nanos, usd_text};
 
 const FALLBACK_MODEL: &str = "fusebox-fallback";
-const STREAM_BROKEN: &str = "stream_broken";
 
 fn error_value(api: Api, status: u16, code: &str, message: &str) -> Value {
     let anthropic = api == Api::Messages;
@@ -39,12 +38,12 @@ pub fn error_body(api: Api, status: u16, code: &str, message: &str) -> Vec<u8> {
     error_value(api, status, code, message).to_string().into_bytes()
 }
 
-pub(super) fn error_event(api: Api, message: &str, sequence_number: u64) -> Vec<u8> {
-    let mut error = error_value(api, 502, STREAM_BROKEN, message);
+pub(super) fn error_event(api: Api, (status, code): (u16, &str), message: &str, sequence_number: u64) -> Vec<u8> {
+    let mut error = error_value(api, status, code, message);
     if api == Api::Responses {
         // The API documents the flat fields, but its SDK raises only on a nested `error`.
         error = json!({
-            "type": "error", "code": STREAM_BROKEN, "message": message, "param": null,
+            "type": "error", "code": code, "message": message, "param": null,
             "sequence_number": sequence_number, "error": error.get("error"),
         });
     }

@@ -42,6 +42,7 @@ pub struct Complaint<'a> {
     /// The request field that it blames.
     pub param: String,
     pub echoes_request: bool,
+    pub is_json: bool,
     pub quota_ids: String,
     /// OpenRouter lists what its moderation found.
     pub moderated: bool,
@@ -60,6 +61,7 @@ impl<'a> Complaint<'a> {
         match json.try_pick(["error", "detail"]) {
             Some([error, detail]) => {
                 let inner = error.or(detail);
+                complaint.is_json = true;
                 complaint.read_object(if inner.is_object() { inner } else { json }, inner);
             }
             None if json.is_string() => complaint.add_message(json),

@@ -5,10 +5,11 @@ use super::complaint::Complaint;
 use super::headers::header;
 use super::hints;
 use crate::config::Fault::{
-    self, Auth, CallerError, ContentFilter, ContextWindow, OverRateLimit, ProviderError, Quota, RateLimit, UnknownModel,
+    self, Auth, CallerError, ContentFilter, ContextWindow, OverRateLimit, ProviderError, Quota, RateLimit,
+    UnknownModel, UnservedApi,
 };
-use crate::config::{FailureRule, Millis, Provider};
-use Sign::{Always, BlamesField, Code, Moderated, QuotaId, RetryAfter, Text};
+use crate::config::{Api, FailureRule, Millis, Provider};
+use Sign::{Always, BlamesField, Code, CodeEnd, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
@@ -21,6 +22,8 @@ enum Sign {
     Always,
     /// One of the error's labels is one of these.
     Code(&'static [&'static str]),
+    /// One of the error's labels ends with one of these.
+    CodeEnd(&'static [&'static str]),
     /// The provider's own words hold one of these.
     Text(&'static [&'static str]),
     /// Part of the name of a Google quota that ran out.
@@ -28,6 +31,9 @@ enum Sign {
     /// The error blames a request field other than `model`.
     BlamesField,
     Moderated,
+    /// The call is to an API that many servers lack, and the error is not about a model.
+    NoSuchPath,
+    NotJson,
     RetryAfter,
 }
 
@@ -45,6 +51,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 
     (&[413], Code(&["rate_limit_exceeded"]), OverRateLimit),
     (&[429], Text(&["request too large"]), OverRateLimit),
+    (&[402], Text(&["fewer max_tokens"]), OverRateLimit),
 
     (ANY_STATUS, Code(&[
         "insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded",
@@ -58,9 +65,8 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     // Before any class that passes a reply on, since a client would blame a 401 on its own key.
     (&[401], Always, Auth),
 
-    (ANY_STATUS, Code(&[
-        "content_filter", "responsibleaipolicyviolation", "content_policy_violation", "invalid_prompt",
-    ]), ContentFilter),
+    (ANY_STATUS, Code(&["content_filter", "responsibleaipolicyviolation", "invalid_prompt"]), ContentFilter),
+    (ANY_STATUS, CodeEnd(&["_policy", "_policy_violation"]), ContentFilter),
     (&[403], Moderated, ContentFilter),
     (&[403], Code(&["guardrail", "guardrail_violation"]), ContentFilter),
     (&[403], Text(&["guardrail"]), ContentFilter),
@@ -71,12 +77,18 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     ]), ContextWindow),
     (&[400, 413, 422, 500], Text(&[
         "prompt is too long", "input token count", "maximum context length", "too large for model",
-        "maximum model length", "exceed context limit", "exceeds the context window",
+        "maximum model length", "exceed context limit", "input length and ", "exceeds the context window",
         "context size has been exceeded", "exceeds the available context size", "model_context_window_exceeded",
     ]), ContextWindow),
 
     (&[400], Code(&["api_key_invalid", "failed_precondition", "organization_restricted"]), Auth),
     (&[400], Text(&["api key not valid", "api key expired"]), Auth),
+
+    // One caller's choice of API must not rest a model that serves everyone else.
+    (&[400, 403, 404], Text(&[
+        "not supported in the v1/", "only supported in v1/", "not allowed to generate embeddings",
+        "not allowed to sample",
+    ]), UnservedApi),
 
     (ANY_STATUS, Code(&[
         "model_not_found", "deploymentnotfound", "model_decommissioned", "invalid_model",
@@ -91,6 +103,13 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
         "conversation with id", "prompt with id", "store with id", "container with id",
     ]), CallerError),
 
+    (&[404, 405, 501], NoSuchPath, UnservedApi),
+
+    // An aggregator's key may be barred from one model only.
+    (&[403], Text(&["model"]), UnknownModel),
+    // A load balancer's, during a deployment. One of these is no reason for a rest.
+    (&[404], NotJson, ProviderError),
+
     (&[429], Always, RateLimit),
     (&[402], Always, Quota),
     (&[403], Always, Auth),
@@ -100,14 +119,17 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 ];
 
 impl Sign {
-    fn is_in(&self, complaint: &Complaint, headers: &Headers) -> bool {
+    fn is_in(&self, complaint: &Complaint, headers: &Headers, api: Api) -> bool {
         match self {
             Always => true,
             Code(codes) => codes.iter().any(|code| complaint.has_code(code)),
+            CodeEnd(ends) => complaint.codes.iter().any(|code| ends.iter().any(|end| code.ends_with(end))),
             Text(texts) => !complaint.echoes_request && texts.iter().any(|text| complaint.message.contains(text)),
             QuotaId(part) => complaint.quota_ids.contains(part),
             BlamesField => !matches!(complaint.param.as_str(), "" | "model"),
             Moderated => complaint.moderated,
+            NoSuchPath => api != Api::Chat && !complaint.contains("model"),
+            NotJson => !complaint.is_json,
             RetryAfter => header(headers, "retry-after").is_some(),
         }
     }
@@ -122,13 +144,23 @@ impl Failure {
     /// A reply that is cut short, corrupt or empty.
     pub const BROKEN: Self = Self { fault: ProviderError, retry_after: None };
 
-    pub(super) fn read(provider: &Provider, status: u16, headers: &Headers, error: &[u8], unix_ms: u64) -> Self {
+    /// A reply that is no use here, through no fault of the provider's.
+    pub const UNUSABLE: Self = Self { fault: CallerError, retry_after: None };
+
+    pub(super) fn read(
+        provider: &Provider,
+        api: Api,
+        status: u16,
+        headers: &Headers,
+        error: &[u8],
+        unix_ms: u64,
+    ) -> Self {
         let complaint = Complaint::read(status, error);
         let configured = provider.failures.iter().find(|rule| applies(rule, &complaint)).map(|rule| rule.means);
         let built_in = || {
             let mut rows =
                 TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&complaint.status));
-            rows.find(|(_, sign, _)| sign.is_in(&complaint, headers)).map(|(.., fault)| *fault)
+            rows.find(|(_, sign, _)| sign.is_in(&complaint, headers, api)).map(|(.., fault)| *fault)
         };
         let fault = configured.or_else(built_in).unwrap_or(ProviderError);
         Self { fault, retry_after: hints::retry_after(fault, headers, &complaint, unix_ms) }
@@ -140,8 +172,8 @@ impl Failure {
         Self { fault: rule.map_or(ProviderError, |rule| rule.means), retry_after: None }
     }
 
-    /// An error event has no headers, so it has no hint that needs the time.
+    /// An error event has no headers, so it has no hint that needs the time, and its API is known to be served.
     pub(super) fn in_stream(provider: &Provider, error: &[u8]) -> Self {
-        Self::read(provider, 200, &Headers::new(), error, 0)
+        Self::read(provider, Api::Chat, 200, &Headers::new(), error, 0)
     }
 }

@@ -5,12 +5,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::api::{self, Meaning, Reading, chat};
 use super::fields::Fields;
 use super::json::{BOM, Json};
-use super::resume::{Identity, Rest, Sent};
+use super::resume::{Identity, NoRest, Rest, Sent};
 use super::rewrite::LIMIT_NAMES;
 use super::sse::{Event, Frame, Framer, write_event};
 use super::usage::Meter;
-use super::{Failure, Headers, Request, Usage, bodies};
-use crate::config::{Api, Nanos, Provider, Target, usd_text};
+use super::{Failure, Headers, Request, Usage, bodies, is_compressed};
+use crate::config::{Api, Fault, Nanos, Provider, Target, usd_text};
 
 /// The cost of some usage, if the target has a price.
 pub type Pricer<'a> = &'a dyn Fn(&Usage) -> Option<Nanos>;
@@ -45,6 +45,7 @@ pub struct Forwarder {
     sent: Option<Sent>,
     output_limit: Option<u64>,
     forwarded_events: u64,
+    output_events: u64,
     dropped_events: u64,
 }
 
@@ -66,6 +67,7 @@ impl Forwarder {
             sent: (keep_text && request.api() == Api::Chat).then(Sent::default),
             output_limit: LIMIT_NAMES.iter().find_map(|name| request.field(name).count()).filter(|limit| *limit > 0),
             forwarded_events: 0,
+            output_events: 0,
             dropped_events: 0,
         }
     }
@@ -122,6 +124,7 @@ impl Forwarder {
     fn note(&mut self, reading: &Reading) {
         reading.measure(&mut self.meter);
         self.forwarded_events += 1;
+        self.output_events += u64::from(reading.is_output());
         self.begun |= reading.choices;
         self.finished |= reading.finished;
         self.identity.learn(&reading.chat);
@@ -158,7 +161,7 @@ impl Forwarder {
         Action::Replace(priced)
     }
 
-    fn all_finished(&self) -> bool {
+    pub fn all_finished(&self) -> bool {
         self.begun & !self.finished == 0 && u64::from(self.finished.count_ones()) >= self.expected_choices
     }
 
@@ -191,6 +194,16 @@ impl Forwarder {
         self.dropped_events
     }
 
+    /// Keep-alives are not among them.
+    pub fn output_events(&self) -> u64 {
+        self.output_events
+    }
+
+    /// Frees the text, after which the stream cannot be resumed.
+    pub fn forget_text(&mut self) {
+        self.sent = None;
+    }
+
     /// An incomplete event, and the text kept for resuming.
     pub fn held_bytes(&self) -> usize {
         self.framer.held_bytes() + self.sent.as_ref().map_or(0, |sent| sent.text().len())
@@ -211,11 +224,15 @@ impl Forwarder {
         headers: &Headers,
         body: &[u8],
         unix_ms: u64,
-    ) -> Result<Rest, Failure> {
-        if !(200..300).contains(&status) {
-            return Err(Failure::read(&target.provider, status, headers, body, unix_ms));
-        }
-        Rest::read(request, target, self.sent.as_ref().ok_or(Failure::BROKEN)?, body)
+    ) -> Result<Rest, NoRest> {
+        let failure = match &self.sent {
+            _ if !(200..300).contains(&status) => {
+                Failure::read(&target.provider, self.api, status, headers, body, unix_ms)
+            }
+            Some(sent) if !is_compressed(headers) => return Rest::read(request, target, sent, body),
+            _ => Failure::UNUSABLE,
+        };
+        Err(NoRest { failure, usage: None })
     }
 
     /// The events that complete the client's stream.
@@ -231,7 +248,10 @@ impl Forwarder {
 
     /// Ends a broken stream so that the API's official SDK raises.
     pub fn error_event(&self, message: &str) -> Vec<u8> {
-        bodies::error_event(self.api, message, self.forwarded_events)
+        // A client would try a broken stream again, which is of no use after a refusal.
+        let is_refused = matches!(self.flow, Flow::Broken(failure) if failure.fault == Fault::ContentFilter);
+        let kind = if is_refused { (400, "content_filter") } else { (502, "stream_broken") };
+        bodies::error_event(self.api, kind, message, self.forwarded_events)
     }
 }
 

@@ -23,7 +23,8 @@ pub fn judge(
     body: &[u8],
     unix_ms: u64,
 ) -> Verdict {
-    let failed = |error: &[u8]| Verdict::Failed(Failure::read(provider, status, headers, error, unix_ms));
+    let failed =
+        |error: &[u8]| Verdict::Failed(Failure::read(provider, request.api(), status, headers, error, unix_ms));
     let compressed = is_compressed(headers);
     if !(200..300).contains(&status) {
         return failed(if compressed { &[] } else { body });

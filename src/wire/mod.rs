@@ -37,6 +37,6 @@ pub use judge::{Verdict, judge};
 pub use path::api_at;
 pub use request::Request;
 pub use restream::as_stream;
-pub use resume::{MAX_RESUMED_TEXT_BYTES, Rest, Sent};
+pub use resume::{MAX_RESUMED_TEXT_BYTES, NoRest, Rest, Sent};
 pub use sse::MAX_EVENT_BYTES;
 pub use usage::Usage;

@@ -40,7 +40,9 @@ fn tokens_of(value: Json) -> u64 {
 
 fn is_attachment(key: &str, text: &str) -> bool {
     let Some(start) = text.get(..SHORTEST_ATTACHMENT) else { return false };
-    (start.starts_with("data:") && start.contains(";base64,")) || (BINARY_FIELDS.contains(&key) && !start.contains(' '))
+    let is_binary_field = BINARY_FIELDS.contains(&key);
+    let is_data_url = start.starts_with("data:") && start.contains(";base64,");
+    (is_data_url && (is_binary_field || key.ends_with("url"))) || (is_binary_field && !start.contains(' '))
 }
 
 pub fn conversation_key(request: &Request) -> u64 {

@@ -156,6 +156,15 @@ impl Request {
                 || self.field("tools").any(stored_tool))
     }
 
+    /// A Responses request whose reply the provider keeps, so that a later one can refer to it.
+    pub fn leaves_state(&self) -> bool {
+        self.api == Api::Responses && self.field("store").raw() != "false"
+    }
+
+    pub fn runs_in_background(&self) -> bool {
+        self.api == Api::Responses && self.field("background").is_true()
+    }
+
     pub fn estimated_input_tokens(&self) -> u64 {
         *self.input_tokens.get_or_init(|| prompt::estimated_tokens(self))
     }

@@ -156,31 +156,51 @@ struct ToolCall {
     extra_content: Option<Value>,
 }
 
+/// A reply to the request for the rest that is of no use.
+#[derive(Debug)]
+pub struct NoRest {
+    pub failure: Failure,
+    /// If it wrote anything.
+    pub usage: Option<Usage>,
+}
+
 impl Rest {
-    pub(super) fn read(request: &Request, target: &Target, sent: &Sent, body: &[u8]) -> Result<Self, Failure> {
+    pub(super) fn read(request: &Request, target: &Target, sent: &Sent, body: &[u8]) -> Result<Self, NoRest> {
         let mut rest = Self::default();
         let mut meter = Meter::new(Api::Chat);
-        match Json::from_bytes(body).and_then(|reply| api::read_reply(Api::Chat, reply)) {
-            Some(Reading { error: Some(error), .. }) => {
-                return Err(Failure::in_stream(&target.provider, error.raw().as_bytes()));
-            }
-            Some(reading) => rest.add(&reading, &mut meter, true),
-            None => rest.add_stream(target, body, &mut meter)?,
-        }
-        if !rest.has_output {
-            return Err(Failure::BROKEN);
-        }
+        let read = rest.add_reply(target, body, &mut meter);
+        rest.usage = meter.usage(|| request.estimated_input_tokens() + tokens_in(sent.text.len() as u64));
         let method = match prefill_of(target) {
             None => Method::Instruct,
             Some(Prefill::WithoutTrailingSpace) => Method::TrimmedPrefill,
             Some(_) => Method::Prefill,
         };
+        // A model that takes the answer for complete would still repeat its last words, as it was told to.
+        let ignored_the_instruction = method == Method::Instruct && !sent.text.trim().is_empty() && rest.is_blank();
+        if let Some(failure) = read.err().or(ignored_the_instruction.then_some(Failure::UNUSABLE)) {
+            return Err(NoRest { failure, usage: rest.has_output.then_some(rest.usage) });
+        }
         rest.text = seam::unseen(&sent.text, &rest.text, method);
-        rest.usage = meter.usage(|| request.estimated_input_tokens() + tokens_in(sent.text.len() as u64));
         if rest.identity.model.is_empty() {
             rest.identity.model.clone_from(&target.model);
         }
         Ok(rest)
+    }
+
+    fn is_blank(&self) -> bool {
+        let says_why = self.finish_reason.as_deref().is_some_and(|reason| reason != "stop");
+        self.text.trim().is_empty() && self.refusal.is_empty() && self.tool_calls.is_empty() && !says_why
+    }
+
+    fn add_reply(&mut self, target: &Target, body: &[u8], meter: &mut Meter) -> Result<(), Failure> {
+        match Json::from_bytes(body).and_then(|reply| api::read_reply(Api::Chat, reply)) {
+            Some(Reading { error: Some(error), .. }) => {
+                return Err(Failure::in_stream(&target.provider, error.raw().as_bytes()));
+            }
+            Some(reading) => self.add(&reading, meter, true),
+            None => self.add_stream(target, body, meter)?,
+        }
+        if self.has_output { Ok(()) } else { Err(Failure::BROKEN) }
     }
 
     fn add_stream(&mut self, target: &Target, body: &[u8], meter: &mut Meter) -> Result<(), Failure> {

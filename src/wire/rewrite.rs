@@ -41,10 +41,21 @@ impl Request {
         }
         let fields = self.with_params(&target.params);
         // Providers differ in which of two limits they obey.
-        let limit = limit_names(&target.params).filter_map(|name| fields.get(name).count()).max();
+        let names =
+            limit_names(&target.params).filter(|name| decides(&target.params, name) || self.api_has_limit(name));
+        let limit = names.filter_map(|name| fields.get(name).count()).max();
         let choices = ["n", "best_of"].iter().filter_map(|name| fields.get(name).count()).max().unwrap_or(1).max(1);
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(target.max_output_tokens);
         limit.saturating_mul(choices).saturating_mul(self.prompts())
+    }
+
+    /// A server may well ignore another API's name for the limit.
+    fn api_has_limit(&self, name: &str) -> bool {
+        match self.api() {
+            Api::Responses => name == "max_output_tokens",
+            Api::Chat => name != "max_output_tokens",
+            _ => name == "max_tokens",
+        }
     }
 
     fn with_params(&self, params: &Params) -> Fields<'_> {

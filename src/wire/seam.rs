@@ -74,10 +74,23 @@ fn after_repeat<'a>(sent: &str, written: &'a str, method: Method) -> Option<&'a 
     };
     let from_the_start = || new.strip_prefix(old).filter(|_| written.len() == new.len() || is_phrase(old));
     let as_instructed = || new.strip_prefix(last_words(old)).filter(|_| method == Method::Instruct && is_phrase(old));
+    // A model that was given the text as its own has no reason to repeat a line, unless the line belongs there twice.
+    let may_overlap = method == Method::Instruct || !sent.trim_end_matches(' ').ends_with('\n');
     from_the_start()
-        .or_else(|| after_overlap(old, new, short_repeat))
+        .or_else(|| after_overlap(old, new, short_repeat).filter(|_| may_overlap))
         .or_else(as_instructed)
         .or_else(|| after_restart(sent, new))
+        .or_else(|| after_dressed_up(last_words(old), new).filter(|_| method == Method::Instruct))
+}
+
+/// The words that were asked for may come after a remark, dots, a quote or a code fence, and with a capital.
+fn after_dressed_up<'a>(words: &str, new: &'a str) -> Option<&'a str> {
+    let mut letters = words.chars();
+    let (first, others) = (letters.next()?, letters.as_str());
+    let (before, after) = new.split_once(others).filter(|_| others.len() >= SHORTEST_OVERLAP && is_phrase(others))?;
+    let preamble = before.strip_suffix(|letter: char| letter.to_lowercase().eq(first.to_lowercase()))?;
+    let unquoted = after.strip_prefix(['"', '”']).filter(|_| preamble.ends_with(['"', '“']));
+    (preamble.len() <= LONGEST_PREAMBLE).then_some(unquoted.unwrap_or(after))
 }
 
 fn is_phrase(text: &str) -> bool {

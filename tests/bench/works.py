@@ -4,15 +4,17 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from statistics import median
 
-from harness import Json, Lab, fault, wait_until
+from harness import Json, Lab, fault, flood, question, wait_until
+from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_syncs
 from harness.system import stop
 
 from .contenders import Contender, Setup, Starter, ours
 from .rig import ALL_CORES, Run, cpu_seconds, memory_kb, wrk, wrk_command
 
-STREAMS, EVENTS, OPEN_STREAMS = 200, 250, 5000
+STREAMS, EVENTS, OPEN_STREAMS, BUSY_TENANTS = 200, 250, 5000, 20
 
 
 def request(contender: Contender, size: int, **fields: object) -> Json:
@@ -157,5 +159,26 @@ class Bench:
         report("Fusebox, 1 KB request, 64 connections: requests a second", rates, ratios=False)
         report("The same: cores that 12,000 requests a second need", cores, ratios=False)
 
+    def redis(self) -> None:
+        server, keys = Redis(self.lab), [f"key-{number}" for number in range(BUSY_TENANTS)]
+        limits = {"requests_per_minute": 10**9, "budget": {"usd": 10**6, "per": "day"}}
+        tenants = {key: {"key_sha256": sha256(key.encode()).hexdigest(), **limits} for key in keys}
+        gateway = join(self.lab, fleet_config(self.lab.provider(), {"a": {}}, tenants=tenants), server.url)
+        wait_for_fleet([gateway])
 
-WORKS = ["small", "large", "huge", "latency", "failover", "streams", "open_streams", "workers"]
+        def busy() -> object:
+            return flood(gateway, 10_000, 8, lambda _: question(model="a"), lambda number: keys[number % len(keys)])
+
+        costs, traffic = {}, {}
+        for name, work in {"idle": lambda: wait_for_syncs([gateway], 40), f"{BUSY_TENANTS} busy tenants": busy}.items():
+            server.client.config_resetstat()
+            work()
+            syncs, stats = server.client.info("commandstats")["cmdstat_evalsha"], server.client.info("stats")
+            costs[name] = syncs["usec_per_call"]
+            traffic[name] = (stats["total_net_input_bytes"] + stats["total_net_output_bytes"]) / syncs["calls"] / 1000
+        gateway.stop()
+        report("One instance's sync: µs in Redis's script", costs, ratios=False)
+        report("The same: KB on the wire", traffic, ratios=False)
+
+
+WORKS = ["small", "large", "huge", "latency", "failover", "streams", "open_streams", "workers", "redis"]

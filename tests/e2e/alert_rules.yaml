@@ -98,3 +98,18 @@ tests:
     exp_alerts:
     - exp_labels: { job: surge, severity: warning }
       exp_annotations: { summary: "Spend has more than tripled, to $60 an hour." }
+
+- interval: 1m
+  input_series:
+  - { series: 'fusebox_fleet_connected{instance="lost"}', values: 0x10 }
+  - { series: 'fusebox_fleet_instances{instance="lost"}', values: 3x10 }
+  - { series: 'fusebox_fleet_connected{instance="fine"}', values: 1x10 }
+  - { series: 'fusebox_fleet_instances{instance="fine"}', values: 2x10 }
+  - { series: 'fusebox_fleet_connected{instance="left"}', values: 0x10 }
+  - { series: 'fusebox_fleet_instances{instance="left"}', values: 0x10 }
+  alert_rule_test:
+  - eval_time: 5m
+    alertname: FuseboxFleetDisconnected
+    exp_alerts:
+    - exp_labels: { instance: lost, severity: warning }
+      exp_annotations: { summary: "lost cannot reach Redis, and enforces its limits alone." }

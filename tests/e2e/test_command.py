@@ -63,6 +63,8 @@ def test_an_address_beyond_loopback_needs_tenants_or_a_flag(lab, config, address
     assert "--allow-anonymous" in refusal_to_run(lab, config, *flags)
     assert "missing.wasm" in refusal_to_run(lab, config, *flags, "--allow-anonymous")
     assert "missing.wasm" in refusal_to_run(lab, config | {"tenants": {"team": {"key_sha256": "0" * 64}}}, *flags)
+    self_named = {"tenants": {"*": {}}, "tenant_from": {"header": "x-tenant"}}
+    assert "can name any tenant" in refusal_to_run(lab, config | self_named, *flags)
 
 
 @pytest.mark.parametrize(

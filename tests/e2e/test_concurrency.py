@@ -57,6 +57,16 @@ def test_a_stream_holds_its_slot_to_the_end_and_others_spill(scene):
     assert text_of(scene.chat()) == scene.a.answer
 
 
+def test_a_request_that_a_stricter_target_refuses_returns_to_the_full_one(scene):
+    scene.a.once(fault=HOLDS)
+    scene.b.once(status=400)
+    with scene.gateway.open_stream(scene.route), ThreadPoolExecutor() as pool:
+        spilled = pool.submit(scene.chat)
+        scene.b.wait_for(requests=1)
+        scene.a.release("go")
+        assert text_of(spilled.result()) == scene.a.answer
+
+
 def test_a_full_or_slow_queue_is_a_429(scene):
     scene.a.once(fault=HOLDS)
     scene.b.once(fault=HOLDS)
@@ -113,4 +123,4 @@ def test_tenants_take_turns_in_the_queue(lab):
         a.release("go")
     assert [answer.status for answer in quiet.result()] == [200] * 3
     assert Counter(answer.error_code for answer in loud.result()) == {None: 37, "queue_full": 13}
-    assert [request.json["user"] for request in a.requests()[1:7]] == ["loud", "quiet"] * 3
+    assert [request.json["user"] for request in a.requests()[2:8]] == ["loud", "quiet"] * 3

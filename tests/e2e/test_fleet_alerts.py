@@ -38,7 +38,7 @@ def running(module_lab, hook):
     provider, server = module_lab.provider(usage={"input": 1000, "output": 0}), Redis(module_lab)
     config = fleet_config(
         provider,
-        {name: {} for name in ["plain", "down", "lost", "alone", "rested", "turns"]},
+        {name: {} for name in ["plain", "down", "lost", "alone", "shared", "late", "rested", "turns"]},
         breaker={"failure_threshold": 1, "recovery_timeout": "1h", "jitter": 0},
         alerts={"webhook_url_env": "HOOK", "open_for": 0},
         tenant_from={"header": "x-tenant"},
@@ -141,3 +141,24 @@ def test_an_instance_without_redis_speaks_for_itself_and_nobody_repeats_it(fleet
     wait_for_incident(fleet.gateways, "breaker_open/alone")
     force(fleet.gateways[0], "alone", "auto")
     hook.wait_for("alone", FIRING, RESOLVED)
+
+
+def test_an_instance_without_redis_resolves_nothing_for_the_others(fleet, hook):
+    lonely = fleet.gateways[1]
+    force(fleet.gateways[0], "shared", "open")
+    wait_for_incident(fleet.gateways, "breaker_open/shared")
+    with fleet.wires[1].broken("cut"):
+        wait_until(lambda: fleet_health(lonely)["state"] == "disconnected")
+        force(lonely, "shared", "auto")
+        wait_until(lambda: "alert resolved breaker_open/shared" in lonely.log())
+        wait_for_syncs(fleet.gateways[:1], 4)
+        assert hook.about("shared") == [FIRING]
+    hook.wait_for("shared", FIRING, RESOLVED)
+
+
+def test_a_resolution_never_overtakes_an_alert_that_is_being_retried(fleet, hook):
+    hook.script["late"] = [503] * 7
+    force(fleet.gateways[0], "late", "open")
+    wait_until(lambda: hook.about("late"))
+    force(fleet.gateways[0], "late", "auto")
+    hook.wait_for("late", *[FIRING] * 8, RESOLVED)

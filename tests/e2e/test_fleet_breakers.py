@@ -24,6 +24,8 @@ TARGETS = {
     **{name: {} for name in ["opened", "rested", "forced", "emptied", "late", "islanded"]},
     "closed": QUICK,
     "unreachable": QUICK,
+    "proxied": QUICK,
+    "sole": QUICK,
     "probed": {"breaker": {**QUICK["breaker"], "half_open_max_calls": 2}},
     "capped": {"max_concurrency": 7},
     "single": {"max_concurrency": 1},
@@ -32,12 +34,15 @@ TARGETS = {
 
 @pytest.fixture(scope="module")
 def fleet(module_lab):
-    """The second instance alone cannot reach the targets `unreachable` and `islanded`."""
+    """The second instance alone cannot reach the targets `unreachable` and `islanded`, and gets a 502 from `proxied`."""
     provider = module_lab.provider()
     breaker = {"failure_threshold": 2, "recovery_timeout": "1h", "jitter": 0}
     configs = [fleet_config(provider, TARGETS, breaker=breaker) for _ in range(3)]
     for name in ["unreachable", "islanded"]:
         configs[1]["providers"][name] = {"base_url": f"http://127.0.0.1:{free_port()}/v1"}
+    configs[1]["providers"]["proxied"] = {"base_url": module_lab.provider("proxy", status=502).url}
+    for config in configs:
+        config["routes"]["sole"] = {"targets": ["sole"]}
     return start_fleet(module_lab, Redis(module_lab), provider, configs)
 
 
@@ -138,27 +143,35 @@ def test_probes_are_bounded_across_the_fleet(fleet):
     assert states(fleet, "probed") == ["closed"] * 3
 
 
-def test_an_instance_that_cannot_reach_a_target_does_not_keep_it_open_for_the_others(fleet):
+def test_a_request_with_no_other_target_needs_no_turn_to_probe(fleet):
+    fleet.provider.for_model("sole").once(status=500, times=2)
+    assert fleet.gateways[0].chat("sole").status_code == 503
+    wait_until(lambda: states(fleet, "sole") == ["half_open"] * 3)
+    assert answerer(fleet.gateways[2], "sole") == "sole"
+
+
+@pytest.mark.parametrize(("name", "reason"), [("unreachable", "connect"), ("proxied", "provider_error")])
+def test_an_instance_that_cannot_reach_a_target_does_not_keep_it_open_for_the_others(fleet, name, reason):
     first, broken, last = fleet.gateways
-    trip(broken, "unreachable")
+    trip(broken, name)
     spread(fleet.gateways)
-    assert "closed" not in states(fleet, "unreachable")
+    assert "closed" not in states(fleet, name)
 
     def others_answer():
-        assert answerer(broken, "unreachable") == "spare"
-        return [answerer(each, "unreachable") for each in (first, last)] == ["unreachable"] * 2
+        assert answerer(broken, name) == "spare"
+        return [answerer(each, name) for each in (first, last)] == [name] * 2
 
-    wait_until(lambda: others_answer() and states(fleet, "unreachable")[::2] == ["closed"] * 2)
-    failures = broken.stat("fusebox_attempts_total", target="unreachable", outcome="connect")
+    wait_until(lambda: others_answer() and states(fleet, name)[::2] == ["closed"] * 2)
+    failures = broken.stat("fusebox_attempts_total", target=name, outcome=reason)
 
     def has_failed_again():
         others_answer()
-        assert states(fleet, "unreachable")[::2] == ["closed"] * 2
-        return broken.stat("fusebox_attempts_total", target="unreachable", outcome="connect") >= failures + 5
+        assert states(fleet, name)[::2] == ["closed"] * 2
+        return broken.stat("fusebox_attempts_total", target=name, outcome=reason) >= failures + 5
 
     wait_until(has_failed_again, "the broken instance to open again and fail its probes")
     spread(fleet.gateways)
-    assert [state == "closed" for state in states(fleet, "unreachable")] == [True, False, True]
+    assert [state == "closed" for state in states(fleet, name)] == [True, False, True]
 
 
 def test_an_instance_that_was_cut_off_from_everything_opens_nothing_on_its_return(fleet):

@@ -71,6 +71,20 @@ def test_a_server_that_is_not_redis_is_named_as_such(lab, config):
     assert "does not speak Redis's protocol" in refusal(gateway)
 
 
+def test_without_tenants_the_spend_alert_covers_the_fleet(lab, config):
+    server = Redis(lab)
+    gateways = [join(lab, config | {"alerts": {"spend": {"usd": 5}}}, server.url) for _ in range(2)]
+    wait_for_fleet(gateways)
+    for gateway in gateways * 4:
+        gateway.chat("a")
+    wait_until(lambda: "alert firing high_spend/*" in gateways[0].log())
+    assert "fleet.prefix" in gateways[0].try_reconfigure(config | {"fleet": {**FLEET, "prefix": "other"}})
+
+    server.kill()
+    gateways[0].stop()
+    assert "Redis was not reached" in gateways[0].log()
+
+
 def test_format_v1_opens_whole(lab):
     """The sample is what users have stored. Never change it: a later format gets a sample of its own."""
     now = int(time.time() * 1000)

@@ -68,7 +68,9 @@ def scraped(module_lab):
     del config["targets"]["unpriced"]["price"]
     config["routes"] = {"*": {"targets": [DOWN, "b"]}, "local": {"targets": ["unpriced"]}}
     config["tenants"] = {"team": {"key_env": "TEAM_KEY"}}
-    gateway = module_lab.gateway(config, env={"TEAM_KEY": "the-team-key"})
+    config["fleet"] = {"redis_url_env": "NO_REDIS"}
+    env = {"TEAM_KEY": "the-team-key", "NO_REDIS": f"redis://127.0.0.1:{free_port()}"}
+    gateway = module_lab.gateway(config, env=env)
     gateway.key = "the-team-key"
 
     settings = yaml.safe_load((MONITORING / "prometheus.yaml").read_text())
@@ -128,7 +130,7 @@ def test_the_rules_name_real_series_and_notice_the_outage(scraped):
     for rule in RULES:
         for selector in re.findall(r"fusebox_\w+(?:{.*?})?", rule["expr"]):
             assert scraped.query(selector), f"{rule['alert']} selects nothing with {selector}"
-    expected = {"BreakerOpen", "FailingOver", "ProviderRefusesAccount", "RequestsUnanswered"}
+    expected = {"BreakerOpen", "FailingOver", "FleetDisconnected", "ProviderRefusesAccount", "RequestsUnanswered"}
 
     def active():
         return {alert["labels"]["alertname"].removeprefix("Fusebox") for alert in scraped.get("alerts")["alerts"]}

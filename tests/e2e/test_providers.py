@@ -4,10 +4,11 @@ The bodies are written after the providers' documentation. None was recorded fro
 """
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import text_of, wait_until
+from harness import fault, text_of, wait_until
 from harness.pairs import KEYS, Pairs
 
 JSON = {"content-type": "application/json"}
@@ -22,6 +23,8 @@ NAMED = {
         "provider_b": {"kind": "azure"},
     },
     "strict": {"provider_a": {"kind": "openai"}, "provider_b": {"kind": "mistral"}},
+    "cheaper-second": {"route": {"strategy": "cheapest"}, "target_b": {"price": {"input": 0.1}}},
+    "alone": {"route": {"targets": ["alone-a"]}},
     "unpriced": {"target_a": {"price": None}},
     "rules": {"provider_a": {"failures": [{"status": 400, "contains": "wallet empty", "means": "quota"}]}},
 }
@@ -29,7 +32,7 @@ NAMED = {
 
 @pytest.fixture(scope="module")
 def pairs(module_lab):
-    return Pairs(module_lab, 46, NAMED)
+    return Pairs(module_lab, 48, NAMED)
 
 
 @pytest.fixture
@@ -117,6 +120,40 @@ def test_a_verdict_on_the_request_passes_through_and_counts_against_nobody(gatew
     assert (stream.status_code, stream.raw.decode()) == (behaviour["status"], behaviour["body"])
     assert text_of(gateway.chat(pair.route)) == pair.a.answer
     assert pair.calls() == (52, 0)
+
+
+def test_a_call_to_the_wrong_api_rests_nothing(gateway, pair):
+    for provider in (pair.a, pair.b):
+        provider.once(**error(403, "You are not allowed to generate embeddings from this model"))
+    refused = gateway.chat(pair.route, api="embeddings")
+    assert (refused.status_code, "not allowed" in refused.text) == (403, True)
+    assert text_of(gateway.chat(pair.route)) == pair.a.answer
+
+
+def test_a_response_that_a_follow_up_may_name_is_written_where_that_will_go(pairs, gateway):
+    pair = pairs.take("cheaper-second")
+    turns = [{}, {"previous_response_id": "resp_1"}, {"store": False}]
+    replies = [gateway.chat(pair.route, api="responses", **fields) for fields in turns]
+    assert [reply.headers["x-fusebox-target"] for reply in replies] == [pair.first, pair.first, pair.second]
+
+
+def test_a_background_response_is_charged_its_worst_case(gateway, pair):
+    pair.a.always(body=json.dumps({"status": "queued", "output": [], "usage": None}), headers=JSON)
+    reply = gateway.chat(pair.route, api="responses", background=True, max_output_tokens=500_000)
+    assert float(reply.headers["x-fusebox-cost-usd"]) == pytest.approx(1, abs=0.001)
+
+
+def test_a_retry_waits_for_a_rest_that_later_replies_lengthen(pairs, gateway):
+    pair = pairs.take("alone")
+    gates = [f"gate-{number}" for number in range(3)]
+    limited = error(429, "Slow down.", headers={"retry-after": "1"})
+    pair.a.script([limited | {"fault": fault("pause", "before_headers", gate=gate)} for gate in gates])
+    with ThreadPoolExecutor(3) as pool:
+        replies = [pool.submit(gateway.chat, pair.route) for _ in gates]
+        pair.a.wait_for(active=3)
+        for gate in gates:
+            pair.a.release(gate)
+    assert [reply.result().status_code for reply in replies] == [200] * 3
 
 
 def test_a_providers_own_rule_decides(pairs, gateway):

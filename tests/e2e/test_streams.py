@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -396,3 +397,68 @@ def test_dropped_in_a_reset_or_a_stall_counts_even_where_it_is_not_rescued(dropp
         assert reading.error is not None
     assert set(dropped_in.outcomes()) == {"failed" if reading.error else "failed_over"}
     Reading(dropped_in).assert_whole()
+
+
+@pytest.mark.xdist_group("streams_that_linger")
+class TestStreamsThatLinger:
+    PINGS = ({"send": ": ping\n\n"}, {"wait_ms": 100}) * 600
+    FLOWS = ({"send": chunk_of({"content": "word "})}, {"wait_ms": 100}) * 600
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def scenes(module_lab):
+        hasty = {"timeouts": {"idle": "2s", "response": "2s"}}
+        breaker = {"stall_after": "300ms", "success_threshold": 1, "recovery_timeout": "1s", "jitter": 0}
+        return stage(module_lab, 6, a={**hasty, "breaker": breaker}, b=hasty)
+
+    def test_a_client_that_gives_up_on_keep_alives_counts_against_the_target(self, scene):
+        scene.a.always(steps=[*sends(OPENER, chunk_of({"content": SENT})), *self.PINGS])
+        with scene.gateway.open_stream(scene.route) as stream:
+            stream.read_until(lambda stream: stream.raw.count(b": ping") >= 6)
+        wait_until(lambda: scene.stat("fusebox_breaker_state", scene.a) > 0)
+
+    def test_keep_alives_do_not_hold_a_client_for_ever(self, scene):
+        scene.a.always(steps=[*sends(OPENER, chunk_of({"content": SENT})), *self.PINGS])
+        Reading(scene).assert_whole()
+        scene.a.wait_for(cancelled=1)
+
+    def test_a_probe_succeeds_before_its_long_stream_ends(self, scene):
+        scene.a.script([{"status": 500}, {"steps": [*sends(OPENER), *self.FLOWS]}])
+        scene.chat()
+        scene.gateway.wait_for_stat("fusebox_breaker_state", 1, target=scene.target(scene.a))
+        with scene.gateway.open_stream(scene.route):
+            scene.gateway.wait_for_stat("fusebox_breaker_state", 0, target=scene.target(scene.a))
+            assert scene.a.counts().active == 1
+
+    def test_a_rest_that_is_too_long_is_no_fault_of_its_target(self, scene):
+        scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
+        scene.b.always(steps=[*sends(OPENER), *self.FLOWS])
+        assert isinstance(Reading(scene).error, openai.APIError)
+        assert (scene.attempts(scene.b), scene.is_open(scene.b)) == ({"timeout": 1}, False)
+
+    def test_a_rest_that_breaks_is_charged(self, scene):
+        scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
+        scene.b.always(steps=sends(OPENER, chunk_of({"content": "word" * 1000})))
+        assert isinstance(Reading(scene).error, openai.APIError)
+        assert scene.stat("fusebox_tokens_total", scene.b, type="output") == 1000
+
+    def test_a_refusal_in_mid_stream_keeps_its_code(self, scene):
+        refusal = 'data: {"error":{"code":"content_filter","message":"Blocked"}}\n\n'
+        scene.a.always(steps=sends(OPENER, chunk_of({"content": SENT}), refusal))
+        assert Reading(scene).error.code == "content_filter"
+
+
+def test_a_worker_that_is_short_of_room_keeps_a_stream_flowing(lab):
+    a = lab.provider()
+    gateway = lab.gateway(
+        chain(a, lab.dead_provider("b"), limits={"max_request_bytes": 2**20, "max_buffered_bytes": 2**20}), workers=1
+    )
+    a.once(text="word " * 2000, fault=fault("pause", "after_text", gate="go"))
+    a.once(fault=fault("pause", "before_headers", gate="end"))
+    with gateway.open_stream() as stream, ThreadPoolExecutor() as pool:
+        pool.submit(gateway.chat, padding="x" * (2**20 - 2000))
+        a.wait_for(active=2)
+        a.release("go")
+        stream.read_to_end()
+        a.release("end")
+    assert (stream.text, stream.finished) == ("word " * 2000, True)

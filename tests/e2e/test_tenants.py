@@ -170,3 +170,17 @@ def test_shared_data_does_not_grow_with_100000_names_and_keys(gateway):
     # A breaker's window and the width of its counters are all that varies.
     assert abs(size_after - size) < 200
     assert series_after == series
+
+
+def test_a_tenant_that_gets_listed_keeps_its_spend(lab):
+    a = lab.provider(usage={"input": 1_000_000, "output": 0})
+    config = chain(a, tenant_from={"header": "x-tenant"}, tenants={"*": {"budget": {"usd": 2, "per": "month"}}})
+    gateway = lab.gateway(config)
+
+    def statuses(count):
+        return [gateway.chat(headers={"x-tenant": "acme"}).status_code for _ in range(count)]
+
+    assert statuses(3) == [200, 200, 402]
+    config["tenants"]["acme"] = {"budget": {"usd": 3, "per": "month"}}
+    gateway.reconfigure(config)
+    assert statuses(2) == [200, 402]

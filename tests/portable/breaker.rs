@@ -47,7 +47,7 @@ impl Bench {
     }
 
     fn take_probe(&mut self, worker: u64) -> bool {
-        self.breaker.take_probe(&self.settings, worker, 0, self.now)
+        self.breaker.take_probe(&self.settings, (worker, 0), false, self.now)
     }
 }
 

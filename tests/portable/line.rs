@@ -22,12 +22,25 @@ fn ids(line: &Line, now: u64) -> Vec<u64> {
 
 #[test]
 fn tenants_take_turns() {
-    assert_eq!(ids(&line_of(&[10, 11, 12, 20, 21, 30], 9), 0), [10, 20, 30, 11, 21, 12]);
+    assert_eq!(ids(&line_of(&[10, 11, 12, 20, 21, 30], 9), 0), [10, 11, 20, 30, 12, 21]);
+}
+
+#[test]
+fn tenants_that_keep_coming_back_starve_nobody() {
+    let mut line = line_of(&[20, 30, 40, 10, 11, 12], 9);
+    for _ in 0..15 {
+        let served = ids(&line, 0)[0];
+        line.keep(served % 2, |id| id != served, 0);
+        if served >= 20 {
+            line.join(&ticket(served), 9, 0);
+        }
+    }
+    assert!(ids(&line, 0).iter().all(|id| *id >= 20), "{line:?}");
 }
 
 #[test]
 fn a_full_line_makes_room_only_for_a_tenant_below_its_share() {
-    assert_eq!(ids(&line_of(&[10, 11, 12, 13, 14, 20, 21, 22], 4), 0), [10, 20, 11, 21]);
+    assert_eq!(ids(&line_of(&[10, 11, 12, 13, 14, 20, 21, 22], 4), 0), [10, 11, 20, 21]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod cost;
 mod fakes;
 mod line;
 mod simulation;
+mod stored;
 mod wire;
 
 #[cfg(not(target_family = "wasm"))]

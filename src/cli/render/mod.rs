@@ -58,6 +58,7 @@ pub struct Plan {
     alerts: Option<Cluster>,
     origin_headers: &'static [&'static str],
     redis: Option<Cluster>,
+    fleet_prefix: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -88,6 +89,7 @@ impl Plan {
             alerts: clusters::of_alerts(config)?,
             origin_headers: fusebox::wire::ORIGIN_HEADERS,
             redis: clusters::of_fleet(config)?,
+            fleet_prefix: config.fleet.as_ref().map(|fleet| fleet.prefix.clone()),
         })
     }
 
@@ -101,6 +103,9 @@ impl Plan {
         ensure!(alerts.is_none() || alerts == self.alerts, "alerts.webhook_url_env: another host needs a restart");
         let redis = clusters::of_fleet(config)?;
         ensure!(redis.is_none() || redis == self.redis, "fleet: another server or ca_file needs a restart");
+        // The instance would take the other fleet for its own after a loss of data, and fill it with its totals.
+        let keeps_prefix = config.fleet.as_ref().is_none_or(|fleet| Some(&fleet.prefix) == self.fleet_prefix.as_ref());
+        ensure!(keeps_prefix, "fleet.prefix: joining another fleet needs a restart");
         Ok(())
     }
 

@@ -130,6 +130,10 @@ impl Gateway {
         let connected = |envoy: &Envoy| envoy.stat(r"wasmcustom\.fusebox_fleet_connected") == Some(1);
         let enough = syncs(&self.envoy) + 2;
         self.envoy.wait_for(LONGEST_TWO_SYNCS, |envoy| interrupted() || !connected(envoy) || syncs(envoy) >= enough)?;
+        let has_fleet = self.envoy.stat(r"wasmcustom\.fusebox_fleet_instances") > Some(0);
+        if has_fleet && syncs(&self.envoy) < enough {
+            say("Redis was not reached: the fleet will not learn of the spend since the last sync");
+        }
         Ok(())
     }
 }

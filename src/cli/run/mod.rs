@@ -44,8 +44,14 @@ pub struct Options {
 impl Options {
     fn check_exposure(&self, source: &Source) -> Result<()> {
         let listen = self.site.listen;
+        let is_meant = listen.ip().is_loopback() || self.allow_anonymous;
         ensure!(
-            listen.ip().is_loopback() || source.config.has_tenants() || self.allow_anonymous,
+            is_meant || source.config.tenant_from.is_none(),
+            "with tenant_from, anyone who can reach {listen} can name any tenant, since `fusebox run` has no filter \
+             that checks the name; give the tenants keys, or pass --allow-anonymous if only your proxy can connect"
+        );
+        ensure!(
+            is_meant || source.config.has_tenants(),
             "with no tenants, anyone who can reach {listen} would spend your money; \
              add tenants (`fusebox key` makes a key), or pass --allow-anonymous"
         );

@@ -69,6 +69,6 @@ fn review(troubles: &[Trouble], gateway: &Gateway, worker: &Worker, now: Now) {
     // In a fleet the sync decides who speaks. Without Redis, saying it twice is better than not at all.
     let is_cut_off = |fleet| Link::read(&worker.shared).state(fleet, now) == LinkState::Disconnected;
     if gateway.secrets.webhook.is_some() && gateway.config.fleet.as_ref().is_none_or(is_cut_off) {
-        worker.incidents.post(|incidents| incidents.news(now));
+        worker.incidents.post(|incidents| incidents.news(gateway.config.fleet.is_some(), now));
     }
 }

@@ -11,6 +11,8 @@ use crate::policy::breaker::{Breaker, Circuit, Rest};
 use crate::policy::incident::{Kind, Trouble};
 use crate::policy::window::Window;
 use crate::policy::{Now, Reason};
+use crate::state::fleet::record::COST;
+use crate::state::fleet::{Book, Link};
 use crate::state::{AccountState, UNLISTED_ACCOUNTS, Worker};
 
 /// The table of unlisted tenants is read this many places at a time, so that no request waits behind it.
@@ -118,23 +120,33 @@ fn high_spend(subject: &str, who: &str, (cost, tokens): (Nanos, u64), alert: Spe
     })
 }
 
-/// Without tenants there are no accounts, so the process's counters stand in for one.
+/// Without tenants there are no accounts, so the totals of the process, and of its fleet, stand in for one.
 fn overall_use(gateway: &Gateway, worker: &Worker, span: Millis, now: Now) -> (Nanos, u64) {
     #[derive(Default, Serialize, Deserialize)]
     struct Overall {
-        /// When the counters were last read, and what they showed.
-        counted: Option<(Millis, Nanos, u64)>,
+        /// When the totals were last read, and the cost and tokens that they showed: here, and elsewhere.
+        counted: Option<(Millis, [(Nanos, u64); 2])>,
         recent: Window,
     }
-    let readings = gateway.targets.values().flat_map(|target| target.state.stats.tokens.readings());
-    let (cost, tokens) =
-        (worker.summary.cost.read(), readings.fold(0, |sum: u64, (_, count)| sum.saturating_add(count)));
-    let sums = worker.shared.update("fusebox/overall_use", |overall: &mut Overall| {
-        // What was used before the alert was configured may be of any age.
-        if let Some((_, old_cost, old_tokens)) = overall.counted.filter(|(at, ..)| at + span > now.ms) {
-            overall.recent.add((cost.saturating_sub(old_cost), tokens.saturating_sub(old_tokens)), span, now.ms);
+    let shared = &worker.shared;
+    let [mut here, mut elsewhere] =
+        [worker.summary.cost.read(), Book::Total.elsewhere(shared)(COST)].map(|cost| (cost, 0_u64));
+    for (name, target) in &gateway.targets {
+        let others = Book::Model(name.clone()).elsewhere(shared);
+        for (kind, count) in target.state.stats.tokens.readings() {
+            (here.1, elsewhere.1) = (here.1.saturating_add(count), elsewhere.1.saturating_add(others(kind)));
         }
-        overall.counted = Some((now.ms, cost, tokens));
+    }
+    // The first news of a fleet that is older than the window may be of any age.
+    let is_young = Link::read(shared).since.saturating_add(span) > now.unix_ms;
+    let news = |total: u64, old: u64| if old > 0 || is_young { total.saturating_sub(old) } else { 0 };
+    let sums = shared.update("fusebox/overall_use", |overall: &mut Overall| {
+        // So may what was used before the alert was configured.
+        if let Some((_, [was_here, was_elsewhere])) = overall.counted.filter(|(at, _)| at + span > now.ms) {
+            overall.recent.add((here.0.saturating_sub(was_here.0), here.1.saturating_sub(was_here.1)), span, now.ms);
+            overall.recent.add((news(elsewhere.0, was_elsewhere.0), news(elsewhere.1, was_elsewhere.1)), span, now.ms);
+        }
+        overall.counted = Some((now.ms, [here, elsewhere]));
         overall.recent.sums(span, now.ms)
     });
     sums.unwrap_or_default()

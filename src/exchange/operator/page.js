@@ -160,7 +160,7 @@ function drawTargets(status) {
     const counter = (count) => ofTarget(target.name, count), grown = (count) => growth(counter(count));
     const { tone, label, note } = stateOf(target);
     const [answers, errors] = [grown((each) => each.attempts.ok), grown((each) => each.errors)];
-    const spending = rate(counter((each) => each.total_cost_usd));
+    const spent = (reading) => reading.costs.by_model[target.name]?.total_cost_usd, spending = rate((reading) => spent(reading) ?? 0);
     const button = ([text, action, forced]) => element("button", {
       "data-target": target.name, "data-action": action, "aria-pressed": String(target.forced === forced), disabled: !status.can_force && "",
     }, text);
@@ -172,7 +172,7 @@ function drawTargets(status) {
       cell(`number ${errors ? "bad" : ""}`, percent(errors, grown((each) => each.requests)), `${whole(target.errors)} in all`),
       cell("number", answers ? latency(grown((each) => each.answer_ms) / answers) : "–", target.attempts.ok ? `mean ${latency(target.avg_latency_ms)}` : ""),
       cell("number", whole(target.in_flight), target.max_concurrency ? `of ${whole(target.max_concurrency)}` : ""),
-      cell("number", dollars(target.total_cost_usd), spending ? `${dollars(spending * 3600)}/h` : ""),
+      cell("number", dollars(spent(status)), spending ? `${dollars(spending * 3600)}/h` : ""),
       element("td", { class: "buttons" }, ...[["Auto", "auto", null], ["Open", "open", "open"], ["Close", "close", "closed"]].map(button)),
     );
   };

@@ -12,6 +12,8 @@ use crate::policy::breaker::{Breaker, Change, Circuit, Position, ProbeLimit};
 
 /// With little traffic, requests may keep missing the instances that have a turn. After this long, all have one.
 const UNPROBED_FOR: Millis = 10_000;
+/// An instance that opens again this soon, without having closed the breaker itself, keeps that to itself.
+const DOUBTED_FOR: Millis = 60_000;
 const KEEP_ORDER_EVERY: Millis = 86_400_000;
 
 /// The instance and the moment from which a merge is made.
@@ -45,9 +47,8 @@ pub struct Accord {
     epoch: u64,
     known: TargetRecord,
     noted: Position,
-    /// When the breaker last opened because the target was out of reach, and last rested for a refused key.
-    /// Until the target answers here again, the fault may be this instance's own.
-    unreachable_at: Option<Millis>,
+    /// When the breaker last opened by itself, and last rested for a refused key. The fault may be this instance's own.
+    opened_at: Option<Millis>,
     refused_at: Option<Millis>,
 }
 
@@ -94,16 +95,19 @@ impl Accord {
         let verdict = |open| Verdict { at, by: view.instance.to_owned(), open };
         match trip {
             _ if trip == self.noted.trip => {}
-            None if known.open.is_some() => self.known.verdict = verdict(None),
+            None if known.open.is_some() => (self.known.verdict, self.opened_at) = (verdict(None), None),
             None => {}
             Some((_, failed_probes)) => {
                 let reason = breaker.last_failure().unwrap_or(Reason::ProviderError);
-                let repeats_itself = is_unresolved(self.unreachable_at, breaker) && (is_mine || known.open.is_none());
-                if !(may_be_the_network(reason) && repeats_itself) {
+                let memory = DOUBTED_FOR.max(2 * (view.settings.max_recovery_timeout + view.settings.jitter));
+                let is_doubted =
+                    is_unresolved(self.opened_at, breaker) || self.opened_at.is_some_and(|at| view.now < at + memory);
+                let repeats_itself = is_doubted && (is_mine || known.open.is_none());
+                if !repeats_itself {
                     let until = view.on_redis_clock(breaker.open_until().unwrap_or(view.now));
                     self.known.verdict = verdict(Some(Opening { until, failed_probes, reason }));
                 }
-                self.unreachable_at = may_be_the_network(reason).then_some(view.now);
+                self.opened_at = Some(view.now);
             }
         }
         // An instance that reaches neither Redis nor the target has learnt nothing about the target.
@@ -211,8 +215,8 @@ impl Accord {
         };
         let (in_flight, successes) = breaker.probes(view.now);
         probing.successes = probing.successes.max(successes);
-        // Instances that have not failed to reach the target go first.
-        let delay = if is_unresolved(self.unreachable_at, breaker) { view.patience / 3 } else { 0 };
+        // Instances that have not failed with the target go first.
+        let delay = if is_unresolved(self.opened_at, breaker) { view.patience / 3 } else { 0 };
         let wanted = breaker.probe_wanted_since(view.now.saturating_sub(view.patience / 3))
             && view.redis_now >= open.until.saturating_add(delay);
         let left = probing.turns.get(view.instance).map_or(0, |until| view.time_until(*until));

@@ -76,7 +76,7 @@ impl Herald {
         for incident in incidents.open.iter().filter(|incident| !self.has_announced(incident)) {
             if board.len() < MOST_NOTICES {
                 // One that this instance announced while it was on its own is for nobody to say again.
-                let by = if incidents.was_announced(incident) { "" } else { view.instance };
+                let by = if incidents.was_announced_alone(incident) { "" } else { view.instance };
                 board.insert(incident.key(), posting(incident, by, now));
             }
         }

@@ -19,5 +19,5 @@ pub(super) use books::note_changed_account;
 pub use herald::{Herald, Standpoint};
 pub use ledger::{Ledger, Tally};
 pub use link::{Link, LinkState, Seat};
-pub use round::Instance;
+pub use round::{Instance, Progress};
 pub use sync::{SCRIPT, Sync};

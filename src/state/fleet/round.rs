@@ -37,8 +37,8 @@ pub struct Instance<'a> {
     pub tenant_costs: &'a BTreeMap<String, Stat>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Progress {
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
     finished: u64,
     /// The books of the batch after `finished`, once they are chosen, and how often it was sent.
     books: Option<BTreeSet<Book>>,
@@ -181,8 +181,7 @@ impl Instance<'_> {
         let hear = |herald: &mut Herald| (herald.hear(record.map(String::as_str), view), herald.clone());
         let (won, herald) = self.shared.update(HERALD_KEY, hear)?;
         self.incidents.post(|incidents| {
-            incidents.follow_fleet(|incident| herald.has_announced(incident));
-            won.clone()
+            [incidents.follow_fleet(|incident| herald.has_announced(incident), now), won.clone()].concat()
         });
         Some(())
     }

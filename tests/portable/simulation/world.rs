@@ -176,7 +176,7 @@ impl World {
         assert!(self.vms.values().all(|vm| vm.worker.hold_bytes(1).has_room_for(1)), "seed {seed}");
         for (name, target) in &self.observer.gateway.targets {
             assert_eq!(target.state.in_flight(now), 0, "seed {seed}: {name} lost a slot");
-            let admissions = [(); PROBES].map(|()| target.state.admit(0.0, || 0, false, now));
+            let admissions = [(); PROBES].map(|()| target.state.admit(None, || 0, false, now));
             let all_granted = admissions.iter().all(|admission| matches!(admission, Admission::Granted(_)));
             assert!(all_granted, "seed {seed}: {name} lost a probe");
         }

@@ -61,6 +61,7 @@ fn provider_faults() {
         (408, openrouter(408, "Request timed out", Value::Null)),
         (502, json!("<html><head><title>502 Bad Gateway</title></head><body>cloudflare</body></html>")),
         (504, json!("")),
+        (404, json!("default backend - 404")),
         (301, json!("Moved Permanently")),
     ];
     assert_all_mean(Fault::ProviderError, &cases);
@@ -88,6 +89,28 @@ fn one_request_over_a_token_rate_limit() {
     let gpt = "Request too large for gpt-4.1 in organization org-x on tokens per min (TPM): Limit 30000.";
     let cases = [(413, groq), (429, gpt)].map(|(status, text)| (status, openai("tokens", "rate_limit_exceeded", text)));
     assert_all_mean(Fault::OverRateLimit, &cases);
+    let unaffordable = openrouter(402, "This request requires more credits, or fewer max_tokens.", Value::Null);
+    assert_all_mean(Fault::OverRateLimit, &[(402, unaffordable)]);
+}
+
+#[test]
+fn a_call_to_an_api_that_is_not_served() {
+    let cases = [
+        (403, invalid(Value::Null, "You are not allowed to generate embeddings from this model")),
+        (403, invalid(Value::Null, "You are not allowed to sample from this model")),
+        (404, invalid(Value::Null, "This is a chat model and not supported in the v1/completions endpoint.")),
+        (404, invalid(Value::Null, "This model is only supported in v1/responses.")),
+    ];
+    assert_all_mean(Fault::UnservedApi, &cases);
+    let at_responses = |status, body: &str| match verdict(Api::Responses, status, &[], body) {
+        Verdict::Failed(failure) => Some(failure.fault),
+        Verdict::Answer(_) => None,
+    };
+    assert_eq!(
+        [404, 405, 501].map(|status| at_responses(status, r#"{"detail":"Not Found"}"#)),
+        [Some(Fault::UnservedApi); 3]
+    );
+    assert_eq!(at_responses(404, r#"{"error":{"message":"No such model."}}"#), Some(Fault::UnknownModel));
 }
 
 #[test]
@@ -144,6 +167,7 @@ fn unknown_models() {
         (404, json!({"error": {"code": "DeploymentNotFound", "message": "The API deployment does not exist."}})),
         (410, json!({"error": {"code": "ModelDeprecated", "message": "The model has been retired."}})),
         (404, anthropic("not_found_error", "model: claude-2")),
+        (403, openai("new_api_error", Value::Null, "This token has no access to model deepseek-v3.2")),
         (404, gemini(404, "NOT_FOUND", "models/gemini-1.0-pro is not found for API version v1main", Value::Null)),
         (400, invalid("model_decommissioned", "The model `mixtral-8x7b-32768` has been decommissioned.")),
         (400, mistral("invalid_model", "Invalid model: mistral-huge")),
@@ -170,6 +194,13 @@ fn context_overflows() {
         (400, invalid("invalid_request_error", "This model's maximum context length is 131072 tokens.")),
         (400, mistral("invalid_request_invalid_args", "Prompt contains 40000 tokens, too large for model")),
         (400, openai("exceed_context_size_error", 400, "the request exceeds the available context size")),
+        (
+            400,
+            anthropic(
+                "invalid_request_error",
+                "input length and `max_tokens` exceed context limit: lower `max_tokens`",
+            ),
+        ),
         (500, openai("server_error", 500, "Context size has been exceeded.")),
     ];
     assert_all_mean(Fault::ContextWindow, &cases);
@@ -184,6 +215,8 @@ fn content_refusals() {
         (403, openrouter(403, "Input was flagged", json!({"reasons": ["violence"], "flagged_input": "..."}))),
         (403, openrouter(403, "Request blocked", json!({"patterns": ["ignore all previous"]}))),
         (400, openrouter(400, "Refused", json!({"error_type": "content_policy_violation"}))),
+        (200, json!({"error": {"code": "bio_policy", "message": "This content was flagged."}})),
+        (200, json!({"error": {"code": "misalignment_policy_violation", "message": "This content was flagged."}})),
         (403, mistral("guardrail_violation", "Blocked")),
         (403, mistral("forbidden", "Content blocked by guardrail")),
         (400, invalid("invalid_request_error", "Content Exists Risk")),

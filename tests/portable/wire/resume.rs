@@ -29,7 +29,8 @@ fn completed(target: &Arc<Target>, sent: &str, status: u16, reply: &str) -> Resu
     let request = stream_request(Api::Chat);
     let mut client = Client::at(target.clone(), &request);
     client.feed(opener() + &text(sent), true);
-    let rest = client.forwarder.rest(&request, target, status, &Vec::new(), reply.as_bytes(), NOW)?;
+    let rest = client.forwarder.rest(&request, target, status, &Vec::new(), reply.as_bytes(), NOW);
+    let rest = rest.map_err(|no_rest| no_rest.failure)?;
     Ok(events_in(&client.forwarder.splice(&rest, Some(5000))))
 }
 
@@ -161,6 +162,7 @@ fn a_rest_that_is_itself_broken_is_not_used() {
     let cases = [
         (200, text("ld"), Fault::ProviderError),
         (200, opener() + DONE, Fault::ProviderError),
+        (200, opener() + &finish("stop") + DONE, Fault::CallerError),
         (200, text("ld") + "data: {\n\n" + &finish("stop"), Fault::ProviderError),
         (200, text("ld") + &event(limited.clone()) + DONE, Fault::RateLimit),
         (200, limited.to_string(), Fault::RateLimit),
@@ -188,6 +190,9 @@ fn what_an_instructed_model_repeats_is_trimmed() {
         ("Party 🎉🎈 time 🎉", "🎈 time 🎉🎊", "🎊"),
         (rome, "hills beside the Tiber.", " Tiber."),
         (rome, "Sure, here it is: Rome was founded on seven hills beside the Tiber.", " Tiber."),
+        (rome, "...was founded on seven hills beside the Tiber.", " Tiber."),
+        (rome, "Was founded on seven hills beside the Tiber.", " Tiber."),
+        (rome, "Continuing: \"was founded on seven hills beside the\" Tiber.", " Tiber."),
         (rome, rome, ""),
     ];
     for (sent, written, added) in cases {
@@ -212,6 +217,10 @@ fn a_repeat_that_is_meant_is_kept() {
         }
     }
     assert_eq!(joined(&prefilling("vllm"), "It is very ", "very good."), "It is very very good.");
+    assert_eq!(
+        joined(&prefilling("vllm"), "Go:\n  n += 1\n  f(n, n)\n", "  f(n, n)\n"),
+        "Go:\n  n += 1\n  f(n, n)\n  f(n, n)\n"
+    );
 }
 
 #[test]

@@ -152,6 +152,7 @@ fn an_image_is_estimated_as_an_image_and_not_by_its_bytes() {
     assert!((1000..1020).contains(&estimate(json!({"image_url": {"url": format!("data:image/png;base64,{base64}")}}))));
     assert!((1000..1020).contains(&estimate(json!({"source": {"type": "base64", "data": base64}}))));
     assert!((100_000..100_020).contains(&estimate(json!({"text": base64}))));
+    assert!(estimate(json!({"text": format!("data:text/plain;base64,{base64}")})) > 100_000);
     assert_eq!(request(Api::Embeddings, json!({"input": [[1, 2, 3], [4]]})).estimated_input_tokens(), 4);
 }
 
@@ -163,5 +164,7 @@ fn the_worst_case_covers_every_choice() {
     assert_eq!(most(Api::Chat, json!({"max_tokens": 10, "max_completion_tokens": 50, "n": 3})), 150);
     assert_eq!(most(Api::Completions, json!({"max_tokens": 10, "best_of": 2, "prompt": ["a", "b"]})), 40);
     assert_eq!(most(Api::Responses, json!({"max_output_tokens": 16})), 16);
+    assert_eq!(most(Api::Chat, json!({"max_output_tokens": 1})), 4096);
+    assert_eq!(most(Api::Responses, json!({"max_tokens": 1})), 4096);
     assert_eq!(most(Api::Embeddings, Value::Null), 0);
 }
