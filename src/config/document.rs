@@ -353,6 +353,9 @@ objects! {
         pub buffer_bytes: Option<u64>,
         /// How long Envoy lets a request be silent.
         pub idle_timeout_ms: Option<u64>,
+        /// False where Envoy has no access log, so that no line need be made.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub access_log: Option<bool>,
         /// Cluster names by provider, where live tuning had to give a changed cluster a new one.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         pub clusters: BTreeMap<String, String>,

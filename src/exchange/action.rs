@@ -59,12 +59,6 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
-#[derive(Debug, Default)]
-pub struct HeaderEdit {
-    pub remove: Vec<String>,
-    pub set: Headers,
-}
-
 #[derive(Debug)]
 pub enum Action {
     /// Replace the client's request and let it go to the router: to a provider, or to the relay.
@@ -75,10 +69,10 @@ pub enum Action {
     AbandonLane(LaneId),
     /// Mark the lane's response and let it flow to the edge.
     CommitLane(LaneId),
-    /// Let the response that the edge holds go to the client as it is.
-    Release(HeaderEdit),
+    /// Let the response that the edge holds go to the client, with these headers.
+    Release(Headers),
     /// The same for a stream, all of whose bytes go through `Exchange::forward` from now on.
-    ReleaseStream(HeaderEdit),
+    ReleaseStream(Headers),
     /// Answer the client with this, in place of whatever the edge holds.
     Reply(Reply),
     /// Reset the provider's side of a stream. Through a lane the edge then sees a clean end; directly, the client is reset too.

@@ -1,6 +1,6 @@
 //! Reads what comes back from a call, up to the point where something goes to the client.
 
-use super::action::{Action, COMMITTED_HEADER, Carrier, HeaderEdit, Reading, Reply, Turn, pair};
+use super::action::{Action, COMMITTED_HEADER, Carrier, Reading, Reply, Turn, pair};
 use super::plan::header_text;
 use super::refusal::{excerpt, rate_headers};
 use super::settle::Setback;
@@ -43,7 +43,7 @@ impl Exchange {
     /// Response headers have reached the edge: a provider's, or the relay's.
     pub fn edge_head(&mut self, status: u16, headers: Headers, turn: &mut Turn) {
         if self.stream().is_some() && wire::header(&headers, COMMITTED_HEADER).is_some() {
-            return self.release_relayed_stream(&headers, turn);
+            return self.release_relayed_stream(headers, turn);
         }
         match self.transport {
             Transport::Callouts if self.stream().is_none() => drop(self.head(Carrier::Direct, status, headers)),
@@ -53,7 +53,7 @@ impl Exchange {
             Transport::Unrouted => {
                 self.conclude(Outcome::Failed, status, None, turn);
                 self.phase = Phase::Done;
-                turn.actions.push(Action::Release(HeaderEdit::default()));
+                turn.actions.push(Action::Release(headers));
             }
         }
         self.advance(turn);
@@ -135,9 +135,9 @@ impl Exchange {
         let simple = || self.request.is_simple().then(|| self.simple_body(body, Some((&answerer, &usage)), turn));
         match (events.or_else(simple), carrier) {
             (None, Some(Carrier::Direct)) => {
-                let edit = self.edit(&headers, &answerer, turn);
+                let headers = self.for_client(headers, &answerer, turn);
                 self.phase = Phase::Done;
-                turn.actions.push(Action::Release(edit));
+                turn.actions.push(Action::Release(headers));
             }
             (replaced, _) => {
                 let reply =
@@ -256,16 +256,19 @@ impl Exchange {
         Reply { status, headers, body }
     }
 
-    pub(super) fn edit(&self, headers: &Headers, answerer: &Answerer, turn: &Turn) -> HeaderEdit {
-        let private =
-            headers.iter().filter(|header| self.gateway.is_private_header(&answerer.target.config.provider, header));
-        HeaderEdit {
-            remove: private.map(|(name, _)| name.clone()).collect(),
-            set: self.own_headers(Some(answerer), turn),
-        }
+    pub(super) fn for_client(&self, mut headers: Headers, answerer: &Answerer, turn: &Turn) -> Headers {
+        headers.retain(|header| !self.gateway.is_private_header(&answerer.target.config.provider, header));
+        self.add_own_headers(&mut headers, Some(answerer), turn);
+        headers
     }
 
-    pub(super) fn own_headers(&self, answerer: Option<&Answerer>, turn: &Turn) -> Headers {
+    pub(super) fn add_own_headers(&self, headers: &mut Headers, answerer: Option<&Answerer>, turn: &Turn) {
+        let own = self.own_headers(answerer, turn);
+        headers.retain(|(name, _)| own.iter().all(|(own, _)| own != name));
+        headers.extend(own);
+    }
+
+    fn own_headers(&self, answerer: Option<&Answerer>, turn: &Turn) -> Headers {
         let mut headers = rate_headers(self.receipt.rates);
         headers.push(pair("x-fusebox-attempts", self.calls_made.to_string()));
         headers.push(pair("x-fusebox-latency-ms", turn.now.ms.saturating_sub(self.receipt.began.ms).to_string()));

@@ -23,8 +23,8 @@ mod transport;
 use std::rc::Rc;
 
 pub use action::{
-    Action, COMMITTED_HEADER, Callout, CalloutId, Carrier, EXCHANGE_HEADER, HeaderEdit, LaneId, Outbound, Reading,
-    Reply, Turn, pair,
+    Action, COMMITTED_HEADER, Callout, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Outbound, Reading, Reply, Turn,
+    pair,
 };
 pub use alerts::Alerter;
 pub use door::{Reception, receive};

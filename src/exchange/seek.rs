@@ -180,9 +180,7 @@ impl Exchange {
     }
 
     pub(super) fn reply(&mut self, mut reply: Reply, answerer: Option<&Answerer>, turn: &mut Turn) {
-        let own = self.own_headers(answerer, turn);
-        reply.headers.retain(|(name, _)| own.iter().all(|(own, _)| own != name));
-        reply.headers.extend(own);
+        self.add_own_headers(&mut reply.headers, answerer, turn);
         self.phase = Phase::Done;
         turn.actions.push(Action::Reply(reply));
     }

@@ -142,7 +142,7 @@ impl Exchange {
         self.transport = Transport::Callouts;
         let action = match (carrier, &call.head) {
             (Carrier::Lane(lane), _) => Action::CommitLane(lane),
-            (_, head) => self.release(head.as_ref().map_or(&Vec::new(), |head| &head.headers), &first, turn),
+            (_, head) => self.release(head.as_ref().map(|head| head.headers.clone()).unwrap_or_default(), &first, turn),
         };
         turn.actions.push(action);
         let keep_text = self.route.config.resume && self.plan.calls_left() > 0 && self.request.is_resumable();
@@ -161,7 +161,7 @@ impl Exchange {
         }));
     }
 
-    pub(super) fn release_relayed_stream(&mut self, headers: &Headers, turn: &mut Turn) {
+    pub(super) fn release_relayed_stream(&mut self, headers: Headers, turn: &mut Turn) {
         let action = self.stream().map(|stream| self.release(headers, &stream.first, turn));
         turn.actions.extend(action);
     }
@@ -176,10 +176,9 @@ impl Exchange {
     }
 
     /// A length would forbid changing the stream or adding to it.
-    fn release(&self, headers: &Headers, first: &Answerer, turn: &Turn) -> Action {
-        let mut edit = self.edit(headers, first, turn);
-        edit.remove.push("content-length".to_owned());
-        Action::ReleaseStream(edit)
+    fn release(&self, mut headers: Headers, first: &Answerer, turn: &Turn) -> Action {
+        headers.retain(|(name, _)| name != "content-length");
+        Action::ReleaseStream(self.for_client(headers, first, turn))
     }
 
     /// The attempt role let this many more bytes through.

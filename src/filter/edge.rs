@@ -48,10 +48,10 @@ impl Edge {
             return Ok(Action::Pause);
         }
         let exchange = intake.open(host::bytes(BufferType::HttpRequestBody, 0, self.request_size), &mut turn)?;
-        let (id, first_actions, mut caller) = (exchange.id(), turn.actions, Caller::new(self.id));
+        let (id, now, first_actions, mut caller) = (exchange.id(), turn.now, turn.actions, Caller::new(self.id));
         self.stage = Stage::Exchanging(id);
         board.add_session(Session::new(exchange, self.id, self.root));
-        board.run(id, &mut caller, |_, turn| turn.actions = first_actions);
+        board.run_at(now, id, &mut caller, |_, turn| turn.actions = first_actions);
         Ok(caller.verdict())
     }
 
@@ -100,11 +100,12 @@ impl Edge {
 
     /// Returns the access-log line.
     fn finish(&mut self) -> Option<Vec<u8>> {
+        let is_logged = self.gateway.config.rendered.as_ref().is_none_or(|rendered| rendered.access_log != Some(false));
         let line = self.run(|session, _, turn| {
             session.response = Response::ClientGone;
             let details = || host::property(vec!["response", "code_details"]).unwrap_or_default();
             session.exchange.request_ended(details, turn);
-            session.exchange.receipt().log_line(turn.now)
+            is_logged.then(|| session.exchange.receipt().log_line(turn.now))?
         });
         match std::mem::take(&mut self.stage) {
             Stage::Aside => None,

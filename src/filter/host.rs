@@ -27,7 +27,6 @@ unsafe extern "C" {
         value: *const u8,
         size: usize,
     ) -> u32;
-    fn proxy_add_header_map_value(map: MapType, name: *const u8, length: usize, value: *const u8, size: usize) -> u32;
     fn proxy_remove_header_map_value(map: MapType, name: *const u8, length: usize) -> u32;
 }
 
@@ -84,11 +83,6 @@ pub fn set_headers(map: MapType, headers: &Headers) -> bool {
 pub fn set_response_header(name: &str, value: &[u8]) {
     let map = MapType::HttpResponseHeaders;
     unsafe { proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
-}
-
-pub fn add_response_header(name: &str, value: &[u8]) {
-    let map = MapType::HttpResponseHeaders;
-    unsafe { proxy_add_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
 }
 
 pub fn remove_response_header(name: &str) {

@@ -5,9 +5,10 @@ use proxy_wasm::types::{self, BufferType, MapType};
 use super::host;
 use crate::config::{Limits, Millis};
 use crate::exchange::{
-    Action, COMMITTED_HEADER, Callout, CalloutId, Carrier, Exchange, HeaderEdit, Outbound, Reading, Reply, Turn, pair,
+    Action, COMMITTED_HEADER, Callout, CalloutId, Carrier, Exchange, Outbound, Reading, Reply, Turn, pair,
 };
 use crate::policy::Reason;
+use crate::wire::Headers;
 
 /// Without a rendered configuration the buffer limit is unknown, and growing a paused body past it crashes Envoy.
 const FITS_ANY_BUFFER: usize = 16 << 10;
@@ -136,8 +137,8 @@ impl Session {
                 host::set_response_header(COMMITTED_HEADER, b"1");
                 caller.let_go(host::resume_response);
             }
-            Action::Release(edit) => self.release(&edit, Response::Passing, caller),
-            Action::ReleaseStream(edit) => self.release(&edit, Response::Streaming, caller),
+            Action::Release(headers) => self.release(&headers, Response::Passing, caller),
+            Action::ReleaseStream(headers) => self.release(&headers, Response::Streaming, caller),
             Action::Reply(reply) => self.reply(&reply, caller),
             Action::Cut(_) => host::reset_response(),
             Action::EndStream(last) => {
@@ -151,13 +152,8 @@ impl Session {
         }
     }
 
-    fn release(&mut self, edit: &HeaderEdit, next: Response, caller: &mut Caller) {
-        for name in &edit.remove {
-            host::remove_response_header(name);
-        }
-        for (name, value) in &edit.set {
-            host::set_response_header(name, value);
-        }
+    fn release(&mut self, headers: &Headers, next: Response, caller: &mut Caller) {
+        host::set_headers(MapType::HttpResponseHeaders, headers);
         self.response = next;
         caller.let_go(host::resume_response);
     }
@@ -168,16 +164,15 @@ impl Session {
         if !(replaceable && self.fits(&reply.body) && host::replace_bytes(BufferType::HttpResponseBody, &reply.body)) {
             return host::send_reply(reply);
         }
-        for header @ (name, _) in &host::headers(MapType::HttpResponseHeaders) {
-            if self.exchange.gateway().is_stale_header(header) || reply.headers.iter().any(|(new, _)| new == name) {
-                host::remove_response_header(name);
-            }
-        }
-        for (name, value) in &reply.headers {
-            host::add_response_header(name, value);
-        }
-        host::set_response_header(":status", reply.status.to_string().as_bytes());
-        host::set_response_header("content-length", reply.body.len().to_string().as_bytes());
+        let mut own =
+            vec![pair(":status", reply.status.to_string()), pair("content-length", reply.body.len().to_string())];
+        own.extend_from_slice(&reply.headers);
+        let mut headers = host::headers(MapType::HttpResponseHeaders);
+        headers.retain(|header| {
+            !self.exchange.gateway().is_stale_header(header) && own.iter().all(|(name, _)| *name != header.0)
+        });
+        own.extend(headers);
+        host::set_headers(MapType::HttpResponseHeaders, &own);
         caller.let_go(host::resume_response);
     }
 

@@ -121,7 +121,17 @@ impl Switchboard {
         caller: &mut Caller,
         event: impl FnOnce(&mut Session, &mut Turn) -> T,
     ) -> Option<T> {
-        let now = self.now();
+        self.run_at(self.now(), id, caller, event)
+    }
+
+    /// Spares a call for the time where the caller has it already.
+    pub fn run_at<T>(
+        &mut self,
+        now: Now,
+        id: u64,
+        caller: &mut Caller,
+        event: impl FnOnce(&mut Session, &mut Turn) -> T,
+    ) -> Option<T> {
         let session = self.sessions.get_mut(&id)?;
         let mut turn = Turn::new(&mut self.worker, now);
         let result = event(session, &mut turn);

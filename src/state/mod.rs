@@ -1,6 +1,7 @@
 //! What the workers of one Envoy share, and each worker's view of it.
 
 mod accounts;
+mod batching;
 mod duty;
 pub mod fleet;
 mod history;

@@ -1,6 +1,6 @@
 //! One worker's side of a target's breaker and slots.
 //!
-//! A healthy call reads the breaker twice and writes nothing: successes and uncapped slots wait for `flush`.
+//! A healthy call reads the breaker once or twice and writes nothing: successes and uncapped slots wait for `flush`.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -70,6 +70,8 @@ pub struct TargetState {
     /// The slots last written for this worker, and when.
     published: Cell<(u64, Millis)>,
     probes: Cell<Tally>,
+    /// When the breaker was last seen to need no write for a success, and its generation then.
+    seen_calm: Cell<Option<(Millis, u64)>>,
     unwritten_successes: Cell<Tally>,
     unwritten_output: Cell<Option<Millis>>,
 }
@@ -89,6 +91,7 @@ impl TargetState {
             in_flight: Cell::default(),
             published: Cell::default(),
             probes: Cell::default(),
+            seen_calm: Cell::default(),
             unwritten_successes: Cell::default(),
             unwritten_output: Cell::default(),
         }
@@ -131,7 +134,7 @@ impl TargetState {
         watched: bool,
         now: Now,
     ) -> Admission {
-        let breaker = self.breaker();
+        let breaker = self.look(now);
         let circuit = match breaker.access(now.ms) {
             Access::Barred(bar) => return Admission::Barred(bar),
             Access::Free if ramp_draw.is_some_and(|draw| draw > breaker.ramp(now.ms)) => return Admission::Ramping,
@@ -277,6 +280,7 @@ impl TargetState {
             breaker.note_output(self.unwritten_output.get().unwrap_or(0));
             change(breaker)
         })?;
+        self.seen_calm.take();
         self.unwritten_successes.take();
         self.unwritten_output.take();
         self.announce(change, now);
@@ -295,9 +299,19 @@ impl TargetState {
         self.stats.resting.record(breaker.resting(now.ms).is_some().into());
     }
 
-    fn batch_success(&self, generation: u64, now: Now) -> bool {
+    fn look(&self, now: Now) -> Breaker {
         let breaker = self.breaker();
-        let batched = breaker.generation() == generation && breaker.can_batch_successes(&self.settings.get(), now.ms);
+        let is_calm = breaker.can_batch_successes(&self.settings.get(), now.ms);
+        self.seen_calm.set(is_calm.then_some((now.ms, breaker.generation())));
+        breaker
+    }
+
+    fn batch_success(&self, generation: u64, now: Now) -> bool {
+        let is_calm = || self.seen_calm.get() == Some((now.ms, generation));
+        if !is_calm() {
+            self.look(now);
+        }
+        let batched = is_calm();
         if batched {
             let count = self.unwritten_successes.get().of(generation) + 1;
             self.unwritten_successes.set(Tally { generation, count });

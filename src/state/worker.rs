@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::accounts::{AccountState, Accounts};
+use super::batching::BatchingMeter;
 use super::history::History;
 use super::incidents::IncidentLog;
 use super::queue::Queue;
@@ -30,6 +31,7 @@ pub struct Worker {
     pub incidents: IncidentLog,
     targets: BTreeMap<String, Rc<TargetState>>,
     accounts: Accounts,
+    meter: Rc<BatchingMeter>,
     held_bytes: Rc<Cell<usize>>,
     flush_at: Millis,
 }
@@ -41,7 +43,8 @@ impl Worker {
 
     pub fn new(store: Rc<dyn Store>, meter: Rc<dyn Meter>, seed: u64, now: Now) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let shared = Rc::new(Shared::new(store, meter, rng.u64(..)));
+        let meter = Rc::new(BatchingMeter::new(meter));
+        let shared = Rc::new(Shared::new(store, meter.clone(), rng.u64(..)));
         History::begin(&shared, now);
         Self {
             summary: Summary::define(&shared.meter),
@@ -51,6 +54,7 @@ impl Worker {
             accounts: Accounts::default(),
             held_bytes: Rc::default(),
             flush_at: now.ms,
+            meter,
             shared,
             rng,
         }
@@ -85,6 +89,7 @@ impl Worker {
     pub fn tick(&mut self, now: Now) -> BTreeSet<u64> {
         if now.ms >= self.flush_at {
             self.flush_at = now.ms + Self::FLUSH_EVERY;
+            self.meter.flush();
             self.queue.flush(now);
             self.accounts.flush(now);
             self.targets.retain(|_, target| {

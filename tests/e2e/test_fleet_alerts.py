@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from harness import wait_until
+from harness.clock import skewed_clock
 from harness.fleet import (
     ADMIN,
     Fleet,
@@ -20,7 +21,6 @@ from harness.fleet import (
     wait_for_fleet,
     wait_for_syncs,
 )
-from harness.programs import skewed_clock
 from harness.webhook import FIRING, RESOLVED, Webhook
 
 pytestmark = pytest.mark.xdist_group("fleet_alerts")
@@ -46,7 +46,13 @@ def running(module_lab, hook):
     )
     wires = [Wire(module_lab, server.port) for _ in SKEWS]
     gateways = [
-        join(module_lab, config, wire.url, {"HOOK": hook.url, **skewed_clock(skew)}, mode="rendered")
+        join(
+            module_lab,
+            config,
+            wire.url,
+            {"HOOK": hook.url, **skewed_clock(module_lab.directory, skew)},
+            mode="rendered",
+        )
         for wire, skew in zip(wires, SKEWS, strict=True)
     ]
     return Fleet(server, wires, gateways, provider)

@@ -34,7 +34,7 @@ TARGETS = {
 
 @pytest.fixture(scope="module")
 def fleet(module_lab):
-    """The second instance alone cannot reach the targets `unreachable` and `islanded`, and gets a 502 from `proxied`."""
+    """The second instance alone cannot reach `unreachable` and `islanded`, and gets a 502 from `proxied`."""
     provider = module_lab.provider()
     breaker = {"failure_threshold": 2, "recovery_timeout": "1h", "jitter": 0}
     configs = [fleet_config(provider, TARGETS, breaker=breaker) for _ in range(3)]

@@ -35,6 +35,11 @@ def browser():
             yield it
 
 
+def is_harmless(line):
+    """Chromium's advice on forms, and its note of a 401."""
+    return line.type == "verbose" or "Failed to load resource" in line.text
+
+
 @pytest.fixture
 def page(browser):
     """Fails a test in which the script throws, the policy blocks something or anything else is fetched."""
@@ -42,7 +47,7 @@ def page(browser):
     with browser.new_context() as context:
         page = context.new_page()
         page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
+        page.on("console", lambda line: is_harmless(line) or faults.append(line.text))
         page.on("request", lambda request: "/fusebox" in request.url or faults.append(request.url))
         yield page
     assert faults == []

@@ -48,7 +48,7 @@ def a(served):
 
 
 def test_a_request_needs_a_tenants_key(gateway):
-    for headers in ({}, bearer("nobody"), {"authorization": "Bearer "}, {"authorization": "key-of-open"}):
+    for headers in ({}, bearer("nobody"), {"authorization": "Bearer"}, {"authorization": "key-of-open"}):
         reply = gateway.chat(headers=headers)
         assert (reply.status_code, reply.json()["error"]["code"]) == (401, "invalid_api_key")
     for headers in (bearer("open"), bearer("from-env"), {"x-api-key": "key-of-open"}):

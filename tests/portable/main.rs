@@ -13,6 +13,7 @@ mod cost;
 mod fakes;
 mod line;
 mod simulation;
+mod stats;
 mod stored;
 mod wire;
 

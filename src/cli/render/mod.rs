@@ -144,6 +144,7 @@ impl Plan {
             settings: source.config.envoy_settings(),
             buffer_bytes: Some(self.buffer_bytes as u64),
             idle_timeout_ms: Some(self.idle_timeout),
+            access_log: (self.access_log == "off").then_some(false),
             clusters: BTreeMap::new(),
         };
         if placement == Placement::DropIn {

@@ -123,13 +123,14 @@ impl Gateway {
         Ok(finished)
     }
 
-    /// Lets the last requests' spend reach Redis. The first sync to end may have begun before they did.
+    /// Lets the last requests' spend reach Redis. The first syncs to end may have begun before it was counted.
     fn wait_for_fleet(&mut self, interrupted: impl Fn() -> bool) -> Result<()> {
-        const LONGEST_TWO_SYNCS: Duration = Duration::from_secs(25);
+        const LONGEST_THREE_SYNCS: Duration = Duration::from_secs(35);
         let syncs = |envoy: &Envoy| envoy.stat(r"wasmcustom\.fusebox_fleet_syncs_total;outcome=ok;").unwrap_or(0);
         let connected = |envoy: &Envoy| envoy.stat(r"wasmcustom\.fusebox_fleet_connected") == Some(1);
-        let enough = syncs(&self.envoy) + 2;
-        self.envoy.wait_for(LONGEST_TWO_SYNCS, |envoy| interrupted() || !connected(envoy) || syncs(envoy) >= enough)?;
+        let enough = syncs(&self.envoy) + 3;
+        self.envoy
+            .wait_for(LONGEST_THREE_SYNCS, |envoy| interrupted() || !connected(envoy) || syncs(envoy) >= enough)?;
         let has_fleet = self.envoy.stat(r"wasmcustom\.fusebox_fleet_instances") > Some(0);
         if has_fleet && syncs(&self.envoy) < enough {
             say("Redis was not reached: the fleet will not learn of the spend since the last sync");

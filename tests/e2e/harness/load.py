@@ -9,7 +9,7 @@ import h11
 
 from .client import PATHS, question
 from .gateway import Gateway
-from .system import PATIENCE, Json
+from .system import PATIENCE, Json, wait_until
 
 
 @dataclass
@@ -90,5 +90,10 @@ def flood(
     async def clients() -> None:
         await asyncio.gather(*(client() for _ in range(concurrency)))
 
+    def counted() -> float:
+        return gateway.stat("fusebox_summary_total", field="requests")
+
+    before = counted()
     asyncio.run(clients())
+    wait_until(lambda: counted() >= before + count, "busy workers to write their counters")
     return [answers[number] for number in range(count)]

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 
 from .system import ROOT
 
@@ -21,13 +20,6 @@ def redis_server() -> str:
 def prometheus(program: str = "prometheus") -> str:
     """Or `promtool`."""
     return _find(program.upper(), program)
-
-
-def skewed_clock(seconds: int) -> dict[str, str]:
-    """The variables that put a process's wall clock ahead, or behind."""
-    argv = [_find("FAKETIME_COMMAND", "faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-    library = subprocess.run(argv, capture_output=True, text=True, check=True).stdout.strip()
-    return {"LD_PRELOAD": library, "FAKETIME": f"{seconds:+}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
 
 
 def chromium() -> str:

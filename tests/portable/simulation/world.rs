@@ -104,6 +104,7 @@ fn gateway(worker: &mut Worker, now: Now) -> Rc<Gateway> {
         clusters: BTreeMap::new(),
         buffer_bytes: None,
         idle_timeout_ms: None,
+        access_log: None,
     });
     let secrets = Secrets::read(&config, |name| Some(name.to_owned())).unwrap();
     Rc::new(Gateway::new(config, secrets, worker, now))
