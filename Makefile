@@ -40,8 +40,10 @@ module: target-wasm32-wasip1 ## Build fusebox.wasm
 command:
 	cargo build --locked --bin fusebox
 
+# The command is not on a request's path, so it gets a quick build.
 release: module
-	cargo build --locked --bin fusebox --release
+	CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 \
+		cargo build --locked --bin fusebox --release
 
 run: module command envoy ## Serve on 127.0.0.1:10000 from two demo providers, or from CONFIG=FILE
 	@"$(COMMAND)" run $(if $(CONFIG),"$(CONFIG)",envoy/fusebox.json --demo-providers) $(ARGS)

@@ -47,7 +47,8 @@ wrk.method, wrk.body = "POST", io.open("body.json"):read("*a")
 wrk.headers["content-type"], wrk.headers["authorization"] = "application/json", "Bearer bench"
 local left = %(stop_after)d
 if left > 0 then
-  function response() left = left - 1; if left == 0 then wrk.thread:stop() end end
+  -- wrk sits out its whole duration unless it is interrupted. It is the parent of this shell.
+  function response() left = left - 1; if left == 0 then wrk.thread:stop(); os.execute("kill -INT $PPID") end end
 end
 function done(run, latency)
   local errors = run.errors.connect + run.errors.read + run.errors.write + run.errors.status
@@ -116,7 +117,7 @@ def wrk_command(
     """To be run in `directory`."""
     (directory / "body.json").write_text(json.dumps(body))
     (directory / "post.lua").write_text(_WRK % {"stop_after": stop_after})
-    return ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "120s", "-s", "post.lua", url]
+    return ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "300s", "-s", "post.lua", url]
 
 
 def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0) -> Run:

@@ -119,8 +119,7 @@ class Bench:
         def measure(contender: Contender) -> list[float]:
             before = cpu_seconds(contender.pid)
             body = request(contender, 1000, stream=True)
-            patience = 90 if contender.model == "a" else 9
-            run = wrk(self.setup.directory, contender.url, body, STREAMS, patience, stop_after=STREAMS)
+            run = wrk(self.setup.directory, contender.url, body, STREAMS, 300, stop_after=STREAMS)
             return [(cpu_seconds(contender.pid) - before) / (run.requests * EVENTS) * 1e6]
 
         (costs,) = self._in_turns(self._everyone(replace(self.setup, ports=(provider.port,) * 2)), measure)

@@ -1,6 +1,6 @@
 """Each way to install Fusebox gives a command that serves a request outside the checkout.
 
-These are real release builds. They share the checkout's target directory, so native dependencies compile once.
+They share the checkout's target directory and the Makefile's settings for the command, so its dependencies compile once.
 """
 
 import hashlib
@@ -16,6 +16,9 @@ from harness import ROOT, Lab, chain, text_of
 from harness.system import TARGET
 
 pytestmark = pytest.mark.timeout(1800)
+
+QUICK_BUILD = [f"CARGO_PROFILE_RELEASE_{setting}" for setting in ("OPT_LEVEL=1", "LTO=false", "CODEGEN_UNITS=16")]
+INSTALL = ["env", *QUICK_BUILD, "cargo", "install", "--locked"]
 
 
 def run(*argv, cwd=ROOT):
@@ -93,7 +96,7 @@ def test_the_docker_context_holds_all_that_make_install_reads(tmp_path):
 
 
 def test_cargo_install_from_git(repository, tmp_path):
-    run("cargo", "install", "--locked", "--root", tmp_path, "--git", repository.as_uri(), "llm-fusebox", cwd=tmp_path)
+    run(*INSTALL, "--root", tmp_path, "--git", repository.as_uri(), "llm-fusebox", cwd=tmp_path)
     assert assert_serves(tmp_path, tmp_path).is_relative_to(tmp_path / "home")
 
 
@@ -102,6 +105,6 @@ def test_cargo_install_from_the_crate(repository, tmp_path):
     run("cargo", "package", "--locked", "--no-verify", "--target-dir", tmp_path / "packed", cwd=repository)
     [crate] = (tmp_path / "packed/package").glob("*.crate")
     source = unpack(crate, tmp_path / "source")
-    run("cargo", "install", "--locked", "--root", tmp_path, "--path", source, cwd=tmp_path)
+    run(*INSTALL, "--root", tmp_path, "--path", source, cwd=tmp_path)
     shutil.rmtree(source)
     assert assert_serves(tmp_path, tmp_path).is_relative_to(tmp_path / "home")
