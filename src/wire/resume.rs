@@ -175,19 +175,19 @@ impl Rest {
             Some(Prefill::WithoutTrailingSpace) => Method::TrimmedPrefill,
             Some(_) => Method::Prefill,
         };
-        // A model that takes the answer for complete would still repeat its last words, as it was told to.
-        let ignored_the_instruction = method == Method::Instruct && !sent.text.trim().is_empty() && rest.is_blank();
-        if let Some(failure) = read.err().or(ignored_the_instruction.then_some(Failure::UNUSABLE)) {
+        rest.text = seam::unseen(&sent.text, &rest.text, method);
+        // Small models often repeat the last words and stop, which would make the cut answer look whole.
+        let gave_up = method == Method::Instruct && rest.adds_nothing() && !seam::could_end_here(&sent.text);
+        if let Some(failure) = read.err().or(gave_up.then_some(Failure::UNUSABLE)) {
             return Err(NoRest { failure, usage: rest.has_output.then_some(rest.usage) });
         }
-        rest.text = seam::unseen(&sent.text, &rest.text, method);
         if rest.identity.model.is_empty() {
             rest.identity.model.clone_from(&target.model);
         }
         Ok(rest)
     }
 
-    fn is_blank(&self) -> bool {
+    fn adds_nothing(&self) -> bool {
         let says_why = self.finish_reason.as_deref().is_some_and(|reason| reason != "stop");
         self.text.trim().is_empty() && self.refusal.is_empty() && self.tool_calls.is_empty() && !says_why
     }

@@ -37,6 +37,18 @@ pub fn last_words(sent: &str) -> &str {
     }
 }
 
+/// Whether the text is empty, or ends with a whole sentence or a closed block of code.
+pub fn could_end_here(sent: &str) -> bool {
+    let Some(line) = sent.trim_end().lines().next_back() else { return true };
+    if !sent.matches("```").count().is_multiple_of(2) {
+        return false;
+    }
+    let bare = line.trim_end_matches(['"', '”', '\'', '’', ')', '*', '_']);
+    // A list's "3." is no sentence.
+    let is_sentence = bare.ends_with(['.', '!', '?', '。', '！', '？']) && bare.contains(char::is_alphabetic);
+    is_sentence || line.ends_with("```")
+}
+
 /// What to send after `sent`, given that the second model wrote `written`.
 pub fn unseen(sent: &str, written: &str, method: Method) -> String {
     let space_sent = sent.get(sent.trim_end().len()..).unwrap_or_default();

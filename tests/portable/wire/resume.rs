@@ -193,10 +193,21 @@ fn what_an_instructed_model_repeats_is_trimmed() {
         (rome, "...was founded on seven hills beside the Tiber.", " Tiber."),
         (rome, "Was founded on seven hills beside the Tiber.", " Tiber."),
         (rome, "Continuing: \"was founded on seven hills beside the\" Tiber.", " Tiber."),
-        (rome, rome, ""),
+        ("Rome has seven hills.", "Rome has seven hills.", ""),
     ];
     for (sent, written, added) in cases {
         assert_eq!(joined(&target("openai"), sent, written), format!("{sent}{added}"), "{written}");
+    }
+}
+
+#[test]
+fn a_model_that_only_repeats_itself_does_not_make_a_cut_answer_whole() {
+    let repeated = |sent: &str| completed(&target("openai"), sent, 200, &(text(sent) + &finish("stop") + DONE));
+    for cut in ["Rome was founded on seven", "The steps are:\n\n1.", "Run this:\n```sh\nmake # That is all."] {
+        assert_eq!(repeated(cut).unwrap_err().fault, Fault::CallerError, "{cut}");
+    }
+    for whole in ["He said \"it is done.\"\n", "今天天气很好。", "Run this:\n```sh\nmake\n```"] {
+        assert!(repeated(whole).is_ok(), "{whole}");
     }
 }
 
