@@ -190,9 +190,9 @@ pub(super) fn alerts(written: &document::Alerts) -> Result<Alerts, ConfigError> 
     })
 }
 
-/// The upper bounds leave room for the copies that an attempt needs within a VM's 1 GiB.
+/// A VM has 1 GiB, and if every request fails over at once, each body is there twice.
 pub(super) fn limits(written: &document::Limits) -> Result<Limits, ConfigError> {
-    let held = count("limits.max_buffered_bytes", written.max_buffered_bytes, 1..=512 * MIB)?.unwrap_or(256 * MIB);
+    let held = count("limits.max_buffered_bytes", written.max_buffered_bytes, 1..=384 * MIB)?.unwrap_or(256 * MIB);
     let request = count("limits.max_request_bytes", written.max_request_bytes, 1..=128 * MIB)?;
     let request = request.unwrap_or(held.min(32 * MIB));
     require(request <= held, "limits.max_buffered_bytes", "cannot be less than max_request_bytes")?;

@@ -25,6 +25,8 @@ pub struct Provider {
     pub kind: Kind,
     pub api_version: Option<String>,
     pub apis: Vec<Api>,
+    /// Nobody said which it serves, and that depends on the server and its version.
+    pub apis_are_guessed: bool,
     pub cluster: String,
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
@@ -172,6 +174,8 @@ pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigE
             kind: written.kind,
             api_version: written.api_version.clone(),
             apis,
+            apis_are_guessed: written.apis.is_none()
+                && matches!(written.kind, Kind::Compatible | Kind::Vllm | Kind::Ollama | Kind::Llamacpp),
             cluster: cluster.to_owned(),
             headers: headers(at, &written.headers.0)?,
             ca_file: written.ca_file.clone(),

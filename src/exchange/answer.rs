@@ -3,7 +3,7 @@
 use super::action::{Action, COMMITTED_HEADER, Carrier, Reading, Reply, Turn, pair};
 use super::plan::header_text;
 use super::refusal::{excerpt, rate_headers};
-use super::settle::Setback;
+use super::settle::{Consequence, Setback};
 use super::transport::Transport;
 use super::{Call, Exchange, Phase, ResponseHead};
 use crate::config::{Fault, Nanos, Target, usd_text};
@@ -99,8 +99,15 @@ impl Exchange {
 
     fn read_opening(&mut self, mut call: Call, piece: &[u8], end: bool, turn: &mut Turn) {
         let provider = &call.candidate.target.config.provider;
-        match call.gate.as_mut().map_or(Opening::Waiting, |gate| gate.feed(provider, piece, end)) {
-            Opening::Waiting => self.calls.push(call),
+        let opening = call.gate.as_mut().map_or(Opening::Waiting, |gate| gate.feed(provider, piece, end));
+        let gates = self.calls.iter().chain([&call]).filter_map(|call| call.gate.as_ref());
+        let fits = self.held.resize(self.request.size() + gates.map(Gate::held_bytes).sum::<usize>());
+        match opening {
+            Opening::Waiting if fits => self.calls.push(call),
+            Opening::Waiting => {
+                let (detail, consequence) = (Some("no room for its first event".to_owned()), Consequence::Nothing);
+                self.fail(call, Setback { detail, consequence, ..Setback::of(Reason::ProviderError) }, turn);
+            }
             Opening::Output => {
                 self.cancel_rivals(turn);
                 self.begin_stream(call, turn);

@@ -143,6 +143,10 @@ impl Exchange {
         &self.receipt
     }
 
+    pub fn calls_made(&self) -> u32 {
+        self.calls_made
+    }
+
     /// Whether it expects no more events.
     pub fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Done) && self.orphans.is_empty()

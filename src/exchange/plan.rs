@@ -106,7 +106,12 @@ impl Plan {
     }
 
     pub fn has_usable_target(&self, now: Now) -> bool {
-        self.candidates.iter().any(|candidate| self.may_call(candidate) && candidate.target.state.is_usable(now))
+        self.has_usable_target_from(0, now)
+    }
+
+    fn has_usable_target_from(&self, position: usize, now: Now) -> bool {
+        let mut candidates = self.candidates.iter().skip(position);
+        candidates.any(|candidate| self.may_call(candidate) && candidate.target.state.is_usable(now))
     }
 
     /// Whether a target was passed over only for being full or newly recovered, and can still be called.
@@ -125,16 +130,17 @@ impl Plan {
         self.candidates.push(candidate);
     }
 
-    /// Schedules another try of a target that failed, if it has one left.
-    pub fn retry(&mut self, mut candidate: Candidate, hint: Option<Millis>, turn: &mut Turn) {
+    /// Schedules another try of a target that failed, if it has one left and the wait leaves time for an answer.
+    pub fn retry(&mut self, mut candidate: Candidate, hint: Option<Millis>, deadline: Millis, turn: &mut Turn) {
+        let patience = LONGEST_RETRY_WAIT.min(deadline.saturating_sub(turn.now.ms) / 2);
         let longest = FIRST_BACK_OFF.saturating_mul(2_u64.saturating_pow(candidate.tries.saturating_sub(1)));
         let longest = longest.min(LONGEST_RETRY_WAIT);
         let wait = hint.unwrap_or_else(|| turn.worker.rng.u64(longest / 2..=longest));
         let would_be_barred =
             || matches!(candidate.target.state.breaker().access(turn.now.ms + wait), Access::Barred(_));
-        if candidate.retries > 0 && wait <= LONGEST_RETRY_WAIT && (hint.is_some() || !would_be_barred()) {
+        if candidate.retries > 0 && wait <= patience && (hint.is_some() || !would_be_barred()) {
             candidate.retries -= 1;
-            candidate.retry_by = turn.now.ms + LONGEST_RETRY_WAIT;
+            candidate.retry_by = turn.now.ms + patience;
             self.retry_at = Some(turn.now.ms + wait);
             self.candidates.insert(0, candidate);
         }
@@ -235,7 +241,8 @@ impl Plan {
         // Not the draw that ordered the targets, or the first in order would always be the last to defer.
         let ramp_draw = may_defer.then(|| uniform(!self.draw, &state.name));
         let ahead = || turn.worker.queue.ahead_of(self.id, state.tag, turn.now);
-        state.admit(ramp_draw, ahead, self.route.strategy == Strategy::LeastBusy, turn.now)
+        let is_last_resort = || !self.has_usable_target_from(position + 1, turn.now);
+        state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, turn.now)
     }
 
     fn take(&mut self, position: usize, permit: Permit, turn: &mut Turn) -> Next {

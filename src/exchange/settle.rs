@@ -102,7 +102,7 @@ impl Exchange {
         let candidate = self.record_failure(call, setback, turn);
         if transient {
             let hint = if let Consequence::Hinted(wait) = consequence { Some(wait) } else { None };
-            self.plan.retry(candidate, hint, turn);
+            self.plan.retry(candidate, hint, self.deadline, turn);
         }
     }
 

@@ -18,7 +18,7 @@ const LONGEST_EPILOGUE: Millis = 10_000;
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
 /// Less than this cannot have filled the buffers to a client, so a silence after it is the provider's.
-const FITS_ANY_BUFFER: u64 = 128 << 10;
+const FILLS_NO_BUFFER: u64 = 128 << 10;
 
 /// What goes to the client for one piece of a stream.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -111,7 +111,7 @@ impl Stream {
 
     /// Whether a silence may come from a client that does not read, rather than from the provider.
     fn may_be_held_up(&self) -> bool {
-        if self.carrier == Carrier::Direct { self.received >= FITS_ANY_BUFFER } else { self.relayed > self.received }
+        if self.carrier == Carrier::Direct { self.received >= FILLS_NO_BUFFER } else { self.relayed > self.received }
     }
 
     fn take_call(&mut self, next: Stage) -> Option<Call> {

@@ -125,11 +125,12 @@ impl TargetState {
         self.cap().map(|cap| cap.saturating_sub(self.in_flight(now)))
     }
 
-    /// `ramp_draw` is from 0 to 1, and `None` where no other target is left. `waiting_ahead` counts the requests
+    /// `ramp_draw` is from 0 to 1, and `None` for a request that cannot yield. `waiting_ahead` counts the requests
     /// with a better claim to a slot. `watched` makes the slot visible to other workers at once.
     pub fn admit(
         self: &Rc<Self>,
         ramp_draw: Option<f64>,
+        is_last_resort: impl FnOnce() -> bool,
         waiting_ahead: impl FnOnce() -> u64,
         watched: bool,
         now: Now,
@@ -142,7 +143,7 @@ impl TargetState {
             Access::Probe => Circuit::HalfOpen,
         };
         let admitted = match circuit {
-            Circuit::HalfOpen => self.take_probe(ramp_draw.is_none(), now),
+            Circuit::HalfOpen => self.take_probe(is_last_resort(), now),
             _ => Some((circuit, breaker.generation())),
         };
         let Some((circuit, generation)) = admitted else {

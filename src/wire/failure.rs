@@ -31,7 +31,7 @@ enum Sign {
     /// The error blames a request field other than `model`.
     BlamesField,
     Moderated,
-    /// The call is to an API that many servers lack, and the error is not about a model.
+    /// The call is to an API that many servers lack, and the error is neither about a model nor a load balancer's.
     NoSuchPath,
     NotJson,
     RetryAfter,
@@ -119,7 +119,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 ];
 
 impl Sign {
-    fn is_in(&self, complaint: &Complaint, headers: &Headers, api: Api) -> bool {
+    fn is_in(&self, complaint: &Complaint, headers: &Headers, provider: &Provider, api: Api) -> bool {
         match self {
             Always => true,
             Code(codes) => codes.iter().any(|code| complaint.has_code(code)),
@@ -128,7 +128,9 @@ impl Sign {
             QuotaId(part) => complaint.quota_ids.contains(part),
             BlamesField => !matches!(complaint.param.as_str(), "" | "model"),
             Moderated => complaint.moderated,
-            NoSuchPath => api != Api::Chat && !complaint.contains("model"),
+            NoSuchPath => {
+                api != Api::Chat && !complaint.contains("model") && (complaint.is_json || provider.apis_are_guessed)
+            }
             NotJson => !complaint.is_json,
             RetryAfter => header(headers, "retry-after").is_some(),
         }
@@ -160,7 +162,7 @@ impl Failure {
         let built_in = || {
             let mut rows =
                 TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&complaint.status));
-            rows.find(|(_, sign, _)| sign.is_in(&complaint, headers, api)).map(|(.., fault)| *fault)
+            rows.find(|(_, sign, _)| sign.is_in(&complaint, headers, provider, api)).map(|(.., fault)| *fault)
         };
         let fault = configured.or_else(built_in).unwrap_or(ProviderError);
         Self { fault, retry_after: hints::retry_after(fault, headers, &complaint, unix_ms) }

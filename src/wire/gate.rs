@@ -63,6 +63,10 @@ impl Gate {
         self.state
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.framer.held_bytes()
+    }
+
     /// The error event as a JSON body; empty if the stream failed without one.
     pub fn error_body(&self) -> &[u8] {
         &self.error_body

@@ -45,10 +45,15 @@ http {
 _WRK = """
 wrk.method, wrk.body = "POST", io.open("body.json"):read("*a")
 wrk.headers["content-type"], wrk.headers["authorization"] = "application/json", "Bearer bench"
-local left = %(stop_after)d
-if left > 0 then
-  -- wrk sits out its whole duration unless it is interrupted. It is the parent of this shell.
-  function response() left = left - 1; if left == 0 then wrk.thread:stop(); os.execute("kill -INT $PPID") end end
+local unsent, unfinished = %(streams)d, %(streams)d
+if unsent > 0 then
+  function delay() unsent = unsent - 1; return unsent >= 0 and 0 or 3600000 end
+  function response(status, headers, body)
+    if not body:find("data: [DONE]", 1, true) then os.exit(1) end
+    unfinished = unfinished - 1
+    -- wrk sits out its whole duration unless it is interrupted. It is the parent of this shell.
+    if unfinished == 0 then wrk.thread:stop(); os.execute("kill -INT $PPID") end
+  end
 end
 function done(run, latency)
   local errors = run.errors.connect + run.errors.read + run.errors.write + run.errors.status
@@ -59,6 +64,7 @@ end
 
 
 def prepare_process() -> None:
+    os.environ["PATH"] += ":/usr/sbin"
     for program in ("nginx", "wrk", "taskset"):
         if not shutil.which(program):
             raise SystemExit(f"the benchmark needs {program} on PATH")
@@ -111,17 +117,15 @@ class Run:
     p99_ms: float
 
 
-def wrk_command(
-    directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0
-) -> list[str]:
-    """To be run in `directory`."""
+def wrk_command(directory: Path, url: str, body: Json, connections: int, seconds: int, streams: int = 0) -> list[str]:
+    """To be run in `directory`. With `streams`, it ends once it has read that many, each to its end."""
     (directory / "body.json").write_text(json.dumps(body))
-    (directory / "post.lua").write_text(_WRK % {"stop_after": stop_after})
+    (directory / "post.lua").write_text(_WRK % {"streams": streams})
     return ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "300s", "-s", "post.lua", url]
 
 
-def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int, stop_after: int = 0) -> Run:
-    command = wrk_command(directory, url, body, connections, seconds, stop_after)
+def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int, streams: int = 0) -> Run:
+    command = wrk_command(directory, url, body, connections, seconds, streams)
     output = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=True).stdout
     run = Run(*json.loads(output.splitlines()[-1]))
     if run.errors or run.requests == 0:
@@ -132,6 +136,10 @@ def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int, s
 def cpu_seconds(pid: int) -> float:
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def forget_peak_memory(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
 def memory_kb(pid: int, field: str = "VmRSS") -> int:

@@ -12,7 +12,7 @@ from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_sy
 from harness.system import stop
 
 from .contenders import Contender, Setup, Starter, ours
-from .rig import ALL_CORES, Run, cpu_seconds, memory_kb, wrk, wrk_command
+from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, wrk, wrk_command
 
 STREAMS, EVENTS, OPEN_STREAMS, BUSY_TENANTS = 200, 250, 5000, 20
 
@@ -71,11 +71,13 @@ class Bench:
 
     def _throughput(self, size: int, extra: Mapping[str, tuple[Starter, Setup]]) -> None:
         def measure(contender: Contender) -> list[float]:
+            before = cpu_seconds(contender.pid)
             run = self._load(contender, size, 32)
-            return [run.requests / run.seconds]
+            return [run.requests / run.seconds, (cpu_seconds(contender.pid) - before) / run.seconds * 100]
 
-        (rates,) = self._in_turns(self._everyone(self.setup) | dict(extra), measure)
+        rates, busy = self._in_turns(self._everyone(self.setup) | dict(extra), measure)
         report(f"Whole replies, {size // 1000} KB request, 32 connections: requests a second", rates)
+        report("The same: percent of its core in use; well under 100, the load was the limit", busy, ratios=False)
 
     def small(self) -> None:
         logged = replace(self.setup, access_log=str(self.setup.directory / "access.log"))
@@ -89,6 +91,7 @@ class Bench:
         for megabytes in (1, 5, 25):
             with ours(self.setup) as contender:
                 self._load(contender, 1000, 1)
+                forget_peak_memory(contender.pid)
                 before = memory_kb(contender.pid)
                 times[f"{megabytes} MB"] = self._load(contender, megabytes * 1_000_000, 1).median_ms / megabytes
                 memories[f"{megabytes} MB"] = (memory_kb(contender.pid, "VmHWM") - before) / 1000 / megabytes
@@ -119,7 +122,7 @@ class Bench:
         def measure(contender: Contender) -> list[float]:
             before = cpu_seconds(contender.pid)
             body = request(contender, 1000, stream=True)
-            run = wrk(self.setup.directory, contender.url, body, STREAMS, 300, stop_after=STREAMS)
+            run = wrk(self.setup.directory, contender.url, body, STREAMS, 300, streams=STREAMS)
             return [(cpu_seconds(contender.pid) - before) / (run.requests * EVENTS) * 1e6]
 
         (costs,) = self._in_turns(self._everyone(replace(self.setup, ports=(provider.port,) * 2)), measure)

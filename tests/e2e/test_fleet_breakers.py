@@ -21,7 +21,7 @@ pytestmark = pytest.mark.xdist_group("fleet_breakers")
 
 QUICK = {"breaker": {"recovery_timeout": "1s", "max_recovery_timeout": "1s"}}
 TARGETS = {
-    **{name: {} for name in ["opened", "rested", "forced", "emptied", "late", "islanded"]},
+    **{name: {} for name in ["opened", "rested", "forced", "emptied", "late", "islanded", "barred"]},
     "closed": QUICK,
     "unreachable": QUICK,
     "proxied": QUICK,
@@ -42,7 +42,7 @@ def fleet(module_lab):
         configs[1]["providers"][name] = {"base_url": f"http://127.0.0.1:{free_port()}/v1"}
     configs[1]["providers"]["proxied"] = {"base_url": module_lab.provider("proxy", status=502).url}
     for config in configs:
-        config["routes"]["sole"] = {"targets": ["sole"]}
+        config["routes"]["sole"] = {"targets": ["sole", "barred"]}
     return start_fleet(module_lab, Redis(module_lab), provider, configs)
 
 
@@ -143,9 +143,11 @@ def test_probes_are_bounded_across_the_fleet(fleet):
     assert states(fleet, "probed") == ["closed"] * 3
 
 
-def test_a_request_with_no_other_target_needs_no_turn_to_probe(fleet):
+def test_a_request_with_no_other_usable_target_needs_no_turn_to_probe(fleet):
+    fleet.provider.for_model("barred").always(status=500)
     fleet.provider.for_model("sole").once(status=500, times=2)
-    assert fleet.gateways[0].chat("sole").status_code == 503
+    assert [fleet.gateways[0].chat("sole").status_code for _ in range(2)] == [503] * 2
+    wait_until(lambda: states(fleet, "barred") == ["open"] * 3)
     wait_until(lambda: states(fleet, "sole") == ["half_open"] * 3)
     assert answerer(fleet.gateways[2], "sole") == "sole"
 

@@ -25,6 +25,7 @@ NAMED = {
     "strict": {"provider_a": {"kind": "openai"}, "provider_b": {"kind": "mistral"}},
     "cheaper-second": {"route": {"strategy": "cheapest"}, "target_b": {"price": {"input": 0.1}}},
     "alone": {"route": {"targets": ["alone-a"]}},
+    "hurried": {"target_a": {"retries": 1}, "route": {"deadline": "4s"}},
     "unpriced": {"target_a": {"price": None}},
     "rules": {"provider_a": {"failures": [{"status": 400, "contains": "wallet empty", "means": "quota"}]}},
 }
@@ -154,6 +155,12 @@ def test_a_retry_waits_for_a_rest_that_later_replies_lengthen(pairs, gateway):
         for gate in gates:
             pair.a.release(gate)
     assert [reply.result().status_code for reply in replies] == [200] * 3
+
+
+def test_a_retry_does_not_use_up_the_deadline(pairs, gateway):
+    pair = pairs.take("hurried")
+    pair.a.always(**error(429, "Slow down.", headers={"retry-after": "5"}))
+    assert gateway.chat(pair.route).headers["x-fusebox-target"] == "hurried-b"
 
 
 def test_a_providers_own_rule_decides(pairs, gateway):

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import h2.connection
 import h2.events
@@ -154,6 +155,31 @@ def test_large_requests_past_the_budget_of_bytes_get_a_503(lab):
     assert refusal.startswith(b"HTTP/1.1 503")
     assert b'"overloaded"' in refusal
     assert gateway.http.post(CHAT, content=body).status_code == 200
+
+
+def test_the_largest_budget_of_bytes_can_fail_over_all_at_once(lab):
+    a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")
+    gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": 384 * MEGABYTE}), workers=1)
+    body = json.dumps(large("any", 32 * MEGABYTE - 1000)).encode()
+
+    def post():
+        return gateway.http.post(CHAT, content=body, timeout=120).status_code
+
+    with ThreadPoolExecutor(12) as pool:
+        replies = [pool.submit(post) for _ in range(12)]
+        wait_until(lambda: a.counts().active == 12, "the budget to fill", 120)
+        refusals = [send_raw(gateway, b"content-length: %d\r\n" % len(body)) for _ in range(28)]
+        a.release("go")
+    assert all(refusal.startswith(b"HTTP/1.1 503") for refusal in refusals)
+    assert [reply.result() for reply in replies] == [200] * 12
+    assert b.counts().requests == 12
+
+
+def test_an_unfinished_first_event_counts_toward_the_budget_of_bytes(lab):
+    endless = [{"send": "data: " + "x" * 2 * MEGABYTE}, "hang"]
+    a, b = lab.provider("a", headers={"content-type": "text/event-stream"}, steps=endless), lab.provider("b")
+    gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": MEGABYTE}))
+    assert gateway.stream().text == b.answer
 
 
 def test_an_abandoned_upload_gives_its_bytes_back(lab):

@@ -153,4 +153,5 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab):
         outcomes[labels["outcome"]] += int(count)
     print(f"\n{dict(+outcomes)}; resident MB after each round: {[size >> 20 for size in memory]}")
     assert set(+outcomes) == {"ok", "failed_over", "resumed", "cancelled"}
+    assert texts.total() <= outcomes.total() - outcomes["cancelled"] < outcomes.total() <= REQUESTS
     assert memory[-1] < max(memory[: ROUNDS // 2]) * 1.15

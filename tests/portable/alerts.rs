@@ -126,7 +126,7 @@ fn a_bad_key_is_one_incident_until_any_of_the_providers_targets_answers() {
     }
     assert_eq!(process.pass(90_000), ["firing bad_key/p"]);
     let now = at(process.ms);
-    let Admission::Granted(mut permit) = process.target("b").admit(None, || 0, false, now) else {
+    let Admission::Granted(mut permit) = process.target("b").admit(None, || true, || 0, false, now) else {
         panic!("still resting")
     };
     permit.report(Health::Good, &mut fastrand::Rng::with_seed(1), now);

@@ -10,6 +10,10 @@ pub struct FakeStore {
     records: RefCell<BTreeMap<String, (Vec<u8>, u32)>>,
     /// Draws the writes that lose a race, one in three.
     contention: Option<RefCell<fastrand::Rng>>,
+    /// Runs once, between a worker's read and its write.
+    pub rival: Cell<Option<Box<dyn FnOnce()>>>,
+    /// Makes every write lose.
+    pub jammed: Cell<bool>,
     pub writes: Cell<u64>,
 }
 
@@ -29,7 +33,10 @@ impl Store for FakeStore {
     }
 
     fn put(&self, key: &str, value: &[u8], version: Option<u32>) -> bool {
-        let loses = self.contention.as_ref().is_some_and(|rng| rng.borrow_mut().u8(..3) == 0);
+        if let Some(rival) = self.rival.take() {
+            rival();
+        }
+        let loses = self.jammed.get() || self.contention.as_ref().is_some_and(|rng| rng.borrow_mut().u8(..3) == 0);
         let accepted = !loses && self.get(key).map(|(_, current)| current) == version;
         if accepted {
             self.writes.set(self.writes.get() + 1);

@@ -12,6 +12,7 @@ mod config;
 mod cost;
 mod fakes;
 mod line;
+mod races;
 mod simulation;
 mod stats;
 mod stored;

@@ -11,7 +11,7 @@ use fusebox::policy::incident::Incidents;
 use fusebox::policy::lease::Holdings;
 use fusebox::policy::line::Line;
 use fusebox::state::fleet::{Accord, Herald, Ledger, Link, Progress};
-use fusebox::state::{History, Shared, Store};
+use fusebox::state::{History, OverallUse, Shared, Store};
 use serde::de::DeserializeOwned;
 
 use crate::fakes::{FakeMeter, FakeStore};
@@ -36,6 +36,7 @@ fn format_1_opens_whole() {
     assert_opens::<Line>("line");
     assert_opens::<History>("history");
     assert_opens::<Incidents>("incidents");
+    assert_opens::<OverallUse>("overall_use");
     assert_opens::<Link>("link");
     assert_opens::<Progress>("progress");
     assert_opens::<Ledger>("ledger");

@@ -131,9 +131,10 @@ impl Gateway {
         let enough = syncs(&self.envoy) + 3;
         self.envoy
             .wait_for(LONGEST_THREE_SYNCS, |envoy| interrupted() || !connected(envoy) || syncs(envoy) >= enough)?;
+        let cause = if interrupted() { "stopped before a last sync" } else { "Redis was not reached" };
         let has_fleet = self.envoy.stat(r"wasmcustom\.fusebox_fleet_instances") > Some(0);
         if has_fleet && syncs(&self.envoy) < enough {
-            say("Redis was not reached: the fleet will not learn of the spend since the last sync");
+            say(format!("{cause}: the fleet will not learn of the latest spend"));
         }
         Ok(())
     }

@@ -2,18 +2,15 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::config::{Millis, Nanos, Period, SpendAlert, Tenant, WILDCARD, usd_text};
 use crate::exchange::Gateway;
 use crate::policy::account::Account;
 use crate::policy::breaker::{Breaker, Circuit, Rest};
 use crate::policy::incident::{Kind, Trouble};
-use crate::policy::window::Window;
 use crate::policy::{Now, Reason};
 use crate::state::fleet::record::COST;
 use crate::state::fleet::{Book, Link};
-use crate::state::{AccountState, UNLISTED_ACCOUNTS, Worker};
+use crate::state::{AccountState, OverallUse, UNLISTED_ACCOUNTS, Worker};
 
 /// The table of unlisted tenants is read this many places at a time, so that no request waits behind it.
 const STRIDE: u64 = 256;
@@ -122,12 +119,6 @@ fn high_spend(subject: &str, who: &str, (cost, tokens): (Nanos, u64), alert: Spe
 
 /// Without tenants there are no accounts, so the totals of the process, and of its fleet, stand in for one.
 fn overall_use(gateway: &Gateway, worker: &Worker, span: Millis, now: Now) -> (Nanos, u64) {
-    #[derive(Default, Serialize, Deserialize)]
-    struct Overall {
-        /// When the totals were last read, and the cost and tokens that they showed: here, and elsewhere.
-        counted: Option<(Millis, [(Nanos, u64); 2])>,
-        recent: Window,
-    }
     let shared = &worker.shared;
     let [mut here, mut elsewhere] =
         [worker.summary.cost.read(), Book::Total.elsewhere(shared)(COST)].map(|cost| (cost, 0_u64));
@@ -137,19 +128,8 @@ fn overall_use(gateway: &Gateway, worker: &Worker, span: Millis, now: Now) -> (N
             (here.1, elsewhere.1) = (here.1.saturating_add(count), elsewhere.1.saturating_add(others(kind)));
         }
     }
-    // The first news of a fleet that is older than the window may be of any age.
     let is_young = Link::read(shared).since.saturating_add(span) > now.unix_ms;
-    let news = |total: u64, old: u64| if old > 0 || is_young { total.saturating_sub(old) } else { 0 };
-    let sums = shared.update("fusebox/overall_use", |overall: &mut Overall| {
-        // So may what was used before the alert was configured.
-        if let Some((_, [was_here, was_elsewhere])) = overall.counted.filter(|(at, _)| at + span > now.ms) {
-            overall.recent.add((here.0.saturating_sub(was_here.0), here.1.saturating_sub(was_here.1)), span, now.ms);
-            overall.recent.add((news(elsewhere.0, was_elsewhere.0), news(elsewhere.1, was_elsewhere.1)), span, now.ms);
-        }
-        overall.counted = Some((now.ms, [here, elsewhere]));
-        overall.recent.sums(span, now.ms)
-    });
-    sums.unwrap_or_default()
+    OverallUse::within(span, [here, elsewhere], is_young, shared, now)
 }
 
 fn span_text(span: Millis) -> impl std::fmt::Display {

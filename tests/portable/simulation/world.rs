@@ -28,12 +28,14 @@ pub struct Hazards {
     pub last_is_healthy: bool,
     /// Traps, callouts that are never answered, and steps of the wall clock.
     pub accidents: bool,
+    /// Requests come fast enough for the stats to be written in batches.
+    pub burst: bool,
 }
 
 #[derive(Default)]
 pub struct Tally {
     pub requests: u64,
-    pub calls: u64,
+    pub probes: u64,
     pub attempts: u64,
     pub answers: u64,
     pub traps: u64,
@@ -151,7 +153,7 @@ impl World {
 
     /// Goes on until every request has had time to end, and the leases of trapped workers to lapse.
     pub fn run(&mut self, requests: u64) {
-        let span = requests * 60;
+        let span = if self.hazards.burst { requests / 2 } else { requests * 60 };
         let mut plan: Vec<_> = (0..requests).map(|_| Happening::Arrival).collect();
         for vm in 0..WORKERS {
             self.schedule(0, Happening::Tick(vm));
@@ -177,7 +179,7 @@ impl World {
         assert!(self.vms.values().all(|vm| vm.worker.hold_bytes(1).has_room_for(1)), "seed {seed}");
         for (name, target) in &self.observer.gateway.targets {
             assert_eq!(target.state.in_flight(now), 0, "seed {seed}: {name} lost a slot");
-            let admissions = [(); PROBES].map(|()| target.state.admit(None, || 0, false, now));
+            let admissions = [(); PROBES].map(|()| target.state.admit(None, || true, || 0, false, now));
             let all_granted = admissions.iter().all(|admission| matches!(admission, Admission::Granted(_)));
             assert!(all_granted, "seed {seed}: {name} lost a probe");
         }
@@ -263,11 +265,11 @@ impl World {
     }
 
     fn call(&mut self, id: u64, client: &mut Client, carrier: Carrier, body: &serde_json::Value) {
-        self.tally.calls += 1;
         let target = body.get("model").and_then(|model| model.as_str()).unwrap();
         let breaker = self.observer.gateway.targets.get(target).unwrap().state.breaker();
         // A lane opens a moment after its call was admitted, perhaps under an earlier state.
         if breaker.circuit(self.now.ms) == Circuit::HalfOpen && !matches!(carrier, Carrier::Lane(_)) {
+            self.tally.probes += 1;
             client.probes.push((carrier, target.to_owned(), breaker.generation()));
         }
         if self.hazards.accidents && matches!(carrier, Carrier::Callout(_)) && self.rng.u8(..10) == 0 {
@@ -285,7 +287,9 @@ impl World {
     fn see_off(&mut self, proxy: &Proxy) {
         let receipt = proxy.exchange.receipt();
         self.tally.billed += receipt.cost;
-        self.tally.attempts += receipt.attempts.len() as u64;
+        let calls = proxy.exchange.calls_made();
+        assert_eq!(receipt.attempts.len(), calls as usize, "seed {}: a call was settled twice, or never", self.seed);
+        self.tally.attempts += u64::from(calls);
         if proxy.answered && proxy.status == Some(200) {
             let text = provider::complete_text(&proxy.received);
             let said = String::from_utf8_lossy(&proxy.received);

@@ -114,6 +114,20 @@ fn a_call_to_an_api_that_is_not_served() {
 }
 
 #[test]
+fn a_plain_404_is_an_outage_where_the_api_is_known_to_be_served() {
+    let cases = [
+        (json!({"kind": "ollama"}), Fault::UnservedApi),
+        (json!({"kind": "ollama", "apis": ["embeddings"]}), Fault::ProviderError),
+        (json!({"kind": "openai"}), Fault::ProviderError),
+    ];
+    for (provider, fault) in cases {
+        let (target, request) = (target_with(provider, Value::Null), request(Api::Embeddings, Value::Null));
+        let verdict = judge(&request, &target.provider, 404, &headers(&[]), b"404 page not found", NOW);
+        assert!(matches!(verdict, Verdict::Failed(failure) if failure.fault == fault), "{:?}", target.provider);
+    }
+}
+
+#[test]
 fn out_of_money() {
     let codes = [
         "insufficient_quota",

@@ -1,0 +1,36 @@
+//! What a gateway without tenants has used lately, worked out from its running totals.
+
+use serde::{Deserialize, Serialize};
+
+use super::shared::Shared;
+use crate::config::{Millis, Nanos};
+use crate::policy::Now;
+use crate::policy::window::Window;
+
+/// Cost and tokens.
+type Use = (Nanos, u64);
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct OverallUse {
+    /// When the totals were last read, and what they showed: here, and elsewhere in the fleet.
+    counted: Option<(Millis, [Use; 2])>,
+    recent: Window,
+}
+
+impl OverallUse {
+    /// Takes in the current totals, and returns the use within `span`.
+    pub fn within(span: Millis, [here, elsewhere]: [Use; 2], fleet_is_young: bool, shared: &Shared, now: Now) -> Use {
+        // The first news of a fleet that is older than the window may be of any age.
+        let news = |total: u64, old: u64| if old > 0 || fleet_is_young { total.saturating_sub(old) } else { 0 };
+        let sums = shared.update("fusebox/overall_use", |Self { counted, recent }: &mut Self| {
+            // So may what was used before the alert was configured.
+            if let Some((_, [was_here, was_elsewhere])) = counted.filter(|(at, _)| at + span > now.ms) {
+                recent.add((here.0.saturating_sub(was_here.0), here.1.saturating_sub(was_here.1)), span, now.ms);
+                recent.add((news(elsewhere.0, was_elsewhere.0), news(elsewhere.1, was_elsewhere.1)), span, now.ms);
+            }
+            *counted = Some((now.ms, [here, elsewhere]));
+            recent.sums(span, now.ms)
+        });
+        sums.unwrap_or_default()
+    }
+}
