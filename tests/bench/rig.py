@@ -42,24 +42,27 @@ http {
   server { listen 127.0.0.1:%(failing)d; return 503 '{"error":{"message":"overloaded"}}'; }
 }
 """
-_WRK = """
+_POST = """
 wrk.method, wrk.body = "POST", io.open("body.json"):read("*a")
 wrk.headers["content-type"], wrk.headers["authorization"] = "application/json", "Bearer bench"
-local unsent, unfinished = %(streams)d, %(streams)d
-if unsent > 0 then
-  function delay() unsent = unsent - 1; return unsent >= 0 and 0 or 3600000 end
-  function response(status, headers, body)
-    if not body:find("data: [DONE]", 1, true) then os.exit(1) end
-    unfinished = unfinished - 1
-    -- wrk sits out its whole duration unless it is interrupted. It is the parent of this shell.
-    if unfinished == 0 then wrk.thread:stop(); os.execute("kill -INT $PPID") end
-  end
-end
+"""
+_REPORT = """
 function done(run, latency)
   local errors = run.errors.connect + run.errors.read + run.errors.write + run.errors.status
-  print(string.format("[%%d, %%d, %%f, %%f, %%f]", run.requests, errors, run.duration / 1e6,
+  print(string.format("[%d, %d, %f, %f, %f]", run.requests, errors, run.duration / 1e6,
     latency:percentile(50) / 1e3, latency:percentile(99) / 1e3))
 end
+"""
+# wrk would sit out its whole duration, and start more streams meanwhile.
+_EACH_STREAM_ONCE = """
+local unsent, unfinished = %(count)d, %(count)d
+function delay() unsent = unsent - 1; return unsent >= 0 and 0 or 3600000 end
+function response(status, headers, body)
+  if not body:find("data: [DONE]", 1, true) then os.exit(1) end
+  unfinished = unfinished - 1
+  if unfinished == 0 then os.exit(0) end
+end
+function done() os.exit(1) end
 """
 
 
@@ -117,15 +120,21 @@ class Run:
     p99_ms: float
 
 
-def wrk_command(directory: Path, url: str, body: Json, connections: int, seconds: int, streams: int = 0) -> list[str]:
-    """To be run in `directory`. With `streams`, it ends once it has read that many, each to its end."""
+def wrk_command(directory: Path, url: str, body: Json, connections: int, seconds: int, script: str = "") -> list[str]:
+    """To be run in `directory`."""
     (directory / "body.json").write_text(json.dumps(body))
-    (directory / "post.lua").write_text(_WRK % {"streams": streams})
+    (directory / "post.lua").write_text(_POST + script)
     return ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "300s", "-s", "post.lua", url]
 
 
-def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int, streams: int = 0) -> Run:
-    command = wrk_command(directory, url, body, connections, seconds, streams)
+def read_streams(directory: Path, url: str, body: Json, count: int) -> None:
+    command = wrk_command(directory, url, body, count, 120, _EACH_STREAM_ONCE % {"count": count})
+    if subprocess.run(command, cwd=directory, stdout=subprocess.DEVNULL).returncode != 0:
+        raise SystemExit(f"{url} did not finish every stream, so its figures would mean nothing")
+
+
+def wrk(directory: Path, url: str, body: Json, connections: int, seconds: int) -> Run:
+    command = wrk_command(directory, url, body, connections, seconds, _REPORT)
     output = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=True).stdout
     run = Run(*json.loads(output.splitlines()[-1]))
     if run.errors or run.requests == 0:

@@ -12,9 +12,11 @@ from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_sy
 from harness.system import stop
 
 from .contenders import Contender, Setup, Starter, ours
-from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, wrk, wrk_command
+from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, read_streams, wrk, wrk_command
 
-STREAMS, EVENTS, OPEN_STREAMS, BUSY_TENANTS = 200, 250, 5000, 20
+# 200 can fill a slow core, which then handles events in batches and so looks cheaper than it is.
+STREAMS = (200, 50)
+EVENTS, OPEN_STREAMS, BUSY_TENANTS = 250, 5000, 20
 
 
 def request(contender: Contender, size: int, **fields: object) -> Json:
@@ -120,13 +122,16 @@ class Bench:
         provider = self.lab.provider("streaming", text="word " * EVENTS, event_delay_ms=20)
 
         def measure(contender: Contender) -> list[float]:
-            before = cpu_seconds(contender.pid)
-            body = request(contender, 1000, stream=True)
-            run = wrk(self.setup.directory, contender.url, body, STREAMS, 300, streams=STREAMS)
-            return [(cpu_seconds(contender.pid) - before) / (run.requests * EVENTS) * 1e6]
+            costs = []
+            for count in STREAMS:
+                before = cpu_seconds(contender.pid)
+                read_streams(self.setup.directory, contender.url, request(contender, 1000, stream=True), count)
+                costs.append((cpu_seconds(contender.pid) - before) / (count * EVENTS) * 1e6)
+            return costs
 
-        (costs,) = self._in_turns(self._everyone(replace(self.setup, ports=(provider.port,) * 2)), measure)
-        report(f"{STREAMS} streams at 50 events a second: µs of CPU for each event", costs)
+        figures = self._in_turns(self._everyone(replace(self.setup, ports=(provider.port,) * 2)), measure)
+        for count, costs in zip(STREAMS, figures, strict=True):
+            report(f"{count} streams at 50 events a second: µs of CPU for each event", costs)
 
     def open_streams(self) -> None:
         provider = self.lab.provider("stalling", fault=fault("stall", "after_text", after=5))

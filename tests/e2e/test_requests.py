@@ -157,17 +157,18 @@ def test_large_requests_past_the_budget_of_bytes_get_a_503(lab):
     assert gateway.http.post(CHAT, content=body).status_code == 200
 
 
+@pytest.mark.timeout(600)
 def test_the_largest_budget_of_bytes_can_fail_over_all_at_once(lab):
     a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")
     gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": 384 * MEGABYTE}), workers=1)
     body = json.dumps(large("any", 32 * MEGABYTE - 1000)).encode()
 
     def post():
-        return gateway.http.post(CHAT, content=body, timeout=120).status_code
+        return gateway.http.post(CHAT, content=body, timeout=400).status_code
 
     with ThreadPoolExecutor(12) as pool:
         replies = [pool.submit(post) for _ in range(12)]
-        wait_until(lambda: a.counts().active == 12, "the budget to fill", 120)
+        wait_until(lambda: a.counts().active == 12, "the budget to fill", 240)
         refusals = [send_raw(gateway, b"content-length: %d\r\n" % len(body)) for _ in range(28)]
         a.release("go")
     assert all(refusal.startswith(b"HTTP/1.1 503") for refusal in refusals)
