@@ -1,6 +1,6 @@
 """Each way to install Fusebox gives a command that serves a request outside the checkout.
 
-They share the checkout's target directory and the Makefile's settings for the command, so its dependencies compile once.
+They share the checkout's target directory and the Makefile's settings for the command, so dependencies compile once.
 The module that `cargo install` embeds gets those settings too, so here it is less optimised than a user's.
 """
 

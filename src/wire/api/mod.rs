@@ -75,7 +75,7 @@ fn error_in_array(body: Json) -> Option<Json> {
     Some(body.first().get("error")).filter(|error| error.is_set())
 }
 
-#[expect(clippy::large_enum_variant, reason = "one lives on the stack for each event; a box would allocate")]
+#[allow(clippy::large_enum_variant, reason = "one lives on the stack for each event; a box would allocate")]
 pub enum Meaning<'a> {
     Comment,
     /// Not an event of this API, and harmful to an SDK.
