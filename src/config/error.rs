@@ -24,6 +24,10 @@ impl ConfigError {
         let field = field.trim_end_matches(['.', '?']);
         let cause = error.inner();
         let message = cause.to_string();
+        // serde_json calls a choice that is not text a fault of syntax.
+        if !cause.is_data() && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
+            return Self::new(field, format!("this value does not fit here: {message}"));
+        }
         if !cause.is_data() {
             let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
             let comment = matches!(line.as_bytes().get(cause.column().saturating_sub(1)), Some(b'/' | b'#'));

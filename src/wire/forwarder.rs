@@ -110,7 +110,13 @@ impl Forwarder {
             Meaning::Failed { error, .. } => self.stop(Failure::in_stream(provider, error), price),
             Meaning::Done if matches!(self.api, Api::Chat | Api::Completions) => {
                 self.flow = Flow::Finished;
-                self.missing_usage(price).map_or(Action::Keep, |usage| Action::Replace([&usage, frame].concat()))
+                // With whitespace before it, an SDK would take it for JSON.
+                let is_plain = event.data.as_deref().is_some_and(|data| data.starts_with(b"[DONE]"));
+                let done = if is_plain { frame } else { api::terminal_event(self.api) };
+                match self.missing_usage(price) {
+                    None if is_plain => Action::Keep,
+                    usage => Action::Replace([&usage.unwrap_or_default(), done].concat()),
+                }
             }
             // The other APIs have terminal events of their own, so this one came early.
             Meaning::Done => self.stop(Failure::BROKEN, price),

@@ -189,7 +189,8 @@ def test_an_abandoned_upload_gives_its_bytes_back(lab):
     with socket.create_connection(("127.0.0.1", gateway.port)) as client:
         client.sendall(f"POST {CHAT} HTTP/1.1\r\nhost: x\r\ncontent-length: {MEGABYTE}\r\n\r\n".encode())
         client.sendall(b" " * (MEGABYTE - 1))
-        wait_until(lambda: gateway.chat().status_code == 503)
+        # An invalid request holds no bytes while it waits, so it cannot crowd the upload out.
+        wait_until(lambda: gateway.http.post(CHAT, content=b"[1, 2, 3]").status_code == 503)
     gateway.wait_for_stat("fusebox_requests_total", 1, outcome="cancelled")
     assert gateway.chat().status_code == 200
 

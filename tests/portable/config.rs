@@ -155,6 +155,7 @@ fn a_document_that_cannot_be_read_is_refused_with_the_cause() {
         (b"{\n// a comment\n}", "at line 2 column 1; JSON has no comments"),
         (b"{\"providers\": {},\n}", "trailing comma at line 2"),
         (b"providers:\n  p: {}", "not valid JSON"),
+        (br#"{"providers": {"p": {"kind": null}}}"#, "providers.p.kind: this value does not fit"),
         (b"{}", "missing field `providers`"),
         (br#"{"tenants": {"a": {}, "a": {}}}"#, "tenants: \"a\" is defined twice"),
         (br#"{"breaker": {}, "breaker": {}}"#, "duplicate field `breaker`"),

@@ -1,7 +1,7 @@
 //! A realistic stream of each API, and the proof that it does not matter where one is split.
 
 use fusebox::config::Api;
-use fusebox::wire::{Flow, Gate, Opening};
+use fusebox::wire::{Flow, Forwarder, Gate, Opening};
 use serde_json::{Value, json};
 
 use super::{Client, merged, request, stream_request, target, tokens};
@@ -198,5 +198,15 @@ fn each_event_is_forwarded_with_its_last_byte() {
             client.feed(last, false);
             assert_eq!(client.raw()[before..], event);
         }
+    }
+}
+
+#[test]
+fn a_terminal_event_with_stray_whitespace_reaches_the_client_plain() {
+    for odd in ["data:  [DONE]\n\n", "data: \ndata: [DONE]\n\n"] {
+        let mut forwarder = Forwarder::new(&stream_request(Api::Chat), false);
+        let stream = text("Hi") + &finish("stop") + &usage(1, 1) + odd;
+        let forwarded = forwarder.feed(&target("openai").provider, stream.as_bytes(), true, &|_| None).unwrap();
+        assert!(forwarded.ends_with(format!("}}\n\n{DONE}").as_bytes()), "{odd:?}");
     }
 }
