@@ -149,7 +149,7 @@ fn a_number_in_quotes_means_the_same() {
 #[test]
 fn a_document_that_cannot_be_read_is_refused_with_the_cause() {
     let deep = format!(r#"{{"breaker": {{"window": {}"#, "[".repeat(100_000));
-    let cases: [(&[u8], &str); 9] = [
+    let cases: [(&[u8], &str); 10] = [
         (b" \r\n", "is empty"),
         (b"\xff\xfe{\0}\0", "saved as UTF-8"),
         (b"{\n// a comment\n}", "at line 2 column 1; JSON has no comments"),
