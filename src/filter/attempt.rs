@@ -101,7 +101,7 @@ impl HttpContext for Attempt {
     }
 
     fn on_log(&mut self) {
-        let lane = self.id;
-        self.run(|exchange, _, turn| exchange.lane_closed(lane, turn));
+        let (lane, caller) = (self.id, &mut Caller::new(self.id));
+        switchboard::with(|board| board.run(self.exchange, caller, |session, turn| session.close_lane(lane, turn)));
     }
 }

@@ -63,6 +63,8 @@ pub struct Session {
     pub timer: Option<Millis>,
     pub response: Response,
     edge: u32,
+    /// Envoy lets these be entered until its loop's round ends, but a reset then destroys one twice and crashes it.
+    closed_lanes: Vec<u32>,
 }
 
 /// Feeds a held response body to its exchange.
@@ -91,7 +93,12 @@ impl BodyReader {
 
 impl Session {
     pub fn new(exchange: Exchange, edge: u32, root: u32) -> Self {
-        Self { exchange, root, timer: None, response: Response::Open, edge }
+        Self { exchange, root, timer: None, response: Response::Open, edge, closed_lanes: Vec::new() }
+    }
+
+    pub fn close_lane(&mut self, lane: u32, turn: &mut Turn) {
+        self.closed_lanes.push(lane);
+        self.exchange.lane_closed(lane, turn);
     }
 
     pub fn is_over(&self) -> bool {
@@ -113,7 +120,8 @@ impl Session {
                 | Action::Cut(Carrier::Lane(lane)) => lane,
                 _ => self.edge,
             };
-            if self.response != Response::ClientGone && caller.enter(context) {
+            let is_alive = self.response != Response::ClientGone && !self.closed_lanes.contains(&context);
+            if is_alive && caller.enter(context) {
                 self.perform_here(action, caller);
             }
         }

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import httpx2
 
-from harness import chain, fault, text_of, trap_module, wait_until
+from harness import chain, fault, flood, question, text_of, trap_module, wait_until
 
 
 def trap(gateway):
@@ -48,3 +48,22 @@ def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab):
     gateway = lab.gateway(chain(a), mode="rendered", edit=separate_the_roles)
     assert gateway.stream().text == a.answer
     assert gateway.envoy_stat("cluster.fusebox_relay.upstream_rq_total") == 1
+
+
+def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):
+    """A broken stream's lane is cut on the next tick, which races with the end of the provider's response."""
+    text = 'data: {"choices":[{"index":0,"delta":{"content":"Hello"}}]}\n\n'
+    failure = 'data: {"error":{"message":"overloaded"}}\n\n'
+    a = lab.provider()
+    a.script(
+        [
+            {
+                "headers": {"content-type": "text/event-stream"},
+                "steps": [{"send": text}, {"wait_ms": 5}, {"send": failure}, {"wait_ms": number % 12}, "end"],
+            }
+            for number in range(3000)
+        ]
+    )
+    gateway = lab.gateway(chain(a, breaker={"failure_threshold": 10**9, "min_requests": 10**9}), workers=1)
+    answers = flood(gateway, 3000, 8, lambda _: question(stream=True))
+    assert all(b"stream_broken" in answer.body for answer in answers)
