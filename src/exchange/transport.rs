@@ -105,7 +105,8 @@ impl Exchange {
         if self.request.is_stream() {
             call.impatient_at = call.impatient_at.filter(|_| self.plan.has_usable_target(turn.now));
         }
-        let timer = match self.request.is_stream() {
+        // The whole request's timer would outlive the local reply that `hold` makes, and fire during the failover.
+        let timer = match self.request.is_stream() || !self.gateway.is_dropped_in() {
             true => "x-envoy-upstream-rq-per-try-timeout-ms",
             false => "x-envoy-upstream-rq-timeout-ms",
         };

@@ -4,6 +4,8 @@ from contextlib import suppress
 
 import httpx2
 
+import pytest
+
 from harness import chain, fault, flood, question, text_of, trap_module, wait_until
 
 
@@ -67,3 +69,11 @@ def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):
     gateway = lab.gateway(chain(a, breaker={"failure_threshold": 10**9, "min_requests": 10**9}), workers=1)
     answers = flood(gateway, 3000, 8, lambda _: question(stream=True))
     assert all(b"stream_broken" in answer.body for answer in answers)
+
+
+@pytest.mark.parametrize("mode", ["run", "drop_in"])
+def test_the_timer_of_a_call_that_failed_without_a_body_does_not_end_the_failover(lab, mode):
+    a, b = lab.provider("a", status=503, body=""), lab.provider("b", delay_ms=1500)
+    config = chain(a, b)
+    config["targets"]["a"]["timeouts"] = {"response": "500ms"}
+    assert text_of(lab.gateway(config, mode=mode).chat()) == b.answer

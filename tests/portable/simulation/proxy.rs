@@ -253,7 +253,7 @@ impl Proxy {
     fn route(&mut self, request: &Outbound) {
         if wire::header(&request.headers, EXCHANGE_HEADER).is_none() {
             self.call(Carrier::Direct, request);
-            let timeout = number(request, "x-envoy-upstream-rq-timeout-ms");
+            let timeout = number(request, "x-envoy-upstream-rq-per-try-timeout-ms");
             return self.effects.extend(timeout.map(|after| Effect::After(after, Event::TimedOut(Carrier::Direct))));
         }
         self.most_lanes = 1 + number(request, "x-envoy-max-retries").unwrap_or(0) as u32;
