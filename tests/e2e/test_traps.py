@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import httpx2
-
 import pytest
 
 from harness import chain, fault, flood, question, text_of, trap_module, wait_until
