@@ -2,13 +2,11 @@
 
 use memchr::memmem;
 
-use super::kinds::Quirks;
+use super::providers::kinds::Quirks;
+use super::registry::protocol;
+use super::syntax::http::{Headers, header};
 use crate::config::{Api, Provider};
 
-/// Names are in lower case, and may include pseudo headers.
-pub type Headers = Vec<(String, Vec<u8>)>;
-
-const DEFAULT_ANTHROPIC_VERSION: &str = "2023-06-01";
 /// Anything shorter is a placeholder for a server without keys, and would match ordinary words.
 const SHORTEST_KEY: usize = 4;
 
@@ -39,21 +37,6 @@ pub const ORIGIN_HEADERS: &[&str] = &[
     "report-to",
 ];
 
-pub fn header<'a>(headers: &'a Headers, name: &str) -> Option<&'a [u8]> {
-    headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_slice())
-}
-
-pub fn is_event_stream(headers: &Headers) -> bool {
-    let media_type = header(headers, "content-type").and_then(|value| value.split(|byte| *byte == b';').next());
-    media_type.is_some_and(|media_type| media_type.trim_ascii().eq_ignore_ascii_case(b"text/event-stream"))
-}
-
-pub fn is_compressed(headers: &Headers) -> bool {
-    let values = headers.iter().filter(|(name, _)| name == "content-encoding");
-    let mut codings = values.flat_map(|(_, value)| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
-    codings.any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
-}
-
 /// Credentials, and what steers Envoy or the gateway.
 fn never_crosses(name: &str) -> bool {
     CREDENTIALS.contains(&name) || name.starts_with("x-envoy-") || name.starts_with("x-fusebox-")
@@ -76,11 +59,12 @@ pub fn upstream_headers(forwarded: &Headers, api: Api, provider: &Provider, key:
     };
     set("content-type", b"application/json".into());
     set("accept-encoding", b"identity".into());
-    if api == Api::Messages && header(forwarded, "anthropic-version").is_none() {
-        set("anthropic-version", DEFAULT_ANTHROPIC_VERSION.into());
+    let facts = protocol(api).facts();
+    for (name, value) in facts.required_headers.iter().filter(|(name, _)| header(forwarded, name).is_none()) {
+        set(name, value.as_bytes().into());
     }
     if let Some(key) = key {
-        match Quirks::of(provider).key_header(api) {
+        match Quirks::of(provider).key_header(facts.key_header) {
             Some(name) => set(name, key.into()),
             None => set("authorization", format!("Bearer {key}").into()),
         }

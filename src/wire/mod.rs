@@ -1,42 +1,49 @@
-//! Bytes on the wire: requests and their rewriting, SSE framing, each API's events and usage, each provider's errors.
+//! Bytes on the wire: requests and their rewriting, each API's events and usage, each provider's errors.
 //!
-//! What depends on the client's API is in `api`; what depends on the provider is in `kinds` and `failure`.
+//! Imports point down this list only:
+//! - the files in this folder, which serve every API: `Request`, `Decoder`, `StreamWriter` and their helpers;
+//! - `registry`, which finds an API's `Protocol`;
+//! - `chat`, `embeddings`, `messages` and `responses`, a folder for each protocol;
+//! - `protocol`, the trait and the terms that the protocols share, and `overlap`;
+//! - `providers`, for how providers differ;
+//! - `syntax`, for JSON, SSE and headers.
 
-mod api;
 mod bodies;
-mod complaint;
-mod failure;
-mod fields;
-mod forwarder;
-mod gate;
+mod chat;
+mod compat;
+mod continuation;
+mod decoder;
+mod embeddings;
 mod headers;
-mod hints;
-mod json;
-mod judge;
-mod kinds;
+mod meaning;
+mod messages;
+mod overlap;
 mod path;
 mod prompt;
+mod protocol;
+mod providers;
+mod registry;
 mod request;
 pub mod resp;
-mod restream;
-mod resume;
+mod responses;
 mod rewrite;
-mod seam;
-mod sse;
-mod usage;
+mod syntax;
+mod writer;
 
-pub use bodies::{SimpleFacts, error_body, fallback_body, models_body, simple_body};
-pub use failure::Failure;
-pub use forwarder::{Flow, Forwarder, Pricer};
-pub use gate::{Gate, MAX_OPENING_BYTES, Opening};
+pub use bodies::{SimpleFacts, as_stream, error_body, fallback_body, models_body, simple_body};
+pub use compat::{Forwarder, Gate, NoRest, Rest, judge};
+pub use continuation::{Continuation, ContinuationError};
+pub use decoder::{Flow, MAX_OPENING_BYTES, Opening, Verdict};
 pub use headers::{
-    Headers, ORIGIN_HEADERS, client_key, forwardable, header, is_compressed, is_event_stream,
-    is_private_response_header, redact, speaks_for_origin, upstream_headers,
+    ORIGIN_HEADERS, client_key, forwardable, is_private_response_header, redact, speaks_for_origin, upstream_headers,
 };
-pub use judge::{Verdict, judge};
 pub use path::api_at;
+pub use protocol::sent::{MAX_RESUMED_TEXT_BYTES, Sent};
+pub use protocol::usage::Usage;
+pub use providers::failure::Failure;
 pub use request::Request;
-pub use restream::as_stream;
-pub use resume::{MAX_RESUMED_TEXT_BYTES, NoRest, Rest, Sent};
-pub use sse::MAX_EVENT_BYTES;
-pub use usage::Usage;
+pub use syntax::http::{Headers, header, is_compressed, is_event_stream};
+pub use syntax::sse::MAX_EVENT_BYTES;
+pub use writer::Pricer;
+#[doc(hidden)]
+pub use {decoder::Decoder, writer::StreamWriter};

@@ -2,45 +2,34 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::Request;
-use super::kinds::{Prefill, Quirks};
-use crate::config::{Api, Kind, Resume, Target};
+use super::providers::kinds::Prefill;
+use super::registry::{APIS, protocol};
+use super::request::Request;
+use crate::config::{Api, Kind, Target};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "credential", "sig", "jwt"];
 
-fn path_of(api: Api) -> &'static str {
-    match api {
-        Api::Chat => "/chat/completions",
-        Api::Completions => "/completions",
-        Api::Embeddings => "/embeddings",
-        Api::Responses => "/responses",
-        Api::Messages => "/messages",
-    }
-}
-
 /// The API at a path that has no query.
 pub fn api_at(path: &str) -> Option<Api> {
     let path = path.strip_suffix('/').unwrap_or(path).strip_prefix("/v1")?;
-    let all = [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages];
-    all.into_iter().find(|api| path_of(*api) == path)
+    APIS.into_iter().find(|api| protocol(*api).facts().path == path)
 }
 
 impl Request {
     /// The path and query of one attempt. `client_query` has no leading `?`.
-    pub fn path_for(&self, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+    pub(crate) fn path_in(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
         let provider = &target.provider;
         let base = provider.endpoint.path.as_str();
         let azure = provider.kind == Kind::Azure;
-        let prefilling = resuming && target.resume == Resume::Prefill;
         let mut path = if azure {
-            azure_base(target, self.api())
-        } else if prefilling && Quirks::of(provider).prefill == Prefill::PrefixFlagAtBetaPath {
+            azure_base(target, api)
+        } else if resuming && Prefill::of(target) == Some(Prefill::PrefixFlagAtBetaPath) {
             format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
         } else {
             base.to_owned()
         };
-        path.push_str(path_of(self.api()));
+        path.push_str(protocol(api).facts().path);
 
         let version = provider.api_version.as_ref().map(|version| format!("api-version={}", encoded(version)));
         let passed_on = client_query.unwrap_or_default().trim_start_matches('?').split('&').filter(|parameter| {
@@ -66,9 +55,9 @@ fn azure_base(target: &Target, api: Api) -> String {
     let base = target.provider.endpoint.path.as_str();
     let base = base.split_once("/openai/deployments").map_or(base, |(root, _)| root);
     let root = base.trim_end_matches("/v1").trim_end_matches("/openai");
-    match (&target.provider.api_version, api) {
+    match (&target.provider.api_version, protocol(api).facts().is_under_deployment) {
         (None, _) => format!("{root}/openai/v1"),
-        (Some(_), Api::Responses) => format!("{root}/openai"),
-        (Some(_), _) => format!("{root}/openai/deployments/{}", encoded(&target.model)),
+        (Some(_), false) => format!("{root}/openai"),
+        (Some(_), true) => format!("{root}/openai/deployments/{}", encoded(&target.model)),
     }
 }

@@ -3,9 +3,9 @@
 use memchr::{memchr, memchr_iter};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::Request;
-use super::json::{Json, Token};
-use super::usage::tokens_in;
+use super::protocol::usage::tokens_in;
+use super::syntax::body::JsonBody;
+use super::syntax::json::{Json, Token};
 
 /// About what providers charge for one image. Its size in base64 says nothing about that.
 const TOKENS_PER_ATTACHMENT: u64 = 1000;
@@ -14,8 +14,8 @@ const PROMPT_FIELDS: [&str; 8] =
     ["messages", "system", "input", "instructions", "prompt", "suffix", "tools", "functions"];
 const BINARY_FIELDS: [&str; 6] = ["data", "file_data", "images", "result", "encrypted_content", "signature"];
 
-pub fn estimated_tokens(request: &Request) -> u64 {
-    PROMPT_FIELDS.iter().map(|name| tokens_of(request.field(name))).sum::<u64>().max(1)
+pub fn estimated_tokens(body: &JsonBody) -> u64 {
+    PROMPT_FIELDS.iter().map(|name| tokens_of(body.field(name))).sum::<u64>().max(1)
 }
 
 /// Keys count as text, which stands in for the tokens that frame each message.
@@ -45,15 +45,15 @@ fn is_attachment(key: &str, text: &str) -> bool {
     (is_data_url && (is_binary_field || key.ends_with("url"))) || (is_binary_field && !start.contains(' '))
 }
 
-pub fn conversation_key(request: &Request) -> u64 {
-    let conversation = request.field("conversation");
-    let named = [request.field("prompt_cache_key"), conversation.get("id"), conversation];
+pub fn conversation_key(body: &JsonBody) -> u64 {
+    let conversation = body.field("conversation");
+    let named = [body.field("prompt_cache_key"), conversation.get("id"), conversation];
     if let Some(name) = named.iter().find(|name| name.string_len() > 0) {
         return xxh3_64(name.text().as_bytes());
     }
     let mut hash = Xxh3Default::new();
-    add_content(&mut hash, request.field("system").or(request.field("instructions")));
-    let turns = request.field("messages").or(request.field("input")).or(request.field("prompt"));
+    add_content(&mut hash, body.field("system").or(body.field("instructions")));
+    let turns = body.field("messages").or(body.field("input")).or(body.field("prompt"));
     if turns.is_string() {
         add_content(&mut hash, turns);
     }

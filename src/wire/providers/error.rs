@@ -1,6 +1,6 @@
 //! A provider's error, whatever its shape, reduced to what the failure table matches on.
 
-use super::json::Json;
+use crate::wire::syntax::json::Json;
 
 /// Providers say what is wrong at the start; the rest of a long body is the request, echoed.
 const MOST_TEXT_BYTES: usize = 16 << 10;
@@ -31,7 +31,7 @@ const ECHOES: &[&str] = &[
 
 /// All text is in lower case.
 #[derive(Default)]
-pub struct Complaint<'a> {
+pub struct ProviderError<'a> {
     pub http_status: u16,
     /// The HTTP status, or for an error inside a 200 the one that the error stands for.
     pub status: u16,
@@ -50,27 +50,27 @@ pub struct Complaint<'a> {
     whole: String,
 }
 
-impl<'a> Complaint<'a> {
+impl<'a> ProviderError<'a> {
     /// `body` is a whole error body, or only the error within one.
     pub fn read(http_status: u16, body: &'a [u8]) -> Self {
         let whole = lower_case(body);
         let echoes_request = ECHOES.iter().any(|sign| whole.contains(sign));
-        let mut complaint = Self { http_status, status: http_status, echoes_request, whole, ..Self::default() };
+        let mut error = Self { http_status, status: http_status, echoes_request, whole, ..Self::default() };
         let json = Json::from_bytes(body).unwrap_or_default();
         let json = if json.is_array() { json.first() } else { json };
         match json.try_pick(["error", "detail"]) {
-            Some([error, detail]) => {
-                let inner = error.or(detail);
-                complaint.is_json = true;
-                complaint.read_object(if inner.is_object() { inner } else { json }, inner);
+            Some([nested, detail]) => {
+                let inner = nested.or(detail);
+                error.is_json = true;
+                error.read_object(if inner.is_object() { inner } else { json }, inner);
             }
-            None if json.is_string() => complaint.add_message(json),
-            None => complaint.message = without_quotations(&complaint.whole),
+            None if json.is_string() => error.add_message(json),
+            None => error.message = without_quotations(&error.whole),
         }
         if (200..300).contains(&http_status) {
-            complaint.status = complaint.implied_status();
+            error.status = error.implied_status();
         }
-        complaint
+        error
     }
 
     fn read_object(&mut self, error: Json<'a>, other_message: Json) {

@@ -1,14 +1,12 @@
 //! What a provider's error means: one table, read from the top.
 
-use super::Headers;
-use super::complaint::Complaint;
-use super::headers::header;
+use super::error::ProviderError;
 use super::hints;
 use crate::config::Fault::{
-    self, Auth, CallerError, ContentFilter, ContextWindow, OverRateLimit, ProviderError, Quota, RateLimit,
-    UnknownModel, UnservedApi,
+    self, Auth, CallerError, ContentFilter, ContextWindow, OverRateLimit, Quota, RateLimit, UnknownModel, UnservedApi,
 };
-use crate::config::{Api, FailureRule, Millis, Provider};
+use crate::config::{FailureRule, Millis, Provider};
+use crate::wire::syntax::http::{Headers, header};
 use Sign::{Always, BlamesField, Code, CodeEnd, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +106,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     // An aggregator's key may be barred from one model only.
     (&[403], Text(&["model"]), UnknownModel),
     // A load balancer's, during a deployment. One of these is no reason for a rest.
-    (&[404], NotJson, ProviderError),
+    (&[404], NotJson, Fault::ProviderError),
 
     (&[429], Always, RateLimit),
     (&[402], Always, Quota),
@@ -119,63 +117,61 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 ];
 
 impl Sign {
-    fn is_in(&self, complaint: &Complaint, headers: &Headers, provider: &Provider, api: Api) -> bool {
+    fn is_in(&self, error: &ProviderError, headers: &Headers, provider: &Provider, is_optional_api: bool) -> bool {
         match self {
             Always => true,
-            Code(codes) => codes.iter().any(|code| complaint.has_code(code)),
-            CodeEnd(ends) => complaint.codes.iter().any(|code| ends.iter().any(|end| code.ends_with(end))),
-            Text(texts) => !complaint.echoes_request && texts.iter().any(|text| complaint.message.contains(text)),
-            QuotaId(part) => complaint.quota_ids.contains(part),
-            BlamesField => !matches!(complaint.param.as_str(), "" | "model"),
-            Moderated => complaint.moderated,
-            NoSuchPath => {
-                api != Api::Chat && !complaint.contains("model") && (complaint.is_json || provider.apis_are_guessed)
-            }
-            NotJson => !complaint.is_json,
+            Code(codes) => codes.iter().any(|code| error.has_code(code)),
+            CodeEnd(ends) => error.codes.iter().any(|code| ends.iter().any(|end| code.ends_with(end))),
+            Text(texts) => !error.echoes_request && texts.iter().any(|text| error.message.contains(text)),
+            QuotaId(part) => error.quota_ids.contains(part),
+            BlamesField => !matches!(error.param.as_str(), "" | "model"),
+            Moderated => error.moderated,
+            NoSuchPath => is_optional_api && !error.contains("model") && (error.is_json || provider.apis_are_guessed),
+            NotJson => !error.is_json,
             RetryAfter => header(headers, "retry-after").is_some(),
         }
     }
 }
 
-fn applies(rule: &FailureRule, complaint: &Complaint) -> bool {
-    rule.status.is_none_or(|status| status == complaint.status || status == complaint.http_status)
-        && rule.contains.as_ref().is_none_or(|text| complaint.contains(text))
+fn applies(rule: &FailureRule, error: &ProviderError) -> bool {
+    rule.status.is_none_or(|status| status == error.status || status == error.http_status)
+        && rule.contains.as_ref().is_none_or(|text| error.contains(text))
 }
 
 impl Failure {
     /// A reply that is cut short, corrupt or empty.
-    pub const BROKEN: Self = Self { fault: ProviderError, retry_after: None };
+    pub const BROKEN: Self = Self { fault: Fault::ProviderError, retry_after: None };
 
     /// A reply that is no use here, through no fault of the provider's.
     pub const UNUSABLE: Self = Self { fault: CallerError, retry_after: None };
 
-    pub(super) fn read(
+    pub(crate) fn read(
         provider: &Provider,
-        api: Api,
+        is_optional_api: bool,
         status: u16,
         headers: &Headers,
-        error: &[u8],
+        body: &[u8],
         unix_ms: u64,
     ) -> Self {
-        let complaint = Complaint::read(status, error);
-        let configured = provider.failures.iter().find(|rule| applies(rule, &complaint)).map(|rule| rule.means);
+        let error = ProviderError::read(status, body);
+        let configured = provider.failures.iter().find(|rule| applies(rule, &error)).map(|rule| rule.means);
         let built_in = || {
             let mut rows =
-                TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&complaint.status));
-            rows.find(|(_, sign, _)| sign.is_in(&complaint, headers, provider, api)).map(|(.., fault)| *fault)
+                TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&error.status));
+            rows.find(|(_, sign, _)| sign.is_in(&error, headers, provider, is_optional_api)).map(|(.., fault)| *fault)
         };
-        let fault = configured.or_else(built_in).unwrap_or(ProviderError);
-        Self { fault, retry_after: hints::retry_after(fault, headers, &complaint, unix_ms) }
+        let fault = configured.or_else(built_in).unwrap_or(Fault::ProviderError);
+        Self { fault, retry_after: hints::retry_after(fault, headers, &error, unix_ms) }
     }
 
-    pub(super) fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {
-        let complaint = Complaint::read(status, body);
-        let rule = provider.failures.iter().find(|rule| applies(rule, &complaint));
-        Self { fault: rule.map_or(ProviderError, |rule| rule.means), retry_after: None }
+    pub(crate) fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {
+        let error = ProviderError::read(status, body);
+        let rule = provider.failures.iter().find(|rule| applies(rule, &error));
+        Self { fault: rule.map_or(Fault::ProviderError, |rule| rule.means), retry_after: None }
     }
 
     /// An error event has no headers, so it has no hint that needs the time, and its API is known to be served.
-    pub(super) fn in_stream(provider: &Provider, error: &[u8]) -> Self {
-        Self::read(provider, Api::Chat, 200, &Headers::new(), error, 0)
+    pub(crate) fn in_stream(provider: &Provider, body: &[u8]) -> Self {
+        Self::read(provider, false, 200, &Headers::new(), body, 0)
     }
 }

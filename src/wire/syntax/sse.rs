@@ -10,7 +10,7 @@ use super::json::BOM;
 /// A stream with a larger event is broken.
 pub const MAX_EVENT_BYTES: usize = 16 << 20;
 
-pub enum Frame<'a> {
+pub enum SseFrame<'a> {
     /// With its blank line.
     Whole(&'a [u8]),
     /// What was left at the end of the stream, given a blank line. It may be cut short.
@@ -34,7 +34,7 @@ impl Framer {
         &mut self,
         chunk: &[u8],
         end: bool,
-        mut visit: impl FnMut(Frame) -> ControlFlow<B>,
+        mut visit: impl FnMut(SseFrame) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         let mut held = std::mem::take(&mut self.held);
         // A blank line may have begun in the last bytes held.
@@ -44,16 +44,16 @@ impl Framer {
         }
         let mut rest = if held.is_empty() { chunk } else { &held };
         while let Some((event, after)) = event_end(rest, searched).and_then(|at| rest.split_at_checked(at)) {
-            visit(if event.len() > MAX_EVENT_BYTES { Frame::TooLarge } else { Frame::Whole(event) })?;
+            visit(if event.len() > MAX_EVENT_BYTES { SseFrame::TooLarge } else { SseFrame::Whole(event) })?;
             (rest, searched) = (after, 0);
         }
         if rest.len() > MAX_EVENT_BYTES {
-            return visit(Frame::TooLarge);
+            return visit(SseFrame::TooLarge);
         }
         if !end {
             self.held = if rest.len() == held.len() { held } else { rest.to_vec() };
         } else if !rest.trim_ascii().is_empty() {
-            visit(Frame::Last(&[rest.trim_ascii_end(), b"\n\n"].concat()))?;
+            visit(SseFrame::Last(&[rest.trim_ascii_end(), b"\n\n"].concat()))?;
         }
         ControlFlow::Continue(())
     }
@@ -71,14 +71,14 @@ fn event_end(bytes: &[u8], from: usize) -> Option<usize> {
 }
 
 #[derive(Default)]
-pub struct Event<'a> {
+pub struct SseEvent<'a> {
     pub name: &'a [u8],
     pub data: Option<Cow<'a, [u8]>>,
     /// Has a line that is neither a comment nor data.
     pub has_other_lines: bool,
 }
 
-impl<'a> Event<'a> {
+impl<'a> SseEvent<'a> {
     pub fn read(frame: &'a [u8]) -> Self {
         let mut event = Self::default();
         let mut rest = frame.strip_prefix(BOM.as_bytes()).unwrap_or(frame);

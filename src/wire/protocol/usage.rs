@@ -1,7 +1,6 @@
 //! Token counts: as providers report them, or estimated where they do not.
 
-use super::json::Json;
-use crate::config::Api;
+use crate::wire::syntax::json::Json;
 
 /// No single call uses more. The clamp keeps one absurd report from overflowing a sum.
 const MOST_TOKENS: u64 = 100_000_000;
@@ -22,11 +21,11 @@ impl Usage {
         self.all_input().saturating_add(self.output)
     }
 
-    pub(super) fn all_input(&self) -> u64 {
+    pub(crate) fn all_input(&self) -> u64 {
         self.input.saturating_add(self.cached_input).saturating_add(self.cache_write)
     }
 
-    pub(super) fn plus(&self, other: &Self) -> Self {
+    pub(crate) fn plus(&self, other: &Self) -> Self {
         Self {
             input: self.input.saturating_add(other.input),
             cached_input: self.cached_input.saturating_add(other.cached_input),
@@ -41,10 +40,19 @@ pub fn tokens_in(text_bytes: u64) -> u64 {
     text_bytes.div_ceil(BYTES_PER_TOKEN).min(MOST_TOKENS)
 }
 
-/// Follows one reply. Reports are running totals, so each count is replaced and never summed.
+/// How an API's counts relate to each other.
 #[derive(Clone, Copy, Default)]
-pub struct Meter {
-    api: Api,
+pub struct UsageRules {
+    /// Cache reads and writes are counted beside the input rather than within it.
+    pub cache_is_beside_input: bool,
+    /// Every token is input.
+    pub has_no_output: bool,
+}
+
+/// Follows one reply's usage. Reports are running totals, so each count is replaced and never summed.
+#[derive(Clone, Copy, Default)]
+pub struct TokenCounter {
+    rules: UsageRules,
     prompt: Option<u64>,
     completion: Option<u64>,
     total: Option<u64>,
@@ -54,9 +62,9 @@ pub struct Meter {
     unreported_bytes: u64,
 }
 
-impl Meter {
-    pub fn new(api: Api) -> Self {
-        Self { api, ..Self::default() }
+impl TokenCounter {
+    pub fn new(rules: UsageRules) -> Self {
+        Self { rules, ..Self::default() }
     }
 
     pub fn saw_output(&mut self, bytes: usize) {
@@ -99,23 +107,19 @@ impl Meter {
     pub fn output_tokens(&self) -> u64 {
         // Gemini leaves thinking out of `completion_tokens`, but not out of the total.
         let beyond_prompt = self.total.zip(self.prompt).map(|(total, prompt)| total.saturating_sub(prompt));
-        let beyond_prompt = beyond_prompt.filter(|_| self.api != Api::Messages);
-        match self.api {
-            Api::Embeddings => 0,
-            _ => self.completion.max(beyond_prompt).unwrap_or(0) + tokens_in(self.unreported_bytes),
+        let beyond_prompt = beyond_prompt.filter(|_| !self.rules.cache_is_beside_input);
+        if self.rules.has_no_output {
+            return 0;
         }
+        self.completion.max(beyond_prompt).unwrap_or(0) + tokens_in(self.unreported_bytes)
     }
 
     pub fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
         let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
-        let reported = match self.api {
-            Api::Embeddings => self.prompt.max(self.total),
-            _ => self.prompt.or(from_total),
-        };
+        let reported = if self.rules.has_no_output { self.prompt.max(self.total) } else { self.prompt.or(from_total) };
         let prompt = reported.unwrap_or_else(estimate_input);
         let (cached, written) = (self.cached.unwrap_or(0), self.cache_write.unwrap_or(0));
-        // Only Anthropic's API counts cache reads and writes beside the input rather than within it.
-        let (input, cached_input, cache_write) = if self.api == Api::Messages {
+        let (input, cached_input, cache_write) = if self.rules.cache_is_beside_input {
             (prompt, cached, written)
         } else {
             let cached = cached.min(prompt);

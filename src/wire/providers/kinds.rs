@@ -1,6 +1,6 @@
 //! The one table of how each kind of provider differs. Body quirks concern chat requests only.
 
-use crate::config::{Api, Kind, Provider};
+use crate::config::{Kind, Provider, Resume, Target};
 use StreamOptions::OnlyInStreams;
 
 /// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
@@ -57,6 +57,13 @@ pub enum Prefill {
     PrefixFlag,
     PrefixFlagAtBetaPath,
     ContinueFinalMessage,
+}
+
+impl Prefill {
+    /// `None` for a target that is instructed to continue.
+    pub fn of(target: &Target) -> Option<Self> {
+        (target.resume == Resume::Prefill).then(|| Quirks::of(&target.provider).prefill)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -147,12 +154,12 @@ impl Quirks {
         }
     }
 
-    /// The header that takes the bare key; `None` for a bearer.
-    pub fn key_header(&self, api: Api) -> Option<&'static str> {
+    /// The header that takes the bare key; `None` for a bearer. `own` is the header that the API itself defines.
+    pub fn key_header(&self, own: Option<&'static str>) -> Option<&'static str> {
         match self.auth {
             Auth::Azure => Some("api-key"),
-            Auth::Anthropic if api == Api::Messages => Some("x-api-key"),
-            Auth::Anthropic | Auth::Bearer => None,
+            Auth::Anthropic => own,
+            Auth::Bearer => None,
         }
     }
 }

@@ -159,3 +159,14 @@ impl<'a> Fields<'a> {
         put(self.closing);
     }
 }
+
+/// `object` with some members replaced.
+pub fn with(object: Json, changes: &[(&str, &str)]) -> String {
+    let mut fields = Fields::of(object);
+    changes.iter().for_each(|(name, value)| fields.set(name, *value));
+    fields.finish()
+}
+
+pub fn object(members: &[(&str, &str)]) -> String {
+    with(Json::default(), members)
+}

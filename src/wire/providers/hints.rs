@@ -5,10 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 
-use super::Headers;
-use super::complaint::Complaint;
-use super::headers::header;
+use super::error::ProviderError;
 use crate::config::{Fault, Millis};
+use crate::wire::syntax::http::{Headers, header};
 
 /// A bare number above one of these is a Unix time, not a wait.
 const UNIX_SECONDS: f64 = 1e9;
@@ -26,7 +25,7 @@ const LIMITS: [(&str, &str); 7] = [
 ];
 
 /// A wait of nothing is no hint: it would excuse a failure without resting the target.
-pub fn retry_after(fault: Fault, headers: &Headers, complaint: &Complaint, unix_ms: u64) -> Option<Millis> {
+pub fn retry_after(fault: Fault, headers: &Headers, error: &ProviderError, unix_ms: u64) -> Option<Millis> {
     let text = |name| header(headers, name).and_then(|value| str::from_utf8(value).ok()).map(str::trim);
     let millis = |name| text(name).and_then(number).map(|millis| millis.ceil() as Millis);
     let when_refilled = || {
@@ -38,8 +37,8 @@ pub fn retry_after(fault: Fault, headers: &Headers, complaint: &Complaint, unix_
         millis("retry-after-ms"),
         millis("x-ms-retry-after-ms"),
         text("retry-after").and_then(|value| wait(value, unix_ms)),
-        duration(&complaint.retry_delay.text()),
-        if limited { in_words(&complaint.message) } else { None },
+        duration(&error.retry_delay.text()),
+        if limited { in_words(&error.message) } else { None },
         if limited { when_refilled() } else { None },
     ];
     hints.into_iter().flatten().find(|wait| *wait > 0)

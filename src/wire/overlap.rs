@@ -10,7 +10,7 @@ const LONGEST_PREAMBLE: usize = 200;
 const LAST_WORDS_BYTES: usize = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Method {
+pub enum ResumeMethod {
     Instruct,
     Prefill,
     /// The model did not see the whitespace at the end of the text.
@@ -22,7 +22,7 @@ pub enum Method {
 enum ShortRepeat {
     None,
     WholeWord,
-    /// With no space on either side of the seam, the word would run into itself.
+    /// With no space on either side of the cut, the word would run into itself.
     StartOfAWord,
 }
 
@@ -50,19 +50,19 @@ pub fn could_end_here(sent: &str) -> bool {
 }
 
 /// What to send after `sent`, given that the second model wrote `written`.
-pub fn unseen(sent: &str, written: &str, method: Method) -> String {
+pub fn unseen(sent: &str, written: &str, method: ResumeMethod) -> String {
     let space_sent = sent.get(sent.trim_end().len()..).unwrap_or_default();
     if let Some(new) = after_repeat(sent, written, method) {
         return after_common_start(new, space_sent).to_owned();
     }
     let doubles_space = match method {
-        Method::TrimmedPrefill => true,
+        ResumeMethod::TrimmedPrefill => true,
         // A second line break may be a new paragraph.
-        Method::Instruct => space_sent != "\n",
-        Method::Prefill => space_sent == " ",
+        ResumeMethod::Instruct => space_sent != "\n",
+        ResumeMethod::Prefill => space_sent == " ",
     };
     let new = if doubles_space { after_common_start(written, space_sent) } else { written };
-    let space = if method == Method::Instruct && lacks_space(sent, new) { " " } else { "" };
+    let space = if method == ResumeMethod::Instruct && lacks_space(sent, new) { " " } else { "" };
     format!("{space}{new}")
 }
 
@@ -72,27 +72,28 @@ fn after_common_start<'a>(text: &'a str, other: &str) -> &'a str {
 }
 
 /// What follows the part of `written` that the client has, if it starts with such a part.
-fn after_repeat<'a>(sent: &str, written: &'a str, method: Method) -> Option<&'a str> {
+fn after_repeat<'a>(sent: &str, written: &'a str, method: ResumeMethod) -> Option<&'a str> {
     let (old, new) = (sent.trim(), written.trim_start());
     if old.is_empty() {
         return None;
     }
-    let around_seam = [sent.get(sent.trim_end().len()..), written.strip_suffix(new)].map(Option::unwrap_or_default);
-    let short_repeat = match (method, around_seam) {
-        (Method::Instruct, ["", ""]) => ShortRepeat::StartOfAWord,
+    let around_cut = [sent.get(sent.trim_end().len()..), written.strip_suffix(new)].map(Option::unwrap_or_default);
+    let short_repeat = match (method, around_cut) {
+        (ResumeMethod::Instruct, ["", ""]) => ShortRepeat::StartOfAWord,
         // Two lines of code may well be alike.
-        (Method::Instruct, spaces) if !spaces.iter().any(|space| space.contains('\n')) => ShortRepeat::WholeWord,
+        (ResumeMethod::Instruct, spaces) if !spaces.iter().any(|space| space.contains('\n')) => ShortRepeat::WholeWord,
         _ => ShortRepeat::None,
     };
     let from_the_start = || new.strip_prefix(old).filter(|_| written.len() == new.len() || is_phrase(old));
-    let as_instructed = || new.strip_prefix(last_words(old)).filter(|_| method == Method::Instruct && is_phrase(old));
+    let as_instructed =
+        || new.strip_prefix(last_words(old)).filter(|_| method == ResumeMethod::Instruct && is_phrase(old));
     // A model that was given the text as its own has no reason to repeat a line, unless the line belongs there twice.
-    let may_overlap = method == Method::Instruct || !sent.trim_end_matches(' ').ends_with('\n');
+    let may_overlap = method == ResumeMethod::Instruct || !sent.trim_end_matches(' ').ends_with('\n');
     from_the_start()
         .or_else(|| after_overlap(old, new, short_repeat).filter(|_| may_overlap))
         .or_else(as_instructed)
         .or_else(|| after_restart(sent, new))
-        .or_else(|| after_dressed_up(last_words(old), new).filter(|_| method == Method::Instruct))
+        .or_else(|| after_dressed_up(last_words(old), new).filter(|_| method == ResumeMethod::Instruct))
 }
 
 /// The words that were asked for may come after a remark, dots, a quote or a code fence, and with a capital.
@@ -169,7 +170,7 @@ fn after_restart<'a>(sent: &str, new: &'a str) -> Option<&'a str> {
     new.get(last_word_start.unwrap_or(common.len())..)
 }
 
-/// Only after punctuation in prose is it certain that a space belongs at the seam.
+/// Only after punctuation in prose is it certain that a space belongs at the cut.
 fn lacks_space(sent: &str, new: &str) -> bool {
     let mut ending = sent.chars().rev();
     let needed = match (ending.next(), new.chars().next()) {

@@ -1,0 +1,76 @@
+//! OpenAI's chat completions, and the legacy completions that they grew from.
+
+pub mod decode;
+pub mod encode;
+pub mod legacy;
+mod request;
+
+use serde_json::{Value, json};
+
+use crate::config::{Nanos, Target};
+use crate::wire::protocol::events::EventList;
+use crate::wire::protocol::sent::{Identity, Sent};
+use crate::wire::protocol::summary::Summary;
+use crate::wire::protocol::usage::Usage;
+use crate::wire::protocol::{ApiFacts, CannedAnswer, Protocol};
+use crate::wire::providers::kinds::Quirks;
+use crate::wire::syntax::body::JsonBody;
+use crate::wire::syntax::fields::Fields;
+use crate::wire::syntax::json::Json;
+
+pub struct Chat;
+
+impl Protocol for Chat {
+    fn facts(&self) -> &'static ApiFacts {
+        &ApiFacts {
+            path: "/chat/completions",
+            is_optional: false,
+            limit_names: &["max_completion_tokens", "max_tokens"],
+            resumes: true,
+            ends_with_done: true,
+            terminal_event: encode::DONE,
+            ..ApiFacts::USUAL
+        }
+    }
+
+    fn wants_usage(&self, body: &JsonBody) -> bool {
+        request::wants_usage(body)
+    }
+
+    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
+        request::asks_for_plain_text(body)
+    }
+
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool) {
+        let quirks = Quirks::of(&target.provider);
+        request::adapt_fields(fields, &quirks, &target.params);
+        request::adapt_messages(fields, &quirks);
+        request::adapt_stream_options(fields, target, stream);
+    }
+
+    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, sent: &Sent) {
+        request::ask_to_continue(fields, target, sent);
+    }
+
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize(reply)
+    }
+
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize(event)
+    }
+
+    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
+        encode::restream(reply, encode::CHUNK, encode::choice_as_delta, events)
+    }
+
+    fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
+        let message = json!({"role": "assistant", "content": answer.text});
+        let choice = json!({"index": 0, "message": message, "finish_reason": "stop"});
+        Some(encode::canned_reply(answer, "chatcmpl-", "chat.completion", &choice))
+    }
+
+    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<Nanos>) -> Option<Vec<u8>> {
+        Some(encode::usage_event(identity, encode::CHUNK, usage, cost))
+    }
+}

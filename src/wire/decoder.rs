@@ -1,0 +1,296 @@
+//! The provider's side of one attempt: framing, events, usage, and whether the answer is complete.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::meaning::{self, Meaning};
+use super::protocol::Protocol;
+use super::protocol::summary::Summary;
+use super::protocol::usage::{TokenCounter, Usage};
+use super::providers::failure::Failure;
+use super::registry::protocol;
+use super::request::Request;
+use super::syntax::http::{Headers, is_compressed};
+use super::syntax::json::{Json, quoted};
+use super::syntax::sse::{Framer, SseEvent, SseFrame};
+use crate::config::{Api, Provider};
+
+/// The most that a stream may send before its first output. Each Responses opener repeats the instructions and tools.
+pub const MAX_OPENING_BYTES: usize = 16 << 20;
+/// A rough figure for prose, less the JSON around it.
+const TEXT_BYTES_PER_COMPRESSED_BYTE: usize = 2;
+
+/// A stream before its first real output, while it can still fail over unseen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opening {
+    Waiting,
+    Output,
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Running,
+    Finished,
+    Broken(Failure),
+}
+
+/// Whether a whole reply is an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Answer(Usage),
+    Failed(Failure),
+}
+
+/// One frame of a stream, as the decoder understood it.
+pub(super) struct Decoded<'a> {
+    /// Empty where the stream ended without a frame.
+    pub frame: &'a [u8],
+    /// False for what was left at the end of the stream, whose blank line the framer added.
+    pub is_whole: bool,
+    pub event: &'a SseEvent<'a>,
+    /// The decoder's `flow` says whether the stream goes on after this.
+    pub meaning: &'a Meaning<'a>,
+}
+
+pub struct Decoder {
+    api: Api,
+    protocol: &'static dyn Protocol,
+    expected_choices: u64,
+    framer: Framer,
+    flow: Flow,
+    counter: TokenCounter,
+    /// One bit for each choice.
+    begun: u128,
+    finished: u128,
+    output_events: u64,
+    dropped_events: u64,
+    opening: Opening,
+    opening_bytes: usize,
+    error_body: Vec<u8>,
+}
+
+impl Decoder {
+    /// `api` is the provider's.
+    pub fn new(api: Api, request: &Request) -> Self {
+        Self::expecting(api, request.choices())
+    }
+
+    pub(super) fn expecting(api: Api, choices: u64) -> Self {
+        Self {
+            api,
+            protocol: protocol(api),
+            expected_choices: choices.min(u128::BITS.into()),
+            framer: Framer::default(),
+            flow: Flow::Running,
+            counter: TokenCounter::new(protocol(api).facts().usage),
+            begun: 0,
+            finished: 0,
+            output_events: 0,
+            dropped_events: 0,
+            opening: Opening::Waiting,
+            opening_bytes: 0,
+            error_body: Vec::new(),
+        }
+    }
+
+    pub fn api(&self) -> Api {
+        self.api
+    }
+
+    /// Forgets all that was read, because the stream will be fed again from its first byte.
+    pub fn rewind(&mut self) {
+        *self = Self::expecting(self.api, self.expected_choices);
+    }
+
+    /// `chunk` holds only new bytes. The first answer other than `Waiting` is final, and `end` forces one.
+    pub fn read_opening(&mut self, provider: &Provider, chunk: &[u8], end: bool) -> Opening {
+        if self.opening != Opening::Waiting {
+            return self.opening;
+        }
+        let broken = Opening::Failed(Failure::BROKEN);
+        self.opening_bytes = self.opening_bytes.saturating_add(chunk.len());
+        let mut error_body = Vec::new();
+        let mut fail = |error: &[u8], data: &[u8]| {
+            error_body = as_error_body(error, data);
+            Break(Opening::Failed(Failure::in_stream(provider, error)))
+        };
+        let decision = self.read_stream(provider, chunk, end, |_, decoded| match decoded.meaning {
+            Meaning::Failed { error, data } => fail(error, data),
+            Meaning::Data(data, Summary { error_if_empty: Some(error), .. }) => {
+                fail(error.raw().as_bytes(), data.raw().as_bytes())
+            }
+            Meaning::Data(_, summary) if summary.is_output() => Break(Opening::Output),
+            Meaning::Data(_, summary) if summary.terminal => Break(broken),
+            Meaning::Corrupt | Meaning::Done => Break(broken),
+            Meaning::Data(..) | Meaning::Comment | Meaning::Noise => Continue(()),
+        });
+        self.error_body = error_body;
+        self.opening = match decision {
+            Some(opening) => opening,
+            None if end || self.opening_bytes > MAX_OPENING_BYTES => broken,
+            None => Opening::Waiting,
+        };
+        self.opening
+    }
+
+    /// The error event that ended the opening, as a JSON body; empty if the stream failed without one.
+    pub fn error_body(&self) -> &[u8] {
+        &self.error_body
+    }
+
+    /// Shows `visit` each frame until it breaks or the stream is over. An end that comes too early is `Corrupt`.
+    pub(super) fn read_stream<B>(
+        &mut self,
+        provider: &Provider,
+        chunk: &[u8],
+        end: bool,
+        mut visit: impl FnMut(&Self, &Decoded) -> ControlFlow<B>,
+    ) -> Option<B> {
+        if self.flow != Flow::Running {
+            return None;
+        }
+        let mut framer = std::mem::take(&mut self.framer);
+        let mut take = |frame: Option<&[u8]>, is_whole: bool| {
+            let event = frame.map(SseEvent::read).unwrap_or_default();
+            let meaning = &frame.map_or(Meaning::Corrupt, |frame| meaning::of_event(self.protocol, &event, frame));
+            self.follow(provider, meaning, is_whole);
+            visit(self, &Decoded { frame: frame.unwrap_or_default(), is_whole, event: &event, meaning })
+                .map_break(Some)?;
+            if self.flow == Flow::Running { Continue(()) } else { Break(None) }
+        };
+        let mut outcome = framer.feed(chunk, end, |frame| match frame {
+            SseFrame::Whole(frame) => take(Some(frame), true),
+            SseFrame::Last(frame) => take(Some(frame), false),
+            SseFrame::TooLarge => take(None, false),
+        });
+        if end && outcome.is_continue() {
+            outcome = take(None, false);
+        }
+        self.framer = framer;
+        outcome.break_value().flatten()
+    }
+
+    fn follow(&mut self, provider: &Provider, meaning: &Meaning, is_whole: bool) {
+        match meaning {
+            Meaning::Comment => {}
+            Meaning::Noise => self.dropped_events += u64::from(is_whole),
+            Meaning::Done if self.protocol.facts().ends_with_done => self.flow = Flow::Finished,
+            Meaning::Corrupt | Meaning::Done => self.stop(Failure::BROKEN),
+            Meaning::Failed { error, .. } => self.stop(Failure::in_stream(provider, error)),
+            Meaning::Data(_, summary) => self.note(summary),
+        }
+    }
+
+    pub(super) fn note(&mut self, summary: &Summary) {
+        summary.measure(&mut self.counter);
+        self.output_events += u64::from(summary.is_output());
+        self.begun |= summary.choices;
+        self.finished |= summary.finished;
+        if summary.terminal {
+            self.flow = Flow::Finished;
+        }
+    }
+
+    /// Nothing more will come. That is a failure only if the answer is incomplete.
+    fn stop(&mut self, failure: Failure) {
+        self.flow = if self.all_finished() { Flow::Finished } else { Flow::Broken(failure) };
+    }
+
+    pub fn read_whole(
+        &mut self,
+        request: &Request,
+        provider: &Provider,
+        status: u16,
+        headers: &Headers,
+        body: &[u8],
+        unix_ms: u64,
+    ) -> Verdict {
+        let compressed = is_compressed(headers);
+        if !(200..300).contains(&status) {
+            return Verdict::Failed(self.failure(
+                provider,
+                status,
+                headers,
+                if compressed { &[] } else { body },
+                unix_ms,
+            ));
+        }
+        // The simple API's reply is made from the text, so there a compressed one is of no use.
+        if compressed && !body.is_empty() && !request.is_simple() {
+            self.counter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
+        } else {
+            match self.summarize_reply(body) {
+                Some(Summary { error: Some(error), .. }) => {
+                    return Verdict::Failed(self.failure(provider, status, headers, error.raw().as_bytes(), unix_ms));
+                }
+                Some(summary) if summary.is_output() => self.note(&summary),
+                // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
+                _ => return Verdict::Failed(Failure::without_answer(provider, status, body)),
+            }
+        }
+        Verdict::Answer(self.usage(request))
+    }
+
+    pub(super) fn summarize_reply<'a>(&self, body: &'a [u8]) -> Option<Summary<'a>> {
+        meaning::of_reply(self.protocol, Json::from_bytes(body)?)
+    }
+
+    pub(super) fn failure(
+        &self,
+        provider: &Provider,
+        status: u16,
+        headers: &Headers,
+        error: &[u8],
+        unix_ms: u64,
+    ) -> Failure {
+        Failure::read(provider, self.protocol.facts().is_optional, status, headers, error, unix_ms)
+    }
+
+    pub fn flow(&self) -> Flow {
+        self.flow
+    }
+
+    /// The provider's figures as far as they go, and a marked estimate beyond that.
+    pub fn usage(&self, request: &Request) -> Usage {
+        self.counter.usage(|| request.estimated_input_tokens())
+    }
+
+    pub(super) fn counter(&self) -> &TokenCounter {
+        &self.counter
+    }
+
+    pub fn all_finished(&self) -> bool {
+        self.begun & !self.finished == 0 && u64::from(self.finished.count_ones()) >= self.expected_choices
+    }
+
+    pub(super) fn any_finished(&self) -> bool {
+        self.finished != 0
+    }
+
+    /// Keep-alives are not among the output events.
+    pub fn output_events(&self) -> u64 {
+        self.output_events
+    }
+
+    pub fn dropped_events(&self) -> u64 {
+        self.dropped_events
+    }
+
+    /// The bytes of an incomplete event.
+    pub fn held_bytes(&self) -> usize {
+        self.framer.held_bytes()
+    }
+}
+
+/// An error that lay deeper in its event is brought to the top, where SDKs look for it.
+fn as_error_body(error: &[u8], data: &[u8]) -> Vec<u8> {
+    let [error_json, data_json] = [error, data].map(|bytes| Json::from_bytes(bytes).unwrap_or_default());
+    match data_json.try_pick(["error"]) {
+        Some([top]) if top.is_set() || error == data => data.to_vec(),
+        _ if error_json.try_pick([]).is_some() => [b"{\"error\":", error, b"}"].concat(),
+        _ => {
+            let message = error_json.string().unwrap_or_else(|| String::from_utf8_lossy(error));
+            format!(r#"{{"error":{{"message":{}}}}}"#, quoted(&message)).into_bytes()
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Anthropic's Messages API.
+
+mod decode;
+mod encode;
+
+use serde_json::Value;
+
+use crate::wire::protocol::errors::{ClientError, event_of};
+use crate::wire::protocol::events::EventList;
+use crate::wire::protocol::summary::Summary;
+use crate::wire::protocol::usage::UsageRules;
+use crate::wire::protocol::{ApiFacts, CannedAnswer, Protocol};
+use crate::wire::syntax::json::Json;
+
+pub struct Messages;
+
+impl Protocol for Messages {
+    fn facts(&self) -> &'static ApiFacts {
+        &ApiFacts {
+            path: "/messages",
+            required_headers: &[("anthropic-version", "2023-06-01")],
+            key_header: Some("x-api-key"),
+            usage: UsageRules { cache_is_beside_input: true, has_no_output: false },
+            terminal_event: b"event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n",
+            ..ApiFacts::USUAL
+        }
+    }
+
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize_reply(reply)
+    }
+
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize_event(event)
+    }
+
+    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
+        encode::restream(reply, events)
+    }
+
+    fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
+        Some(encode::canned_reply(answer))
+    }
+
+    fn error_body(&self, error: &ClientError) -> Value {
+        encode::error_body(error)
+    }
+
+    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
+        event_of("error", &encode::error_body(error))
+    }
+}

@@ -1,0 +1,147 @@
+//! The `Protocol` trait, and the terms that are the same for every API.
+
+pub mod errors;
+pub mod events;
+pub mod params;
+pub mod sent;
+pub mod summary;
+pub mod usage;
+
+use std::panic::RefUnwindSafe;
+
+use serde_json::Value;
+
+use self::errors::{ClientError, event_of};
+use self::events::EventList;
+use self::sent::{Identity, Sent};
+use self::summary::Summary;
+use self::usage::{Usage, UsageRules};
+use super::syntax::body::JsonBody;
+use super::syntax::fields::Fields;
+use super::syntax::json::Json;
+use crate::config::{Api, Nanos, Target};
+
+/// What is true of every call to one API.
+pub struct ApiFacts {
+    /// After the provider's base URL, and after `/v1` at the gateway.
+    pub path: &'static str,
+    /// Many servers lack this API, so a 404 may be about the path.
+    pub is_optional: bool,
+    /// Azure's dated versions serve this API under a deployment's path.
+    pub is_under_deployment: bool,
+    /// Sent with these values unless the client gave its own.
+    pub required_headers: &'static [(&'static str, &'static str)],
+    /// Where the API's own vendor takes the key; `None` for a bearer.
+    pub key_header: Option<&'static str>,
+    /// The names of the output limit. A server may well ignore another API's name for it.
+    pub limit_names: &'static [&'static str],
+    pub usage: UsageRules,
+    pub streams: bool,
+    /// Another target can finish a broken stream.
+    pub resumes: bool,
+    /// A stream ends with `[DONE]`. In any other API that event comes too early.
+    pub ends_with_done: bool,
+    /// The event that ends a stream, where it carries nothing.
+    pub terminal_event: &'static [u8],
+}
+
+impl ApiFacts {
+    pub const USUAL: Self = Self {
+        path: "",
+        is_optional: true,
+        is_under_deployment: true,
+        required_headers: &[],
+        key_header: None,
+        limit_names: &["max_tokens"],
+        usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
+        streams: true,
+        resumes: false,
+        ends_with_done: false,
+        terminal_event: b"",
+    };
+}
+
+/// An answer that the gateway gives in place of a model.
+pub struct CannedAnswer<'a> {
+    pub text: &'a str,
+    /// Without the API's prefix.
+    pub id: &'a str,
+    pub created: u64,
+    pub model: &'a str,
+    pub with_usage: bool,
+}
+
+/// One API: its request form, decoder, encoder and errors.
+pub trait Protocol: Sync + RefUnwindSafe {
+    fn facts(&self) -> &'static ApiFacts;
+
+    /// For a request to the simple API, which shares this one's path: the API and body that it stands for.
+    fn expand_simple(&self, _body: &JsonBody) -> Option<Result<(Api, String), String>> {
+        None
+    }
+
+    /// How many prompts the request holds, each of which is answered.
+    fn prompts(&self, _body: &JsonBody) -> u64 {
+        1
+    }
+
+    /// Whether the client expects usage in its stream.
+    fn wants_usage(&self, _body: &JsonBody) -> bool {
+        true
+    }
+
+    /// Whether the request asks for one plain text, which another model could finish.
+    fn asks_for_plain_text(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    /// Whether the request refers to something that only one provider's account holds.
+    fn is_stateful(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    /// Whether the provider keeps the reply, so that a later request can refer to it.
+    fn leaves_state(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    fn runs_in_background(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    /// Changes what the target's kind of provider would refuse.
+    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool) {}
+
+    /// Turns the request into one for the continuation of `sent`.
+    fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
+
+    /// `None` for a body that is not a JSON object.
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>>;
+
+    /// `None` for data that is not a JSON object.
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>>;
+
+    /// Cuts a whole answer into events. `None` if `reply` is not an answer of this API.
+    fn restream(&self, _reply: Json, _events: &mut EventList) -> Option<()> {
+        None
+    }
+
+    /// `None` where the API has no text to give.
+    fn canned_reply(&self, _answer: &CannedAnswer) -> Option<Value> {
+        None
+    }
+
+    /// The event that carries only usage, where the API has one.
+    fn usage_event(&self, _identity: &Identity, _usage: &Usage, _cost: Option<Nanos>) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn error_body(&self, error: &ClientError) -> Value {
+        error.in_openai_shape()
+    }
+
+    /// Ends a broken stream, after `events_sent` events, so that the API's official SDK raises.
+    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
+        event_of("", &self.error_body(error))
+    }
+}

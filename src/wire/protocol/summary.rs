@@ -1,0 +1,62 @@
+//! What a reply or an event says, in terms that are the same for every API.
+
+use super::usage::TokenCounter;
+use crate::wire::syntax::json::Json;
+
+#[derive(Default)]
+pub struct Summary<'a> {
+    /// The error alone, without any output beside it.
+    pub error: Option<Json<'a>>,
+    /// Text, a tool call, reasoning or a refusal.
+    pub has_output: bool,
+    pub output_bytes: usize,
+    /// One bit for each choice that is mentioned, and for each that ends here.
+    pub choices: u128,
+    pub finished: u128,
+    /// A finish that is an error unless there was output before it.
+    pub error_if_empty: Option<Json<'a>>,
+    /// The stream's last event.
+    pub terminal: bool,
+    /// Usage where the API puts it, and where only some provider does.
+    pub usage: Json<'a>,
+    pub other_usage: Json<'a>,
+    /// A keep-alive that is not an event of this API.
+    pub is_noise: bool,
+    pub excerpt: Excerpt<'a>,
+}
+
+/// What resuming a stream needs to know. Of several choices it describes the last.
+#[derive(Default)]
+pub struct Excerpt<'a> {
+    pub id: Json<'a>,
+    pub created: Json<'a>,
+    pub model: Json<'a>,
+    pub content: Json<'a>,
+    pub refusal: Json<'a>,
+    pub tool_calls: Json<'a>,
+    pub finish_reason: Json<'a>,
+    /// Output that another model could not take over.
+    pub beyond_text: bool,
+}
+
+impl<'a> Summary<'a> {
+    pub fn failed(error: Json<'a>) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+
+    /// Whether the provider has begun to answer. A finish with no text is an answer too.
+    pub fn is_output(&self) -> bool {
+        self.has_output || self.finished != 0
+    }
+
+    pub fn measure(&self, counter: &mut TokenCounter) {
+        counter.saw_output(self.output_bytes);
+        counter.report(self.other_usage);
+        counter.report(self.usage);
+    }
+
+    pub fn add_text(&mut self, text: Json) {
+        self.has_output |= text.string_len() > 0;
+        self.output_bytes += text.string_len();
+    }
+}

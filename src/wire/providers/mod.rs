@@ -1,0 +1,8 @@
+//! How providers differ: in the requests that they accept, and in how they say no.
+//!
+//! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
+
+mod error;
+pub mod failure;
+mod hints;
+pub mod kinds;

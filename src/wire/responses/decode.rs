@@ -1,0 +1,56 @@
+//! Reads a response, whole or as events.
+
+use crate::wire::protocol::summary::Summary;
+use crate::wire::syntax::json::Json;
+
+pub fn summarize_reply(reply: Json) -> Option<Summary> {
+    let [error, status, output, usage] = reply.try_pick(["error", "status", "output", "usage"])?;
+    if error.is_set() || status.is("failed") {
+        return Some(Summary::failed(if error.is_set() { error } else { status }));
+    }
+    // A background response is accepted with no output yet.
+    let accepted = ["completed", "incomplete", "queued", "in_progress"].iter().any(|name| status.is(name));
+    let mut summary = Summary { usage, finished: accepted.into(), ..Summary::default() };
+    if !usage.get("output_tokens").is_set() || !accepted {
+        output.each(|item| read_item(&mut summary, item));
+    }
+    Some(summary)
+}
+
+pub fn summarize_event(event: Json) -> Option<Summary> {
+    let [kind, error, response, item, delta, text] =
+        event.try_pick(["type", "error", "response", "item", "delta", "text"])?;
+    if error.is_set() {
+        return Some(Summary::failed(error));
+    }
+    let mut summary = Summary::default();
+    match &*kind.text() {
+        "error" | "response.error" => summary.error = Some(event),
+        "response.failed" => summary.error = Some(response.get("error").or(kind)),
+        "response.completed" | "response.incomplete" | "response.done" => {
+            let [error, usage] = response.pick(["error", "usage"]);
+            summary = Summary { error: error.is_set().then_some(error), usage, finished: 1, terminal: true, ..summary };
+        }
+        "response.output_item.added" | "response.output_item.done" => {
+            read_item(&mut summary, item);
+            // An item's text is counted from the deltas.
+            summary.output_bytes = 0;
+        }
+        "response.audio.delta" => summary.has_output = true,
+        _ => {
+            summary.add_text(delta);
+            summary.has_output |= text.string_len() > 0;
+        }
+    }
+    Some(summary)
+}
+
+/// A message or a reasoning item opens empty, and is no output until it has text. Every other item is a tool call.
+fn read_item(summary: &mut Summary, item: Json) {
+    let [kind, content, thoughts, arguments] = item.pick(["type", "content", "summary", "arguments"]);
+    summary.has_output |= kind.is_set() && !kind.is("message") && !kind.is("reasoning");
+    summary.add_text(arguments);
+    for parts in [content, thoughts] {
+        parts.each(|part| part.pick(["text", "refusal"]).into_iter().for_each(|text| summary.add_text(text)));
+    }
+}

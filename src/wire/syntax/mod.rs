@@ -1,0 +1,7 @@
+//! JSON, server-sent events and HTTP headers, with no knowledge of any API.
+
+pub mod body;
+pub mod fields;
+pub mod http;
+pub mod json;
+pub mod sse;
