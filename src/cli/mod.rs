@@ -2,22 +2,23 @@
 
 mod address;
 mod demo;
+mod gateway;
+mod io;
 mod module;
 mod render;
 mod run;
 mod source;
 mod status;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
 use fusebox::config::{document::Document, key_hash};
 
-use render::{Plan, Site};
+use io::{local_client, print, say};
+use render::{RenderPlan, Site};
 use source::Source;
 
 #[derive(Parser)]
@@ -42,9 +43,9 @@ enum Command {
         site: Site,
     },
     /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
-    Run(run::Options),
+    Run(run::RunOptions),
     /// Show a running gateway's targets: state, traffic, errors, latency and spend
-    Status(status::Options),
+    Status(status::StatusOptions),
     /// Make a tenant's key and its hash
     Key,
     /// Print the configuration's JSON Schema
@@ -73,7 +74,7 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Render { file, drop_in, site } => {
             let source = Source::read(&file)?;
-            let plan = Plan::new(&source, &site)?;
+            let plan = RenderPlan::new(&source, &site)?;
             print(&if drop_in { plan.drop_in(&source)? } else { plan.whole(&source)? })
         }
         Command::Run(options) => run::run(&options),
@@ -99,7 +100,7 @@ fn check(file: &Path) -> Result<()> {
     } else if config.alerts.webhook_url_env.as_deref().and_then(source::environment).is_some() {
         render::clusters::of_alerts(config)?;
     }
-    for problem in source.unreadable_files().chain(source.doubts()) {
+    for problem in source.unreadable_files().chain(source.warnings()) {
         say(format!("note: {problem}"));
     }
     let (providers, targets, routes) = (config.providers.len(), config.targets.len(), config.routes.len());
@@ -112,31 +113,4 @@ fn key() -> Result<()> {
     let key = format!("fbx-{}", hex::encode(random));
     say("give the key to the tenant, and put key_sha256 in its entry under \"tenants\"");
     print(&format!("key: {key}\nkey_sha256: {}\n", hex::encode(key_hash(key.as_bytes()))))
-}
-
-/// A reader that stops early, such as `head`, is no error.
-fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-/// Messages go to standard error, so that standard output holds only a command's result or the access log.
-/// Each is one write, because Envoy shares the stream, and a closed stream must not stop a running gateway.
-fn say(message: impl AsRef<str>) {
-    let _ = io::stderr().write_all(format!("fusebox: {}\n", message.as_ref()).as_bytes());
-}
-
-/// For Envoy and demo providers that this process started: never through a proxy.
-fn local_client() -> ureq::Agent {
-    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
-    config.timeout_global(Some(Duration::from_secs(10))).build().into()
-}
-
-/// By a rename: no reader sees half a file, and it is the only change that Envoy's file watcher notices.
-fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let staged = path.with_extension(format!("{}.new", std::process::id()));
-    std::fs::write(&staged, content)?;
-    std::fs::rename(staged, path)
 }

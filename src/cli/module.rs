@@ -36,7 +36,7 @@ fn unpack() -> Result<PathBuf> {
     let directory = directory.join("fusebox");
     let path = directory.join(format!("fusebox-{:016x}.wasm", xxhash_rust::xxh3::xxh3_64(EMBEDDED)));
     if !fs::read(&path).is_ok_and(|present| present == EMBEDDED) {
-        let written = fs::create_dir_all(&directory).and_then(|()| super::replace_file(&path, EMBEDDED));
+        let written = fs::create_dir_all(&directory).and_then(|()| super::io::replace_file(&path, EMBEDDED));
         written.with_context(|| format!("cannot write {}; set XDG_DATA_HOME to another place", path.display()))?;
     }
     Ok(path)

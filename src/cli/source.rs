@@ -61,7 +61,7 @@ impl Source {
     }
 
     /// What is valid but seldom meant. Some SDKs add `/v1` themselves, so people leave it out here too.
-    pub fn doubts(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
         let bare = self.config.providers.values().filter(|provider| provider.endpoint.path.is_empty());
         bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Deepseek)).map(|provider| {
             let (name, origin) = (&provider.name, provider.endpoint.origin());

@@ -16,7 +16,7 @@ use super::source::environment;
 const RECENT_CHANGES: usize = 10;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct StatusOptions {
     /// The gateway, with its mount prefix if it has one
     #[arg(default_value = "http://127.0.0.1:10000")]
     url: String,
@@ -29,29 +29,29 @@ pub struct Options {
 }
 
 #[derive(Deserialize)]
-struct Status {
+struct StatusView {
     status: String,
     uptime_seconds: u64,
     total_requests: u64,
     total_errors: u64,
     waiting: u64,
-    targets: Vec<Target>,
-    routes: Vec<Route>,
-    costs: Costs,
-    changes: Vec<Change>,
-    incidents: Vec<Incident>,
-    fleet: Option<Fleet>,
+    targets: Vec<TargetView>,
+    routes: Vec<RouteView>,
+    costs: CostsView,
+    changes: Vec<ChangeView>,
+    incidents: Vec<IncidentView>,
+    fleet: Option<FleetView>,
     fleet_error: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Fleet {
+struct FleetView {
     state: String,
     instances: u64,
 }
 
 #[derive(Deserialize)]
-struct Target {
+struct TargetView {
     name: String,
     circuit_state: String,
     usable: bool,
@@ -65,57 +65,57 @@ struct Target {
 }
 
 #[derive(Deserialize)]
-struct Route {
+struct RouteView {
     name: String,
     targets: Vec<String>,
     requests: BTreeMap<String, u64>,
 }
 
 #[derive(Deserialize)]
-struct Costs {
+struct CostsView {
     total_cost_usd: f64,
     savings_usd: f64,
-    by_model: BTreeMap<String, Bill>,
-    by_tenant: BTreeMap<String, Tenant>,
+    by_model: BTreeMap<String, ModelCostView>,
+    by_tenant: BTreeMap<String, TenantView>,
 }
 
 #[derive(Deserialize)]
-struct Bill {
+struct ModelCostView {
     total_cost_usd: Option<f64>,
 }
 
 #[derive(Deserialize)]
-struct Tenant {
+struct TenantView {
     total_cost_usd: f64,
-    budget: Option<Budget>,
+    budget: Option<BudgetView>,
 }
 
 #[derive(Deserialize)]
-struct Budget {
+struct BudgetView {
     usd: f64,
     per: String,
     spent_usd: f64,
 }
 
 #[derive(Deserialize)]
-struct Change {
+struct ChangeView {
     time: String,
     target: String,
     change: String,
 }
 
 #[derive(Deserialize)]
-struct Incident {
+struct IncidentView {
     since: String,
     severity: String,
     summary: String,
 }
 
-pub fn show(options: &Options) -> Result<()> {
+pub fn show(options: &StatusOptions) -> Result<()> {
     let url = status_url(&options.url)?;
     let body = fetch(&url, &options.admin_key_env)?;
-    let status: Status = serde_json::from_str(&body).with_context(|| format!("{url} is not a gateway's status"))?;
-    super::print(&if options.json { body } else { describe(&status) })
+    let status: StatusView = serde_json::from_str(&body).with_context(|| format!("{url} is not a gateway's status"))?;
+    super::io::print(&if options.json { body } else { describe(&status) })
 }
 
 /// People paste a bare address, the base URL that clients use, or the page's.
@@ -151,8 +151,8 @@ fn fetch(url: &str, key_variable: &str) -> Result<String> {
     Ok(body)
 }
 
-fn describe(status: &Status) -> String {
-    let Status { total_requests, total_errors, waiting, costs, .. } = status;
+fn describe(status: &StatusView) -> String {
+    let StatusView { total_requests, total_errors, waiting, costs, .. } = status;
     let headline = format!(
         "{}, up {}: {total_requests} requests, {total_errors} unanswered, {waiting} queued; spent {}, saved {}\n",
         printable(&status.status),
@@ -160,7 +160,7 @@ fn describe(status: &Status) -> String {
         dollars(costs.total_cost_usd),
         dollars(costs.savings_usd),
     );
-    let fleet = |fleet: &Fleet| match (fleet.state.as_str(), &status.fleet_error) {
+    let fleet = |fleet: &FleetView| match (fleet.state.as_str(), &status.fleet_error) {
         ("connected", _) => format!("fleet: one of {} instances; spend and savings cover all\n", fleet.instances),
         (state, error) => {
             format!("fleet: {} ({})\n", printable(state), printable(error.as_deref().unwrap_or("no answer yet")))
@@ -169,7 +169,7 @@ fn describe(status: &Status) -> String {
     let incidents = status.incidents.iter().map(|each| [&each.since, &each.severity, &each.summary].map(String::clone));
     let tenants = costs.by_tenant.iter().map(|(name, tenant)| {
         let used =
-            |budget: &Budget| format!("{} of {} a {}", dollars(budget.spent_usd), dollars(budget.usd), budget.per);
+            |budget: &BudgetView| format!("{} of {} a {}", dollars(budget.spent_usd), dollars(budget.usd), budget.per);
         [name.clone(), tenant.budget.as_ref().map_or("-".to_owned(), used), dollars(tenant.total_cost_usd)]
     });
     let changes = status.changes.iter().map(|each| [&each.time, &each.target, &each.change].map(String::clone));
@@ -187,7 +187,7 @@ fn describe(status: &Status) -> String {
     .concat()
 }
 
-fn target_row(target: &Target, costs: &Costs) -> [String; 8] {
+fn target_row(target: &TargetView, costs: &CostsView) -> [String; 8] {
     let state = match (&target.forced, &target.resting) {
         (Some(forced), _) => format!("forced {forced}"),
         (None, Some(cause)) if target.circuit_state != "open" => format!("resting ({cause})"),
@@ -201,11 +201,11 @@ fn target_row(target: &Target, costs: &Costs) -> [String; 8] {
         target.errors.to_string(),
         format!("{:.0}ms", target.avg_latency_ms),
         target.in_flight.to_string(),
-        costs.by_model.get(&target.name).and_then(|bill| bill.total_cost_usd).map_or("unknown".to_owned(), dollars),
+        costs.by_model.get(&target.name).and_then(|model| model.total_cost_usd).map_or("unknown".to_owned(), dollars),
     ]
 }
 
-fn route_row(route: &Route, targets: &[Target]) -> [String; 5] {
+fn route_row(route: &RouteView, targets: &[TargetView]) -> [String; 5] {
     let is_usable = |name: &&str| targets.iter().any(|target| target.name == *name && target.usable);
     let usable: Vec<_> = route.targets.iter().map(String::as_str).filter(is_usable).collect();
     let count = |outcomes: [&str; 2]| outcomes.iter().filter_map(|name| route.requests.get(*name)).sum::<u64>();

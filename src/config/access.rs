@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::WILDCARD;
 use super::checks::{self, count, positive, positive_span};
 use super::document::{self, AlertFormat, Document, Period};
 use super::error::{ConfigError, require};
-use super::routing::{Route, require_prices};
-use super::units::{Millis, Nanos};
+use super::routing::{Route, WILDCARD, require_prices};
+use super::units::{Millis, NanoUsd};
 
 const MIB: u64 = 1 << 20;
 
@@ -32,7 +31,7 @@ impl Tenant {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
-    pub limit: Nanos,
+    pub limit: NanoUsd,
     pub per: Period,
 }
 
@@ -61,7 +60,7 @@ pub struct Alerts {
 
 #[derive(Clone, Copy, Debug)]
 pub struct SpendAlert {
-    pub cost: Option<Nanos>,
+    pub cost: Option<NanoUsd>,
     pub tokens: Option<u64>,
     pub window: Millis,
 }

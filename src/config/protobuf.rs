@@ -5,21 +5,21 @@ use prost_types::Struct;
 use prost_types::value::Kind;
 use serde_json::Value;
 
-use super::error::require;
+use super::error::{ConfigError, require};
+use super::resolved::Config;
 use super::units::number;
-use super::{Config, ConfigError};
 
 /// Every whole number up to this is exact in a double.
 const LARGEST_EXACT: f64 = (1_u64 << 53) as f64;
 
 /// `None` if the bytes are no `Struct`, as JSON text never is.
-pub fn parse_struct(bytes: &[u8]) -> Option<Result<Config, ConfigError>> {
+pub fn struct_to_json(bytes: &[u8]) -> Option<String> {
     let decoded = Struct::decode(bytes).ok().filter(|decoded| !decoded.fields.is_empty())?;
-    Some(Config::parse(json(Some(Kind::StructValue(decoded))).to_string().as_bytes()).and_then(check_params))
+    Some(json(Some(Kind::StructValue(decoded))).to_string())
 }
 
 /// These values go to a provider as they are, and nothing says whether "0.5" was written as a number or as text.
-fn check_params(config: Config) -> Result<Config, ConfigError> {
+pub fn check_params(config: Config) -> Result<Config, ConfigError> {
     for target in config.targets.values() {
         for (name, value) in &target.params.set {
             require(

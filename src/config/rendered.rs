@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Config, ConfigError, Millis};
+use super::error::ConfigError;
+use super::resolved::Config;
+use super::units::Millis;
 
 const RENDER_AGAIN: &str = "run `fusebox render` again";
 

@@ -7,7 +7,10 @@ use super::checks::{self, count, positive, positive_span};
 use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
-use super::units::{Millis, Nanos, Share};
+use super::units::{Millis, NanoUsd, Share};
+
+/// The route for models that name no other, and the tenant for names that are not listed.
+pub const WILDCARD: &str = "*";
 
 const MOST_TARGETS_IN_A_ROUTE: usize = 64;
 const MOST_RETRIES: u64 = 10;
@@ -65,10 +68,10 @@ pub struct Target {
 /// Per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Price {
-    pub input: Nanos,
-    pub cached_input: Nanos,
-    pub cache_write: Nanos,
-    pub output: Nanos,
+    pub input: NanoUsd,
+    pub cached_input: NanoUsd,
+    pub cache_write: NanoUsd,
+    pub output: NanoUsd,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,7 +98,7 @@ pub struct Timeouts {
 #[derive(Debug)]
 pub struct Route {
     pub name: String,
-    pub stops: Vec<Stop>,
+    pub stops: Vec<RouteTarget>,
     pub strategy: Strategy,
     pub affinity: bool,
     pub max_targets: usize,
@@ -104,7 +107,7 @@ pub struct Route {
     pub spill_after: Millis,
     pub hedge_after: Option<Millis>,
     pub hedge_share: Share,
-    pub max_cost: Option<Nanos>,
+    pub max_cost: Option<NanoUsd>,
     pub queue_size: usize,
     pub queue_timeout: Millis,
     pub fallback_message: Option<String>,
@@ -112,7 +115,7 @@ pub struct Route {
 
 /// A target's place in one route.
 #[derive(Clone, Debug)]
-pub struct Stop {
+pub struct RouteTarget {
     pub target: Arc<Target>,
     /// 0 for a target that comes after all the weighted ones.
     pub weight: f64,
@@ -324,7 +327,7 @@ fn timeouts(at: &str, written: &document::Timeouts, base: Timeouts) -> Result<Ti
 
 pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<ByName<Route>, ConfigError> {
     each("routes", &document.routes.0, |at, name, written| {
-        let stops = stops(at, written, targets)?;
+        let stops = route_targets(at, written, targets)?;
         let weighted = written.strategy == Strategy::Weighted;
         require(weighted || !written.affinity, &format!("{at}.affinity"), "needs the strategy weighted")?;
         let hedged = written.hedge_after.is_some();
@@ -353,17 +356,17 @@ pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<By
     })
 }
 
-pub(super) fn require_prices(field: &str, route: &str, stops: &[Stop]) -> Result<(), ConfigError> {
-    match stops.iter().find(|stop| stop.target.price.is_none()) {
+pub(super) fn require_prices(field: &str, route: &str, stops: &[RouteTarget]) -> Result<(), ConfigError> {
+    match stops.iter().find(|entry| entry.target.price.is_none()) {
         None => Ok(()),
-        Some(Stop { target, .. }) => Err(ConfigError::new(
+        Some(RouteTarget { target, .. }) => Err(ConfigError::new(
             field,
             format!("target {:?} of route {route:?} has no price; give it one, or set default_price", target.name),
         )),
     }
 }
 
-fn stops(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<Vec<Stop>, ConfigError> {
+fn route_targets(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<Vec<RouteTarget>, ConfigError> {
     let listed = &route.targets;
     require((1..=MOST_TARGETS_IN_A_ROUTE).contains(&listed.len()), &format!("{at}.targets"), "needs 1 to 64 targets")?;
     if let Some(weights) = &route.weights {
@@ -375,16 +378,16 @@ fn stops(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<
         }
         require(weights.0.values().any(|weight| weight.0 > 0.0), &field, "needs a weight above 0")?;
     }
-    let stop = |(position, name): (usize, &String)| {
+    let entry = |(position, name): (usize, &String)| {
         let field = format!("{at}.targets[{position}]");
         let repeated = listed.iter().take(position).any(|earlier| earlier == name);
         require(!repeated, &field, &format!("{name:?} is listed twice; to try it again, set its retries"))?;
         let target = targets.get(name).ok_or_else(|| ConfigError::unknown(field, "target", name, targets.keys()))?;
-        Ok(Stop {
+        Ok(RouteTarget {
             target: Arc::clone(target),
             weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(name).map_or(0.0, |weight| weight.0)),
             retries: target.retries.unwrap_or(if listed.len() == 1 { RETRIES_OF_AN_ONLY_TARGET } else { 0 }),
         })
     };
-    listed.iter().enumerate().map(stop).collect()
+    listed.iter().enumerate().map(entry).collect()
 }

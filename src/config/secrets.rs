@@ -6,8 +6,12 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::error::require;
-use super::{Config, ConfigError, Endpoint, Provider, RedisUrl, Tenant};
+use super::access::Tenant;
+use super::endpoint::Endpoint;
+use super::error::{ConfigError, require};
+use super::redis_url::RedisUrl;
+use super::resolved::Config;
+use super::routing::Provider;
 
 type KeyHash = [u8; 32];
 

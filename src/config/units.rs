@@ -12,20 +12,20 @@ use serde_json::Value;
 /// Milliseconds.
 pub type Millis = u64;
 /// Billionths of a US dollar.
-pub type Nanos = u64;
+pub type NanoUsd = u64;
 
 const NANOS_PER_USD: u64 = 1_000_000_000;
 const LONGEST: Duration = Duration::from_secs(31 * 24 * 3600);
 
 /// A plain decimal with no exponent and no trailing zeros, such as `0.00042`.
-pub fn usd_text(amount: Nanos) -> String {
+pub fn usd_text(amount: NanoUsd) -> String {
     let text = format!("{}.{:09}", amount / NANOS_PER_USD, amount % NANOS_PER_USD);
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
 /// `None` for an amount that is negative, not a number, or above a billion dollars.
-pub fn usd_to_nanos(usd: f64) -> Option<Nanos> {
-    (0.0..=1e9).contains(&usd).then(|| (usd * NANOS_PER_USD as f64).round() as Nanos)
+pub fn usd_to_nanos(usd: f64) -> Option<NanoUsd> {
+    (0.0..=1e9).contains(&usd).then(|| (usd * NANOS_PER_USD as f64).round() as NanoUsd)
 }
 
 /// A number may be in quotes: in a `Struct`, Envoy's YAML reader makes text of every fraction and large integer.
@@ -92,7 +92,7 @@ impl<'de> Deserialize<'de> for Share {
 
 /// US dollars.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usd(pub Nanos);
+pub struct Usd(pub NanoUsd);
 
 impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

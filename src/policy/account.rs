@@ -1,28 +1,28 @@
 //! One tenant's rates and spend. An estimate is taken on admission and replaced by the real usage afterwards.
 
-mod fleet;
+mod sharing;
 
 use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
-pub use self::fleet::{Elsewhere, Sharing};
+pub use self::sharing::{Elsewhere, Sharing};
 use super::Now;
 use super::lease::{Holdings, WorkerId};
 use super::window::Window;
-use crate::config::{Budget, Millis, Nanos, Period, Tenant};
+use crate::config::{Budget, Millis, NanoUsd, Period, Tenant};
 
 const MINUTE: u128 = 60_000;
 pub const IDLE_AFTER: Millis = 600_000;
 
 /// What was used of a per-minute limit. It drains evenly, so a whole minute's worth can come as one burst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Bucket {
+struct RateBucket {
     /// In sixty-thousandths, so that a millisecond drains a whole number.
     level: u128,
     at: Millis,
 }
 
-impl Bucket {
+impl RateBucket {
     fn drain(&mut self, limit: Option<u64>, now: Millis) {
         let drained = limit.map_or(u128::MAX, |limit| u128::from(now.saturating_sub(self.at)) * u128::from(limit));
         *self = Self { level: self.level.saturating_sub(drained), at: self.at.max(now) };
@@ -60,14 +60,14 @@ pub struct Rates {
 pub struct Estimate {
     pub input_tokens: u64,
     pub tokens: u64,
-    pub cost: Nanos,
+    pub cost: NanoUsd,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settlement {
     pub estimated_tokens: u64,
     pub tokens: u64,
-    pub cost: Nanos,
+    pub cost: NanoUsd,
 }
 
 impl Settlement {
@@ -90,7 +90,7 @@ pub enum Denial {
     },
     /// `left` is what neither was spent nor is reserved by requests in flight.
     Budget {
-        left: Nanos,
+        left: NanoUsd,
         wait: Millis,
     },
 }
@@ -112,7 +112,7 @@ pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Spend {
     period_start: u64,
-    amount: Nanos,
+    amount: NanoUsd,
 }
 
 impl Spend {
@@ -127,8 +127,8 @@ impl Spend {
 pub struct Account {
     /// Whose it is, where it lies in the table of unlisted tenants.
     pub owner: String,
-    requests: Bucket,
-    tokens: Bucket,
+    requests: RateBucket,
+    tokens: RateBucket,
     /// Both are kept, so that a budget can be added or change its period without losing count.
     day: Spend,
     month: Spend,
@@ -136,18 +136,18 @@ pub struct Account {
     /// Cost and tokens, for `alerts.spend`.
     recent: Window,
     /// The start of the period in which, and the limit at which, what was left did not cover a request.
-    fell_short: Option<(u64, Nanos)>,
+    fell_short: Option<(u64, NanoUsd)>,
     /// Only in a fleet.
     sharing: Option<Box<Sharing>>,
 }
 
 impl Account {
     pub fn of(owner: &str, now: Millis) -> Self {
-        let unused = Bucket { level: 0, at: now };
+        let unused = RateBucket { level: 0, at: now };
         Self { owner: owner.to_owned(), requests: unused, tokens: unused, ..Self::default() }
     }
 
-    pub fn spent(&self, period: Period, now: Now) -> Nanos {
+    pub fn spent(&self, period: Period, now: Now) -> NanoUsd {
         let spend = if period == Period::Day { self.day } else { self.month };
         let Spend { period_start, amount } = spend.current(period, now);
         amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
@@ -165,18 +165,18 @@ impl Account {
     }
 
     /// One outsize request against a budget that is far from spent says nothing about the budget.
-    pub fn note_shortfall(&mut self, budget: Budget, cost: Nanos, now: Now) {
+    pub fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
         if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
             self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
         }
     }
 
-    pub fn reserved(&self, now: Millis) -> Nanos {
+    pub fn reserved(&self, now: Millis) -> NanoUsd {
         self.reserved.total(now)
     }
 
     /// Cost and tokens.
-    pub fn recent_use(&self, span: Millis, now: Millis) -> (Nanos, u64) {
+    pub fn recent_use(&self, span: Millis, now: Millis) -> (NanoUsd, u64) {
         self.recent.sums(span, now)
     }
 
@@ -191,7 +191,7 @@ impl Account {
         &mut self,
         tenant: &Tenant,
         estimate: Estimate,
-        (worker, held): (WorkerId, Nanos),
+        (worker, held): (WorkerId, NanoUsd),
         now: Now,
     ) -> Result<(), Denial> {
         self.drain(tenant, now.ms);
@@ -220,14 +220,14 @@ impl Account {
         Ok(())
     }
 
-    pub fn reserve(&mut self, worker: WorkerId, amount: Nanos, now: Millis) {
+    pub fn reserve(&mut self, worker: WorkerId, amount: NanoUsd, now: Millis) {
         self.reserved.set(worker, amount, now);
     }
 
     pub fn settle(&mut self, tenant: &Tenant, used: Settlement, alert_span: Option<Millis>, now: Now) {
         self.drain(tenant, now.ms);
         self.tokens.adjust(used.tokens, used.estimated_tokens);
-        self.sharing.iter_mut().for_each(|sharing| sharing.settle(used));
+        self.sharing.iter_mut().for_each(|sharing| sharing.settle(used.cost, used.tokens, used.estimated_tokens));
         for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
             *spend = spend.current(period, now);
             spend.amount = spend.amount.saturating_add(used.cost);
@@ -247,5 +247,61 @@ impl Account {
     fn drain(&mut self, tenant: &Tenant, now: Millis) {
         self.requests.drain(tenant.requests_per_minute, now);
         self.tokens.drain(tenant.tokens_per_minute, now);
+    }
+}
+
+/// The account's part in a fleet.
+impl Account {
+    pub fn sharing(&self) -> Option<&Sharing> {
+        self.sharing.as_deref()
+    }
+
+    pub fn share(&mut self, now: Millis) -> &mut Sharing {
+        self.sharing.get_or_insert_with(|| Box::new(Sharing { opened_at: now, ..Sharing::default() }))
+    }
+
+    /// Call it before each change in a fleet. True if the sync has to be told.
+    pub fn begin_change(&mut self, now: Millis) -> bool {
+        let changed_at = &mut self.share(now).changed_at;
+        let is_first = changed_at.is_none();
+        changed_at.get_or_insert(now);
+        is_first
+    }
+
+    /// This instance's spend in the last day and the last month in which it had any, with their starts.
+    pub fn own_spend(&self) -> [(Period, u64, NanoUsd); 2] {
+        let of = |period, spend: Spend| (period, spend.period_start, spend.amount);
+        [of(Period::Day, self.day), of(Period::Month, self.month)]
+    }
+
+    /// What is used of the request and the token rate, in sixty-thousandths.
+    pub fn levels(&self, tenant: &Tenant, now: Millis) -> [u64; 2] {
+        let level = |mut bucket: RateBucket, limit| {
+            bucket.drain(limit, now);
+            u64::try_from(bucket.level).unwrap_or(u64::MAX)
+        };
+        [level(self.requests, tenant.requests_per_minute), level(self.tokens, tenant.tokens_per_minute)]
+    }
+
+    /// Takes the fleet's levels, and adds what was metered here beyond `reported`, which they hold already.
+    pub fn follow_levels(&mut self, levels: [u64; 2], reported: [i64; 2], now: Millis) {
+        let metered = self.share(now).metered;
+        let unreported = metered.into_iter().zip(reported).map(|(all, reported)| all.wrapping_sub(reported));
+        let buckets = [&mut self.requests, &mut self.tokens];
+        for (bucket, (level, more)) in buckets.into_iter().zip(levels.into_iter().zip(unreported)) {
+            let level = u128::from(level).saturating_add_signed(i128::from(more) * MINUTE as i128);
+            *bucket = RateBucket { level, at: now };
+        }
+    }
+
+    /// `old` is the cost and the tokens in `elsewhere` that are too old for a spend alert.
+    pub fn follow_use(&mut self, elsewhere: Elsewhere, old: (NanoUsd, u64), alert_span: Option<Millis>, now: Now) {
+        let before = &mut self.share(now.ms).elsewhere;
+        let cost = elsewhere.cost.saturating_sub(before.cost.max(old.0));
+        let tokens = elsewhere.tokens.saturating_sub(before.tokens.max(old.1));
+        *before = elsewhere;
+        if let Some(span) = alert_span.filter(|_| (cost, tokens) != (0, 0)) {
+            self.recent.add((cost, tokens), span, now.ms);
+        }
     }
 }

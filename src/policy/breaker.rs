@@ -1,99 +1,24 @@
 //! One target's circuit breaker. Calls are admitted now and reported later, with the generation that admitted them.
 
-mod fleet;
+mod types;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::fleet::{Position, ProbeLimit};
+pub use self::types::{Access, Change, Circuit, Cooldown, Force, Position, ProbeLimit, Unavailable};
 use super::Reason;
+pub use super::compat::breaker::*;
 use super::lease::{Holdings, WorkerId};
 use super::window::Window;
 use crate::config::{BreakerSettings, Millis};
 
 /// A recovered target's share of its traffic grows from a tenth to all of it over this time.
 pub const RAMP: Millis = 3_000;
-pub const LONGEST_REST: Millis = 300_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Circuit {
-    Closed,
-    HalfOpen,
-    Open,
-}
-
-impl Circuit {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::HalfOpen => "half_open",
-            Self::Open => "open",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Force {
-    Open,
-    Closed,
-}
-
-/// Why a breaker changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    FailuresInARow(Reason),
-    ErrorRate { failed: u64, of: u64 },
-    ProbeFailed(Reason),
-    Probing,
-    Recovered,
-    Rested { reason: Reason, length: Millis },
-    Forced(Option<Force>),
-    OpenedElsewhere(Reason),
-    ClosedElsewhere,
-}
-
-impl Change {
-    pub fn describe(self) -> String {
-        match self {
-            Self::FailuresInARow(reason) => format!("opened: failures in a row, the last one {}", reason.label()),
-            Self::ErrorRate { failed, of } => format!("opened: {failed} of the last {of} calls failed"),
-            Self::ProbeFailed(reason) => format!("opened again: a probe failed with {}", reason.label()),
-            Self::Probing => "half-open: sending probes".to_owned(),
-            Self::Recovered => "closed: its probes succeeded".to_owned(),
-            Self::Rested { reason, length } => format!("resting for {}s: {}", length.div_ceil(1000), reason.label()),
-            Self::Forced(Some(Force::Open)) => "forced open by an operator".to_owned(),
-            Self::Forced(Some(Force::Closed)) => "forced closed by an operator".to_owned(),
-            Self::Forced(None) => "handed back by an operator".to_owned(),
-            Self::OpenedElsewhere(reason) => format!("opened by another instance, after {}", reason.label()),
-            Self::ClosedElsewhere => "closed by another instance".to_owned(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Free,
-    /// Only with one of the bounded probes.
-    Probe,
-    Barred(Bar),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bar {
-    pub reason: Reason,
-    /// What a resting target rests for.
-    pub cause: Option<Reason>,
-    pub until: Option<Millis>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rest {
-    pub reason: Reason,
-    pub until: Millis,
-}
+pub const LONGEST_COOLDOWN: Millis = 300_000;
+/// Limits the writes that refused requests cause.
+const PROBE_DEMAND_NOTED_EVERY: Millis = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Phase {
+enum BreakerState {
     #[default]
     Closed,
     Open {
@@ -107,7 +32,7 @@ enum Phase {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breaker {
-    phase: Phase,
+    state: BreakerState,
     generation: u64,
     streak: u64,
     /// Calls, and failures among them.
@@ -117,7 +42,7 @@ pub struct Breaker {
     recovered_at: Option<Millis>,
     forced: Option<Force>,
     /// Stays after it has run out, until a call succeeds: that is when a bad key is known to be mended.
-    rest: Option<Rest>,
+    cooldown: Option<Cooldown>,
     last_output: Millis,
     last_failure: Option<Reason>,
     probe_limit: Option<ProbeLimit>,
@@ -139,34 +64,36 @@ impl Breaker {
     }
 
     /// The last rest, if no call has succeeded since it ended.
-    pub fn unmended_rest(&self) -> Option<Rest> {
-        self.rest
+    pub fn last_cooldown(&self) -> Option<Cooldown> {
+        self.cooldown
     }
 
-    pub fn resting(&self, now: Millis) -> Option<Rest> {
-        self.rest.filter(|rest| rest.until > now && self.forced != Some(Force::Closed))
+    pub fn active_cooldown(&self, now: Millis) -> Option<Cooldown> {
+        self.cooldown.filter(|cooldown| cooldown.until > now && self.forced != Some(Force::Closed))
     }
 
     pub fn circuit(&self, now: Millis) -> Circuit {
-        match (self.forced, &self.phase) {
+        match (self.forced, &self.state) {
             (Some(Force::Open), _) => Circuit::Open,
-            (Some(Force::Closed), _) | (None, Phase::Closed) => Circuit::Closed,
-            (None, Phase::Open { until }) if *until > now => Circuit::Open,
+            (Some(Force::Closed), _) | (None, BreakerState::Closed) => Circuit::Closed,
+            (None, BreakerState::Open { until }) if *until > now => Circuit::Open,
             (None, _) => Circuit::HalfOpen,
         }
     }
 
     pub fn access(&self, now: Millis) -> Access {
-        let rest = self.resting(now);
-        let open = |until| Access::Barred(Bar { reason: Reason::Open, cause: None, until });
-        match (self.circuit(now), &self.phase, rest) {
-            (Circuit::Open, Phase::Open { until }, _) if self.forced.is_none() => {
-                open(Some(rest.map_or(*until, |rest| rest.until.max(*until))))
+        let cooldown = self.active_cooldown(now);
+        let open = |until| Access::Barred(Unavailable { reason: Reason::Open, cause: None, until });
+        match (self.circuit(now), &self.state, cooldown) {
+            (Circuit::Open, BreakerState::Open { until }, _) if self.forced.is_none() => {
+                open(Some(cooldown.map_or(*until, |cooldown| cooldown.until.max(*until))))
             }
             (Circuit::Open, ..) => open(None),
-            (_, _, Some(rest)) => {
-                Access::Barred(Bar { reason: Reason::Resting, cause: Some(rest.reason), until: Some(rest.until) })
-            }
+            (_, _, Some(cooldown)) => Access::Barred(Unavailable {
+                reason: Reason::Resting,
+                cause: Some(cooldown.reason),
+                until: Some(cooldown.until),
+            }),
             (Circuit::HalfOpen, ..) => Access::Probe,
             (Circuit::Closed, ..) => Access::Free,
         }
@@ -179,9 +106,9 @@ impl Breaker {
 
     /// Turns an open breaker whose time is up half-open.
     pub fn begin_probing(&mut self, now: Millis) -> Option<Change> {
-        let due = self.forced.is_none() && matches!(self.phase, Phase::Open { until } if until <= now);
+        let due = self.forced.is_none() && matches!(self.state, BreakerState::Open { until } if until <= now);
         due.then(|| {
-            self.enter(Phase::HalfOpen { probes: Holdings::default(), successes: 0 });
+            self.enter(BreakerState::HalfOpen { probes: Holdings::default(), successes: 0 });
             Change::Probing
         })
     }
@@ -196,7 +123,7 @@ impl Breaker {
         now: Millis,
     ) -> bool {
         let most = self.ask_for_probe(now).max(is_last_resort.into()).min(settings.half_open_max_calls);
-        let Phase::HalfOpen { probes, .. } = &mut self.phase else { return false };
+        let BreakerState::HalfOpen { probes, .. } = &mut self.state else { return false };
         let free = probes.of_others(worker, now) + held < most;
         if free {
             probes.set(worker, held + 1, now);
@@ -205,7 +132,7 @@ impl Breaker {
     }
 
     pub fn hold_probes(&mut self, generation: u64, worker: WorkerId, held: u64, now: Millis) {
-        if let (Phase::HalfOpen { probes, .. }, true) = (&mut self.phase, generation == self.generation) {
+        if let (BreakerState::HalfOpen { probes, .. }, true) = (&mut self.state, generation == self.generation) {
             probes.set(worker, held, now);
         }
     }
@@ -214,12 +141,12 @@ impl Breaker {
     pub fn can_batch_successes(&self, settings: &BreakerSettings, now: Millis) -> bool {
         let (calls, failures) = self.window.sums(settings.window, now);
         let near_threshold = settings.error_rate_threshold.is_exceeded_by(failures.saturating_mul(2), calls);
-        self.phase == Phase::Closed && self.streak == 0 && self.rest.is_none() && !near_threshold
+        self.state == BreakerState::Closed && self.streak == 0 && self.cooldown.is_none() && !near_threshold
     }
 
     /// Successes that were batched. They are older than whatever was written meanwhile, so they end no streak.
     pub fn add_earlier_successes(&mut self, settings: &BreakerSettings, generation: u64, count: u64, now: Millis) {
-        if count > 0 && self.judges(generation) {
+        if count > 0 && self.counts_results_of(generation) {
             self.window.add((count, 0), settings.window, now);
         }
     }
@@ -233,8 +160,8 @@ impl Breaker {
     }
 
     /// Only a call that began after a rest shows that its cause is gone.
-    pub fn mend_rest(&mut self, call_began: Millis) {
-        self.rest = self.rest.filter(|rest| rest.until > call_began);
+    pub fn clear_cooldown_ended_by(&mut self, call_began: Millis) {
+        self.cooldown = self.cooldown.filter(|cooldown| cooldown.until > call_began);
     }
 
     /// `jitter` is the random part of the open period, should it open.
@@ -245,10 +172,10 @@ impl Breaker {
         jitter: Millis,
         now: Millis,
     ) -> Option<Change> {
-        if !self.judges(generation) {
+        if !self.counts_results_of(generation) {
             return None;
         }
-        let Phase::HalfOpen { successes, .. } = &mut self.phase else {
+        let BreakerState::HalfOpen { successes, .. } = &mut self.state else {
             self.streak = 0;
             self.window.add((1, 0), settings.window, now);
             return self.excess_error_rate(settings, now).inspect(|_| self.open(settings, jitter, now));
@@ -269,11 +196,11 @@ impl Breaker {
         jitter: Millis,
         now: Millis,
     ) -> Option<Change> {
-        if !self.judges(generation) {
+        if !self.counts_results_of(generation) {
             return None;
         }
         self.last_failure = Some(reason);
-        let change = if self.phase == Phase::Closed {
+        let change = if self.state == BreakerState::Closed {
             self.streak += 1;
             self.window.add((1, 1), settings.window, now);
             let in_a_row = (self.streak >= settings.failure_threshold).then_some(Change::FailuresInARow(reason));
@@ -287,13 +214,13 @@ impl Breaker {
     }
 
     /// A change is reported only for a new rest, not for each late reply that lengthens one.
-    pub fn rest(&mut self, reason: Reason, length: Millis, now: Millis) -> Option<Change> {
-        let length = length.min(LONGEST_REST);
-        let running = self.rest.filter(|rest| rest.until > now);
-        if running.is_none_or(|rest| rest.until < now + length) {
-            self.rest = Some(Rest { reason, until: now + length });
+    pub fn start_cooldown(&mut self, reason: Reason, length: Millis, now: Millis) -> Option<Change> {
+        let length = length.min(LONGEST_COOLDOWN);
+        let running = self.cooldown.filter(|cooldown| cooldown.until > now);
+        if running.is_none_or(|cooldown| cooldown.until < now + length) {
+            self.cooldown = Some(Cooldown { reason, until: now + length });
         }
-        let is_news = running.map(|rest| rest.reason) != self.rest.map(|rest| rest.reason);
+        let is_news = running.map(|cooldown| cooldown.reason) != self.cooldown.map(|cooldown| cooldown.reason);
         (is_news && self.forced.is_none()).then_some(Change::Rested { reason, length })
     }
 
@@ -303,13 +230,13 @@ impl Breaker {
         }
         if force == Some(Force::Closed) {
             self.close();
-            (self.rest, self.recovered_at) = (None, None);
+            (self.cooldown, self.recovered_at) = (None, None);
         }
         self.forced = force;
         Some(Change::Forced(force))
     }
 
-    fn judges(&self, generation: u64) -> bool {
+    fn counts_results_of(&self, generation: u64) -> bool {
         generation == self.generation && self.forced.is_none()
     }
 
@@ -321,19 +248,88 @@ impl Breaker {
 
     fn open(&mut self, settings: &BreakerSettings, jitter: Millis, now: Millis) {
         let doubled = settings.recovery_timeout.saturating_mul(2_u64.saturating_pow(self.failed_probes));
-        self.enter(Phase::Open { until: now + doubled.min(settings.max_recovery_timeout) + jitter });
+        self.enter(BreakerState::Open { until: now + doubled.min(settings.max_recovery_timeout) + jitter });
         self.tripped_at.get_or_insert(now);
     }
 
     fn close(&mut self) {
-        self.enter(Phase::Closed);
+        self.enter(BreakerState::Closed);
         (self.failed_probes, self.tripped_at) = (0, None);
     }
 
-    fn enter(&mut self, phase: Phase) {
-        self.phase = phase;
+    fn enter(&mut self, state: BreakerState) {
+        self.state = state;
         self.generation += 1;
         self.streak = 0;
         self.window = Window::default();
+    }
+}
+
+/// What the fleet's sync reads from a breaker, and how it applies other instances' changes.
+impl Breaker {
+    pub fn position(&self) -> Position {
+        let trip = self.tripped_at.map(|since| (since, self.failed_probes));
+        Position { trip, rest: self.cooldown, forced: self.forced }
+    }
+
+    pub fn open_until(&self) -> Option<Millis> {
+        if let BreakerState::Open { until } = self.state { Some(until) } else { None }
+    }
+
+    pub fn last_failure(&self) -> Option<Reason> {
+        self.last_failure
+    }
+
+    /// Probes in flight, and probes that have succeeded.
+    pub fn probes(&self, now: Millis) -> (u64, u64) {
+        if let BreakerState::HalfOpen { probes, successes } = &self.state {
+            (probes.total(now), *successes)
+        } else {
+            (0, 0)
+        }
+    }
+
+    pub fn probe_wanted_since(&self, start: Millis) -> bool {
+        self.probe_wanted_at > start
+    }
+
+    pub fn limit_probes(&mut self, limit: Option<ProbeLimit>) {
+        self.probe_limit = limit;
+    }
+
+    pub fn follow_opening(&mut self, until: Millis, failed_probes: u32, cause: Reason, now: Millis) -> Option<Change> {
+        let was_open = self.circuit(now) == Circuit::Open;
+        self.enter(BreakerState::Open { until });
+        self.failed_probes = failed_probes;
+        self.tripped_at.get_or_insert(now);
+        (!was_open).then_some(Change::OpenedElsewhere(cause))
+    }
+
+    pub fn follow_closing(&mut self, now: Millis) -> Option<Change> {
+        self.tripped_at?;
+        self.close();
+        self.recovered_at = Some(now);
+        Some(Change::ClosedElsewhere)
+    }
+
+    pub fn follow_successes(&mut self, count: u64, now: Millis) -> Option<Change> {
+        let change = if count > 0 { self.begin_probing(now) } else { None };
+        if let BreakerState::HalfOpen { successes, .. } = &mut self.state {
+            *successes = count.max(*successes);
+        }
+        change
+    }
+
+    pub fn lift_cooldown(&mut self) {
+        self.cooldown = None;
+    }
+
+    /// Notes that a request wants to probe, and returns how many probes the fleet allows here.
+    fn ask_for_probe(&mut self, now: Millis) -> u64 {
+        let Some(limit) = self.probe_limit.filter(|limit| now < limit.lapses) else { return u64::MAX };
+        if now >= self.probe_wanted_at + PROBE_DEMAND_NOTED_EVERY {
+            self.probe_wanted_at = now;
+        }
+        (now < limit.turn_ends).into()
     }
 }

@@ -1,12 +1,12 @@
 //! What tokens cost, in integers.
 
-use crate::config::{Nanos, Price, Target};
+use crate::config::{NanoUsd, Price, Target};
 use crate::wire::{Request, Usage};
 
 const TOKENS_PER_PRICE: u128 = 1_000_000;
 
 /// Rounded to the nearest nanodollar, once.
-pub fn of(price: &Price, usage: &Usage) -> Nanos {
+pub fn of(price: &Price, usage: &Usage) -> NanoUsd {
     let parts = [
         (usage.input, price.input),
         (usage.cached_input, price.cached_input),
@@ -15,11 +15,11 @@ pub fn of(price: &Price, usage: &Usage) -> Nanos {
     ];
     let scaled = parts.into_iter().map(|(tokens, price)| u128::from(tokens) * u128::from(price));
     let scaled = scaled.fold(TOKENS_PER_PRICE / 2, u128::saturating_add);
-    Nanos::try_from(scaled / TOKENS_PER_PRICE).unwrap_or(Nanos::MAX)
+    NanoUsd::try_from(scaled / TOKENS_PER_PRICE).unwrap_or(NanoUsd::MAX)
 }
 
 /// `None` where the target has no price.
-pub fn at(target: &Target, usage: &Usage) -> Option<Nanos> {
+pub fn at(target: &Target, usage: &Usage) -> Option<NanoUsd> {
     target.price.as_ref().map(|price| of(price, usage))
 }
 
@@ -28,7 +28,7 @@ pub fn worst_usage(request: &Request, target: &Target) -> Usage {
     Usage { output: request.most_output_tokens(target), ..prompt_usage(request) }
 }
 
-pub fn worst_case(request: &Request, target: &Target) -> Option<Nanos> {
+pub fn worst_case(request: &Request, target: &Target) -> Option<NanoUsd> {
     at(target, &worst_usage(request, target))
 }
 

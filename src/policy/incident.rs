@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Now;
+pub use super::compat::incident::*;
 use crate::config::Millis;
 
 pub const MOST_TRIES: u32 = 8;
@@ -12,12 +13,12 @@ pub const MOST_TRIES: u32 = 8;
 pub const MOST_TENANT_INCIDENTS: usize = 200;
 pub const MOST_NOTICES: usize = 1_000;
 pub const WEBHOOK_TIMEOUT: Millis = 10_000;
-const FIRST_PAUSE: Millis = 1_000;
-const LONGEST_PAUSE: Millis = 64_000;
+const FIRST_BACKOFF: Millis = 1_000;
+const LONGEST_BACKOFF: Millis = 64_000;
 
 /// Stored in shared data by position: add new kinds at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
+pub enum IncidentKind {
     BreakerOpen,
     BadKey,
     EmptyAccount,
@@ -26,7 +27,7 @@ pub enum Kind {
     BudgetExhausted,
 }
 
-impl Kind {
+impl IncidentKind {
     pub const ALL: [Self; 6] =
         [Self::BreakerOpen, Self::BadKey, Self::EmptyAccount, Self::HighSpend, Self::BudgetLow, Self::BudgetExhausted];
 
@@ -61,8 +62,8 @@ impl Kind {
 
 /// Something that is wrong at this moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trouble {
-    pub kind: Kind,
+pub struct AlertCondition {
+    pub kind: IncidentKind,
     /// A target, a provider or a tenant.
     pub subject: String,
     pub summary: String,
@@ -73,7 +74,7 @@ pub struct Trouble {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
-    pub kind: Kind,
+    pub kind: IncidentKind,
     pub subject: String,
     /// As it was when the incident opened.
     pub summary: String,
@@ -87,7 +88,7 @@ impl Incident {
         format!("{}/{}", self.kind.label(), self.subject)
     }
 
-    fn identity(&self) -> (Kind, &str) {
+    fn identity(&self) -> (IncidentKind, &str) {
         (self.kind, &self.subject)
     }
 }
@@ -105,7 +106,7 @@ pub struct Notice {
 
 /// A notice that the webhook has yet to accept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct PendingDelivery {
     id: u64,
     pub notice: Notice,
     tries: u32,
@@ -114,7 +115,7 @@ pub struct Parcel {
 
 /// What the webhook said to one try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Response {
+pub enum WebhookResponse {
     Accepted,
     Refused,
     /// With the wait that it asked for.
@@ -122,13 +123,13 @@ pub enum Response {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum DeliveryResult {
     Delivered,
     Retried,
     Dropped,
 }
 
-impl Fate {
+impl DeliveryResult {
     pub const ALL: [Self; 3] = [Self::Delivered, Self::Retried, Self::Dropped];
 
     pub fn label(self) -> &'static str {
@@ -145,19 +146,19 @@ pub struct Incidents {
     /// Oldest first.
     pub open: Vec<Incident>,
     /// Troubles that have not lasted long enough, and when each was first seen.
-    young: BTreeMap<(Kind, String), Millis>,
+    pending: BTreeMap<(IncidentKind, String), Millis>,
     /// Those that the webhook has been told are open.
     announced_alone: Vec<Incident>,
     announced_by_fleet: Vec<Incident>,
-    outbox: Vec<Parcel>,
-    parcels_made: u64,
+    outbox: Vec<PendingDelivery>,
+    deliveries_made: u64,
 }
 
 impl Incidents {
-    /// `troubles` is all that is wrong now. Returns a notice for each incident that this opens or resolves.
-    pub fn review(&mut self, troubles: &[Trouble], now: Now) -> Vec<Notice> {
+    /// `conditions` is all that is wrong now. Returns a notice for each incident that this opens or resolves.
+    pub fn review(&mut self, conditions: &[AlertCondition], now: Now) -> Vec<Notice> {
         let notice = |incident, resolved| Notice { incident, resolved, unix_ms: now.unix_ms };
-        let mut unknown: BTreeMap<_, _> = troubles.iter().map(|each| ((each.kind, &*each.subject), each)).collect();
+        let mut unknown: BTreeMap<_, _> = conditions.iter().map(|each| ((each.kind, &*each.subject), each)).collect();
         let lasting: BTreeSet<_> = unknown.keys().copied().collect();
         let ended = self.open.extract_if(.., |incident| !lasting.contains(&incident.identity()));
         let mut notices: Vec<_> = ended.map(|incident| notice(incident, true)).collect();
@@ -165,13 +166,13 @@ impl Incidents {
         unknown.retain(|identity, _| !open.contains(identity));
 
         let mut of_tenants = self.open.iter().filter(|incident| incident.kind.is_of_tenant()).count();
-        let was_young = std::mem::take(&mut self.young);
-        for Trouble { kind, subject, summary, opens_after } in unknown.into_values().cloned() {
-            let Some(patience) = opens_after else { continue };
-            let first_seen = was_young.get(&(kind, subject.clone())).copied().unwrap_or(now.ms);
+        let was_pending = std::mem::take(&mut self.pending);
+        for AlertCondition { kind, subject, summary, opens_after } in unknown.into_values().cloned() {
+            let Some(delay) = opens_after else { continue };
+            let first_seen = was_pending.get(&(kind, subject.clone())).copied().unwrap_or(now.ms);
             let age = now.ms.saturating_sub(first_seen);
-            if age < patience {
-                self.young.insert((kind, subject), first_seen);
+            if age < delay {
+                self.pending.insert((kind, subject), first_seen);
             } else if !kind.is_of_tenant() || of_tenants < MOST_TENANT_INCIDENTS {
                 of_tenants += usize::from(kind.is_of_tenant());
                 let incident = Incident { kind, subject, summary, since_unix_ms: now.unix_ms.saturating_sub(age) };
@@ -183,10 +184,11 @@ impl Incidents {
     }
 
     /// Also while its alert is still to be delivered, which a resolution from another instance must not overtake.
-    pub fn is_troubled(&self, kind: Kind, subject: &str) -> bool {
-        let unsent = self.outbox.iter().filter(|parcel| !parcel.notice.resolved).map(|parcel| &parcel.notice.incident);
+    pub fn has_condition(&self, kind: IncidentKind, subject: &str) -> bool {
+        let unsent =
+            self.outbox.iter().filter(|delivery| !delivery.notice.resolved).map(|delivery| &delivery.notice.incident);
         self.open.iter().chain(unsent).any(|incident| incident.identity() == (kind, subject))
-            || self.young.contains_key(&(kind, subject.to_owned()))
+            || self.pending.contains_key(&(kind, subject.to_owned()))
     }
 
     pub fn was_announced_alone(&self, incident: &Incident) -> bool {
@@ -195,7 +197,7 @@ impl Incidents {
 
     /// What the webhook has yet to be told, where this instance speaks for itself. While it has a fleet, what the fleet
     /// announced is the fleet's to resolve, since other instances may still have the trouble.
-    pub fn news(&mut self, has_fleet: bool, now: Now) -> Vec<Notice> {
+    pub fn announce_alone(&mut self, has_fleet: bool, now: Now) -> Vec<Notice> {
         if !has_fleet {
             self.announced_alone.append(&mut self.announced_by_fleet);
         }
@@ -226,33 +228,37 @@ impl Incidents {
         let room = MOST_NOTICES.saturating_sub(self.outbox.len());
         let overflow = notices.split_off(room.min(notices.len()));
         for notice in notices {
-            self.parcels_made += 1;
-            self.outbox.push(Parcel { id: self.parcels_made, notice, tries: 0, due: 0 });
+            self.deliveries_made += 1;
+            self.outbox.push(PendingDelivery { id: self.deliveries_made, notice, tries: 0, due: 0 });
         }
         overflow
     }
 
     /// The next one to send: outages before tenants, and never a resolution before its incident.
     /// It comes due again by itself, in case its sender traps.
-    pub fn take_due(&mut self, now: Millis) -> Option<Parcel> {
-        self.outbox.retain(|parcel| parcel.tries < MOST_TRIES || parcel.due > now);
+    pub fn take_due(&mut self, now: Millis) -> Option<PendingDelivery> {
+        self.outbox.retain(|delivery| delivery.tries < MOST_TRIES || delivery.due > now);
         let mut seen = BTreeSet::new();
-        let firsts = self.outbox.iter().filter(|parcel| seen.insert(parcel.notice.incident.identity()));
-        let due = firsts.filter(|parcel| parcel.due <= now);
-        let id = due.min_by_key(|parcel| (parcel.notice.incident.kind.is_of_tenant(), parcel.due))?.id;
-        let parcel = self.outbox.iter_mut().find(|parcel| parcel.id == id)?;
-        parcel.tries += 1;
-        parcel.due = now + 2 * WEBHOOK_TIMEOUT;
-        Some(parcel.clone())
+        let firsts = self.outbox.iter().filter(|delivery| seen.insert(delivery.notice.incident.identity()));
+        let due = firsts.filter(|delivery| delivery.due <= now);
+        let id = due.min_by_key(|delivery| (delivery.notice.incident.kind.is_of_tenant(), delivery.due))?.id;
+        let delivery = self.outbox.iter_mut().find(|delivery| delivery.id == id)?;
+        delivery.tries += 1;
+        delivery.due = now + 2 * WEBHOOK_TIMEOUT;
+        Some(delivery.clone())
     }
 
-    pub fn settle(&mut self, sent: &Parcel, response: Response, now: Millis) -> Fate {
-        if let (Response::TryAgain(asked), true) = (response, sent.tries < MOST_TRIES) {
-            let pause = asked.unwrap_or(FIRST_PAUSE << sent.tries.saturating_sub(1)).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            self.outbox.iter_mut().filter(|parcel| parcel.id == sent.id).for_each(|parcel| parcel.due = now + pause);
-            return Fate::Retried;
+    pub fn settle(&mut self, sent: &PendingDelivery, response: WebhookResponse, now: Millis) -> DeliveryResult {
+        if let (WebhookResponse::TryAgain(asked), true) = (response, sent.tries < MOST_TRIES) {
+            let backoff =
+                asked.unwrap_or(FIRST_BACKOFF << sent.tries.saturating_sub(1)).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+            self.outbox
+                .iter_mut()
+                .filter(|delivery| delivery.id == sent.id)
+                .for_each(|delivery| delivery.due = now + backoff);
+            return DeliveryResult::Retried;
         }
-        self.outbox.retain(|parcel| parcel.id != sent.id);
-        if response == Response::Accepted { Fate::Delivered } else { Fate::Dropped }
+        self.outbox.retain(|delivery| delivery.id != sent.id);
+        if response == WebhookResponse::Accepted { DeliveryResult::Delivered } else { DeliveryResult::Dropped }
     }
 }

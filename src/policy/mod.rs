@@ -2,29 +2,18 @@
 
 pub mod account;
 pub mod breaker;
+mod compat;
 pub mod cost;
 pub mod hedge;
 pub mod incident;
 pub mod lease;
-pub mod line;
 pub mod order;
+pub mod queue;
 mod reason;
+mod time;
 pub mod window;
 
+#[expect(deprecated)]
+pub use compat::line;
 pub use reason::Reason;
-
-use crate::config::Millis;
-
-/// One instant on both clocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Now {
-    /// Monotonic, and the same for every worker of a process. All deadlines and leases use it.
-    pub ms: Millis,
-    /// The wall clock, which may step. Only calendars and reports use it.
-    pub unix_ms: u64,
-}
-
-/// RFC 3339, to the millisecond.
-pub fn utc_text(unix_ms: u64) -> String {
-    format!("{:.3}", jiff::Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default())
-}
+pub use time::{Now, utc_text};

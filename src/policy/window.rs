@@ -7,10 +7,10 @@ use crate::config::Millis;
 const BUCKETS: u64 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window(Vec<Bucket>);
+pub struct Window(Vec<WindowBucket>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Bucket {
+struct WindowBucket {
     start: Millis,
     sums: (u64, u64),
 }
@@ -24,7 +24,7 @@ impl Window {
         self.0.retain(|bucket| bucket.start + span > now);
         match self.0.last_mut() {
             Some(newest) if now < newest.start + span.div_ceil(BUCKETS) => newest.sums = plus(newest.sums, amounts),
-            _ => self.0.push(Bucket { start: now, sums: amounts }),
+            _ => self.0.push(WindowBucket { start: now, sums: amounts }),
         }
     }
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::fleet::note_changed_account;
+use super::changed_accounts;
 use super::shared::Shared;
-use crate::config::{Millis, Nanos, Tenant};
+use crate::config::{Millis, NanoUsd, Tenant};
 use crate::policy::Now;
 use crate::policy::account::{Account, Denial, Estimate, Rates, Settlement};
 use crate::policy::lease::RENEW_EVERY;
@@ -31,7 +31,7 @@ pub struct AccountState {
 
 #[derive(Default)]
 struct Local {
-    reserved: Cell<Nanos>,
+    reserved: Cell<NanoUsd>,
     renewed_at: Cell<Millis>,
     /// Used but not yet written, which happens only when a write loses every race.
     unwritten: Cell<Option<Settlement>>,
@@ -61,14 +61,14 @@ pub(super) fn unlisted_key(place: u64) -> String {
     format!("fusebox/unlisted/{}", place % UNLISTED_ACCOUNTS)
 }
 
-fn places_for(name: &str) -> impl Iterator<Item = String> + Clone + use<> {
-    let home = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
-    (home..home + PROBES).map(unlisted_key)
+fn candidate_keys(name: &str) -> impl Iterator<Item = String> + Clone + use<> {
+    let first = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
+    (first..first + PROBES).map(unlisted_key)
 }
 
 /// `None` if its places are all taken by others.
 pub(super) fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
-    let mut keys = places_for(name);
+    let mut keys = candidate_keys(name);
     let owned = keys.clone().find(|key| shared.read::<Account>(key).owner == name);
     owned.or_else(|| {
         let claim = |account: &mut Account| {
@@ -122,7 +122,9 @@ impl AccountState {
 
     /// Gives a newly listed tenant the account that it had under `*`. In a fleet, Redis does that.
     pub fn carry_over(shared: &Shared, tenant: &str) {
-        if let Some(old) = places_for(tenant).map(|key| shared.read::<Account>(&key)).find(|old| old.owner == tenant) {
+        if let Some(old) =
+            candidate_keys(tenant).map(|key| shared.read::<Account>(&key)).find(|old| old.owner == tenant)
+        {
             shared.update(&listed_key(tenant), |account: &mut Account| {
                 if *account == Account::default() {
                     account.clone_from(&old);
@@ -148,23 +150,23 @@ impl AccountState {
                 Rates::default(),
             ));
         }
-        let (verdict, rates, is_news) = self.shared.update(&self.key, |stored: &mut Account| {
+        let (decision, rates, is_first_change) = self.shared.update(&self.key, |stored: &mut Account| {
             // A refusal writes at most once a period, so a flood does not contend with the tenant's admitted requests.
             let mut account = stored.clone();
-            let is_news = self.begin_change(&mut account, now);
-            let verdict = account.admit(tenant, estimate, (self.shared.worker, held), now);
+            let is_first_change = self.begin_change(&mut account, now);
+            let decision = account.admit(tenant, estimate, (self.shared.worker, held), now);
             let rates = account.rates(tenant);
-            if verdict.is_ok() {
+            if decision.is_ok() {
                 *stored = account;
             } else if let Some(budget) = tenant.budget {
                 stored.note_shortfall(budget, estimate.cost, now);
             }
-            (verdict, rates, is_news && verdict.is_ok())
+            (decision, rates, is_first_change && decision.is_ok())
         })?;
-        if is_news {
-            note_changed_account(&self.shared, &self.key);
+        if is_first_change {
+            changed_accounts::add(&self.shared, &self.key);
         }
-        let reservation = verdict.map(|()| {
+        let reservation = decision.map(|()| {
             self.local.reserved.set(held.saturating_add(estimate.cost));
             Reservation { account: Rc::clone(self), estimate }
         });
@@ -178,15 +180,15 @@ impl AccountState {
 
     fn write(&self, now: Now) {
         let written = self.shared.update(&self.key, |account: &mut Account| {
-            let is_news = self.begin_change(account, now);
+            let is_first_change = self.begin_change(account, now);
             account.reserve(self.shared.worker, self.local.reserved.get(), now.ms);
             if let Some(used) = self.local.unwritten.get() {
                 account.settle(&self.tenant, used, self.alert_span, now);
             }
-            is_news
+            is_first_change
         });
         if written == Some(true) {
-            note_changed_account(&self.shared, &self.key);
+            changed_accounts::add(&self.shared, &self.key);
         }
         if written.is_some() {
             self.local.unwritten.take();
@@ -196,7 +198,7 @@ impl AccountState {
 }
 
 impl Reservation {
-    pub fn settle(self, tokens: u64, cost: Nanos, now: Now) {
+    pub fn settle(self, tokens: u64, cost: NanoUsd, now: Now) {
         let local = &self.account.local;
         let used = Settlement { estimated_tokens: self.estimate.tokens, tokens, cost };
         local.reserved.set(local.reserved.get().saturating_sub(self.estimate.cost));

@@ -14,11 +14,11 @@ pub struct History {
     /// The monotonic and the Unix time of the first configuration.
     pub started: Option<(u64, u64)>,
     /// Newest first.
-    pub changes: Vec<Moment>,
+    pub changes: Vec<BreakerEvent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct BreakerEvent {
     pub unix_ms: u64,
     pub target: String,
     pub change: Change,
@@ -39,7 +39,7 @@ impl History {
         log::warn!("target {target} {}", change.describe());
         shared.update(KEY, |history: &mut Self| {
             history.changes.truncate(KEPT - 1);
-            history.changes.insert(0, Moment { unix_ms: now.unix_ms, target: target.to_owned(), change });
+            history.changes.insert(0, BreakerEvent { unix_ms: now.unix_ms, target: target.to_owned(), change });
         });
     }
 }

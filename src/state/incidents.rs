@@ -4,26 +4,26 @@ use std::rc::Rc;
 
 use super::shared::Shared;
 use super::stats::{Stat, StatKind};
-use crate::policy::incident::{Fate, Incidents, Notice};
+use crate::policy::incident::{DeliveryResult, Incidents, Notice};
 
 const KEY: &str = "fusebox/incidents";
 
 pub struct IncidentLog {
     shared: Rc<Shared>,
     open: Stat,
-    deliveries: [(Fate, Stat); 3],
+    deliveries: [(DeliveryResult, Stat); 3],
 }
 
 impl IncidentLog {
     pub(super) fn new(shared: &Rc<Shared>) -> Self {
-        let counter = |fate: Fate| {
-            let labels = [("outcome", fate.label())];
-            (fate, Stat::define(&shared.meter, StatKind::Counter, "alert_deliveries_total", &labels))
+        let counter = |outcome: DeliveryResult| {
+            let labels = [("outcome", outcome.label())];
+            (outcome, Stat::define(&shared.meter, StatKind::Counter, "alert_deliveries_total", &labels))
         };
         Self {
             shared: Rc::clone(shared),
             open: Stat::define(&shared.meter, StatKind::Gauge, "open_incidents", &[]),
-            deliveries: Fate::ALL.map(counter),
+            deliveries: DeliveryResult::ALL.map(counter),
         }
     }
 
@@ -44,12 +44,12 @@ impl IncidentLog {
             incidents.post(notices)
         });
         for notice in overflow.into_iter().flatten() {
-            self.count(Fate::Dropped);
+            self.count(DeliveryResult::Dropped);
             log::error!("too many alerts wait for the webhook; {} is only logged", notice.incident.key());
         }
     }
 
-    pub fn count(&self, fate: Fate) {
-        self.deliveries.iter().filter(|(each, _)| *each == fate).for_each(|(_, counter)| counter.add(1));
+    pub fn count(&self, outcome: DeliveryResult) {
+        self.deliveries.iter().filter(|(each, _)| *each == outcome).for_each(|(_, counter)| counter.add(1));
     }
 }

@@ -2,10 +2,13 @@
 
 mod accounts;
 mod batching;
-mod duty;
+mod changed_accounts;
+mod compat;
 pub mod fleet;
 mod history;
 mod incidents;
+mod leader_lease;
+mod membership;
 mod overall_use;
 mod queue;
 mod shared;
@@ -14,9 +17,10 @@ mod target;
 mod worker;
 
 pub use accounts::{AccountState, Reservation, UNLISTED_ACCOUNTS};
-pub use duty::Duty;
-pub use history::{History, Moment};
+pub use compat::*;
+pub use history::{BreakerEvent, History};
 pub use incidents::IncidentLog;
+pub use leader_lease::LeaderLease;
 pub use overall_use::OverallUse;
 pub use queue::Queue;
 pub use shared::{Shared, Store};

@@ -8,7 +8,7 @@ use super::target::TargetState;
 use crate::config::Millis;
 use crate::policy::Now;
 use crate::policy::lease::RENEW_EVERY;
-use crate::policy::line::{Line, Tag, Ticket};
+use crate::policy::queue::{Tag, Ticket, WaitQueue};
 
 const KEY: &str = "fusebox/line";
 
@@ -28,12 +28,12 @@ impl Queue {
         self.waiting.is_empty()
     }
 
-    pub fn line(&self) -> Line {
+    pub fn snapshot(&self) -> WaitQueue {
         self.shared.read(KEY)
     }
 
     pub fn ahead_of(&self, id: u64, target: Tag, now: Now) -> u64 {
-        self.line().ahead_of(id, target, now.ms)
+        self.snapshot().ahead_of(id, target, now.ms)
     }
 
     /// Joins the line or stays in it. False if it is full, or if this ticket was pushed out.
@@ -42,8 +42,8 @@ impl Queue {
         let has_place =
             self.shared.update(
                 KEY,
-                |line: &mut Line| {
-                    if joined_before { line.amend(ticket) } else { line.join(ticket, size, now.ms) }
+                |queue: &mut WaitQueue| {
+                    if joined_before { queue.amend(ticket) } else { queue.join(ticket, size, now.ms) }
                 },
             );
         let has_place = has_place.unwrap_or(joined_before);
@@ -64,13 +64,13 @@ impl Queue {
         if self.waiting.is_empty() {
             return BTreeSet::new();
         }
-        let line = self.line();
+        let queue = self.snapshot();
         let mut due = self.waiting.clone();
-        for ticket in line.tickets(now.ms) {
+        for ticket in queue.tickets(now.ms) {
             due.remove(&ticket.id);
         }
         for target in targets {
-            let mut wanting = line.tickets(now.ms).filter(|ticket| ticket.wants.contains(&target.tag)).peekable();
+            let mut wanting = queue.tickets(now.ms).filter(|ticket| ticket.wants.contains(&target.tag)).peekable();
             if wanting.peek().is_some() {
                 let free = target.free_slots(now).filter(|_| target.is_usable(now));
                 let turns = wanting.take(free.and_then(|free| usize::try_from(free).ok()).unwrap_or(usize::MAX));
@@ -87,8 +87,8 @@ impl Queue {
     }
 
     fn renew(&mut self, now: Now) {
-        let written = self.shared.update(KEY, |line: &mut Line| {
-            line.keep(self.shared.worker, |id| self.waiting.contains(&id), now.ms);
+        let written = self.shared.update(KEY, |queue: &mut WaitQueue| {
+            queue.keep(self.shared.worker, |id| self.waiting.contains(&id), now.ms);
         });
         self.renewed_at = written.map(|()| now.ms);
     }

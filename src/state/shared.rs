@@ -9,7 +9,7 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fleet::Seat;
+use super::membership::Membership;
 use super::stats::{Meter, Stat, StatKind};
 use crate::policy::lease::WorkerId;
 
@@ -30,7 +30,7 @@ pub struct Shared {
     pub meter: Rc<dyn Meter>,
     pub worker: WorkerId,
     /// `None` without a fleet.
-    pub seat: Cell<Option<Seat>>,
+    pub seat: Cell<Option<Membership>>,
 }
 
 impl Shared {

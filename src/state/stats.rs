@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use crate::config::{Nanos, Target};
+use crate::config::{NanoUsd, Target};
 use crate::policy::{Reason, cost};
 use crate::wire::Usage;
 
@@ -201,7 +201,7 @@ impl TargetStats {
     }
 
     /// Counts what one call used, and returns its cost if the target has a price.
-    pub fn charge(&self, summary: &Summary, target: &Target, usage: &Usage) -> Option<Nanos> {
+    pub fn charge(&self, summary: &Summary, target: &Target, usage: &Usage) -> Option<NanoUsd> {
         self.tokens.add("input", usage.input);
         self.tokens.add("cached_input", usage.cached_input);
         self.tokens.add("cache_write", usage.cache_write);

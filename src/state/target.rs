@@ -9,9 +9,9 @@ use super::history::History;
 use super::shared::Shared;
 use super::stats::TargetStats;
 use crate::config::{BreakerSettings, Millis, Target};
-use crate::policy::breaker::{Access, Bar, Breaker, Change, Circuit, Force};
+use crate::policy::breaker::{Access, Breaker, Change, Circuit, Force, Unavailable};
 use crate::policy::lease::{Holdings, RENEW_EVERY};
-use crate::policy::line::{Tag, tag};
+use crate::policy::queue::{Tag, tag};
 use crate::policy::{Now, Reason};
 
 /// What a finished call says about its target.
@@ -26,7 +26,7 @@ pub enum Health {
 
 pub enum Admission {
     Granted(Permit),
-    Barred(Bar),
+    Barred(Unavailable),
     Full,
     /// It has only just recovered, and this request should prefer another.
     Ramping,
@@ -45,12 +45,12 @@ pub struct Permit {
 
 /// A count that belongs to one generation of the breaker.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct GenerationCount {
     generation: u64,
     count: u64,
 }
 
-impl Tally {
+impl GenerationCount {
     fn of(self, generation: u64) -> u64 {
         if generation == self.generation { self.count } else { 0 }
     }
@@ -69,10 +69,10 @@ pub struct TargetState {
     in_flight: Cell<u64>,
     /// The slots last written for this worker, and when.
     published: Cell<(u64, Millis)>,
-    probes: Cell<Tally>,
+    probes: Cell<GenerationCount>,
     /// When the breaker was last seen to need no write for a success, and its generation then.
-    seen_calm: Cell<Option<(Millis, u64)>>,
-    unwritten_successes: Cell<Tally>,
+    seen_batchable: Cell<Option<(Millis, u64)>>,
+    unwritten_successes: Cell<GenerationCount>,
     unwritten_output: Cell<Option<Millis>>,
 }
 
@@ -91,7 +91,7 @@ impl TargetState {
             in_flight: Cell::default(),
             published: Cell::default(),
             probes: Cell::default(),
-            seen_calm: Cell::default(),
+            seen_batchable: Cell::default(),
             unwritten_successes: Cell::default(),
             unwritten_output: Cell::default(),
         }
@@ -126,18 +126,18 @@ impl TargetState {
     }
 
     /// `ramp_draw` is from 0 to 1, and `None` for a request that cannot yield. `waiting_ahead` counts the requests
-    /// with a better claim to a slot. `watched` makes the slot visible to other workers at once.
+    /// with a better claim to a slot. `publish_now` makes the slot visible to other workers at once.
     pub fn admit(
         self: &Rc<Self>,
         ramp_draw: Option<f64>,
         is_last_resort: impl FnOnce() -> bool,
         waiting_ahead: impl FnOnce() -> u64,
-        watched: bool,
+        publish_now: bool,
         now: Now,
     ) -> Admission {
-        let breaker = self.look(now);
+        let breaker = self.read_breaker(now);
         let circuit = match breaker.access(now.ms) {
-            Access::Barred(bar) => return Admission::Barred(bar),
+            Access::Barred(unavailable) => return Admission::Barred(unavailable),
             Access::Free if ramp_draw.is_some_and(|draw| draw > breaker.ramp(now.ms)) => return Admission::Ramping,
             Access::Free => Circuit::Closed,
             Access::Probe => Circuit::HalfOpen,
@@ -147,16 +147,16 @@ impl TargetState {
             _ => Some((circuit, breaker.generation())),
         };
         let Some((circuit, generation)) = admitted else {
-            return Admission::Barred(Bar { reason: Reason::Open, cause: None, until: Some(now.ms) });
+            return Admission::Barred(Unavailable { reason: Reason::Open, cause: None, until: Some(now.ms) });
         };
-        if !self.take_slot(waiting_ahead, watched, now) {
+        if !self.take_slot(waiting_ahead, publish_now, now) {
             if circuit == Circuit::HalfOpen {
                 self.return_probe(generation);
                 self.write(now, |_| None);
             }
             return Admission::Full;
         }
-        let publish_at_once = watched || self.cap.get().is_some();
+        let publish_at_once = publish_now || self.cap.get().is_some();
         Admission::Granted(Permit {
             state: Rc::clone(self),
             generation: Some(generation),
@@ -171,8 +171,8 @@ impl TargetState {
     }
 
     /// True if this began a rest, rather than lengthening one.
-    pub fn rest(&self, reason: Reason, length: Millis, now: Now) -> bool {
-        self.write(now, |breaker| breaker.rest(reason, length, now.ms)).is_some()
+    pub fn start_cooldown(&self, reason: Reason, length: Millis, now: Now) -> bool {
+        self.write(now, |breaker| breaker.start_cooldown(reason, length, now.ms)).is_some()
     }
 
     pub fn force(&self, force: Option<Force>, now: Now) {
@@ -182,7 +182,7 @@ impl TargetState {
     /// For the fleet's sync, which can make several changes at once.
     pub(super) fn amend_breaker<T>(&self, now: Now, amend: impl FnMut(&mut Breaker) -> (T, Vec<Change>)) -> Option<T> {
         let (result, changes) = self.shared.update(&self.breaker_key, amend)?;
-        changes.into_iter().for_each(|change| self.announce(Some(change), now));
+        changes.into_iter().for_each(|change| self.record_change(Some(change), now));
         Some(result)
     }
 
@@ -199,7 +199,7 @@ impl TargetState {
         if published != self.in_flight.get() || (published > 0 && now.ms >= at + RENEW_EVERY) {
             self.publish_slots(now);
         }
-        self.show(&self.breaker(), now);
+        self.update_gauges(&self.breaker(), now);
         self.stats.in_flight.record(self.in_flight(now));
     }
 
@@ -225,24 +225,24 @@ impl TargetState {
             };
             (change, circuit.map(|circuit| (circuit, breaker.generation())))
         })?;
-        self.announce(change, now);
+        self.record_change(change, now);
         if let Some((Circuit::HalfOpen, generation)) = admitted {
-            self.probes.set(Tally { generation, count: self.probes.get().of(generation) + 1 });
+            self.probes.set(GenerationCount { generation, count: self.probes.get().of(generation) + 1 });
         }
         admitted
     }
 
     fn return_probe(&self, generation: u64) {
         if let Some(count) = self.probes.get().of(generation).checked_sub(1) {
-            self.probes.set(Tally { generation, count });
+            self.probes.set(GenerationCount { generation, count });
         }
     }
 
-    fn take_slot(&self, waiting_ahead: impl FnOnce() -> u64, watched: bool, now: Now) -> bool {
+    fn take_slot(&self, waiting_ahead: impl FnOnce() -> u64, publish_now: bool, now: Now) -> bool {
         let (worker, held) = (self.shared.worker, self.in_flight.get());
         let Some(cap) = self.cap() else {
             self.in_flight.set(held + 1);
-            if watched {
+            if publish_now {
                 self.publish_slots(now);
             }
             return true;
@@ -281,41 +281,41 @@ impl TargetState {
             breaker.note_output(self.unwritten_output.get().unwrap_or(0));
             change(breaker)
         })?;
-        self.seen_calm.take();
+        self.seen_batchable.take();
         self.unwritten_successes.take();
         self.unwritten_output.take();
-        self.announce(change, now);
+        self.record_change(change, now);
         change
     }
 
-    fn announce(&self, change: Option<Change>, now: Now) {
+    fn record_change(&self, change: Option<Change>, now: Now) {
         if let Some(change) = change {
             History::add(&self.shared, &self.name, change, now);
-            self.show(&self.breaker(), now);
+            self.update_gauges(&self.breaker(), now);
         }
     }
 
-    fn show(&self, breaker: &Breaker, now: Now) {
+    fn update_gauges(&self, breaker: &Breaker, now: Now) {
         self.stats.breaker_state.record(breaker.circuit(now.ms) as u64);
-        self.stats.resting.record(breaker.resting(now.ms).is_some().into());
+        self.stats.resting.record(breaker.active_cooldown(now.ms).is_some().into());
     }
 
-    fn look(&self, now: Now) -> Breaker {
+    fn read_breaker(&self, now: Now) -> Breaker {
         let breaker = self.breaker();
-        let is_calm = breaker.can_batch_successes(&self.settings.get(), now.ms);
-        self.seen_calm.set(is_calm.then_some((now.ms, breaker.generation())));
+        let is_batchable = breaker.can_batch_successes(&self.settings.get(), now.ms);
+        self.seen_batchable.set(is_batchable.then_some((now.ms, breaker.generation())));
         breaker
     }
 
     fn batch_success(&self, generation: u64, now: Now) -> bool {
-        let is_calm = || self.seen_calm.get() == Some((now.ms, generation));
-        if !is_calm() {
-            self.look(now);
+        let is_batchable = || self.seen_batchable.get() == Some((now.ms, generation));
+        if !is_batchable() {
+            self.read_breaker(now);
         }
-        let batched = is_calm();
+        let batched = is_batchable();
         if batched {
             let count = self.unwritten_successes.get().of(generation) + 1;
-            self.unwritten_successes.set(Tally { generation, count });
+            self.unwritten_successes.set(GenerationCount { generation, count });
         }
         batched
     }
@@ -353,7 +353,7 @@ impl Permit {
         let jitter = rng.u64(0..=settings.jitter);
         state.write(now, |breaker| match health {
             Health::Good => {
-                breaker.mend_rest(began);
+                breaker.clear_cooldown_ended_by(began);
                 breaker.succeed(&settings, generation, jitter, now.ms)
             }
             Health::Bad(reason) => breaker.fail(&settings, generation, reason, jitter, now.ms),

@@ -60,7 +60,7 @@ impl Worker {
         }
     }
 
-    pub fn adopt(&mut self, target: &Arc<Target>) -> TargetHandle {
+    pub fn register_target(&mut self, target: &Arc<Target>) -> TargetHandle {
         let entry = self.targets.entry(target.name.clone());
         let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, target)));
         state.reconfigure(target);

@@ -6,7 +6,9 @@ use fusebox::config::{Config, Millis, Secrets};
 use fusebox::exchange::{Alerter, Gateway, Job, Reply, pair};
 use fusebox::policy::account::Estimate;
 use fusebox::policy::breaker::Force;
-use fusebox::policy::incident::{Incidents, Kind, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES, Trouble};
+use fusebox::policy::incident::{
+    AlertCondition, IncidentKind, Incidents, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES,
+};
 use fusebox::policy::{Now, Reason};
 use fusebox::state::{Admission, Health, TargetState, Worker};
 use serde_json::{Value, json};
@@ -122,7 +124,7 @@ fn short_outages_do_not_add_up() {
 fn a_bad_key_is_one_incident_until_any_of_the_providers_targets_answers() {
     let mut process = Process::new(json!({}));
     for name in ["a", "b"] {
-        process.target(name).rest(Reason::Auth, 60_000, at(0));
+        process.target(name).start_cooldown(Reason::Auth, 60_000, at(0));
     }
     assert_eq!(process.pass(90_000), ["firing bad_key/p"]);
     let now = at(process.ms);
@@ -195,12 +197,14 @@ fn another_vm_sends_what_a_trapped_one_had_taken() {
 
 #[test]
 fn a_flood_of_tenants_is_bounded_and_does_not_delay_an_outage() {
-    let trouble = |kind, subject: String| Trouble { kind, subject, summary: String::new(), opens_after: Some(0) };
-    let mut troubles: Vec<_> = (0..4_000).map(|number| trouble(Kind::HighSpend, number.to_string())).collect();
+    let condition =
+        |kind, subject: String| AlertCondition { kind, subject, summary: String::new(), opens_after: Some(0) };
+    let mut conditions: Vec<_> =
+        (0..4_000).map(|number| condition(IncidentKind::HighSpend, number.to_string())).collect();
     let mut incidents = Incidents::default();
-    let mut notices = incidents.review(&troubles, at(0));
-    troubles.push(trouble(Kind::BreakerOpen, "a".to_owned()));
-    notices.extend(incidents.review(&troubles, at(1)));
+    let mut notices = incidents.review(&conditions, at(0));
+    conditions.push(condition(IncidentKind::BreakerOpen, "a".to_owned()));
+    notices.extend(incidents.review(&conditions, at(1)));
     assert_eq!(notices.len(), MOST_TENANT_INCIDENTS + 1);
     let overflow = incidents.post(notices.iter().cycle().take(2 * MOST_NOTICES).cloned().collect());
     assert_eq!(overflow.len(), MOST_NOTICES);

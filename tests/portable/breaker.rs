@@ -1,6 +1,6 @@
 use fusebox::config::BreakerSettings;
 use fusebox::policy::Reason;
-use fusebox::policy::breaker::{Access, Breaker, Change, Circuit, Force, LONGEST_REST};
+use fusebox::policy::breaker::{Access, Breaker, Change, Circuit, Force, LONGEST_COOLDOWN};
 use fusebox::policy::lease::LEASE;
 
 use crate::test;
@@ -120,11 +120,11 @@ fn results_from_an_earlier_state_are_ignored() {
 #[test]
 fn a_rest_bars_it_without_opening_it_and_only_grows() {
     let mut bench = Bench::default();
-    bench.breaker.rest(Reason::RateLimit, 5_000, 0);
-    bench.breaker.rest(Reason::RateLimit, 1_000, 0);
+    bench.breaker.start_cooldown(Reason::RateLimit, 5_000, 0);
+    bench.breaker.start_cooldown(Reason::RateLimit, 1_000, 0);
     assert_eq!((bench.barred_for(), bench.breaker.circuit(0)), (Some(5_000), Circuit::Closed));
-    bench.breaker.rest(Reason::RateLimit, u64::MAX, 0);
-    assert_eq!(bench.barred_for(), Some(LONGEST_REST));
+    bench.breaker.start_cooldown(Reason::RateLimit, u64::MAX, 0);
+    assert_eq!(bench.barred_for(), Some(LONGEST_COOLDOWN));
 }
 
 #[test]
@@ -157,13 +157,13 @@ fn any_history_ends_in_recovery_once_calls_succeed() {
                 0 => bench.now += rng.u64(..20_000),
                 1 => drop(bench.breaker.begin_probing(bench.now)),
                 2 => drop(bench.take_probe(rng.u64(..))),
-                3 => drop(bench.breaker.rest(Reason::RateLimit, rng.u64(..400_000), bench.now)),
+                3 => drop(bench.breaker.start_cooldown(Reason::RateLimit, rng.u64(..400_000), bench.now)),
                 _ if bench.barred_for() != Some(0) => {}
                 4 => drop(bench.breaker.succeed(&bench.settings, generation, 0, bench.now)),
                 _ => drop(bench.breaker.fail(&bench.settings, generation, Reason::Reset, 0, bench.now)),
             }
         }
-        bench.now += LONGEST_REST;
+        bench.now += LONGEST_COOLDOWN;
         bench.breaker.begin_probing(bench.now);
         assert!(bench.breaker.access(bench.now) == Access::Free || bench.take_probe(0), "seed {seed}");
         bench.play(".");

@@ -11,7 +11,7 @@ mod breaker;
 mod config;
 mod cost;
 mod fakes;
-mod line;
+mod queue;
 mod races;
 mod simulation;
 mod stats;

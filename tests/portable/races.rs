@@ -56,7 +56,7 @@ impl Pair {
     }
 
     fn views(&mut self, target: &str) -> [Rc<TargetState>; 2] {
-        self.workers.each_mut().map(|worker| worker.adopt(&self.config.targets[target]).state)
+        self.workers.each_mut().map(|worker| worker.register_target(&self.config.targets[target]).state)
     }
 
     fn overtaken<T>(&self, rival: impl FnOnce() + 'static, work: impl FnOnce() -> T) -> T {

@@ -9,8 +9,8 @@ use fusebox::policy::account::Account;
 use fusebox::policy::breaker::Breaker;
 use fusebox::policy::incident::Incidents;
 use fusebox::policy::lease::Holdings;
-use fusebox::policy::line::Line;
-use fusebox::state::fleet::{Accord, Herald, Ledger, Link, Progress};
+use fusebox::policy::queue::WaitQueue;
+use fusebox::state::fleet::{AlertDedup, BreakerSync, CounterLedger, Link, Progress};
 use fusebox::state::{History, OverallUse, Shared, Store};
 use serde::de::DeserializeOwned;
 
@@ -33,13 +33,13 @@ fn format_1_opens_whole() {
     assert_opens::<Holdings>("slots");
     assert_opens::<Breaker>("breaker");
     assert_opens::<Account>("account");
-    assert_opens::<Line>("line");
+    assert_opens::<WaitQueue>("line");
     assert_opens::<History>("history");
     assert_opens::<Incidents>("incidents");
     assert_opens::<OverallUse>("overall_use");
     assert_opens::<Link>("link");
     assert_opens::<Progress>("progress");
-    assert_opens::<Ledger>("ledger");
-    assert_opens::<Accord>("accord");
-    assert_opens::<Herald>("herald");
+    assert_opens::<CounterLedger>("ledger");
+    assert_opens::<BreakerSync>("accord");
+    assert_opens::<AlertDedup>("herald");
 }

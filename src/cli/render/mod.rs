@@ -45,7 +45,7 @@ pub struct Site {
 
 /// The settings that hold for the life of an Envoy process.
 #[derive(Serialize)]
-pub struct Plan {
+pub struct RenderPlan {
     listen: Socket,
     admin: Socket,
     tls_cert: Option<String>,
@@ -73,7 +73,7 @@ impl From<SocketAddr> for Socket {
     }
 }
 
-impl Plan {
+impl RenderPlan {
     pub fn new(source: &Source, site: &Site) -> Result<Self> {
         let config = &source.config;
         Ok(Self {
@@ -94,7 +94,7 @@ impl Plan {
     }
 
     /// Says why a running Envoy cannot take this configuration, if it cannot.
-    pub fn admit(&self, config: &Config) -> Result<()> {
+    pub fn check_reload(&self, config: &Config) -> Result<()> {
         for (field, variable) in config.variables() {
             ensure!(self.variables.contains(variable), "{field}: the new variable {variable} needs a restart");
         }

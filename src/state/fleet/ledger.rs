@@ -6,26 +6,26 @@ use serde::{Deserialize, Serialize};
 
 use super::message::Entry;
 use super::record::Sums;
-use crate::config::{Millis, Nanos};
+use crate::config::{Millis, NanoUsd};
 
 /// This instance's own use since it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct LocalCounts {
     /// Changes when the count starts again, as when another tenant takes an unlisted one's place.
     pub opened_at: Millis,
     pub sums: Sums,
     pub metered: [i64; 2],
-    pub reserved: Nanos,
+    pub reserved: NanoUsd,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ledger {
-    reported: Tally,
+pub struct CounterLedger {
+    reported: LocalCounts,
     staged: Option<Staged>,
     /// The last batch that is over.
     settled: u64,
     /// The fleet's sums, `reported` included, and the epoch that they belong to.
-    heard: Sums,
+    fleet_sums: Sums,
     epoch: u64,
     /// The membership under which `reported.reserved` was sent.
     joined: u64,
@@ -34,7 +34,7 @@ pub struct Ledger {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Staged {
     batch: u64,
-    tally: Tally,
+    counts: LocalCounts,
     entry: Entry,
 }
 
@@ -43,22 +43,22 @@ fn beyond(more: &Sums, less: &Sums) -> Sums {
     more.iter().map(excess).filter(|(_, amount)| *amount > 0).collect()
 }
 
-impl Ledger {
-    pub fn reported(&self) -> &Tally {
+impl CounterLedger {
+    pub fn reported(&self) -> &LocalCounts {
         &self.reported
     }
 
     /// The other instances' sums.
     pub fn elsewhere(&self) -> Sums {
-        beyond(&self.heard, &self.reported.sums)
+        beyond(&self.fleet_sums, &self.reported.sums)
     }
 
     pub fn must_restore(&self, epoch: u64) -> bool {
-        self.epoch != epoch && !self.heard.is_empty()
+        self.epoch != epoch && !self.fleet_sums.is_empty()
     }
 
-    pub fn has_news(&self, tally: &Tally, epoch: u64, joined: u64) -> bool {
-        *tally != self.reported || self.must_restore(epoch) || (tally.reserved > 0 && joined != self.joined)
+    pub fn needs_sync(&self, counts: &LocalCounts, epoch: u64, joined: u64) -> bool {
+        *counts != self.reported || self.must_restore(epoch) || (counts.reserved > 0 && joined != self.joined)
     }
 
     pub fn staged(&self, batch: u64) -> Option<&Entry> {
@@ -66,23 +66,23 @@ impl Ledger {
     }
 
     /// Fixes this batch's entry, unless it has one or is over. `entry` brings the name and the rates.
-    pub fn stage(&mut self, batch: u64, epoch: u64, tally: &Tally, mut entry: Entry) {
+    pub fn stage(&mut self, batch: u64, epoch: u64, counts: &LocalCounts, mut entry: Entry) {
         if self.staged.is_some() || self.settled >= batch {
             return;
         }
-        self.reopen(tally.opened_at);
-        entry.add = beyond(&tally.sums, &self.reported.sums);
-        entry.reserved = tally.reserved;
+        self.reopen(counts.opened_at);
+        entry.add = beyond(&counts.sums, &self.reported.sums);
+        entry.reserved = counts.reserved;
         if self.must_restore(epoch) {
-            entry.restore = self.heard.clone();
+            entry.restore = self.fleet_sums.clone();
         }
-        self.staged = Some(Staged { batch, tally: tally.clone(), entry });
+        self.staged = Some(Staged { batch, counts: counts.clone(), entry });
     }
 
     /// Forgets an earlier owner of the same place.
     pub fn reopen(&mut self, opened_at: Millis) {
         if opened_at != self.reported.opened_at && self.staged.is_none() {
-            let reported = Tally { opened_at, ..Tally::default() };
+            let reported = LocalCounts { opened_at, ..LocalCounts::default() };
             *self = Self { reported, settled: self.settled, ..Self::default() };
         }
     }
@@ -97,12 +97,12 @@ impl Ledger {
     /// Redis lost its data, perhaps after it applied this batch and told others the new sums. Sending the entry again
     /// could count it twice, so it joins what this instance restores.
     pub fn in_doubt(&mut self, batch: u64) {
-        if let Some(Staged { tally, entry, .. }) = self.end(batch) {
+        if let Some(Staged { counts, entry, .. }) = self.end(batch) {
             for (name, amount) in entry.add {
-                let sum = self.heard.entry(name).or_default();
+                let sum = self.fleet_sums.entry(name).or_default();
                 *sum = sum.saturating_add(amount);
             }
-            self.reported = tally;
+            self.reported = counts;
         }
     }
 
@@ -112,10 +112,10 @@ impl Ledger {
     }
 
     /// False if the sums cannot be taken yet, because what was heard before has still to be restored.
-    pub fn hear(&mut self, sums: &Sums, epoch: u64) -> bool {
+    pub fn receive(&mut self, sums: &Sums, epoch: u64) -> bool {
         let ready = epoch >= self.epoch && !self.must_restore(epoch) && self.staged.is_none();
         if ready {
-            (self.heard, self.epoch) = (sums.clone(), epoch);
+            (self.fleet_sums, self.epoch) = (sums.clone(), epoch);
         }
         ready
     }

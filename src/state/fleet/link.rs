@@ -5,29 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Fleet, Millis};
 use crate::policy::Now;
 use crate::state::Shared;
+use crate::state::membership::Membership;
 
 pub(super) const KEY: &str = "fusebox/fleet/link";
-
-/// This instance's place among the live ones, by age.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
-    pub rank: u64,
-    pub instances: u64,
-}
-
-impl Default for Seat {
-    fn default() -> Self {
-        Self { rank: 0, instances: 1 }
-    }
-}
-
-impl Seat {
-    /// The shares add up to the whole, except that none is less than one.
-    pub fn share_of(self, whole: u64) -> u64 {
-        let instances = self.instances.max(1);
-        (whole / instances + u64::from(self.rank < whole % instances)).max(1)
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LinkState {
@@ -52,7 +32,7 @@ pub struct Link {
     /// Random, and new for each process.
     pub instance: String,
     /// The last one known, also while Redis is away.
-    pub seat: Seat,
+    pub seat: Membership,
     pub synced_at: Option<Millis>,
     /// Why the last try failed.
     pub error: Option<String>,
@@ -70,7 +50,8 @@ impl Link {
     }
 
     pub fn state(&self, fleet: &Fleet, now: Now) -> LinkState {
-        let overdue = !self.instance.is_empty() && now.ms > self.synced_at.unwrap_or(self.began_at) + fleet.patience();
+        let overdue =
+            !self.instance.is_empty() && now.ms > self.synced_at.unwrap_or(self.began_at) + fleet.disconnect_after();
         match (overdue, self.synced_at) {
             (true, _) => LinkState::Disconnected,
             (false, Some(_)) => LinkState::Connected,

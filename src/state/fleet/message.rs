@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::compat::message::*;
 use super::record::Sums;
-use crate::config::{Millis, Nanos};
+use crate::config::{Millis, NanoUsd};
 use crate::wire::resp::Frame;
 
 #[derive(Debug, Default, Serialize)]
@@ -29,7 +30,7 @@ pub struct Entry {
     /// What this instance knew of the sums in an earlier epoch.
     pub restore: Sums,
     pub rates: BTreeMap<String, RateUse>,
-    pub reserved: Nanos,
+    pub reserved: NanoUsd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ pub struct Swap {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Status {
+pub struct SyncStatus {
     pub now: u64,
     /// If it is not the batch's, nothing was applied this time.
     pub epoch: u64,
@@ -63,13 +64,13 @@ pub struct Status {
     pub since: u64,
 }
 
-pub struct Answer {
-    pub status: Status,
+pub struct SyncResult {
+    pub status: SyncStatus,
     /// Those that the batch named, and those changed since its cursor. The text of a missing one is empty.
     pub records: BTreeMap<String, String>,
 }
 
-impl Answer {
+impl SyncResult {
     pub fn parse(frame: Frame) -> Option<Self> {
         let Frame::Array(parts) = frame else { return None };
         let [Frame::BulkString(status), Frame::Array(names), Frame::Array(texts)] =

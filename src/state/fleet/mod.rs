@@ -1,11 +1,13 @@
 //! The merge of this instance's state with the fleet's. docs/fleet.md describes the protocol and the stored format.
 //!
 //! Requests only ever read and write local records. Once an interval, `sync` sends one batch to `sync.lua` and writes
-//! the answer into those records: `ledger` for whatever is added up, `accord` for breakers, `herald` for alerts.
+//! the answer into those records: `ledger` for whatever is added up, `breaker_sync` for breakers, `alert_dedup` for alerts.
 
-mod accord;
-mod books;
-mod herald;
+mod alert_dedup;
+mod breaker_sync;
+mod compat;
+mod counters;
+mod instance;
 mod ledger;
 mod link;
 pub mod message;
@@ -13,11 +15,14 @@ pub mod record;
 mod round;
 mod sync;
 
-pub use accord::{Accord, Viewpoint};
-pub use books::Book;
-pub(super) use books::note_changed_account;
-pub use herald::{Herald, Standpoint};
-pub use ledger::{Ledger, Tally};
-pub use link::{Link, LinkState, Seat};
-pub use round::{Instance, Progress};
+pub use super::membership::Membership;
+pub use alert_dedup::{AlertDedup, AlertDedupContext};
+pub use breaker_sync::{BreakerSync, BreakerSyncContext};
+#[expect(deprecated)]
+pub use compat::{Accord, Book, Herald, Ledger, Seat, Standpoint, Tally, Viewpoint};
+pub use counters::CounterSet;
+pub use instance::Instance;
+pub use ledger::{CounterLedger, LocalCounts};
+pub use link::{Link, LinkState};
+pub use round::Progress;
 pub use sync::{SCRIPT, Sync};

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Nanos, Period};
+pub use super::compat::record::*;
+use crate::config::{NanoUsd, Period};
 use crate::policy::Reason;
 use crate::policy::breaker::Force;
 
@@ -38,7 +39,7 @@ pub fn period_named(name: &str) -> Option<(Period, u64)> {
 /// `tenant:NAME`, `model:NAME`, `unlisted` and `total`. Only the script writes these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct Totals {
+pub struct FleetTotals {
     pub since: u64,
     pub at: u64,
     pub sums: Sums,
@@ -46,30 +47,30 @@ pub struct Totals {
     pub base: Sums,
     /// What was used of each rate at the time `at`, in sixty-thousandths.
     pub levels: Sums,
-    pub reserved: Nanos,
+    pub reserved: NanoUsd,
 }
 
 /// `target:NAME`. Its parts are merged one by one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetRecord {
-    pub verdict: Verdict,
+    pub verdict: Transition,
     pub probing: Probing,
-    pub rest: Option<Pause>,
-    pub order: Order,
+    pub rest: Option<SharedCooldown>,
+    pub order: Override,
 }
 
 /// The last opening or closing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Verdict {
+pub struct Transition {
     pub at: u64,
     pub by: String,
-    pub open: Option<Opening>,
+    pub open: Option<OpenPeriod>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Opening {
+pub struct OpenPeriod {
     pub until: u64,
     pub failed_probes: u32,
     #[serde(with = "label")]
@@ -88,7 +89,7 @@ pub struct Probing {
 
 /// Of two, the one with the greater `rank` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pause {
+pub struct SharedCooldown {
     /// Goes up with the first rest after a lifted one.
     pub round: u64,
     pub until: u64,
@@ -97,7 +98,7 @@ pub struct Pause {
     pub reason: Reason,
 }
 
-impl Pause {
+impl SharedCooldown {
     pub fn rank(self) -> (u64, u64, bool) {
         (self.round, self.until, self.lifted)
     }
@@ -106,7 +107,7 @@ impl Pause {
 /// An operator's last word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Order {
+pub struct Override {
     pub at: u64,
     pub forced: Option<Force>,
     /// Moved on daily while it is forced, so that the record does not expire.
@@ -114,11 +115,11 @@ pub struct Order {
 }
 
 /// `alerts`: the fleet's incidents, by their keys.
-pub type Board = BTreeMap<String, Posting>;
+pub type AlertRecord = BTreeMap<String, AlertEntry>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Posting {
+pub struct AlertEntry {
     pub kind: String,
     pub subject: String,
     pub summary: String,

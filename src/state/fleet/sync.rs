@@ -1,16 +1,16 @@
 //! One VM's part in the sync: when to call Redis, with which commands, and what to say when it fails.
 
+use super::instance::Instance;
 use super::link::{self, Link, LinkState};
-use super::message::{Answer, Batch};
+use super::message::{Batch, SyncResult};
 use super::record::FORMAT;
-use super::round::Instance;
 use crate::config::{Millis, RedisUrl};
 use crate::policy::Now;
-use crate::state::{Duty, Shared, Stat, StatKind, Worker};
+use crate::state::{LeaderLease, Shared, Stat, StatKind, Worker};
 use crate::wire::resp::{self, Frame};
 
 pub const SCRIPT: &str = include_str!("sync.lua");
-const DUTY: Duty = Duty("fusebox/fleet/duty");
+const LEADER: LeaderLease = LeaderLease("fusebox/fleet/duty");
 const LONGEST_BACK_OFF: Millis = 1_000;
 /// How soon a batch that should follow at once does.
 const SOON: Millis = 20;
@@ -20,28 +20,28 @@ const LONGEST_ERROR: usize = 200;
 pub struct Sync {
     wake_at: Millis,
     call_at: Millis,
-    call: Option<Call>,
+    call: Option<RedisCall>,
     /// Whether Redis has ever answered this VM, which shows that it runs on a worker.
     is_worker: bool,
     /// The script's hash. It is loaded again after each failure, so that no batch is put in doubt while Redis is away.
     script: Option<Vec<u8>>,
     failures: u64,
-    stats: Option<Stats>,
+    stats: Option<SyncStats>,
 }
 
-enum Call {
-    Greeting,
+enum RedisCall {
+    LoadScript,
     Batch(Box<Batch>, Millis),
 }
 
-struct Stats {
+struct SyncStats {
     connected: Stat,
     instances: Stat,
     ok: Stat,
     failed: Stat,
 }
 
-impl Stats {
+impl SyncStats {
     fn define(shared: &Shared) -> Self {
         let gauge = |name| Stat::define(&shared.meter, StatKind::Gauge, name, &[]);
         let syncs =
@@ -61,7 +61,7 @@ impl Sync {
     }
 
     /// For a configuration with no fleet.
-    pub fn rest(&mut self, shared: &Shared, now: Now) {
+    pub fn disable(&mut self, shared: &Shared, now: Now) {
         self.wake_at = now.ms + LONGEST_BACK_OFF;
         shared.seat.set(None);
         if let Some(stats) = self.stats.take() {
@@ -73,13 +73,13 @@ impl Sync {
     /// Returns the commands to send, if a call is due. `ended` must follow.
     pub fn tick(&mut self, instance: &Instance, url: &RedisUrl, now: Now) -> Option<Vec<u8>> {
         let link = self.watch_link(instance, now);
-        let on_duty =
-            if self.is_worker { DUTY.hold(instance.shared, now) } else { DUTY.is_vacant(instance.shared, now) };
-        let is_due = on_duty && self.call.is_none() && now.ms >= self.call_at;
+        let is_leader =
+            if self.is_worker { LEADER.hold(instance.shared, now) } else { LEADER.is_vacant(instance.shared, now) };
+        let is_due = is_leader && self.call.is_none() && now.ms >= self.call_at;
         let commands = link.filter(|_| is_due).and_then(|link| self.begin_call(instance, &link, url, now));
         self.wake_at = match self.call {
             Some(_) => now.ms + SOON,
-            None if on_duty => self.call_at.clamp(now.ms + SOON, now.ms + Worker::FLUSH_EVERY),
+            None if is_leader => self.call_at.clamp(now.ms + SOON, now.ms + Worker::FLUSH_EVERY),
             None => now.ms + Worker::FLUSH_EVERY,
         };
         commands
@@ -90,14 +90,14 @@ impl Sync {
         let (Some(call), Some(instance)) = (self.call.take(), instance) else { return };
         self.is_worker |= replies.is_ok();
         let outcome = replies.map_err(str::to_owned).and_then(resp::last_reply).and_then(|reply| match (call, reply) {
-            (Call::Greeting, Frame::BulkString(hash)) => {
+            (RedisCall::LoadScript, Frame::BulkString(hash)) => {
                 (self.script, self.call_at) = (Some(hash), now.ms);
                 Ok(())
             }
-            (Call::Greeting, _) => Err("the server did not load the script".to_owned()),
-            (Call::Batch(batch, sent_at), reply) => {
-                let answer = Answer::parse(reply).ok_or("the script's result cannot be read")?;
-                if instance.take(&batch, &answer, sent_at, now) == Some(true) {
+            (RedisCall::LoadScript, _) => Err("the server did not load the script".to_owned()),
+            (RedisCall::Batch(batch, sent_at), reply) => {
+                let result = SyncResult::parse(reply).ok_or("the script's result cannot be read")?;
+                if instance.take(&batch, &result, sent_at, now) == Some(true) {
                     self.call_at = now.ms;
                 }
                 self.failures = 0;
@@ -119,10 +119,10 @@ impl Sync {
         }
         let Some(script) = &self.script else {
             if self.is_worker {
-                instance.keep_time(link, now);
+                instance.note_breaker_changes(link, now);
             }
             resp::push_command(&mut pipeline, &[b"SCRIPT", b"LOAD", SCRIPT.as_bytes()]);
-            self.call = Some(Call::Greeting);
+            self.call = Some(RedisCall::LoadScript);
             return Some(pipeline);
         };
         let batch = instance.batch(link, now)?;
@@ -133,7 +133,7 @@ impl Sync {
         let mut words: Vec<&[u8]> = vec![b"EVALSHA", script, count.as_bytes()];
         words.extend(keys.iter().chain(&arguments).map(String::as_bytes));
         resp::push_command(&mut pipeline, &words);
-        self.call = Some(Call::Batch(Box::new(batch), now.ms));
+        self.call = Some(RedisCall::Batch(Box::new(batch), now.ms));
         Some(pipeline)
     }
 
@@ -166,7 +166,7 @@ impl Sync {
             (link.clone(), before)
         })?;
         shared.seat.set(Some(link.seat));
-        let stats = self.stats.get_or_insert_with(|| Stats::define(shared));
+        let stats = self.stats.get_or_insert_with(|| SyncStats::define(shared));
         stats.connected.record((link.logged == LinkState::Connected).into());
         stats.instances.record(link.seat.instances);
         match link.logged {

@@ -1,23 +1,19 @@
 //! The local sources of the fleet's sums: tenants' accounts, and the cost counters.
 
-use std::collections::BTreeSet;
-
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Ledger, Tally};
+use super::instance::Instance;
+use super::ledger::{CounterLedger, LocalCounts};
 use super::message::{Entry, RateUse};
-use super::record::{BASELINE, COST, ESTIMATED, RATES, Sums, TOKENS, Totals, UNPRICED, period_name, period_named};
-use super::round::Instance;
+use super::record::{BASELINE, COST, ESTIMATED, FleetTotals, RATES, Sums, TOKENS, UNPRICED, period_name, period_named};
 use crate::config::{Tenant, WILDCARD};
 use crate::policy::Now;
 use crate::policy::account::{Account, Elsewhere, IDLE_AFTER, period_bounds};
 use crate::state::Shared;
 use crate::state::accounts::{self, UNLISTED_ACCOUNTS};
 
-const CHANGED_KEY: &str = "fusebox/fleet/changed";
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Book {
+pub enum CounterSet {
     Total,
     Unlisted,
     Model(String),
@@ -25,22 +21,7 @@ pub enum Book {
     Account(String),
 }
 
-/// Spares the sync a search through every account. One that this misses is found by the slow sweep.
-pub(in crate::state) fn note_changed_account(shared: &Shared, key: &str) {
-    shared.update(CHANGED_KEY, |changed: &mut Vec<String>| changed.push(key.to_owned()));
-}
-
-pub(super) fn changed_accounts(shared: &Shared) -> Vec<String> {
-    shared.read(CHANGED_KEY)
-}
-
-pub(super) fn forget_changes(shared: &Shared, books: &BTreeSet<Book>) {
-    shared.update(CHANGED_KEY, |changed: &mut Vec<String>| {
-        changed.retain(|key| !books.contains(&Book::Account(key.clone())));
-    });
-}
-
-impl Book {
+impl CounterSet {
     /// `*` stands for all the unlisted tenants.
     pub fn of_tenant(name: &str) -> Self {
         if name == WILDCARD { Self::Unlisted } else { Self::Account(accounts::listed_key(name)) }
@@ -48,7 +29,8 @@ impl Book {
 
     /// Gives each sum of the other instances, by its name in `record`. All are 0 without a fleet.
     pub fn elsewhere(&self, shared: &Shared) -> impl Fn(&str) -> u64 + use<> {
-        let sums = shared.seat.get().map(|_| shared.read::<Ledger>(&self.ledger_key()).elsewhere()).unwrap_or_default();
+        let sums =
+            shared.seat.get().map(|_| shared.read::<CounterLedger>(&self.ledger_key()).elsewhere()).unwrap_or_default();
         move |name| amount(&sums, name)
     }
 
@@ -70,10 +52,10 @@ fn sums(amounts: impl IntoIterator<Item = (String, u64)>) -> Sums {
     amounts.into_iter().filter(|(_, amount)| *amount > 0).collect()
 }
 
-fn account_tally(account: &Account, now: Now) -> Tally {
+fn account_counts(account: &Account, now: Now) -> LocalCounts {
     let own = account.sharing().cloned().unwrap_or_default();
     let spend = account.own_spend().map(|(period, start, amount)| (period_name(period, start), amount));
-    Tally {
+    LocalCounts {
         opened_at: own.opened_at,
         sums: sums(spend.into_iter().chain([(COST.to_owned(), own.cost), (TOKENS.to_owned(), own.tokens)])),
         metered: own.metered,
@@ -86,74 +68,76 @@ fn limits(tenant: &Tenant) -> [Option<u64>; 2] {
 }
 
 impl Instance<'_> {
-    pub(super) fn cost_books(&self) -> impl Iterator<Item = Book> {
-        self.targets.keys().cloned().map(Book::Model).chain([Book::Total, Book::Unlisted])
+    pub(super) fn cost_sets(&self) -> impl Iterator<Item = CounterSet> {
+        self.targets.keys().cloned().map(CounterSet::Model).chain([CounterSet::Total, CounterSet::Unlisted])
     }
 
     /// Every place that can hold an account, from the one with this number on.
-    pub(super) fn account_books(&self, first: u64) -> impl Iterator<Item = Book> {
+    pub(super) fn account_sets(&self, first: u64) -> impl Iterator<Item = CounterSet> {
         let tenants = &self.config.tenants;
         let unlisted = if tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
         let listed = tenants.keys().skip(first as usize).map(|name| accounts::listed_key(name));
         let unlisted = (first.saturating_sub(tenants.len() as u64)..unlisted).map(accounts::unlisted_key);
-        listed.chain(unlisted).map(Book::Account)
+        listed.chain(unlisted).map(CounterSet::Account)
     }
 
-    pub(super) fn has_news(&self, book: &Book, epoch: u64, joined: u64, now: Now) -> bool {
-        let tally = match book {
-            Book::Account(key) => account_tally(&self.shared.read(key), now),
-            _ => self.cost_tally(book),
+    pub(super) fn needs_sync(&self, set: &CounterSet, epoch: u64, joined: u64, now: Now) -> bool {
+        let counts = match set {
+            CounterSet::Account(key) => account_counts(&self.shared.read(key), now),
+            _ => self.cost_counts(set),
         };
-        self.shared.read::<Ledger>(&book.ledger_key()).has_news(&tally, epoch, joined)
+        self.shared.read::<CounterLedger>(&set.ledger_key()).needs_sync(&counts, epoch, joined)
     }
 
     /// The book's entry in this batch, which is the same on every try. The outer `None` is a write that lost every race.
-    pub(super) fn stage(&self, book: &Book, batch: u64, epoch: u64, now: Now) -> Option<Option<Entry>> {
-        let ledger_key = book.ledger_key();
-        let mut ledger: Ledger = self.shared.read(&ledger_key);
+    pub(super) fn stage(&self, set: &CounterSet, batch: u64, epoch: u64, now: Now) -> Option<Option<Entry>> {
+        let ledger_key = set.ledger_key();
+        let mut ledger: CounterLedger = self.shared.read(&ledger_key);
         if let Some(entry) = ledger.staged(batch) {
             return Some(Some(entry.clone()));
         }
         let named = |name| Entry { name, ..Entry::default() };
-        let (tally, entry) = match book {
-            Book::Total => (self.cost_tally(book), named("total".to_owned())),
-            Book::Unlisted => (self.cost_tally(book), named("unlisted".to_owned())),
-            Book::Model(name) => (self.cost_tally(book), named(format!("model:{name}"))),
-            Book::Account(key) => {
+        let (counts, entry) = match set {
+            CounterSet::Total => (self.cost_counts(set), named("total".to_owned())),
+            CounterSet::Unlisted => (self.cost_counts(set), named("unlisted".to_owned())),
+            CounterSet::Model(name) => (self.cost_counts(set), named(format!("model:{name}"))),
+            CounterSet::Account(key) => {
                 let (account, is_late) = self.shared.update(key, |account: &mut Account| {
                     let is_late = self.is_late(account, now);
                     account.share(now.ms).changed_at = None;
                     (account.clone(), is_late)
                 })?;
-                let (name, tally) = (accounts::name_at(key, &account), account_tally(&account, now));
-                ledger.reopen(tally.opened_at);
+                let (name, counts) = (accounts::name_at(key, &account), account_counts(&account, now));
+                ledger.reopen(counts.opened_at);
                 let mut entry = named(format!("tenant:{name}"));
                 if let Some(tenant) = self.tenant(name) {
                     let reported = (!is_late && !ledger.must_restore(epoch)).then_some(ledger.reported().metered);
                     entry.rates = rate_uses(&account, tenant, reported, now).collect();
                 }
-                (tally, entry)
+                (counts, entry)
             }
         };
-        self.shared.update(&ledger_key, |ledger: &mut Ledger| {
-            ledger.stage(batch, epoch, &tally, entry.clone());
+        self.shared.update(&ledger_key, |ledger: &mut CounterLedger| {
+            ledger.stage(batch, epoch, &counts, entry.clone());
             ledger.staged(batch).cloned()
         })
     }
 
     /// `redis_now` is the time of the answer that brought the record.
-    pub(super) fn hear_totals(&self, name: &str, totals: &Totals, epoch: u64, redis_now: u64, now: Now) {
-        let book = match name.split_once(':') {
-            Some(("tenant", tenant)) => return self.hear_tenant(tenant, totals, epoch, redis_now, now).unwrap_or(()),
-            Some(("model", target)) if self.targets.contains_key(target) => Book::Model(target.to_owned()),
-            None if name == "total" => Book::Total,
-            None if name == "unlisted" => Book::Unlisted,
+    pub(super) fn receive_totals(&self, name: &str, totals: &FleetTotals, epoch: u64, redis_now: u64, now: Now) {
+        let set = match name.split_once(':') {
+            Some(("tenant", tenant)) => {
+                return self.receive_tenant(tenant, totals, epoch, redis_now, now).unwrap_or(());
+            }
+            Some(("model", target)) if self.targets.contains_key(target) => CounterSet::Model(target.to_owned()),
+            None if name == "total" => CounterSet::Total,
+            None if name == "unlisted" => CounterSet::Unlisted,
             _ => return,
         };
-        self.shared.update(&book.ledger_key(), |ledger: &mut Ledger| ledger.hear(&totals.sums, epoch));
+        self.shared.update(&set.ledger_key(), |ledger: &mut CounterLedger| ledger.receive(&totals.sums, epoch));
     }
 
-    fn hear_tenant(&self, name: &str, totals: &Totals, epoch: u64, redis_now: u64, now: Now) -> Option<()> {
+    fn receive_tenant(&self, name: &str, totals: &FleetTotals, epoch: u64, redis_now: u64, now: Now) -> Option<()> {
         let tenant = self.tenant(name)?;
         let age = redis_now.saturating_sub(totals.at);
         let key = if tenant.name == name {
@@ -165,11 +149,12 @@ impl Instance<'_> {
             matters.then(|| accounts::find_unlisted(self.shared, tenant, name, now))??
         };
         let opened_at = self.shared.update(&key, |account: &mut Account| account.share(now.ms).opened_at)?;
-        let heard = self.shared.update(&Book::Account(key.clone()).ledger_key(), |ledger: &mut Ledger| {
-            ledger.reopen(opened_at);
-            ledger.hear(&totals.sums, epoch).then(|| (ledger.elsewhere(), ledger.reported().clone()))
-        });
-        let (sums, reported) = heard??;
+        let received =
+            self.shared.update(&CounterSet::Account(key.clone()).ledger_key(), |ledger: &mut CounterLedger| {
+                ledger.reopen(opened_at);
+                ledger.receive(&totals.sums, epoch).then(|| (ledger.elsewhere(), ledger.reported().clone()))
+            });
+        let (sums, reported) = received??;
         let spend =
             |(name, amount): (&String, &u64)| period_named(name).map(|(period, start)| (period, start, *amount));
         let elsewhere = Elsewhere {
@@ -184,14 +169,14 @@ impl Instance<'_> {
             *level = limit.map_or(0, |limit| level.saturating_sub(age.saturating_mul(limit)));
         }
         let alert_span = self.config.alerts.spend.map(|spend| spend.window);
-        let is_young = alert_span.is_some_and(|span| redis_now < totals.since.saturating_add(span));
+        let began_within_span = alert_span.is_some_and(|span| redis_now < totals.since.saturating_add(span));
         self.shared.update(&key, |account: &mut Account| {
             if accounts::name_at(&key, account) != name {
                 return;
             }
-            let is_first_news = account.share(now.ms).elsewhere.heard_at == 0;
-            let old = if is_first_news && !is_young { &sums } else { &totals.base };
-            let old = if is_first_news { (amount(old, COST), amount(old, TOKENS)) } else { (0, 0) };
+            let is_first_update = account.share(now.ms).elsewhere.heard_at == 0;
+            let old = if is_first_update && !began_within_span { &sums } else { &totals.base };
+            let old = if is_first_update { (amount(old, COST), amount(old, TOKENS)) } else { (0, 0) };
             account.follow_use(elsewhere.clone(), old, alert_span, now);
             if !self.is_late(account, now) {
                 account.follow_levels(levels, reported.metered, now.ms);
@@ -201,18 +186,20 @@ impl Instance<'_> {
 
     /// Whether its unreported use is so old that the rates have forgotten some of it.
     fn is_late(&self, account: &Account, now: Now) -> bool {
-        account.sharing().and_then(|own| own.changed_at).is_some_and(|at| now.ms > at + self.fleet.patience())
+        account.sharing().and_then(|own| own.changed_at).is_some_and(|at| now.ms > at + self.fleet.disconnect_after())
     }
 
     fn tenant(&self, name: &str) -> Option<&Tenant> {
         self.config.tenants.get(name).or_else(|| self.config.tenants.get(WILDCARD)).map(|tenant| &**tenant)
     }
 
-    fn cost_tally(&self, book: &Book) -> Tally {
-        let readings = match book {
-            Book::Total => Some(vec![(COST, self.summary.cost.read()), (BASELINE, self.summary.baseline_cost.read())]),
-            Book::Unlisted => self.tenant_costs.get(WILDCARD).map(|cost| vec![(COST, cost.read())]),
-            Book::Model(name) => self.targets.get(name).map(|target| {
+    fn cost_counts(&self, set: &CounterSet) -> LocalCounts {
+        let readings = match set {
+            CounterSet::Total => {
+                Some(vec![(COST, self.summary.cost.read()), (BASELINE, self.summary.baseline_cost.read())])
+            }
+            CounterSet::Unlisted => self.tenant_costs.get(WILDCARD).map(|cost| vec![(COST, cost.read())]),
+            CounterSet::Model(name) => self.targets.get(name).map(|target| {
                 let stats = &target.state.stats;
                 let counters = [
                     (COST, &stats.cost),
@@ -226,14 +213,15 @@ impl Instance<'_> {
                     .chain(stats.tokens.readings())
                     .collect()
             }),
-            Book::Account(_) => None,
+            CounterSet::Account(_) => None,
         };
         match readings {
-            Some(readings) => {
-                Tally { sums: sums(readings.into_iter().map(|(name, sum)| (name.to_owned(), sum))), ..Tally::default() }
-            }
+            Some(readings) => LocalCounts {
+                sums: sums(readings.into_iter().map(|(name, sum)| (name.to_owned(), sum))),
+                ..LocalCounts::default()
+            },
             // A reload has removed it.
-            None => self.shared.read::<Ledger>(&book.ledger_key()).reported().clone(),
+            None => self.shared.read::<CounterLedger>(&set.ledger_key()).reported().clone(),
         }
     }
 }

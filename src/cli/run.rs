@@ -1,9 +1,5 @@
 //! `fusebox run`: starts the gateway, follows its file, and drains it on a signal.
 
-mod envoy;
-mod gateway;
-mod roster;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,16 +10,17 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::gateway::RunningGateway;
+pub use super::gateway::{Launch, RunningGateway as Gateway};
+use super::io::say;
 use super::render::Site;
 use super::source::Source;
-use super::{address, demo, say};
-pub use envoy::Launch;
-pub use gateway::Gateway;
+use super::{address, demo};
 
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct RunOptions {
     /// The plugin configuration, in JSON
     file: PathBuf,
     #[command(flatten)]
@@ -41,7 +38,7 @@ pub struct Options {
     demo_providers: bool,
 }
 
-impl Options {
+impl RunOptions {
     fn check_exposure(&self, source: &Source) -> Result<()> {
         let listen = self.site.listen;
         let is_meant = listen.ip().is_loopback() || self.allow_anonymous;
@@ -59,14 +56,14 @@ impl Options {
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &RunOptions) -> Result<()> {
     let mut file = Watched::new(&options.file);
     let source = Source::read(&options.file)?;
     options.check_exposure(&source)?;
     let (stop, reread) = (flag_on(&[SIGTERM, SIGINT])?, flag_on(&[SIGHUP])?);
     let stopping = || stop.load(Ordering::Relaxed);
     let demo_providers = if options.demo_providers { demo::serve_providers_of(&source.config)? } else { Vec::new() };
-    let mut gateway = Gateway::start(&source, &options.site, &options.launch, stopping)?;
+    let mut gateway = RunningGateway::start(&source, &options.site, &options.launch, stopping)?;
     if stopping() {
         return Ok(());
     }
@@ -99,7 +96,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn reload(options: &Options, gateway: &mut Gateway) -> Result<()> {
+fn reload(options: &RunOptions, gateway: &mut RunningGateway) -> Result<()> {
     let source = Source::read(&options.file)?;
     options.check_exposure(&source)?;
     gateway.apply(&source)

@@ -9,24 +9,24 @@ use std::time::{Duration, Instant};
 use crate::cli::render::clusters::{Cluster, Clusters};
 
 /// Longer than any answer takes to stream.
-const RETIREMENT: Duration = Duration::from_secs(2 * 60 * 60);
+const KEEP_RETIRED_FOR: Duration = Duration::from_secs(2 * 60 * 60);
 
 #[derive(Clone, Default)]
-pub struct Roster {
+pub struct ClusterVersions {
     /// By name in Envoy.
-    entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<String, ClusterVersion>,
 }
 
 #[derive(Clone)]
-struct Entry {
+struct ClusterVersion {
     configured_name: String,
     cluster: Cluster,
     retired_at: Option<Instant>,
 }
 
-impl Roster {
+impl ClusterVersions {
     /// Adds the clusters that are new or changed. Returns the names in Envoy that differ from the configured ones.
-    pub fn enlist(&mut self, wanted: &Clusters, now: Instant) -> BTreeMap<String, String> {
+    pub fn update(&mut self, wanted: &Clusters, now: Instant) -> BTreeMap<String, String> {
         for entry in self.entries.values_mut() {
             entry.retired_at.get_or_insert(now);
         }
@@ -35,7 +35,8 @@ impl Roster {
             let same =
                 self.entries.iter().find(|(_, old)| old.configured_name == *configured && old.cluster == *cluster);
             let name = same.map_or_else(|| self.unused_name(configured), |(name, _)| name.clone());
-            let entry = Entry { configured_name: configured.clone(), cluster: cluster.clone(), retired_at: None };
+            let entry =
+                ClusterVersion { configured_name: configured.clone(), cluster: cluster.clone(), retired_at: None };
             self.entries.insert(name.clone(), entry);
             if name != *configured {
                 renamed.insert(configured.clone(), name);
@@ -57,7 +58,8 @@ impl Roster {
     /// Returns whether any was removed.
     pub fn remove_expired(&mut self, now: Instant) -> bool {
         let before = self.entries.len();
-        self.entries.retain(|_, entry| entry.retired_at.is_none_or(|since| now.duration_since(since) < RETIREMENT));
+        self.entries
+            .retain(|_, entry| entry.retired_at.is_none_or(|since| now.duration_since(since) < KEEP_RETIRED_FOR));
         self.entries.len() < before
     }
 
@@ -81,29 +83,29 @@ mod tests {
         of_providers(&Config::parse(json.to_string().as_bytes()).unwrap()).unwrap()
     }
 
-    fn names(roster: &Roster) -> Vec<String> {
-        roster.clusters().into_keys().collect()
+    fn names(versions: &ClusterVersions) -> Vec<String> {
+        versions.clusters().into_keys().collect()
     }
 
     #[test]
     fn a_changed_cluster_gets_a_new_name_and_the_old_one_goes_later() {
-        let (mut roster, start) = (Roster::default(), Instant::now());
-        assert!(roster.enlist(&provider_at(1), start).is_empty());
-        assert_eq!(roster.enlist(&provider_at(2), start)["p"], "p-v2");
-        assert_eq!(roster.enlist(&provider_at(2), start + RETIREMENT / 2)["p"], "p-v2");
-        assert!(!roster.remove_expired(start + RETIREMENT / 2));
-        assert_eq!(names(&roster), ["p", "p-v2"]);
-        assert!(roster.remove_expired(start + RETIREMENT));
-        assert_eq!(names(&roster), ["p-v2"]);
+        let (mut versions, start) = (ClusterVersions::default(), Instant::now());
+        assert!(versions.update(&provider_at(1), start).is_empty());
+        assert_eq!(versions.update(&provider_at(2), start)["p"], "p-v2");
+        assert_eq!(versions.update(&provider_at(2), start + KEEP_RETIRED_FOR / 2)["p"], "p-v2");
+        assert!(!versions.remove_expired(start + KEEP_RETIRED_FOR / 2));
+        assert_eq!(names(&versions), ["p", "p-v2"]);
+        assert!(versions.remove_expired(start + KEEP_RETIRED_FOR));
+        assert_eq!(names(&versions), ["p-v2"]);
     }
 
     #[test]
     fn undoing_a_change_brings_the_old_cluster_back() {
-        let (mut roster, start) = (Roster::default(), Instant::now());
-        roster.enlist(&provider_at(1), start);
-        roster.enlist(&provider_at(2), start);
-        assert!(roster.enlist(&provider_at(1), start).is_empty());
-        roster.remove_expired(start + RETIREMENT);
-        assert_eq!(names(&roster), ["p"]);
+        let (mut versions, start) = (ClusterVersions::default(), Instant::now());
+        versions.update(&provider_at(1), start);
+        versions.update(&provider_at(2), start);
+        assert!(versions.update(&provider_at(1), start).is_empty());
+        versions.remove_expired(start + KEEP_RETIRED_FOR);
+        assert_eq!(names(&versions), ["p"]);
     }
 }

@@ -10,25 +10,25 @@ use crate::policy::lease::WorkerId;
 const LEASE: Millis = 2_000;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Lease {
+struct LeaseRecord {
     holder: WorkerId,
     expires: Millis,
 }
 
 /// A holder that is kept off the CPU for a whole lease loses it without knowing, so the work must bear being repeated.
-pub struct Duty(pub &'static str);
+pub struct LeaderLease(pub &'static str);
 
-impl Duty {
+impl LeaderLease {
     pub fn is_vacant(&self, shared: &Shared, now: Now) -> bool {
-        shared.read::<Lease>(self.0).expires <= now.ms
+        shared.read::<LeaseRecord>(self.0).expires <= now.ms
     }
 
     /// Takes the lease if it is vacant, or renews it. Call it at least once a second, also while a callout is out.
     pub fn hold(&self, shared: &Shared, now: Now) -> bool {
-        let held = shared.update(self.0, |lease: &mut Lease| {
+        let held = shared.update(self.0, |lease: &mut LeaseRecord| {
             let renewal_is_due = lease.holder == shared.worker && lease.expires <= now.ms + LEASE * 3 / 4;
             if renewal_is_due || lease.expires <= now.ms {
-                *lease = Lease { holder: shared.worker, expires: now.ms + LEASE };
+                *lease = LeaseRecord { holder: shared.worker, expires: now.ms + LEASE };
             }
             lease.holder == shared.worker
         });

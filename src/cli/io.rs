@@ -1,0 +1,34 @@
+//! The input and output that several commands share.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+
+/// A reader that stops early, such as `head`, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Messages go to standard error, so that standard output holds only a command's result or the access log.
+/// Each is one write, because Envoy shares the stream, and a closed stream must not stop a running gateway.
+pub fn say(message: impl AsRef<str>) {
+    let _ = io::stderr().write_all(format!("fusebox: {}\n", message.as_ref()).as_bytes());
+}
+
+/// For Envoy and demo providers that this process started: never through a proxy.
+pub fn local_client() -> ureq::Agent {
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    config.timeout_global(Some(Duration::from_secs(10))).build().into()
+}
+
+/// By a rename: no reader sees half a file, and it is the only change that Envoy's file watcher notices.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let staged = path.with_extension(format!("{}.new", std::process::id()));
+    std::fs::write(&staged, content)?;
+    std::fs::rename(staged, path)
+}

@@ -1,0 +1,29 @@
+//! Reads a configuration from its bytes.
+
+use super::error::{ConfigError, require};
+use super::protobuf;
+use super::resolved::Config;
+
+impl Config {
+    /// What Envoy gives a plugin: JSON text, or a `Struct`.
+    pub fn from_envoy(bytes: &[u8]) -> Result<Self, ConfigError> {
+        match protobuf::struct_to_json(bytes) {
+            Some(json) => Self::parse(json.as_bytes()).and_then(protobuf::check_params),
+            None => Self::parse(bytes),
+        }
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let text = str::from_utf8(json)
+            .map_err(|error| ConfigError::new("", format!("the configuration must be saved as UTF-8: {error}")))?;
+        require(!text.trim().is_empty(), "", "the configuration is empty")?;
+        let mut reader = serde_json::Deserializer::from_str(text);
+        let document =
+            serde_path_to_error::deserialize(&mut reader).map_err(|error| ConfigError::from_serde(&error, text))?;
+        reader.end().map_err(|error| ConfigError::new("", format!("not valid JSON: {error}")))?;
+        let config = Self::resolve(&document)?;
+        config.check_rendered()?;
+        Ok(config)
+    }
+}

@@ -1,0 +1,64 @@
+//! A whole configuration, with every default filled in and every name resolved.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::access::{self, Alerts, Limits, Mount, Tenant, TenantFrom};
+use super::checks;
+use super::document::{Document, Placement, Rendered};
+use super::error::ConfigError;
+use super::fleet::Fleet;
+use super::routing::{self, Provider, Route, Target, WILDCARD};
+
+#[derive(Debug)]
+pub struct Config {
+    pub providers: BTreeMap<String, Arc<Provider>>,
+    pub targets: BTreeMap<String, Arc<Target>>,
+    pub routes: BTreeMap<String, Arc<Route>>,
+    pub tenants: BTreeMap<String, Arc<Tenant>>,
+    pub tenant_from: Option<TenantFrom>,
+    /// In lower case.
+    pub forward_headers: Vec<String>,
+    pub mount: Mount,
+    pub admin_key_env: Option<String>,
+    pub alerts: Alerts,
+    pub fleet: Option<Fleet>,
+    pub limits: Limits,
+    /// Absent where the Envoy configuration was written by hand.
+    pub rendered: Option<Rendered>,
+}
+
+impl Config {
+    pub(super) fn resolve(document: &Document) -> Result<Self, ConfigError> {
+        let providers = routing::providers(document)?;
+        let targets = routing::targets(document, &providers)?;
+        let routes = routing::routes(document, &targets)?;
+        Ok(Self {
+            tenants: access::tenants(document, &routes)?,
+            tenant_from: document.tenant_from.as_ref().map(access::tenant_from).transpose()?,
+            forward_headers: access::forward_headers(&document.forward_headers)?,
+            mount: access::mount(&document.mount)?,
+            admin_key_env: checks::variable("admin_key_env", &document.admin_key_env)?,
+            alerts: access::alerts(&document.alerts)?,
+            fleet: document.fleet.as_ref().map(Fleet::resolve).transpose()?,
+            limits: access::limits(&document.limits)?,
+            rendered: document.rendered.clone(),
+            providers,
+            targets,
+            routes,
+        })
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.rendered.as_ref().map_or(Placement::DropIn, |rendered| rendered.placement)
+    }
+
+    /// The route that a client's `model` takes.
+    pub fn route_for(&self, model: Option<&str>) -> Option<&Arc<Route>> {
+        model.and_then(|model| self.routes.get(model)).or_else(|| self.routes.get(WILDCARD))
+    }
+
+    pub fn has_tenants(&self) -> bool {
+        !self.tenants.is_empty()
+    }
+}

@@ -1,0 +1,24 @@
+//! This instance's place in its fleet, which decides its share of a fleet-wide cap.
+
+use serde::{Deserialize, Serialize};
+
+/// This instance's place among the live ones, by age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Membership {
+    pub rank: u64,
+    pub instances: u64,
+}
+
+impl Default for Membership {
+    fn default() -> Self {
+        Self { rank: 0, instances: 1 }
+    }
+}
+
+impl Membership {
+    /// The shares add up to the whole, except that none is less than one.
+    pub fn share_of(self, whole: u64) -> u64 {
+        let instances = self.instances.max(1);
+        (whole / instances + u64::from(self.rank < whole % instances)).max(1)
+    }
+}
