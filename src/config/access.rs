@@ -89,7 +89,7 @@ pub(super) fn tenants(
     let named_by_filter = document.tenant_from.is_some();
     let listed = &document.tenants.0;
     require(!named_by_filter || !listed.is_empty(), "tenant_from", "needs tenants; {\"*\": {}} admits every name")?;
-    let tenant = |(name, written): (&String, &document::Tenant)| {
+    let tenant = |(name, written): (&String, &document::TenantSpec)| {
         let at = format!("tenants.{name}");
         checks::name(&at, name)?;
         require(named_by_filter || name != WILDCARD, &at, "stands for unlisted names, so it needs tenant_from")?;
@@ -126,7 +126,7 @@ fn digest(at: &str, text: &str) -> Result<[u8; 32], ConfigError> {
     })
 }
 
-pub(super) fn tenant_from(written: &document::TenantFrom) -> Result<TenantFrom, ConfigError> {
+pub(super) fn tenant_from(written: &document::TenantFromSpec) -> Result<TenantFrom, ConfigError> {
     match (&written.header, &written.metadata) {
         (Some(header), None) => Ok(TenantFrom::Header(checks::header_name("tenant_from.header", header)?)),
         (None, Some(path)) => {
@@ -149,7 +149,7 @@ pub(super) fn forward_headers(written: &[String]) -> Result<Vec<String>, ConfigE
     written.iter().enumerate().map(header).collect()
 }
 
-pub(super) fn mount(written: &document::Mount) -> Result<Mount, ConfigError> {
+pub(super) fn mount(written: &document::MountSpec) -> Result<Mount, ConfigError> {
     let prefix = written.prefix.as_deref().unwrap_or_default().trim().trim_matches('/');
     let plain = prefix.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.~/".contains(letter));
     require(plain, "mount.prefix", "write a plain path, such as /llm")?;
@@ -166,13 +166,13 @@ pub(super) fn mount(written: &document::Mount) -> Result<Mount, ConfigError> {
     Ok(Mount { hosts, prefix: if prefix.is_empty() { String::new() } else { format!("/{prefix}") } })
 }
 
-pub(super) fn alerts(written: &document::Alerts) -> Result<Alerts, ConfigError> {
+pub(super) fn alerts(written: &document::AlertsSpec) -> Result<Alerts, ConfigError> {
     let pagerduty = written.format == AlertFormat::Pagerduty;
     let problem = "goes with the format pagerduty: set both or neither";
     require(pagerduty == written.routing_key_env.is_some(), "alerts.routing_key_env", problem)?;
     let deliverable = written.format == AlertFormat::Json || written.webhook_url_env.is_some();
     require(deliverable, "alerts.webhook_url_env", "is needed for this format")?;
-    let spend = |spend: &document::SpendAlert| {
+    let spend = |spend: &document::SpendAlertSpec| {
         require(spend.usd.is_some() || spend.tokens.is_some(), "alerts.spend", "needs usd, tokens or both")?;
         Ok(SpendAlert {
             cost: spend.usd.map(|usd| usd.0),
@@ -190,7 +190,7 @@ pub(super) fn alerts(written: &document::Alerts) -> Result<Alerts, ConfigError> 
 }
 
 /// A VM has 1 GiB, and if every request fails over at once, each body is there twice.
-pub(super) fn limits(written: &document::Limits) -> Result<Limits, ConfigError> {
+pub(super) fn limits(written: &document::LimitsSpec) -> Result<Limits, ConfigError> {
     let held = count("limits.max_buffered_bytes", written.max_buffered_bytes, 1..=384 * MIB)?.unwrap_or(256 * MIB);
     let request = count("limits.max_request_bytes", written.max_request_bytes, 1..=128 * MIB)?;
     let request = request.unwrap_or(held.min(32 * MIB));

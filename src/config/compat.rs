@@ -19,3 +19,32 @@ impl Fleet {
         self.disconnect_after()
     }
 }
+
+pub mod document {
+    macro_rules! aliases {
+        ($($old:ident = $new:ident,)*) => {$(
+            #[doc(hidden)]
+            #[deprecated(note = "renamed: add `Spec` to the name")]
+            pub type $old = crate::config::document::$new;
+        )*};
+    }
+
+    aliases! {
+        Alerts = AlertsSpec,
+        Breaker = BreakerSpec,
+        Budget = BudgetSpec,
+        FailureRule = FailureRuleSpec,
+        Fleet = FleetSpec,
+        Limits = LimitsSpec,
+        Mount = MountSpec,
+        Price = PriceSpec,
+        Provider = ProviderSpec,
+        Queue = QueueSpec,
+        Route = RouteSpec,
+        SpendAlert = SpendAlertSpec,
+        Target = TargetSpec,
+        Tenant = TenantSpec,
+        TenantFrom = TenantFromSpec,
+        Timeouts = TimeoutsSpec,
+    }
+}

@@ -1,10 +1,13 @@
 //! The plugin JSON as it is written. The doc comments become the descriptions in the JSON Schema.
+//!
+//! A `…Spec` is the written form of a setting, before defaults and checks. Its `rename` is its name in the schema.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use super::compat::document::*;
 use super::units::{Count, Named, Share, Span, Usd, Weight};
 
 macro_rules! objects {
@@ -89,39 +92,40 @@ objects! {
         #[serde(rename = "$schema")]
         pub schema: Option<String>,
         /// Endpoints and their keys.
-        pub providers: Named<Provider>,
+        pub providers: Named<ProviderSpec>,
         /// Models at providers. Each has its own breaker.
-        pub targets: Named<Target>,
+        pub targets: Named<TargetSpec>,
         /// The names that clients put in `model`. `*` takes every other name.
-        pub routes: Named<Route>,
+        pub routes: Named<RouteSpec>,
         /// The price of targets that have none.
-        pub default_price: Option<Price>,
+        pub default_price: Option<PriceSpec>,
         /// What the same tokens would cost otherwise; gives the savings.
-        pub baseline_price: Option<Price>,
+        pub baseline_price: Option<PriceSpec>,
         #[serde(default)]
-        pub breaker: Breaker,
+        pub breaker: BreakerSpec,
         #[serde(default)]
-        pub timeouts: Timeouts,
+        pub timeouts: TimeoutsSpec,
         /// Once a tenant exists, every request must belong to one.
         #[serde(default)]
-        pub tenants: Named<Tenant>,
-        pub tenant_from: Option<TenantFrom>,
+        pub tenants: Named<TenantSpec>,
+        pub tenant_from: Option<TenantFromSpec>,
         /// Client headers to pass to providers, beyond the built-in list.
         #[serde(default)]
         pub forward_headers: Vec<String>,
         #[serde(default)]
-        pub mount: Mount,
+        pub mount: MountSpec,
         /// The variable that holds the key for the operator endpoints.
         pub admin_key_env: Option<String>,
         #[serde(default)]
-        pub alerts: Alerts,
-        pub fleet: Option<Fleet>,
+        pub alerts: AlertsSpec,
+        pub fleet: Option<FleetSpec>,
         #[serde(default)]
-        pub limits: Limits,
+        pub limits: LimitsSpec,
         pub rendered: Option<Rendered>,
     }
 
-    pub struct Provider {
+    #[serde(rename = "Provider")]
+    pub struct ProviderSpec {
         /// The client's path after `/v1` is appended to this.
         pub base_url: String,
         /// The variable that holds the provider's key.
@@ -142,10 +146,11 @@ objects! {
         pub ca_file: Option<String>,
         /// Rules for reading this provider's errors, tried before the built-in table.
         #[serde(default)]
-        pub failures: Vec<FailureRule>,
+        pub failures: Vec<FailureRuleSpec>,
     }
 
-    pub struct FailureRule {
+    #[serde(rename = "FailureRule")]
+    pub struct FailureRuleSpec {
         /// The HTTP status to match.
         pub status: Option<Count>,
         /// Text to find in the error body, in any letter case.
@@ -153,12 +158,13 @@ objects! {
         pub means: Fault,
     }
 
-    pub struct Target {
+    #[serde(rename = "Target")]
+    pub struct TargetSpec {
         pub provider: String,
         /// The provider's name for the model. The default is the target's name.
         pub model: Option<String>,
-        pub price: Option<Price>,
-        pub baseline_price: Option<Price>,
+        pub price: Option<PriceSpec>,
+        pub baseline_price: Option<PriceSpec>,
         /// Assumed by cost estimates where a request sets no limit. Default 4096.
         pub max_output_tokens: Option<Count>,
         /// Embeddings fail over only within one space. The default is the model's name.
@@ -173,13 +179,14 @@ objects! {
         #[serde(default)]
         pub params: Params,
         #[serde(default)]
-        pub breaker: Breaker,
+        pub breaker: BreakerSpec,
         #[serde(default)]
-        pub timeouts: Timeouts,
+        pub timeouts: TimeoutsSpec,
     }
 
     /// US dollars per million tokens.
-    pub struct Price {
+    #[serde(rename = "Price")]
+    pub struct PriceSpec {
         pub input: Option<Usd>,
         pub output: Option<Usd>,
         /// The default is `input`.
@@ -198,7 +205,8 @@ objects! {
         pub rename: BTreeMap<String, String>,
     }
 
-    pub struct Route {
+    #[serde(rename = "Route")]
+    pub struct RouteSpec {
         /// In order of preference.
         pub targets: Vec<String>,
         #[serde(default)]
@@ -223,20 +231,22 @@ objects! {
         /// Skip targets whose worst-case cost for a request is higher.
         pub max_cost_usd: Option<Usd>,
         #[serde(default)]
-        pub queue: Queue,
+        pub queue: QueueSpec,
         /// When no target can answer, a 200 completion with this text.
         pub fallback_message: Option<String>,
     }
 
     /// Where requests wait when every healthy target is full.
-    pub struct Queue {
+    #[serde(rename = "Queue")]
+    pub struct QueueSpec {
         /// Default 1000.
         pub size: Option<Count>,
         /// Default 10s.
         pub timeout: Option<Span>,
     }
 
-    pub struct Breaker {
+    #[serde(rename = "Breaker")]
+    pub struct BreakerSpec {
         /// Opens on this many failures in a row. Default 5.
         pub failure_threshold: Option<Count>,
         /// Opens on a failure share above this in the window. Default 0.45.
@@ -259,7 +269,8 @@ objects! {
         pub stall_after: Option<Span>,
     }
 
-    pub struct Timeouts {
+    #[serde(rename = "Timeouts")]
+    pub struct TimeoutsSpec {
         /// Default 5s.
         pub connect: Option<Span>,
         /// A stream's first real output, while another target is left to try. Default 120s.
@@ -270,7 +281,8 @@ objects! {
         pub response: Option<Span>,
     }
 
-    pub struct Tenant {
+    #[serde(rename = "Tenant")]
+    pub struct TenantSpec {
         /// The variable that holds the tenant's key.
         pub key_env: Option<String>,
         /// The key's SHA-256 in hex, as `fusebox key` prints it.
@@ -279,24 +291,27 @@ objects! {
         pub routes: Option<Vec<String>>,
         pub requests_per_minute: Option<Count>,
         pub tokens_per_minute: Option<Count>,
-        pub budget: Option<Budget>,
+        pub budget: Option<BudgetSpec>,
     }
 
     /// Spend per UTC day or month.
-    pub struct Budget {
+    #[serde(rename = "Budget")]
+    pub struct BudgetSpec {
         pub usd: Usd,
         pub per: Period,
     }
 
     /// An earlier filter names the tenant in place of a key.
-    pub struct TenantFrom {
+    #[serde(rename = "TenantFrom")]
+    pub struct TenantFromSpec {
         pub header: Option<String>,
         /// A dynamic metadata namespace, then the keys that lead to the name.
         pub metadata: Option<Vec<String>>,
     }
 
     /// Where the filter acts.
-    pub struct Mount {
+    #[serde(rename = "Mount")]
+    pub struct MountSpec {
         /// Host names, which may start with `*.`. The default is all.
         #[serde(default)]
         pub hosts: Vec<String>,
@@ -304,7 +319,8 @@ objects! {
         pub prefix: Option<String>,
     }
 
-    pub struct Alerts {
+    #[serde(rename = "Alerts")]
+    pub struct AlertsSpec {
         /// The variable that holds the webhook's URL. Without it alerts go to the log.
         pub webhook_url_env: Option<String>,
         #[serde(default)]
@@ -313,11 +329,12 @@ objects! {
         pub routing_key_env: Option<String>,
         /// Alert when a breaker has not been closed for this long. Default 30s.
         pub open_for: Option<Span>,
-        pub spend: Option<SpendAlert>,
+        pub spend: Option<SpendAlertSpec>,
     }
 
     /// Alert when one tenant uses more than either amount within the window.
-    pub struct SpendAlert {
+    #[serde(rename = "SpendAlert")]
+    pub struct SpendAlertSpec {
         pub usd: Option<Usd>,
         pub tokens: Option<Count>,
         /// Default 15m.
@@ -325,7 +342,8 @@ objects! {
     }
 
     /// Shares breakers, limits and spend between instances, through Redis or Valkey.
-    pub struct Fleet {
+    #[serde(rename = "Fleet")]
+    pub struct FleetSpec {
         /// The variable that holds the URL: `redis://` or `rediss://`, then `[[USER]:PASSWORD@]HOST[:PORT][/DB]`.
         pub redis_url_env: String,
         /// From 50ms to 10s. Default 250ms.
@@ -336,7 +354,8 @@ objects! {
         pub ca_file: Option<String>,
     }
 
-    pub struct Limits {
+    #[serde(rename = "Limits")]
+    pub struct LimitsSpec {
         /// One request's body. Default 32 MiB.
         pub max_request_bytes: Option<Count>,
         /// All that one worker holds at once. Default 256 MiB.

@@ -24,7 +24,7 @@ impl Fleet {
         Self::TIMEOUT + 4 * self.sync_interval
     }
 
-    pub(super) fn resolve(written: &document::Fleet) -> Result<Self, ConfigError> {
+    pub(super) fn resolve(written: &document::FleetSpec) -> Result<Self, ConfigError> {
         let sync_interval = written.sync_interval.map_or(250, |span| span.0);
         require((50..=10_000).contains(&sync_interval), "fleet.sync_interval", "must be from 50ms to 10s")?;
         let prefix = written.prefix.as_deref().unwrap_or("fusebox").trim().trim_end_matches(':');

@@ -17,7 +17,8 @@ mod secrets;
 mod units;
 
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
-pub use compat::*;
+#[expect(deprecated)]
+pub use compat::{Nanos, Stop};
 pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Rendered, Resume, Strategy};
 pub use endpoint::Endpoint;
 pub use error::ConfigError;

@@ -221,8 +221,8 @@ fn headers(at: &str, written: &BTreeMap<String, String>) -> Result<Vec<(String, 
     written.iter().map(header).collect()
 }
 
-fn failure_rules(at: &str, written: &[document::FailureRule]) -> Result<Vec<FailureRule>, ConfigError> {
-    let rule = |(position, rule): (usize, &document::FailureRule)| {
+fn failure_rules(at: &str, written: &[document::FailureRuleSpec]) -> Result<Vec<FailureRule>, ConfigError> {
+    let rule = |(position, rule): (usize, &document::FailureRuleSpec)| {
         let at = format!("{at}.failures[{position}]");
         let contains = rule.contains.as_ref().filter(|text| !text.is_empty()).map(|text| text.to_ascii_lowercase());
         require(rule.status.is_some() || contains.is_some(), &at, "needs status, contains or both")?;
@@ -281,7 +281,7 @@ fn check_params(at: &str, params: &Params) -> Result<(), ConfigError> {
     require(!reserved, &format!("{at}.params"), "cannot change \"model\" or \"stream\"")
 }
 
-fn price(field: &str, written: &Option<document::Price>) -> Result<Option<Price>, ConfigError> {
+fn price(field: &str, written: &Option<document::PriceSpec>) -> Result<Option<Price>, ConfigError> {
     let Some(written) = written else { return Ok(None) };
     require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
     let input = written.input.unwrap_or_default();
@@ -293,7 +293,7 @@ fn price(field: &str, written: &Option<document::Price>) -> Result<Option<Price>
     }))
 }
 
-fn breaker(at: &str, written: &document::Breaker, base: BreakerSettings) -> Result<BreakerSettings, ConfigError> {
+fn breaker(at: &str, written: &document::BreakerSpec, base: BreakerSettings) -> Result<BreakerSettings, ConfigError> {
     let number = |key, value, base| Ok(positive(&format!("{at}.{key}"), value)?.unwrap_or(base));
     let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.unwrap_or(base));
     let recovery_timeout = span("recovery_timeout", written.recovery_timeout, base.recovery_timeout)?;
@@ -316,7 +316,7 @@ fn breaker(at: &str, written: &document::Breaker, base: BreakerSettings) -> Resu
     })
 }
 
-fn timeouts(at: &str, written: &document::Timeouts, base: Timeouts) -> Result<Timeouts, ConfigError> {
+fn timeouts(at: &str, written: &document::TimeoutsSpec, base: Timeouts) -> Result<Timeouts, ConfigError> {
     let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.unwrap_or(base));
     Ok(Timeouts {
         first_token: span("first_token", written.first_token, base.first_token)?,
@@ -366,7 +366,11 @@ pub(super) fn require_prices(field: &str, route: &str, stops: &[RouteTarget]) ->
     }
 }
 
-fn route_targets(at: &str, route: &document::Route, targets: &ByName<Target>) -> Result<Vec<RouteTarget>, ConfigError> {
+fn route_targets(
+    at: &str,
+    route: &document::RouteSpec,
+    targets: &ByName<Target>,
+) -> Result<Vec<RouteTarget>, ConfigError> {
     let listed = &route.targets;
     require((1..=MOST_TARGETS_IN_A_ROUTE).contains(&listed.len()), &format!("{at}.targets"), "needs 1 to 64 targets")?;
     if let Some(weights) = &route.weights {

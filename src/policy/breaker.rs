@@ -41,7 +41,7 @@ pub struct Breaker {
     tripped_at: Option<Millis>,
     recovered_at: Option<Millis>,
     forced: Option<Force>,
-    /// Stays after it has run out, until a call succeeds: that is when a bad key is known to be mended.
+    /// Stays after it has run out, until a call succeeds: that is when a bad key is known to work again.
     cooldown: Option<Cooldown>,
     last_output: Millis,
     last_failure: Option<Reason>,
@@ -63,7 +63,7 @@ impl Breaker {
         self.tripped_at
     }
 
-    /// The last rest, if no call has succeeded since it ended.
+    /// The last cooldown, if no call has succeeded since it ended.
     pub fn last_cooldown(&self) -> Option<Cooldown> {
         self.cooldown
     }
@@ -159,7 +159,7 @@ impl Breaker {
         self.last_output > start
     }
 
-    /// Only a call that began after a rest shows that its cause is gone.
+    /// Only a call that began after a cooldown shows that its cause is gone.
     pub fn clear_cooldown_ended_by(&mut self, call_began: Millis) {
         self.cooldown = self.cooldown.filter(|cooldown| cooldown.until > call_began);
     }
@@ -213,7 +213,7 @@ impl Breaker {
         Some(change)
     }
 
-    /// A change is reported only for a new rest, not for each late reply that lengthens one.
+    /// A change is reported only for a new cooldown, not for each late reply that lengthens one.
     pub fn start_cooldown(&mut self, reason: Reason, length: Millis, now: Millis) -> Option<Change> {
         let length = length.min(LONGEST_COOLDOWN);
         let running = self.cooldown.filter(|cooldown| cooldown.until > now);

@@ -1,4 +1,4 @@
-//! Incidents: a trouble that lasts opens one, its end resolves it, and each of the two makes one notice.
+//! Incidents: a condition that lasts opens one, its end resolves it, and each of the two makes one notice.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,7 +46,7 @@ impl IncidentKind {
         }
     }
 
-    /// In PagerDuty's terms. Critical is what will not mend by itself.
+    /// In PagerDuty's terms. Critical is what will not end by itself.
     pub fn severity(self) -> &'static str {
         match self {
             Self::BadKey | Self::EmptyAccount => "critical",
@@ -78,12 +78,12 @@ pub struct Incident {
     pub subject: String,
     /// As it was when the incident opened.
     pub summary: String,
-    /// When the trouble was first seen.
+    /// When the condition was first seen.
     pub since_unix_ms: u64,
 }
 
 impl Incident {
-    /// The same in every process, and each time that this trouble comes back.
+    /// The same in every process, and each time that this condition comes back.
     pub fn key(&self) -> String {
         format!("{}/{}", self.kind.label(), self.subject)
     }
@@ -145,7 +145,7 @@ impl DeliveryResult {
 pub struct Incidents {
     /// Oldest first.
     pub open: Vec<Incident>,
-    /// Troubles that have not lasted long enough, and when each was first seen.
+    /// Conditions that have not lasted long enough, and when each was first seen.
     pending: BTreeMap<(IncidentKind, String), Millis>,
     /// Those that the webhook has been told are open.
     announced_alone: Vec<Incident>,
@@ -196,7 +196,7 @@ impl Incidents {
     }
 
     /// What the webhook has yet to be told, where this instance speaks for itself. While it has a fleet, what the fleet
-    /// announced is the fleet's to resolve, since other instances may still have the trouble.
+    /// announced is the fleet's to resolve, since other instances may still have the condition.
     pub fn announce_alone(&mut self, has_fleet: bool, now: Now) -> Vec<Notice> {
         if !has_fleet {
             self.announced_alone.append(&mut self.announced_by_fleet);
@@ -211,7 +211,7 @@ impl Incidents {
         notices
     }
 
-    /// Leaves to the fleet what it has on its board. Returns the resolutions of those that ended before they got there.
+    /// Leaves to the fleet what it has announced. Returns the resolutions of those that ended before it knew of them.
     pub fn follow_fleet(&mut self, has_announced: impl Fn(&Incident) -> bool, now: Now) -> Vec<Notice> {
         self.announced_by_fleet = self.open.iter().filter(|incident| has_announced(incident)).cloned().collect();
         self.announced_alone.retain(|incident| !has_announced(incident));

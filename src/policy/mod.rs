@@ -1,4 +1,4 @@
-//! The rules, as plain values: breakers, target order, waiting lines, tenant limits and cost.
+//! The rules, as plain values: breakers, target order, queues, tenant limits and cost.
 
 pub mod account;
 pub mod breaker;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::history::BreakerEvent;
 use super::queue::Queue;
+use super::stats::SummaryStats;
 use super::target::TargetState;
 use super::worker::{TargetHandle, Worker};
 use crate::config::{Millis, Target};
@@ -18,6 +19,10 @@ pub use super::leader_lease::LeaderLease as Duty;
 #[doc(hidden)]
 #[deprecated(note = "renamed to `BreakerEvent`")]
 pub type Moment = BreakerEvent;
+
+#[doc(hidden)]
+#[deprecated(note = "renamed to `SummaryStats`")]
+pub type Summary = SummaryStats;
 
 impl Queue {
     #[doc(hidden)]

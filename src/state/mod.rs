@@ -17,13 +17,14 @@ mod target;
 mod worker;
 
 pub use accounts::{AccountState, Reservation, UNLISTED_ACCOUNTS};
-pub use compat::*;
+#[expect(deprecated)]
+pub use compat::{Duty, Moment, Summary};
 pub use history::{BreakerEvent, History};
 pub use incidents::IncidentLog;
 pub use leader_lease::LeaderLease;
 pub use overall_use::OverallUse;
 pub use queue::Queue;
 pub use shared::{Shared, Store};
-pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, Summary, TargetStats};
+pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, SummaryStats, TargetStats};
 pub use target::{Admission, Health, Permit, TargetState};
 pub use worker::{HeldBytes, TargetHandle, Worker};

@@ -26,7 +26,7 @@ impl OverallUse {
         shared: &Shared,
         now: Now,
     ) -> Use {
-        // The first news of a fleet that is older than the window may be of any age.
+        // The first update from a fleet that is older than the window may be of any age.
         let growth =
             |total: u64, old: u64| if old > 0 || fleet_began_within_span { total.saturating_sub(old) } else { 0 };
         let sums = shared.update("fusebox/overall_use", |Self { counted, recent }: &mut Self| {

@@ -1,4 +1,4 @@
-//! One worker's tickets in the shared waiting line.
+//! One worker's tickets in the shared queue.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ const KEY: &str = "fusebox/line";
 pub struct Queue {
     shared: Rc<Shared>,
     waiting: BTreeSet<u64>,
-    /// `None` while the line may hold a ticket that has left.
+    /// `None` while the queue may hold a ticket that has left.
     renewed_at: Option<Millis>,
 }
 
@@ -36,7 +36,7 @@ impl Queue {
         self.snapshot().ahead_of(id, target, now.ms)
     }
 
-    /// Joins the line or stays in it. False if it is full, or if this ticket was pushed out.
+    /// Joins the queue or stays in it. False if it is full, or if this ticket was pushed out.
     pub fn wait(&mut self, ticket: &Ticket, size: usize, now: Now) -> bool {
         let joined_before = !self.waiting.insert(ticket.id);
         let has_place =

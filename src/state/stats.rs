@@ -135,7 +135,7 @@ impl RouteStats {
 }
 
 /// Totals for the process, which still count routes and targets that a reload has removed.
-pub struct Summary {
+pub struct SummaryStats {
     pub requests: Stat,
     /// Requests that no target answered.
     pub errors: Stat,
@@ -143,7 +143,7 @@ pub struct Summary {
     pub baseline_cost: Stat,
 }
 
-impl Summary {
+impl SummaryStats {
     pub fn define(meter: &Rc<dyn Meter>) -> Self {
         let field = |name| Stat::define(meter, StatKind::Counter, "summary_total", &[("field", name)]);
         Self {
@@ -201,7 +201,7 @@ impl TargetStats {
     }
 
     /// Counts what one call used, and returns its cost if the target has a price.
-    pub fn charge(&self, summary: &Summary, target: &Target, usage: &Usage) -> Option<NanoUsd> {
+    pub fn charge(&self, summary: &SummaryStats, target: &Target, usage: &Usage) -> Option<NanoUsd> {
         self.tokens.add("input", usage.input);
         self.tokens.add("cached_input", usage.cached_input);
         self.tokens.add("cache_write", usage.cache_write);

@@ -170,7 +170,7 @@ impl TargetState {
         self.unwritten_output.set(Some(now.ms));
     }
 
-    /// True if this began a rest, rather than lengthening one.
+    /// True if this began a cooldown, rather than lengthening one.
     pub fn start_cooldown(&self, reason: Reason, length: Millis, now: Now) -> bool {
         self.write(now, |breaker| breaker.start_cooldown(reason, length, now.ms)).is_some()
     }

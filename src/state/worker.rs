@@ -11,7 +11,7 @@ use super::history::History;
 use super::incidents::IncidentLog;
 use super::queue::Queue;
 use super::shared::{Shared, Store};
-use super::stats::{Meter, Summary};
+use super::stats::{Meter, SummaryStats};
 use super::target::TargetState;
 use crate::config::{Millis, Target, Tenant};
 use crate::policy::Now;
@@ -26,7 +26,7 @@ pub struct TargetHandle {
 pub struct Worker {
     pub shared: Rc<Shared>,
     pub rng: fastrand::Rng,
-    pub summary: Summary,
+    pub summary: SummaryStats,
     pub queue: Queue,
     pub incidents: IncidentLog,
     targets: BTreeMap<String, Rc<TargetState>>,
@@ -47,7 +47,7 @@ impl Worker {
         let shared = Rc::new(Shared::new(store, meter.clone(), rng.u64(..)));
         History::begin(&shared, now);
         Self {
-            summary: Summary::define(&shared.meter),
+            summary: SummaryStats::define(&shared.meter),
             queue: Queue::new(&shared),
             incidents: IncidentLog::new(&shared),
             targets: BTreeMap::new(),

@@ -1,10 +1,10 @@
-//! An account's part in a fleet: running totals of its own use, and the other instances' use as last heard.
+//! An account's part in a fleet: running totals of its own use, and the other instances' use as last received.
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Millis, NanoUsd, Period};
 
-/// Other instances' reservations are believed for this long after the last news of the account.
+/// Other instances' reservations are believed for this long after the last update of the account.
 const RESERVATIONS_VALID_FOR: Millis = 300_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -72,7 +72,7 @@ pub enum Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unavailable {
     pub reason: Reason,
-    /// What a resting target rests for.
+    /// The reason for the cooldown, if that is what bars the target.
     pub cause: Option<Reason>,
     pub until: Option<Millis>,
 }
@@ -83,7 +83,7 @@ pub struct Cooldown {
     pub until: Millis,
 }
 
-/// All that instances keep alike. It differs after each opening, closing, rest and forcing.
+/// The part of a breaker that a fleet keeps alike. It differs after each opening, closing, cooldown and forcing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     /// Since when it is not closed, and how many probes have failed.

@@ -1,8 +1,8 @@
 //! Makes the fleet say each alert once.
 //!
-//! An incident is on the fleet's board for as long as any instance has its trouble. The instance whose swap puts it
-//! there, or marks it resolved, is the one that tells the webhook. Each learns that from the board itself, so a lost
-//! reply changes nothing.
+//! An incident is in the fleet's `alerts` record for as long as any instance has its condition. The instance whose swap
+//! puts it there, or marks it resolved, is the one that tells the webhook. Each learns that from the record itself, so
+//! a lost reply changes nothing.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ pub struct AlertDedupContext<'a> {
     pub instance: &'a str,
     pub epoch: u64,
     pub redis_now: u64,
+    /// `Fleet::disconnect_after`.
     pub patience: Millis,
 }
 
@@ -33,7 +34,7 @@ pub struct AlertDedup {
 }
 
 impl AlertDedup {
-    /// Takes in an answer, with the record if it came. Returns what this instance has won the right to say.
+    /// Takes in an answer, with the record if it came. Returns the notices that this instance is to send.
     pub fn receive(&mut self, text: Option<&str>, context: AlertDedupContext) -> Vec<Notice> {
         let (since, last) = self.synced_span;
         // Kept coarse, so that most syncs write nothing.
@@ -61,7 +62,7 @@ impl AlertDedup {
     /// The text that Redis should have and the one to put in its place, if there is anything to tell.
     pub fn offer(&self, incidents: &Incidents, context: AlertDedupContext) -> Option<(String, String)> {
         let (now, mut record) = (context.redis_now, self.known.clone());
-        // After a start or a break, the instances that still have a trouble need time to say so.
+        // After a start or a break, the instances that still have a condition need time to say so.
         let unseen_for = |entry: &AlertEntry| now.saturating_sub(entry.seen_at.max(self.synced_span.0));
         record.retain(|_, entry| !entry.resolved || now < entry.at.saturating_add(RESOLVED_KEPT));
         for entry in record.values_mut().filter(|entry| !entry.resolved) {

@@ -25,6 +25,7 @@ pub struct BreakerSyncContext<'a> {
     pub epoch: u64,
     pub now: Millis,
     pub redis_now: u64,
+    /// `Fleet::disconnect_after`.
     pub patience: Millis,
     pub settings: BreakerSettings,
 }
@@ -47,7 +48,7 @@ pub struct BreakerSync {
     epoch: u64,
     known: TargetRecord,
     noted: Position,
-    /// When the breaker last opened by itself, and last rested for a refused key. The fault may be this instance's own.
+    /// When the breaker last opened by itself, and last began a cooldown for a refused key. The fault may be this instance's own.
     opened_at: Option<Millis>,
     refused_at: Option<Millis>,
 }

@@ -4,7 +4,7 @@ use super::alert_dedup::{AlertDedup, AlertDedupContext};
 use super::breaker_sync::{BreakerSync, BreakerSyncContext};
 use super::ledger::{CounterLedger, LocalCounts};
 use super::record::Sums;
-use super::sync::Sync;
+use super::sync::FleetSync;
 use crate::policy::Now;
 use crate::policy::incident::Notice;
 use crate::state::Shared;
@@ -43,6 +43,10 @@ pub type Tally = LocalCounts;
 #[deprecated(note = "renamed to `Membership`")]
 pub type Seat = Membership;
 
+#[doc(hidden)]
+#[deprecated(note = "renamed to `FleetSync`")]
+pub type Sync = FleetSync;
+
 impl AlertDedup {
     #[doc(hidden)]
     #[deprecated(note = "renamed to `receive`")]
@@ -65,7 +69,7 @@ impl CounterLedger {
     }
 }
 
-impl Sync {
+impl FleetSync {
     #[doc(hidden)]
     #[deprecated(note = "renamed to `disable`")]
     pub fn rest(&mut self, shared: &Shared, now: Now) {

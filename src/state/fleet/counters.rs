@@ -72,7 +72,7 @@ impl Instance<'_> {
         self.targets.keys().cloned().map(CounterSet::Model).chain([CounterSet::Total, CounterSet::Unlisted])
     }
 
-    /// Every place that can hold an account, from the one with this number on.
+    /// Every slot of shared data that can hold an account, from the one with this number on.
     pub(super) fn account_sets(&self, first: u64) -> impl Iterator<Item = CounterSet> {
         let tenants = &self.config.tenants;
         let unlisted = if tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
@@ -89,7 +89,7 @@ impl Instance<'_> {
         self.shared.read::<CounterLedger>(&set.ledger_key()).needs_sync(&counts, epoch, joined)
     }
 
-    /// The book's entry in this batch, which is the same on every try. The outer `None` is a write that lost every race.
+    /// The set's entry in this batch, which is the same on every try. The outer `None` is a write that lost every race.
     pub(super) fn stage(&self, set: &CounterSet, batch: u64, epoch: u64, now: Now) -> Option<Option<Entry>> {
         let ledger_key = set.ledger_key();
         let mut ledger: CounterLedger = self.shared.read(&ledger_key);

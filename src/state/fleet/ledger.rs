@@ -1,4 +1,4 @@
-//! One record's sums: what this instance has reported, what it is reporting, and the fleet's totals as last heard.
+//! One record's sums: what this instance has reported, what it is reporting, and the fleet's totals as last received.
 //!
 //! A VM can trap between any two writes, and two VMs can work on one batch, so each step here can be repeated.
 
@@ -111,7 +111,7 @@ impl CounterLedger {
         self.end(batch);
     }
 
-    /// False if the sums cannot be taken yet, because what was heard before has still to be restored.
+    /// False if the sums cannot be taken yet, because the earlier epoch's sums have still to be restored.
     pub fn receive(&mut self, sums: &Sums, epoch: u64) -> bool {
         let ready = epoch >= self.epoch && !self.must_restore(epoch) && self.staged.is_none();
         if ready {

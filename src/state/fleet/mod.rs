@@ -19,10 +19,10 @@ pub use super::membership::Membership;
 pub use alert_dedup::{AlertDedup, AlertDedupContext};
 pub use breaker_sync::{BreakerSync, BreakerSyncContext};
 #[expect(deprecated)]
-pub use compat::{Accord, Book, Herald, Ledger, Seat, Standpoint, Tally, Viewpoint};
+pub use compat::{Accord, Book, Herald, Ledger, Seat, Standpoint, Sync, Tally, Viewpoint};
 pub use counters::CounterSet;
 pub use instance::Instance;
 pub use ledger::{CounterLedger, LocalCounts};
 pub use link::{Link, LinkState};
 pub use round::Progress;
-pub use sync::{SCRIPT, Sync};
+pub use sync::{FleetSync, SCRIPT};

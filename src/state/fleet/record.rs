@@ -77,7 +77,7 @@ pub struct OpenPeriod {
     pub reason: Reason,
 }
 
-/// Starts afresh with each verdict.
+/// Who is probing. It starts afresh with each transition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Probing {
@@ -90,7 +90,7 @@ pub struct Probing {
 /// Of two, the one with the greater `rank` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SharedCooldown {
-    /// Goes up with the first rest after a lifted one.
+    /// Goes up with the first cooldown after a lifted one.
     pub round: u64,
     pub until: u64,
     pub lifted: bool,
@@ -104,7 +104,7 @@ impl SharedCooldown {
     }
 }
 
-/// An operator's last word.
+/// What an operator last forced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Override {
@@ -128,7 +128,7 @@ pub struct AlertEntry {
     /// The instance that is to tell the webhook, and when it was chosen.
     pub by: String,
     pub at: u64,
-    /// When some instance last had the trouble.
+    /// When some instance last had the condition.
     pub seen_at: u64,
 }
 

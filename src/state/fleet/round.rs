@@ -30,14 +30,14 @@ const FAST_SWEEP: usize = 512;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     finished: u64,
-    /// The books of the batch after `finished`, once they are chosen, and how often it was sent.
+    /// The counter sets of the batch after `finished`, once they are chosen, and how often it was sent.
     sets: Option<BTreeSet<CounterSet>>,
     tries: u64,
     /// 0 before the first answer.
     epoch: u64,
     cursor: u64,
     joined: u64,
-    /// The sweep goes round the accounts for ever, and hurries through a round that began for a reason.
+    /// The sweep visits the accounts in turn, for ever. After a new epoch or a new join, one pass of it is fast.
     swept: u64,
     fast_sweep: bool,
     /// A hash of the names that the cursor was moved on for.

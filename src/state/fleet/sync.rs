@@ -17,7 +17,7 @@ const SOON: Millis = 20;
 const LONGEST_ERROR: usize = 200;
 
 #[derive(Default)]
-pub struct Sync {
+pub struct FleetSync {
     wake_at: Millis,
     call_at: Millis,
     call: Option<RedisCall>,
@@ -55,7 +55,7 @@ impl SyncStats {
     }
 }
 
-impl Sync {
+impl FleetSync {
     pub fn wake_at(&self) -> Millis {
         self.wake_at
     }
@@ -154,7 +154,7 @@ impl Sync {
         self.stats.iter().for_each(|stats| stats.failed.add((counts == Some(true)).into()));
     }
 
-    /// Every VM does this, so a lost link is reported even when none is on duty.
+    /// Every VM does this, so a lost link is reported even when none is the leader.
     fn watch_link(&mut self, instance: &Instance, now: Now) -> Option<Link> {
         let shared = instance.shared;
         let (link, before) = shared.update(link::KEY, |link: &mut Link| {
