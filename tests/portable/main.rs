@@ -11,6 +11,7 @@ mod breaker;
 mod config;
 mod cost;
 mod fakes;
+mod fleet;
 mod queue;
 mod races;
 mod simulation;

@@ -59,6 +59,14 @@ impl AlertDedup {
         self.known.get(&incident.key()).is_some_and(|entry| !entry.resolved)
     }
 
+    /// Whether the fleet has yet to learn of an alert that this instance sent alone. It is true only for a short time
+    /// after a break, so that a record which is full or contended cannot hold up the rest of the sync.
+    pub(super) fn is_catching_up(&self, incidents: &Incidents, context: AlertDedupContext) -> bool {
+        let is_unshared = |incident| incidents.was_announced_alone(incident) && !self.has_announced(incident);
+        context.redis_now < self.synced_span.0.saturating_add(context.patience)
+            && incidents.open.iter().any(is_unshared)
+    }
+
     /// The text that Redis should have and the one to put in its place, if there is anything to tell.
     pub fn offer(&self, incidents: &Incidents, context: AlertDedupContext) -> Option<(String, String)> {
         let (now, mut record) = (context.redis_now, self.known.clone());

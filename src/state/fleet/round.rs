@@ -47,9 +47,10 @@ pub struct Progress {
 impl Instance<'_> {
     /// `None` if shared data is too contended just now.
     pub(super) fn batch(&self, link: &Link, now: Now) -> Option<Batch> {
+        let alerts_only = self.alerts_go_first(link, self.shared.read::<Progress>(KEY).epoch, now);
         let progress = self.shared.update(KEY, |progress: &mut Progress| {
             if progress.sets.is_none() {
-                progress.sets = Some(self.choose_sets(progress, now));
+                progress.sets = Some(if alerts_only { BTreeSet::new() } else { self.choose_sets(progress, now) });
             }
             progress.tries += 1;
             progress.clone()
@@ -60,6 +61,9 @@ impl Instance<'_> {
         }
         let entries = sets.iter().map(|set| self.stage(set, number, progress.epoch, now));
         let mut swaps = self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now);
+        if alerts_only {
+            swaps.clear();
+        }
         swaps.extend(self.offer_alerts(link, progress.epoch, now));
         Some(Batch {
             instance: link.instance.clone(),
@@ -121,7 +125,8 @@ impl Instance<'_> {
             progress.fast_sweep
         })?;
         let backlog = progress.sets.is_some_and(|sets| sets.len() >= MOST_ENTRIES);
-        Some(fast_sweep || backlog || status.left > 0 || !offers.is_empty())
+        let has_withheld = self.alerts_go_first(&before, status.epoch, now);
+        Some(fast_sweep || backlog || has_withheld || status.left > 0 || !offers.is_empty())
     }
 
     fn choose_sets(&self, progress: &mut Progress, now: Now) -> BTreeSet<CounterSet> {
@@ -158,6 +163,15 @@ impl Instance<'_> {
         let (redis_now, patience) = (now.ms.wrapping_add(link.offset), self.fleet.disconnect_after());
         let takes_part = self.config.alerts.webhook_url_env.is_some() && epoch > 0;
         takes_part.then_some(AlertDedupContext { instance: &link.instance, epoch, redis_now, patience })
+    }
+
+    /// Whether to keep breakers and spend out of this round. An instance that is cut off sends its own alerts, and the
+    /// others would repeat one if they learnt of its cause before they learnt that it was sent.
+    fn alerts_go_first(&self, link: &Link, epoch: u64, now: Now) -> bool {
+        self.alert_context(link, epoch, now).is_some_and(|context| {
+            link.state(self.fleet, now) == LinkState::Disconnected
+                || self.shared.read::<AlertDedup>(ALERTS_KEY).is_catching_up(&self.incidents.read(), context)
+        })
     }
 
     fn offer_alerts(&self, link: &Link, epoch: u64, now: Now) -> Option<Swap> {
