@@ -1,52 +1,44 @@
 //! A request whose body is arriving, and its admission once the body is whole.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use super::Exchange;
-use super::action::{Reply, Turn};
-use super::gateway::{Gateway, RouteHandle};
-use super::plan::{Candidate, Plan};
-use super::receipt::Receipt;
-use super::refusal::{Refusal, excerpt};
-use crate::config::{Nanos, Stop, Target, Tenant, usd_text};
+use super::bill::Bill;
+use super::context::EventContext;
+use super::failover::{Candidate, Failover};
+use super::lifecycle::Exchange;
+use super::request::{ClientHead, ClientRequest};
+use super::request_log::RequestLog;
+use crate::config::{RouteTarget, Target, usd_text};
+use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, excerpt};
 use crate::policy::account::Estimate;
 use crate::policy::cost;
 use crate::policy::order::{self, NoTarget};
 use crate::state::{HeldBytes, Outcome, Reservation};
-use crate::wire::{Headers, Request};
-
-/// What is kept of a request's headers.
-pub struct Client {
-    pub tenant: Option<Arc<Tenant>>,
-    pub max_cost: Option<Nanos>,
-    pub forwarded: Headers,
-    pub query: Option<String>,
-    pub authority: Vec<u8>,
-    /// Envoy matches no route without `x-forwarded-proto`.
-    pub proto: Vec<u8>,
-}
+use crate::wire::Request;
 
 pub struct Intake {
-    pub(super) gateway: Rc<Gateway>,
-    pub(super) client: Client,
-    pub(super) receipt: Receipt,
-    pub(super) held: HeldBytes,
+    gateway: Rc<Gateway>,
+    head: ClientHead,
+    log: RequestLog,
+    held: HeldBytes,
 }
 
-pub(super) struct Admitted {
-    pub request: Request,
-    pub route: Rc<RouteHandle>,
-    pub plan: Plan,
-    pub reservation: Option<Reservation>,
+/// What the body decides.
+struct Admitted {
+    body: Request,
+    route: Rc<RouteHandle>,
+    candidates: Vec<Candidate>,
+    /// The random number, or the conversation's key, that ordered the candidates.
+    draw: u64,
+    reservation: Option<Reservation>,
 }
 
 /// The answer to a request that was not admitted, and its record.
-pub type Refused = (Reply, Box<Receipt>);
+pub type Refused = (Reply, Box<RequestLog>);
 
 impl Intake {
-    pub(super) fn new(gateway: Rc<Gateway>, client: Client, receipt: Receipt, held: HeldBytes) -> Self {
-        Self { gateway, client, receipt, held }
+    pub(super) fn new(gateway: Rc<Gateway>, head: ClientHead, log: RequestLog, held: HeldBytes) -> Self {
+        Self { gateway, head, log, held }
     }
 
     pub(super) fn check_size(gateway: &Gateway, held: &HeldBytes, size: u64) -> Result<(), Refusal> {
@@ -62,51 +54,53 @@ impl Intake {
     }
 
     /// Takes note that the body has reached this size.
-    pub fn grow(mut self: Box<Self>, size: usize, turn: &Turn) -> Result<Box<Self>, Refused> {
+    pub fn grow(mut self: Box<Self>, size: usize, cx: &EventContext) -> Result<Box<Self>, Refused> {
         match Self::check_size(&self.gateway, &self.held, size as u64) {
             Ok(()) => {
                 self.held.resize(size);
                 Ok(self)
             }
-            Err(refusal) => Err(self.refuse(&refusal, turn)),
+            Err(refusal) => Err(self.refuse(&refusal, cx)),
         }
     }
 
-    pub fn client_left(mut self, turn: &Turn) -> Receipt {
-        self.receipt.conclude(&self.gateway, Outcome::Cancelled, Receipt::CLIENT_LEFT, None, turn);
-        self.receipt
+    pub fn client_left(mut self, cx: &EventContext) -> RequestLog {
+        self.log.conclude(&self.gateway, Outcome::Cancelled, RequestLog::CLIENT_LEFT, None, cx);
+        self.log
     }
 
-    /// Admits the request and makes its first move.
-    pub fn open(mut self, body: Vec<u8>, turn: &mut Turn) -> Result<Exchange, Refused> {
-        match self.admit(body, turn) {
-            Ok(admitted) => Ok(Exchange::start(self, admitted, turn)),
-            Err(refusal) => Err(self.refuse(&refusal, turn)),
-        }
+    /// Admits the request and starts its first attempt.
+    pub fn open(mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Exchange, Refused> {
+        let Admitted { body, route, candidates, draw, reservation } = match self.admit(body, cx) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return Err(self.refuse(&refusal, cx)),
+        };
+        let Self { gateway, head, log, held } = self;
+        let request = ClientRequest { id: cx.worker.rng.u64(..), gateway, route, head, body };
+        let failover = Failover::new(&request, candidates, log.tenant.as_deref().unwrap_or_default(), draw, cx.now.ms);
+        Ok(Exchange::start(request, failover, Bill::new(reservation), log, held, cx))
     }
 
-    fn refuse(mut self, refusal: &Refusal, turn: &Turn) -> Refused {
-        (self.receipt.refuse(&self.gateway, Outcome::Rejected, refusal, turn), Box::new(self.receipt))
+    fn refuse(mut self, refusal: &Refusal, cx: &EventContext) -> Refused {
+        (self.log.refuse(&self.gateway, Outcome::Rejected, refusal, cx), Box::new(self.log))
     }
 
-    fn admit(&mut self, body: Vec<u8>, turn: &mut Turn) -> Result<Admitted, Refusal> {
-        let request = Request::parse(self.receipt.api, body).map_err(Refusal::invalid)?;
-        self.receipt.stream = request.is_stream();
-        self.receipt.model = request.model().map(excerpt);
+    fn admit(&mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Admitted, Refusal> {
+        let request = Request::parse(self.log.api, body).map_err(Refusal::invalid)?;
+        self.log.stream = request.is_stream();
+        self.log.model = request.model().map(excerpt);
         let route = self.route(&request)?;
         let config = &route.config;
-        self.client.max_cost = self.client.max_cost.into_iter().chain(config.max_cost).min();
-        let draw = if config.affinity { request.conversation_key() } else { turn.worker.rng.u64(..) };
+        self.head.max_cost = self.head.max_cost.into_iter().chain(config.max_cost).min();
+        let draw = if config.affinity { request.conversation_key() } else { cx.worker.rng.u64(..) };
         let handle = |target: &Target| self.gateway.targets.get(&target.name);
-        let in_flight = |target: &Target| handle(target).map_or(0, |target| target.state.in_flight(turn.now));
-        let stops = order::choose(config, &request, self.client.max_cost, draw, in_flight);
-        let stops = stops.map_err(|cause| self.no_target(&route, cause))?;
-        let candidate = |stop: &&Stop| Some(Candidate::new(handle(&stop.target)?.clone(), stop.retries));
-        let candidates = stops.iter().filter_map(candidate).collect();
-        let reservation = self.reserve(&request, &stops, turn)?;
-        let tenant = self.receipt.tenant.as_deref().unwrap_or_default();
-        let plan = Plan::new(Arc::clone(config), candidates, tenant, draw, turn);
-        Ok(Admitted { request, route, plan, reservation })
+        let in_flight = |target: &Target| handle(target).map_or(0, |target| target.state.in_flight(cx.now));
+        let targets = order::choose(config, &request, self.head.max_cost, draw, in_flight);
+        let targets = targets.map_err(|cause| self.no_target(&route, cause))?;
+        let candidate = |listed: &&RouteTarget| Some(Candidate::new(handle(&listed.target)?.clone(), listed.retries));
+        let candidates = targets.iter().filter_map(candidate).collect();
+        let reservation = self.reserve(&request, &targets, cx)?;
+        Ok(Admitted { body: request, route, candidates, draw, reservation })
     }
 
     fn route(&mut self, request: &Request) -> Result<Rc<RouteHandle>, Refusal> {
@@ -119,9 +113,9 @@ impl Intake {
             };
             return Err(Refusal::new(404, "model_not_found", message));
         };
-        self.receipt.route = Some(Rc::clone(route));
+        self.log.route = Some(Rc::clone(route));
         let name = &route.config.name;
-        if self.client.tenant.as_ref().is_some_and(|tenant| !tenant.may_use(name)) {
+        if self.head.tenant.as_ref().is_some_and(|tenant| !tenant.may_use(name)) {
             return Err(Refusal::new(403, "route_not_allowed", format!("This tenant may not use the route {name:?}.")));
         }
         Ok(Rc::clone(route))
@@ -134,7 +128,7 @@ impl Intake {
                 Refusal::new(404, "model_not_found", format!("No target of the route {name:?} serves this API."))
             }
             NoTarget::WithinTheCost => {
-                let limit = usd_text(self.client.max_cost.unwrap_or(0));
+                let limit = usd_text(self.head.max_cost.unwrap_or(0));
                 let message = format!(
                     "No target of the route {name:?} is known to cost ${limit} or less for this request. \
                      A lower output limit lowers the worst case."
@@ -145,21 +139,27 @@ impl Intake {
     }
 
     /// Any of the targets may end up answering, so the dearest one sets the estimate.
-    fn reserve(&mut self, request: &Request, stops: &[&Stop], turn: &mut Turn) -> Result<Option<Reservation>, Refusal> {
-        let (Some(tenant), Some(name)) = (&self.client.tenant, &self.receipt.tenant) else { return Ok(None) };
+    fn reserve(
+        &mut self,
+        request: &Request,
+        targets: &[&RouteTarget],
+        cx: &mut EventContext,
+    ) -> Result<Option<Reservation>, Refusal> {
+        let (Some(tenant), Some(name)) = (&self.head.tenant, &self.log.tenant) else { return Ok(None) };
         let mut estimate = Estimate::default();
         if tenant.tokens_per_minute.is_some() {
             estimate.input_tokens = request.estimated_input_tokens();
             estimate.tokens =
-                stops.iter().map(|stop| cost::worst_usage(request, &stop.target).total()).max().unwrap_or(0);
+                targets.iter().map(|listed| cost::worst_usage(request, &listed.target).total()).max().unwrap_or(0);
         }
         if tenant.budget.is_some() {
-            estimate.cost = stops.iter().filter_map(|stop| cost::worst_case(request, &stop.target)).max().unwrap_or(0);
+            estimate.cost =
+                targets.iter().filter_map(|listed| cost::worst_case(request, &listed.target)).max().unwrap_or(0);
         }
         let alert_span = self.gateway.config.alerts.spend.map(|spend| spend.window);
-        let account = turn.worker.account(tenant, name, alert_span, turn.now);
-        let (verdict, rates) = account.admit(estimate, turn.now).ok_or_else(Refusal::overloaded)?;
-        self.receipt.rates = rates;
+        let account = cx.worker.account(tenant, name, alert_span, cx.now);
+        let (verdict, rates) = account.admit(estimate, cx.now).ok_or_else(Refusal::overloaded)?;
+        self.log.rates = rates;
         verdict.map(Some).map_err(Refusal::denied)
     }
 }

@@ -9,8 +9,8 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::types::{BufferType, MapType, MetricType};
 
 use crate::config::Millis;
-use crate::exchange::{Callout, Reply};
-use crate::policy::Now;
+use crate::gateway::{Callout, Reply};
+use crate::runtime::{Buffer, HeaderMap, Host};
 use crate::state::{Meter, StatKind, Store};
 use crate::wire::Headers;
 
@@ -30,121 +30,140 @@ unsafe extern "C" {
     fn proxy_remove_header_map_value(map: MapType, name: *const u8, length: usize) -> u32;
 }
 
-/// `Instant` hides its value, and workers must compare theirs.
-pub fn monotonic_ms() -> Millis {
-    // SAFETY: the call only returns a number.
-    unsafe { wasi::clock_time_get(wasi::CLOCKID_MONOTONIC, 1) }.unwrap_or(0) / 1_000_000
-}
+/// The proxy-wasm host.
+pub struct Envoy;
 
-pub fn now() -> Now {
-    let wall = hostcalls::get_current_time().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    Now { ms: monotonic_ms(), unix_ms: wall.unwrap_or_default().as_millis() as u64 }
-}
-
-/// Later calls act on this context. False if it is gone.
-pub fn enter(context: u32) -> bool {
-    hostcalls::set_effective_context(context).is_ok()
-}
-
-pub fn tick_in(delay: Millis) {
-    let _ = hostcalls::set_tick_period(Duration::from_millis(delay));
-}
-
-/// Only for a root whose `on_done` returned false, and only once.
-pub fn done() {
-    let _ = hostcalls::done();
-}
-
-pub fn headers(map: MapType) -> Headers {
-    hostcalls::get_map_bytes(map).unwrap_or_default()
-}
-
-pub fn status(headers: &Headers) -> u16 {
-    let text = crate::wire::header(headers, ":status").and_then(|status| str::from_utf8(status).ok());
-    text.and_then(|status| status.parse().ok()).unwrap_or(502)
-}
-
-pub fn set_headers(map: MapType, headers: &Headers) -> bool {
-    let size = headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum::<usize>() + 4;
-    let mut data = Vec::with_capacity(size);
-    data.extend((headers.len() as u32).to_le_bytes());
-    for (name, value) in headers {
-        data.extend((name.len() as u32).to_le_bytes());
-        data.extend((value.len() as u32).to_le_bytes());
+impl Host for Envoy {
+    /// `Instant` hides its value, and workers must compare theirs.
+    fn monotonic_ms(&self) -> Millis {
+        // SAFETY: the call only returns a number.
+        unsafe { wasi::clock_time_get(wasi::CLOCKID_MONOTONIC, 1) }.unwrap_or(0) / 1_000_000
     }
-    for part in headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]) {
-        data.extend_from_slice(part);
-        data.push(0);
+
+    fn unix_ms(&self) -> u64 {
+        let wall = hostcalls::get_current_time().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        wall.unwrap_or_default().as_millis() as u64
     }
-    // SAFETY: here and below, the host only reads from live slices of the given lengths.
-    unsafe { proxy_set_header_map_pairs(map, data.as_ptr(), data.len()) == OK }
-}
 
-pub fn set_response_header(name: &str, value: &[u8]) {
-    let map = MapType::HttpResponseHeaders;
-    unsafe { proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
-}
+    fn random(&self) -> Option<u64> {
+        getrandom::u64().ok()
+    }
 
-pub fn remove_response_header(name: &str) {
-    unsafe { proxy_remove_header_map_value(MapType::HttpResponseHeaders, name.as_ptr(), name.len()) };
-}
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
 
-pub fn bytes(buffer: BufferType, start: usize, length: usize) -> Vec<u8> {
-    if length == 0 {
-        Vec::new()
-    } else {
-        hostcalls::get_buffer(buffer, start, length).ok().flatten().unwrap_or_default()
+    fn enter(&self, context: u32) -> bool {
+        hostcalls::set_effective_context(context).is_ok()
+    }
+
+    fn tick_in(&self, delay: Millis) {
+        let _ = hostcalls::set_tick_period(Duration::from_millis(delay));
+    }
+
+    fn done(&self) {
+        let _ = hostcalls::done();
+    }
+
+    fn headers(&self, map: HeaderMap) -> Headers {
+        hostcalls::get_map_bytes(map_type(map)).unwrap_or_default()
+    }
+
+    fn set_headers(&self, map: HeaderMap, headers: &Headers) {
+        let size = headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum::<usize>() + 4;
+        let mut data = Vec::with_capacity(size);
+        data.extend((headers.len() as u32).to_le_bytes());
+        for (name, value) in headers {
+            data.extend((name.len() as u32).to_le_bytes());
+            data.extend((value.len() as u32).to_le_bytes());
+        }
+        for part in headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]) {
+            data.extend_from_slice(part);
+            data.push(0);
+        }
+        // SAFETY: here and below, the host only reads from live slices of the given lengths.
+        unsafe { proxy_set_header_map_pairs(map_type(map), data.as_ptr(), data.len()) };
+    }
+
+    fn set_response_header(&self, name: &str, value: &[u8]) {
+        let map = MapType::HttpResponseHeaders;
+        unsafe { proxy_replace_header_map_value(map, name.as_ptr(), name.len(), value.as_ptr(), value.len()) };
+    }
+
+    fn remove_response_header(&self, name: &str) {
+        unsafe { proxy_remove_header_map_value(MapType::HttpResponseHeaders, name.as_ptr(), name.len()) };
+    }
+
+    fn bytes(&self, buffer: Buffer, start: usize, length: usize) -> Vec<u8> {
+        (length > 0)
+            .then(|| hostcalls::get_buffer(buffer_type(buffer), start, length).ok()?)
+            .flatten()
+            .unwrap_or_default()
+    }
+
+    fn replace_bytes(&self, buffer: Buffer, bytes: &[u8]) -> bool {
+        unsafe { proxy_set_buffer_bytes(buffer_type(buffer), 0, usize::MAX, bytes.as_ptr(), bytes.len()) == OK }
+    }
+
+    fn append_bytes(&self, buffer: Buffer, bytes: &[u8]) -> bool {
+        unsafe { proxy_set_buffer_bytes(buffer_type(buffer), usize::MAX, 0, bytes.as_ptr(), bytes.len()) == OK }
+    }
+
+    fn property(&self, path: Vec<&str>) -> Option<Vec<u8>> {
+        hostcalls::get_property(path).ok().flatten()
+    }
+
+    /// The access log reads it as `%FILTER_STATE(wasm.fusebox_log:PLAIN)%`.
+    fn set_log_line(&self, line: &[u8]) {
+        let _ = hostcalls::set_property(vec!["fusebox_log"], Some(line));
+    }
+
+    fn resume_request(&self) {
+        let _ = hostcalls::resume_http_request();
+    }
+
+    fn resume_response(&self) {
+        let _ = hostcalls::resume_http_response();
+    }
+
+    fn reset_response(&self) {
+        let _ = hostcalls::reset_http_response();
+    }
+
+    fn send_reply(&self, reply: &Reply) {
+        let _ = hostcalls::send_http_response(reply.status.into(), as_text(&reply.headers), Some(&reply.body));
+    }
+
+    fn dispatch(&self, callout: &Callout) -> Option<u32> {
+        let (headers, timeout) = (as_text(&callout.request.headers), Duration::from_millis(callout.timeout));
+        hostcalls::dispatch_http_call(&callout.cluster, headers, Some(&callout.request.body), Vec::new(), timeout).ok()
     }
 }
 
-pub fn replace_bytes(buffer: BufferType, bytes: &[u8]) -> bool {
-    unsafe { proxy_set_buffer_bytes(buffer, 0, usize::MAX, bytes.as_ptr(), bytes.len()) == OK }
+fn map_type(map: HeaderMap) -> MapType {
+    match map {
+        HeaderMap::Request => MapType::HttpRequestHeaders,
+        HeaderMap::RequestTrailers => MapType::HttpRequestTrailers,
+        HeaderMap::Response => MapType::HttpResponseHeaders,
+        HeaderMap::CalloutResponse => MapType::HttpCallResponseHeaders,
+    }
 }
 
-pub fn append_bytes(buffer: BufferType, bytes: &[u8]) -> bool {
-    unsafe { proxy_set_buffer_bytes(buffer, usize::MAX, 0, bytes.as_ptr(), bytes.len()) == OK }
-}
-
-pub fn property(path: Vec<&str>) -> Option<Vec<u8>> {
-    hostcalls::get_property(path).ok().flatten()
-}
-
-/// For `%FILTER_STATE(wasm.fusebox_log:PLAIN)%`.
-pub fn set_log_line(line: &[u8]) {
-    let _ = hostcalls::set_property(vec!["fusebox_log"], Some(line));
-}
-
-pub fn resume_request() {
-    let _ = hostcalls::resume_http_request();
-}
-
-pub fn resume_response() {
-    let _ = hostcalls::resume_http_response();
-}
-
-pub fn reset_response() {
-    let _ = hostcalls::reset_http_response();
-}
-
-pub fn send_reply(reply: &Reply) {
-    let headers = as_text(&reply.headers);
-    let _ = hostcalls::send_http_response(reply.status.into(), headers, Some(&reply.body));
-}
-
-/// The token that its reply will carry, or `None` if it failed at once.
-pub fn dispatch(callout: &Callout) -> Option<u32> {
-    let headers = as_text(&callout.request.headers);
-    let timeout = Duration::from_millis(callout.timeout);
-    hostcalls::dispatch_http_call(&callout.cluster, headers, Some(&callout.request.body), Vec::new(), timeout).ok()
+fn buffer_type(buffer: Buffer) -> BufferType {
+    match buffer {
+        Buffer::Configuration => BufferType::PluginConfiguration,
+        Buffer::Request => BufferType::HttpRequestBody,
+        Buffer::Response => BufferType::HttpResponseBody,
+        Buffer::CalloutResponse => BufferType::HttpCallResponseBody,
+        Buffer::Downstream => BufferType::DownstreamData,
+        Buffer::Upstream => BufferType::UpstreamData,
+    }
 }
 
 /// The SDK takes only text here, so a value that is not UTF-8 is left out.
 fn as_text(headers: &Headers) -> Vec<(&str, &str)> {
     headers.iter().filter_map(|(name, value)| Some((name.as_str(), str::from_utf8(value).ok()?))).collect()
 }
-
-/// Envoy's shared data and stats.
-pub struct Envoy;
 
 impl Store for Envoy {
     fn get(&self, key: &str) -> Option<(Vec<u8>, u32)> {

@@ -1,62 +1,95 @@
-//! Several workers over one store and one clock, with write conflicts, lost callbacks, traps, reloads and clock steps.
+//! The real runtime in a simulated Envoy, in every placement: several workers over one store and one clock, with write
+//! conflicts, lost callbacks, traps, reloads and clock steps.
 
+mod envoy;
+mod host;
 mod provider;
-mod proxy;
+mod router;
+mod setup;
+mod stream;
 mod world;
 
-use fusebox::config::Period;
-use fusebox::state::AccountState;
-
-use self::world::{BUDGET, Hazards, World};
+use self::setup::{BUDGET, Setup, TENANTS};
+use self::world::{Hazards, World};
 use crate::test;
 
-const SEEDS: u64 = 12;
+const SEEDS: u64 = 4;
 
-fn run(seed: u64, hazards: Hazards) -> World {
-    let mut world = World::new(seed, hazards);
-    world.run(400);
-    assert_eq!(world.open_exchanges(), 0, "seed {seed}: an exchange never ended");
-    world.assert_nothing_is_held();
+/// Runs every placement with every seed, and yields each world once it has come to rest.
+fn worlds(hazards: impl Fn(Setup, u64) -> Hazards) -> impl Iterator<Item = World> {
+    Setup::ALL.into_iter().flat_map(|setup| (0..SEEDS).map(move |seed| (setup, seed))).map(move |(setup, seed)| {
+        let mut world = World::new(setup, seed, hazards(setup, seed));
+        world.run(300);
+        world.assert_nothing_is_held();
+        assert!(world.spent("poor") <= BUDGET, "{world}: the budget was overshot");
+        world
+    })
+}
 
-    let spent = ["rich", "poor"].map(|name| AccountState::read_listed(world.shared(), name));
-    let spent = spent.map(|account| account.spent(Period::Month, world.now()));
-    let charged = world.meter.sum(&["fusebox_cost_nanousd_total"]);
-    assert_eq!(charged, world.meter.sum(&["fusebox_tenant_cost_nanousd_total"]), "seed {seed}");
-    assert_eq!(charged, world.tally.billed, "seed {seed}: the stats differ from the receipts");
-    assert_eq!(charged - world.tally.unsettled, spent.iter().sum::<u64>(), "seed {seed}: accounts differ");
-    assert!(spent.last() <= Some(&BUDGET), "seed {seed}: the budget was overshot");
-    world
+fn logged_attempts(world: &World) -> u64 {
+    world.tally.log_lines.iter().map(|line| line["attempts"].as_array().unwrap().len() as u64).sum()
 }
 
 #[test]
 fn every_call_and_request_is_counted_once() {
     let mut seen = [("outcome=resumed", 0), ("hedges_total", 0), ("reason=full", 0), ("reason=open", 0)];
-    for seed in 0..SEEDS {
-        let burst = seed % 4 == 0;
-        let world = run(seed, Hazards { fault_percent: 25, burst, ..Hazards::default() });
-        assert_eq!(world.meter.sum(&["fusebox_requests_total"]), world.tally.requests, "seed {seed}");
-        assert_eq!(world.meter.sum(&["fusebox_attempts_total"]), world.tally.attempts, "seed {seed}");
-        assert!(burst || world.tally.probes > 0, "seed {seed} was too tame");
+    let mut probes = 0;
+    for world in worlds(|_, seed| Hazards { fault_percent: 25, burst: seed % 4 == 0, ..Hazards::default() }) {
+        assert_eq!(world.stat(&["fusebox_requests_total"]), world.tally.requests, "{world}");
+        assert_eq!(world.tally.log_lines.len() as u64, world.tally.requests, "{world}");
+        assert_eq!(world.stat(&["fusebox_attempts_total"]), logged_attempts(&world), "{world}");
+        // An attempt can be cancelled before it is sent, and one that breaks off is charged an estimate.
+        assert!(logged_attempts(&world) >= world.tally.calls, "{world}: a call was not counted");
+        for tenant in TENANTS {
+            assert!(world.spent(tenant) >= world.tally.invoices[tenant] * 9 / 10, "{world}: {tenant} paid too little");
+        }
+        let spent: u64 = TENANTS.map(|tenant| world.spent(tenant)).iter().sum();
+        assert_eq!(world.stat(&["fusebox_cost_nanousd_total"]), spent, "{world}: the accounts differ from the stats");
+        probes += world.tally.probes;
         for (stat, count) in &mut seen {
-            *count += world.meter.sum(&[stat]);
+            *count += world.stat(&[stat]);
         }
     }
-    assert!(seen.iter().all(|(_, count)| *count > 0), "the runs were too tame: {seen:?}");
+    assert!(probes > 0 && seen.iter().all(|(_, count)| *count > 0), "the runs were too tame: {seen:?}");
+}
+
+#[test]
+fn where_nothing_is_estimated_each_tenant_pays_exactly_what_the_providers_charge() {
+    for world in
+        worlds(|_, _| Hazards { fault_percent: 25, only_refusals: true, no_cancels: true, ..Hazards::default() })
+    {
+        assert_eq!(world.stat(&["fusebox_attempts_total"]), world.tally.calls, "{world}");
+        for tenant in TENANTS {
+            let invoice = world.tally.invoices[tenant];
+            assert_eq!(world.spent(tenant), invoice, "{world}: the account of {tenant}");
+            assert_eq!(world.stat(&["fusebox_tenant_cost_nanousd_total", tenant]), invoice, "{world}");
+            let lines = world.tally.log_lines.iter().filter(|line| line["tenant"] == tenant);
+            let logged = lines.map(|line| (line["cost_usd"].as_f64().unwrap() * 1e9).round() as u64);
+            assert_eq!(logged.sum::<u64>(), invoice, "{world}: the access log of {tenant}");
+        }
+    }
 }
 
 #[test]
 fn nothing_leaks_through_traps_lost_callbacks_and_clock_steps() {
-    for seed in 0..SEEDS {
-        let world = run(seed, Hazards { fault_percent: 25, accidents: true, ..Hazards::default() });
-        assert!(world.tally.traps > 0 && world.tally.answers > 0, "seed {seed} was too tame, or too wild");
+    for world in worlds(|_, _| Hazards { fault_percent: 25, accidents: true, ..Hazards::default() }) {
+        assert!(world.tally.traps > 0 && world.tally.answers > 0, "{world} was too tame, or too wild");
+        let spent: u64 = TENANTS.map(|tenant| world.spent(tenant)).iter().sum();
+        assert!(spent <= world.stat(&["fusebox_cost_nanousd_total"]), "{world}: a tenant paid twice");
     }
 }
 
 #[test]
 fn while_one_target_is_healthy_every_patient_client_is_answered() {
-    for seed in 0..SEEDS {
-        let world = run(seed, Hazards { fault_percent: 50, last_is_healthy: true, ..Hazards::default() });
-        assert_eq!(world.meter.sum(&["fusebox_requests_total", "outcome=failed;"]), 0, "seed {seed}");
-        assert!(world.meter.sum(&["fusebox_requests_total", "outcome=failed_over"]) > 0, "seed {seed}");
+    let hazards = |setup: Setup, _| Hazards {
+        fault_percent: 50,
+        last_is_healthy: true,
+        only_refusals: !setup.rescues_every_fault(),
+        ..Hazards::default()
+    };
+    for world in worlds(hazards) {
+        let failed = world.tally.log_lines.iter().find(|line| line["outcome"] == "failed");
+        assert!(failed.is_none(), "{world}: {}", failed.unwrap());
+        assert!(world.stat(&["fusebox_requests_total", "outcome=failed_over"]) > 0, "{world}");
     }
 }

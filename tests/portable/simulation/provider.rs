@@ -1,64 +1,89 @@
 //! What a simulated provider sends, and when.
 
+use fusebox::exchange::{Reply, pair};
 use serde_json::{Value, json};
+
+use super::stream::{Part, reply_parts};
 
 pub const ANSWER: &str = "alpha beta gamma delta epsilon zeta eta theta";
 
-#[derive(Clone)]
-pub enum Signal {
-    Head { status: u16, headers: Vec<(&'static str, &'static str)> },
-    Piece(String),
-    End,
-    Reset,
+/// The prices in the simulation's configuration, in billionths of a dollar.
+pub const PRICES: (u64, u64) = (1_000, 2_000);
+const PROMPT_TOKENS: u64 = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Conduct {
+    Answers,
+    /// With an error status, for which it charges nothing.
+    Refuses,
+    /// With a reset, an early end or silence.
+    BreaksOff,
 }
 
-/// Signals, each with the time since the one before. A script that lacks an ending hangs.
-pub fn script(request: &Value, fails: bool, rng: &mut fastrand::Rng) -> Vec<(u64, Signal)> {
-    let streams = request["stream"] == true;
+pub struct Script {
+    /// Each with the time since the one before. A script that lacks an ending hangs.
+    pub parts: Vec<(u64, Part)>,
+    /// What the provider charges once it has sent them all.
+    pub cost: u64,
+}
+
+pub fn script(request: &Value, conduct: Conduct, rng: &mut fastrand::Rng) -> Script {
     let said = request["messages"].get(1).and_then(|turn| turn["content"].as_str()).unwrap_or("");
     let text = ANSWER.strip_prefix(said).unwrap_or(ANSWER);
-    let mut signals = if streams { stream(text) } else { whole(text) };
-    let refusal = |status, headers| vec![Signal::Head { status, headers }, Signal::Piece("{}".into()), Signal::End];
-    match if fails { rng.u8(..24) } else { u8::MAX } {
-        0..4 => signals = refusal(500, vec![]),
-        4..6 => signals = refusal(429, vec![("retry-after", "1")]),
-        6 => signals = refusal(400, vec![]),
-        7..24 => {
-            // Short of the finish, so that the answer is never whole.
-            signals.truncate(rng.usize(..signals.len() - 2));
-            let clean_end = if signals.is_empty() { Signal::Reset } else { Signal::End };
-            signals.extend(rng.choice([Some(Signal::Reset), Some(clean_end), None]).flatten());
+    let mut parts = if request["stream"] == true { stream(text) } else { whole(text) };
+    match conduct {
+        Conduct::Answers => {}
+        Conduct::Refuses => {
+            let status = rng.choice([500, 500, 500, 500, 429, 429, 400]).unwrap();
+            let headers = (status == 429).then(|| pair("retry-after", "1")).into_iter().collect();
+            parts = reply_parts(Reply { status, headers, body: "{}".into() });
         }
-        _ => {}
+        Conduct::BreaksOff => {
+            // Short of the finish, so that the answer is never whole.
+            parts.truncate(rng.usize(..parts.len() - 2));
+            let clean_end = if parts.is_empty() { Part::Reset } else { END };
+            parts.extend(rng.choice([Some(Part::Reset), Some(clean_end), None]).flatten());
+        }
     }
     let first_wait = if rng.u8(..8) == 0 { rng.u64(..900) } else { rng.u64(..60) };
     let waits = [first_wait].into_iter().chain(std::iter::repeat_with(|| rng.u64(..20)));
-    waits.zip(signals).collect()
+    let cost = if conduct == Conduct::Answers { PROMPT_TOKENS * PRICES.0 + tokens(text) * PRICES.1 } else { 0 };
+    Script { parts: waits.zip(parts).collect(), cost }
+}
+
+const END: Part = Part::Body(Vec::new(), true);
+
+fn tokens(text: &str) -> u64 {
+    text.split(' ').count() as u64
 }
 
 fn usage(text: &str) -> Value {
-    json!({"prompt_tokens": 10, "completion_tokens": text.split(' ').count()})
+    json!({"prompt_tokens": PROMPT_TOKENS, "completion_tokens": tokens(text)})
 }
 
-fn head(content_type: &'static str) -> Signal {
-    Signal::Head { status: 200, headers: vec![("content-type", content_type)] }
+fn head(content_type: &str) -> Part {
+    Part::Head(vec![pair(":status", "200"), pair("content-type", content_type)])
 }
 
-fn whole(text: &str) -> Vec<Signal> {
+fn piece(text: String) -> Part {
+    Part::Body(text.into(), false)
+}
+
+fn whole(text: &str) -> Vec<Part> {
     let body = json!({"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "usage": usage(text)});
     let mut first = body.to_string();
     let second = first.split_off(first.len() / 2);
-    vec![head("application/json"), Signal::Piece(first), Signal::Piece(second), Signal::End]
+    vec![head("application/json"), piece(first), piece(second), END]
 }
 
-fn stream(text: &str) -> Vec<Signal> {
+fn stream(text: &str) -> Vec<Part> {
     let event = |choice: Value| format!("data: {}\n\n", json!({"id": "c", "choices": [choice]}));
     let words = text.split_inclusive(' ').map(|word| event(json!({"index": 0, "delta": {"content": word}})));
     let opener = event(json!({"index": 0, "delta": {"role": "assistant"}}));
     let finish = event(json!({"index": 0, "delta": {}, "finish_reason": "stop"}));
     let ending = format!("{finish}data: {}\n\ndata: [DONE]\n\n", json!({"choices": [], "usage": usage(text)}));
-    let pieces = [opener].into_iter().chain(words).chain([ending]).map(Signal::Piece);
-    [head("text/event-stream")].into_iter().chain(pieces).chain([Signal::End]).collect()
+    let pieces = [opener].into_iter().chain(words).chain([ending]).map(piece);
+    [head("text/event-stream")].into_iter().chain(pieces).chain([END]).collect()
 }
 
 /// The text of a whole reply or of a stream, if it claims to be complete.

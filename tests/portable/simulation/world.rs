@@ -1,24 +1,26 @@
-//! The clock, the workers and the clients, and the bounds that must hold after every event.
+//! The clock, the workers, the clients and the providers, and the bounds that must hold at every moment.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use fusebox::config::{Config, Placement, Rendered, Secrets};
-use fusebox::exchange::{self, Carrier, Gateway, Reception, Turn, pair};
+use fusebox::config::{Config, Period, Secrets};
+use fusebox::exchange::{Gateway, Outbound, pair};
 use fusebox::policy::Now;
 use fusebox::policy::breaker::Circuit;
 use fusebox::policy::lease::LEASE;
-use fusebox::state::{AccountState, Admission, Shared, Worker};
-use serde_json::json;
+use fusebox::state::{AccountState, Admission, Worker};
+use fusebox::wire;
+use serde_json::{Value, json};
 
-use super::provider::{self, ANSWER};
-use super::proxy::{Effect, Event, Proxy};
-use crate::fakes::{FakeMeter, FakeStore};
+use super::envoy::{Downstream, Effect, Envoy, Event};
+use super::host::Process;
+use super::provider::{self, ANSWER, Conduct};
+use super::setup::{CAPS, PROBES, Setup, TENANTS};
+use super::stream::Part;
+use crate::fakes::FakeStore;
 
-pub const BUDGET: u64 = 5_000_000;
 const WORKERS: usize = 3;
-const CAPS: [(&str, usize); 2] = [("a", 3), ("b", 2)];
-const PROBES: usize = 2;
 /// The middle of a month, so that no clock step leaves it.
 const EPOCH: u64 = 1_790_000_000_000;
 
@@ -26,140 +28,142 @@ const EPOCH: u64 = 1_790_000_000_000;
 pub struct Hazards {
     pub fault_percent: u8,
     pub last_is_healthy: bool,
+    /// Every fault is an error status.
+    pub only_refusals: bool,
+    /// No client leaves and no request is hedged, so no call is cancelled.
+    pub no_cancels: bool,
     /// Traps, callouts that are never answered, and steps of the wall clock.
     pub accidents: bool,
     /// Requests come fast enough for the stats to be written in batches.
     pub burst: bool,
 }
 
+/// What the clients and the providers saw, which the gateway has no part in writing.
 #[derive(Default)]
 pub struct Tally {
     pub requests: u64,
-    pub probes: u64,
-    pub attempts: u64,
     pub answers: u64,
+    pub calls: u64,
+    pub probes: u64,
     pub traps: u64,
-    pub billed: u64,
-    /// Billed to requests whose VM trapped before they had settled with their tenant.
-    pub unsettled: u64,
+    /// What the providers charged each tenant for the answers that they delivered whole.
+    pub invoices: BTreeMap<String, u64>,
+    pub log_lines: Vec<Value>,
 }
+
+/// A worker's place, and how often its VM has been replaced.
+type WorkerId = (usize, u64);
 
 enum Happening {
     Arrival,
-    Tick(usize),
     Reload(usize),
     Trap(usize),
     ClockStep,
-    To(u64, Event),
+    To(WorkerId, Event),
 }
 
-struct Vm {
-    worker: Worker,
-    gateway: Rc<Gateway>,
-}
-
+#[derive(Default)]
 struct Client {
-    vm: usize,
-    proxy: Proxy,
-    timer: Option<u64>,
-    /// Calls that went to a half-open target, with the generation of its breaker.
-    probes: Vec<(Carrier, String, u64)>,
+    /// Sent as the request's `seed`, by which a provider's call is traced to it.
+    number: u64,
+    status: Vec<u8>,
+    body: Vec<u8>,
+}
+
+struct Call {
+    target: String,
+    tenant: String,
+    cost: u64,
+    /// When the provider stops working on it.
+    busy_until: u64,
+    /// The generation of the breaker, where that was half open.
+    probe_of: Option<u64>,
+    client: u64,
 }
 
 pub struct World {
-    pub meter: Rc<FakeMeter>,
+    pub process: Process,
     pub tally: Tally,
-    seed: u64,
+    name: String,
+    setup: Setup,
+    config: String,
     hazards: Hazards,
     rng: fastrand::Rng,
-    store: Rc<FakeStore>,
-    observer: Vm,
-    now: Now,
-    vms: BTreeMap<usize, Vm>,
-    clients: BTreeMap<u64, Client>,
+    /// A worker that serves nothing, through which the shared state is read.
+    observer: (Worker, Gateway),
+    workers: Vec<(u64, Envoy)>,
+    clients: BTreeMap<(usize, u32), Client>,
+    calls: BTreeMap<(usize, u32), Call>,
     agenda: BTreeMap<(u64, u64), Happening>,
     scheduled: u64,
 }
 
-fn gateway(worker: &mut Worker, now: Now) -> Rc<Gateway> {
-    let caps = BTreeMap::from(CAPS);
-    let target = |name| json!({"provider": "p", "price": {"input": 1, "output": 2}, "max_concurrency": caps.get(name)});
-    let all = ["a", "b", "c"];
-    let document = json!({
-        "providers": {"p": {"base_url": "http://127.0.0.1:1/v1"}},
-        "targets": {"a": target("a"), "b": target("b"), "c": target("c")},
-        "routes": {
-            "plain": {"targets": all},
-            "hedged": {"targets": all, "hedge_after": "100ms", "hedge_share": 0.5},
-            "patient": {"targets": all, "spill_after": "300ms", "strategy": "least_busy", "weights": {"a": 1, "b": 1}},
-            "narrow": {"targets": ["a"], "queue": {"size": 4, "timeout": "1s"}, "deadline": "4s"},
-        },
-        "breaker": {"failure_threshold": 2, "recovery_timeout": "400ms", "max_recovery_timeout": "1s", "jitter": "100ms",
-                    "half_open_max_calls": PROBES},
-        "timeouts": {"first_token": "1s", "idle": "1s", "response": "2s"},
-        "tenants": {"rich": {"key_env": "rich"}, "poor": {"key_env": "poor", "budget": {"usd": 0.005, "per": "month"}}},
-    });
-    let mut config = Config::parse(document.to_string().as_bytes()).unwrap();
-    config.rendered = Some(Rendered {
-        placement: Placement::Full,
-        settings: BTreeMap::new(),
-        clusters: BTreeMap::new(),
-        buffer_bytes: None,
-        idle_timeout_ms: None,
-        access_log: None,
-    });
-    let secrets = Secrets::read(&config, |name| Some(name.to_owned())).unwrap();
-    Rc::new(Gateway::new(config, secrets, worker, now))
-}
-
-impl Vm {
-    fn new(store: &Rc<FakeStore>, meter: &Rc<FakeMeter>, seed: u64, now: Now) -> Self {
-        let mut worker = Worker::new(store.clone(), meter.clone(), seed, now);
-        Self { gateway: gateway(&mut worker, now), worker }
+impl std::fmt::Display for World {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{} at {} ms", self.name, self.now().ms)
     }
 }
 
 impl World {
-    pub fn new(seed: u64, hazards: Hazards) -> Self {
-        let (store, meter) = (Rc::new(FakeStore::contended(seed)), Rc::default());
-        let (mut rng, now) = (fastrand::Rng::with_seed(seed), Now { ms: 1, unix_ms: EPOCH });
-        Self {
-            vms: (0..WORKERS).map(|vm| (vm, Vm::new(&store, &meter, rng.u64(..), now))).collect(),
-            observer: Vm::new(&store, &meter, rng.u64(..), now),
-            tally: Tally::default(),
-            clients: BTreeMap::new(),
-            agenda: BTreeMap::new(),
-            scheduled: 0,
-            meter,
-            seed,
+    pub fn new(setup: Setup, seed: u64, hazards: Hazards) -> Self {
+        let (mut rng, now, config) =
+            (fastrand::Rng::with_seed(seed), Now { ms: 1, unix_ms: EPOCH }, setup.plugin_json());
+        let (clock, store) = (Rc::new(Cell::new(now)), Rc::new(FakeStore::contended(seed)));
+        let process = Process { clock, store, meter: Rc::default() };
+        let mut worker = Worker::new(process.store.clone(), process.meter.clone(), rng.u64(..), now);
+        let parsed = Config::parse(config.as_bytes()).unwrap();
+        let secrets = Secrets::read(&parsed, |name| Some(name.to_owned())).unwrap();
+        let gateway = Gateway::new(parsed, secrets, &mut worker, now);
+        let (tally, workers, clients, calls, agenda, scheduled) = Default::default();
+        let (name, observer) = (format!("{setup:?}, seed {seed}"), (worker, gateway));
+        let mut world = Self {
+            process,
+            tally,
+            name,
+            setup,
+            config,
             hazards,
             rng,
-            store,
-            now,
+            observer,
+            workers,
+            clients,
+            calls,
+            agenda,
+            scheduled,
+        };
+        for place in 0..WORKERS {
+            let envoy = world.new_envoy();
+            world.workers.push((0, envoy));
+            world.take_effects(place);
         }
+        world
     }
 
-    pub fn now(&self) -> Now {
-        self.now
+    fn new_envoy(&mut self) -> Envoy {
+        Envoy::new(&self.process, self.rng.u64(..), &self.config, self.setup.rescues_every_fault())
     }
 
-    pub fn shared(&self) -> &Shared {
-        &self.observer.worker.shared
+    fn now(&self) -> Now {
+        self.process.clock.get()
     }
 
-    pub fn open_exchanges(&self) -> usize {
-        self.clients.len()
+    pub fn stat(&self, parts: &[&str]) -> u64 {
+        self.process.meter.sum(parts)
+    }
+
+    /// What a tenant's account says.
+    pub fn spent(&self, tenant: &str) -> u64 {
+        AccountState::read_listed(&self.observer.0.shared, tenant).spent(Period::Month, self.now())
     }
 
     /// Goes on until every request has had time to end, and the leases of trapped workers to lapse.
     pub fn run(&mut self, requests: u64) {
         let span = if self.hazards.burst { requests / 2 } else { requests * 60 };
         let mut plan: Vec<_> = (0..requests).map(|_| Happening::Arrival).collect();
-        for vm in 0..WORKERS {
-            self.schedule(0, Happening::Tick(vm));
-            plan.push(Happening::Reload(vm));
+        for place in 0..WORKERS {
+            plan.push(Happening::Reload(place));
             if self.hazards.accidents {
-                plan.extend([Happening::Trap(vm), Happening::ClockStep]);
+                plan.extend([Happening::Trap(place), Happening::ClockStep]);
             }
         }
         for happening in plan {
@@ -167,149 +171,173 @@ impl World {
             self.schedule(delay, happening);
         }
         while let Some(((at, _), happening)) = self.agenda.pop_first().filter(|((at, _), _)| *at < span + 3 * LEASE) {
-            self.now = Now { ms: at, unix_ms: self.now.unix_ms + (at - self.now.ms) };
+            // Envoy closes a cancelled call within the same millisecond, but not within the same callback.
+            if at > self.now().ms {
+                self.assert_within_bounds();
+            }
+            self.process.clock.set(Now { ms: at, unix_ms: self.now().unix_ms + (at - self.now().ms) });
             self.happen(happening);
         }
     }
 
     pub fn assert_nothing_is_held(&self) {
-        let (seed, now) = (self.seed, self.now);
-        assert_eq!(self.observer.worker.queue.line().tickets(now.ms).count(), 0, "seed {seed}");
-        assert_eq!(AccountState::read_listed(self.shared(), "poor").reserved(now.ms), 0, "seed {seed}");
-        assert!(self.vms.values().all(|vm| vm.worker.hold_bytes(1).has_room_for(1)), "seed {seed}");
-        for (name, target) in &self.observer.gateway.targets {
-            assert_eq!(target.state.in_flight(now), 0, "seed {seed}: {name} lost a slot");
+        let ((observer, gateway), now) = (&self.observer, self.now());
+        assert!(self.clients.is_empty(), "{self}: a client still waits");
+        assert_eq!(observer.queue.snapshot().tickets(now.ms).count(), 0, "{self}");
+        assert_eq!(AccountState::read_listed(&observer.shared, "poor").reserved(now.ms), 0, "{self}");
+        for (_, envoy) in &self.workers {
+            let held = envoy.vm.inspect(|worker, exchanges| (exchanges.len(), worker.hold_bytes(1).has_room_for(1)));
+            assert_eq!(held, Some((0, true)), "{self}: an exchange never ended, or its bytes are still counted");
+            assert!(self.hazards.accidents || envoy.replaced_plugins() == 0, "{self}: a replaced plugin never left");
+        }
+        for (name, target) in &gateway.targets {
+            assert_eq!(target.state.in_flight(now), 0, "{self}: {name} lost a slot");
             let admissions = [(); PROBES].map(|()| target.state.admit(None, || true, || 0, false, now));
             let all_granted = admissions.iter().all(|admission| matches!(admission, Admission::Granted(_)));
-            assert!(all_granted, "seed {seed}: {name} lost a probe");
+            assert!(all_granted, "{self}: {name} lost a probe");
         }
     }
 
     fn schedule(&mut self, delay: u64, happening: Happening) {
         self.scheduled += 1;
-        self.agenda.insert((self.now.ms + delay, self.scheduled), happening);
+        self.agenda.insert((self.now().ms + delay, self.scheduled), happening);
+    }
+
+    fn tell_later(&mut self, delay: u64, place: usize, event: Event) {
+        self.schedule(delay, Happening::To((place, self.workers[place].0), event));
     }
 
     fn happen(&mut self, happening: Happening) {
-        match happening {
+        let place = match happening {
             Happening::Arrival => self.arrive(),
-            Happening::To(id, event) => self.tell(id, |proxy, turn| proxy.handle(event, turn)),
-            Happening::Tick(vm) => {
-                let worker = &mut self.vms.get_mut(&vm).unwrap().worker;
-                let (due, next) = (worker.tick(self.now), worker.wake_at(self.now));
-                self.schedule((next - self.now.ms).min(20), Happening::Tick(vm));
-                due.into_iter().for_each(|id| self.tell(id, |proxy, turn| proxy.handle(Event::Timer, turn)));
-            }
-            Happening::Reload(vm) => {
-                let vm = self.vms.get_mut(&vm).unwrap();
-                vm.gateway = gateway(&mut vm.worker, self.now);
-            }
-            Happening::Trap(vm) => {
-                self.tally.traps += 1;
-                for (_, client) in self.clients.extract_if(.., |_, client| client.vm == vm) {
-                    let exchange = client.proxy.exchange;
-                    self.tally.billed += exchange.receipt().cost;
-                    self.tally.unsettled += if exchange.has_settled() { 0 } else { exchange.receipt().cost };
+            Happening::To((place, traps), _) if traps != self.workers[place].0 => return,
+            Happening::To((place, _), event) => {
+                if let Event::Upstream(connection, Part::Body(_, true)) = event
+                    && self.workers[place].1.connection(connection).is_some()
+                {
+                    let call = &self.calls[&(place, connection)];
+                    *self.tally.invoices.entry(call.tenant.clone()).or_default() += call.cost;
                 }
-                self.vms.insert(vm, Vm::new(&self.store, &self.meter, self.rng.u64(..), self.now));
+                self.workers[place].1.handle(event);
+                place
             }
-            Happening::ClockStep => self.now.unix_ms = EPOCH + self.rng.u64(..86_400_000),
-        }
+            Happening::Reload(place) => {
+                self.workers[place].1.reload(&self.config);
+                place
+            }
+            Happening::Trap(place) => {
+                self.tally.traps += 1;
+                self.clients.retain(|(owner, _), _| *owner != place);
+                self.calls.retain(|(owner, _), _| *owner != place);
+                self.workers[place] = (self.tally.traps, self.new_envoy());
+                place
+            }
+            Happening::ClockStep => {
+                return self.process.clock.set(Now { unix_ms: EPOCH + self.rng.u64(..86_400_000), ..self.now() });
+            }
+        };
+        self.take_effects(place);
     }
 
-    fn arrive(&mut self) {
+    fn arrive(&mut self) -> usize {
         self.tally.requests += 1;
-        let routes = if self.hazards.last_is_healthy { 3 } else { 4 };
-        let route = ["plain", "hedged", "patient", "narrow"].into_iter().nth(self.rng.usize(..routes));
+        let Hazards { no_cancels, last_is_healthy, .. } = self.hazards;
+        let routes = ["plain", "patient", "hedged", "narrow"];
+        let route = routes[self.rng.usize(..if no_cancels { 2 } else { 4 - usize::from(last_is_healthy) })];
+        let (tenant, place) = (self.rng.choice(TENANTS).unwrap(), self.rng.usize(..WORKERS));
         let messages = [json!({"role": "user", "content": "Say the first eight letters, in order and in Greek."})];
-        let body = json!({"model": route, "stream": self.rng.bool(), "max_tokens": 200, "messages": messages});
-        let key = if self.rng.bool() { "Bearer rich" } else { "Bearer poor" };
-        let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), pair("authorization", key)];
-
-        let vm = self.rng.usize(..WORKERS);
-        let Vm { worker, gateway } = self.vms.get_mut(&vm).unwrap();
-        let mut turn = Turn::new(worker, self.now);
-        let Reception::Read(intake) = exchange::receive(gateway, &headers, |_| None, &mut turn) else { panic!() };
-        let Ok(exchange) = intake.open(body.to_string().into(), &mut turn) else { return };
-        let (id, mut proxy) = (exchange.id(), Proxy::new(exchange));
-        proxy.perform(&mut turn);
-        self.clients.insert(id, Client { vm, proxy, timer: None, probes: Vec::new() });
-        if self.rng.u8(..10) == 0 {
+        let (number, stream) = (self.tally.requests, self.rng.bool());
+        let body = json!({
+            "model": route, "stream": stream, "max_tokens": 200, "messages": messages, "user": tenant, "seed": number,
+        });
+        let key = pair("authorization", format!("Bearer {tenant}"));
+        let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), key];
+        let stream = self.workers[place].1.accept(Outbound { headers, body: body.to_string().into() });
+        self.clients.insert((place, stream), Client { number, ..Client::default() });
+        if !no_cancels && self.rng.u8(..10) == 0 {
             let patience = self.rng.u64(..400);
-            self.schedule(patience, Happening::To(id, Event::RequestEnds));
+            self.tell_later(patience, place, Event::EndStream(stream));
         }
-        self.tell(id, |_, _| {});
+        place
     }
 
-    fn tell(&mut self, id: u64, event: impl FnOnce(&mut Proxy, &mut Turn)) {
-        let Some(mut client) = self.clients.remove(&id) else { return };
-        event(&mut client.proxy, &mut Turn::new(&mut self.vms.get_mut(&client.vm).unwrap().worker, self.now));
-        for effect in std::mem::take(&mut client.proxy.effects) {
+    fn take_effects(&mut self, place: usize) {
+        for effect in std::mem::take(&mut self.workers[place].1.effects) {
             match effect {
-                Effect::After(delay, event) => self.schedule(delay, Happening::To(id, event)),
-                Effect::Call(carrier, body) => self.call(id, &mut client, carrier, &body),
+                Effect::After(delay, event) => self.tell_later(delay, place, event),
+                Effect::Call(connection, body) => self.call(place, connection, &serde_json::from_slice(&body).unwrap()),
+                Effect::ToClient(stream, part) => self.receive((place, stream), part),
+                Effect::Ended(stream, line) => {
+                    self.clients.remove(&(place, stream));
+                    self.tally.log_lines.extend(line.map(|line| serde_json::from_slice::<Value>(&line).unwrap()));
+                }
             }
         }
-        let now = self.now.ms;
-        let due = client.proxy.exchange.wake_at().map(|due| due.max(now + 1));
-        if let Some(due) = due.filter(|due| client.timer.is_none_or(|set| set <= now || *due < set)) {
-            client.timer = Some(due);
-            self.schedule(due - now, Happening::To(id, Event::Timer));
-        }
-        if client.proxy.ended && client.proxy.exchange.is_over() {
-            self.see_off(&client.proxy);
-        } else {
-            self.clients.insert(id, client);
-        }
-        self.assert_within_bounds();
     }
 
-    fn call(&mut self, id: u64, client: &mut Client, carrier: Carrier, body: &serde_json::Value) {
-        let target = body.get("model").and_then(|model| model.as_str()).unwrap();
-        let breaker = self.observer.gateway.targets.get(target).unwrap().state.breaker();
-        // A lane opens a moment after its call was admitted, perhaps under an earlier state.
-        if breaker.circuit(self.now.ms) == Circuit::HalfOpen && !matches!(carrier, Carrier::Lane(_)) {
-            self.tally.probes += 1;
-            client.probes.push((carrier, target.to_owned(), breaker.generation()));
-        }
-        if self.hazards.accidents && matches!(carrier, Carrier::Callout(_)) && self.rng.u8(..10) == 0 {
-            return client.proxy.forget(carrier);
+    fn call(&mut self, place: usize, connection: u32, body: &Value) {
+        self.tally.calls += 1;
+        let [target, tenant] = ["model", "user"].map(|field| body[field].as_str().unwrap().to_owned());
+        let Some(downstream) = self.workers[place].1.connection(connection).map(|open| open.downstream) else { return };
+        let is_callout = matches!(downstream, Downstream::Callout(_));
+        if self.hazards.accidents && is_callout && self.rng.u8(..10) == 0 {
+            return drop(self.workers[place].1.connections.remove(&connection));
         }
         let is_spared = self.hazards.last_is_healthy && target == "c";
-        let fails = self.rng.u8(..100) < self.hazards.fault_percent && !is_spared;
-        let mut delay = 0;
-        for (wait, signal) in provider::script(body, fails, &mut self.rng) {
+        let conduct = match self.rng.u8(..100) < self.hazards.fault_percent && !is_spared {
+            false => Conduct::Answers,
+            true if self.hazards.only_refusals || self.rng.u8(..24) < 7 => Conduct::Refuses,
+            true => Conduct::BreaksOff,
+        };
+        let (script, mut delay) = (provider::script(body, conduct, &mut self.rng), 0);
+        for (wait, part) in script.parts {
             delay += wait;
-            self.schedule(delay, Happening::To(id, Event::From(carrier, signal)));
+            self.tell_later(delay, place, Event::Upstream(connection, part));
+        }
+        // A lane opens a moment after its call was admitted, perhaps under an earlier state of the breaker.
+        let is_lane = matches!(downstream, Downstream::Stream(stream) if !self.clients.contains_key(&(place, stream)));
+        let breaker = self.observer.1.targets[&target].state.breaker();
+        let probe_of = (breaker.circuit(self.now().ms) == Circuit::HalfOpen && !is_lane).then(|| breaker.generation());
+        self.tally.probes += u64::from(probe_of.is_some());
+        // Dropped in, nothing can close the client's own call to a provider that hangs after its headers.
+        let can_be_closed = self.setup.rescues_every_fault() || is_callout;
+        let busy_until = if can_be_closed { u64::MAX } else { self.now().ms + delay };
+        let (cost, client) = (script.cost, body["seed"].as_u64().unwrap());
+        self.calls.insert((place, connection), Call { target, tenant, cost, busy_until, probe_of, client });
+    }
+
+    fn receive(&mut self, id: (usize, u32), part: Part) {
+        let client = self.clients.get_mut(&id).unwrap();
+        match part {
+            Part::Head(headers) => {
+                assert!(client.status.is_empty(), "a client was answered twice");
+                client.status = wire::header(&headers, ":status").unwrap().to_vec();
+            }
+            Part::Body(bytes, end) => {
+                client.body.extend(bytes);
+                if end && client.status == b"200" {
+                    let (text, said) = (provider::complete_text(&client.body), String::from_utf8_lossy(&client.body));
+                    assert!(text.as_deref().map_or(said.contains("stream_broken"), |text| text == ANSWER), "{said}");
+                    self.tally.answers += u64::from(text.is_some());
+                }
+            }
+            Part::Reset => assert!(!self.setup.rescues_every_fault(), "{self}: a client was reset"),
         }
     }
 
-    fn see_off(&mut self, proxy: &Proxy) {
-        let receipt = proxy.exchange.receipt();
-        self.tally.billed += receipt.cost;
-        let calls = proxy.exchange.calls_made();
-        assert_eq!(receipt.attempts.len(), calls as usize, "seed {}: a call was settled twice, or never", self.seed);
-        self.tally.attempts += u64::from(calls);
-        if proxy.answered && proxy.status == Some(200) {
-            let text = provider::complete_text(&proxy.received);
-            let said = String::from_utf8_lossy(&proxy.received);
-            assert!(text.as_deref().map_or(said.contains("stream_broken"), |text| text == ANSWER), "{said}");
-            self.tally.answers += u64::from(text.is_some());
-        }
-    }
-
-    fn assert_within_bounds(&self) {
-        let seed = self.seed;
+    fn assert_within_bounds(&mut self) {
+        self.calls.retain(|(place, connection), _| self.workers[*place].1.connection(*connection).is_some());
+        let busy = || self.calls.values().filter(|call| call.busy_until > self.now().ms);
         for (name, cap) in CAPS {
-            let calls = self.clients.values().map(|client| client.proxy.calls_to(name)).sum::<usize>();
-            assert!(calls <= cap, "seed {seed}: {name} has {calls} calls at {:?}", self.now);
+            let calls = busy().filter(|call| call.target == name).count();
+            assert!(calls <= cap, "{self}: {name} has {calls} calls");
         }
         let mut probes = BTreeMap::<_, usize>::new();
-        for client in self.clients.values().filter(|client| !client.proxy.exchange.receipt().is_concluded()) {
-            for (_, target, generation) in client.probes.iter().filter(|(carrier, ..)| client.proxy.is_open(*carrier)) {
-                *probes.entry((target, generation)).or_default() += 1;
-            }
+        // A call may stay open after it has reported, and given its probe back.
+        let waits = |number| self.clients.values().any(|client| client.number == number && client.status.is_empty());
+        for call in busy().filter(|call| call.probe_of.is_some() && waits(call.client)) {
+            *probes.entry((&call.target, call.probe_of)).or_default() += 1;
         }
-        assert!(probes.values().all(|count| *count <= PROBES), "seed {seed}: too many probes: {probes:?}");
+        assert!(probes.values().all(|count| *count <= PROBES), "{self}: too many probes: {probes:?}");
     }
 }

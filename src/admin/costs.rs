@@ -1,0 +1,121 @@
+//! `GET /v1/costs/summary`: what the tokens really used cost, and what they would have at the baseline prices.
+//! In a fleet, each figure is this instance's count plus the others' as last heard.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::money::{Dollars, ratio};
+use crate::config::{NanoUsd, Period, Tenant, WILDCARD};
+use crate::gateway::Gateway;
+use crate::policy::Now;
+use crate::policy::utc_text;
+use crate::state::Worker;
+use crate::state::fleet::record::{BASELINE, COST, ESTIMATED, UNPRICED};
+use crate::state::fleet::{CounterSet, Link};
+use crate::state::{AccountState, History, TargetHandle};
+
+#[derive(Serialize)]
+pub struct Costs<'g> {
+    since: String,
+    #[serde(flatten)]
+    savings: Savings,
+    by_model: BTreeMap<&'g str, TargetCosts>,
+    by_tenant: BTreeMap<&'g str, TenantCosts>,
+}
+
+/// All `None` where the cost is unknown.
+#[derive(Default, Serialize)]
+struct Savings {
+    total_cost_usd: Option<Dollars>,
+    baseline_cost_usd: Option<Dollars>,
+    savings_usd: Option<Dollars>,
+    savings_percent: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct TargetCosts {
+    #[serde(flatten)]
+    savings: Savings,
+    tokens: BTreeMap<&'static str, u64>,
+    /// Calls that are in no total, for want of a price.
+    unpriced_calls: u64,
+    /// Calls whose tokens the provider did not report.
+    estimated_calls: u64,
+}
+
+#[derive(Serialize)]
+struct TenantCosts {
+    total_cost_usd: Dollars,
+    budget: Option<BudgetUse>,
+}
+
+#[derive(Serialize)]
+struct BudgetUse {
+    usd: Dollars,
+    per: &'static str,
+    spent_usd: Dollars,
+}
+
+impl<'g> Costs<'g> {
+    pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+        let (summary, shared) = (&worker.summary, &worker.shared);
+        let started = History::read(shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
+        let fleet_started = gateway.config.fleet.as_ref().map(|_| Link::read(shared).since).filter(|since| *since > 0);
+        let others = CounterSet::Total.elsewhere(shared);
+        let tenants = gateway.config.tenants.iter().map(|(name, tenant)| {
+            let own = gateway.tenant_costs.get(name).map_or(0, |cost| cost.read());
+            let total_cost_usd = Dollars::of(own.saturating_add(CounterSet::of_tenant(name).elsewhere(shared)(COST)));
+            (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetUse::of(tenant, worker, now) })
+        });
+        Self {
+            since: utc_text(fleet_started.map_or(started, |since| since.min(started))),
+            savings: Savings::of(
+                summary.cost.read().saturating_add(others(COST)),
+                summary.baseline_cost.read().saturating_add(others(BASELINE)),
+            ),
+            by_model: gateway
+                .targets
+                .iter()
+                .map(|(name, target)| (name.as_str(), TargetCosts::of(target, worker)))
+                .collect(),
+            by_tenant: tenants.collect(),
+        }
+    }
+}
+
+impl Savings {
+    fn of(cost: NanoUsd, baseline: NanoUsd) -> Self {
+        Self {
+            total_cost_usd: Some(Dollars::of(cost)),
+            baseline_cost_usd: Some(Dollars::of(baseline)),
+            savings_usd: Some(Dollars::difference(baseline, cost)),
+            savings_percent: Some(ratio((baseline as f64 - cost as f64) * 100.0, baseline)),
+        }
+    }
+}
+
+impl TargetCosts {
+    fn of(target: &TargetHandle, worker: &Worker) -> Self {
+        let stats = &target.state.stats;
+        let others = CounterSet::Model(target.config.name.clone()).elsewhere(&worker.shared);
+        let all = |name, own: u64| own.saturating_add(others(name));
+        let cost = Some(all(COST, stats.cost.read())).filter(|cost| *cost > 0 || target.config.price.is_some());
+        Self {
+            savings: cost.map(|cost| Savings::of(cost, all(BASELINE, stats.baseline_cost.read()))).unwrap_or_default(),
+            tokens: stats.tokens.readings().map(|(kind, own)| (kind, all(kind, own))).collect(),
+            unpriced_calls: all(UNPRICED, stats.unpriced.read()),
+            estimated_calls: all(ESTIMATED, stats.usage_missing.read()),
+        }
+    }
+}
+
+impl BudgetUse {
+    /// Each name under `*` has a budget of its own, so `*` has no one figure.
+    fn of(tenant: &Tenant, worker: &Worker, now: Now) -> Option<Self> {
+        let budget = tenant.budget.filter(|_| tenant.name != WILDCARD)?;
+        let spent = AccountState::read_listed(&worker.shared, &tenant.name).spent(budget.per, now);
+        let per = if budget.per == Period::Day { "day" } else { "month" };
+        Some(Self { usd: Dollars::of(budget.limit), per, spent_usd: Dollars::of(spent) })
+    }
+}

@@ -1,0 +1,142 @@
+//! The operator endpoints: their paths, and who may call them. Each answers for the whole process.
+
+mod costs;
+mod health;
+mod metrics;
+mod models;
+mod money;
+mod page;
+mod status;
+
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+use serde_json::json;
+
+use self::health::HealthReport;
+pub use self::models::models;
+use crate::config::Api;
+use crate::gateway::{Gateway, Refusal, Reply, RequestHead, excerpt, pair};
+use crate::policy::Now;
+use crate::policy::breaker::Force;
+use crate::state::Worker;
+use crate::wire;
+
+#[derive(Clone, Copy)]
+enum AdminEndpoint<'p> {
+    Health,
+    Metrics,
+    Costs,
+    Page,
+    /// The page's links are relative, so it needs the slash.
+    PageWithoutSlash,
+    Status,
+    Force(&'p str, Option<Force>),
+}
+
+impl<'p> AdminEndpoint<'p> {
+    fn at(path: &'p str) -> Option<Self> {
+        Some(match path.strip_suffix('/').unwrap_or(path) {
+            "/v1/health" => Self::Health,
+            "/v1/metrics" => Self::Metrics,
+            "/v1/costs/summary" => Self::Costs,
+            "/fusebox" if path.ends_with('/') => Self::Page,
+            "/fusebox" => Self::PageWithoutSlash,
+            "/fusebox/status" => Self::Status,
+            other => match other.strip_prefix("/fusebox/targets/")?.rsplit_once('/')? {
+                (target, "open") => Self::Force(target, Some(Force::Open)),
+                (target, "close") => Self::Force(target, Some(Force::Closed)),
+                (target, "auto") => Self::Force(target, None),
+                _ => return None,
+            },
+        })
+    }
+
+    fn methods(self) -> &'static [&'static str] {
+        if let Self::Force(..) = self { &["POST"] } else { &["GET", "HEAD"] }
+    }
+}
+
+/// `None` for a path that is not one of them.
+pub fn serve(gateway: &Gateway, head: &RequestHead, worker: &Worker, now: Now) -> Option<Reply> {
+    let endpoint = AdminEndpoint::at(head.path)?;
+    let mut reply = answer(endpoint, gateway, head, worker, now).unwrap_or_else(|refusal| refusal.reply(Api::Chat));
+    reply.headers.extend([pair("cache-control", "no-store"), pair("x-content-type-options", "nosniff")]);
+    match reply.status {
+        401 => reply.headers.push(pair("www-authenticate", "Bearer")),
+        405 => reply.headers.push(pair("allow", endpoint.methods().join(", "))),
+        _ => {}
+    }
+    Some(reply)
+}
+
+fn answer(
+    endpoint: AdminEndpoint,
+    gateway: &Gateway,
+    head: &RequestHead,
+    worker: &Worker,
+    now: Now,
+) -> Result<Reply, Refusal> {
+    if !endpoint.methods().contains(&head.method) {
+        let message = format!("{} takes only {}.", excerpt(head.path), endpoint.methods().join(" or "));
+        return Err(Refusal::new(405, "invalid_request", message));
+    }
+    let may_read = || match gateway.config.admin_key_env.is_some() || gateway.config.has_tenants() {
+        true => require_admin(gateway, head),
+        false => Ok(()),
+    };
+    match endpoint {
+        AdminEndpoint::Health => {
+            let health = HealthReport::of(gateway, worker, now);
+            let strict = head.query.is_some_and(|query| query.split('&').any(is_strict));
+            Ok(report(if strict && health.is_down() { 503 } else { 200 }, &health))
+        }
+        AdminEndpoint::Metrics => may_read().map(|()| report(200, &metrics::Metrics::of(gateway, worker, now))),
+        AdminEndpoint::Costs => may_read().map(|()| report(200, &costs::Costs::of(gateway, worker, now))),
+        AdminEndpoint::Status => may_read().map(|()| report(200, &status::StatusReport::of(gateway, worker, now))),
+        // The page holds no data, and a browser cannot send the key before the page has asked for it.
+        AdminEndpoint::Page => Ok(page::reply(may_read().map_or_else(|refusal| refusal.status, |()| 200))),
+        AdminEndpoint::PageWithoutSlash => {
+            Ok(Reply { status: 308, headers: vec![pair("location", "fusebox/")], body: Vec::new() })
+        }
+        AdminEndpoint::Force(target, wanted) => {
+            require_admin(gateway, head).and_then(|()| force(gateway, target, wanted, now))
+        }
+    }
+}
+
+fn is_strict(parameter: &str) -> bool {
+    matches!(parameter, "strict=1" | "strict=true" | "strict")
+}
+
+fn require_admin(gateway: &Gateway, head: &RequestHead) -> Result<(), Refusal> {
+    if gateway.config.admin_key_env.is_none() {
+        let message = "This needs the admin key, and the gateway has none; set admin_key_env in its configuration.";
+        return Err(Refusal::new(403, "admin_key_not_set", message));
+    }
+    let own_header = wire::header(head.headers, "x-fusebox-admin-key").map(<[u8]>::trim_ascii);
+    if own_header.into_iter().chain(wire::client_key(head.headers)).any(|key| gateway.secrets.is_admin_key(key)) {
+        return Ok(());
+    }
+    let message = "The admin key is missing or wrong; send it as a bearer or in x-fusebox-admin-key.";
+    Err(Refusal::new(401, "invalid_api_key", message))
+}
+
+fn force(gateway: &Gateway, encoded_name: &str, wanted: Option<Force>, now: Now) -> Result<Reply, Refusal> {
+    let name = percent_decode_str(encoded_name).decode_utf8_lossy();
+    let target = gateway.targets.get(&*name).ok_or_else(|| {
+        Refusal::new(404, "not_found", format!("No target is named {:?}; GET /v1/metrics lists them.", excerpt(&name)))
+    })?;
+    target.state.force(wanted, now);
+    let breaker = target.state.breaker();
+    if breaker.forced() != wanted {
+        return Err(Refusal::new(503, "overloaded", "The breaker was being changed at the same time; try again."));
+    }
+    let circuit = breaker.circuit(now.ms).label();
+    Ok(report(200, &json!({"target": name, "circuit_state": circuit, "forced": wanted.map(status::force_label)})))
+}
+
+fn report(status: u16, body: &impl Serialize) -> Reply {
+    let mut body = serde_json::to_vec(body).unwrap_or_default();
+    body.push(b'\n');
+    Reply::json(status, body)
+}

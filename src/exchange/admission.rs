@@ -1,0 +1,58 @@
+//! What an API request's headers decide: whose it is, and whether its body is worth reading.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::context::EventContext;
+use super::intake::{Intake, Refused};
+use super::request::ClientHead;
+use super::request_log::RequestLog;
+use crate::config::{Api, Tenant, usd_to_nanos};
+use crate::gateway::{Caller, Gateway, Refusal, RequestHead, excerpt, header_text};
+use crate::state::Outcome;
+use crate::wire;
+
+pub fn admit(
+    gateway: &Rc<Gateway>,
+    api: Api,
+    head: &RequestHead,
+    caller: Result<Option<Caller>, Refusal>,
+    cx: &mut EventContext,
+) -> Result<Box<Intake>, Refused> {
+    let mut log = RequestLog::new(api, excerpt(header_text(head.headers, "x-request-id").unwrap_or_default()), cx.now);
+    let declared_size = header_text(head.headers, "content-length").and_then(|size| size.parse::<u64>().ok());
+    let held = cx.worker.hold_bytes(gateway.config.limits.max_buffered_bytes);
+    let checked = caller.and_then(|caller| {
+        let (tenant, name) = caller.map(|caller| (caller.tenant, caller.name)).unzip();
+        log.tenant = name;
+        let head = check_head(gateway, head, tenant)?;
+        Intake::check_size(gateway, &held, declared_size.unwrap_or(0)).map(|()| head)
+    });
+    match checked {
+        Ok(head) => Ok(Box::new(Intake::new(Rc::clone(gateway), head, log, held))),
+        Err(refusal) => Err((log.refuse(gateway, Outcome::Rejected, &refusal, cx), Box::new(log))),
+    }
+}
+
+fn check_head(gateway: &Gateway, head: &RequestHead, tenant: Option<Arc<Tenant>>) -> Result<ClientHead, Refusal> {
+    if head.method != "POST" {
+        return Err(Refusal::new(405, "invalid_request", format!("{} takes only POST.", head.path)));
+    }
+    if wire::is_compressed(head.headers) {
+        return Err(Refusal::invalid("The request body is compressed; send it without content-encoding."));
+    }
+    let cost_limit = |written: &[u8]| {
+        let usd = str::from_utf8(written).ok().and_then(|usd| usd.trim().parse().ok());
+        usd.and_then(usd_to_nanos)
+            .ok_or_else(|| Refusal::invalid("x-fusebox-max-cost-usd must be a number, such as 0.05."))
+    };
+    let copy = |name, default: &[u8]| wire::header(head.headers, name).unwrap_or(default).to_vec();
+    Ok(ClientHead {
+        tenant,
+        max_cost: wire::header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
+        forwarded: wire::forwardable(head.headers, &gateway.config.forward_headers),
+        query: head.query.map(str::to_owned),
+        authority: copy(":authority", b"fusebox"),
+        proto: copy("x-forwarded-proto", b"http"),
+    })
+}

@@ -1,0 +1,112 @@
+//! Why an attempt failed, and what that does to its target.
+
+use crate::config::{Fault, Millis, Target};
+use crate::gateway::Gateway;
+use crate::policy::breaker::LONGEST_COOLDOWN;
+use crate::policy::{Now, Reason};
+use crate::state::{Health, TargetHandle};
+use crate::wire::{Failure, Usage};
+
+/// The cooldown for a bad key, an empty account or a missing model, which a person has to fix.
+const LONG_COOLDOWN: Millis = 60_000;
+
+pub struct AttemptError {
+    pub reason: Reason,
+    pub penalty: Penalty,
+    /// For the client, should no target answer.
+    pub detail: Option<String>,
+    /// What the provider produced before it failed.
+    pub usage: Option<Usage>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Penalty {
+    /// The failure counts towards opening the target's breaker.
+    Count,
+    /// The target cools down for as long as the provider asked.
+    Wait(Millis),
+    CoolDownTarget,
+    CoolDownProvider,
+    None,
+}
+
+impl AttemptError {
+    pub fn new(reason: Reason) -> Self {
+        Self { reason, penalty: Penalty::Count, detail: None, usage: None }
+    }
+
+    /// The one table from what a provider's error means to what the gateway does about it.
+    pub fn from_failure(failure: Failure, status: u16) -> Self {
+        // A hint of zero would spare a target both the cooldown and the count.
+        let hint = failure.retry_after.filter(|wait| *wait > 0);
+        let wait_or_count = hint.map_or(Penalty::Count, |wait| Penalty::Wait(wait.min(LONGEST_COOLDOWN)));
+        let (reason, penalty) = match (failure.fault, status) {
+            (Fault::ProviderError, 503 | 529) => (Reason::ProviderError, wait_or_count),
+            (Fault::ProviderError, 408 | 504) => (Reason::Timeout, Penalty::Count),
+            (Fault::ProviderError, _) => (Reason::ProviderError, Penalty::Count),
+            (Fault::RateLimit, _) => (Reason::RateLimit, wait_or_count),
+            (Fault::OverRateLimit, _) => (Reason::RateLimit, Penalty::None),
+            (Fault::Quota, _) => (Reason::Quota, Penalty::CoolDownProvider),
+            (Fault::Auth, _) => (Reason::Auth, Penalty::CoolDownProvider),
+            (Fault::UnknownModel, _) => (Reason::UnknownModel, Penalty::CoolDownTarget),
+            (Fault::ContextWindow, _) => (Reason::ContextWindow, Penalty::None),
+            (Fault::ContentFilter | Fault::CallerError | Fault::UnservedApi, _) => (Reason::CallerError, Penalty::None),
+        };
+        Self { reason, penalty, detail: (status != 200).then(|| format!("HTTP {status}")), usage: None }
+    }
+
+    pub fn from_broken_stream(failure: Failure, usage: Usage) -> Self {
+        let error = Self::from_failure(failure, 200);
+        let reason = if error.reason == Reason::ProviderError { Reason::BrokenStream } else { error.reason };
+        Self { reason, usage: Some(usage), ..error }
+    }
+
+    /// Envoy reports a connection's failure as a response of its own, in plain text.
+    pub fn from_envoy_reply(status: u16, body: &[u8]) -> Option<Self> {
+        const NOT_CONNECTED: [&str; 4] =
+            ["connection failure", "connection timeout", "no healthy upstream", "overflow"];
+        let text = matches!(status, 502 | 503).then(|| str::from_utf8(body).ok())??;
+        let is_envoys = text.starts_with("upstream connect error") || text == "no healthy upstream";
+        let not_connected = NOT_CONNECTED.iter().any(|sign| text.contains(sign));
+        is_envoys.then(|| Self::new(if not_connected { Reason::Connect } else { Reason::Reset }))
+    }
+
+    /// Reads the details of a request that Envoy ended by itself. `None` unless the provider was the cause.
+    pub fn from_envoy_details(details: &[u8]) -> Option<Self> {
+        match details {
+            b"response_timeout" | b"upstream_per_try_timeout" => Some(Self::new(Reason::Timeout)),
+            _ => details.starts_with(b"upstream_reset_").then(|| Self::new(Reason::Reset)),
+        }
+    }
+
+    /// Whether the same target may well succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.penalty, Penalty::Count | Penalty::Wait(_)) && self.reason != Reason::Timeout
+    }
+
+    /// The wait that the provider asked for.
+    pub fn hint(&self) -> Option<Millis> {
+        if let Penalty::Wait(wait) = self.penalty { Some(wait) } else { None }
+    }
+
+    /// Starts any cooldown, and returns what to tell the target's breaker.
+    pub fn penalize(&self, target: &TargetHandle, gateway: &Gateway, now: Now) -> Health {
+        match self.penalty {
+            Penalty::Count => return Health::Bad(self.reason),
+            Penalty::Wait(wait) => drop(target.state.start_cooldown(self.reason, wait, now)),
+            Penalty::CoolDownTarget => drop(target.state.start_cooldown(self.reason, LONG_COOLDOWN, now)),
+            Penalty::CoolDownProvider => self.cool_down_provider(&target.config, gateway, now),
+            Penalty::None => {}
+        }
+        Health::Unknown
+    }
+
+    fn cool_down_provider(&self, Target { provider, .. }: &Target, gateway: &Gateway, now: Now) {
+        let siblings = gateway.targets.values().filter(|target| target.config.provider.name == provider.name);
+        if siblings.filter(|target| target.state.start_cooldown(self.reason, LONG_COOLDOWN, now)).count() > 0 {
+            let problem =
+                if self.reason == Reason::Auth { "refuses the gateway's key" } else { "is out of money or quota" };
+            log::error!("provider {} {problem}; its targets rest for {}s", provider.name, LONG_COOLDOWN / 1000);
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! One attempt and its states. docs/architecture.md has the diagram.
+
+use super::progress::{self, StreamProgress};
+use crate::config::{Millis, Target};
+use crate::exchange::carrier::{Abilities, Cancel, Carrier, ProviderRequest, Reading};
+use crate::exchange::context::EventContext;
+use crate::exchange::failover::{Candidate, Failover};
+use crate::exchange::request::ClientRequest;
+use crate::exchange::request_log::AttemptLog;
+use crate::policy::Now;
+use crate::policy::breaker::Circuit;
+use crate::state::{Health, Permit, TargetHandle};
+use crate::wire::{self, Decoder, Flow, Headers, Sent};
+
+/// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
+const PROVES_RECOVERY: Millis = 5_000;
+
+/// Its number within the exchange.
+pub type AttemptId = u32;
+
+pub struct Attempt {
+    pub id: AttemptId,
+    pub candidate: Candidate,
+    pub decoder: Decoder,
+    /// The reply's status and headers, once they have come.
+    pub status: Option<u16>,
+    pub headers: Headers,
+    pub began: Millis,
+    /// When the attempt fails for want of output.
+    pub deadline: Millis,
+    /// When it is left for another target, if one is usable by then. Never after `deadline`.
+    first_token_deadline: Millis,
+    carrier: Option<Carrier>,
+    permit: Permit,
+    state: AttemptState,
+}
+
+pub enum AttemptState {
+    /// It has a permit, and waits for a carrier.
+    Unsent,
+    /// Its reply is awaited, and will be read whole.
+    Sent,
+    /// Its reply is a stream, which has had no output yet.
+    Opening,
+    /// Its stream feeds the client's response.
+    Streaming(StreamProgress),
+    /// Its stream is over and settled, but the provider has yet to close it. `cut_at` is `None` once it has been cut.
+    Draining { cut_at: Option<Millis> },
+    /// Nobody wants its reply, but its carrier cannot be cancelled. It keeps its slot, and is charged when it ends.
+    Abandoned,
+    /// Its carrier is gone, so it leaves the table.
+    Closed,
+}
+
+impl Attempt {
+    pub fn new(
+        candidate: Candidate,
+        permit: Permit,
+        request: &ClientRequest,
+        failover: &Failover,
+        now: Millis,
+    ) -> Self {
+        let timeouts = candidate.target.config.timeouts;
+        let deadline = failover.deadline().min(now + timeouts.response);
+        let is_stream = request.body.is_stream();
+        Self {
+            id: failover.attempts_made(),
+            decoder: Decoder::new(request.body.api(), &request.body),
+            status: None,
+            headers: Headers::new(),
+            began: now,
+            first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
+            carrier: None,
+            state: AttemptState::Unsent,
+            candidate,
+            deadline,
+            permit,
+        }
+    }
+
+    pub fn handle(&self) -> &TargetHandle {
+        &self.candidate.target
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.candidate.target.config
+    }
+
+    /// The breaker's state when it admitted the attempt.
+    pub fn circuit(&self) -> Circuit {
+        self.permit.circuit
+    }
+
+    pub fn state(&self) -> &AttemptState {
+        &self.state
+    }
+
+    pub fn carrier(&self) -> Option<Carrier> {
+        self.carrier
+    }
+
+    /// False while it has no carrier.
+    pub fn carrier_can(&self, ability: impl FnOnce(Abilities) -> bool) -> bool {
+        self.carrier.map(Carrier::abilities).is_some_and(ability)
+    }
+
+    /// Whether the exchange still waits for its first output.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state, AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening)
+    }
+
+    /// A stream on a carrier that shows nothing until the end may be long rather than slow.
+    pub fn hides_progress(&self, request: &ClientRequest) -> bool {
+        request.body.is_stream() && self.carrier_can(|carrier| !carrier.streams_live)
+    }
+
+    pub fn wake_at(&self) -> Option<Millis> {
+        match self.state {
+            AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => Some(self.first_token_deadline),
+            AttemptState::Streaming(StreamProgress { cut_at, .. }) | AttemptState::Draining { cut_at } => cut_at,
+            AttemptState::Abandoned => Some(self.deadline),
+            AttemptState::Closed => None,
+        }
+    }
+
+    /// Lets the attempt run to its deadline, since there is nowhere else to go.
+    pub fn waive_first_token_deadline(&mut self) {
+        self.first_token_deadline = self.deadline;
+    }
+
+    /// With `sent`, it asks for the continuation of a broken stream.
+    pub fn send(
+        &mut self,
+        carrier: Carrier,
+        request: &ClientRequest,
+        sent: Option<&Sent>,
+        failover: &Failover,
+        cx: &mut EventContext,
+    ) {
+        (self.carrier, self.state) = (Some(carrier), AttemptState::Sent);
+        // A timer cannot be called off later, so whether another target is usable has to be settled now.
+        let is_last = || carrier.abilities().cancel == Cancel::ByTimer && !failover.has_usable_target(cx.now);
+        if self.first_token_deadline < self.deadline && (self.hides_progress(request) || is_last()) {
+            self.waive_first_token_deadline();
+        }
+        // A signature would cover the body and the path, so authorizing comes last.
+        let (target, api) = (self.target(), self.decoder.api());
+        let body = request.body.body_in(api, target, sent);
+        let path = request.body.path_in(api, target, request.head.query.as_deref(), sent.is_some());
+        let key = request.gateway.secrets.provider_key(&target.provider);
+        let headers = wire::upstream_headers(&request.head.forwarded, api, &target.provider, key);
+        let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
+        cx.actions
+            .push(carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request));
+    }
+
+    /// False if the attempt waits for no headers.
+    pub fn receive_head(&mut self, status: u16, headers: Headers, request: &ClientRequest) -> bool {
+        let has_events = status == 200 && wire::is_event_stream(&headers) && !wire::is_compressed(&headers);
+        let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
+        match self.state {
+            AttemptState::Sent | AttemptState::Opening if is_live => self.state = AttemptState::Opening,
+            AttemptState::Sent | AttemptState::Opening => self.state = AttemptState::Sent,
+            AttemptState::Abandoned => {}
+            _ => return false,
+        }
+        (self.status, self.headers) = (Some(status), headers);
+        true
+    }
+
+    pub fn reading(&self) -> Reading {
+        match self.state {
+            AttemptState::Opening => Reading::Pieces,
+            AttemptState::Sent => Reading::Whole,
+            _ => Reading::Discard,
+        }
+    }
+
+    /// The stream has real output, and will now pass to the client from its first byte.
+    pub fn begin_streaming(&mut self, now: Now) {
+        self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
+        self.handle().state.note_output(now);
+        self.decoder.rewind();
+        self.state = AttemptState::Streaming(StreamProgress::new(self.target().timeouts, now.ms));
+    }
+
+    pub fn note_relayed(&mut self, bytes: usize) {
+        if let AttemptState::Streaming(progress) = &mut self.state {
+            progress.relayed += bytes as u64;
+        }
+    }
+
+    /// The decoder has read another piece of the flowing stream.
+    pub fn note_piece(&mut self, size: usize, has_output: bool, cx: &mut EventContext) {
+        let is_epilogue = self.decoder.all_finished() && self.carrier_can(|carrier| carrier.survives_reset);
+        let (AttemptState::Streaming(progress), target) = (&mut self.state, &self.candidate.target) else { return };
+        if has_output {
+            progress.last_output_at = cx.now.ms;
+            target.state.note_output(cx.now);
+            if self.permit.circuit == Circuit::HalfOpen && cx.now.ms >= progress.first_output_at + PROVES_RECOVERY {
+                self.permit.report(Health::Good, &mut cx.worker.rng, cx.now);
+            }
+        }
+        progress.note_piece(size, is_epilogue, target.config.timeouts, cx.now.ms);
+    }
+
+    /// Whether the stream's silence may be the doing of a client that does not read.
+    pub fn may_be_held_up(&self) -> bool {
+        let AttemptState::Streaming(progress) = &self.state else { return false };
+        self.carrier_can(|carrier| progress.may_be_held_up(carrier))
+    }
+
+    /// The stream's time is up. Returns the carrier to cut, unless the silence is known to be the client's doing.
+    pub fn expire_stream(&mut self, now: Millis) -> Option<Carrier> {
+        let idle = self.target().timeouts.idle;
+        match &mut self.state {
+            AttemptState::Streaming(progress) if progress.is_held_up() => progress.cut_at = Some(now + idle),
+            AttemptState::Streaming(StreamProgress { cut_at, .. }) | AttemptState::Draining { cut_at } => {
+                return cut_at.take().and(self.carrier);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// What it says about the target if the client leaves now.
+    pub fn health_if_client_leaves(&self, request: &ClientRequest, now: Millis) -> Health {
+        let silent_since = match &self.state {
+            _ if self.hides_progress(request) || self.may_be_held_up() => return Health::Unknown,
+            AttemptState::Streaming(_) if self.decoder.all_finished() => return Health::Unknown,
+            AttemptState::Streaming(progress) => progress.last_output_at,
+            _ => self.began,
+        };
+        let has_stalled = now.saturating_sub(silent_since) >= self.target().breaker.stall_after;
+        if has_stalled { Health::SilentSince(silent_since) } else { Health::Unknown }
+    }
+
+    /// Tells the breaker and the stats how the attempt ended, and returns its entry in the log.
+    pub fn settle(&mut self, outcome: &'static str, health: Health, cx: &mut EventContext) -> AttemptLog {
+        let (stats, now) = (&self.candidate.target.state.stats, cx.now);
+        stats.attempts.add(outcome, 1);
+        self.permit.report(health, &mut cx.worker.rng, now);
+        self.state = match (&self.state, self.carrier) {
+            (AttemptState::Streaming(_), Some(carrier)) => {
+                stats.dropped_events.add(self.decoder.dropped_events());
+                let is_finished = self.decoder.flow() == Flow::Finished;
+                let linger = progress::linger(carrier.abilities(), is_finished, self.target().timeouts);
+                AttemptState::Draining { cut_at: Some(now.ms + linger) }
+            }
+            _ => AttemptState::Closed,
+        };
+        let duration_ms = now.ms.saturating_sub(self.began);
+        AttemptLog { target: self.target().name.clone(), outcome, status: self.status, duration_ms }
+    }
+
+    /// Keeps a settled attempt in the table, because its carrier is still at work.
+    pub fn abandon(&mut self) {
+        self.state = AttemptState::Abandoned;
+    }
+
+    pub fn close(&mut self) {
+        self.state = AttemptState::Closed;
+    }
+
+    pub(super) fn release_slot(self, now: Now) {
+        self.permit.release(now);
+    }
+}

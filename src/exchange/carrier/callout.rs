@@ -1,0 +1,21 @@
+//! The callout carrier: the filter's own HTTP call. It works anywhere, but shows nothing until the reply is complete.
+
+use super::action::Action;
+use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest};
+use crate::exchange::request::ClientRequest;
+use crate::gateway::Callout;
+
+pub const SPEC: CarrierSpec = CarrierSpec {
+    abilities: Abilities {
+        streams_live: false,
+        cancel: Cancel::Never,
+        survives_reset: true,
+        is_client_response: false,
+    },
+    send,
+};
+
+fn send(id: u32, request: ProviderRequest, _: &ClientRequest) -> Action {
+    let (cluster, timeout) = (request.provider.cluster.clone(), request.timeout);
+    Action::SendCallout(id, Callout { cluster, request: request.into_outbound(None), timeout })
+}

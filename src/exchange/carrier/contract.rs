@@ -1,0 +1,85 @@
+//! What every carrier states about itself, and what it is given to send.
+
+use super::action::Action;
+use crate::config::{Millis, Provider};
+use crate::exchange::request::ClientRequest;
+use crate::gateway::{Outbound, pair};
+use crate::wire::Headers;
+
+/// Names the Envoy cluster, for a `cluster_header` route.
+const CLUSTER_HEADER: &str = "x-fusebox-cluster";
+
+/// Envoy's timers count from the start of its event loop's round, so they can fire this much before the filter's.
+pub const TIMER_SLACK: Millis = 50;
+
+/// Code outside this folder asks these, and never which carrier it has.
+#[derive(Clone, Copy)]
+pub struct Abilities {
+    /// The reply can be read as it arrives.
+    pub streams_live: bool,
+    pub cancel: Cancel,
+    /// A stream that is reset or cut reaches the exchange as a clean end, and the client's response lives on.
+    pub survives_reset: bool,
+    /// The reply arrives as the client's own response, so it can be released with no copy.
+    pub is_client_response: bool,
+}
+
+/// How an attempt can be stopped before its provider has finished.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cancel {
+    AtWill,
+    /// By a timer that is set when it is sent, or by the end of the client's request.
+    ByTimer,
+    Never,
+}
+
+/// One attempt's request: encoded, addressed and authorized.
+pub struct ProviderRequest<'p> {
+    pub provider: &'p Provider,
+    pub path: String,
+    /// Without the pseudo-headers.
+    pub headers: Headers,
+    pub body: Vec<u8>,
+    /// How long the attempt may go without output.
+    pub timeout: Millis,
+}
+
+/// A carrier's abilities, and the function that turns its id and a request into the action that sends it.
+pub struct CarrierSpec {
+    pub abilities: Abilities,
+    pub send: fn(u32, ProviderRequest, &ClientRequest) -> Action,
+}
+
+impl ProviderRequest<'_> {
+    /// As the provider will see it, unless `authority` is given.
+    pub fn into_outbound(self, authority: Option<&[u8]>) -> Outbound {
+        let endpoint = &self.provider.endpoint;
+        let mut headers =
+            request_line(endpoint.scheme(), authority.unwrap_or(endpoint.authority.as_bytes()), self.path);
+        headers.extend(self.headers);
+        Outbound { headers, body: self.body }
+    }
+
+    /// With what a `cluster_header` route needs.
+    pub fn into_routed(self, authority: Option<&[u8]>, client: &ClientRequest) -> Outbound {
+        let routing = [
+            pair("x-forwarded-proto", client.head.proto.clone()),
+            pair(CLUSTER_HEADER, self.provider.cluster.clone()),
+            pair("content-length", self.body.len().to_string()),
+        ];
+        let mut request = self.into_outbound(authority);
+        request.headers.extend(routing);
+        request
+    }
+}
+
+pub fn request_line(scheme: &str, authority: &[u8], path: impl Into<Vec<u8>>) -> Headers {
+    let mut headers = Vec::with_capacity(20);
+    headers.extend([
+        pair(":method", "POST"),
+        pair(":scheme", scheme),
+        pair(":authority", authority),
+        pair(":path", path),
+    ]);
+    headers
+}

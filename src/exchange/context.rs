@@ -1,0 +1,18 @@
+//! What an exchange is given with each event.
+
+use super::carrier::Action;
+use crate::policy::Now;
+use crate::state::Worker;
+
+/// One event's time, the worker's state, and the actions that the event leads to.
+pub struct EventContext<'w> {
+    pub now: Now,
+    pub worker: &'w mut Worker,
+    pub actions: Vec<Action>,
+}
+
+impl<'w> EventContext<'w> {
+    pub fn new(worker: &'w mut Worker, now: Now) -> Self {
+        Self { now, worker, actions: Vec::new() }
+    }
+}

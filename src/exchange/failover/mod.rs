@@ -1,0 +1,194 @@
+//! The search for a target that answers: the order, the deadline, hedges and the queue. It never sees a reply's bytes.
+
+mod notes;
+mod plan;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use self::notes::Note;
+pub use self::notes::{Notes, name_in_header};
+use self::plan::Plan;
+pub use self::plan::{Candidate, Next};
+use super::carrier::TIMER_SLACK;
+use super::context::EventContext;
+use super::request::ClientRequest;
+use crate::config::{Millis, Target};
+use crate::gateway::{Refusal, RouteHandle};
+use crate::policy::breaker::Access;
+use crate::policy::{Now, Reason};
+use crate::state::{Outcome, Permit, TargetHandle};
+
+pub struct Failover {
+    route: Rc<RouteHandle>,
+    plan: Plan,
+    hedge: Hedge,
+    /// The end of the current search, which is for the first output or for a stream's continuation.
+    deadline: Millis,
+    attempts_made: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hedge {
+    /// The request has not yet added its share to the route's allowance.
+    Possible,
+    /// The request has spent a hedge, which also covers replacing a racing attempt that fails.
+    Granted,
+    Off,
+}
+
+impl Failover {
+    pub fn new(request: &ClientRequest, candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
+        let config = &request.route.config;
+        Self {
+            route: Rc::clone(&request.route),
+            plan: Plan::new(request.id, Arc::clone(config), candidates, tenant, draw),
+            hedge: if config.hedge_after.is_some() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
+            deadline: now + config.deadline,
+            attempts_made: 0,
+        }
+    }
+
+    pub fn deadline(&self) -> Millis {
+        self.deadline
+    }
+
+    pub fn attempts_made(&self) -> u32 {
+        self.attempts_made
+    }
+
+    /// An upper bound.
+    pub fn attempts_left(&self) -> u64 {
+        self.plan.attempts_left()
+    }
+
+    pub fn has_usable_target(&self, now: Now) -> bool {
+        self.plan.has_usable_target(now)
+    }
+
+    pub fn notes(&self) -> &Notes {
+        &self.plan.notes
+    }
+
+    /// When a wait ends or a hedge is due. `lone_attempt` is the start of the only attempt, if one could be hedged.
+    pub fn wake_at(&self, lone_attempt: Option<Millis>) -> Option<Millis> {
+        let hedge_at = || Some(lone_attempt.filter(|_| self.hedge != Hedge::Off)? + self.route.config.hedge_after?);
+        self.plan.wake_at().or_else(hedge_at)
+    }
+
+    /// What to do when no attempt is under way.
+    pub fn next(&mut self, cx: &mut EventContext) -> Next {
+        if cx.now.ms >= self.deadline {
+            return if self.plan.is_queued() { Next::QueueFull } else { Next::Exhausted };
+        }
+        let next = self.plan.next(true, cx);
+        self.attempts_made += u32::from(matches!(next, Next::Attempt(..)));
+        next
+    }
+
+    /// A second attempt to race the first, if one is due and the route can afford it.
+    pub fn next_hedge(&mut self, lone_attempt: Option<Millis>, cx: &mut EventContext) -> Option<(Candidate, Permit)> {
+        self.wake_at(lone_attempt).filter(|due| *due <= cx.now.ms)?;
+        let is_paid = self.hedge == Hedge::Granted;
+        match self.earn_hedges(cx.now.ms).then(|| self.plan.next(false, cx)) {
+            Some(Next::Attempt(candidate, permit)) => {
+                if let (false, Ok(mut allowance)) = (is_paid, self.route.hedges.try_borrow_mut()) {
+                    allowance.spend();
+                    self.route.stats.hedges.add(1);
+                }
+                self.hedge = Hedge::Granted;
+                self.attempts_made += 1;
+                return Some((candidate, permit));
+            }
+            Some(Next::Wait) if is_paid => self.hedge = Hedge::Granted,
+            _ => self.plan.stop_waiting(cx),
+        }
+        None
+    }
+
+    /// True if the route can afford a hedge. A request earns only once, and then cannot hedge unless it is granted one.
+    fn earn_hedges(&mut self, now: Millis) -> bool {
+        let before = std::mem::replace(&mut self.hedge, Hedge::Off);
+        let Ok(mut allowance) = self.route.hedges.try_borrow_mut() else { return false };
+        if before == Hedge::Possible {
+            allowance.earn(self.route.config.hedge_share, now);
+        }
+        before == Hedge::Granted || (before == Hedge::Possible && allowance.allows_one())
+    }
+
+    /// Takes note of an attempt's timeout. True if the attempt had only the last part of the route's deadline, so that
+    /// its target is not to blame.
+    pub fn note_timeout(&mut self, began: Millis, attempt_deadline: Millis, now: Millis) -> bool {
+        if now + TIMER_SLACK < self.deadline {
+            return false;
+        }
+        let had_little_time =
+            attempt_deadline == self.deadline && self.deadline - began < self.route.config.deadline / 2;
+        self.deadline = self.deadline.min(now);
+        had_little_time
+    }
+
+    /// Call it after the breaker has heard of the failure.
+    pub fn note_failure(&mut self, target: &TargetHandle, reason: Reason, detail: Option<String>, now: Millis) {
+        let until = match target.state.breaker().access(now) {
+            Access::Barred(bar) => bar.until,
+            Access::Free | Access::Probe => None,
+        };
+        self.plan.notes.add(Note { until, detail, ..Note::new(target, reason) });
+    }
+
+    /// `hint` is the wait that the provider asked for.
+    pub fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, cx: &mut EventContext) {
+        self.plan.retry(candidate, hint, self.deadline, cx);
+    }
+
+    pub fn put_back(&mut self, candidate: Candidate) {
+        self.plan.put_back(candidate);
+    }
+
+    /// Rules out every target that `keep` does not accept.
+    pub fn retain(&mut self, keep: impl Fn(&Target) -> bool) {
+        self.plan.retain(keep);
+    }
+
+    /// Gives the search for a continuation a whole deadline of its own.
+    pub fn restart(&mut self, now: Millis) {
+        self.deadline = now + self.route.config.deadline;
+    }
+
+    pub fn stop_waiting(&mut self, cx: &mut EventContext) {
+        self.plan.stop_waiting(cx);
+    }
+
+    /// The request has its outcome.
+    pub fn end(&mut self, cx: &mut EventContext) {
+        self.plan.stop_waiting(cx);
+        self.earn_hedges(cx.now.ms);
+    }
+
+    /// Whether this target was tried only because one that the request prefers is down or full.
+    pub fn is_fallback(&self, target: &Target) -> bool {
+        self.plan.has_postponed_target() || self.notes().about_others(target).any(|note| note.reason.is_outage())
+    }
+
+    pub fn outcome_of_answer_by(&self, target: &Target) -> Outcome {
+        if self.notes().about_others(target).next().is_some() { Outcome::FailedOver } else { Outcome::Ok }
+    }
+
+    /// The error for a request that no target answered.
+    pub fn all_failed(&self, now: Millis) -> Refusal {
+        let notes = self.notes().all();
+        let rate_limited = notes.iter().all(|note| note.cause.unwrap_or(note.reason) == Reason::RateLimit);
+        let status = if rate_limited && !notes.is_empty() { 429 } else { 503 };
+        let late = if now >= self.deadline { " within the route's deadline" } else { "" };
+        let soonest = notes.iter().map(|note| note.until.unwrap_or(now)).min();
+        let known = notes.iter().any(|note| note.until.is_some()) || status == 429;
+        let message = format!("No target could answer{late}. {}.", self.notes().describe());
+        Refusal {
+            retry_after: soonest.filter(|_| known).map(|until| until.saturating_sub(now)),
+            // An SDK's own retries would triple the calls to providers that are already failing.
+            is_final: status == 503 && self.attempts_made > 0,
+            ..Refusal::new(status, "all_targets_failed", message)
+        }
+    }
+}

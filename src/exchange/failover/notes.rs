@@ -1,0 +1,92 @@
+//! Why a request left each target that did not answer it.
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::config::{Millis, Target};
+use crate::policy::Reason;
+use crate::state::TargetHandle;
+
+const SEPARATORS: &AsciiSet = &CONTROLS.add(b',').add(b'=').add(b'%');
+
+/// A target's name as it stands in a header.
+pub fn name_in_header(target: &Target) -> String {
+    utf8_percent_encode(&target.name, SEPARATORS).to_string()
+}
+
+pub struct Note {
+    pub target: TargetHandle,
+    pub reason: Reason,
+    /// The reason behind a cooldown.
+    pub cause: Option<Reason>,
+    /// When the target may be usable again.
+    pub until: Option<Millis>,
+    pub detail: Option<String>,
+    /// Whether `fusebox_failovers_total` has counted it.
+    pub counted: bool,
+}
+
+impl Note {
+    pub fn new(target: &TargetHandle, reason: Reason) -> Self {
+        Self { target: target.clone(), reason, cause: None, until: None, detail: None, counted: false }
+    }
+}
+
+/// At most one for each target, in the order in which the targets were left.
+#[derive(Default)]
+pub struct Notes(Vec<Note>);
+
+impl Notes {
+    /// An attempt's failure is kept over a later skip of the same target, since the skip only follows from it.
+    pub fn add(&mut self, note: Note) {
+        match self.0.iter_mut().find(|known| known.target.state.tag == note.target.state.tag) {
+            Some(known) if Reason::OF_SKIPS.contains(&note.reason) && !Reason::OF_SKIPS.contains(&known.reason) => {
+                known.until = note.until;
+            }
+            Some(known) => *known = Note { counted: known.counted && known.reason == note.reason, ..note },
+            None => self.0.push(note),
+        }
+    }
+
+    pub fn all(&self) -> &[Note] {
+        &self.0
+    }
+
+    pub fn about_others<'n>(&'n self, target: &'n Target) -> impl Iterator<Item = &'n Note> {
+        self.0.iter().filter(|note| note.target.config.name != target.name)
+    }
+
+    pub fn was_full(&self, target: &TargetHandle) -> bool {
+        self.0.iter().any(|note| note.reason == Reason::Full && note.target.state.tag == target.state.tag)
+    }
+
+    /// Whether every target failed because of the request itself.
+    pub fn blame_the_request(&self) -> bool {
+        self.0.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError))
+    }
+
+    /// A target counts as failed over only once another is tried.
+    pub fn count_failovers_to(&mut self, chosen: &TargetHandle) {
+        for note in self.0.iter_mut().filter(|note| !note.counted && note.target.state.tag != chosen.state.tag) {
+            note.counted = true;
+            note.target.state.stats.failovers.add(note.reason.label(), 1);
+        }
+    }
+
+    /// The value of `x-fusebox-failover`.
+    pub fn header(&self, answering: Option<&Target>) -> Option<String> {
+        let left = self.0.iter().filter(|note| answering.is_none_or(|target| target.name != note.target.config.name));
+        let entries: Vec<String> =
+            left.map(|note| format!("{}={}", name_in_header(&note.target.config), note.reason.label())).collect();
+        (!entries.is_empty()).then(|| entries.join(","))
+    }
+
+    /// For an error's message.
+    pub fn describe(&self) -> String {
+        let describe = |note: &Note| {
+            let detail = note.detail.as_deref().or(note.cause.map(Reason::label));
+            let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+            format!("{}: {}{detail}", note.target.config.name, note.reason.label())
+        };
+        self.0.iter().map(describe).collect::<Vec<_>>().join("; ")
+    }
+}

@@ -1,0 +1,223 @@
+//! The targets that are left to try: which is next, and when the request waits instead.
+
+use std::sync::Arc;
+
+use super::notes::{Note, Notes};
+use crate::config::{Millis, Route, Strategy, Target};
+use crate::exchange::context::EventContext;
+use crate::policy::breaker::{Access, Unavailable};
+use crate::policy::order::uniform;
+use crate::policy::queue::{Tag, Ticket, tag};
+use crate::policy::{Now, Reason};
+use crate::state::{Admission, Permit, TargetHandle};
+
+const FIRST_BACK_OFF: Millis = 200;
+const LONGEST_RETRY_WAIT: Millis = 5_000;
+
+/// A target that this request may still try.
+#[derive(Clone)]
+pub struct Candidate {
+    pub target: TargetHandle,
+    retries: u64,
+    tries: u32,
+    /// The target has only just recovered, and was moved behind the others once for that reason.
+    deferred: bool,
+    /// Until when a retry may wait for a cooldown that other requests' replies have lengthened.
+    retry_by: Millis,
+}
+
+impl Candidate {
+    pub fn new(target: TargetHandle, retries: u64) -> Self {
+        Self { target, retries, tries: 0, deferred: false, retry_by: 0 }
+    }
+}
+
+pub enum Next {
+    Attempt(Candidate, Permit),
+    /// Until `wake_at`, or until its place in the queue comes up.
+    Wait,
+    Exhausted,
+    QueueFull,
+}
+
+pub struct Plan {
+    /// The id of the request's ticket in the queue.
+    id: u64,
+    route: Arc<Route>,
+    tenant: Tag,
+    draw: u64,
+    /// Targets not yet tried, or due another try. A skipped target stays, since it may be usable by the next choice.
+    candidates: Vec<Candidate>,
+    targets_tried: usize,
+    pub notes: Notes,
+    retry_at: Option<Millis>,
+    spill_at: Option<Millis>,
+    queued_until: Option<Millis>,
+    wake_at: Option<Millis>,
+}
+
+impl Plan {
+    pub fn new(id: u64, route: Arc<Route>, candidates: Vec<Candidate>, tenant: &str, draw: u64) -> Self {
+        Self {
+            id,
+            route,
+            tenant: tag(tenant),
+            draw,
+            candidates,
+            targets_tried: 0,
+            notes: Notes::default(),
+            retry_at: None,
+            spill_at: None,
+            queued_until: None,
+            wake_at: None,
+        }
+    }
+
+    pub fn wake_at(&self) -> Option<Millis> {
+        self.wake_at
+    }
+
+    /// An upper bound on the attempts still to come.
+    pub fn attempts_left(&self) -> u64 {
+        self.candidates.iter().map(|candidate| 1 + candidate.retries).sum()
+    }
+
+    pub fn has_usable_target(&self, now: Now) -> bool {
+        self.has_usable_target_from(0, now)
+    }
+
+    fn has_usable_target_from(&self, position: usize, now: Now) -> bool {
+        let mut candidates = self.candidates.iter().skip(position);
+        candidates.any(|candidate| self.may_try(candidate) && candidate.target.state.is_usable(now))
+    }
+
+    /// Whether a target was passed over only for being full or newly recovered, and can still be called.
+    pub fn has_postponed_target(&self) -> bool {
+        let mut untried = self.candidates.iter().filter(|candidate| candidate.tries == 0 && self.may_try(candidate));
+        untried.any(|candidate| candidate.deferred || self.notes.was_full(&candidate.target))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Target) -> bool) {
+        self.candidates.retain(|candidate| keep(&candidate.target.config));
+    }
+
+    /// A target that lost a hedge may still be asked to continue a stream. It comes last, since it may be hanging.
+    pub fn put_back(&mut self, candidate: Candidate) {
+        self.candidates.push(candidate);
+    }
+
+    /// Schedules another try of a target that failed, if it has one left and the wait leaves time for an answer.
+    pub fn retry(&mut self, mut candidate: Candidate, hint: Option<Millis>, deadline: Millis, cx: &mut EventContext) {
+        let longest_wait = LONGEST_RETRY_WAIT.min(deadline.saturating_sub(cx.now.ms) / 2);
+        let longest = FIRST_BACK_OFF.saturating_mul(2_u64.saturating_pow(candidate.tries.saturating_sub(1)));
+        let longest = longest.min(LONGEST_RETRY_WAIT);
+        let wait = hint.unwrap_or_else(|| cx.worker.rng.u64(longest / 2..=longest));
+        let would_be_barred = || matches!(candidate.target.state.breaker().access(cx.now.ms + wait), Access::Barred(_));
+        if candidate.retries > 0 && wait <= longest_wait && (hint.is_some() || !would_be_barred()) {
+            candidate.retries -= 1;
+            candidate.retry_by = cx.now.ms + longest_wait;
+            self.retry_at = Some(cx.now.ms + wait);
+            self.candidates.insert(0, candidate);
+        }
+    }
+
+    /// A hedge passes `false` for `may_queue`: it is only worth making at once.
+    pub fn next(&mut self, may_queue: bool, cx: &mut EventContext) -> Next {
+        let now = cx.now.ms;
+        self.wake_at = self.retry_at.filter(|at| *at > now);
+        if self.wake_at.is_some() {
+            return Next::Wait;
+        }
+        let mut full = Vec::new();
+        let mut position = 0;
+        while let Some(candidate) = self.candidates.get(position) {
+            let target = candidate.target.clone();
+            match self.may_try(candidate).then(|| self.admit(candidate, position, cx)) {
+                None => {}
+                Some(Admission::Granted(permit)) => return self.take(position, permit, cx),
+                Some(Admission::Barred(Unavailable { reason: Reason::Resting, until: Some(until), .. }))
+                    if until <= candidate.retry_by =>
+                {
+                    self.stop_waiting(cx);
+                    (self.retry_at, self.wake_at) = (Some(until), Some(until));
+                    return Next::Wait;
+                }
+                Some(Admission::Barred(Unavailable { reason, cause, until })) => {
+                    self.notes.add(Note { cause, until, ..Note::new(&target, reason) });
+                }
+                Some(Admission::Ramping) => {
+                    let candidate = self.candidates.remove(position);
+                    self.candidates.push(Candidate { deferred: true, ..candidate });
+                    continue;
+                }
+                Some(Admission::Full) => {
+                    self.notes.add(Note::new(&target, Reason::Full));
+                    full.push(target.state.tag);
+                    let spill_at = *self.spill_at.get_or_insert(now + self.route.spill_after);
+                    let has_later = position + 1 < self.candidates.len();
+                    if may_queue && has_later && now < spill_at {
+                        if self.join_queue(&full, spill_at, cx) {
+                            return Next::Wait;
+                        }
+                        self.spill_at = Some(now);
+                    }
+                }
+            }
+            position += 1;
+        }
+        if full.is_empty() || !may_queue {
+            self.stop_waiting(cx);
+            return Next::Exhausted;
+        }
+        let until = *self.queued_until.get_or_insert(now + self.route.queue_timeout);
+        if now < until && self.join_queue(&full, until, cx) {
+            return Next::Wait;
+        }
+        self.stop_waiting(cx);
+        Next::QueueFull
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.wake_at.is_some() && self.wake_at != self.retry_at
+    }
+
+    pub fn stop_waiting(&mut self, cx: &mut EventContext) {
+        (self.wake_at, self.retry_at, self.spill_at, self.queued_until) = (None, None, None, None);
+        cx.worker.queue.leave(self.id, cx.now);
+    }
+
+    fn may_try(&self, candidate: &Candidate) -> bool {
+        candidate.tries > 0 || self.targets_tried < self.route.max_targets
+    }
+
+    fn admit(&self, candidate: &Candidate, position: usize, cx: &EventContext) -> Admission {
+        let state = &candidate.target.state;
+        let may_defer = !candidate.deferred && candidate.tries == 0 && position + 1 < self.candidates.len();
+        // The draw is inverted. With the one that ordered the targets, the first in order would always be the last to defer.
+        let ramp_draw = may_defer.then(|| uniform(!self.draw, &state.name));
+        let ahead = || cx.worker.queue.ahead_of(self.id, state.tag, cx.now);
+        let is_last_resort = || !self.has_usable_target_from(position + 1, cx.now);
+        state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now)
+    }
+
+    fn take(&mut self, position: usize, permit: Permit, cx: &mut EventContext) -> Next {
+        self.stop_waiting(cx);
+        let mut candidate = self.candidates.remove(position);
+        self.targets_tried += usize::from(candidate.tries == 0);
+        candidate.tries += 1;
+        self.notes.count_failovers_to(&candidate.target);
+        Next::Attempt(candidate, permit)
+    }
+
+    fn join_queue(&mut self, wants: &[Tag], until: Millis, cx: &mut EventContext) -> bool {
+        let ticket = Ticket {
+            id: self.id,
+            worker: cx.worker.shared.worker,
+            route: tag(&self.route.name),
+            tenant: self.tenant,
+            wants: wants.to_vec(),
+        };
+        self.wake_at = Some(until);
+        cx.worker.queue.wait(&ticket, self.route.queue_size, cx.now)
+    }
+}

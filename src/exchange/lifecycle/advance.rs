@@ -1,0 +1,74 @@
+//! What follows every event: the next attempt, a hedge, or the end of the search.
+
+use super::Exchange;
+use crate::config::Millis;
+use crate::exchange::attempt::{Attempt, AttemptState};
+use crate::exchange::context::EventContext;
+use crate::exchange::failover::{Candidate, Next};
+use crate::exchange::response::body;
+use crate::gateway::Refusal;
+use crate::state::{Outcome, Permit};
+
+impl Exchange {
+    pub(super) fn advance(&mut self, cx: &mut EventContext) {
+        self.attempts.remove_closed(cx.now);
+        if self.response.needs_output() && self.attempts.pending().next().is_none() {
+            match self.failover.next(cx) {
+                Next::Attempt(candidate, permit) => self.start_attempt(candidate, permit, cx),
+                Next::Wait => {}
+                Next::Exhausted | Next::QueueFull if self.response.stream().is_some() => {
+                    let reasons = self.failover.notes().describe();
+                    self.close_with_error(&format!("The answer broke off and could not be finished. {reasons}."), cx);
+                }
+                Next::Exhausted => self.give_up(cx),
+                Next::QueueFull => {
+                    let message = "Every usable target is at its concurrency limit, and the queue is full or too slow.";
+                    let refusal = Refusal::new(429, "queue_full", message).retry_after(1_000);
+                    self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
+                }
+            }
+        } else if let Some((candidate, permit)) = self.failover.next_hedge(self.lone_attempt(), cx) {
+            self.start_attempt(candidate, permit, cx);
+        }
+        if !self.response.needs_output() && !self.attempts.may_cost_more() {
+            self.bill.settle(cx.now);
+        }
+    }
+
+    /// When the only pending attempt began, as long as the client has been sent nothing.
+    pub(super) fn lone_attempt(&self) -> Option<Millis> {
+        let mut pending = self.attempts.pending();
+        pending.next().filter(|_| pending.next().is_none() && self.response.is_unsent()).map(|only| only.began)
+    }
+
+    fn start_attempt(&mut self, candidate: Candidate, permit: Permit, cx: &mut EventContext) {
+        self.attempts.add(Attempt::new(candidate, permit, &self.request, &self.failover, cx.now.ms));
+        self.send_unsent(cx);
+    }
+
+    /// Sends the attempts that wait for a carrier, as far as the transport has any.
+    pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
+        while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
+            let (request, left) = (&self.request, self.failover.attempts_left());
+            let chosen =
+                self.transport.choose(request, &self.log.request_id, left, &mut cx.worker.rng, &mut cx.actions);
+            let Some(carrier) = chosen else { return };
+            let sent = self.response.stream().and_then(|stream| stream.writer.sent());
+            attempt.send(carrier, request, sent, &self.failover, cx);
+        }
+    }
+
+    fn give_up(&mut self, cx: &mut EventContext) {
+        let notes = self.failover.notes();
+        if let Some(rejection) = self.response.rejection.take().filter(|_| notes.blame_the_request()) {
+            return self.reply(Outcome::CallerError, rejection, None, None, cx);
+        }
+        log::info!("request {:?}: {}", self.log.request_id, notes.header(None).unwrap_or_default());
+        let refusal = self.failover.all_failed(cx.now.ms);
+        let (outcome, reply) = match body::fallback(&self.request, &self.log, notes, cx.now) {
+            Some(fallback) => (Outcome::Fallback, fallback),
+            None => (Outcome::Failed, refusal.reply(self.log.api)),
+        };
+        self.reply(outcome, reply, Some(refusal.code), None, cx);
+    }
+}

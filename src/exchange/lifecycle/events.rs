@@ -1,0 +1,209 @@
+//! The events that the runtime reports to an exchange.
+
+use super::Exchange;
+use super::stream::STREAM_BROKEN;
+use crate::config::Millis;
+use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Attempts, Penalty};
+use crate::exchange::bill::Bill;
+use crate::exchange::carrier::{Carrier, EdgeResponse, LaneId, Reading, TIMER_SLACK, Transport};
+use crate::exchange::context::EventContext;
+use crate::exchange::failover::Failover;
+use crate::exchange::reply::{self, Decoded};
+use crate::exchange::request::ClientRequest;
+use crate::exchange::request_log::RequestLog;
+use crate::exchange::response::{Forwarded, Response};
+use crate::policy::Reason;
+use crate::state::{HeldBytes, Outcome};
+use crate::wire::{Failure, Headers};
+
+impl Exchange {
+    pub(in crate::exchange) fn start(
+        request: ClientRequest,
+        failover: Failover,
+        bill: Bill,
+        log: RequestLog,
+        held: HeldBytes,
+        cx: &mut EventContext,
+    ) -> Self {
+        let (attempts, transport, response) = (Attempts::default(), Transport::default(), Response::default());
+        let mut exchange = Self { request, failover, attempts, transport, response, bill, log, held };
+        exchange.advance(cx);
+        exchange
+    }
+
+    /// When `tick` is next due. An earlier tick does no harm.
+    pub fn wake_at(&self) -> Option<Millis> {
+        let deadline = self.response.needs_output().then(|| self.failover.deadline());
+        let attempts = self.attempts.iter().filter_map(Attempt::wake_at);
+        attempts.chain(self.failover.wake_at(self.lone_attempt())).chain(deadline).min()
+    }
+
+    pub fn tick(&mut self, cx: &mut EventContext) {
+        for id in self.attempts.ids(|attempt| attempt.wake_at().is_some_and(|due| due <= cx.now.ms)) {
+            self.expire(id, cx);
+        }
+        self.advance(cx);
+    }
+
+    fn expire(&mut self, id: AttemptId, cx: &mut EventContext) {
+        let has_rival = self.attempts.pending().any(|other| other.id != id);
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        match attempt.state() {
+            AttemptState::Streaming(_) | AttemptState::Draining { .. } => self.expire_stream(id, cx),
+            AttemptState::Abandoned | AttemptState::Closed => attempt.close(),
+            _ if attempt.deadline <= cx.now.ms || has_rival || self.failover.has_usable_target(cx.now) => {
+                self.fail(id, AttemptError::new(Reason::Timeout), cx);
+            }
+            _ => attempt.waive_first_token_deadline(),
+        }
+    }
+
+    pub fn lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
+        self.transport.lane_opened(lane);
+        self.send_unsent(cx);
+    }
+
+    /// A reset of a lane's connection to its provider shows only as this.
+    pub fn lane_closed(&mut self, lane: LaneId, cx: &mut EventContext) {
+        self.transport.lane_closed(lane);
+        self.carrier_failed(Transport::carrier_of(lane), Reason::Reset, cx);
+    }
+
+    /// The attempt role let this many more bytes of a committed stream through.
+    pub fn relayed(&mut self, lane: LaneId, bytes: usize) {
+        if let Some(attempt) = self.attempts.on_carrier(Transport::carrier_of(lane)) {
+            attempt.note_relayed(bytes);
+        }
+    }
+
+    /// Response headers have reached the edge: a provider's, the relay's or Envoy's own.
+    pub fn edge_head(&mut self, status: u16, headers: Headers, cx: &mut EventContext) {
+        match self.transport.edge_response(&headers) {
+            EdgeResponse::Reply(carrier) => drop(self.head(carrier, status, headers)),
+            EdgeResponse::Committed => self.release_stream(headers, cx),
+            EdgeResponse::CommitLost => self.withdraw_stream(cx),
+            EdgeResponse::RelayFailed => {
+                for id in self.attempts.ids(|attempt| attempt.is_pending() && attempt.carrier().is_some()) {
+                    self.fail(id, AttemptError::new(Reason::Reset), cx);
+                }
+                self.send_unsent(cx);
+            }
+            EdgeResponse::Local => {
+                self.conclude(Outcome::Failed, status, None, cx);
+                self.response.release(headers, Headers::new(), cx);
+            }
+        }
+        self.advance(cx);
+    }
+
+    /// A carrier has brought its reply's headers. False if no attempt waits for them.
+    pub fn head(&mut self, carrier: Carrier, status: u16, headers: Headers) -> bool {
+        self.attempts.on_carrier(carrier).is_some_and(|attempt| attempt.receive_head(status, headers, &self.request))
+    }
+
+    pub fn reading(&self, carrier: Carrier) -> Reading {
+        self.attempts
+            .iter()
+            .find(|attempt| attempt.carrier() == Some(carrier))
+            .map_or(Reading::Discard, Attempt::reading)
+    }
+
+    /// A whole body, or the next piece of one, as `reading` says.
+    pub fn body(&mut self, carrier: Carrier, bytes: &[u8], end: bool, cx: &mut EventContext) {
+        match self.attempts.on_carrier(carrier) {
+            Some(attempt) if attempt.is_pending() => {
+                let (id, broken) = (attempt.id, self.response.stream().map(|stream| &stream.writer));
+                let decoded = reply::decode(attempt, &self.request, broken, (bytes, end), cx.now);
+                self.act_on(id, decoded, bytes, cx);
+            }
+            Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => {
+                if let Some(usage) = reply::decode(attempt, &self.request, None, (bytes, end), cx.now).usage() {
+                    self.bill.charge(&self.request, attempt.handle(), &usage, &mut self.log, cx);
+                }
+                attempt.close();
+            }
+            _ => {}
+        }
+        self.advance(cx);
+    }
+
+    fn act_on(&mut self, id: AttemptId, decoded: Decoded, bytes: &[u8], cx: &mut EventContext) {
+        match decoded {
+            Decoded::Nothing if self.hold_bytes() => {}
+            Decoded::Nothing => {
+                let (detail, penalty) = (Some("no room for its first event".to_owned()), Penalty::None);
+                self.fail(id, AttemptError { detail, penalty, ..AttemptError::new(Reason::ProviderError) }, cx);
+            }
+            Decoded::Output => self.begin_stream(id, cx),
+            Decoded::Answer { usage, replacement } => self.answer(id, &usage, (bytes, replacement), cx),
+            Decoded::Continuation(continuation) => self.continue_stream(id, &continuation, cx),
+            Decoded::Refused { failure, error } => self.refused(id, failure, error.as_deref().unwrap_or(bytes), cx),
+            Decoded::Failed { error, is_final } => {
+                self.failover.retain(|_| !is_final);
+                self.fail(id, error, cx);
+            }
+        }
+    }
+
+    /// The next piece of a released stream has reached the edge.
+    pub fn forward(&mut self, piece: &[u8], end: bool, cx: &mut EventContext) -> Forwarded {
+        let Some(source) = self.response.stream().map(|stream| stream.source) else { return Forwarded::default() };
+        let replacement = match self.flowing_source() {
+            Some(source) => self.feed_stream(source, (piece, end), cx),
+            None => Some(Vec::new()),
+        };
+        if end {
+            self.close_attempt(source);
+        }
+        self.advance(cx);
+        self.response.stream_mut().map(|stream| stream.pass(replacement, piece, end)).unwrap_or_default()
+    }
+
+    /// The carrier broke, or its response is too large to hold.
+    pub fn carrier_failed(&mut self, carrier: Carrier, reason: Reason, cx: &mut EventContext) {
+        match self.attempts.on_carrier(carrier) {
+            Some(attempt) if attempt.is_pending() => {
+                // A callout that times out after its headers looks like a reset.
+                let (id, is_late) = (attempt.id, cx.now.ms + TIMER_SLACK >= attempt.deadline);
+                self.fail(id, AttemptError::new(if is_late { Reason::Timeout } else { reason }), cx);
+            }
+            Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => attempt.close(),
+            _ => {}
+        }
+        self.advance(cx);
+    }
+
+    /// The client's request has ended, whether it was answered or not. `details` gives Envoy's response code details.
+    pub fn request_ended(&mut self, details: impl FnOnce() -> Vec<u8>, cx: &mut EventContext) {
+        if !self.log.is_concluded()
+            && let Some(error) = AttemptError::from_envoy_details(&details())
+        {
+            self.record_lost_response(error, cx);
+        }
+        self.conclude(Outcome::Cancelled, RequestLog::CLIENT_LEFT, None, cx);
+        self.cancel_source(cx);
+        if let Some(stream) = self.response.stream() {
+            self.close_attempt(stream.source);
+        }
+        for id in self.attempts.ids(Attempt::is_pending) {
+            let Some(attempt) = self.attempts.get(id) else { continue };
+            self.cancel(id, attempt.health_if_client_leaves(&self.request, cx.now.ms), cx);
+        }
+        self.response.client_left();
+        self.advance(cx);
+    }
+
+    /// The response at the edge broke after its headers. Envoy has told the client itself, so only the count is left.
+    fn record_lost_response(&mut self, error: AttemptError, cx: &mut EventContext) {
+        if self.response.stream().is_some() {
+            self.break_stream(Failure::BROKEN, true, cx);
+            return self.conclude(Outcome::Failed, 200, STREAM_BROKEN, cx);
+        }
+        let status = if error.reason == Reason::Timeout { 504 } else { 503 };
+        let at_edge = self.attempts.pending().find(|attempt| attempt.carrier_can(|carrier| carrier.is_client_response));
+        if let Some(id) = at_edge.map(|attempt| attempt.id) {
+            self.record_failure(id, error, cx);
+        }
+        self.conclude(Outcome::Failed, status, None, cx);
+    }
+}

@@ -1,0 +1,66 @@
+//! The exchange, which passes events between its parts.
+//!
+//! Calls go down this list only: `events` takes what the runtime reports, `advance` starts attempts or gives up,
+//! `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
+
+mod advance;
+mod events;
+mod settle;
+mod stream;
+mod whole;
+
+use super::attempt::Attempts;
+use super::bill::Bill;
+use super::carrier::Transport;
+use super::failover::Failover;
+use super::request::ClientRequest;
+use super::request_log::RequestLog;
+use super::response::Response;
+use crate::gateway::Gateway;
+use crate::state::HeldBytes;
+
+pub struct Exchange {
+    request: ClientRequest,
+    failover: Failover,
+    attempts: Attempts,
+    transport: Transport,
+    response: Response,
+    bill: Bill,
+    log: RequestLog,
+    held: HeldBytes,
+}
+
+impl Exchange {
+    pub fn id(&self) -> u64 {
+        self.request.id
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        &self.request.gateway
+    }
+
+    pub fn log(&self) -> &RequestLog {
+        &self.log
+    }
+
+    pub fn attempts_made(&self) -> u32 {
+        self.failover.attempts_made()
+    }
+
+    /// Whether it expects no more events.
+    pub fn is_over(&self) -> bool {
+        self.response.is_done() && self.attempts.iter().next().is_none()
+    }
+
+    /// Whether the tenant's account has been given the real cost.
+    pub fn has_settled(&self) -> bool {
+        self.bill.is_settled()
+    }
+
+    /// Counts what the parts hold against the worker's byte budget. False if the worker has no room for it.
+    fn hold_bytes(&mut self) -> bool {
+        let decoders: usize = self.attempts.iter().map(|attempt| attempt.decoder.held_bytes()).sum();
+        let text = self.response.stream().map_or(0, |stream| stream.writer.held_bytes());
+        self.held.resize(self.request.body.size() + decoders + text)
+    }
+}

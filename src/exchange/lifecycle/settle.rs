@@ -1,0 +1,90 @@
+//! The three ways in which an attempt ends, and the one way in which a request does.
+
+use super::Exchange;
+use crate::config::NanoUsd;
+use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Penalty};
+use crate::exchange::carrier::Cancel;
+use crate::exchange::context::EventContext;
+use crate::policy::{Reason, cost};
+use crate::state::{Health, Outcome};
+use crate::wire::Usage;
+
+impl Exchange {
+    /// Returns the attempt's cost, if its target has a price.
+    pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) -> Option<NanoUsd> {
+        let attempt = self.attempts.get_mut(id)?;
+        let entry = attempt.settle("ok", Health::Good, cx);
+        attempt.handle().state.stats.latency.record(entry.duration_ms);
+        attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
+        self.log.target = Some(entry.target.clone());
+        self.log.attempts.push(entry);
+        self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx)
+    }
+
+    /// Ends an attempt that gave the client nothing, and schedules another try of its target where one is due.
+    pub(super) fn fail(&mut self, id: AttemptId, error: AttemptError, cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get(id) else { return };
+        cx.actions.extend(attempt.carrier().and_then(|carrier| self.transport.abandon(carrier)));
+        let retry = error.is_transient().then(|| (attempt.candidate.clone(), error.hint()));
+        self.record_failure(id, error, cx);
+        if let Some((candidate, hint)) = retry {
+            self.failover.retry(candidate, hint, cx);
+        }
+    }
+
+    pub(super) fn record_failure(&mut self, id: AttemptId, mut error: AttemptError, cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let is_unfair_timeout = error.reason == Reason::Timeout
+            && (self.failover.note_timeout(attempt.began, attempt.deadline, cx.now.ms)
+                || attempt.hides_progress(&self.request));
+        if is_unfair_timeout || attempt.carrier().is_none() {
+            error.penalty = Penalty::None;
+        }
+        let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
+        if let Some(usage) = &error.usage {
+            self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx);
+        }
+        self.log.attempts.push(attempt.settle(error.reason.label(), health, cx));
+        self.failover.note_failure(attempt.handle(), error.reason, error.detail, cx.now.ms);
+    }
+
+    /// Ends an attempt that is no longer wanted. Its provider still bills for the prompt, and for what it has written.
+    pub(super) fn cancel(&mut self, id: AttemptId, health: Health, cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let runs_on = attempt.carrier_can(|carrier| carrier.cancel == Cancel::Never);
+        let usage = match attempt.state() {
+            AttemptState::Streaming(_) => Some(attempt.decoder.usage(&self.request.body)),
+            AttemptState::Unsent => None,
+            _ => (!runs_on).then(|| cost::prompt_usage(&self.request.body)),
+        };
+        if attempt.is_pending() && !runs_on {
+            self.failover.put_back(attempt.candidate.clone());
+        }
+        if let Some(usage) = usage {
+            self.bill.charge(&self.request, attempt.handle(), &usage, &mut self.log, cx);
+        }
+        self.log.attempts.push(attempt.settle("cancelled", health, cx));
+        if runs_on {
+            attempt.abandon();
+        }
+    }
+
+    /// Cancels the attempts that raced the winner.
+    pub(super) fn cancel_rivals(&mut self, winner: AttemptId, cx: &mut EventContext) {
+        for rival in self.attempts.ids(|attempt: &Attempt| attempt.is_pending() && attempt.id != winner) {
+            self.cancel(rival, Health::Unknown, cx);
+        }
+    }
+
+    /// Only the first conclusion counts.
+    pub(super) fn conclude(
+        &mut self,
+        outcome: Outcome,
+        status: u16,
+        code: Option<&'static str>,
+        cx: &mut EventContext,
+    ) {
+        self.failover.end(cx);
+        self.log.conclude(&self.request.gateway, outcome, status, code, cx);
+    }
+}

@@ -1,0 +1,90 @@
+//! Replies that reach the client in one piece: an answer, or a provider's refusal.
+
+use super::Exchange;
+use crate::config::Fault;
+use crate::exchange::attempt::{AttemptError, AttemptId};
+use crate::exchange::context::EventContext;
+use crate::exchange::response::{Answerer, body, copied_headers, own_headers, public_headers};
+use crate::gateway::{Reply, excerpt, pair, replace_headers};
+use crate::policy::Reason;
+use crate::state::{Health, Outcome};
+use crate::wire::{self, Failure, Usage};
+
+/// How much of a provider's error is read for the gateway's own message.
+const QUOTED_BYTES: usize = 2048;
+
+impl Exchange {
+    /// `replacement` is the client's body where that is not `received`.
+    pub(super) fn answer(
+        &mut self,
+        id: AttemptId,
+        usage: &Usage,
+        (received, replacement): (&[u8], Option<Vec<u8>>),
+        cx: &mut EventContext,
+    ) {
+        self.cancel_rivals(id, cx);
+        let cost = self.succeed(id, usage, cx);
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let (answerer, status) = (Answerer { cost, ..Answerer::of(attempt) }, attempt.status.unwrap_or(200));
+        let is_at_edge = attempt.carrier_can(|carrier| carrier.is_client_response);
+        let mut headers = std::mem::take(&mut attempt.headers);
+        if replacement.is_some() && self.request.body.is_stream() {
+            self.log.first_token_ms = Some(cx.now.ms.saturating_sub(self.log.began.ms));
+            answerer.target.state.stats.first_token.record(cx.now.ms.saturating_sub(attempt.began));
+            replace_headers(&mut headers, vec![pair("content-type", "text/event-stream")]);
+        }
+        self.conclude(self.failover.outcome_of_answer_by(&answerer.target.config), status, None, cx);
+
+        let (gateway, target) = (&self.request.gateway, &answerer.target.config);
+        let own = own_headers(&self.log, &self.failover, Some(&answerer), cx.now);
+        let simple = || body::simple_answer(received, &answerer, usage, &self.log, cx.now);
+        match replacement.or_else(|| self.request.body.is_simple().then(simple)) {
+            None if is_at_edge => self.response.release(public_headers(headers, gateway, target), own, cx),
+            body => {
+                let body = body.unwrap_or_else(|| received.to_vec());
+                self.response.send(Reply { status, headers: copied_headers(headers, gateway, target), body }, own, cx);
+            }
+        }
+    }
+
+    /// The provider said no. Either the next target is tried, or the client is told what this one said.
+    pub(super) fn refused(&mut self, id: AttemptId, failure: Failure, said: &[u8], cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let mut error = AttemptError::from_failure(failure, attempt.status.unwrap_or(200));
+        if error.reason.is_outage() {
+            return self.fail(id, error, cx);
+        }
+        let rejection = body::rejection(attempt, &self.request, &self.log, said.to_vec());
+        let (answerer, began) = (Answerer::of(attempt), attempt.began);
+        // A fallback or a hedge may only be stricter than the target that the request was written for.
+        let is_first_choice = !self.failover.is_fallback(&answerer.target.config)
+            && !self.attempts.pending().any(|rival| rival.id != id && rival.began <= began);
+        if failure.fault == Fault::ContentFilter || (failure.fault == Fault::CallerError && is_first_choice) {
+            self.cancel_rivals(id, cx);
+            let attempt = self.attempts.get_mut(id);
+            self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), Health::Unknown, cx)));
+            return self.reply(Outcome::CallerError, rejection, None, Some(&answerer), cx);
+        }
+        if !wire::is_compressed(&rejection.headers) {
+            let said = String::from_utf8_lossy(rejection.body.get(..QUOTED_BYTES).unwrap_or(&rejection.body));
+            error.detail = Some(format!("HTTP {}: {}", rejection.status, excerpt(said.trim())));
+        }
+        if matches!(failure.fault, Fault::ContextWindow | Fault::UnservedApi) {
+            self.response.rejection = Some(rejection);
+        }
+        self.fail(id, error, cx);
+    }
+
+    /// Concludes the request with a response that is not a provider's answer. `code` goes into the log.
+    pub(super) fn reply(
+        &mut self,
+        outcome: Outcome,
+        reply: Reply,
+        code: Option<&'static str>,
+        answerer: Option<&Answerer>,
+        cx: &mut EventContext,
+    ) {
+        self.conclude(outcome, reply.status, code, cx);
+        self.response.send(reply, own_headers(&self.log, &self.failover, answerer, cx.now), cx);
+    }
+}

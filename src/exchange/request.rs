@@ -1,0 +1,29 @@
+//! An admitted request. Nothing in it changes during the exchange.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::config::{NanoUsd, Tenant};
+use crate::gateway::{Gateway, RouteHandle};
+use crate::wire::{Headers, Request};
+
+/// What is kept of a request's headers.
+pub struct ClientHead {
+    pub tenant: Option<Arc<Tenant>>,
+    pub max_cost: Option<NanoUsd>,
+    /// The headers that a provider may see.
+    pub forwarded: Headers,
+    pub query: Option<String>,
+    pub authority: Vec<u8>,
+    /// Envoy matches no route without `x-forwarded-proto`.
+    pub proto: Vec<u8>,
+}
+
+pub struct ClientRequest {
+    /// Random, so that it can name the exchange in a header and its ticket in the queue.
+    pub id: u64,
+    pub gateway: Rc<Gateway>,
+    pub route: Rc<RouteHandle>,
+    pub head: ClientHead,
+    pub body: Request,
+}

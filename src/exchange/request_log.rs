@@ -1,0 +1,169 @@
+//! The record of one request: its outcome, counted once, and its access-log line.
+
+use std::rc::Rc;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::context::EventContext;
+use crate::config::{Api, Millis, NanoUsd, usd_text};
+use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, rate_headers};
+use crate::policy::account::Rates;
+use crate::policy::{Now, utc_text};
+use crate::state::Outcome;
+use crate::wire::Usage;
+
+pub struct RequestLog {
+    pub began: Now,
+    pub api: Api,
+    pub request_id: String,
+    pub tenant: Option<String>,
+    /// As the client wrote it.
+    pub model: Option<String>,
+    pub route: Option<Rc<RouteHandle>>,
+    pub rates: Rates,
+    pub stream: bool,
+    /// The target that wrote the answer, or its end.
+    pub target: Option<String>,
+    pub attempts: Vec<AttemptLog>,
+    pub first_token_ms: Option<Millis>,
+    pub usage: Usage,
+    /// Of the calls that have a price.
+    pub cost: NanoUsd,
+    pub has_unpriced_call: bool,
+    ending: Option<Ending>,
+}
+
+#[derive(Serialize)]
+pub struct AttemptLog {
+    pub target: String,
+    pub outcome: &'static str,
+    pub status: Option<u16>,
+    pub duration_ms: Millis,
+}
+
+#[derive(Clone, Copy)]
+struct Ending {
+    outcome: Outcome,
+    status: u16,
+    code: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct LogLine<'r> {
+    time: String,
+    request_id: &'r str,
+    tenant: Option<&'r str>,
+    model: Option<&'r str>,
+    route: Option<&'r str>,
+    api: Api,
+    stream: bool,
+    outcome: &'static str,
+    status: u16,
+    error: Option<&'static str>,
+    target: Option<&'r str>,
+    attempts: &'r [AttemptLog],
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    cache_write_tokens: u64,
+    output_tokens: u64,
+    usage_estimated: bool,
+    cost_usd: Option<Box<RawValue>>,
+    first_token_ms: Option<Millis>,
+    duration_ms: Millis,
+}
+
+impl RequestLog {
+    /// The status that logs give to a request whose client left.
+    pub const CLIENT_LEFT: u16 = 499;
+
+    pub fn new(api: Api, request_id: String, began: Now) -> Self {
+        Self {
+            began,
+            api,
+            request_id,
+            tenant: None,
+            model: None,
+            route: None,
+            rates: Rates::default(),
+            stream: false,
+            target: None,
+            attempts: Vec::new(),
+            first_token_ms: None,
+            usage: Usage::default(),
+            cost: 0,
+            has_unpriced_call: false,
+            ending: None,
+        }
+    }
+
+    pub fn add_usage(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
+        let total = &mut self.usage;
+        total.input = total.input.saturating_add(usage.input);
+        total.cached_input = total.cached_input.saturating_add(usage.cached_input);
+        total.cache_write = total.cache_write.saturating_add(usage.cache_write);
+        total.output = total.output.saturating_add(usage.output);
+        total.estimated |= usage.estimated;
+        self.cost = self.cost.saturating_add(cost.unwrap_or(0));
+        self.has_unpriced_call |= cost.is_none();
+    }
+
+    pub fn is_concluded(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Records how the request ended and counts it. Only the first conclusion has any effect.
+    pub fn conclude(
+        &mut self,
+        gateway: &Gateway,
+        outcome: Outcome,
+        status: u16,
+        code: Option<&'static str>,
+        cx: &EventContext,
+    ) {
+        if self.is_concluded() {
+            return;
+        }
+        self.ending = Some(Ending { outcome, status, code });
+        self.route.as_ref().map_or(&gateway.unrouted, |route| &route.stats).requests.add(outcome.label(), 1);
+        cx.worker.summary.requests.add(1);
+        cx.worker.summary.errors.add(matches!(outcome, Outcome::Failed | Outcome::Fallback).into());
+    }
+
+    pub fn refuse(&mut self, gateway: &Gateway, outcome: Outcome, refusal: &Refusal, cx: &EventContext) -> Reply {
+        self.conclude(gateway, outcome, refusal.status, Some(refusal.code), cx);
+        let mut reply = refusal.reply(self.api);
+        reply.headers.extend(rate_headers(self.rates));
+        reply
+    }
+
+    /// The line never holds a prompt, an answer or a key. `None` before the request is concluded.
+    pub fn log_line(&self, now: Now) -> Option<Vec<u8>> {
+        let ending = self.ending?;
+        let cost = (!self.has_unpriced_call).then(|| usd_text(self.cost));
+        let line = LogLine {
+            time: utc_text(self.began.unix_ms),
+            request_id: &self.request_id,
+            tenant: self.tenant.as_deref(),
+            model: self.model.as_deref(),
+            route: self.route.as_ref().map(|route| route.config.name.as_str()),
+            api: self.api,
+            stream: self.stream,
+            outcome: ending.outcome.label(),
+            status: ending.status,
+            error: ending.code,
+            target: self.target.as_deref(),
+            attempts: &self.attempts,
+            input_tokens: self.usage.input,
+            cached_input_tokens: self.usage.cached_input,
+            cache_write_tokens: self.usage.cache_write,
+            output_tokens: self.usage.output,
+            usage_estimated: self.usage.estimated,
+            cost_usd: cost.and_then(|cost| RawValue::from_string(cost).ok()),
+            first_token_ms: self.first_token_ms,
+            duration_ms: now.ms.saturating_sub(self.began.ms),
+        };
+        let mut bytes = Vec::with_capacity(512);
+        serde_json::to_writer(&mut bytes, &line).ok().map(|()| bytes)
+    }
+}

@@ -1,0 +1,63 @@
+//! The whole responses that are not a provider's answer as it came.
+
+use super::head::{Answerer, copied_headers};
+use crate::exchange::attempt::Attempt;
+use crate::exchange::failover::Notes;
+use crate::exchange::request::ClientRequest;
+use crate::exchange::request_log::RequestLog;
+use crate::gateway::{Reply, pair};
+use crate::policy::Now;
+use crate::policy::breaker::Circuit;
+use crate::wire::{self, SimpleFacts, Usage};
+
+/// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.
+pub fn rejection(attempt: &Attempt, request: &ClientRequest, log: &RequestLog, body: Vec<u8>) -> Reply {
+    let (gateway, target) = (&request.gateway, attempt.target());
+    let body = gateway.secrets.provider_key(&target.provider).and_then(|key| wire::redact(&body, key)).unwrap_or(body);
+    match attempt.status {
+        Some(status @ 400..) => {
+            Reply { status, headers: copied_headers(attempt.headers.clone(), gateway, target), body }
+        }
+        _ if body.trim_ascii_start().starts_with(b"{") => Reply::json(400, body),
+        _ => Reply::json(400, wire::error_body(log.api, 400, "invalid_request", "The provider refused the request.")),
+    }
+}
+
+/// The route's `fallback_message` as an answer, if it has one and the API can carry it.
+pub fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: Now) -> Option<Reply> {
+    let text = request.route.config.fallback_message.as_deref()?;
+    let mut body = wire::fallback_body(&request.body, text, request.id, now.unix_ms)?;
+    if request.body.is_simple() {
+        let worst = notes.all().iter().map(|note| note.target.state.breaker().circuit(now.ms)).max();
+        let facts = SimpleFacts { circuit: worst.unwrap_or(Circuit::Closed).label(), ..fallback_facts(log, now) };
+        body = wire::simple_body(&body, &facts);
+    }
+    let content_type = if request.body.is_stream() { "text/event-stream" } else { "application/json" };
+    let headers = vec![pair("content-type", content_type), pair("x-fusebox-fallback", "true")];
+    Some(Reply { status: 200, headers, body })
+}
+
+/// A chat completion in the simple API's form.
+pub fn simple_answer(completion: &[u8], answerer: &Answerer, usage: &Usage, log: &RequestLog, now: Now) -> Vec<u8> {
+    let facts = SimpleFacts {
+        model: &answerer.target.config.name,
+        tokens: usage.total(),
+        cost: answerer.cost,
+        circuit: answerer.circuit.label(),
+        fallback: false,
+        ..fallback_facts(log, now)
+    };
+    wire::simple_body(completion, &facts)
+}
+
+fn fallback_facts(log: &RequestLog, now: Now) -> SimpleFacts<'static> {
+    SimpleFacts {
+        model: "fallback",
+        latency_ms: now.ms.saturating_sub(log.began.ms),
+        tokens: 0,
+        cost: Some(0),
+        circuit: Circuit::Closed.label(),
+        unix_ms: now.unix_ms,
+        fallback: true,
+    }
+}

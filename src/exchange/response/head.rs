@@ -1,0 +1,50 @@
+//! The headers that a client gets: a provider's, less the private ones, and the gateway's own.
+
+use crate::config::{NanoUsd, Target, usd_text};
+use crate::exchange::attempt::Attempt;
+use crate::exchange::failover::{Failover, name_in_header};
+use crate::exchange::request_log::RequestLog;
+use crate::gateway::{Gateway, pair, rate_headers};
+use crate::policy::Now;
+use crate::policy::breaker::Circuit;
+use crate::state::TargetHandle;
+use crate::wire::Headers;
+
+/// The target whose reply goes to the client.
+pub struct Answerer {
+    pub target: TargetHandle,
+    pub circuit: Circuit,
+    pub cost: Option<NanoUsd>,
+}
+
+impl Answerer {
+    pub fn of(attempt: &Attempt) -> Self {
+        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None }
+    }
+}
+
+pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answerer>, now: Now) -> Headers {
+    let mut headers = rate_headers(log.rates);
+    headers.push(pair("x-fusebox-attempts", failover.attempts_made().to_string()));
+    headers.push(pair("x-fusebox-latency-ms", now.ms.saturating_sub(log.began.ms).to_string()));
+    let left = failover.notes().header(answerer.map(|answerer| &*answerer.target.config));
+    headers.extend(left.map(|left| pair("x-fusebox-failover", left)));
+    if let Some(answerer) = answerer {
+        headers.push(pair("x-fusebox-target", name_in_header(&answerer.target.config)));
+        headers.push(pair("x-fusebox-circuit", answerer.circuit.label()));
+        headers.extend(answerer.cost.map(|cost| pair("x-fusebox-cost-usd", usd_text(cost))));
+    }
+    headers
+}
+
+/// The provider's headers that a client may see.
+pub fn public_headers(mut headers: Headers, gateway: &Gateway, target: &Target) -> Headers {
+    headers.retain(|header| !gateway.is_private_header(&target.provider, header));
+    headers
+}
+
+/// The same, for a response that the gateway frames itself.
+pub fn copied_headers(mut headers: Headers, gateway: &Gateway, target: &Target) -> Headers {
+    headers.retain(|(name, _)| !name.starts_with(':') && name != "content-length");
+    public_headers(headers, gateway, target)
+}

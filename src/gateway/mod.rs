@@ -1,0 +1,115 @@
+//! One configuration, ready to serve: its keys, and its names bound to a worker's state and stats.
+//!
+//! Requests, operator endpoints and background jobs all stand on it, and share its messages and refusals.
+
+mod caller;
+mod message;
+mod refusal;
+mod topology;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub(crate) use self::caller::Caller;
+pub use self::message::{Callout, Outbound, Reply, pair};
+pub(crate) use self::message::{RequestHead, header_text, replace_headers, status_of};
+pub(crate) use self::refusal::{Refusal, excerpt, rate_headers};
+pub(crate) use self::topology::Topology;
+use crate::config::{Config, Provider, Route, Secrets};
+use crate::policy::Now;
+use crate::policy::hedge::HedgeAllowance;
+use crate::state::{AccountState, RouteStats, Stat, StatKind, TargetHandle, Worker};
+use crate::wire;
+
+/// The `route` label of requests that were refused before they had one.
+const NO_ROUTE: &str = "-";
+
+pub struct Gateway {
+    pub config: Config,
+    pub secrets: Secrets,
+    pub targets: BTreeMap<String, TargetHandle>,
+    pub routes: BTreeMap<String, Rc<RouteHandle>>,
+    pub unrouted: RouteStats,
+    /// What each listed tenant has spent; `*` counts for all the unlisted ones.
+    pub tenant_costs: BTreeMap<String, Stat>,
+}
+
+pub struct RouteHandle {
+    pub config: Arc<Route>,
+    pub stats: RouteStats,
+    pub hedges: RefCell<HedgeAllowance>,
+}
+
+impl Gateway {
+    pub fn new(config: Config, secrets: Secrets, worker: &mut Worker, now: Now) -> Self {
+        let membership = &worker.shared.seat;
+        membership.set(config.fleet.as_ref().map(|_| membership.get().unwrap_or_default()));
+        if config.fleet.is_none() && config.tenant_from.is_some() {
+            config.tenants.keys().for_each(|name| AccountState::carry_over(&worker.shared, name));
+        }
+        let meter = Rc::clone(&worker.shared.meter);
+        let route = |(name, route): (&String, &Arc<Route>)| {
+            let hedges = RefCell::new(HedgeAllowance::new(now.ms));
+            (
+                name.clone(),
+                Rc::new(RouteHandle { config: Arc::clone(route), stats: RouteStats::define(&meter, name), hedges }),
+            )
+        };
+        let tenant_cost = |name: &String| {
+            (name.clone(), Stat::define(&meter, StatKind::Counter, "tenant_cost_nanousd_total", &[("tenant", name)]))
+        };
+        Self {
+            targets: config
+                .targets
+                .iter()
+                .map(|(name, target)| (name.clone(), worker.register_target(target)))
+                .collect(),
+            routes: config.routes.iter().map(route).collect(),
+            unrouted: RouteStats::define(&meter, NO_ROUTE),
+            tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
+            config,
+            secrets,
+        }
+    }
+
+    pub(crate) fn topology(&self) -> Topology {
+        Topology::of(&self.config)
+    }
+
+    /// Whether a response header must be kept from the client.
+    pub fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
+        // Where the clusters have removed a provider's origin headers, any that remain come from the user's routes.
+        let is_users = self.topology().strips_origin_headers && wire::speaks_for_origin(name);
+        // A short key, as local servers take, would match by chance.
+        let echoes = |key: &str| key.len() >= 8 && value.len() >= key.len() && wire::redact(value, key).is_some();
+        self.secrets.provider_key(provider).is_some_and(echoes) || (wire::is_private_response_header(name) && !is_users)
+    }
+
+    /// Whether a header of a response that is being replaced must go. On a shared listener only the headers known to
+    /// be a provider's go, because those that the user's routes added look no different.
+    pub fn is_stale_header(&self, header @ (name, _): &(String, Vec<u8>)) -> bool {
+        const OF_PROVIDERS: [&str; 16] = [
+            "content-length",
+            "content-type",
+            "content-encoding",
+            "retry-after",
+            "x-should-retry",
+            "x-ratelimit-",
+            "x-request-id",
+            "request-id",
+            "anthropic-",
+            "openai-",
+            "x-ms-",
+            "cf-",
+            "www-authenticate",
+            "location",
+            "etag",
+            "cache-control",
+        ];
+        let of_provider = || OF_PROVIDERS.iter().any(|known| name.starts_with(known));
+        let is_private = || self.config.providers.values().any(|provider| self.is_private_header(provider, header));
+        !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || is_private())
+    }
+}

@@ -1,0 +1,78 @@
+//! The gateway's own errors.
+
+use super::message::{Reply, pair};
+use crate::config::{Api, Millis, usd_text};
+use crate::policy::account::{Denial, Rates};
+use crate::wire::{self, Headers};
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub status: u16,
+    pub code: &'static str,
+    pub message: String,
+    pub retry_after: Option<Millis>,
+    /// Tells the SDKs not to send it again by themselves.
+    pub is_final: bool,
+}
+
+impl Refusal {
+    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), retry_after: None, is_final: false }
+    }
+
+    pub fn retry_after(self, wait: Millis) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(400, "invalid_request", message)
+    }
+
+    pub fn overloaded() -> Self {
+        Self::new(503, "overloaded", "The gateway holds too many requests at the moment.").retry_after(1_000)
+    }
+
+    pub fn denied(denial: Denial) -> Self {
+        let rate = |unit, wait| {
+            Self::new(429, "rate_limit_exceeded", format!("The tenant's limit of {unit} per minute is used up."))
+                .retry_after(wait)
+        };
+        match denial {
+            Denial::Requests { wait } => rate("requests", wait),
+            Denial::Tokens { wait } => rate("tokens", wait),
+            Denial::Budget { left, wait } => {
+                let message =
+                    format!("The tenant's budget has ${} left, less than this request may cost.", usd_text(left));
+                Self::new(402, "budget_exceeded", message).retry_after(wait)
+            }
+        }
+    }
+
+    pub fn reply(&self, api: Api) -> Reply {
+        let mut reply = Reply::json(self.status, wire::error_body(api, self.status, self.code, &self.message));
+        reply.headers.extend(self.retry_after.map(|wait| pair("retry-after", wait.div_ceil(1000).max(1).to_string())));
+        reply.headers.extend(self.is_final.then(|| pair("x-should-retry", "false")));
+        reply
+    }
+}
+
+/// A client's text, cut short enough to repeat in a message.
+pub fn excerpt(text: &str) -> String {
+    text.chars().take(300).collect()
+}
+
+/// OpenAI's `x-ratelimit-*` headers.
+pub fn rate_headers(rates: Rates) -> Headers {
+    let mut headers = Vec::new();
+    for (unit, reading) in [("requests", rates.requests), ("tokens", rates.tokens)] {
+        let Some(reading) = reading else { continue };
+        let reset = match reading.reset {
+            short @ ..1000 => format!("{short}ms"),
+            long => format!("{}s", long.div_ceil(1000)),
+        };
+        headers.push(pair(&format!("x-ratelimit-limit-{unit}"), reading.limit.to_string()));
+        headers.push(pair(&format!("x-ratelimit-remaining-{unit}"), reading.remaining.to_string()));
+        headers.push(pair(&format!("x-ratelimit-reset-{unit}"), reset));
+    }
+    headers
+}

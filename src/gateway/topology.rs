@@ -1,0 +1,33 @@
+//! What the Envoy configuration around the filter provides. Only this file knows the placements by name.
+
+use crate::config::{Config, Limits, Placement};
+
+/// Fits under any buffer limit that Envoy is likely to have.
+const SMALLEST_BUFFER: usize = 16 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Topology {
+    /// Other routes and filters use the listener too, so requests and headers that are not the gateway's must be left alone.
+    pub shares_listener: bool,
+    /// The relay listener is there.
+    pub has_relay: bool,
+    /// Provider clusters have the hold role.
+    pub holds_replies: bool,
+    /// Provider clusters remove the headers that speak for a provider's origin, such as its CORS policy.
+    pub strips_origin_headers: bool,
+    /// The most that a paused response may be grown to. Growing it past Envoy's buffer limit crashes Envoy.
+    pub largest_paused_body: usize,
+}
+
+impl Topology {
+    pub fn of(config: &Config) -> Self {
+        let (is_full, is_rendered) = (config.placement() == Placement::Full, config.rendered.is_some());
+        Self {
+            shares_listener: !is_full,
+            has_relay: is_full,
+            holds_replies: is_full,
+            strips_origin_headers: is_rendered && !is_full,
+            largest_paused_body: if is_rendered { Limits::MAX_REPLY_BYTES } else { SMALLEST_BUFFER },
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What is wrong at this moment, read from the breakers and the accounts.
+
+use std::time::Duration;
+
+use crate::config::{Millis, NanoUsd, Period, SpendAlert, Tenant, WILDCARD, usd_text};
+use crate::gateway::Gateway;
+use crate::policy::account::Account;
+use crate::policy::breaker::{Breaker, Circuit, Cooldown};
+use crate::policy::incident::{AlertCondition, IncidentKind};
+use crate::policy::{Now, Reason};
+use crate::state::fleet::record::COST;
+use crate::state::fleet::{CounterSet, Link};
+use crate::state::{AccountState, OverallUse, UNLISTED_ACCOUNTS, Worker};
+
+/// The table of unlisted tenants is read this many places at a time, so that no request waits behind it.
+const STRIDE: u64 = 256;
+
+#[derive(Default)]
+pub struct ConditionScan {
+    next_place: u64,
+    found: Vec<AlertCondition>,
+}
+
+impl ConditionScan {
+    /// Returns all the conditions each time it has finished a scan.
+    pub fn step(&mut self, gateway: &Gateway, worker: &Worker, now: Now) -> Option<Vec<AlertCondition>> {
+        let (config, shared) = (&gateway.config, &worker.shared);
+        let spend = config.alerts.spend;
+        if let Some(others) = config.tenants.get(WILDCARD).filter(|others| others.budget.is_some() || spend.is_some()) {
+            let places = self.next_place..UNLISTED_ACCOUNTS.min(self.next_place + STRIDE);
+            self.next_place = places.end;
+            for account in AccountState::read_unlisted(shared, places) {
+                // A name that has been listed since has an account of its own.
+                if !config.tenants.contains_key(&account.owner) {
+                    self.found.extend(of_tenant(&account.owner, others, &account, spend, now));
+                }
+            }
+            if self.next_place < UNLISTED_ACCOUNTS {
+                return None;
+            }
+        }
+        let mut found = std::mem::take(self).found;
+        for (name, tenant) in &config.tenants {
+            found.extend(of_tenant(name, tenant, &AccountState::read_listed(shared, name), spend, now));
+        }
+        if let Some(spend) = spend.filter(|_| !config.has_tenants()) {
+            found.extend(high_spend(WILDCARD, "The gateway", overall_use(gateway, worker, spend.window, now), spend));
+        }
+        found.extend(of_breakers(gateway, now));
+        found.extend(config.providers.keys().filter_map(|provider| of_provider(provider, gateway)));
+        Some(found)
+    }
+}
+
+fn of_breakers(gateway: &Gateway, now: Now) -> impl Iterator<Item = AlertCondition> {
+    let open_for = gateway.config.alerts.open_for;
+    let is_usable = move |name: &str| gateway.targets.get(name).is_some_and(|target| target.state.is_usable(now));
+    gateway.targets.iter().filter_map(move |(name, target)| {
+        let breaker = Some(target.state.breaker()).filter(|breaker| breaker.circuit(now.ms) != Circuit::Closed)?;
+        let state = if breaker.forced().is_some() { "has been forced open" } else { "has not been closed" };
+        let stranded = gateway.config.routes.values().filter(|route| {
+            let mut names = route.stops.iter().map(|listed| &listed.target.name);
+            names.clone().any(|listed| listed == name) && !names.any(|listed| listed != name && is_usable(listed))
+        });
+        let effect = match stranded.map(|route| route.name.as_str()).collect::<Vec<_>>().join(", ") {
+            routes if routes.is_empty() => "Its routes have other usable targets.".to_owned(),
+            routes => format!("These routes have no other usable target: {routes}"),
+        };
+        let summary = format!("The breaker of target {name} {state} for {}. {effect}", span_text(open_for));
+        Some(AlertCondition {
+            kind: IncidentKind::BreakerOpen,
+            subject: name.clone(),
+            summary,
+            opens_after: Some(open_for),
+        })
+    })
+}
+
+/// A key and an account are the provider's, so an answer from any of its targets shows that they work again.
+fn of_provider(provider: &str, gateway: &Gateway) -> Option<AlertCondition> {
+    let targets = gateway.targets.values().filter(|target| target.config.provider.name == provider);
+    let breakers: Vec<_> = targets.map(|target| target.state.breaker()).collect();
+    let cooldown_of = |breaker: &Breaker| {
+        breaker.last_cooldown().filter(|cooldown: &Cooldown| matches!(cooldown.reason, Reason::Auth | Reason::Quota))
+    };
+    let cooldown = breakers.iter().filter_map(cooldown_of).max_by_key(|cooldown| cooldown.until)?;
+    let has_recovered =
+        breakers.iter().any(|breaker| cooldown_of(breaker).is_none() && breaker.gave_output_since(cooldown.until));
+    let (kind, summary) = match cooldown.reason {
+        Reason::Auth => (IncidentKind::BadKey, format!("Provider {provider} refuses the gateway's key.")),
+        _ => (IncidentKind::EmptyAccount, format!("The account at provider {provider} is out of money or quota.")),
+    };
+    (!has_recovered).then(|| AlertCondition { kind, subject: provider.to_owned(), summary, opens_after: Some(0) })
+}
+
+fn of_tenant(
+    name: &str,
+    tenant: &Tenant,
+    account: &Account,
+    spend: Option<SpendAlert>,
+    now: Now,
+) -> Vec<AlertCondition> {
+    let who = format!("Tenant {name}");
+    let recent = |spend: SpendAlert| high_spend(name, &who, account.recent_use(spend.window, now.ms), spend);
+    let mut found = Vec::from_iter(spend.and_then(recent));
+    if let Some(budget) = tenant.budget.filter(|budget| account.is_low(*budget, now)) {
+        let period = if budget.per == Period::Day { "day" } else { "month" };
+        let (spent, limit) = (usd_text(account.spent(budget.per, now)), usd_text(budget.limit));
+        let condition = |kind, what| {
+            let summary = format!("{who} has {what} its budget: ${spent} of ${limit} a {period}.");
+            AlertCondition { kind, subject: name.to_owned(), summary, opens_after: Some(0) }
+        };
+        found.push(condition(IncidentKind::BudgetLow, "reached 80% of"));
+        found.extend(account.is_exhausted(budget, now).then(|| condition(IncidentKind::BudgetExhausted, "run out of")));
+    }
+    found
+}
+
+/// It opens above a threshold, and lasts until use is back to four fifths of it.
+fn high_spend(subject: &str, who: &str, (cost, tokens): (NanoUsd, u64), alert: SpendAlert) -> Option<AlertCondition> {
+    let is_above = |level: fn(u64) -> u64| {
+        alert.cost.is_some_and(|most| cost > level(most)) || alert.tokens.is_some_and(|most| tokens > level(most))
+    };
+    is_above(|most| most - most / 5).then(|| AlertCondition {
+        kind: IncidentKind::HighSpend,
+        subject: subject.to_owned(),
+        summary: format!("{who} used ${} and {tokens} tokens within {}.", usd_text(cost), span_text(alert.window)),
+        opens_after: is_above(|most| most).then_some(0),
+    })
+}
+
+/// Without tenants there are no accounts, so the totals of the process, and of its fleet, stand in for one.
+fn overall_use(gateway: &Gateway, worker: &Worker, span: Millis, now: Now) -> (NanoUsd, u64) {
+    let shared = &worker.shared;
+    let [mut here, mut elsewhere] =
+        [worker.summary.cost.read(), CounterSet::Total.elsewhere(shared)(COST)].map(|cost| (cost, 0_u64));
+    for (name, target) in &gateway.targets {
+        let others = CounterSet::Model(name.clone()).elsewhere(shared);
+        for (kind, count) in target.state.stats.tokens.readings() {
+            (here.1, elsewhere.1) = (here.1.saturating_add(count), elsewhere.1.saturating_add(others(kind)));
+        }
+    }
+    let is_young = Link::read(shared).since.saturating_add(span) > now.unix_ms;
+    OverallUse::within(span, [here, elsewhere], is_young, shared, now)
+}
+
+fn span_text(span: Millis) -> impl std::fmt::Display {
+    humantime::format_duration(Duration::from_millis(span))
+}

@@ -1,0 +1,77 @@
+//! Alerts: one VM checks the alert conditions, with or without traffic, and tells the log and the webhook.
+//!
+//! What was said and what is still to send is in shared data, so the next leader neither repeats nor loses any.
+
+mod conditions;
+mod webhook;
+
+use self::conditions::ConditionScan;
+use super::job::Job;
+use crate::config::Millis;
+use crate::gateway::{Callout, Gateway, Reply};
+use crate::policy::Now;
+use crate::policy::incident::{AlertCondition, DeliveryResult, Notice, PendingDelivery};
+use crate::state::fleet::{Link, LinkState};
+use crate::state::{LeaderLease, Worker};
+
+const LEADER: LeaderLease = LeaderLease("fusebox/duty/alerts");
+const SCAN_EVERY: Millis = 200;
+
+#[derive(Default)]
+pub struct Alerter {
+    wake_at: Millis,
+    scan: ConditionScan,
+    sending: Option<PendingDelivery>,
+}
+
+impl Job for Alerter {
+    fn wake_at(&self) -> Millis {
+        self.wake_at
+    }
+
+    fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
+        self.wake_at = now.ms + SCAN_EVERY;
+        if !LEADER.hold(&worker.shared, now) {
+            self.scan = ConditionScan::default();
+            return None;
+        }
+        if let Some(conditions) = self.scan.step(gateway, worker, now) {
+            review(&conditions, gateway, worker, now);
+        }
+        let endpoint = gateway.secrets.webhook.as_ref().filter(|_| self.sending.is_none())?;
+        let delivery = self.sending.insert(worker.incidents.update(|incidents| incidents.take_due(now.ms))??);
+        Some(webhook::callout(&delivery.notice, endpoint, gateway))
+    }
+
+    fn callout_ended(&mut self, reply: Option<Reply>, _: &Gateway, worker: &mut Worker, now: Now) {
+        let Some(delivery) = self.sending.take() else { return };
+        let response = webhook::response(reply.as_ref());
+        let Some(result) = worker.incidents.update(|incidents| incidents.settle(&delivery, response, now.ms)) else {
+            return;
+        };
+        worker.incidents.count(result);
+        // Neither the URL nor the reply's body, which may repeat it: the URL is the secret.
+        let answer = reply.map_or("no answer".to_owned(), |reply| format!("HTTP {}", reply.status));
+        let key = delivery.notice.incident.key();
+        match result {
+            DeliveryResult::Delivered => {}
+            DeliveryResult::Retried => {
+                log::warn!("the webhook did not take the alert {key} ({answer}); it will be sent again")
+            }
+            DeliveryResult::Dropped => log::error!("the webhook did not take the alert {key} ({answer}); giving up"),
+        }
+    }
+}
+
+fn review(conditions: &[AlertCondition], gateway: &Gateway, worker: &Worker, now: Now) {
+    let notices = worker.incidents.update(|incidents| incidents.review(conditions, now));
+    for Notice { incident, resolved, .. } in notices.into_iter().flatten() {
+        let state = if resolved { "resolved" } else { "firing" };
+        log::warn!("alert {state} {}: {}", incident.key(), incident.summary);
+    }
+    // In a fleet the sync decides who speaks. Without Redis, saying it twice is better than not at all.
+    let is_cut_off = |fleet| Link::read(&worker.shared).state(fleet, now) == LinkState::Disconnected;
+    if gateway.secrets.webhook.is_some() && gateway.config.fleet.as_ref().is_none_or(is_cut_off) {
+        worker.incidents.post(|incidents| incidents.announce_alone(gateway.config.fleet.is_some(), now));
+    }
+}

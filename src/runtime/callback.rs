@@ -1,0 +1,36 @@
+//! The callback that is running, which may act on other contexts than its own.
+
+use super::host::Host;
+use super::role::Proceed;
+
+pub struct Callback {
+    /// The context that Envoy called.
+    pub context: u32,
+    /// The context that calls to the host act on.
+    effective: u32,
+    pub proceed: Proceed,
+}
+
+impl Callback {
+    pub fn new(context: u32) -> Self {
+        Self { context, effective: context, proceed: Proceed::Pause }
+    }
+
+    /// False if that context is gone.
+    pub fn enter(&mut self, host: &dyn Host, context: u32) -> bool {
+        let entered = self.effective == context || host.enter(context);
+        if entered {
+            self.effective = context;
+        }
+        entered
+    }
+
+    pub fn restore_context(&mut self, host: &dyn Host) {
+        self.enter(host, self.context);
+    }
+
+    /// Lets the effective context go on. The callback's own goes on by its return value, and any other is resumed.
+    pub fn let_go(&mut self, resume: impl FnOnce()) {
+        if self.effective == self.context { self.proceed = Proceed::Continue } else { resume() }
+    }
+}

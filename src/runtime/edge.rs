@@ -1,0 +1,229 @@
+//! The edge role, on the user's listener: reads the client's request and owns its exchange.
+
+use std::rc::Rc;
+
+use super::callback::Callback;
+use super::host::{Buffer, HeaderMap};
+use super::reception::{Reception, receive};
+use super::registry::Registry;
+use super::role::{HttpRole, Proceed};
+use super::session::{BodyReader, EdgeState, Session};
+use super::vm::Vm;
+use crate::exchange::{Carrier, EventContext, Intake, Refused, RequestLog};
+use crate::gateway::{Gateway, status_of};
+
+pub struct Edge {
+    vm: Rc<Vm>,
+    id: u32,
+    root: u32,
+    gateway: Rc<Gateway>,
+    stage: RequestStage,
+    request_size: usize,
+    reader: BodyReader,
+}
+
+#[derive(Default)]
+enum RequestStage {
+    /// Not the gateway's request, or one that leaves no record.
+    #[default]
+    Ignored,
+    Reading(Box<Intake>),
+    Refused(Box<RequestLog>),
+    Exchanging(u64),
+}
+
+impl Edge {
+    pub fn new(vm: Rc<Vm>, id: u32, root: u32, gateway: Rc<Gateway>) -> Self {
+        Self {
+            vm,
+            id,
+            root,
+            gateway,
+            stage: RequestStage::Ignored,
+            request_size: 0,
+            reader: BodyReader::new(Carrier::Direct),
+        }
+    }
+
+    fn refuse(&mut self, (reply, log): Refused) -> Proceed {
+        self.stage = RequestStage::Refused(log);
+        self.vm.host.send_reply(&reply);
+        Proceed::Pause
+    }
+
+    fn read_request(&mut self, registry: &mut Registry, intake: Box<Intake>, end: bool) -> Result<Proceed, Refused> {
+        let mut cx = registry.context();
+        let intake = intake.grow(self.request_size, &cx)?;
+        if !end {
+            self.stage = RequestStage::Reading(intake);
+            return Ok(Proceed::Pause);
+        }
+        let exchange = intake.open(self.vm.host.bytes(Buffer::Request, 0, self.request_size), &mut cx)?;
+        let (id, now, first_actions, mut callback) = (exchange.id(), cx.now, cx.actions, Callback::new(self.id));
+        self.stage = RequestStage::Exchanging(id);
+        registry.add_session(Session::new(exchange, self.id, self.root));
+        registry.run_at(now, id, &mut callback, |_, cx| cx.actions = first_actions);
+        Ok(callback.proceed)
+    }
+
+    /// `None` where the request has no exchange.
+    fn run<T>(
+        &mut self,
+        event: impl FnOnce(&mut Session, &mut BodyReader, &mut EventContext) -> T,
+    ) -> Option<(T, Proceed)> {
+        let RequestStage::Exchanging(id) = self.stage else { return None };
+        let mut callback = Callback::new(self.id);
+        let result = self
+            .vm
+            .with(|registry| registry.run(id, &mut callback, |session, cx| event(session, &mut self.reader, cx)));
+        Some((result.flatten()?, callback.proceed))
+    }
+
+    fn edge_state(&mut self) -> EdgeState {
+        let RequestStage::Exchanging(id) = self.stage else { return EdgeState::Passing };
+        self.vm.with(|registry| registry.edge_state(id)).flatten().unwrap_or(EdgeState::Passing)
+    }
+
+    /// `has_body` is false at the end of a response that has only headers.
+    fn read_held(&mut self, size: usize, end: bool, has_body: bool) -> Proceed {
+        let host = Rc::clone(&self.vm.host);
+        let read = self.run(|session, reader, cx| {
+            if end && has_body {
+                session.edge_state = EdgeState::HeldWhole;
+            }
+            reader.read(&*host, &mut session.exchange, size, end, cx);
+        });
+        match self.edge_state() {
+            EdgeState::Streaming => self.forward(size, end),
+            _ => read.map_or(Proceed::Continue, |((), proceed)| proceed),
+        }
+    }
+
+    fn forward(&mut self, size: usize, end: bool) -> Proceed {
+        let piece = self.vm.host.bytes(Buffer::Response, 0, size);
+        let Some((forwarded, _)) = self.run(|session, _, cx| session.exchange.forward(&piece, end, cx)) else {
+            return Proceed::Continue;
+        };
+        let replace = |bytes: &[u8]| self.vm.host.replace_bytes(Buffer::Response, bytes) || bytes.is_empty();
+        // After trailers nothing can be added, so only a reset can tell the client that the answer is not whole.
+        if !forwarded.replacement.as_deref().is_none_or(replace) && !forwarded.is_complete {
+            self.vm.host.reset_response();
+            return Proceed::Pause;
+        }
+        if forwarded.hold { Proceed::Pause } else { Proceed::Continue }
+    }
+
+    /// Returns the access-log line, if one is wanted.
+    fn finish(&mut self, wants_line: bool) -> Option<Vec<u8>> {
+        let host = Rc::clone(&self.vm.host);
+        let line_of = |log: &RequestLog, cx: &EventContext| wants_line.then(|| log.log_line(cx.now))?;
+        let line = self.run(|session, _, cx| {
+            session.edge_state = EdgeState::ClientGone;
+            let details = || host.property(vec!["response", "code_details"]).unwrap_or_default();
+            session.exchange.request_ended(details, cx);
+            line_of(session.exchange.log(), cx)
+        });
+        match std::mem::take(&mut self.stage) {
+            RequestStage::Ignored => None,
+            RequestStage::Exchanging(_) => line?.0,
+            RequestStage::Refused(log) => self.vm.with(|registry| line_of(&log, &registry.context()))?,
+            RequestStage::Reading(intake) => self.vm.with(|registry| {
+                let cx = registry.context();
+                line_of(&intake.client_left(&cx), &cx)
+            })?,
+        }
+    }
+}
+
+impl HttpRole for Edge {
+    fn on_request_headers(&mut self, end: bool) -> Proceed {
+        let headers = self.vm.host.headers(HeaderMap::Request);
+        #[cfg(feature = "test-trap")]
+        if crate::wire::header(&headers, "x-fusebox-test-trap").is_some() {
+            std::process::abort();
+        }
+        let metadata = |path: &[String]| {
+            self.vm
+                .host
+                .property(["metadata", "filter_metadata"].into_iter().chain(path.iter().map(String::as_str)).collect())
+        };
+        match self.vm.with(|registry| receive(&self.gateway, &headers, metadata, &mut registry.context())) {
+            Some(Reception::Pass) => Proceed::Continue,
+            Some(Reception::Answer(reply)) => {
+                self.vm.host.send_reply(&reply);
+                Proceed::Pause
+            }
+            Some(Reception::Refuse(reply, log)) => self.refuse((reply, log)),
+            Some(Reception::Read(intake)) => {
+                self.stage = RequestStage::Reading(intake);
+                if end { self.on_request_body(0, true) } else { Proceed::Pause }
+            }
+            None => {
+                self.vm.host.reset_response();
+                Proceed::Pause
+            }
+        }
+    }
+
+    fn on_request_body(&mut self, size: usize, end: bool) -> Proceed {
+        let intake = match std::mem::take(&mut self.stage) {
+            RequestStage::Reading(intake) => intake,
+            RequestStage::Ignored => return Proceed::Continue,
+            other => {
+                self.stage = other;
+                return Proceed::Pause;
+            }
+        };
+        self.request_size = size;
+        let read = Rc::clone(&self.vm).with(|registry| self.read_request(registry, intake, end));
+        read.map_or(Proceed::Pause, |read| read.unwrap_or_else(|refused| self.refuse(refused)))
+    }
+
+    fn on_request_trailers(&mut self) -> Proceed {
+        if let RequestStage::Reading(_) = self.stage {
+            self.vm.host.set_headers(HeaderMap::RequestTrailers, &Vec::new());
+        }
+        self.on_request_body(self.request_size, true)
+    }
+
+    fn on_response_headers(&mut self, end: bool) -> Proceed {
+        if self.edge_state() == EdgeState::Passing {
+            return Proceed::Continue;
+        }
+        let headers = self.vm.host.headers(HeaderMap::Response);
+        let read = self.run(|session, _, cx| session.exchange.edge_head(status_of(&headers), headers, cx));
+        match read {
+            Some(((), Proceed::Pause)) if end && self.edge_state() == EdgeState::Open => self.read_held(0, true, false),
+            Some(((), proceed)) => proceed,
+            None => Proceed::Continue,
+        }
+    }
+
+    fn on_response_body(&mut self, size: usize, end: bool) -> Proceed {
+        match self.edge_state() {
+            EdgeState::Streaming => self.forward(size, end),
+            EdgeState::Open | EdgeState::HeldWhole => self.read_held(size, end, true),
+            EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
+        }
+    }
+
+    fn on_response_trailers(&mut self) -> Proceed {
+        match self.edge_state() {
+            EdgeState::Streaming => self.forward(0, true),
+            EdgeState::Open | EdgeState::HeldWhole => self.read_held(self.reader.seen, true, self.reader.seen > 0),
+            EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
+        }
+    }
+
+    fn on_log(&mut self) {
+        let is_logged = self.gateway.config.rendered.as_ref().is_none_or(|rendered| rendered.access_log != Some(false));
+        if let Some(line) = self.finish(is_logged) {
+            self.vm.host.set_log_line(&line);
+        }
+    }
+
+    /// Envoy may end a stream without logging it.
+    fn on_done(&mut self) {
+        self.finish(false);
+    }
+}

@@ -1,0 +1,41 @@
+//! The hold role, an upstream filter: keeps a whole reply back until it is complete.
+//!
+//! Once response headers have reached the edge, Envoy answers a reset without asking any filter. Held here, a reset in
+//! mid-body reaches the edge as an ordinary 503.
+
+use std::rc::Rc;
+
+use super::host::{HeaderMap, Host};
+use super::role::{HttpRole, Proceed};
+use crate::gateway::{Reply, status_of};
+use crate::wire;
+
+pub struct Hold {
+    host: Rc<dyn Host>,
+    holding: bool,
+}
+
+impl Hold {
+    pub fn new(host: Rc<dyn Host>) -> Self {
+        Self { host, holding: false }
+    }
+}
+
+impl HttpRole for Hold {
+    fn on_response_headers(&mut self, end: bool) -> Proceed {
+        let mut headers = self.host.headers(HeaderMap::Response);
+        if end {
+            // The edge can put another target's answer only in place of a response that has a body.
+            let status = status_of(&headers);
+            headers.retain(|(name, _)| !name.starts_with(':') && !name.starts_with("content-"));
+            self.host.send_reply(&Reply { status, headers, body: b"\n".to_vec() });
+            return Proceed::Pause;
+        }
+        self.holding = !wire::is_event_stream(&headers);
+        if self.holding { Proceed::Pause } else { Proceed::Continue }
+    }
+
+    fn on_response_body(&mut self, _: usize, end: bool) -> Proceed {
+        if self.holding && !end { Proceed::Pause } else { Proceed::Continue }
+    }
+}

@@ -1,0 +1,24 @@
+//! Everything between Envoy's callbacks and the core: the roles that the module plays, and this VM's exchanges.
+//!
+//! It reaches Envoy only through `Host`, so the simulation runs the same code as the module does.
+
+mod background;
+mod callback;
+mod edge;
+mod hold;
+mod host;
+mod lane;
+mod plugin;
+mod reception;
+mod redis;
+mod registry;
+mod role;
+mod session;
+mod unchunk;
+mod vm;
+
+pub use self::host::{Buffer, HeaderMap, Host};
+pub use self::plugin::Plugin;
+pub use self::reception::{Reception, receive};
+pub use self::role::{HttpRole, NetworkRole, Proceed};
+pub use self::vm::Vm;

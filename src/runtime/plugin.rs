@@ -1,0 +1,109 @@
+//! One configured filter, which is a root context to Envoy. Its `root_id` picks the role.
+
+use std::rc::Rc;
+
+use super::edge::Edge;
+use super::hold::Hold;
+use super::host::{Buffer, HeaderMap};
+use super::lane::Lane;
+use super::redis::Redis;
+use super::role::{HttpRole, NetworkRole};
+use super::unchunk::Unchunk;
+use super::vm::Vm;
+use crate::config::{Config, ConfigError, Secrets};
+use crate::gateway::{Gateway, Reply, status_of};
+
+pub struct Plugin {
+    vm: Rc<Vm>,
+    id: u32,
+    role: Role,
+    /// Envoy has replaced the plugin, and waits to be told that it may go.
+    retiring: bool,
+}
+
+enum Role {
+    /// Also the role of a plugin whose configuration was refused, since a lane that finds no exchange answers with an error.
+    Attempt,
+    Edge(Rc<Gateway>),
+    Hold,
+    Unchunk,
+    Redis,
+}
+
+impl Plugin {
+    pub fn new(vm: Rc<Vm>, id: u32) -> Self {
+        Self { vm, id, role: Role::Attempt, retiring: false }
+    }
+
+    /// False if the configuration is refused.
+    pub fn configure(&mut self, size: usize) -> bool {
+        let name = self.vm.host.property(vec!["plugin_root_id"]).unwrap_or_default();
+        let role = match name.as_slice() {
+            b"attempt" => Ok(Role::Attempt),
+            b"hold" => Ok(Role::Hold),
+            b"redis" => Ok(Role::Redis),
+            b"unchunk" => Ok(Role::Unchunk),
+            _ => self.configure_edge(&self.vm.host.bytes(Buffer::Configuration, 0, size)),
+        };
+        role.map(|role| self.role = role).inspect_err(|error| log::error!("configuration refused: {error}")).is_ok()
+    }
+
+    fn configure_edge(&self, json: &[u8]) -> Result<Role, ConfigError> {
+        let config = Config::from_envoy(json)?;
+        let secrets = Secrets::read(&config, |name| self.vm.host.variable(name)).map_err(|error| ConfigError {
+            problem: format!("{}; it must also be listed in vm_config.environment_variables", error.problem),
+            ..error
+        })?;
+        let gateway = self.vm.with(|registry| registry.add_root(self.id, config, secrets));
+        gateway.map(Role::Edge).ok_or_else(|| ConfigError::new("", "the VM has no source of random numbers"))
+    }
+
+    pub fn is_network_filter(&self) -> bool {
+        matches!(self.role, Role::Unchunk | Role::Redis)
+    }
+
+    pub fn new_stream(&self, id: u32) -> Box<dyn HttpRole> {
+        let vm = Rc::clone(&self.vm);
+        match &self.role {
+            Role::Edge(gateway) => {
+                vm.with(|registry| registry.serve_from(self.id, gateway));
+                Box::new(Edge::new(vm, id, self.id, Rc::clone(gateway)))
+            }
+            Role::Hold => Box::new(Hold::new(Rc::clone(&vm.host))),
+            Role::Attempt | Role::Unchunk | Role::Redis => Box::new(Lane::new(vm, id)),
+        }
+    }
+
+    pub fn new_connection(&self) -> Box<dyn NetworkRole> {
+        let host = Rc::clone(&self.vm.host);
+        if let Role::Redis = self.role { Box::new(Redis::new(host)) } else { Box::new(Unchunk::new(host)) }
+    }
+
+    pub fn tick(&mut self) {
+        self.vm.with(|registry| registry.tick(self.id));
+        if self.retiring && self.retire() {
+            self.vm.host.done();
+        }
+    }
+
+    pub fn callout_ended(&mut self, token: u32, header_count: usize, size: usize) {
+        let host = &self.vm.host;
+        // A reset arrives with no headers at all.
+        let reply = (header_count > 0).then(|| {
+            let headers = host.headers(HeaderMap::CalloutResponse);
+            Reply { status: status_of(&headers), headers, body: host.bytes(Buffer::CalloutResponse, 0, size) }
+        });
+        self.vm.with(|registry| registry.callout_ended(self.id, token, reply));
+    }
+
+    /// Envoy is done with the plugin. False if it has to stay for now, in which case it will call `Host::done`.
+    pub fn retire(&mut self) -> bool {
+        if let Role::Edge(_) = self.role {
+            self.retiring = self.vm.with(|registry| registry.remove_root(self.id)) == Some(false);
+            if !self.retiring {
+                self.vm.host.tick_in(0);
+            }
+        }
+        !self.retiring
+    }
+}

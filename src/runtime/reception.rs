@@ -1,0 +1,65 @@
+//! Where a request on the client's listener goes: to an exchange, to an operator endpoint, or past the gateway.
+
+use std::rc::Rc;
+
+use crate::config::{Api, Mount};
+use crate::exchange::{self, EventContext, Intake, RequestLog, SHARED_ROUTE_PREFIX};
+use crate::gateway::{Caller, Gateway, Refusal, Reply, RequestHead, excerpt, header_text};
+use crate::wire::Headers;
+use crate::{admin, wire};
+
+pub enum Reception {
+    /// Not the gateway's business.
+    Pass,
+    Answer(Reply),
+    /// An API request that ends here, with its record for the access log.
+    Refuse(Reply, Box<RequestLog>),
+    Read(Box<Intake>),
+}
+
+/// `metadata` looks up a path in the request's dynamic metadata.
+pub fn receive(
+    gateway: &Rc<Gateway>,
+    headers: &Headers,
+    metadata: impl FnOnce(&[String]) -> Option<Vec<u8>>,
+    cx: &mut EventContext,
+) -> Reception {
+    let target = String::from_utf8_lossy(wire::header(headers, ":path").unwrap_or_default());
+    let (whole_path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
+    let (method, shares_listener) =
+        (header_text(headers, ":method").unwrap_or_default(), gateway.topology().shares_listener);
+    let not_ours = || {
+        if shares_listener && !whole_path.starts_with(SHARED_ROUTE_PREFIX) {
+            return Reception::Pass;
+        }
+        let (path, prefix) = (excerpt(whole_path), &gateway.config.mount.prefix);
+        let message = format!("The gateway does not serve {path} on this host. Its base URL ends in {prefix}/v1.");
+        Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
+    };
+    let Some(path) = mounted_path(&gateway.config.mount, headers, whole_path) else { return not_ours() };
+    let head = RequestHead { method, path, query, headers };
+    let caller = || Caller::identify(&gateway.config, &gateway.secrets, headers, metadata);
+    match wire::api_at(path) {
+        // A browser's preflight is for the user's CORS filter or route.
+        Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,
+        Some(api) => exchange::admit(gateway, api, &head, caller(), cx)
+            .map_or_else(|(reply, log)| Reception::Refuse(reply, log), Reception::Read),
+        None if method == "GET" && path.trim_end_matches('/') == "/v1/models" => Reception::Answer(match caller() {
+            Ok(caller) => admin::models(gateway, caller.as_ref().map(|caller| &*caller.tenant)),
+            Err(refusal) => refusal.reply(Api::Chat),
+        }),
+        None => admin::serve(gateway, &head, cx.worker, cx.now).map_or_else(not_ours, Reception::Answer),
+    }
+}
+
+fn mounted_path<'p>(mount: &Mount, headers: &Headers, path: &'p str) -> Option<&'p str> {
+    let is_mounted_host = || {
+        let authority = header_text(headers, ":authority").unwrap_or_default().to_ascii_lowercase();
+        let without_port = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        let names = [authority.as_str(), without_port.map_or(&authority, |(host, _)| host)];
+        let matches =
+            |pattern: &String, name: &str| pattern.strip_prefix('*').map_or(pattern == name, |end| name.ends_with(end));
+        mount.hosts.iter().any(|pattern| names.iter().any(|name| matches(pattern, name)))
+    };
+    path.strip_prefix(&mount.prefix).filter(|_| mount.hosts.is_empty() || is_mounted_host())
+}

@@ -1,0 +1,212 @@
+//! This VM's exchanges, their timers and their callouts. The edge and the attempt role meet here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::background::Background;
+use super::callback::Callback;
+use super::host::Host;
+use super::session::{EdgeState, Session};
+use crate::config::{Config, Millis, Secrets};
+use crate::exchange::{CalloutId, Carrier, EventContext, Exchange};
+use crate::gateway::{Callout, Gateway, Reply};
+use crate::policy::{Now, Reason};
+use crate::state::Worker;
+
+pub struct Registry {
+    host: Rc<dyn Host>,
+    pub worker: Worker,
+    /// The wall clock minus the monotonic one, read on each tick, so that an event needs one clock call and not two.
+    wall_offset: u64,
+    sessions: BTreeMap<u64, Box<Session>>,
+    timers: BTreeSet<(Millis, u64)>,
+    /// After a reload the old root lives on, for as long as it has streams.
+    roots: BTreeMap<u32, RootState>,
+    /// The root whose caps and breaker settings the worker has.
+    in_force: u32,
+    background: Background,
+}
+
+/// Callouts are made from the root's tick. One made from a stream's callback would have its reply dropped if the client
+/// left, and with it the usage and the moment at which the provider's slot is free.
+#[derive(Default)]
+struct RootState {
+    ticks_at: Millis,
+    unsent: Vec<(u64, CalloutId, Callout)>,
+    sent: BTreeMap<u32, (u64, CalloutId)>,
+}
+
+impl Registry {
+    pub fn new(host: &Rc<dyn Host>, seed: u64) -> Self {
+        let now = Now { ms: host.monotonic_ms(), unix_ms: host.unix_ms() };
+        Self {
+            host: Rc::clone(host),
+            worker: Worker::new(host.clone(), host.clone(), seed, now),
+            wall_offset: now.unix_ms.wrapping_sub(now.ms),
+            sessions: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            roots: BTreeMap::new(),
+            in_force: 0,
+            background: Background::new(),
+        }
+    }
+
+    fn now(&self) -> Now {
+        let ms = self.host.monotonic_ms();
+        Now { ms, unix_ms: ms.wrapping_add(self.wall_offset) }
+    }
+
+    pub fn context(&mut self) -> EventContext<'_> {
+        let now = self.now();
+        EventContext::new(&mut self.worker, now)
+    }
+
+    pub fn add_root(&mut self, root: u32, config: Config, secrets: Secrets) -> Rc<Gateway> {
+        let now = self.now();
+        self.roots.insert(root, RootState { ticks_at: now.ms + Worker::FLUSH_EVERY, ..RootState::default() });
+        self.host.tick_in(Worker::FLUSH_EVERY);
+        let gateway = Rc::new(Gateway::new(config, secrets, &mut self.worker, now));
+        self.in_force = root;
+        self.background.add_root(root, &gateway);
+        gateway
+    }
+
+    /// When a change is undone while the old root still lives, Envoy uses that root again without configuring it.
+    pub fn serve_from(&mut self, root: u32, gateway: &Gateway) {
+        if std::mem::replace(&mut self.in_force, root) != root {
+            for target in gateway.config.targets.values() {
+                self.worker.register_target(target);
+            }
+        }
+    }
+
+    /// Returns whether the root has gone. It stays while it has callouts for clients that left, or their slots would leak.
+    pub fn remove_root(&mut self, root: u32) -> bool {
+        let now = self.now();
+        self.background.remove_root(root, &mut self.worker, now);
+        self.roots.retain(|id, state| *id != root || !state.sent.is_empty() || !state.unsent.is_empty());
+        !self.roots.contains_key(&root)
+    }
+
+    pub fn add_session(&mut self, session: Session) {
+        self.background.note_request(session.root);
+        self.sessions.insert(session.exchange.id(), Box::new(session));
+    }
+
+    pub fn exchange(&mut self, id: u64) -> Option<&mut Exchange> {
+        self.sessions.get_mut(&id).map(|session| &mut session.exchange)
+    }
+
+    pub fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
+        self.sessions.values().map(|session| &session.exchange)
+    }
+
+    pub fn edge_state(&self, id: u64) -> Option<EdgeState> {
+        self.sessions.get(&id).map(|session| session.edge_state)
+    }
+
+    /// Gives an exchange one event and carries out its actions. `None` if there is no such exchange.
+    pub fn run<T>(
+        &mut self,
+        id: u64,
+        callback: &mut Callback,
+        event: impl FnOnce(&mut Session, &mut EventContext) -> T,
+    ) -> Option<T> {
+        self.run_at(self.now(), id, callback, event)
+    }
+
+    /// As `run`, where the time has been read already.
+    pub fn run_at<T>(
+        &mut self,
+        now: Now,
+        id: u64,
+        callback: &mut Callback,
+        event: impl FnOnce(&mut Session, &mut EventContext) -> T,
+    ) -> Option<T> {
+        let session = self.sessions.get_mut(&id)?;
+        let mut cx = EventContext::new(&mut self.worker, now);
+        let result = event(session, &mut cx);
+        let callouts = session.perform(&*self.host, cx.actions, callback);
+        let mut wake_at = self.worker.wake_at(now);
+
+        // A later time leaves the timer alone: a stream moves its deadline with each event, and an early tick is harmless.
+        if let Some(due) = session.exchange.wake_at().filter(|due| session.timer.is_none_or(|set| *due < set)) {
+            if let Some(set) = session.timer.replace(due) {
+                self.timers.remove(&(set, id));
+            }
+            self.timers.insert((due, id));
+            wake_at = wake_at.min(due);
+        }
+        if let Some(root) = self.roots.get_mut(&session.root) {
+            if !callouts.is_empty() {
+                wake_at = now.ms;
+            }
+            root.unsent.extend(callouts.into_iter().map(|(callout_id, callout)| (id, callout_id, callout)));
+            let delay = wake_at.saturating_sub(now.ms).max(1);
+            if now.ms + delay < root.ticks_at && callback.enter(&*self.host, session.root) {
+                root.ticks_at = now.ms + delay;
+                self.host.tick_in(delay);
+            }
+        }
+        if session.is_over() {
+            if let Some(set) = session.timer {
+                self.timers.remove(&(set, id));
+            }
+            self.sessions.remove(&id);
+        }
+        callback.restore_context(&*self.host);
+        Some(result)
+    }
+
+    pub fn tick(&mut self, root: u32) {
+        let now = Now { ms: self.host.monotonic_ms(), unix_ms: self.host.unix_ms() };
+        self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
+        let callback = &mut Callback::new(root);
+        let later = self.timers.split_off(&(now.ms + 1, 0));
+        for (_, id) in std::mem::replace(&mut self.timers, later) {
+            self.run(id, callback, |session, cx| {
+                session.timer = None;
+                session.exchange.tick(cx);
+            });
+        }
+        for id in self.worker.tick(now) {
+            self.run(id, callback, |session, cx| session.exchange.tick(cx));
+        }
+        self.send_callouts(root, callback);
+        let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
+
+        let now = self.now();
+        let Some(state) = self.roots.get_mut(&root) else { return };
+        let timers = self.timers.first().map(|(due, _)| *due).into_iter();
+        let unsent = (!state.unsent.is_empty()).then_some(now.ms);
+        state.ticks_at = timers.chain(unsent).chain(jobs).fold(self.worker.wake_at(now), Millis::min).max(now.ms + 1);
+        self.host.tick_in(state.ticks_at - now.ms);
+    }
+
+    fn send_callouts(&mut self, root: u32, callback: &mut Callback) {
+        let unsent = self.roots.get_mut(&root).map(|state| std::mem::take(&mut state.unsent));
+        for (id, callout_id, callout) in unsent.into_iter().flatten() {
+            match (self.host.dispatch(&callout), self.roots.get_mut(&root)) {
+                (Some(token), Some(state)) => drop(state.sent.insert(token, (id, callout_id))),
+                _ => drop(self.run(id, callback, |session, cx| {
+                    session.exchange.carrier_failed(Carrier::Callout(callout_id), Reason::Connect, cx);
+                })),
+            }
+        }
+    }
+
+    pub fn callout_ended(&mut self, root: u32, token: u32, reply: Option<Reply>) {
+        let Some((id, callout_id)) = self.roots.get_mut(&root).and_then(|state| state.sent.remove(&token)) else {
+            let now = self.now();
+            return self.background.callout_ended((root, token), reply, &mut self.worker, now);
+        };
+        let carrier = Carrier::Callout(callout_id);
+        self.run(id, &mut Callback::new(root), |session, cx| match reply {
+            Some(Reply { status, headers, body }) => {
+                session.exchange.head(carrier, status, headers);
+                session.exchange.body(carrier, &body, true, cx);
+            }
+            None => session.exchange.carrier_failed(carrier, Reason::Reset, cx),
+        });
+    }
+}

@@ -1,0 +1,60 @@
+//! The configuration that the simulation runs, in each placement.
+
+use std::collections::BTreeMap;
+
+use fusebox::config::Config;
+use serde_json::json;
+
+pub const BUDGET: u64 = 5_000_000;
+pub const CAPS: [(&str, usize); 2] = [("a", 3), ("b", 2)];
+pub const PROBES: usize = 2;
+pub const TENANTS: [&str; 2] = ["rich", "poor"];
+
+/// The Envoy configuration around the filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setup {
+    Full,
+    DroppedIn,
+    /// Dropped in by hand, with no word from `fusebox render`.
+    Unrendered,
+}
+
+impl Setup {
+    pub const ALL: [Self; 3] = [Self::Full, Self::DroppedIn, Self::Unrendered];
+
+    /// Whether a provider's reset or silence after its headers can be hidden from the client.
+    pub fn rescues_every_fault(self) -> bool {
+        self == Self::Full
+    }
+
+    pub fn plugin_json(self) -> String {
+        let caps = BTreeMap::from(CAPS);
+        let price = json!({"input": 1, "output": 2});
+        let target = |name| json!({"provider": "p", "price": price, "max_concurrency": caps.get(name)});
+        let all = ["a", "b", "c"];
+        let mut document = json!({
+            "providers": {"p": {"base_url": "http://127.0.0.1:1/v1"}},
+            "targets": {"a": target("a"), "b": target("b"), "c": target("c")},
+            "routes": {
+                "plain": {"targets": all},
+                "patient": {"targets": all, "spill_after": "300ms", "strategy": "least_busy", "weights": {"a": 1, "b": 1}},
+                "hedged": {"targets": all, "hedge_after": "100ms", "hedge_share": 0.5},
+                "narrow": {"targets": ["a"], "queue": {"size": 4, "timeout": "1s"}, "deadline": "4s"},
+            },
+            "breaker": {"failure_threshold": 2, "recovery_timeout": "400ms", "max_recovery_timeout": "1s",
+                        "jitter": "100ms", "half_open_max_calls": PROBES},
+            "timeouts": {"first_token": "1s", "idle": "1s", "response": "2s"},
+            "tenants": {
+                "rich": {"key_env": "rich"},
+                "poor": {"key_env": "poor", "budget": {"usd": 0.005, "per": "month"}},
+            },
+        });
+        let settings = Config::parse(document.to_string().as_bytes()).unwrap().envoy_settings();
+        match self {
+            Self::Full => document["rendered"] = json!({"placement": "full", "settings": settings}),
+            Self::DroppedIn => document["rendered"] = json!({"placement": "drop_in", "settings": settings}),
+            Self::Unrendered => {}
+        }
+        document.to_string()
+    }
+}
