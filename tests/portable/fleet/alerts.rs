@@ -1,6 +1,8 @@
 //! The fleet says each alert once, and resolves it once.
 
+use fusebox::policy::Reason;
 use fusebox::policy::breaker::{Circuit, Force};
+use fusebox::state::Health;
 use fusebox::state::fleet::LinkState;
 
 use super::node::DOLLAR;
@@ -28,19 +30,22 @@ fn end_outage(rig: &mut Rig) -> Vec<&str> {
 /// Instance 1 alerts while it is cut off. Once it is back it is stalled, at each moment of its first rounds in turn.
 /// Another incident keeps changing the fleet's record meanwhile, so the instance's copy of it is out of date.
 fn each_return_after_alerting_alone(key: &str, cause: fn(&mut Rig), check: fn(&mut Rig, &str)) {
-    let stalls = [0, 20, 50, 80, 260, 290].into_iter().flat_map(|after| [(after, 900), (after, 2_000)]);
-    for (after, span) in stalls.chain([(0, 0)]) {
+    let returning_rig = || {
         let mut rig = Rig::new();
         rig.nodes[0].force("b", Some(Force::Open));
         rig.disconnect(1);
         cause(&mut rig);
         rig.pass_until(|rig| rig.alerts(key) == ["firing"]);
         rig.networks[1] = Network::Up;
-        rig.pass_until(|rig| rig.nodes[1].link_state() == LinkState::Connected);
-        rig.pass(after);
-        rig.stall(1, span);
-        rig.pass(span + 1_500);
-        check(&mut rig, &format!("stalled for {span} ms, {after} ms after its return"));
+        rig
+    };
+    let first_reply = returning_rig().pass_until(|rig| rig.nodes[1].link_state() == LinkState::Connected);
+    for start in (first_reply - 20..first_reply + 80).step_by(10).chain([first_reply + 270]) {
+        let mut rig = returning_rig();
+        rig.pass(start);
+        rig.stall(1, 2_000);
+        rig.pass(3_500);
+        check(&mut rig, &format!("stalled at {start} ms, with its first reply due at {first_reply} ms"));
     }
 }
 
@@ -90,7 +95,9 @@ fn an_alert_that_cannot_be_shared_holds_up_breakers_and_spend_only_briefly() {
     rig.pass_until(|rig| rig.alerts(OUTAGE) == ["firing"]);
     rig.networks[1] = Network::Up;
     rig.pass_until(|rig| rig.nodes[1].link_state() == LinkState::Connected);
-    rig.pass(3_000 + SPREAD);
+    rig.pass(2_500);
+    assert_eq!((rig.nodes[0].circuit(), rig.nodes[0].spent()[0]), (Circuit::Closed, 0));
+    rig.pass(500 + SPREAD);
     assert_eq!(rig.each(|node| (node.circuit(), node.spent()[0])), [(Circuit::Open, DOLLAR); 3]);
 }
 
@@ -164,6 +171,22 @@ fn a_redis_that_is_away_or_emptied_neither_repeats_nor_resolves_an_alert() {
         assert_eq!(rig.alerts(OUTAGE), ["firing"], "emptied: {is_emptied}");
         assert_eq!(end_outage(&mut rig), ["firing", "resolved"], "emptied: {is_emptied}");
     }
+}
+
+#[test]
+fn the_first_instance_back_gives_the_others_time_to_say_that_an_incident_lasts() {
+    let mut rig = Rig::new();
+    rig.disconnect(0);
+    assert!(rig.nodes[0].call(Health::Bad(Reason::Connect)));
+    rig.pass(1_000);
+    rig.reconnect();
+    assert_eq!(rig.nodes[1].circuit(), Circuit::Closed);
+    rig.networks.fill(Network::Down);
+    rig.pass(RESOLVE);
+    rig.networks[1] = Network::Up;
+    rig.pass(3_000);
+    rig.reconnect();
+    assert_eq!(rig.alerts(OUTAGE), ["firing"]);
 }
 
 #[test]

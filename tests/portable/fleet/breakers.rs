@@ -111,16 +111,18 @@ fn the_longest_cooldown_holds_on_every_clock() {
 }
 
 #[test]
-fn an_operators_later_word_wins_though_the_earlier_one_arrives_last() {
+fn the_later_of_two_forcings_wins_whichever_reaches_redis_first() {
     for network in [Network::Down, Network::LosesReplies, Network::DeliversLate] {
-        let mut rig = Rig::new();
-        rig.networks[2] = network;
-        rig.nodes[2].force("a", Some(Force::Open));
-        rig.pass(1_000);
-        rig.nodes[0].force("a", Some(Force::Closed));
-        rig.pass(SPREAD);
-        rig.reconnect();
-        assert_eq!(forced(&rig), [Some(Force::Closed); 3], "{network:?}");
+        for (earlier, later) in [(0, 2), (2, 0)] {
+            let mut rig = Rig::new();
+            rig.networks[2] = network;
+            rig.nodes[earlier].force("a", Some(Force::Open));
+            rig.pass(1_000);
+            rig.nodes[later].force("a", Some(Force::Closed));
+            rig.pass(SPREAD);
+            rig.reconnect();
+            assert_eq!(forced(&rig), [Some(Force::Closed); 3], "{network:?}, the later at {later}");
+        }
     }
 }
 

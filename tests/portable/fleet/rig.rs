@@ -118,12 +118,14 @@ impl Rig {
         (0..span / STEP).for_each(|_| self.step());
     }
 
-    pub fn pass_until(&mut self, condition: impl Fn(&Self) -> bool) {
-        let deadline = self.elapsed + 60_000;
+    /// Returns how long that took.
+    pub fn pass_until(&mut self, condition: impl Fn(&Self) -> bool) -> Millis {
+        let start = self.elapsed;
         while !condition(self) {
-            assert!(self.elapsed < deadline, "the condition never held");
+            assert!(self.elapsed < start + 60_000, "the condition never held");
             self.step();
         }
+        self.elapsed - start
     }
 
     fn step(&mut self) {
