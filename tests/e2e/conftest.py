@@ -4,7 +4,28 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-from harness import Lab
+pytest.register_assert_rewrite("harness", "reading")
+
+from harness import Lab  # noqa: E402
+from harness.warm import stop_warm_envoys  # noqa: E402
+
+# These take longest, and start first so that none is left to run alone at the end.
+LONGEST = ["live_tuning", "fleet_breakers", "fleet_spend", "alerts", "fleet_alerts", "streams", "requests", "traps"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Keeps a file's tests in one process, so that their shared gateway starts once."""
+    ranks = {f"test_{name}": rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_envoys() -> Iterator[None]:
+    yield
+    stop_warm_envoys()
 
 
 @pytest.fixture

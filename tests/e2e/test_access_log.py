@@ -10,8 +10,6 @@ from chdb.session import Session
 
 from harness import ROOT, chain, fault, wait_until
 
-pytestmark = pytest.mark.xdist_group("access_log")
-
 MONITORING = ROOT / "envoy/monitoring"
 ODD_TENANT = 'o\'dd "é" \\ %RESP(x)%'
 KEYS = {"A_KEY": "sk-SECRET-of-a", "TEAM_KEY": "SECRET-of-the-team", "ODD_KEY": "SECRET-of-the-odd"}
@@ -56,7 +54,7 @@ class Scene:
         return self.logged(lambda: self.gateway.stream(messages=PROMPT, **options))
 
 
-@pytest.fixture(scope="module", params=["run", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "drop_in"])
 def scene(request, module_lab):
     scene = Scene(module_lab, request.param)
     yield scene
@@ -161,7 +159,7 @@ def test_every_attempt_carries_the_request_id_and_the_trace_context(scene, ask, 
     line = ask(scene, headers=sent)
     assert [target for target, *_ in calls(line)] == ["a", "b"]
     # Dropped in, the user's connection manager decides whether a client's id is kept.
-    if own_id and scene.mode == "run":
+    if own_id and scene.mode == "full":
         assert line["request_id"] == TRACE["x-request-id"]
     assert line["request_id"]
     for provider in (scene.a, scene.b):
@@ -178,6 +176,7 @@ def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
     gateway, table = scene.gateway, (MONITORING / "access_log.sql").read_text()
     wait_until(lambda: len(gateway.access_log()) == gateway.stat("fusebox_requests_total"))
     lines = gateway.access_log()
+    (tmp_path / "access.log").write_bytes(gateway.output("stdout"))
 
     with Session(str(tmp_path / "clickhouse")) as clickhouse:
 
@@ -188,7 +187,7 @@ def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
         clickhouse.query(table)
         clickhouse.query((MONITORING / "spend.sql").read_text())
         clickhouse.query("SET date_time_input_format = 'best_effort', input_format_skip_unknown_fields = 0")
-        clickhouse.query(f"INSERT INTO fusebox_requests FROM INFILE '{gateway.directory}/stdout' FORMAT JSONEachRow")
+        clickhouse.query(f"INSERT INTO fusebox_requests FROM INFILE '{tmp_path}/access.log' FORMAT JSONEachRow")
 
         assert [name for name, *_ in rows("DESCRIBE fusebox_requests")] == list(lines[0])
         documented = re.findall(r"`(\w+)`", (ROOT / "docs/operations.md").read_text().partition("## Access log")[2])
@@ -196,8 +195,8 @@ def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
         by_tenant = "SELECT tenant, sum(spend_usd), sum(unpriced_requests) FROM fusebox_spend_by_tenant GROUP BY tenant"
         assert {tenant: (usd * 10**9, unpriced) for tenant, usd, unpriced in rows(by_tenant)} == {
             tenant: (gateway.stat("fusebox_tenant_cost_nanousd_total", tenant=tenant), int(tenant == "team"))
-            for tenant in ("team", ODD_TENANT, "")
-        }
+            for tenant in ("team", ODD_TENANT)
+        } | {"": (0, 0)}
         [[usd, output]] = rows("SELECT sum(spend_usd), sum(output) FROM fusebox_spend_by_target")
         assert usd * 10**9 == gateway.stat("fusebox_cost_nanousd_total")
         assert output == gateway.stat("fusebox_tokens_total", type="output")

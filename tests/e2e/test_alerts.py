@@ -34,7 +34,7 @@ def alerting(*providers, **alerts):
     return chain(*providers, admin_key_env="ADMIN", breaker=QUICK_BREAKER, alerts=alerts)
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_an_outage_is_one_alert_and_one_resolution_for_all_workers(lab, hook, mode):
     a, b = lab.providers("a", "b")
     gateway = lab.gateway(alerting(a, b, open_for="1s"), mode=mode, env=env(hook), workers=4)
@@ -56,7 +56,7 @@ def test_an_outage_is_one_alert_and_one_resolution_for_all_workers(lab, hook, mo
     assert len(hook.bodies) == 2
 
 
-@pytest.mark.xdist_group("alerts")
+@pytest.mark.xdist_group("one_gateway")
 class TestOneGateway:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -70,7 +70,7 @@ class TestOneGateway:
         config["routes"]["*"] = {"targets": ["good"]}
         config["tenant_from"] = {"header": "x-tenant"}
         config["tenants"] = {"*": {"budget": {"usd": 10, "per": "month"}}, "listed": {}}
-        gateway = module_lab.gateway(config, env=env(hook))
+        gateway = module_lab.gateway(config, mode="run", env=env(hook))
         return gateway, hook, config, {"good": good, "keyless": keyless, "broke": broke}
 
     @pytest.mark.parametrize(("name", "status", "kind"), [("keyless", 401, "bad_key"), ("broke", 402, "empty_account")])
@@ -172,7 +172,7 @@ def test_without_a_webhook_or_tenants_the_log_tells_of_the_gateways_own_spend(la
 
 def test_an_incident_outlives_reloads_and_a_trap(lab, hook):
     config = alerting(*lab.providers("a", "b"))
-    gateway = lab.gateway(config, env=env(hook), workers=1, module=trap_module(), allow_traps=True)
+    gateway = lab.gateway(config, mode="run", env=env(hook), workers=1, module=trap_module(), allow_traps=True)
     force(gateway, "a", "open")
     gateway.wait_for_stat(DELIVERIES, 1, outcome="delivered")
     gateway.reconfigure(config | {"timeouts": {"idle": "90s"}})

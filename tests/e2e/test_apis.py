@@ -199,7 +199,7 @@ def test_a_fallback_message_comes_in_every_api_that_has_text(pairs, gateway):
     assert gateway.chat(pair.route, api="embeddings").status_code == 503
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_models_keys_and_other_paths_in_each_placement(lab, mode):
     a, b, app = lab.providers("a", "b", "app")
     config = chain(a, b, tenants={"team": {"key_env": "TEAM_KEY"}})
@@ -222,7 +222,7 @@ def test_models_keys_and_other_paths_in_each_placement(lab, mode):
     others = ["/v1/files", "/v1/messages/count_tokens", "/v1/responses/resp_1/cancel", "/v1/chat/completions/x", "/"]
     replies = [gateway.http.post(path, content=b'{"model": "fast"}', headers=bearer) for path in others]
     assert (a.counts().requests, b.counts().requests) == (3, 0)
-    if mode == "run":
+    if mode == "full":
         assert {(reply.status_code, reply.json()["error"]["code"]) for reply in replies} == {(404, "not_found")}
     else:
         passed = [(sent.path, sent.body, sent.headers["authorization"]) for sent in app.requests()]

@@ -2,22 +2,29 @@
 
 import time
 from collections import Counter
+from contextlib import ExitStack, contextmanager
 
-import httpx2
 import pytest
 
-from harness import PATHS, chain, fault, in_parallel, question, stage, text_of, wait_until
+from harness import PATHS, Stage, chain, fault, in_parallel, question, text_of, wait_until
 
 STATE = "fusebox_breaker_state"
 CLOSED, HALF_OPEN, OPEN = 0, 1, 2
+STALL_AFTER = 1
 
 
-def give_up_after(gateway, seconds, model="any", **fields):
-    with gateway.client() as client, pytest.raises(httpx2.TimeoutException):
-        client.post(PATHS["chat"], json=question(model=model, **fields), timeout=seconds)
+@contextmanager
+def waiting_clients(gateway, provider, count, model="any", **fields):
+    """Enters once the provider has all their calls. Leaving hangs up."""
+    with ExitStack() as clients:
+        for _ in range(count):
+            clients.enter_context(gateway.pending(model, **fields))
+        provider.wait_for(active=count)
+        yield
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.xdist_group("recovery")
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_a_dead_target_sees_little_of_a_thousand_requests_and_comes_back(lab, mode):
     a, b = lab.providers("a", "b")
     a.always(status=503)
@@ -29,11 +36,11 @@ def test_a_dead_target_sees_little_of_a_thousand_requests_and_comes_back(lab, mo
 
     assert Counter(text for texts in in_parallel(ask, 20) for text in texts) == {b.answer: 1000}
     assert 5 <= a.counts().requests <= 30
-    assert gateway.stat("fusebox_requests_total", outcome="failed_over") == 1000
-    assert gateway.stat("fusebox_attempts_total", target="a") == a.counts().requests
+    gateway.wait_for_stat("fusebox_requests_total", 1000, outcome="failed_over")
+    gateway.wait_for_stat("fusebox_attempts_total", a.counts().requests, target="a")
 
     a.always()
-    wait_until(lambda: gateway.chat().headers["x-fusebox-circuit"] == "half_open", "a probe", timeout=60)
+    wait_until(lambda: gateway.chat().headers["x-fusebox-circuit"] == "half_open", "a probe")
     wait_until(lambda: gateway.chat() and gateway.stat(STATE, target="a") == CLOSED)
     wait_until(lambda: all(text_of(gateway.chat()) == a.answer for _ in range(20)), "all of its traffic to be back")
 
@@ -62,13 +69,13 @@ def test_workers_that_start_together_send_exactly_the_allowed_probes(lab):
 
 @pytest.fixture(scope="module")
 def scenes(module_lab):
-    breaker = {"failure_threshold": 3, "recovery_timeout": "1h", "window": "10m", "stall_after": "1s"}
-    return stage(module_lab, 10, settings={"breaker": breaker})
+    breaker = {"failure_threshold": 3, "recovery_timeout": "1h", "window": "10m", "stall_after": STALL_AFTER}
+    return Stage(module_lab, 10, settings={"breaker": breaker})
 
 
 @pytest.fixture
 def scene(scenes):
-    return next(scenes)
+    return scenes.take()
 
 
 def test_a_share_of_failures_opens_it(scene):
@@ -79,21 +86,27 @@ def test_a_share_of_failures_opens_it(scene):
     assert scene.is_open(scene.a)
 
 
-def test_a_hint_rests_a_target_without_counting(scene):
+def test_a_hint_rests_a_target_without_counting(lab):
+    scene = Stage(lab, 1, settings={"breaker": {"failure_threshold": 1, "recovery_timeout": "1h"}}).take()
     scene.a.once(status=503, headers={"retry-after": "2"})
     began = time.monotonic()
     assert text_of(scene.chat()) == scene.b.answer
-    assert scene.stat("fusebox_resting", scene.a) == 1
     wait_until(lambda: text_of(scene.chat()) == scene.a.answer)
     assert time.monotonic() - began >= 2
     assert scene.a.counts().requests == 2
     scene.gateway.wait_for_stat("fusebox_resting", 0, target=scene.target(scene.a))
 
+    # This rest is too long to end before the gauge is read.
+    scene.a.once(status=503, headers={"retry-after": "200"})
+    assert text_of(scene.chat()) == scene.b.answer
+    assert (scene.stat("fusebox_resting", scene.a), scene.stat(STATE, scene.a)) == (1, CLOSED)
+
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_provider_that_hangs_while_clients_give_up_opens_it(scene, stream):
     scene.a.always(fault=fault("stall", "before_headers"))
-    in_parallel(lambda _: give_up_after(scene.gateway, 3, scene.route, stream=stream), 3)
+    with waiting_clients(scene.gateway, scene.a, 3, scene.route, stream=stream):
+        time.sleep(STALL_AFTER + 0.1)
     wait_until(lambda: scene.is_open(scene.a))
     scene.a.wait_for(cancelled=3, active=0)
     assert text_of(scene.chat()) == scene.b.answer
@@ -101,14 +114,13 @@ def test_a_provider_that_hangs_while_clients_give_up_opens_it(scene, stream):
 
 def test_a_slow_call_is_no_failure_while_others_get_answers(scene):
     scene.a.once(fault=fault("stall", "before_headers"), times=3)
-
-    def act(number):
-        if number < 3:
-            return give_up_after(scene.gateway, 4, scene.route)
-        scene.a.wait_for(active=3)
-        return wait_until(lambda: text_of(scene.chat()) and scene.a.counts().cancelled == 3)
-
-    in_parallel(act, 4)
+    with waiting_clients(scene.gateway, scene.a, 3, scene.route):
+        assert text_of(scene.chat()) == scene.a.answer
+        time.sleep(STALL_AFTER + 0.1)
+        # A worker shares its successes on its next tick, and these give every worker a turn.
+        assert {text_of(scene.chat()) for _ in range(20)} == {scene.a.answer}
+    wait_until(lambda: sum(scene.attempts(scene.a).values()) == 21 + 3, "the three calls to be counted")
+    scene.a.wait_for(cancelled=3)
     assert not scene.is_open(scene.a)
     assert scene.b.counts().requests == 0
 
@@ -117,9 +129,10 @@ def test_a_slow_call_is_no_failure_while_others_get_answers(scene):
 def test_impatient_clients_count_for_nothing_and_give_their_probe_back(lab, stream):
     a, b = lab.providers("a", "b")
     breaker = {"failure_threshold": 1, "recovery_timeout": "200ms", "jitter": 0, "half_open_max_calls": 1}
-    gateway = lab.gateway(chain(a, b, breaker=breaker))
+    gateway = lab.gateway(chain(a, b, breaker={**breaker, "stall_after": "10m"}))
     a.always(fault=fault("stall", "before_headers"))
-    in_parallel(lambda _: give_up_after(gateway, 1, stream=stream), 10)
+    with waiting_clients(gateway, a, 10, stream=stream):
+        pass
     gateway.wait_for_stat("fusebox_requests_total", 10, outcome="cancelled")
     a.wait_for(active=0)
     assert (gateway.stat(STATE, target="a"), b.counts().requests) == (CLOSED, 0)
@@ -127,7 +140,8 @@ def test_impatient_clients_count_for_nothing_and_give_their_probe_back(lab, stre
     a.once(status=500)
     assert text_of(gateway.chat()) == b.answer
     gateway.wait_for_stat(STATE, HALF_OPEN, target="a")
-    give_up_after(gateway, 1, stream=stream)
+    with waiting_clients(gateway, a, 1, stream=stream):
+        pass
     gateway.wait_for_stat("fusebox_requests_total", 11, outcome="cancelled")
     a.always()
     reply = gateway.chat()

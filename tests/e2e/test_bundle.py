@@ -67,7 +67,7 @@ def test_the_images_command_and_envoy_yaml_pass_the_docker_tests_check(lab):
 def test_the_requests_that_make_run_prints_work(lab):
     first, second = free_port(), free_port()
     config = replace_all((BUNDLE / "fusebox.json").read_text(), {":10001": f":{first}", ":10002": f":{second}"})
-    gateway = lab.gateway(json.loads(config), args=["--demo-providers"])
+    gateway = lab.gateway(json.loads(config), mode="run", args=["--demo-providers"])
     wait_until(lambda: "Watch the breakers" in gateway.log())
     whole, streamed, spoil, mend = re.findall(r"^ +(curl .*)$", gateway.log(), re.MULTILINE)
 

@@ -44,7 +44,7 @@ def test_each_key_is_new_and_comes_with_its_hash():
 def test_a_tenant_with_a_new_key_is_served_over_tls(lab):
     a = lab.provider()
     key, digest = new_key()
-    gateway = lab.gateway(chain(a, tenants={"team": {"key_sha256": digest}}), tls=True)
+    gateway = lab.gateway(chain(a, tenants={"team": {"key_sha256": digest}}), mode="run", tls=True)
     assert f"serving https://127.0.0.1:{gateway.port}/v1" in gateway.log()
     gateway.key = digest
     assert gateway.chat().status_code == 401

@@ -4,10 +4,9 @@ import hashlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx2
 import pytest
 
-from harness import PATHS, chain, fault, flood, question, stage, text_of, wait_until
+from harness import Stage, chain, fault, flood, question, text_of, wait_until
 
 HOLDS = fault("pause", "after_text", gate="go")
 ONE_SLOT = {"max_concurrency": 1}
@@ -34,16 +33,18 @@ def test_a_burst_of_500_never_exceeds_the_caps_and_loses_nothing(lab):
     gateway.wait_for_stat("fusebox_in_flight", 0)
 
 
-@pytest.fixture(scope="module", params=["run", "drop_in"])
-def scenes(module_lab, request):
-    settings = {"breaker": {"failure_threshold": 100}, "timeouts": {"response": "2s"}}
-    route = {"queue": {"size": 1, "timeout": "3s"}}
-    return stage(module_lab, 12, a=ONE_SLOT, b=ONE_SLOT, route=route, settings=settings, workers=4, mode=request.param)
+@pytest.fixture(params=["full", "drop_in"])
+def new_scene(lab, request):
+    def new_scene(queue_timeout="100s", **settings):
+        route = {"queue": {"size": 1, "timeout": queue_timeout}}
+        return Stage(lab, 1, request.param, a=ONE_SLOT, b=ONE_SLOT, route=route, settings=settings).take()
+
+    return new_scene
 
 
 @pytest.fixture
-def scene(scenes):
-    return next(scenes)
+def scene(new_scene):
+    return new_scene()
 
 
 def test_a_stream_holds_its_slot_to_the_end_and_others_spill(scene):
@@ -67,7 +68,8 @@ def test_a_request_that_a_stricter_target_refuses_returns_to_the_full_one(scene)
         assert text_of(spilled.result()) == scene.a.answer
 
 
-def test_a_full_or_slow_queue_is_a_429(scene):
+def test_a_full_or_slow_queue_is_a_429(new_scene):
+    scene = new_scene(queue_timeout="3s")
     scene.a.once(fault=HOLDS)
     scene.b.once(fault=HOLDS)
     with scene.gateway.open_stream(scene.route), scene.gateway.open_stream(scene.route):
@@ -80,11 +82,13 @@ def test_a_full_or_slow_queue_is_a_429(scene):
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("ending", ["disconnect", "timeout", "error"])
-def test_no_slot_leaks(scene, ending, stream):
+def test_no_slot_leaks(new_scene, ending, stream):
+    timeouts = {"response": "2s", "first_token": "2s"} if ending == "timeout" else {}
+    scene = new_scene(breaker={"failure_threshold": 100}, timeouts=timeouts)
     scene.a.once(fault=fault("error" if ending == "error" else "stall", "before_headers"))
     if ending == "disconnect":
-        with scene.gateway.client() as client, pytest.raises(httpx2.TimeoutException):
-            client.post(PATHS["chat"], json=question(model=scene.route, stream=stream), timeout=0.5)
+        with scene.gateway.pending(scene.route, stream=stream):
+            scene.a.wait_for(active=1)
     else:
         assert scene.chat(stream=stream).status_code == 200
     scene.a.wait_for(active=0)

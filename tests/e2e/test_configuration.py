@@ -6,14 +6,16 @@ import pytest
 import yaml
 
 from harness import chain, free_port, fusebox, text_of
-from harness.drop_in import connection_manager, paste
+from harness.bootstrap import plugins
+from harness.drop_in import paste
 from harness.validate import envoy_verdict
 
 KEYS = {"A_KEY": "key-of-a", "OTHER_KEY": "another-key"}
 
 
 def plugin_of(bootstrap):
-    return connection_manager(bootstrap)["http_filters"][0]["typed_config"]["config"]
+    [edge] = plugins(bootstrap, "edge")
+    return edge
 
 
 def as_windows_saves_it(config):
@@ -49,7 +51,7 @@ def test_envoy_takes_the_json_as_a_string_or_a_struct_and_a_hand_edit_works(lab,
         kind, value = ("Struct", written) if form == "struct" else ("StringValue", as_windows_saves_it(written))
         plugin_of(bootstrap)["configuration"] = {"@type": f"type.googleapis.com/google.protobuf.{kind}", "value": value}
 
-    gateway = lab.gateway(config, mode="rendered", edit=edit)
+    gateway = lab.gateway(config, edit=edit)
     a.always(status=500)
     b.always(usage={"input": 7, "output": 1000})
     assert gateway.chat().headers["x-fusebox-cost-usd"] == "0.00042"
@@ -108,7 +110,7 @@ def test_check_suggests_the_nearest_name(lab, tmp_path, old, new, field, meant):
 def test_the_json_from_a_rendered_file_can_be_edited_and_rendered_again(lab):
     gateway = lab.prepare(chain(lab.dead_provider("a")))
     first = fusebox("render", gateway.config_file).stdout
-    plugin = first.partition("value: |\n")[2].partition("          - name: envoy.filters.http.router")[0]
+    plugin = plugin_of(yaml.safe_load(first))["configuration"]["value"]
     gateway.config_file.write_text(plugin.replace('"base_url": "http://127.0.0.1', '"base_url": "http://127.0.0.2'))
     second = fusebox("render", gateway.config_file).stdout
     assert second.count('"rendered": {') == 1

@@ -1,11 +1,12 @@
-"""A request that its first target fails is finished by the second, in both placements."""
+"""A request that its first target fails is finished by the second, in both placements, as rendered now and by 0.1.0."""
 
 import json
+from functools import cache
 
 import openai
 import pytest
 
-from harness import chain, fault, stage, text_of, wait_until
+from harness import DROPPED_IN, FULL, Stage, chain, fault, text_of, wait_until
 
 USAGE = {"input": 100, "output": 50}
 
@@ -54,20 +55,33 @@ FAULTS_IN_A_BODY = {
     "reset after the headers": (fault("reset", "after_headers"), "reset"),
     "stall": (fault("stall", "mid_body"), "timeout"),
 }
-
-
-def scenes_in(lab, mode):
-    return stage(lab, 4 * len(FAULTS) + 30, mode=mode, a={"timeouts": {"response": "3s", "first_token": "3s"}})
+SHORT_TIMEOUTS = {"response": "3s", "first_token": "3s"}
 
 
 @pytest.fixture(scope="module")
 def stages(module_lab):
-    return {mode: scenes_in(module_lab, mode) for mode in ("run", "drop_in")}
+    @cache
+    def stage(mode):
+        # `fusebox run` is slow to start, so one gateway has all its scenes.
+        sizes = {"size": 4 * len(FAULTS) + 30, "impatient_size": 6} if mode == "run" else {"impatient_size": 2}
+        return Stage(module_lab, mode=mode, short_timeouts=SHORT_TIMEOUTS, **sizes)
+
+    return stage
 
 
-@pytest.fixture(params=["run", "drop_in"])
-def scene(stages, request):
-    return next(stages[request.param])
+@pytest.fixture(params=FULL + DROPPED_IN)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def stage(stages, mode):
+    return stages(mode)
+
+
+@pytest.fixture
+def scene(stage):
+    return stage.take()
 
 
 def assert_failed_over(scene, reply, reason):
@@ -88,8 +102,9 @@ def assert_failed_over(scene, reply, reason):
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_whole_reply_fails_over(scene, name, http2):
+def test_a_whole_reply_fails_over(stage, name, http2):
     behaviour, reason, opens = FAULTS[name]
+    scene = stage.take(impatient=name == "no headers in time")
     scene.a.always(**behaviour)
     scene.b.always(usage=USAGE)
     reply = scene.chat(http2=http2)
@@ -103,8 +118,9 @@ def test_a_whole_reply_fails_over(scene, name, http2):
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_stream_fails_over_before_it_begins(scene, name, http2):
+def test_a_stream_fails_over_before_it_begins(stage, name, http2):
     behaviour, reason, opens = FAULTS[name]
+    scene = stage.take(impatient=name == "no headers in time")
     scene.a.always(**behaviour)
     scene.b.always(usage=USAGE)
     stream = scene.stream(http2=http2)
@@ -117,8 +133,9 @@ def test_a_stream_fails_over_before_it_begins(scene, name, http2):
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("name", FAULTS_IN_A_BODY)
-def test_a_body_that_breaks_off_fails_over(stages, name, http2):
-    scene = next(stages["run"])
+@pytest.mark.parametrize("mode", FULL)
+def test_a_body_that_breaks_off_fails_over(stage, name, http2):
+    scene = stage.take(impatient=name == "stall")
     broken, reason = FAULTS_IN_A_BODY[name]
     scene.a.always(fault=broken)
     scene.b.always(usage=USAGE)
@@ -128,8 +145,9 @@ def test_a_body_that_breaks_off_fails_over(stages, name, http2):
 
 
 @pytest.mark.parametrize("name", ["reset", "stall"])
-def test_dropped_in_a_body_that_breaks_off_is_an_error_that_counts(stages, name):
-    scene = next(stages["drop_in"])
+@pytest.mark.parametrize("mode", DROPPED_IN)
+def test_dropped_in_a_body_that_breaks_off_is_an_error_that_counts(stage, name):
+    scene = stage.take(impatient=name == "stall")
     scene.a.always(fault=FAULTS_IN_A_BODY[name][0])
     assert scene.chat().status_code in (502, 503, 504)
     wait_until(lambda: scene.is_open(scene.a))
@@ -137,8 +155,8 @@ def test_dropped_in_a_body_that_breaks_off_is_an_error_that_counts(stages, name)
     assert text_of(scene.chat()) == scene.b.answer
 
 
-def test_a_stream_that_failed_over_is_still_live(stages):
-    scene = next(stages["run"])
+@pytest.mark.parametrize("mode", FULL)
+def test_a_stream_that_failed_over_is_still_live(scene):
     scene.a.always(status=503)
     scene.b.always(fault=fault("pause", "after_text", after=2, gate="go"))
     with scene.gateway.open_stream(scene.route) as stream:
@@ -223,7 +241,7 @@ def test_the_official_sdk_does_not_triple_an_outage(scene):
     assert scene.outcomes() == {"failed": 1}
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_route_limits(lab, mode):
     a, b, c = lab.providers("a", "b", "c")
     config = chain(lab.dead_provider("dead"), a, b, c, breaker={"failure_threshold": 1000, "min_requests": 1000})

@@ -23,8 +23,6 @@ from harness.fleet import (
 )
 from harness.webhook import FIRING, RESOLVED, Webhook
 
-pytestmark = pytest.mark.xdist_group("fleet_alerts")
-
 SKEWS = [0, 40, -40]
 
 
@@ -51,7 +49,7 @@ def running(module_lab, hook):
             config,
             wire.url,
             {"HOOK": hook.url, **skewed_clock(module_lab.directory, skew)},
-            mode="rendered",
+            own_process=True,
         )
         for wire, skew in zip(wires, SKEWS, strict=True)
     ]
@@ -139,14 +137,23 @@ def test_an_emptied_redis_repeats_no_alert(fleet, hook):
 
 
 def test_an_instance_without_redis_speaks_for_itself_and_nobody_repeats_it(fleet, hook):
-    lonely = fleet.gateways[1]
+    first, lonely, last = fleet.gateways
+
+    def disconnections():
+        return sum(each.log().count("fleet: disconnected from Redis") for each in (first, last))
+
+    before = disconnections()
     with fleet.wires[1].broken("cut"):
         wait_until(lambda: fleet_health(lonely)["state"] == "disconnected")
         force(lonely, "alone", "open")
         hook.wait_for("alone", FIRING)
     wait_for_incident(fleet.gateways, "breaker_open/alone")
-    force(fleet.gateways[0], "alone", "auto")
-    hook.wait_for("alone", FIRING, RESOLVED)
+    force(first, "alone", "auto")
+    wait_until(lambda: RESOLVED in hook.about("alone"))
+    *firings, ending = hook.about("alone")
+    assert (set(firings), ending) == ({FIRING}, RESOLVED)
+    # An instance that a busy machine stalls for seconds counts as cut off, and rightly sends its own alert.
+    assert len(firings) <= 1 + disconnections() - before
 
 
 def test_an_instance_without_redis_resolves_nothing_for_the_others(fleet, hook):

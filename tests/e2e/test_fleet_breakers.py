@@ -17,8 +17,6 @@ from harness.fleet import (
     wait_for_syncs,
 )
 
-pytestmark = pytest.mark.xdist_group("fleet_breakers")
-
 QUICK = {"breaker": {"recovery_timeout": "1s", "max_recovery_timeout": "1s"}}
 TARGETS = {
     **{name: {} for name in ["opened", "rested", "forced", "emptied", "late", "islanded", "barred"]},

@@ -1,6 +1,8 @@
 """The ways to reach Redis, and the format of what is stored there."""
 
 import json
+import socketserver
+import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,9 +33,9 @@ def refusal(gateway):
 
 def test_a_password_works_and_is_kept_secret(lab, config):
     server = Redis(lab, password=PASSWORD)
-    gateway = join(lab, config, f"redis://:{PASSWORD}@127.0.0.1:{server.port}\n")
+    gateway = join(lab, config, f"redis://:{PASSWORD}@127.0.0.1:{server.port}\n", own_process=True)
     wait_for_fleet([gateway])
-    wrong = join(lab, config, f"redis://:not-{PASSWORD}@127.0.0.1:{server.port}")
+    wrong = join(lab, config, f"redis://:not-{PASSWORD}@127.0.0.1:{server.port}", own_process=True)
     assert "WRONGPASS" in refusal(wrong)
     for each in (gateway, wrong):
         assert "w#rd" not in each.log() + each.admin.get("/config_dump").text + each.http.get("/v1/health").text
@@ -67,13 +69,26 @@ def test_tls_verifies_the_servers_name(lab, config, name, is_trusted):
 
 
 def test_a_server_that_is_not_redis_is_named_as_such(lab, config):
-    gateway = join(lab, config, f"redis://127.0.0.1:{lab.provider('other').port}")
+    class Http(socketserver.StreamRequestHandler):
+        def handle(self):
+            """Reads on after its answer, since closing with unread bytes sends a reset that can overtake it."""
+            self.rfile.readline()
+            self.wfile.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
+            self.rfile.read()
+
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Http)
+    threading.Thread(target=server.serve_forever).start()
+    lab.on_exit(server.server_close)
+    lab.on_exit(server.shutdown)
+    gateway = join(lab, config, f"redis://127.0.0.1:{server.server_address[1]}")
     assert "does not speak Redis's protocol" in refusal(gateway)
 
 
 def test_without_tenants_the_spend_alert_covers_the_fleet(lab, config):
     server = Redis(lab)
-    gateways = [join(lab, config | {"alerts": {"spend": {"usd": 5}}}, server.url) for _ in range(2)]
+    gateways = [
+        join(lab, config | {"alerts": {"spend": {"usd": 5}}}, server.url, mode=mode) for mode in ("run", "full")
+    ]
     wait_for_fleet(gateways)
     for gateway in gateways * 4:
         gateway.chat("a")

@@ -20,8 +20,6 @@ from harness.fleet import (
     wait_for_syncs,
 )
 
-pytestmark = pytest.mark.xdist_group("fleet_spend")
-
 ONE_DOLLAR = {"input": 1000, "output": 0}
 TENANTS = {
     "*": {"budget": {"usd": 2, "per": "month"}},
@@ -233,9 +231,9 @@ def test_every_key_has_the_prefix_the_version_and_an_expiry(fleet, gateways):
 def test_spend_outlives_a_trap_a_crash_and_a_restart_of_every_instance(lab):
     provider, server = lab.provider(usage=ONE_DOLLAR), Redis(lab)
     config = configuration(provider)
-    trapping = join(lab, config, server.url, workers=1, module=trap_module(), allow_traps=True)
-    crashing = join(lab, config, server.url, mode="rendered")
-    steady = join(lab, config, server.url)
+    trapping = join(lab, config, server.url, mode="run", workers=1, module=trap_module(), allow_traps=True)
+    crashing = join(lab, config, server.url, own_process=True)
+    steady = join(lab, config, server.url, mode="run")
     wait_for_fleet([trapping, crashing, steady])
 
     spend([trapping] * 3, "reloaded")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import chain, fault, in_parallel, stage, text_of, wait_until
+from harness import Stage, chain, fault, in_parallel, text_of, wait_until
 
 WAITS = fault("pause", "before_headers", gate="go")
 pytestmark = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
@@ -11,12 +11,12 @@ pytestmark = pytest.mark.parametrize("stream", [False, True], ids=["whole", "str
 @pytest.fixture(scope="module")
 def stages(module_lab):
     options = {"route": {"hedge_after": "100ms"}, "a": {"max_concurrency": 1}}
-    return {mode: stage(module_lab, 24, mode=mode, **options) for mode in ("run", "drop_in")}
+    return {mode: Stage(module_lab, mode=mode, **options) for mode in ("full", "drop_in")}
 
 
 @pytest.fixture
 def scene(stages):
-    return next(stages["run"])
+    return stages["full"].take()
 
 
 def ask(scene, stream):
@@ -27,12 +27,13 @@ def race(scene, stream, meanwhile):
     return in_parallel(lambda number: meanwhile() if number else ask(scene, stream), 2)[0]
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 @pytest.mark.parametrize("at", ["before_headers", "after_headers"])
 def test_the_loser_is_cancelled_and_counts_as_no_failure(stages, stream, mode, at):
-    scene = next(stages[mode])
+    scene = stages[mode].take()
     scene.a.once(fault=fault("stall", at))
-    assert ask(scene, stream) == scene.b.answer
+    scene.b.once(fault=WAITS)
+    assert race(scene, stream, lambda: (scene.a.wait_for(active=1), scene.b.release("go"))) == scene.b.answer
     scene.a.wait_for(cancelled=1, active=0)
     assert (scene.attempts(scene.a), scene.attempts(scene.b)) == ({"cancelled": 1}, {"ok": 1})
     assert scene.gateway.stat("fusebox_hedges_total", route=scene.route) == 1

@@ -29,7 +29,7 @@ def keyed(module_lab, request):
     config["routes"] = {"*": {"targets": ["a", "b"]}, "c": {"targets": ["c"]}}
     config["providers"]["a"] |= {"api_key_env": "A_KEY", "headers": {"x-only-a": "1"}}
     config["providers"]["b"] |= {"api_key_env": "B_KEY"}
-    return module_lab.gateway(config, mode=request.param, env=KEYS), a, b, c
+    return module_lab.gateway(config, mode=request.param, own_process=True, env=KEYS), a, b, c
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -3,17 +3,14 @@
 import copy
 import json
 import signal
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
 
-from harness import chain, fault, question, text_of, wait_until
-from harness.drop_in import connection_manager
-
-pytestmark = pytest.mark.xdist_group("live_tuning")
+from harness import chain, fault, text_of, wait_until
+from harness.bootstrap import connection_manager
 
 USAGE = {"input": 0, "output": 1000}
 ACTIVE_VMS = "wasm.envoy.wasm.runtime.v8.active"
@@ -24,7 +21,7 @@ _numbers = count()
 def gateway(module_lab):
     config = chain(module_lab.dead_provider("first"))
     config["providers"]["first"]["api_key_env"] = "KNOWN_KEY"
-    return module_lab.gateway(config, env={"KNOWN_KEY": "known-key", "NEW_KEY": "new-key"})
+    return module_lab.gateway(config, mode="run", env={"KNOWN_KEY": "known-key", "NEW_KEY": "new-key"})
 
 
 @pytest.fixture
@@ -146,10 +143,7 @@ def test_undoing_a_change_works_while_a_stream_from_before_it_still_runs(gateway
 
 
 def hang_up_during_a_call_to(provider, gateway):
-    body = json.dumps(question())
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: a\r\ncontent-length: {len(body)}\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", gateway.port)) as client:
-        client.sendall((head + body).encode())
+    with gateway.pending():
         provider.wait_for(active=1)
     wait_until(lambda: gateway.envoy_stat("http.fusebox.downstream_rq_active") == 0)
 
@@ -157,7 +151,7 @@ def hang_up_during_a_call_to(provider, gateway):
 @pytest.mark.parametrize("reloaded", [False, True])
 def test_envoy_stops_cleanly_with_a_call_out_for_a_client_that_left(lab, reloaded):
     a, b = lab.provider("a", status=500), lab.provider("b", fault=fault("stall", "before_headers"))
-    gateway = lab.gateway(chain(a, b))
+    gateway = lab.gateway(chain(a, b), mode="run")
     hang_up_during_a_call_to(b, gateway)
     if reloaded:
         gateway.reconfigure(chain(b))
@@ -242,7 +236,6 @@ def test_a_file_that_is_rewritten_removed_or_linked_is_followed(gateway, pair):
     wait_until(lambda: text_of(gateway.chat()) == b.answer)
 
 
-@pytest.mark.timeout(600)
 def test_a_hundred_reloads_leave_the_vms_and_the_memory_level(gateway, pair):
     a, _ = pair
     # Large enough that keeping each old configuration would show.
@@ -289,7 +282,7 @@ def test_a_control_plane_updates_the_plugin_and_its_bad_updates_are_refused(lab)
     a, b = lab.provider("a"), lab.provider("b", usage=USAGE)
     plane = ControlPlane(lab.directory)
     config = chain(a, b, breaker={"failure_threshold": 1, "recovery_timeout": "1h"})
-    gateway = lab.gateway(config, mode="rendered", edit=plane.take_over, allow_traps=True)
+    gateway = lab.gateway(config, own_process=True, edit=plane.take_over, allow_traps=True)
 
     def costs():
         replies = [gateway.chat() for _ in range(8)]

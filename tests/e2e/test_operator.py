@@ -43,7 +43,9 @@ def providers(module_lab):
     return module_lab.providers("a", "b")
 
 
-@pytest.fixture(scope="module", params=[("run", ""), ("run", "/llm"), ("drop_in", ""), ("drop_in", "/ai/llm")], ids=str)
+@pytest.fixture(
+    scope="module", params=[("full", ""), ("full", "/llm"), ("drop_in", ""), ("drop_in", "/ai/llm")], ids=str
+)
 def shared_gateway(request, module_lab, providers):
     mode, prefix = request.param
     config = chain(
@@ -212,7 +214,7 @@ def test_the_figures_are_exact_across_workers_and_reloads(lab):
     config["targets"]["dear"]["price"] = {"input": 10, "output": 30}
     del config["targets"]["unpriced"]["price"]
     began = datetime.now(UTC).replace(microsecond=0)
-    gateway = lab.gateway(config, workers=3)
+    gateway = lab.gateway(config, mode="run", workers=3)
     desk = Desk(gateway)
     assert desk.call("GET", "/v1/metrics", {}).json()["error_rate"] == 0
     refused = desk.force("cheap", "open")

@@ -8,20 +8,21 @@ import h2.connection
 import h2.events
 import pytest
 
-from harness import PATHS, chain, fault, in_parallel, question, stage, text_of, wait_until
+from harness import PATHS, Stage, chain, fault, in_parallel, question, text_of, wait_until
+from harness.system import PATIENCE
 
 CHAT = PATHS["chat"]
 MEGABYTE = 1 << 20
 
 
-@pytest.fixture(scope="module", params=["run", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "drop_in"])
 def scenes(module_lab, request):
-    return stage(module_lab, 40, mode=request.param)
+    return Stage(module_lab, mode=request.param)
 
 
 @pytest.fixture
 def scene(scenes):
-    return next(scenes)
+    return scenes.take()
 
 
 def large(model, size, **fields):
@@ -29,7 +30,7 @@ def large(model, size, **fields):
 
 
 def send_raw(gateway, head, body=b""):
-    with socket.create_connection(("127.0.0.1", gateway.port), timeout=30) as client:
+    with socket.create_connection(("127.0.0.1", gateway.port), timeout=PATIENCE) as client:
         client.sendall(f"POST {CHAT} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n".encode() + head + b"\r\n" + body)
         return client.makefile("rb").read()
 
@@ -83,7 +84,7 @@ def test_a_request_that_ends_with_trailers(scene, stream):
     connection.send_data(1, json.dumps(question(model=scene.route, stream=stream)).encode())
     connection.send_headers(1, [("x-checksum", "1")], end_stream=True)
     events = []
-    with socket.create_connection(("127.0.0.1", scene.gateway.port), timeout=30) as client:
+    with socket.create_connection(("127.0.0.1", scene.gateway.port), timeout=PATIENCE) as client:
         while not any(isinstance(event, h2.events.StreamEnded | h2.events.StreamReset) for event in events):
             client.sendall(connection.data_to_send())
             events += connection.receive_data(client.recv(65536))
@@ -157,7 +158,6 @@ def test_large_requests_past_the_budget_of_bytes_get_a_503(lab):
     assert gateway.http.post(CHAT, content=body).status_code == 200
 
 
-@pytest.mark.timeout(600)
 def test_the_largest_budget_of_bytes_can_fail_over_all_at_once(lab):
     a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")
     gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": 384 * MEGABYTE}), workers=1)
@@ -181,6 +181,7 @@ def test_an_unfinished_first_event_counts_toward_the_budget_of_bytes(lab):
     a, b = lab.provider("a", headers={"content-type": "text/event-stream"}, steps=endless), lab.provider("b")
     gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": MEGABYTE}))
     assert gateway.stream().text == b.answer
+    assert gateway.stat("fusebox_attempts_total", target="a", outcome="timeout") == 0
 
 
 def test_an_abandoned_upload_gives_its_bytes_back(lab):
@@ -208,5 +209,5 @@ def test_names_with_punctuation_become_exact_labels(lab):
     answered = {labels["target"]: count for labels, count in gateway.samples("fusebox_attempts_total", outcome="ok")}
     assert answered == dict.fromkeys(names, 1) | {"gpt-4.1": 21}
     assert len(gateway.samples("fusebox_attempts_total") + gateway.samples("fusebox_requests_total")) == series
-    assert gateway.stat("fusebox_latency_ms_count", target="gpt-4.1") in range(22)
+    gateway.wait_for_stat("fusebox_latency_ms_count", 21, target="gpt-4.1")
     assert "x-fusebox-cost-usd" not in gateway.chat().headers, "a target without a price is not free"

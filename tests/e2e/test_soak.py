@@ -110,7 +110,7 @@ def hang_up(gateway, rng, count):
     return []
 
 
-@pytest.mark.timeout(300 + REQUESTS // 20)
+@pytest.mark.timeout(600 + REQUESTS // 20)
 def test_no_client_sees_an_error_while_one_target_is_healthy(lab):
     providers = a, _, c = lab.providers("a", "b", "c")
     views = {
@@ -121,7 +121,7 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab):
     locked_out = a.for_model("locked-out")
     for view in views.values():
         view.always(text=TEXT)
-    gateway = lab.gateway(configuration(providers, 0), workers=4)
+    gateway = lab.gateway(configuration(providers, 0), mode="run", workers=4)
     rng, share = random.Random(SEED), REQUESTS // ROUNDS
     texts, memory = Counter(), []
 

@@ -8,8 +8,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness import chain, programs, system
 
-pytestmark = pytest.mark.xdist_group("status_page")
-
 ADMIN_KEY = "the-admin-key"
 HOSTILE = '<img src=x onerror="alert(1)">/</script>?#%'
 FLAGS = [

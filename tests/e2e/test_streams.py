@@ -1,4 +1,4 @@
-"""Each fault at each point of a chat stream, read through the official SDK."""
+"""How a chat stream is forwarded, resumed and ended. `test_stream_faults.py` has the table of faults."""
 
 import json
 import socket
@@ -7,83 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from harness import chain, fault, question, stage, wait_until
-
-TEXT = "One two three four five six seven eight nine ten."
-SENT = "One two three "
-MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Count."}]
-TOOL_CALL = {"name": "weather", "arguments": {"city": "Paris"}}
-KINDS = ["reset", "end", "error", "stall", "corrupt"]
-IMPATIENT = {"timeouts": {"first_token": "3s", "idle": "3s"}}
+from harness import Stage, chain, fault, question, wait_until
+from reading import SENT, SHORT_TIMEOUTS, TEXT, Reading, break_after_text, with_text
 
 
 @pytest.fixture(scope="module")
 def scenes(module_lab):
-    return stage(module_lab, 100, a=IMPATIENT)
-
-
-@pytest.fixture(scope="module")
-def dropped_in_scenes(module_lab):
-    return stage(module_lab, 20, a=IMPATIENT, mode="drop_in")
-
-
-def with_text(scene):
-    scene.a.always(text=TEXT)
-    scene.b.always(text=TEXT)
-    return scene
+    return Stage(module_lab, impatient_size=2, short_timeouts=SHORT_TIMEOUTS)
 
 
 @pytest.fixture
 def scene(scenes):
-    return with_text(next(scenes))
-
-
-@pytest.fixture
-def dropped_in(dropped_in_scenes):
-    return with_text(next(dropped_in_scenes))
-
-
-class Reading:
-    """What an application sees. A fault with the gate `seen` strikes once the first output has arrived."""
-
-    def __init__(self, scene, after=SENT, **fields):
-        self.chunks, self.error = [], None
-        create = scene.gateway.openai().chat.completions.create
-        try:
-            for chunk in create(model=scene.route, messages=MESSAGES, stream=True, **fields):
-                self.chunks.append(chunk)
-                if self.text == after or any(choice.delta.tool_calls for choice in self.choices):
-                    scene.a.release("seen")
-        except Exception as error:
-            self.error = error
-
-    @property
-    def choices(self):
-        return [choice for chunk in self.chunks for choice in chunk.choices]
-
-    @property
-    def text(self):
-        return "".join(choice.delta.content or "" for choice in self.choices)
-
-    @property
-    def finishes(self):
-        return [choice.finish_reason for choice in self.choices if choice.finish_reason]
-
-    def assert_whole(self, text=TEXT):
-        assert self.error is None
-        assert self.text == text
-        assert self.finishes == ["stop"]
-        assert [choice.delta.role for choice in self.choices if choice.delta.role] == ["assistant"]
-        assert len({chunk.id for chunk in self.chunks}) == 1
-
-    def assert_cut(self, text=SENT):
-        assert isinstance(self.error, openai.APIError)
-        assert "broke off" in self.error.message
-        assert (self.text, self.finishes) == (text, [])
-
-
-def break_after_text(scene, kind="end", at="after_text"):
-    scene.a.always(text=TEXT, fault=fault(kind, at, after=3, gate="seen"))
+    return with_text(scenes.take())
 
 
 def chunk_of(delta, finish=None):
@@ -96,80 +31,6 @@ OPENER, FINISH, DONE = chunk_of({"role": "assistant"}), chunk_of({}, "stop"), "d
 
 def sends(*pieces):
     return [{"send": piece} for piece in pieces]
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("at", ["before_headers", "after_headers", "after_opener", "mid_event"])
-def test_before_output_a_fault_fails_over_unseen(scene, at, kind):
-    scene.a.always(text=TEXT, fault=fault(kind, at, after=0))
-    reading = Reading(scene)
-    reading.assert_whole()
-    assert {chunk.model for chunk in reading.chunks} == {scene.target(scene.b)}
-    assert [request.json["messages"] for request in scene.a.requests() + scene.b.requests()] == [MESSAGES] * 2
-    closed_early = kind == "reset" or (kind, at) == ("end", "before_headers")
-    assert scene.attempts(scene.a) == {
-        "timeout" if kind == "stall" else "reset" if closed_early else "provider_error": 1
-    }
-    assert scene.outcomes() == {"failed_over": 1}
-    assert scene.is_open(scene.a)
-    scene.a.wait_for(active=0)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("at", ["after_text", "mid_event"])
-def test_after_output_the_next_target_finishes_the_answer(scene, at, kind):
-    break_after_text(scene, kind, at)
-    scene.b.always(text=TEXT, usage={"input": 100, "output": 7})
-    reading = Reading(scene, max_tokens=100, stream_options={"include_usage": True})
-    reading.assert_whole()
-    assert (reading.chunks[0].model, reading.chunks[-1].model) == (scene.target(scene.a), scene.target(scene.b))
-
-    (request,) = scene.b.requests()
-    *asked, said, instruction = request.json["messages"]
-    assert (asked, said, instruction["role"]) == (MESSAGES, {"role": "assistant", "content": SENT}, "user")
-    first_output = scene.stat("fusebox_tokens_total", scene.a, type="output")
-    assert 3 <= first_output <= 5
-    assert request.json["max_tokens"] == 100 - first_output
-
-    (usage,) = [chunk.usage for chunk in reading.chunks if chunk.usage]
-    costs = [scene.stat("fusebox_cost_nanousd_total", each) for each in (scene.a, scene.b)]
-    assert costs[0] > 0
-    assert costs[1] == 1_140_000
-    assert (usage.completion_tokens, usage.estimated) == (first_output + 7, True)
-    assert round(usage.cost * 1e9) == sum(costs)
-    assert scene.stat("fusebox_usage_missing_total", scene.a) == 1
-    assert (scene.attempts(scene.a), scene.attempts(scene.b)) == ({"broken_stream": 1}, {"ok": 1})
-    assert scene.outcomes() == {"resumed": 1}
-    assert scene.is_open(scene.a)
-    scene.a.wait_for(active=0)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_tool_call_that_breaks_off_is_an_error(scene, kind):
-    scene.a.always(tool_call=TOOL_CALL, fault=fault(kind, "in_tool_call", gate="seen"))
-    Reading(scene).assert_cut("")
-    assert scene.b.counts().requests == 0
-    assert scene.attempts(scene.a) == {"broken_stream": 1}
-    assert scene.outcomes() == {"failed": 1}
-    assert scene.is_open(scene.a)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_after_the_finish_a_fault_does_no_harm(scene, kind):
-    scene.a.always(text=TEXT, fault=fault(kind, "after_finish", gate="seen"))
-    Reading(scene, after=TEXT).assert_whole()
-    assert scene.b.counts().requests == 0
-    assert scene.attempts(scene.a) == scene.outcomes() == {"ok": 1}
-    assert scene.stat("fusebox_cost_nanousd_total", scene.a) > 0
-
-
-@pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
-@pytest.mark.parametrize("kind", ["reset", "end", "error"])
-def test_a_fault_right_behind_the_text_loses_and_repeats_nothing(scene, kind, http2):
-    scene.a.always(text=TEXT, fault=fault(kind, "after_text", after=3))
-    stream = scene.stream(http2=http2)
-    assert (stream.text, stream.finished) == (TEXT, True)
-    assert stream.raw.count(b"[DONE]") == 1
 
 
 @pytest.mark.parametrize("continuation", ["restart", {"overlap": 10}])
@@ -240,13 +101,15 @@ def test_noise_is_dropped_and_counted(scene):
     assert scene.stat("fusebox_dropped_events_total", scene.a) == 2
 
 
-def test_keep_alives_are_not_a_first_token(scene):
+def test_keep_alives_are_not_a_first_token(scenes):
+    scene = with_text(scenes.take(impatient=True))
     scene.a.always(steps=sends(OPENER) + [{"send": ": ping\n\n"}, {"wait_ms": 200}] * 300)
     Reading(scene).assert_whole()
     assert scene.attempts(scene.a) == {"timeout": 1}
 
 
-def test_keep_alives_are_not_idleness(scene):
+def test_keep_alives_are_not_idleness(scenes):
+    scene = with_text(scenes.take(impatient=True))
     pings = [{"send": ": ping\n\n"}, {"wait_ms": 200}] * 20
     scene.a.always(steps=sends(OPENER, chunk_of({"content": TEXT})) + pings + sends(FINISH, DONE))
     Reading(scene).assert_whole()
@@ -257,6 +120,7 @@ def test_an_endless_opening_is_left(scene):
     scene.a.always(steps=[*sends(OPENER, *[": " + "x" * 1_000_000 + "\n\n"] * 20), "hang"])
     Reading(scene).assert_whole()
     assert scene.outcomes() == {"failed_over": 1}
+    assert "timeout" not in scene.attempts(scene.a)
 
 
 def test_the_last_target_may_take_its_time(lab):
@@ -333,22 +197,22 @@ def test_a_client_that_leaves_during_a_rescue_leaks_nothing(scene):
     scene.gateway.wait_for_stat("fusebox_in_flight", 0, target=scene.target(scene.b))
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab, mode):
     a = lab.provider("a", steps=sends(OPENER, *[chunk_of({"content": "x" * 20_000})] * 2000, FINISH, DONE))
-    gateway = lab.gateway(chain(a, timeouts={"idle": "1s"}, breaker={"failure_threshold": 1}), mode=mode)
+    gateway = lab.gateway(chain(a, timeouts={"idle": "3s"}, breaker={"failure_threshold": 1}), mode=mode)
     body = json.dumps(question(stream=True))
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=60) as client:
         head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nconnection: close\r\ncontent-length: {len(body)}"
         client.sendall(f"{head}\r\n\r\n{body}".encode())
         wait_until(lambda: gateway.envoy_stat("cluster.a.upstream_flow_control_paused_reading_total"))
         # A second stream that goes quiet for three times the idle timeout measures the wait.
-        a.always(steps=[{"send": ": ping\n\n"}, {"wait_ms": 3000}, *sends(chunk_of({"content": "x"}), FINISH)])
+        a.always(steps=[{"send": ": ping\n\n"}, {"wait_ms": 9000}, *sends(chunk_of({"content": "x"}), FINISH)])
         assert gateway.stream().finished
         assert gateway.envoy_stat("cluster.a.upstream_cx_rx_bytes_total") < 20_000_000
         received = client.makefile("rb").read()
     # Dropped in, the filter cannot tell who is idle, so it ends the stream and blames nobody.
-    assert (received.count(b"x") >= 40_000_000) == (b"[DONE]" in received[-100:]) == (mode == "run")
+    assert (received.count(b"x") >= 40_000_000) == (b"[DONE]" in received[-100:]) == (mode == "full")
     assert gateway.stat("fusebox_breaker_state") == 0
 
 
@@ -377,29 +241,7 @@ def test_each_target_says_how_it_resumes(lab):
     assert b.counts().requests == 1
 
 
-@pytest.mark.parametrize("kind", ["end", "error", "corrupt"])
-@pytest.mark.parametrize("at", ["after_opener", "after_text"])
-def test_dropped_in_a_stream_that_ends_cleanly_is_rescued(dropped_in, at, kind):
-    dropped_in.a.always(text=TEXT, fault=fault(kind, at, after=3))
-    Reading(dropped_in).assert_whole()
-    assert dropped_in.outcomes() == {"failed_over" if at == "after_opener" else "resumed": 1}
-
-
-@pytest.mark.parametrize("kind", ["reset", "stall"])
-@pytest.mark.parametrize("at", ["after_opener", "after_text"])
-def test_dropped_in_a_reset_or_a_stall_counts_even_where_it_is_not_rescued(dropped_in, at, kind):
-    dropped_in.a.always(text=TEXT, fault=fault(kind, at, after=3, gate="seen" if at == "after_text" else None))
-    reading = Reading(dropped_in)
-    wait_until(lambda: dropped_in.is_open(dropped_in.a))
-    if (at, kind) == ("after_opener", "stall"):
-        reading.assert_whole()
-    else:
-        assert reading.error is not None
-    assert set(dropped_in.outcomes()) == {"failed" if reading.error else "failed_over"}
-    Reading(dropped_in).assert_whole()
-
-
-@pytest.mark.xdist_group("streams_that_linger")
+@pytest.mark.xdist_group("linger")
 class TestStreamsThatLinger:
     PINGS = ({"send": ": ping\n\n"}, {"wait_ms": 100}) * 600
     FLOWS = ({"send": chunk_of({"content": "word "})}, {"wait_ms": 100}) * 600
@@ -409,7 +251,7 @@ class TestStreamsThatLinger:
     def scenes(module_lab):
         hasty = {"timeouts": {"idle": "2s", "response": "2s"}}
         breaker = {"stall_after": "300ms", "success_threshold": 1, "recovery_timeout": "1s", "jitter": 0}
-        return stage(module_lab, 6, a={**hasty, "breaker": breaker}, b=hasty)
+        return Stage(module_lab, 6, a={**hasty, "breaker": breaker}, b=hasty)
 
     def test_a_client_that_gives_up_on_keep_alives_counts_against_the_target(self, scene):
         scene.a.always(steps=[*sends(OPENER, chunk_of({"content": SENT})), *self.PINGS])

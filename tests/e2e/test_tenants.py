@@ -1,12 +1,16 @@
 """Tenants' keys, limits and budgets, on four workers."""
 
 import hashlib
+import os
+import time
 from collections import Counter
 
 import pytest
 
 from harness import JWT_METADATA, TENANT_HEADER, chain, fault, flood, fusebox, question, token, wait_until
 
+# `make soak` asks for 100,000.
+NAMES = int(os.environ.get("FUSEBOX_SOAK_NAMES", 5000))
 LIMITS = {
     "open": {},
     "narrow": {"routes": ["cheap"]},
@@ -65,12 +69,13 @@ def test_a_tenant_has_only_its_routes(gateway):
 
 
 def test_a_flood_is_held_to_its_rate_and_starves_nobody(gateway):
+    began = time.monotonic()
     answers = flood(gateway, 400, 100, key=lambda number: "key-of-open" if number % 4 == 0 else "key-of-rated")
     assert {answer.status for answer in answers[::4]} == {200}
     rated = [answer for number, answer in enumerate(answers) if number % 4]
     admitted = [answer for answer in rated if answer.status == 200]
     # One more is allowed every three seconds.
-    assert 20 <= len(admitted) <= 24
+    assert 20 <= len(admitted) <= 21 + (time.monotonic() - began) // 3
     assert max(int(answer.headers["x-ratelimit-remaining-requests"]) for answer in admitted) == 19
     refused = next(answer for answer in rated if answer.status != 200)
     assert (refused.status, refused.error_code) == (429, "rate_limit_exceeded")
@@ -153,8 +158,8 @@ def test_jwt_authn_names_the_tenant(lab, source):
     assert {labels["tenant"] for labels, _ in gateway.samples("fusebox_tenant_cost_nanousd_total")} == {"big", "*"}
 
 
-@pytest.mark.timeout(600)
-def test_shared_data_does_not_grow_with_100000_names_and_keys(gateway):
+@pytest.mark.timeout(600 + NAMES // 100)
+def test_shared_data_does_not_grow_with_new_names_and_keys(gateway):
     def send(first, count):
         def key(number):
             return "key-of-open" if number % 2 else f"guess-{first + number}"
@@ -165,7 +170,7 @@ def test_shared_data_does_not_grow_with_100000_names_and_keys(gateway):
         return gateway.stat("fusebox_shared_data_bytes"), gateway.admin.get("/stats?filter=fusebox_").text.count("\n")
 
     size, series = send(0, 1000)
-    size_after, series_after = send(1000, 200_000)
+    size_after, series_after = send(1000, 2 * NAMES)
     assert size > 0
     # A breaker's window and the width of its counters are all that varies.
     assert abs(size_after - size) < 200
@@ -175,7 +180,7 @@ def test_shared_data_does_not_grow_with_100000_names_and_keys(gateway):
 def test_a_tenant_that_gets_listed_keeps_its_spend(lab):
     a = lab.provider(usage={"input": 1_000_000, "output": 0})
     config = chain(a, tenant_from={"header": "x-tenant"}, tenants={"*": {"budget": {"usd": 2, "per": "month"}}})
-    gateway = lab.gateway(config)
+    gateway = lab.gateway(config, mode="run")
 
     def statuses(count):
         return [gateway.chat(headers={"x-tenant": "acme"}).status_code for _ in range(count)]

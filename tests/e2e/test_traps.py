@@ -6,6 +6,7 @@ import httpx2
 import pytest
 
 from harness import chain, fault, flood, question, text_of, trap_module, wait_until
+from harness.bootstrap import plugins
 
 
 def trap(gateway):
@@ -19,7 +20,7 @@ def test_a_trap_loses_neither_the_breaker_nor_a_probe_nor_a_slot(lab):
     breaker = {"failure_threshold": 1, "recovery_timeout": "100ms", "jitter": 0, "half_open_max_calls": 1}
     config = chain(a, b, breaker=breaker)
     config["targets"]["a"]["max_concurrency"] = 1
-    gateway = lab.gateway(config, workers=1, module=trap_module(), allow_traps=True)
+    gateway = lab.gateway(config, mode="run", workers=1, module=trap_module(), allow_traps=True)
     a.once(status=500)
     gateway.chat()
     gateway.wait_for_stat("fusebox_breaker_state", 1, target="a")
@@ -42,11 +43,11 @@ def test_the_shipped_module_ignores_the_header(lab):
 
 def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab):
     def separate_the_roles(bootstrap):
-        relay = bootstrap["static_resources"]["listeners"][1]["filter_chains"][0]["filters"][1]["typed_config"]
-        relay["http_filters"][0]["typed_config"]["config"]["vm_config"]["vm_id"] = "another"
+        for plugin in plugins(bootstrap, "attempt"):
+            plugin["vm_config"]["vm_id"] = "another"
 
     a = lab.provider()
-    gateway = lab.gateway(chain(a), mode="rendered", edit=separate_the_roles)
+    gateway = lab.gateway(chain(a), edit=separate_the_roles)
     assert gateway.stream().text == a.answer
     assert gateway.envoy_stat("cluster.fusebox_relay.upstream_rq_total") == 1
 
@@ -70,7 +71,7 @@ def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):
     assert all(b"stream_broken" in answer.body for answer in answers)
 
 
-@pytest.mark.parametrize("mode", ["run", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_the_timer_of_a_call_that_failed_without_a_body_does_not_end_the_failover(lab, mode):
     a, b = lab.provider("a", status=503, body=""), lab.provider("b", delay_ms=1500)
     config = chain(a, b)

@@ -51,7 +51,7 @@ def gateway(module_lab, names, secure):
         | {f"then-{name}": {"targets": ["down", name, "plain"]} for name in cases},
         "breaker": {"failure_threshold": 10_000, "error_rate_threshold": 1},
     }
-    return lab.gateway(config, mode="rendered", edit=names.serve, env={"PROVIDER_KEY": KEY})
+    return lab.gateway(config, own_process=True, edit=names.serve, env={"PROVIDER_KEY": KEY})
 
 
 def ask(gateway, route, streamed):

@@ -14,17 +14,25 @@ Providers take the behaviours that docs/commands.md lists: `always(...)` sets th
 To act in the middle of a call, script a gate, `fault=fault("reset", "after_text", after=2, gate="go")`, read with
 `gateway.open_stream()`, then `release("go")`.
 
-`lab.gateway(config, mode=...)` has three modes:
+`lab.gateway(config, mode=...)` has these modes:
 
-- "run" (the default) is `fusebox run`. `reconfigure(config)` changes it live.
-- "rendered" gives Envoy the output of `fusebox render`.
+- "full" (the default) gives Envoy the output of `fusebox render`.
 - "drop_in" pastes the output of `fusebox render --drop-in` into the hand-written configuration of `drop_in.py`.
   With `jwt=True` that has jwt_authn, and `token(...)` signs claims for it.
+- "frozen_full" and "frozen_drop_in" do the same with what version 0.1.0 rendered; see `frozen.py`.
+- "run" is `fusebox run`. `reconfigure(config)` changes it live.
 
-The last two take `edit`, a function that changes the bootstrap before Envoy reads it.
+All but "run" take `edit`, a function that changes the bootstrap before Envoy reads it.
 
-Each start compiles the module. To share one gateway, build it in a module-scoped fixture on `module_lab` and give each
-test its own route and targets, as `stage` does; `provider.for_model(name)` has a script and records of its own.
+A new Envoy process spends seconds compiling the module, so a gateway is loaded into a warm one (`warm.py`), which is
+about twenty times cheaper. "run", `module=...` and `own_process=True` start a new process. Ask for one only to kill it,
+to change its environment, or to show that a key is not in its configuration, which a warm Envoy gets keys through.
+
+To share one gateway, build it in a module-scoped fixture on `module_lab` and give each test its own route and targets,
+as `Stage` does; `provider.for_model(name)` has a script and records of its own. A file's tests run in order in one
+process, beside other files. `@pytest.mark.xdist_group(NAME)` lets some of them run beside the rest of their file.
+
+Wait for conditions, never for time to pass, unless more time can do no harm. A stat that does not exist is an error.
 
 A test fails if a VM traps or Envoy crashes during it, unless the gateway was started with `allow_traps=True`;
 `module=trap_module()` is the build in which a request header causes a trap.
@@ -39,10 +47,12 @@ from .gateway import Gateway
 from .lab import Lab, chain
 from .load import flood
 from .provider import Provider, fault
-from .stage import Scene, stage
+from .stage import DROPPED_IN, FULL, Scene, Stage
 from .system import ROOT, Json, free_port, fusebox, in_parallel, trap_module, wait_until
 
 __all__ = [
+    "DROPPED_IN",
+    "FULL",
     "JWT_METADATA",
     "PATHS",
     "ROOT",
@@ -52,6 +62,7 @@ __all__ = [
     "Lab",
     "Provider",
     "Scene",
+    "Stage",
     "Stream",
     "chain",
     "fault",
@@ -60,7 +71,6 @@ __all__ = [
     "fusebox",
     "in_parallel",
     "question",
-    "stage",
     "text_of",
     "token",
     "trap_module",

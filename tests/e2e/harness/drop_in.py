@@ -11,9 +11,9 @@ import json
 from typing import Any
 
 import jwt as pyjwt
-import yaml
 
-from .system import Json
+from .bootstrap import connection_manager
+from .system import Json, read_yaml
 
 TENANT_HEADER = "x-tenant"
 JWT_METADATA = ["envoy.filters.http.jwt_authn", "claims"]
@@ -94,13 +94,8 @@ def _jwt_authn() -> Json:
     }
 
 
-def connection_manager(bootstrap: Json) -> Any:
-    """The client listener's settings, in this bootstrap or a rendered one."""
-    return bootstrap["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
-
-
 def paste(parts: Json, *, port: int, admin_port: int, app_port: int, jwt: bool) -> Json:
-    bootstrap: Json = yaml.safe_load(_EXISTING % {"port": port, "admin_port": admin_port, "app_port": app_port})
+    bootstrap: Json = read_yaml(_EXISTING % {"port": port, "admin_port": admin_port, "app_port": app_port})
     manager = connection_manager(bootstrap)
     manager["http_filters"][-1:-1] = ([_jwt_authn()] if jwt else []) + parts["http_filters"]
     manager["route_config"]["virtual_hosts"][0]["routes"][:0] = parts["routes"]

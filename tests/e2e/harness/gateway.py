@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import ssl
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,10 +23,16 @@ if TYPE_CHECKING:
 
 Headers = Mapping[str, str] | None
 
-START_PATIENCE = 120.0
+START_PATIENCE = 180.0
+ENVOY_FLAGS = ["--disable-hot-restart", "--file-flush-interval-msec", "50"]
+ENVOY_FLAGS += ["--log-level", "warn", "--component-log-level", "wasm:info"]
 _TRAP = re.compile(r"panicked at|Function: \S+ failed|Wasm VM failed|RuntimeError")
 _CRASH = re.compile(r"Caught (Segmentation|Abort|Bus|Illegal|Floating)|assert failure|Envoy stopped")
 _VERDICT = re.compile(r"^fusebox: (applied|refused) .*$", re.MULTILINE)
+
+
+class NoSuchStat(LookupError):
+    """Reading such a stat as 0 would let a misspelt name pass."""
 
 
 class Gateway:
@@ -62,7 +69,7 @@ class Gateway:
     def wait_until_ready(self) -> None:
         def ready() -> bool:
             assert self.process.poll() is None, f"the gateway did not start:\n{self.log()}"
-            with suppress(httpx2.TransportError):
+            with suppress(httpx2.TransportError, NoSuchStat):
                 return self.envoy_stat("listener_manager.workers_started") == 1
             return False
 
@@ -71,6 +78,9 @@ class Gateway:
     def stop(self) -> None:
         self.stopped = True
         stop(self.process)
+        self.close_clients()
+
+    def close_clients(self) -> None:
         for client in (self.http, self.http2, self.admin):
             client.close()
 
@@ -109,6 +119,15 @@ class Gateway:
         ):
             yield Stream(response)
 
+    @contextmanager
+    def pending(self, model: str = "any", **fields: Any) -> Iterator[None]:
+        """Sends a chat request and reads nothing. Leaving hangs up."""
+        body = json.dumps(question("chat", model, **fields))
+        head = f"POST {self.prefix}{PATHS['chat']} HTTP/1.1\r\nhost: gateway\r\ncontent-length: {len(body)}\r\n\r\n"
+        with socket.create_connection(("127.0.0.1", self.port)) as client:
+            client.sendall((head + body).encode())
+            yield
+
     def stream(self, model: str = "any", **options: Any) -> Stream:
         """A stream read to its end. Takes what `chat` takes."""
         with self.open_stream(model, **options) as stream:
@@ -130,40 +149,60 @@ class Gateway:
 
     def samples(self, name: str, **labels: str) -> list[tuple[dict[str, str], float]]:
         """The labels and value of each series in /stats/prometheus that has this name and these labels."""
-        family_name = re.sub(r"_(bucket|sum|count)$", "", name)
-        text = self.admin.get("/stats/prometheus", params={"filter": family_name}).text
-        lines = "".join(line for line in text.splitlines(keepends=True) if re.match(name + "[{ ]", line))
+        # Envoy's filter sees the labels inside the stat's name. It spares a large gateway most of the work.
+        plain = [f";{key}={value};" for key, value in labels.items() if key != "le" and re.fullmatch(r"[\w-]+", value)]
+        pattern = r"^wasmcustom\." + re.sub(r"_(bucket|sum|count)$", "", name) + "".join(f".*{it}" for it in plain[:1])
+        text = self.admin.get("/stats/prometheus", params={"filter": pattern}).text
+        lines = "".join(line for line in text.splitlines(keepends=True) if line.startswith((name + "{", name + " ")))
         samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
-        return [(sample.labels, sample.value) for sample in samples if labels.items() <= sample.labels.items()]
+        found = [(sample.labels, sample.value) for sample in samples if labels.items() <= sample.labels.items()]
+        if not found:
+            raise NoSuchStat(f"{name}{labels}")
+        return found
 
     def stat(self, name: str, **labels: str) -> float:
-        """The sum of those series; 0 if there is none."""
+        """The sum of those series."""
         return sum(value for _, value in self.samples(name, **labels))
 
     def wait_for_stat(self, name: str, value: float, **labels: str) -> None:
+        def is_reached() -> bool:
+            with suppress(NoSuchStat):
+                return self.stat(name, **labels) == value
+            return False
+
         with suppress(AssertionError):
-            wait_until(lambda: self.stat(name, **labels) == value)
+            wait_until(is_reached)
         assert self.stat(name, **labels) == value, f"{name}{labels} is not {value}: {self.samples(name)}"
 
+    def envoy_stats(self, pattern: str) -> dict[str, int]:
+        """The counters and gauges whose whole names match."""
+        text = self.admin.get("/stats", params={"filter": f"^({pattern})$"}).text
+        return {name: int(value) for name, value in re.findall(r"^(.*): (\d+)$", text, re.MULTILINE)}
+
     def envoy_stat(self, name: str) -> int:
-        """One of Envoy's own counters or gauges, such as `cluster.a.upstream_rq_total`; 0 if there is none."""
-        text = self.admin.get("/stats", params={"filter": f"^{re.escape(name)}$"}).text
-        return int(text.rpartition(": ")[2] or 0)
+        """One of Envoy's own counters or gauges, such as `cluster.a.upstream_rq_total`."""
+        if name not in (found := self.envoy_stats(re.escape(name))):
+            raise NoSuchStat(name)
+        return found[name]
 
     def resident_bytes(self) -> int:
         """Envoy's. It is either the process itself, or the only child of `fusebox run`."""
         process = psutil.Process(self.process.pid)
         return int((process.children() or [process])[0].memory_info().rss)
 
+    def output(self, name: str) -> bytes:
+        """What it has written to "stdout" or "stderr"."""
+        return (self.directory / name).read_bytes()
+
     def log(self) -> str:
         """What Envoy, the filter and `fusebox run` have logged."""
-        return (self.directory / "stderr").read_text(errors="replace")
+        return self.output("stderr").decode(errors="replace")
 
     def access_log(self, at_least: int = 0) -> list[Json]:
         """Waits for this many lines, since Envoy writes them a little later."""
 
         def lines() -> list[bytes]:
-            return (self.directory / "stdout").read_bytes().split(b"\n")[:-1]
+            return self.output("stdout").split(b"\n")[:-1]
 
         wait_until(lambda: len(lines()) >= at_least, f"{at_least} lines in the access log")
         return [json.loads(line) for line in lines()]

@@ -8,15 +8,18 @@ from contextlib import ExitStack
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import trustme
-import yaml
 
-from . import drop_in, system
-from .gateway import Gateway
+from . import drop_in, frozen, system
+from .gateway import ENVOY_FLAGS, Gateway
 from .provider import Provider
 from .system import Json
+from .warm import WarmGateway
+
+G = TypeVar("G", bound=Gateway)
+Mode = Literal["full", "drop_in", "run", "frozen_full", "frozen_drop_in"]
 
 
 def chain(*providers: Provider, route: Json | None = None, **top_level: Any) -> Json:
@@ -106,9 +109,12 @@ class Lab:
 
     def prepare(self, config: Json | None = None, **options: Any) -> Gateway:
         """A gateway with ports, a directory and a configuration file, for `launch` or `launch_envoy` to start."""
+        return self._prepare(Gateway, config, **options)
+
+    def _prepare(self, kind: type[G], config: Json | None, **options: Any) -> G:
         directory = self.directory / f"gateway-{next(self._numbers)}"
         directory.mkdir()
-        gateway = Gateway(directory, **options)
+        gateway = kind(directory, **options)
         if config is not None:
             gateway.config_file.write_text(json.dumps(config, indent=2))
             gateway.prefix = config.get("mount", {}).get("prefix", "")
@@ -125,15 +131,14 @@ class Lab:
         self, gateway: Gateway, bootstrap: str, env: Mapping[str, str] | None = None, workers: int = 2
     ) -> Gateway:
         (gateway.directory / "envoy.yaml").write_text(bootstrap)
-        flags = ["--disable-hot-restart", "--file-flush-interval-msec", "50"]
-        flags += ["--log-level", "warn", "--component-log-level", "wasm:info"]
-        return self.launch(gateway, [system.envoy(), "-c", "envoy.yaml", "--concurrency", workers, *flags], env)
+        return self.launch(gateway, [system.envoy(), "-c", "envoy.yaml", "--concurrency", workers, *ENVOY_FLAGS], env)
 
     def gateway(
         self,
         config: Json,
         *,
-        mode: Literal["run", "rendered", "drop_in"] = "run",
+        mode: Mode = "full",
+        own_process: bool = False,
         workers: int = 2,
         env: Mapping[str, str] | None = None,
         args: Sequence[str] = (),
@@ -145,27 +150,39 @@ class Lab:
         app_port: int | None = None,
     ) -> Gateway:
         """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for "drop_in"; see drop_in.py."""
-        assert mode == "drop_in" or not (jwt or app_port), "jwt and app_port need the mode drop_in"
+        dropped_in = mode.endswith("drop_in")
+        assert dropped_in or not (jwt or app_port), "jwt and app_port need the mode drop_in"
+        is_warm = not (mode == "run" or own_process or module)
         trust = ssl.create_default_context(cafile=self.ca_file) if tls else None
-        gateway = self.prepare(config, trust=trust, allow_traps=allow_traps)
-        flags = [gateway.config_file, "--module", module or system.shipped_module(), *args]
-        flags += ["--drop-in"] if mode == "drop_in" else gateway.addresses()
+        gateway = self._prepare(WarmGateway if is_warm else Gateway, config, trust=trust, allow_traps=allow_traps)
+        module = module or system.shipped_module()
+        flags = [gateway.config_file, "--module", module, *args]
+        flags += ["--drop-in"] if dropped_in else gateway.addresses()
         flags += self.tls_flags("127.0.0.1") if tls else []
         if mode == "run":
-            assert edit is None, "edit needs the mode rendered or drop_in"
+            assert edit is None, "`fusebox run` writes its own bootstrap"
             argv = [system.command(), "run", "--workers", workers, "--drain-timeout", "5s", *flags]
             self.launch(gateway, argv, env)
             system.wait_until(lambda: "fusebox: serving" in gateway.log(), "`fusebox run` to say that it serves")
             return gateway
 
-        rendered = system.fusebox("render", *flags, env=env)
-        assert rendered.returncode == 0, rendered.stderr
-        if mode == "rendered" and edit is None:
-            return self.launch_envoy(gateway, rendered.stdout, env, workers)
-        bootstrap = yaml.safe_load(rendered.stdout)
-        if mode == "drop_in":
+        if mode.startswith("frozen"):
+            bootstrap = frozen.fill(mode.removeprefix("frozen_"), config, gateway, module)
+            env = {**frozen.KEYS, **(env or {})}
+        else:
+            rendered = system.fusebox("render", *flags, env=env)
+            assert rendered.returncode == 0, rendered.stderr
+            if not (is_warm or dropped_in or edit):
+                return self.launch_envoy(gateway, rendered.stdout, env, workers)
+            bootstrap = system.read_yaml(rendered.stdout)
+        if dropped_in:
             ports = {"port": gateway.port, "admin_port": gateway.admin_port, "app_port": app_port or system.free_port()}
             bootstrap = drop_in.paste(bootstrap, jwt=jwt, **ports)
         if edit:
             edit(bootstrap)
-        return self.launch_envoy(gateway, json.dumps(bootstrap, ensure_ascii=False), env, workers)
+        if not isinstance(gateway, WarmGateway):
+            return self.launch_envoy(gateway, json.dumps(bootstrap, ensure_ascii=False), env, workers)
+        gateway.load(bootstrap, env or {}, workers)
+        self._cleanup.callback(gateway.stop)
+        self._gateways.append(gateway)
+        return gateway

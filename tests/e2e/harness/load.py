@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import h11
+import httptools
 
 from .client import PATHS, question
 from .gateway import Gateway
-from .system import PATIENCE, Json, wait_until
+from .system import Json, wait_until
 
 
 @dataclass
@@ -27,42 +27,53 @@ class Answer:
         return None if self.status == 200 else str(json.loads(self.body)["error"]["code"])
 
 
-class Connection:
-    """HTTP/1.1, kept alive between requests."""
+class Connection(asyncio.Protocol):
+    """HTTP/1.1, kept alive between requests. The `on_` methods are the parser's callbacks."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-        self._http = h11.Connection(h11.CLIENT)
+    _transport: asyncio.Transport
+    _answer: Answer
+    _complete: asyncio.Future[None] | None = None
+
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self.is_reusable = True
 
     @classmethod
     async def open(cls, port: int) -> "Connection":
-        return cls(*await asyncio.open_connection("127.0.0.1", port))
-
-    @property
-    def is_reusable(self) -> bool:
-        return bool(self._http.our_state is h11.IDLE)
+        transport, connection = await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port)
+        connection._transport = transport
+        return connection
 
     def close(self) -> None:
-        self._writer.close()
+        self._transport.close()
 
     async def chat(self, body: Json, key: str | None = None) -> Answer:
-        content = json.dumps(body).encode()
-        headers = [("host", "gateway"), ("content-length", str(len(content)))]
-        headers += [("authorization", f"Bearer {key}")] if key else []
-        head = self._http.send(h11.Request(method="POST", target=PATHS["chat"], headers=headers))
-        self._writer.write(head + self._http.send(h11.Data(data=content)) + self._http.send(h11.EndOfMessage()))
-        answer = Answer(0, {}, b"")
-        while not isinstance(event := self._http.next_event(), h11.EndOfMessage):
-            if isinstance(event, h11.Response):
-                answer.status = event.status_code
-                answer.headers = {name.decode(): value.decode() for name, value in event.headers}
-            elif isinstance(event, h11.Data):
-                answer.body += event.data
-            else:
-                self._http.receive_data(await self._reader.read(1 << 16))
-        if self._http.their_state is h11.DONE:
-            self._http.start_next_cycle()
-        return answer
+        content = json.dumps(body)
+        head = f"POST {PATHS['chat']} HTTP/1.1\r\nhost: gateway\r\ncontent-length: {len(content)}\r\n"
+        head += f"authorization: Bearer {key}\r\n" if key else ""
+        self._answer, self._complete = Answer(0, {}, b""), asyncio.get_running_loop().create_future()
+        self._transport.write(f"{head}\r\n{content}".encode())
+        await self._complete
+        return self._answer
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.is_reusable = False
+        if self._complete and not self._complete.done():
+            self._complete.set_exception(error or ConnectionError("the gateway hung up before its answer ended"))
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._answer.headers[name.decode()] = value.decode()
+
+    def on_body(self, body: bytes) -> None:
+        self._answer.body += body
+
+    def on_message_complete(self) -> None:
+        self._answer.status, self.is_reusable = self._parser.get_status_code(), self._parser.should_keep_alive()
+        if self._complete and not self._complete.done():
+            self._complete.set_result(None)
 
 
 def flood(
@@ -83,7 +94,7 @@ def flood(
                 if not connection.is_reusable:
                     connection.close()
                     connection = await Connection.open(gateway.port)
-                answers[number] = await asyncio.wait_for(connection.chat(body(number), key(number)), 4 * PATIENCE)
+                answers[number] = await connection.chat(body(number), key(number))
         finally:
             connection.close()
 

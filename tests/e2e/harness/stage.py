@@ -1,18 +1,25 @@
 """One gateway with many identical routes, so that each test of a table has breakers and stats of its own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count, islice
 from typing import Any
 
 import httpx2
+import pytest
 
 from .client import Stream
 from .gateway import Gateway
-from .lab import Lab
+from .lab import Lab, Mode
 from .provider import Provider
 from .system import Json
 
 PRICES = {"a": {"input": 1, "output": 2}, "b": {"input": 10, "output": 20}}
+
+# The modes of a fault table. Each runs beside the others.
+FULL = [pytest.param(mode, marks=pytest.mark.xdist_group(mode)) for mode in ("run", "frozen_full")]
+DROPPED_IN = [pytest.param(mode, marks=pytest.mark.xdist_group(mode)) for mode in ("drop_in", "frozen_drop_in")]
 
 
 @dataclass
@@ -51,26 +58,61 @@ class Scene:
         return self.stat("fusebox_breaker_state", provider) == 2
 
 
-def stage(
-    lab: Lab,
-    size: int,
-    *,
-    route: Json | None = None,
-    a: Json | None = None,
-    b: Json | None = None,
-    settings: Json | None = None,
-    **options: Any,
-) -> Iterator[Scene]:
-    """`a` and `b` add to their targets, and `settings` to the top level. One failure opens a breaker for an hour."""
-    providers = lab.providers("a", "b")
-    routes = [f"r{number}" for number in range(size)]
-    config: Json = {"providers": {}, "targets": {}, "routes": {}}
-    config["breaker"] = {"failure_threshold": 1, "recovery_timeout": "1h"}
-    for name in routes:
-        for provider, extra in zip(providers, (a, b), strict=True):
-            target = f"{name}-{provider.name}"
-            config["providers"][target] = {"base_url": provider.url, "cluster": provider.name}
-            config["targets"][target] = {"provider": target, "price": PRICES[provider.name], **(extra or {})}
-        config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **(route or {})}
-    gateway = lab.gateway({**config, **(settings or {})}, **options)
-    return (Scene(gateway, name, *(each.for_model(f"{name}-{each.name}") for each in providers)) for name in routes)
+@dataclass
+class Stage:
+    """Hands out scenes. One gateway has `size` of them, and `impatient_size` whose first target has `short_timeouts`.
+
+    When they run out, a new gateway replaces it: stats take longer to read the more routes there are. `a` and `b` add
+    to their targets, and `settings` to the top level. One failure opens a breaker for an hour.
+    """
+
+    lab: Lab
+    size: int = 12
+    mode: Mode = "full"
+    route: Json = field(default_factory=dict)
+    a: Json = field(default_factory=dict)
+    b: Json = field(default_factory=dict)
+    settings: Json = field(default_factory=dict)
+    impatient_size: int = 0
+    short_timeouts: Json = field(default_factory=dict)
+    _gateway: Gateway | None = field(default=None, init=False)
+    _unused: dict[bool, list[str]] = field(default_factory=dict, init=False)
+    _numbers: Iterator[int] = field(default_factory=count, init=False)
+
+    def take(self, *, impatient: bool = False) -> Scene:
+        """Only a test of a timeout should be impatient: on a busy machine, any other could run into it."""
+        if self._gateway and (not self._unused[impatient] or self._shares_a_resting_provider(self._gateway)):
+            self._gateway.stop()
+        if not self._gateway or self._gateway.stopped:
+            self._gateway = self._start()
+        name = self._unused[impatient].pop()
+        return Scene(self._gateway, name, *(each.for_model(f"{name}-{each.name}") for each in self._providers))
+
+    @property
+    def _is_frozen(self) -> bool:
+        """A frozen file has just two providers. In the other modes, each scene has its own."""
+        return self.mode.startswith("frozen")
+
+    def _shares_a_resting_provider(self, gateway: Gateway) -> bool:
+        causes = ("auth", "quota")
+        return self._is_frozen and any(gateway.stat("fusebox_attempts_total", outcome=cause) for cause in causes)
+
+    @cached_property
+    def _providers(self) -> list[Provider]:
+        return self.lab.providers("a", "b")
+
+    def _start(self) -> Gateway:
+        names = [f"r{number}" for number in islice(self._numbers, self.size + self.impatient_size)]
+        self._unused = {False: names[: self.size], True: names[self.size :]}
+        config: Json = {"providers": {}, "targets": {}, "routes": {}}
+        config["breaker"] = {"failure_threshold": 1, "recovery_timeout": "1h"}
+        for name in names:
+            for provider, extra in zip(self._providers, (self.a, self.b), strict=True):
+                target = f"{name}-{provider.name}"
+                owner = provider.name if self._is_frozen else target
+                config["providers"][owner] = {"base_url": provider.url, "cluster": provider.name}
+                config["targets"][target] = {"provider": owner, "price": PRICES[provider.name], **extra}
+            config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **self.route}
+        for name in self._unused[True]:
+            config["targets"][f"{name}-a"]["timeouts"] = self.short_timeouts
+        return self.lab.gateway(config | self.settings, mode=self.mode, workers=4)

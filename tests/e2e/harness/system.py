@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
+import yaml
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[3]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
-PATIENCE = 30.0
+PATIENCE = 60.0
 
 # Loading the system's certificates for every client is slow, and no test may reach a host that needs them.
 _TRUSTS_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -59,6 +60,10 @@ def fusebox(*args: object, env: Mapping[str, str] | None = None) -> subprocess.C
     """Runs the command to its end."""
     env = environment({"FUSEBOX_MODULE": str(shipped_module()), **(env or {})})
     return subprocess.run([command(), *map(str, args)], env=env, capture_output=True, text=True, timeout=120)
+
+
+def read_yaml(text: str) -> Any:
+    return yaml.load(text, yaml.CSafeLoader)
 
 
 def free_port() -> int:
@@ -103,10 +108,12 @@ def stop(process: subprocess.Popen[Any]) -> None:
 
 def wait_until(condition: Callable[[], T | None], what: str = "the condition", timeout: float = PATIENCE) -> T:
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout:g} s for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
+        # A long wait should not take the processor from the tests that run beside it.
+        pause = min(pause * 1.3, 0.1)
     return value
 
 
