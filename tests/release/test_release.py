@@ -1,7 +1,7 @@
 """Each way to install Fusebox gives a command that serves a request outside the checkout.
 
-They share the checkout's target directory and the Makefile's settings for the command, so dependencies compile once.
-The module that `cargo install` embeds gets those settings too, so here it is less optimised than a user's.
+They share the checkout's target directory and one set of build settings, so dependencies compile once. What they check
+is the packaging, so the command, and the module that `cargo install` embeds in it, are built without optimisation.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ from harness.system import TARGET
 
 pytestmark = pytest.mark.timeout(1800)
 
-QUICK_BUILD = [f"CARGO_PROFILE_RELEASE_{setting}" for setting in ("OPT_LEVEL=1", "LTO=false", "CODEGEN_UNITS=16")]
+QUICK_BUILD = [f"CARGO_PROFILE_RELEASE_{setting}" for setting in ("OPT_LEVEL=0", "LTO=false", "CODEGEN_UNITS=16")]
 INSTALL = ["env", *QUICK_BUILD, "cargo", "install", "--locked"]
 
 
@@ -26,6 +26,7 @@ def run(*argv, cwd=ROOT):
     """As from a user's shell, which has none of the Makefile's variables."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("FUSEBOX", "MAKE", "GIT_"))}
     env["CARGO_TARGET_DIR"] = str(TARGET)
+    env["COMMAND_OPT_LEVEL"] = "0"
     done = subprocess.run(["nice", *map(str, argv)], cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
