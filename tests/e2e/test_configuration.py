@@ -1,14 +1,15 @@
 """The configuration as people write it, and as Envoy itself takes or refuses it."""
 
 import json
+import re
 
 import pytest
 import yaml
 
-from harness import chain, free_port, fusebox, text_of
-from harness.bootstrap import plugins
-from harness.drop_in import paste
+from harness import chain, fusebox, text_of
+from harness.bootstrap import objects_with, plugins
 from harness.validate import envoy_verdict
+from harness.warm import Refused
 
 KEYS = {"A_KEY": "key-of-a", "OTHER_KEY": "another-key"}
 
@@ -16,6 +17,20 @@ KEYS = {"A_KEY": "key-of-a", "OTHER_KEY": "another-key"}
 def plugin_of(bootstrap):
     [edge] = plugins(bootstrap, "edge")
     return edge
+
+
+def hand_edit(old, new):
+    """An `edit` that replaces text in the plugin's JSON, or in the list of a VM's variables."""
+
+    def edit(bootstrap):
+        before = json.dumps(bootstrap)
+        for variables in objects_with("host_env_keys", bootstrap):
+            variables["host_env_keys"] = json.loads(json.dumps(variables["host_env_keys"]).replace(old, new))
+        plugin = plugin_of(bootstrap)["configuration"]
+        plugin["value"] = plugin["value"].replace(old, new)
+        assert json.dumps(bootstrap) != before
+
+    return edit
 
 
 def as_windows_saves_it(config):
@@ -71,23 +86,25 @@ def test_envoy_takes_the_json_as_a_string_or_a_struct_and_a_hand_edit_works(lab,
         ('["A_KEY"]', '["OTHER_KEY"]', "providers.a.api_key_env: the environment variable A_KEY is not set"),
     ],
 )
-def test_envoy_refuses_to_start_on_a_bad_hand_edit_and_names_the_field(lab, old, new, message):
+def test_envoy_refuses_a_bad_hand_edit_and_names_the_field(lab, old, new, message):
     config = chain(lab.dead_provider("a"), breaker={"failure_threshold": 3})
     config["providers"]["a"]["api_key_env"] = "A_KEY"
-    gateway = lab.prepare(config)
-    rendered = fusebox("render", gateway.config_file, *gateway.addresses()).stdout
-    assert old in rendered
-    verdict = envoy_verdict(gateway.directory, rendered.replace(old, new), "serve", KEYS)
-    assert verdict.returncode == 1
-    assert f"configuration refused: {message}" in verdict.stderr
+    with pytest.raises(Refused, match=re.escape(f"configuration refused: {message}")):
+        lab.gateway(config, env=KEYS, edit=hand_edit(old, new))
 
 
 def test_dropped_in_a_hand_edit_of_the_prefix_is_refused(lab):
-    gateway = lab.prepare(chain(lab.dead_provider("a"), mount={"prefix": "/llm"}))
-    parts = fusebox("render", "--drop-in", gateway.config_file).stdout.replace('"prefix": "/llm"', '"prefix": "/ai"')
-    ports = {"port": gateway.port, "admin_port": gateway.admin_port, "app_port": free_port()}
-    verdict = envoy_verdict(gateway.directory, json.dumps(paste(yaml.safe_load(parts), jwt=False, **ports)), "serve")
-    assert "configuration refused: mount.prefix: this also shapes" in verdict.stderr
+    config = chain(lab.dead_provider("a"), mount={"prefix": "/llm"})
+    with pytest.raises(Refused, match=re.escape("configuration refused: mount.prefix: this also shapes")):
+        lab.gateway(config, mode="drop_in", edit=hand_edit('"prefix": "/llm"', '"prefix": "/ai"'))
+
+
+def test_envoy_does_not_start_with_a_configuration_that_is_refused(lab):
+    gateway = lab.prepare(chain(lab.dead_provider("a"), breaker={"failure_threshold": 3}))
+    rendered = fusebox("render", gateway.config_file, *gateway.addresses()).stdout
+    verdict = envoy_verdict(gateway.directory, rendered.replace('"failure_threshold"', '"failure_treshold"'), "serve")
+    assert verdict.returncode == 1
+    assert "configuration refused: breaker.failure_treshold: unknown key" in verdict.stderr
 
 
 @pytest.mark.parametrize(

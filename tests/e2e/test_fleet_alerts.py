@@ -43,15 +43,10 @@ def running(module_lab, hook):
         tenants={"*": {}, "thrifty": {"budget": {"usd": 3.5, "per": "month"}}, "slow": {"requests_per_minute": 2}},
     )
     wires = [Wire(module_lab, server.port) for _ in SKEWS]
+    clocks = [skewed_clock(module_lab.directory, skew) if skew else {} for skew in SKEWS]
     gateways = [
-        join(
-            module_lab,
-            config,
-            wire.url,
-            {"HOOK": hook.url, **skewed_clock(module_lab.directory, skew)},
-            own_process=True,
-        )
-        for wire, skew in zip(wires, SKEWS, strict=True)
+        join(module_lab, config, wire.url, {"HOOK": hook.url, **clock}, own_process=bool(clock))
+        for wire, clock in zip(wires, clocks, strict=True)
     ]
     return Fleet(server, wires, gateways, provider)
 

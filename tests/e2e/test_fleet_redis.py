@@ -4,6 +4,7 @@ import json
 import socketserver
 import threading
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from string import Template
@@ -72,9 +73,10 @@ def test_a_server_that_is_not_redis_is_named_as_such(lab, config):
     class Http(socketserver.StreamRequestHandler):
         def handle(self):
             """Reads on after its answer, since closing with unread bytes sends a reset that can overtake it."""
-            self.rfile.readline()
-            self.wfile.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
-            self.rfile.read()
+            with suppress(ConnectionError):
+                self.rfile.readline()
+                self.wfile.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
+                self.rfile.read()
 
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Http)
     threading.Thread(target=server.serve_forever).start()

@@ -32,6 +32,10 @@ _FEEDS = {
 _numbers = count()
 
 
+class Refused(Exception):
+    """Envoy did not accept a gateway's configuration. The message is its log."""
+
+
 def _fixed_settings(bootstrap: Json) -> Json:
     """What only a new process can change. The two placements differ in none that a test can see, so they share."""
     return {
@@ -83,8 +87,8 @@ class WarmEnvoy(Gateway):
         before = updates()
         self._write(kind, resources)
         wait_until(lambda: updates() != before, f"Envoy to read its {kind}")
-        accepted = updates()[f"{prefix}success"] > before[f"{prefix}success"]
-        assert accepted, f"Envoy refused the {kind}:\n{self.log()[-4000:]}"
+        if updates()[f"{prefix}success"] == before[f"{prefix}success"]:
+            raise Refused(kind)
 
     def load(self, listeners: list[Json], clusters: list[Json]) -> None:
         """Returns once every worker listens."""
@@ -148,7 +152,11 @@ class WarmGateway(Gateway):
             # The process was started without this gateway's variables, so they go in by value.
             if names := vm.get("environment_variables", {}).pop("host_env_keys", None):
                 vm["environment_variables"]["key_values"] = {name: env[name] for name in names if name in env}
-        self._envoy.load(bootstrap["static_resources"]["listeners"], bootstrap["static_resources"]["clusters"])
+        try:
+            self._envoy.load(bootstrap["static_resources"]["listeners"], bootstrap["static_resources"]["clusters"])
+        except Refused:
+            self.stop()
+            raise Refused(self.log()) from None
 
     def output(self, name: str) -> bytes:
         if self.stopped:
