@@ -4,9 +4,10 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "reading")
+pytest.register_assert_rewrite("harness", "reading", "translating")
 
 from harness import Lab  # noqa: E402
+from harness.vendors import Market  # noqa: E402
 from harness.warm import stop_warm_envoys  # noqa: E402
 
 # These take longest, and start first so that none is left to run alone at the end.
@@ -40,6 +41,13 @@ def module_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
     """The same, for module-scoped fixtures."""
     with Lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
+
+
+@pytest.fixture
+def market(shared_market: Market) -> Iterator[Market]:
+    """The file's own `shared_market`, with every vendor up. The test fails if a request broke a vendor's rule."""
+    yield shared_market
+    shared_market.settle()
 
 
 @pytest.hookimpl(wrapper=True)
