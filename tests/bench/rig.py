@@ -25,6 +25,24 @@ COMPLETION = {
     "choices": [{"index": 0, "message": {"role": "assistant", "content": "word " * 100}, "finish_reason": "stop"}],
     "usage": {"prompt_tokens": 250, "completion_tokens": 100, "total_tokens": 350},
 }
+MESSAGE = {
+    "id": "msg_1",
+    "type": "message",
+    "role": "assistant",
+    "model": "m",
+    "content": [{"type": "text", "text": "word " * 100}],
+    "stop_reason": "end_turn",
+    "usage": {"input_tokens": 250, "output_tokens": 100},
+}
+RESPONSE = {
+    "id": "resp_1",
+    "object": "response",
+    "created_at": 1700000000,
+    "model": "m",
+    "status": "completed",
+    "output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "word " * 100}]}],
+    "usage": {"input_tokens": 250, "output_tokens": 100, "total_tokens": 350},
+}
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events { worker_connections 4096; }
@@ -36,8 +54,12 @@ http {
   server {
     listen 127.0.0.1:%(healthy)d;
     location / { mirror /read; try_files /none @answer; }
+    location /v1/messages { mirror /read; try_files /none @message; }
+    location /v1/responses { mirror /read; try_files /none @response; }
     location /read { internal; return 204; }
     location @answer { return 200 '%(completion)s'; }
+    location @message { return 200 '%(message)s'; }
+    location @response { return 200 '%(response)s'; }
   }
   server { listen 127.0.0.1:%(failing)d; return 503 '{"error":{"message":"overloaded"}}'; }
 }
@@ -106,6 +128,7 @@ def nginx(directory: Path) -> Iterator[tuple[int, int]]:
     """The ports of a provider that answers at once, and of one that fails at once."""
     healthy, failing = free_port(), free_port()
     values = {"healthy": healthy, "failing": failing, "completion": json.dumps(COMPLETION)}
+    values |= {"message": json.dumps(MESSAGE), "response": json.dumps(RESPONSE)}
     (directory / "nginx.conf").write_text(_NGINX % values)
     with server(["nginx", "-e", "stderr", "-p", directory, "-c", "nginx.conf"], directory, healthy, [LOAD_CORE]):
         yield healthy, failing

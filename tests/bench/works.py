@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from statistics import median
 
-from harness import Json, Lab, fault, flood, question, wait_until
+from harness import PATHS, Json, Lab, fault, flood, question, wait_until
 from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_syncs
 from harness.system import stop
 
+from .agent_requests import agent_request
 from .contenders import Contender, Setup, Starter, ours
 from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, read_streams, wrk, wrk_command
 
@@ -118,6 +119,34 @@ class Bench:
         for title, column in zip(titles, figures, strict=True):
             report(f"Fusebox, {title} ms for the whole request", column, ratios=False)
 
+    def translation(self) -> None:
+        apis, url = ["chat", "responses", "messages"], self.setup.urls["a"]
+        settings = {
+            "providers": {api: {"base_url": url, "api_key_env": "KEY", "apis": [api]} for api in apis},
+            "targets": {api: {"provider": api, "price": {"input": 2, "output": 8}} for api in apis},
+            "routes": {api: {"targets": [api]} for api in apis},
+        }
+        pairs = [(client, provider) for client in ("messages", "responses") for provider in apis]
+        with ours(replace(self.setup, settings=settings)) as gateway:
+
+            def median_ms(client: str, provider: str, size: int, seconds: int) -> float:
+                address = gateway.url.replace(PATHS["chat"], PATHS[client])
+                body = {"model": provider, **agent_request(client, size)}
+                return wrk(self.setup.directory, address, body, 1, seconds).median_ms
+
+            for title, size, rounds, seconds in [
+                ("100 KB", 100_000, self.rounds, self.seconds),
+                ("25 MB", 25_000_000, 1, 2 * self.seconds),
+            ]:
+                runs = [{pair: median_ms(*pair, size, seconds) for pair in pairs} for _ in range(1 + rounds)][1:]
+                times = {pair: median(run[pair] for run in runs) for pair in pairs}
+                print(f"\nFusebox, an agent's request of {title}, one connection: median ms for the whole request")
+                for (client, provider), time in times.items():
+                    passed = times[client, client]
+                    comparison = f"{time / passed:.2f} times passing through, {time - passed:+.3f} ms"
+                    row = f"  {f'{client} to {provider}':34}{time:10,.3f}"
+                    print(row if client == provider else f"{row}   {comparison}", flush=True)
+
     def streams(self) -> None:
         provider = self.lab.provider("streaming", text="word " * EVENTS, event_delay_ms=20)
 
@@ -188,4 +217,4 @@ class Bench:
         report("The same: KB on the wire", traffic, ratios=False)
 
 
-WORKS = ["small", "large", "huge", "latency", "failover", "streams", "open_streams", "workers", "redis"]
+WORKS = ["small", "large", "huge", "latency", "failover", "translation", "streams", "open_streams", "workers", "redis"]
