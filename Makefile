@@ -15,6 +15,7 @@ COMMAND_OPT_LEVEL ?= 1
 TOOLS := $(CURDIR)/.tools
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 VENV := .tools/venv
+REAL := .tools/real
 MODULE := $(TARGET)/wasm32-wasip1/release/fusebox.wasm
 TRAP_MODULE := $(TARGET)/wasm32-wasip1/trap/fusebox.wasm
 COMMAND := $(TARGET)/debug/fusebox
@@ -33,8 +34,8 @@ export PATH := $(PATH):$(TOOLS)/envoy/bin:$(TOOLS)/node/bin:$(TOOLS)/redis-serve
 export FUSEBOX_EMBED := no
 
 .PHONY: help module trap-module command release run demo test test-rust test-portable test-e2e test-oldest-envoy \
-	test-release lint soak bench generated install dist docker docker-test rust-tools envoy programs redis prometheus \
-	chromium node wasm-runner
+	test-release test-real lint soak bench generated install dist docker docker-test rust-tools envoy programs redis prometheus \
+	chromium llama node wasm-runner
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-14s %s\n", $$1, $$2 }'
@@ -85,6 +86,9 @@ test-oldest-envoy: .tools/oldest-envoy/.installed ## Run the tests in the oldest
 
 test-release: module command envoy program-git $(VENV)/.installed ## Install in every supported way, and serve a request from each
 	"$(VENV)/bin/pytest" tests/release
+
+test-real: module command envoy llama $(VENV)/.installed $(REAL)/model.gguf $(REAL)/node_modules/.installed ## Run Claude Code, Codex, the Vercel SDK and llama-server against the gateway
+	"$(VENV)/bin/pytest" -s tests/real $(PYTEST_ARGS)
 
 soak: module command envoy $(VENV)/.installed ## Send 120,000 requests through random faults, hang-ups and reloads
 	FUSEBOX_SOAK_REQUESTS=$${FUSEBOX_SOAK_REQUESTS:-120000} "$(VENV)/bin/pytest" -s tests/e2e/test_soak.py
@@ -186,6 +190,11 @@ chromium:
 	@test -n "$$CHROMIUM" || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null \
 		|| test -d "/Applications/Google Chrome.app" || $(MAKE) program-chromium
 
+llama:
+	@test -n "$$LLAMA_SERVER" || command -v llama-server >/dev/null || test -x "$(TOOLS)/llama/bin/llama-server" \
+		|| { command -v micromamba >/dev/null && micromamba create -qy -p "$(TOOLS)/llama" -c conda-forge llama.cpp; } \
+		|| { echo "the tests need llama-server; install llama.cpp, or micromamba to fetch it"; exit 1; }
+
 # With its own lists and cache, apt needs no root to download.
 USER_APT := -q -o Dir::State::Lists="$(TOOLS)/apt/lists" -o Dir::Cache="$(TOOLS)/apt"
 
@@ -220,6 +229,20 @@ wasm-runner:
 $(VENV)/.installed: tests/e2e/requirements.txt
 	$(PYTHON) -m venv "$(VENV)"
 	"$(VENV)/bin/pip" install -q -r $<
+	touch "$@"
+
+# It has a Node of its own, since the Vercel SDK needs a recent one.
+$(REAL)/.installed: tests/real/requirements.txt
+	$(PYTHON) -m venv "$(REAL)"
+	"$(REAL)/bin/pip" install -q -r $<
+	touch "$@"
+
+$(REAL)/model.gguf: tests/real/write_model.py | $(REAL)/.installed
+	HF_HOME="$(REAL)/downloads" HF_HUB_DISABLE_TELEMETRY=1 "$(REAL)/bin/python" $< "$@"
+
+$(REAL)/node_modules/.installed: tests/real/package.json | $(REAL)/.installed
+	cp $< "$(REAL)/"
+	cd "$(REAL)" && bin/npm install --no-package-lock --no-audit --no-fund
 	touch "$@"
 
 .tools/tensorzero/.installed: PACKAGE := tensorzero==2026.6.0

@@ -25,3 +25,7 @@ def prometheus(program: str = "prometheus") -> str:
 def chromium() -> str:
     on_macos = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
     return _find("CHROMIUM", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", on_macos)
+
+
+def llama_server() -> str:
+    return _find("LLAMA_SERVER", "llama-server")

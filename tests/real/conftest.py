@@ -1,0 +1,20 @@
+"""Other people's real programs against the gateway, on loopback. `make test-real` installs them."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from harness import Lab
+from harness.warm import stop_warm_envoys
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_envoys() -> Iterator[None]:
+    yield
+    stop_warm_envoys()
+
+
+@pytest.fixture
+def lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab

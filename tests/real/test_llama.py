@@ -1,0 +1,143 @@
+"""Real model servers: each client API gets an answer, and an answer outlives the server that began it."""
+
+import re
+import selectors
+import socket
+import socketserver
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from itertools import pairwise
+
+import httpx2
+import pytest
+
+from harness import ROOT, Lab, free_port, programs, wait_until
+from harness.conversation import APIS, converse
+from harness.system import environment, http_client, stop
+
+MODEL = ROOT / ".tools/real/model.gguf"
+QUESTION = "What is the capital of France?"
+STORY = "Write a long story about a lighthouse keeper and the storm that changed her life."
+TOKENS, KILLED_AFTER = 200, 40
+
+
+class Llama:
+    """It samples greedily, on one thread."""
+
+    def __init__(self, lab):
+        self.port = free_port()
+        argv = [programs.llama_server(), "--model", MODEL, "--host", "127.0.0.1", "--port", self.port, "--offline"]
+        argv += ["--threads", 1, "--parallel", 1, "--ctx-size", 1024, "--temp", 0]
+        log = lab.directory / f"llama-{self.port}.log"
+        with log.open("wb") as output:
+            self.process = subprocess.Popen([*map(str, argv)], env=environment(), stdout=output, stderr=output)
+        lab.on_exit(lambda: stop(self.process))
+
+        def is_ready():
+            assert self.process.poll() is None, log.read_text()
+            with suppress(httpx2.TransportError), http_client(f"http://127.0.0.1:{self.port}") as client:
+                return client.get("/health").is_success
+
+        wait_until(is_ready, "llama-server to start")
+
+
+class Stopwatch(socketserver.ThreadingTCPServer):
+    """Relays to a server, and notes when it was first asked and when it first sent text."""
+
+    daemon_threads = True
+
+    def __init__(self, lab, port):
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.port, self._behind, self.times = self.server_address[1], port, {}
+        threading.Thread(target=self.serve_forever).start()
+        lab.on_exit(self.server_close)
+        lab.on_exit(self.shutdown)
+
+    def finish_request(self, gateway, _):
+        server = socket.create_connection(("127.0.0.1", self._behind))
+        with server, selectors.DefaultSelector() as selector, suppress(ConnectionError):
+            gateway.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            selector.register(gateway, selectors.EVENT_READ, server)
+            selector.register(server, selectors.EVENT_READ, gateway)
+            while True:
+                for ready, _ in selector.select():
+                    if not (data := ready.fileobj.recv(65536)):
+                        return
+                    self.times.setdefault("asked", time.monotonic())
+                    if ready.fileobj is server and re.search(rb'"(content|delta|text)":"[^"]', data):
+                        self.times.setdefault("first token", time.monotonic())
+                    ready.data.sendall(data)
+
+
+def provider(port, **settings):
+    return {"kind": "llamacpp", "base_url": f"http://127.0.0.1:{port}/v1", **settings}
+
+
+@pytest.fixture(scope="module")
+def module_lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def survivor(module_lab):
+    return Llama(module_lab)
+
+
+@pytest.fixture(scope="module")
+def gateway(module_lab, survivor):
+    """A route for each of the server's three APIs."""
+    config = {
+        "providers": {api: provider(survivor.port, apis=[api]) for api in APIS},
+        "targets": {api: {"provider": api} for api in APIS},
+        "routes": {api: {"targets": [api]} for api in APIS},
+    }
+    return module_lab.gateway(config)
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("served", APIS)
+@pytest.mark.parametrize("client", APIS)
+def test_each_client_api_gets_an_answer(gateway, client, served, stream):
+    if stream and client == served == "responses":
+        # These are the server's own events, which lack the indices that OpenAI's accumulator needs.
+        passed = gateway.stream(served, api=client, input=QUESTION, max_output_tokens=24)
+        assert passed.finished and "Paris" in passed.text
+        return
+    talk = converse(gateway, client, served, stream=stream, system="Be brief.", limit=24)
+    reply = talk.say(QUESTION)
+    assert "Paris" in reply.text
+    assert reply.headers.get("x-fusebox-translated", client) == served
+    prompt_tokens, _, output_tokens = reply.tokens
+    assert 15 < prompt_tokens < 60 and 0 < output_tokens <= 24
+
+
+@pytest.mark.parametrize("resume", ["instruct", "prefill"])
+@pytest.mark.parametrize("client", APIS)
+def test_an_answer_goes_on_when_its_server_is_killed(lab, survivor, client, resume):
+    doomed, stopwatch = Llama(lab), Stopwatch(lab, survivor.port)
+    config = {
+        "providers": {"a": provider(doomed.port, apis=["chat"]), "b": provider(stopwatch.port, apis=["chat"])},
+        "targets": {name: {"provider": name, "resume": resume} for name in "ab"},
+        "routes": {"*": {"targets": ["a", "b"]}},
+    }
+    gateway, arrivals = lab.gateway(config), []
+
+    def on_text(_):
+        arrivals.append(time.monotonic())
+        if len(arrivals) == KILLED_AFTER:
+            doomed.process.kill()
+
+    reply = converse(gateway, client, "any", stream=True, limit=TOKENS, on_text=on_text).say(STORY)
+    first_token = stopwatch.times["first token"] - stopwatch.times["asked"]
+    pause = max(later - earlier for earlier, later in pairwise(arrivals))
+    continued = sum(arrival > stopwatch.times["first token"] for arrival in arrivals)
+    print(
+        f"\n{client}, {resume}: longest pause {pause:.2f} s, the survivor's first token {first_token:.2f} s,", end=" "
+    )
+    print(f"then {continued} pieces of text")
+    assert gateway.access_log(1)[0]["outcome"] == "resumed"
+    assert reply.stop in ("stop", "length") and continued >= 10, reply.text
+    assert pause <= first_token + 1, reply.text
