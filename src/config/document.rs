@@ -61,6 +61,16 @@ words! {
         Instruct, Prefill, Off,
     }
 
+    pub enum Translate {
+        /// Targets that speak the client's API come first.
+        #[default]
+        Fallback,
+        /// The route's own order holds.
+        Always,
+        /// Only targets that speak the client's API are used.
+        Never,
+    }
+
     pub enum Strategy {
         #[default]
         Ordered, Cheapest, Weighted, LeastBusy,
@@ -159,6 +169,7 @@ objects! {
     }
 
     #[serde(rename = "Target")]
+    #[non_exhaustive]
     pub struct TargetSpec {
         pub provider: String,
         /// The provider's name for the model. The default is the target's name.
@@ -167,6 +178,8 @@ objects! {
         pub baseline_price: Option<PriceSpec>,
         /// Assumed by cost estimates where a request sets no limit. Default 4096.
         pub max_output_tokens: Option<Count>,
+        /// The most that the model can write. A larger limit in a request is lowered to it.
+        pub output_limit: Option<Count>,
         /// Embeddings fail over only within one space. The default is the model's name.
         pub embedding_space: Option<String>,
         /// Calls in flight, across all workers.
@@ -206,6 +219,7 @@ objects! {
     }
 
     #[serde(rename = "Route")]
+    #[non_exhaustive]
     pub struct RouteSpec {
         /// In order of preference.
         pub targets: Vec<String>,
@@ -222,6 +236,9 @@ objects! {
         pub deadline: Option<Span>,
         /// Whether another target may finish a broken stream. Default true.
         pub resume: Option<bool>,
+        /// When a request is translated for a target that speaks another API.
+        #[serde(default)]
+        pub translate: Translate,
         /// Wait this long for a slot at a full target before using a later one. Default 0s.
         pub spill_after: Option<Span>,
         /// Start the next target too if no output has come by then.

@@ -19,7 +19,7 @@ mod units;
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
 #[expect(deprecated)]
 pub use compat::{Nanos, Stop};
-pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Rendered, Resume, Strategy};
+pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Rendered, Resume, Strategy, Translate};
 pub use endpoint::Endpoint;
 pub use error::ConfigError;
 pub use fleet::Fleet;

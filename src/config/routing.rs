@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::checks::{self, count, positive, positive_span};
-use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy};
+use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy, Translate};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
 use super::units::{Millis, NanoUsd, Share};
@@ -48,6 +48,7 @@ pub struct FailureRule {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Target {
     pub name: String,
     pub provider: Arc<Provider>,
@@ -56,6 +57,7 @@ pub struct Target {
     pub price: Option<Price>,
     pub baseline_price: Option<Price>,
     pub max_output_tokens: u64,
+    pub output_limit: Option<u64>,
     pub embedding_space: String,
     pub max_concurrency: Option<u64>,
     pub retries: Option<u64>,
@@ -96,6 +98,7 @@ pub struct Timeouts {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Route {
     pub name: String,
     pub stops: Vec<RouteTarget>,
@@ -104,6 +107,7 @@ pub struct Route {
     pub max_targets: usize,
     pub deadline: Millis,
     pub resume: bool,
+    pub translate: Translate,
     pub spill_after: Millis,
     pub hedge_after: Option<Millis>,
     pub hedge_share: Share,
@@ -263,6 +267,7 @@ pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Resu
             price: price(&format!("{at}.price"), &written.price)?.or(default_price),
             baseline_price: price(&format!("{at}.baseline_price"), &written.baseline_price)?.or(shared_baseline),
             max_output_tokens: positive(&format!("{at}.max_output_tokens"), written.max_output_tokens)?.unwrap_or(4096),
+            output_limit: positive(&format!("{at}.output_limit"), written.output_limit)?,
             embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
@@ -344,6 +349,7 @@ pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<By
             max_targets: most.min(stops.len() as u64) as usize,
             deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(540_000),
             resume: written.resume.unwrap_or(true),
+            translate: written.translate,
             spill_after: written.spill_after.map_or(0, |span| span.0),
             hedge_after: positive_span(&format!("{at}.hedge_after"), written.hedge_after)?,
             hedge_share: written.hedge_share.unwrap_or(Share(100_000)),

@@ -11,7 +11,7 @@ use super::registry::protocol;
 use super::request::Request;
 use super::syntax::fields::Fields;
 use super::syntax::json::{Json, quoted};
-use crate::config::{Api, Nanos, usd_text};
+use crate::config::{Api, NanoUsd, usd_text};
 
 const FALLBACK_MODEL: &str = "fusebox-fallback";
 
@@ -39,7 +39,7 @@ pub struct SimpleFacts<'a> {
     pub model: &'a str,
     pub latency_ms: u64,
     pub tokens: u64,
-    pub cost: Option<Nanos>,
+    pub cost: Option<NanoUsd>,
     pub circuit: &'a str,
     pub unix_ms: u64,
     pub fallback: bool,

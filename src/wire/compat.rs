@@ -3,11 +3,11 @@
 use super::continuation::{Continuation, ContinuationError};
 use super::decoder::{Decoder, Flow, Opening, Verdict};
 use super::protocol::sent::Sent;
-use super::protocol::usage::Usage;
+use super::protocol::usage::{Pricer, Pricing, Usage};
 use super::request::Request;
 use super::syntax::http::Headers;
-use super::writer::{Pricer, Pricing, StreamWriter};
-use crate::config::{Api, Nanos, Provider, Target};
+use super::writer::StreamWriter;
+use crate::config::{Api, NanoUsd, Provider, Target};
 
 #[doc(hidden)]
 pub type Rest = Continuation;
@@ -137,7 +137,7 @@ impl Forwarder {
     }
 
     /// The events that complete the client's stream.
-    pub fn splice(&self, rest: &Continuation, total_cost: Option<Nanos>) -> Vec<u8> {
+    pub fn splice(&self, rest: &Continuation, total_cost: Option<NanoUsd>) -> Vec<u8> {
         self.writer.splice(rest, total_cost)
     }
 

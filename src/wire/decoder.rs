@@ -3,16 +3,19 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::meaning::{self, Meaning};
-use super::protocol::Protocol;
+use super::protocol::answer::Answer;
+use super::protocol::author::Author;
 use super::protocol::summary::Summary;
 use super::protocol::usage::{TokenCounter, Usage};
+use super::protocol::{Operation, Protocol};
 use super::providers::failure::Failure;
 use super::registry::protocol;
 use super::request::Request;
 use super::syntax::http::{Headers, is_compressed};
 use super::syntax::json::{Json, quoted};
 use super::syntax::sse::{Framer, SseEvent, SseFrame};
-use crate::config::{Api, Provider};
+use super::translation::{AnswerFeed, ReplyRules};
+use crate::config::{Api, Fault, Provider};
 
 /// The most that a stream may send before its first output. Each Responses opener repeats the instructions and tools.
 pub const MAX_OPENING_BYTES: usize = 16 << 20;
@@ -53,7 +56,9 @@ pub(super) struct Decoded<'a> {
 }
 
 pub struct Decoder {
-    api: Api,
+    rules: ReplyRules,
+    /// Sets the ids of a translated reply apart from those of earlier turns.
+    seed: u64,
     protocol: &'static dyn Protocol,
     expected_choices: u64,
     framer: Framer,
@@ -67,17 +72,29 @@ pub struct Decoder {
     opening: Opening,
     opening_bytes: usize,
     error_body: Vec<u8>,
+    feed: Option<Box<AnswerFeed>>,
+    client_body: Option<Vec<u8>>,
 }
 
 impl Decoder {
-    /// `api` is the provider's.
+    /// For a home provider that speaks `api`, as the client does.
     pub fn new(api: Api, request: &Request) -> Self {
         Self::expecting(api, request.choices())
     }
 
+    pub(super) fn following(rules: ReplyRules, request: &Request) -> Self {
+        Self::unread(rules, request.size() as u64, request.choices())
+    }
+
     pub(super) fn expecting(api: Api, choices: u64) -> Self {
+        Self::unread(ReplyRules::new(api, Author::unnamed(api), true), 0, choices)
+    }
+
+    fn unread(rules: ReplyRules, seed: u64, choices: u64) -> Self {
+        let api = rules.author.api;
         Self {
-            api,
+            rules,
+            seed,
             protocol: protocol(api),
             expected_choices: choices.min(u128::BITS.into()),
             framer: Framer::default(),
@@ -90,16 +107,35 @@ impl Decoder {
             opening: Opening::Waiting,
             opening_bytes: 0,
             error_body: Vec::new(),
+            feed: None,
+            client_body: None,
         }
     }
 
     pub fn api(&self) -> Api {
-        self.api
+        self.rules.author.api
+    }
+
+    pub(super) fn rules(&self) -> &ReplyRules {
+        &self.rules
+    }
+
+    /// The reply as events of no API. A caller borrows it while it reads, and gives it back with `return_feed`.
+    pub(super) fn take_feed(&mut self) -> Option<Box<AnswerFeed>> {
+        self.feed.take().or_else(|| AnswerFeed::new(&self.rules, self.seed).map(Box::new))
+    }
+
+    /// An answer that is not sound breaks the stream, however well the provider ends it.
+    pub(super) fn return_feed(&mut self, feed: Box<AnswerFeed>, is_sound: bool) {
+        self.feed = Some(feed);
+        if !is_sound {
+            (self.flow, self.finished) = (Flow::Broken(Failure::BROKEN), 0);
+        }
     }
 
     /// Forgets all that was read, because the stream will be fed again from its first byte.
     pub fn rewind(&mut self) {
-        *self = Self::expecting(self.api, self.expected_choices);
+        *self = Self::unread(self.rules.clone(), self.seed, self.expected_choices);
     }
 
     /// `chunk` holds only new bytes. The first answer other than `Waiting` is final, and `end` forces one.
@@ -207,28 +243,56 @@ impl Decoder {
     ) -> Verdict {
         let compressed = is_compressed(headers);
         if !(200..300).contains(&status) {
-            return Verdict::Failed(self.failure(
-                provider,
-                status,
-                headers,
-                if compressed { &[] } else { body },
-                unix_ms,
-            ));
-        }
-        // The simple API's reply is made from the text, so there a compressed one is of no use.
-        if compressed && !body.is_empty() && !request.is_simple() {
-            self.counter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
-        } else {
-            match self.summarize_reply(body) {
-                Some(Summary { error: Some(error), .. }) => {
-                    return Verdict::Failed(self.failure(provider, status, headers, error.raw().as_bytes(), unix_ms));
-                }
-                Some(summary) if summary.is_output() => self.note(&summary),
-                // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
-                _ => return Verdict::Failed(Failure::without_answer(provider, status, body)),
+            let mut failure = self.failure(provider, status, headers, if compressed { &[] } else { body }, unix_ms);
+            // Most servers lack the other operations, and that says nothing about their models.
+            if request.operation() != Operation::Generate
+                && matches!(status, 404 | 405 | 501)
+                && failure.fault != Fault::CallerError
+            {
+                failure.fault = Fault::UnservedApi;
             }
+            return Verdict::Failed(failure);
         }
-        Verdict::Answer(self.usage(request))
+        let reply = Json::from_bytes(body).unwrap_or_default();
+        if request.operation() == Operation::CountTokens {
+            let is_count = compressed || reply.get("input_tokens").count().is_some();
+            let unserved = Failure { fault: Fault::UnservedApi, retry_after: None };
+            return if is_count { Verdict::Answer(Usage::default()) } else { Verdict::Failed(unserved) };
+        }
+        // A translation and the simple API's reply are made from the text, so there a compressed one is of no use.
+        if compressed && !body.is_empty() && !request.is_simple() && !self.rules.is_translated() {
+            self.counter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
+            return Verdict::Answer(self.usage(request));
+        }
+        match meaning::of_reply(self.protocol, reply) {
+            Some(Summary { error: Some(error), .. }) => {
+                return Verdict::Failed(self.failure(provider, status, headers, error.raw().as_bytes(), unix_ms));
+            }
+            Some(summary) if summary.is_output() => self.note(&summary),
+            // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
+            _ => return Verdict::Failed(Failure::without_answer(provider, status, body)),
+        }
+        let usage = self.usage(request);
+        if self.rules.is_translated() {
+            let Some(translated) = self.translate_whole(reply, usage) else { return Verdict::Failed(Failure::BROKEN) };
+            self.client_body = Some(translated.into_bytes());
+        } else {
+            self.client_body =
+                Some(self.rules.tags(reply)).filter(|tags| !tags.is_empty()).map(|tags| tags.apply().into());
+        }
+        Verdict::Answer(usage)
+    }
+
+    fn translate_whole(&mut self, reply: Json, usage: Usage) -> Option<String> {
+        let (mut feed, mut answer) = (self.take_feed()?, Answer::default());
+        let is_sound = feed.read(reply, true, &mut answer, &mut |_, _| {}) && feed.flush(&mut answer, &mut |_, _| {});
+        answer.end(usage, self.counter.reasoning_tokens(), None, &mut |_, _| {});
+        protocol(self.rules.client_api).translator().filter(|_| is_sound).map(|client| client.write_reply(&answer))
+    }
+
+    /// What the client gets for the answer that `read_whole` read. `None` where that is the provider's own bytes.
+    pub fn take_client_body(&mut self) -> Option<Vec<u8>> {
+        self.client_body.take()
     }
 
     pub(super) fn summarize_reply<'a>(&self, body: &'a [u8]) -> Option<Summary<'a>> {
@@ -252,7 +316,8 @@ impl Decoder {
 
     /// The provider's figures as far as they go, and a marked estimate beyond that.
     pub fn usage(&self, request: &Request) -> Usage {
-        self.counter.usage(|| request.estimated_input_tokens())
+        let is_free = request.operation() == Operation::CountTokens;
+        if is_free { Usage::default() } else { self.counter.usage(|| request.estimated_input_tokens()) }
     }
 
     pub(super) fn counter(&self) -> &TokenCounter {
@@ -276,9 +341,9 @@ impl Decoder {
         self.dropped_events
     }
 
-    /// The bytes of an incomplete event.
+    /// The bytes of an incomplete event, and of translated ones that wait for their turn.
     pub fn held_bytes(&self) -> usize {
-        self.framer.held_bytes()
+        self.framer.held_bytes() + self.feed.as_ref().map_or(0, |feed| feed.held_bytes())
     }
 }
 

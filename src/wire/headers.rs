@@ -16,8 +16,10 @@ const FORWARDED: &[&str] = &[
     "traceparent", "tracestate", "baggage", "b3", "uber-trace-id", "sentry-trace", "sw8", "x-amzn-trace-id",
     "x-cloud-trace-context", "x-ot-span-context",
     "x-datadog-trace-id", "x-datadog-parent-id", "x-datadog-sampling-priority",
-    "anthropic-version", "anthropic-beta", "openai-beta",
 ];
+
+/// Forwarded too, but only in the client's own API.
+const VERSION_HEADERS: &[&str] = &["anthropic-version", "anthropic-beta", "openai-beta"];
 
 const CREDENTIALS: &[&str] =
     &["authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"];
@@ -44,9 +46,25 @@ fn never_crosses(name: &str) -> bool {
 
 /// The client's headers that a provider may see.
 pub fn forwardable(client: &Headers, extra: &[String]) -> Headers {
-    let listed =
-        |name: &String| FORWARDED.contains(&name.as_str()) || name.starts_with("x-b3-") || extra.contains(name);
+    forwardable_in(Api::default(), client, extra)
+}
+
+/// As `forwardable`, with the headers of the agents that speak `api`.
+pub fn forwardable_in(api: Api, client: &Headers, extra: &[String]) -> Headers {
+    let listed = |name: &String| {
+        FORWARDED.contains(&name.as_str()) || name.starts_with("x-b3-") || belongs_to(api, name) || extra.contains(name)
+    };
     client.iter().filter(|(name, _)| listed(name) && !never_crosses(name)).cloned().collect()
+}
+
+/// The forwarded headers that still apply once a request has left the client's API.
+pub fn for_another_api(forwarded: &Headers, client_api: Api) -> Headers {
+    forwarded.iter().filter(|(name, _)| !belongs_to(client_api, name)).cloned().collect()
+}
+
+fn belongs_to(api: Api, name: &str) -> bool {
+    let matches = |listed: &&str| name == *listed || (listed.ends_with('-') && name.starts_with(listed));
+    VERSION_HEADERS.contains(&name) || protocol(api).facts().agent_headers.iter().any(matches)
 }
 
 /// One attempt's headers, without pseudo headers and `content-length`.

@@ -1,15 +1,17 @@
 //! Bytes on the wire: requests and their rewriting, each API's events and usage, each provider's errors.
 //!
 //! Imports point down this list only:
-//! - the files in this folder, which serve every API: `Request`, `Decoder`, `StreamWriter` and their helpers;
+//! - the files in this folder, which serve every API: `Request`, `Plan`, `Decoder`, `StreamWriter` and their helpers;
 //! - `registry`, which finds an API's `Protocol`;
 //! - `chat`, `embeddings`, `messages` and `responses`, a folder for each protocol;
-//! - `protocol`, the trait and the terms that the protocols share, and `overlap`;
+//! - `protocol`, the traits and the terms that the protocols share, and `overlap`. A translation goes from one API
+//!   through a `Conversation` or an `Answer` to another, so no protocol knows a second one;
 //! - `providers`, for how providers differ;
 //! - `syntax`, for JSON, SSE and headers.
 
 mod bodies;
 mod chat;
+mod client_error;
 mod compat;
 mod continuation;
 mod decoder;
@@ -19,6 +21,7 @@ mod meaning;
 mod messages;
 mod overlap;
 mod path;
+mod plan;
 mod prompt;
 mod protocol;
 mod providers;
@@ -28,6 +31,8 @@ pub mod resp;
 mod responses;
 mod rewrite;
 mod syntax;
+mod translated_stream;
+mod translation;
 mod writer;
 
 pub use bodies::{SimpleFacts, as_stream, error_body, fallback_body, models_body, simple_body};
@@ -39,11 +44,19 @@ pub use headers::{
 };
 pub use path::api_at;
 pub use protocol::sent::{MAX_RESUMED_TEXT_BYTES, Sent};
-pub use protocol::usage::Usage;
+pub use protocol::usage::{Pricer, Usage};
 pub use providers::failure::Failure;
 pub use request::Request;
 pub use syntax::http::{Headers, header, is_compressed, is_event_stream};
 pub use syntax::sse::MAX_EVENT_BYTES;
-pub use writer::Pricer;
 #[doc(hidden)]
-pub use {decoder::Decoder, writer::StreamWriter};
+pub use {
+    client_error::ErrorReply,
+    decoder::Decoder,
+    headers::forwardable_in,
+    path::operation_at,
+    plan::{Fit, Plan, can_serve},
+    protocol::Operation,
+    protocol::skip::{Skip, SkipCause},
+    writer::StreamWriter,
+};

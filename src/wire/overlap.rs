@@ -27,7 +27,7 @@ enum ShortRepeat {
 }
 
 /// The end of the text, from the start of a word where there is one.
-pub fn last_words(sent: &str) -> &str {
+fn last_words(sent: &str) -> &str {
     let sent = sent.trim();
     let from = sent.len().saturating_sub(LAST_WORDS_BYTES);
     let tail = (from..sent.len()).find_map(|at| sent.get(at..)).unwrap_or_default();
@@ -179,4 +179,14 @@ fn lacks_space(sent: &str, new: &str) -> bool {
         _ => false,
     };
     needed && ending.next().is_some_and(char::is_lowercase) && sent.matches('`').count().is_multiple_of(2)
+}
+
+/// Asks a model to go on after `sent`.
+pub fn instruction(sent: &str) -> String {
+    // Chat models drop a leading space, so only repeated words show whether the cut fell within a word.
+    format!(
+        "Your reply was cut off. Continue it from exactly where it stopped, in the same language and format. Do not \
+        start again, apologise or comment. Begin by repeating its last words, then go on. They are:\n\n{}",
+        last_words(sent)
+    )
 }

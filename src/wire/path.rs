@@ -2,6 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::protocol::Operation;
 use super::providers::kinds::Prefill;
 use super::registry::{APIS, protocol};
 use super::request::Request;
@@ -12,8 +13,18 @@ const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "
 
 /// The API at a path that has no query.
 pub fn api_at(path: &str) -> Option<Api> {
+    operation_at(path).filter(|(_, operation)| *operation == Operation::Generate).map(|(api, _)| api)
+}
+
+/// The API and its operation at a path that has no query.
+pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
     let path = path.strip_suffix('/').unwrap_or(path).strip_prefix("/v1")?;
-    APIS.into_iter().find(|api| protocol(*api).facts().path == path)
+    APIS.into_iter().find_map(|api| {
+        let facts = protocol(api).facts();
+        let rest = path.strip_prefix(facts.path)?;
+        let mut operations = [(Operation::Generate, "")].iter().chain(facts.operations);
+        operations.find(|(_, suffix)| *suffix == rest).map(|(operation, _)| (api, *operation))
+    })
 }
 
 impl Request {
@@ -29,7 +40,11 @@ impl Request {
         } else {
             base.to_owned()
         };
-        path.push_str(protocol(api).facts().path);
+        let facts = protocol(api).facts();
+        path.push_str(facts.path);
+        path.extend(
+            facts.operations.iter().filter(|(operation, _)| *operation == self.operation()).map(|(_, suffix)| *suffix),
+        );
 
         let version = provider.api_version.as_ref().map(|version| format!("api-version={}", encoded(version)));
         let passed_on = client_query.unwrap_or_default().trim_start_matches('?').split('&').filter(|parameter| {

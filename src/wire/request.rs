@@ -2,8 +2,11 @@
 
 use std::sync::OnceLock;
 
+use memchr::memmem;
+
 use super::prompt;
-use super::protocol::Protocol;
+use super::protocol::author::{StoredState, TAG_MARK};
+use super::protocol::{Operation, Protocol};
 use super::registry::protocol;
 use super::syntax::body::JsonBody;
 use crate::config::Api;
@@ -11,11 +14,13 @@ use crate::config::Api;
 /// Has no `Debug`, so that a prompt cannot end up in a log.
 pub struct Request {
     api: Api,
+    operation: Operation,
     body: JsonBody,
     model: Option<String>,
     stream: bool,
     simple: bool,
     input_tokens: OnceLock<u64>,
+    stored_state: OnceLock<Option<StoredState>>,
 }
 
 impl Request {
@@ -30,6 +35,13 @@ impl Request {
         }
     }
 
+    /// As `parse`, for any of an API's operations.
+    #[doc(hidden)]
+    pub fn parse_for(api: Api, operation: Operation, body: Vec<u8>) -> Result<Self, String> {
+        let request = Self::parse(api, body)?;
+        Ok(Self { operation, stream: request.stream && operation == Operation::Generate, ..request })
+    }
+
     fn index(api: Api, text: String) -> Result<Self, String> {
         let body = JsonBody::index(text)?;
         let model = body.only("model")?;
@@ -41,12 +53,18 @@ impl Request {
             return Err("\"stream\" must be true or false".into());
         }
         let (model, stream) = (model.string().map(String::from), stream.is_true() && protocol(api).facts().streams);
-        Ok(Self { api, body, model, stream, simple: false, input_tokens: OnceLock::new() })
+        let (input_tokens, stored_state) = Default::default();
+        Ok(Self { api, operation: Operation::Generate, body, model, stream, simple: false, input_tokens, stored_state })
     }
 
     /// `Chat` for the simple API.
     pub fn api(&self) -> Api {
         self.api
+    }
+
+    #[doc(hidden)]
+    pub fn operation(&self) -> Operation {
+        self.operation
     }
 
     pub fn model(&self) -> Option<&str> {
@@ -72,7 +90,7 @@ impl Request {
 
     /// Whether the request refers to something that only one provider's account holds.
     pub fn is_stateful(&self) -> bool {
-        self.protocol().is_stateful(&self.body)
+        self.stored_state().is_some() || self.protocol().has_private_reasoning(&self.body)
     }
 
     /// Whether the provider keeps the reply, so that a later request can refer to it.
@@ -88,6 +106,12 @@ impl Request {
         *self.input_tokens.get_or_init(|| prompt::estimated_tokens(&self.body))
     }
 
+    /// The answer to a request for a count, where no target gives one.
+    #[doc(hidden)]
+    pub fn estimated_count_body(&self) -> Vec<u8> {
+        format!(r#"{{"input_tokens":{},"estimated":true}}"#, self.estimated_input_tokens()).into_bytes()
+    }
+
     /// The same for every turn of one conversation.
     pub fn conversation_key(&self) -> u64 {
         prompt::conversation_key(&self.body)
@@ -99,6 +123,16 @@ impl Request {
 
     pub(super) fn body(&self) -> &JsonBody {
         &self.body
+    }
+
+    pub(super) fn stored_state(&self) -> Option<StoredState> {
+        *self.stored_state.get_or_init(|| self.protocol().stored_state(&self.body))
+    }
+
+    /// Whether a value in the request may have an author's tag.
+    pub(super) fn has_tags(&self) -> bool {
+        self.protocol().translator().is_some()
+            && memmem::find(self.body.text().as_bytes(), TAG_MARK.as_bytes()).is_some()
     }
 
     pub(super) fn choices(&self) -> u64 {

@@ -1,50 +1,92 @@
-//! The body of one attempt, always made from the client's original bytes.
+//! The changes that a target needs in a body: its model, its limit, its `params` and its kind's quirks.
 
+use super::protocol::author::Recipient;
 use super::protocol::params::{LIMIT_NAMES, decides, limit_names};
 use super::protocol::sent::Sent;
-use super::registry::protocol;
+use super::protocol::skip::Dropped;
+use super::protocol::{Operation, Protocol};
 use super::request::Request;
 use super::syntax::fields::Fields;
 use super::syntax::json::quoted;
-use crate::config::{Api, Params, Target};
+use crate::config::Target;
+
+/// The body for a target that speaks the client's API, always made from the client's original bytes.
+pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Vec<u8> {
+    let (protocol, target) = (request.protocol(), to.target);
+    let mut fields = request.body().fields();
+    // The other operations refuse the settings of an answer.
+    let is_lowered = request.operation() == Operation::Generate && apply_settings(&mut fields, target);
+    fields.set("model", quoted(&target.model));
+    protocol.adapt(&mut fields, target, request.is_stream(), dropped);
+    protocol.adapt_history(&mut fields, to, dropped);
+    if is_lowered {
+        protocol.fit_within_limit(&mut fields);
+    }
+    if let Some(sent) = sent {
+        protocol.ask_to_continue(&mut fields, target, sent);
+    }
+    fields.finish().into_bytes()
+}
+
+pub fn finish_translation(
+    mut fields: Fields,
+    protocol: &dyn Protocol,
+    target: &Target,
+    stream: bool,
+    dropped: &mut Dropped,
+) -> Vec<u8> {
+    fields.set("model", quoted(&target.model));
+    if stream {
+        fields.set("stream", "true");
+    }
+    apply_settings(&mut fields, target);
+    // The operator may have named the limit for another of the target's APIs.
+    let own_names = protocol.facts().limit_names;
+    for name in LIMIT_NAMES.iter().filter(|name| !own_names.contains(name)) {
+        fields.rename(name, own_names.last().unwrap_or(name));
+    }
+    protocol.adapt(&mut fields, target, stream, dropped);
+    protocol.fit_within_limit(&mut fields);
+    fields.finish().into_bytes()
+}
+
+/// Returns whether the request's limit was above the target's `output_limit`.
+fn apply_settings(fields: &mut Fields, target: &Target) -> bool {
+    let (params, mut is_lowered) = (&target.params, false);
+    if let Some(most) = target.output_limit {
+        for name in LIMIT_NAMES {
+            if fields.get(name).count() > Some(most) {
+                fields.set(name, most.to_string());
+                is_lowered = true;
+            }
+        }
+    }
+    params.drop.iter().for_each(|name| fields.remove(name));
+    params.rename.iter().for_each(|(from, to)| fields.rename(from, to));
+    if LIMIT_NAMES.iter().any(|name| params.set.contains_key(*name)) {
+        // The operator's limit holds whichever name the client used.
+        LIMIT_NAMES.iter().filter(|name| !params.set.contains_key(**name)).for_each(|name| fields.remove(name));
+    }
+    params.set.iter().for_each(|(name, value)| fields.set(name, value.to_string()));
+    is_lowered
+}
 
 impl Request {
-    /// The body for a provider that is spoken to in `api`. With `sent`, it asks for the continuation of that text.
-    pub(crate) fn body_in(&self, api: Api, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
-        let mut fields = self.with_params(&target.params);
-        fields.set("model", quoted(&target.model));
-        protocol(api).adapt(&mut fields, target, self.is_stream());
-        if let Some(sent) = sent {
-            protocol(api).ask_to_continue(&mut fields, target, sent);
-        }
-        fields.finish().into_bytes()
-    }
-
     /// The most that `target` could write for this request, over all choices.
     pub fn most_output_tokens(&self, target: &Target) -> u64 {
         let facts = self.protocol().facts();
-        if facts.usage.has_no_output {
+        if facts.usage.has_no_output || self.operation() == Operation::CountTokens {
             return 0;
         }
-        let fields = self.with_params(&target.params);
+        let mut fields = self.body().fields();
+        apply_settings(&mut fields, target);
         // Providers differ in which of two limits they obey.
         let names = limit_names(&target.params)
             .filter(|name| decides(&target.params, name) || facts.limit_names.contains(name));
         let limit = names.filter_map(|name| fields.get(name).count()).max();
         let choices = ["n", "best_of"].iter().filter_map(|name| fields.get(name).count()).max().unwrap_or(1).max(1);
-        let limit = limit.filter(|limit| *limit > 0).unwrap_or(target.max_output_tokens);
+        let assumed = target.max_output_tokens.min(target.output_limit.unwrap_or(u64::MAX));
+        let limit = limit.filter(|limit| *limit > 0).unwrap_or(assumed);
         limit.saturating_mul(choices).saturating_mul(self.protocol().prompts(self.body()))
-    }
-
-    fn with_params(&self, params: &Params) -> Fields<'_> {
-        let mut fields = self.body().fields();
-        params.drop.iter().for_each(|name| fields.remove(name));
-        params.rename.iter().for_each(|(from, to)| fields.rename(from, to));
-        if LIMIT_NAMES.iter().any(|name| params.set.contains_key(*name)) {
-            // The operator's limit holds whichever name the client used.
-            LIMIT_NAMES.iter().filter(|name| !params.set.contains_key(**name)).for_each(|name| fields.remove(name));
-        }
-        params.set.iter().for_each(|(name, value)| fields.set(name, value.to_string()));
-        fields
     }
 }

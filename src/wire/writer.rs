@@ -11,30 +11,21 @@ use super::protocol::errors::ClientError;
 use super::protocol::params::LIMIT_NAMES;
 use super::protocol::sent::{Identity, Sent};
 use super::protocol::summary::Summary;
-use super::protocol::usage::{TokenCounter, Usage};
+use super::protocol::usage::{Pricer, Pricing, TokenCounter};
 use super::providers::failure::Failure;
 use super::request::Request;
 use super::syntax::fields::Fields;
 use super::syntax::http::{Headers, is_compressed};
 use super::syntax::json::{BOM, Json};
 use super::syntax::sse::write_event;
-use crate::config::{Fault, Nanos, Provider, Target, usd_text};
-
-/// The cost of some usage, if the target has a price.
-pub type Pricer<'a> = &'a dyn Fn(&Usage) -> Option<Nanos>;
+use super::translated_stream::TranslatedStream;
+use crate::config::{Fault, NanoUsd, Provider, Target, usd_text};
 
 /// What becomes of one of the provider's frames.
 enum Edit {
     Keep,
     Drop,
     Replace(Vec<u8>),
-}
-
-/// What it takes to report usage to the client.
-#[derive(Clone, Copy)]
-pub(super) struct Pricing<'a> {
-    pub estimate_input: &'a dyn Fn() -> u64,
-    pub price: Pricer<'a>,
 }
 
 /// Outlives the attempt that feeds it.
@@ -51,6 +42,8 @@ pub struct StreamWriter {
     counter: TokenCounter,
     flow: Flow,
     any_finished: bool,
+    /// From the first chunk of a provider that speaks another API.
+    translated: Option<Box<TranslatedStream>>,
 }
 
 impl StreamWriter {
@@ -69,6 +62,7 @@ impl StreamWriter {
             counter: TokenCounter::default(),
             flow: Flow::Running,
             any_finished: false,
+            translated: None,
         }
     }
 
@@ -94,6 +88,24 @@ impl StreamWriter {
         end: bool,
         pricing: Pricing,
     ) -> Option<Vec<u8>> {
+        if let Some(translator) = self.protocol.translator().filter(|_| decoder.rules().is_translated()) {
+            self.translated.get_or_insert_with(|| Box::new(TranslatedStream::new(translator, self.wants_usage)));
+        }
+        let output = match &mut self.translated {
+            Some(stream) => Some(stream.forward(decoder, provider, (chunk, end), pricing, &mut self.sent)),
+            None => self.pass_through(decoder, provider, (chunk, end), pricing),
+        };
+        (self.counter, self.flow, self.any_finished) = (*decoder.counter(), decoder.flow(), decoder.any_finished());
+        output
+    }
+
+    fn pass_through(
+        &mut self,
+        decoder: &mut Decoder,
+        provider: &Provider,
+        (chunk, end): (&[u8], bool),
+        pricing: Pricing,
+    ) -> Option<Vec<u8>> {
         let mut output = EditedChunk { chunk, unchanged: 0, changed: (decoder.held_bytes() > 0).then(Vec::new) };
         decoder.read_stream::<()>(provider, chunk, end, |decoder, decoded| {
             if !decoded.is_whole {
@@ -102,7 +114,6 @@ impl StreamWriter {
             output.apply(self.edit(decoder, decoded, pricing), decoded.frame);
             Continue(())
         });
-        (self.counter, self.flow, self.any_finished) = (*decoder.counter(), decoder.flow(), decoder.any_finished());
         output.finish()
     }
 
@@ -111,10 +122,7 @@ impl StreamWriter {
             Meaning::Comment if decoded.is_whole => Edit::Keep,
             Meaning::Data(data, summary) => {
                 self.note(decoder, summary);
-                match summary.usage.is_object() {
-                    true => self.with_usage(decoder, decoded.event.name, *data, summary, pricing),
-                    false => Edit::Keep,
-                }
+                self.edit_data(decoder, decoded.event.name, *data, summary, pricing)
             }
             _ if decoder.flow() == Flow::Finished => self.ending(decoder, decoded, pricing),
             _ => Edit::Drop,
@@ -133,26 +141,30 @@ impl StreamWriter {
         }
     }
 
-    fn with_usage(&mut self, decoder: &Decoder, name: &[u8], data: Json, summary: &Summary, pricing: Pricing) -> Edit {
-        if !self.wants_usage {
-            let only_usage = !summary.is_output() && (summary.choices == 0 || decoder.all_finished());
-            return if only_usage { Edit::Drop } else { Edit::Keep };
+    /// Tags what only its author can use, and adds the cost to usage.
+    fn edit_data(&mut self, decoder: &Decoder, name: &[u8], data: Json, summary: &Summary, pricing: Pricing) -> Edit {
+        let mut patches = decoder.rules().tags(data);
+        if summary.usage.is_object() && self.wants_usage {
+            self.usage_sent = true;
+            let usage = decoder.counter().usage(pricing.estimate_input);
+            if let Some(cost) = (pricing.price)(&usage) {
+                let mut fields = Fields::of(summary.usage);
+                fields.set("cost", usd_text(cost));
+                if usage.estimated {
+                    fields.set("estimated", "true");
+                }
+                patches.replace(summary.usage, fields.finish());
+            }
+        } else if summary.usage.is_object() && !summary.is_output() && (summary.choices == 0 || decoder.all_finished())
+        {
+            return Edit::Drop;
         }
-        self.usage_sent = true;
-        let usage = decoder.counter().usage(pricing.estimate_input);
-        let (Some(cost), Some(span)) = ((pricing.price)(&usage), summary.usage.span_in(data.raw())) else {
+        if patches.is_empty() {
             return Edit::Keep;
-        };
-        let mut fields = Fields::of(summary.usage);
-        fields.set("cost", usd_text(cost));
-        if usage.estimated {
-            fields.set("estimated", "true");
         }
-        let mut data = data.raw().to_owned();
-        data.replace_range(span, &fields.finish());
-        let mut priced = Vec::with_capacity(data.len() + 64);
-        write_event(&mut priced, name, &data);
-        Edit::Replace(priced)
+        let mut edited = Vec::with_capacity(data.raw().len() + 64);
+        write_event(&mut edited, name, &patches.apply());
+        Edit::Replace(edited)
     }
 
     /// The terminal event of a complete answer, after any usage that the client asked for and did not get.
@@ -176,9 +188,10 @@ impl StreamWriter {
         self.sent = None;
     }
 
-    /// The bytes of the text that is kept for resuming.
+    /// The bytes of the text that is kept for resuming, and of a translated answer.
     pub fn held_bytes(&self) -> usize {
-        self.sent.as_ref().map_or(0, |sent| sent.text().len())
+        let translated = self.translated.as_ref().map_or(0, |stream| stream.answer.held_bytes());
+        translated + self.sent.as_ref().map_or(0, |sent| sent.text().len())
     }
 
     /// What the client has so far, if another target could go on from there.
@@ -211,8 +224,9 @@ impl StreamWriter {
     }
 
     /// The events that complete the client's stream.
-    pub fn splice(&self, continuation: &Continuation, total_cost: Option<Nanos>) -> Vec<u8> {
-        let identity = continuation.identity_after(&self.identity);
+    pub fn splice(&self, continuation: &Continuation, total_cost: Option<NanoUsd>) -> Vec<u8> {
+        let translated = self.translated.as_ref().map(|stream| chat::write_reply::identity(&stream.answer));
+        let identity = continuation.identity_after(translated.as_ref().unwrap_or(&self.identity));
         let mut events = continuation.events(&identity);
         if self.wants_usage {
             events.extend(
@@ -228,7 +242,13 @@ impl StreamWriter {
         // A client would try a broken stream again, which is of no use after a refusal.
         let is_refused = matches!(self.flow, Flow::Broken(failure) if failure.fault == Fault::ContentFilter);
         let (status, code) = if is_refused { (400, "content_filter") } else { (502, "stream_broken") };
-        self.protocol.error_event(&ClientError { status, code, message }, self.forwarded_events)
+        let error = ClientError { status, code, message };
+        match &self.translated {
+            Some(stream) => {
+                [self.protocol.error_event(&error, stream.events_sent), stream.after_error(&error)].concat()
+            }
+            None => self.protocol.error_event(&error, self.forwarded_events),
+        }
     }
 }
 

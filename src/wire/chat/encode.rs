@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::config::{Nanos, usd_text};
+use crate::config::NanoUsd;
 use crate::wire::protocol::CannedAnswer;
 use crate::wire::protocol::events::{EventList, MOST_EVENTS, each_numbered};
 use crate::wire::protocol::sent::Identity;
-use crate::wire::protocol::usage::Usage;
+use crate::wire::protocol::usage::{Usage, cost_members};
+use crate::wire::syntax::compose::put;
 use crate::wire::syntax::fields::{Fields, with};
 use crate::wire::syntax::json::{Json, quoted};
 use crate::wire::syntax::sse::write_event;
@@ -63,20 +64,21 @@ pub fn chunk(identity: &Identity, object: &str, members: &str) -> Vec<u8> {
     event
 }
 
-pub fn usage_event(identity: &Identity, object: &str, usage: &Usage, cost: Option<Nanos>) -> Vec<u8> {
-    let mut fields = Fields::of(Json::default());
-    fields.set("prompt_tokens", usage.all_input().to_string());
-    fields.set("completion_tokens", usage.output.to_string());
-    fields.set("total_tokens", usage.total().to_string());
-    if usage.all_input() > usage.input {
-        let details = json!({"cached_tokens": usage.cached_input, "cache_write_tokens": usage.cache_write});
-        fields.set("prompt_tokens_details", details.to_string());
+pub fn usage_event(identity: &Identity, object: &str, usage: &Usage, cost: Option<NanoUsd>) -> Vec<u8> {
+    chunk(identity, object, &format!(r#""choices":[],"usage":{}"#, usage_object(usage, 0, cost)))
+}
+
+pub fn usage_object(usage: &Usage, reasoning_tokens: u64, cost: Option<NanoUsd>) -> String {
+    let (Usage { cached_input, cache_write, output, .. }, input, total) = (usage, usage.all_input(), usage.total());
+    let mut object = format!(r#"{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}"#);
+    if input > usage.input {
+        put!(
+            &mut object,
+            r#","prompt_tokens_details":{{"cached_tokens":{cached_input},"cache_write_tokens":{cache_write}}}"#
+        );
     }
-    if let Some(cost) = cost {
-        fields.set("cost", usd_text(cost));
+    if reasoning_tokens > 0 {
+        put!(&mut object, r#","completion_tokens_details":{{"reasoning_tokens":{reasoning_tokens}}}"#);
     }
-    if usage.estimated {
-        fields.set("estimated", "true");
-    }
-    chunk(identity, object, &format!(r#""choices":[],"usage":{}"#, fields.finish()))
+    object + &cost_members(usage, cost) + "}"
 }

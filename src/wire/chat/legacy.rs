@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{decode, encode, request};
-use crate::config::{Api, Nanos, Target};
+use crate::config::{Api, NanoUsd, Target};
 use crate::wire::protocol::events::EventList;
 use crate::wire::protocol::sent::Identity;
+use crate::wire::protocol::skip::Dropped;
 use crate::wire::protocol::summary::Summary;
 use crate::wire::protocol::usage::Usage;
 use crate::wire::protocol::{ApiFacts, CannedAnswer, Protocol};
@@ -38,7 +39,7 @@ impl Protocol for Completions {
         request::wants_usage(body)
     }
 
-    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool) {
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, _dropped: &mut Dropped) {
         request::adapt_stream_options(fields, target, stream);
     }
 
@@ -59,7 +60,7 @@ impl Protocol for Completions {
         Some(encode::canned_reply(answer, "cmpl-", OBJECT, &choice))
     }
 
-    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<Nanos>) -> Option<Vec<u8>> {
+    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>) -> Option<Vec<u8>> {
         Some(encode::usage_event(identity, OBJECT, usage, cost))
     }
 }

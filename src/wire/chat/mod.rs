@@ -2,15 +2,24 @@
 
 pub mod decode;
 pub mod encode;
+mod history;
 pub mod legacy;
+mod read_reply;
+mod read_request;
 mod request;
+mod translator;
+pub mod write_reply;
+mod write_request;
 
 use serde_json::{Value, json};
 
-use crate::config::{Nanos, Target};
+use crate::config::{NanoUsd, Target};
+use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::events::EventList;
 use crate::wire::protocol::sent::{Identity, Sent};
+use crate::wire::protocol::skip::Dropped;
 use crate::wire::protocol::summary::Summary;
+use crate::wire::protocol::translator::Translator;
 use crate::wire::protocol::usage::Usage;
 use crate::wire::protocol::{ApiFacts, CannedAnswer, Protocol};
 use crate::wire::providers::kinds::Quirks;
@@ -33,6 +42,18 @@ impl Protocol for Chat {
         }
     }
 
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        Some(&translator::ChatTranslator)
+    }
+
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _dropped: &mut Dropped) {
+        history::adapt(fields, to);
+    }
+
+    fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+        history::each_signature(reply, visit);
+    }
+
     fn wants_usage(&self, body: &JsonBody) -> bool {
         request::wants_usage(body)
     }
@@ -41,10 +62,8 @@ impl Protocol for Chat {
         request::asks_for_plain_text(body)
     }
 
-    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool) {
-        let quirks = Quirks::of(&target.provider);
-        request::adapt_fields(fields, &quirks, &target.params);
-        request::adapt_messages(fields, &quirks);
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, dropped: &mut Dropped) {
+        request::adapt_fields(fields, &Quirks::of(&target.provider), &target.params, dropped);
         request::adapt_stream_options(fields, target, stream);
     }
 
@@ -70,7 +89,7 @@ impl Protocol for Chat {
         Some(encode::canned_reply(answer, "chatcmpl-", "chat.completion", &choice))
     }
 
-    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<Nanos>) -> Option<Vec<u8>> {
+    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>) -> Option<Vec<u8>> {
         Some(encode::usage_event(identity, encode::CHUNK, usage, cost))
     }
 }

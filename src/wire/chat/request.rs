@@ -1,19 +1,17 @@
 //! What a chat request asks for, and the changes that each kind of provider needs in it.
 
-use xxhash_rust::xxh3::xxh3_64;
-
 use crate::config::{Params, Target};
 use crate::wire::overlap;
 use crate::wire::protocol::params::{decides, limit_names};
 use crate::wire::protocol::sent::Sent;
-use crate::wire::providers::kinds::{LimitName, Prefill, Quirks, StreamOptions, ToolIds};
+use crate::wire::protocol::skip::Dropped;
+use crate::wire::providers::kinds::{LimitName, Prefill, Quirks, StreamOptions};
 use crate::wire::syntax::body::JsonBody;
-use crate::wire::syntax::fields::{Fields, Patch};
+use crate::wire::syntax::fields::Fields;
 use crate::wire::syntax::json::{Json, quoted};
 
-/// Chat models drop a leading space, so only repeated words show whether the cut fell within a word.
-const INSTRUCTION: &str = "Your reply was cut off. Continue it from exactly where it stopped, in the same language and \
-    format. Do not start again, apologise or comment. Begin by repeating its last words, then go on. They are:\n\n";
+/// A caller would not miss these where a provider refuses them.
+const UNNOTICED: [&str; 5] = ["store", "metadata", "user", "safety_identifier", "prompt_cache_key"];
 
 pub fn wants_usage(body: &JsonBody) -> bool {
     body.field("stream_options").get("include_usage").is_true()
@@ -46,8 +44,13 @@ fn ends_with_a_question(body: &JsonBody) -> bool {
     last.is_object() && !last.get("role").is("assistant")
 }
 
-pub fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params) {
-    quirks.rejected.iter().filter(|name| !decides(params, name)).for_each(|name| fields.remove(name));
+pub fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, dropped: &mut Dropped) {
+    for name in quirks.rejected.iter().filter(|name| !decides(params, name)) {
+        if fields.get(name).is_set() && !UNNOTICED.contains(name) {
+            dropped.add(name);
+        }
+        fields.remove(name);
+    }
     for (from, to) in quirks.renamed.iter().filter(|(from, to)| !decides(params, from) && !decides(params, to)) {
         fields.rename(from, to);
     }
@@ -60,36 +63,6 @@ pub fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params) {
     if let LimitName::Only(name) = quirks.limit_name {
         fields.rename(kept, name);
     }
-}
-
-pub fn adapt_messages(fields: &mut Fields, quirks: &Quirks) {
-    let messages = fields.get("messages");
-    let mentions = |word: &str| memchr::memmem::find(messages.raw().as_bytes(), word.as_bytes()).is_some();
-    let roles = !quirks.takes_developer_role && mentions("developer");
-    if !roles && (quirks.tool_ids == ToolIds::Any || !mentions("tool_call")) {
-        return;
-    }
-    let mut patches: Vec<Patch> = Vec::new();
-    let mut replace = |value: Json, text| patches.extend(value.span_in(messages.raw()).map(|span| (span, text)));
-    messages.each(|message| {
-        let [role, answered, calls] = message.pick(["role", "tool_call_id", "tool_calls"]);
-        if roles && role.is("developer") {
-            replace(role, quoted("system"));
-        }
-        let mut adapt_id = |id: Json| {
-            if let Some(text) = id.string().filter(|text| !quirks.tool_ids.accepts(text)) {
-                replace(id, portable_id(&text));
-            }
-        };
-        adapt_id(answered);
-        calls.each(|call| adapt_id(call.get("id")));
-    });
-    fields.patch("messages", patches);
-}
-
-/// Nine hex digits suit every provider. A hash keeps a call and its result paired, and prompt caches warm.
-fn portable_id(id: &str) -> String {
-    format!("\"{:09x}\"", xxh3_64(id.as_bytes()) >> 28)
 }
 
 /// Asks for usage in a stream, in the way that the provider accepts.
@@ -130,17 +103,20 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
     let assistant = |text, flag| format!(r#"{{"role":"assistant","content":{}{flag}}}"#, quoted(text));
     let turns = match Prefill::of(target) {
         None => {
-            let instruction = quoted(&format!("{INSTRUCTION}{}", overlap::last_words(sent.text())));
+            let instruction = quoted(&overlap::instruction(sent.text()));
             format!(r#"{},{{"role":"user","content":{instruction}}}"#, assistant(sent.text(), ""))
         }
-        Some(Prefill::Plain) => assistant(sent.text(), ""),
         Some(Prefill::WithoutTrailingSpace) => assistant(sent.text().trim_end(), ""),
-        Some(Prefill::PrefixFlag | Prefill::PrefixFlagAtBetaPath) => assistant(sent.text(), r#","prefix":true"#),
-        Some(Prefill::ContinueFinalMessage) => {
-            fields.set("continue_final_message", "true");
-            fields.set("add_generation_prompt", "false");
-            assistant(sent.text(), "")
-        }
+        Some(prefill) => assistant(sent.text(), prefill_flag(fields, prefill)),
     };
     fields.patch("messages", vec![(end..end, format!("{comma}{turns}"))]);
+}
+
+/// Sets the fields that make a provider continue the last message, and returns what that message has to add.
+pub fn prefill_flag(fields: &mut Fields, prefill: Prefill) -> &'static str {
+    if prefill == Prefill::ContinueFinalMessage {
+        fields.set("continue_final_message", "true");
+        fields.set("add_generation_prompt", "false");
+    }
+    if matches!(prefill, Prefill::PrefixFlag | Prefill::PrefixFlagAtBetaPath) { r#","prefix":true"# } else { "" }
 }

@@ -55,7 +55,7 @@ pub fn error_body(error: &ClientError) -> Value {
         404 => "not_found_error",
         413 => "request_too_large",
         ..500 => error.kind(),
-        _ if error.code == "overloaded" => "overloaded_error",
+        _ if error.code == "overloaded" || error.status == 529 => "overloaded_error",
         _ => "api_error",
     };
     json!({"type": "error", "error": {"type": kind, "message": error.message, "code": error.code}})

@@ -2,14 +2,25 @@
 
 mod decode;
 mod encode;
+mod history;
+mod read_reply;
+mod read_request;
+mod thinking;
+mod translator;
+mod write_reply;
+mod write_request;
 
 use serde_json::Value;
 
+use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::errors::{ClientError, event_of};
 use crate::wire::protocol::events::EventList;
+use crate::wire::protocol::skip::Dropped;
 use crate::wire::protocol::summary::Summary;
+use crate::wire::protocol::translator::Translator;
 use crate::wire::protocol::usage::UsageRules;
-use crate::wire::protocol::{ApiFacts, CannedAnswer, Protocol};
+use crate::wire::protocol::{ApiFacts, CannedAnswer, Operation, Protocol};
+use crate::wire::syntax::fields::Fields;
 use crate::wire::syntax::json::Json;
 
 pub struct Messages;
@@ -18,12 +29,31 @@ impl Protocol for Messages {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
             path: "/messages",
+            operations: &[(Operation::CountTokens, "/count_tokens")],
+            agent_headers: &["x-claude-code-", "x-app", "anthropic-dangerous-direct-browser-access"],
+            overflow_words: "prompt is too long",
             required_headers: &[("anthropic-version", "2023-06-01")],
             key_header: Some("x-api-key"),
             usage: UsageRules { cache_is_beside_input: true, has_no_output: false },
             terminal_event: b"event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n",
             ..ApiFacts::USUAL
         }
+    }
+
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        Some(&translator::MessagesTranslator)
+    }
+
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _dropped: &mut Dropped) {
+        history::adapt(fields, to);
+    }
+
+    fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+        history::each_signature(reply, visit);
+    }
+
+    fn fit_within_limit(&self, fields: &mut Fields) {
+        thinking::fit_budget(fields);
     }
 
     fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {

@@ -1,30 +1,56 @@
 //! The `Protocol` trait, and the terms that are the same for every API.
 
+pub mod answer;
+pub mod author;
+pub mod conversation;
 pub mod errors;
 pub mod events;
 pub mod params;
 pub mod sent;
+pub mod skip;
 pub mod summary;
+pub mod translator;
 pub mod usage;
 
 use std::panic::RefUnwindSafe;
 
 use serde_json::Value;
 
+use self::author::{Recipient, StoredState};
 use self::errors::{ClientError, event_of};
 use self::events::EventList;
 use self::sent::{Identity, Sent};
+use self::skip::Dropped;
 use self::summary::Summary;
+use self::translator::Translator;
 use self::usage::{Usage, UsageRules};
 use super::syntax::body::JsonBody;
 use super::syntax::fields::Fields;
 use super::syntax::json::Json;
-use crate::config::{Api, Nanos, Target};
+use crate::config::{Api, NanoUsd, Target};
+
+/// What a request asks an API to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Generate,
+    CountTokens,
+    Compact,
+}
 
 /// What is true of every call to one API.
 pub struct ApiFacts {
     /// After the provider's base URL, and after `/v1` at the gateway.
     pub path: &'static str,
+    /// Its other operations, with what each adds to the path.
+    pub operations: &'static [(Operation, &'static str)],
+    /// The field that holds the conversation.
+    pub history_field: &'static str,
+    /// The headers that its agents send, which mean nothing in another API. A name that ends in `-` is a prefix.
+    pub agent_headers: &'static [&'static str],
+    /// The words by which its agent knows that the context window is full.
+    pub overflow_words: &'static str,
+    /// How the `user-agent` begins of an agent that learns that only from an event.
+    pub agent_that_needs_events: Option<&'static str>,
     /// Many servers lack this API, so a 404 may be about the path.
     pub is_optional: bool,
     /// Azure's dated versions serve this API under a deployment's path.
@@ -48,6 +74,11 @@ pub struct ApiFacts {
 impl ApiFacts {
     pub const USUAL: Self = Self {
         path: "",
+        operations: &[],
+        history_field: "messages",
+        agent_headers: &[],
+        overflow_words: "",
+        agent_that_needs_events: None,
         is_optional: true,
         is_under_deployment: true,
         required_headers: &[],
@@ -75,6 +106,11 @@ pub struct CannedAnswer<'a> {
 pub trait Protocol: Sync + RefUnwindSafe {
     fn facts(&self) -> &'static ApiFacts;
 
+    /// `None` for an API that has no counterpart.
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        None
+    }
+
     /// For a request to the simple API, which shares this one's path: the API and body that it stands for.
     fn expand_simple(&self, _body: &JsonBody) -> Option<Result<(Api, String), String>> {
         None
@@ -95,8 +131,12 @@ pub trait Protocol: Sync + RefUnwindSafe {
         false
     }
 
-    /// Whether the request refers to something that only one provider's account holds.
-    fn is_stateful(&self, _body: &JsonBody) -> bool {
+    fn stored_state(&self, _body: &JsonBody) -> Option<StoredState> {
+        None
+    }
+
+    /// Whether the request holds encrypted or stored reasoning.
+    fn has_private_reasoning(&self, _body: &JsonBody) -> bool {
         false
     }
 
@@ -110,7 +150,16 @@ pub trait Protocol: Sync + RefUnwindSafe {
     }
 
     /// Changes what the target's kind of provider would refuse.
-    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool) {}
+    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool, _dropped: &mut Dropped) {}
+
+    /// Changes what the recipient would refuse in a history that passes through, which others may have written.
+    fn adapt_history(&self, _fields: &mut Fields, _to: &Recipient, _dropped: &mut Dropped) {}
+
+    /// Changes what depends on the output limit, after that was lowered.
+    fn fit_within_limit(&self, _fields: &mut Fields) {}
+
+    /// Visits the values in a reply or an event that only their author can use: signatures, and ids of what it stores.
+    fn each_private_value<'a>(&self, _reply: Json<'a>, _visit: &mut dyn FnMut(Json<'a>)) {}
 
     /// Turns the request into one for the continuation of `sent`.
     fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
@@ -132,7 +181,7 @@ pub trait Protocol: Sync + RefUnwindSafe {
     }
 
     /// The event that carries only usage, where the API has one.
-    fn usage_event(&self, _identity: &Identity, _usage: &Usage, _cost: Option<Nanos>) -> Option<Vec<u8>> {
+    fn usage_event(&self, _identity: &Identity, _usage: &Usage, _cost: Option<NanoUsd>) -> Option<Vec<u8>> {
         None
     }
 

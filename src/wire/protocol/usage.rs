@@ -1,5 +1,6 @@
 //! Token counts: as providers report them, or estimated where they do not.
 
+use crate::config::{NanoUsd, usd_text};
 use crate::wire::syntax::json::Json;
 
 /// No single call uses more. The clamp keeps one absurd report from overflowing a sum.
@@ -36,6 +37,22 @@ impl Usage {
     }
 }
 
+/// The cost of some usage, if the target has a price.
+pub type Pricer<'a> = &'a dyn Fn(&Usage) -> Option<NanoUsd>;
+
+/// What it takes to report usage to the client.
+#[derive(Clone, Copy)]
+pub struct Pricing<'a> {
+    pub estimate_input: &'a dyn Fn() -> u64,
+    pub price: Pricer<'a>,
+}
+
+/// What the gateway adds to an API's usage object, with a comma before each member.
+pub fn cost_members(usage: &Usage, cost: Option<NanoUsd>) -> String {
+    let cost = cost.map(|cost| format!(r#","cost":{}"#, usd_text(cost))).unwrap_or_default();
+    cost + if usage.estimated { r#","estimated":true"# } else { "" }
+}
+
 pub fn tokens_in(text_bytes: u64) -> u64 {
     text_bytes.div_ceil(BYTES_PER_TOKEN).min(MOST_TOKENS)
 }
@@ -58,6 +75,7 @@ pub struct TokenCounter {
     total: Option<u64>,
     cached: Option<u64>,
     cache_write: Option<u64>,
+    reasoning: Option<u64>,
     /// Output that no report covers yet.
     unreported_bytes: u64,
 }
@@ -76,10 +94,11 @@ impl TokenCounter {
             return;
         }
         #[rustfmt::skip]
-        let [prompt, input, completion, output, total, prompt_details, input_details, hit, read, created] = usage.pick([
+        let [prompt, input, completion, output, total, prompt_details, input_details, hit, read, created, details, output_details] = usage.pick([
             "prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens",
             "prompt_tokens_details", "input_tokens_details",
             "prompt_cache_hit_tokens", "cache_read_input_tokens", "cache_creation_input_tokens",
+            "completion_tokens_details", "output_tokens_details",
         ]);
         let [cached, written] = prompt_details.or(input_details).pick(["cached_tokens", "cache_write_tokens"]);
         let largest = |spellings: &[Json]| spellings.iter().filter_map(|count| count.count()).max();
@@ -89,6 +108,7 @@ impl TokenCounter {
             (&mut self.total, total.count()),
             (&mut self.cached, largest(&[cached, hit, read])),
             (&mut self.cache_write, largest(&[written, created])),
+            (&mut self.reasoning, largest(&details.or(output_details).pick(["reasoning_tokens", "thinking_tokens"]))),
         ];
         // Some servers write zeros where they have counted nothing.
         if reported.iter().all(|(_, count)| count.unwrap_or(0) == 0) {
@@ -102,6 +122,11 @@ impl TokenCounter {
         if largest(&[completion, output, total]) > Some(0) {
             self.unreported_bytes = 0;
         }
+    }
+
+    /// They are among the output tokens.
+    pub fn reasoning_tokens(&self) -> u64 {
+        self.reasoning.unwrap_or(0).min(self.output_tokens())
     }
 
     pub fn output_tokens(&self) -> u64 {

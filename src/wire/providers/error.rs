@@ -29,7 +29,19 @@ const ECHOES: &[&str] = &[
     "failed to deserialize",
 ];
 
-/// All text is in lower case.
+/// Signs that a provider refuses the reasoning in a history, or misses its own.
+const REFUSED_REASONING: &[&str] = &[
+    "signature",
+    "encrypted_content",
+    "encrypted content",
+    "redacted_thinking",
+    "bound to a different conversation",
+    "item with id 'rs_",
+    "required 'reasoning' item",
+    "of type 'reasoning'",
+];
+
+/// All text is in lower case, but for `written`.
 #[derive(Default)]
 pub struct ProviderError<'a> {
     pub http_status: u16,
@@ -48,6 +60,7 @@ pub struct ProviderError<'a> {
     pub moderated: bool,
     pub retry_delay: Json<'a>,
     whole: String,
+    written: Json<'a>,
 }
 
 impl<'a> ProviderError<'a> {
@@ -73,7 +86,7 @@ impl<'a> ProviderError<'a> {
         error
     }
 
-    fn read_object(&mut self, error: Json<'a>, other_message: Json) {
+    fn read_object(&mut self, error: Json<'a>, other_message: Json<'a>) {
         #[rustfmt::skip]
         let [message, kind, code, status, status_code, param, details, metadata, inner, availability] = error.pick([
             "message", "type", "code", "status", "status_code", "param", "details", "metadata", "innererror",
@@ -107,7 +120,10 @@ impl<'a> ProviderError<'a> {
         }
     }
 
-    fn add_message(&mut self, message: Json) {
+    fn add_message(&mut self, message: Json<'a>) {
+        if self.written.string_len() == 0 {
+            self.written = message;
+        }
         if self.message.len() < MOST_TEXT_BYTES {
             self.message += &without_quotations(&lower_case(message.text().as_bytes()));
         }
@@ -116,7 +132,7 @@ impl<'a> ProviderError<'a> {
     fn implied_status(&self) -> u16 {
         let number = self.codes.iter().find_map(|code| code.parse().ok().filter(|status| (400..600).contains(status)));
         let by_name = |code: &String| match code.as_str() {
-            "invalid_request_error" | "invalid_argument" | "badrequesterror" => Some(400),
+            "invalid_request_error" | "invalid_argument" | "badrequesterror" | "invalid_encrypted_content" => Some(400),
             "authentication_error" | "invalid_api_key" | "unauthenticated" => Some(401),
             "billing_error" => Some(402),
             "permission_error" | "permission_denied" => Some(403),
@@ -131,6 +147,15 @@ impl<'a> ProviderError<'a> {
             _ => None,
         };
         number.or_else(|| self.codes.iter().find_map(by_name)).unwrap_or(500)
+    }
+
+    /// The provider's message as it wrote it.
+    pub fn words(&self) -> Option<String> {
+        Some(self.written.text().chars().take(MOST_TEXT_BYTES).collect::<String>()).filter(|words| !words.is_empty())
+    }
+
+    pub fn refuses_reasoning(&self) -> bool {
+        matches!(self.status, 400 | 404 | 422) && REFUSED_REASONING.iter().any(|sign| self.whole.contains(sign))
     }
 
     pub fn has_code(&self, code: &str) -> bool {

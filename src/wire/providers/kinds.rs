@@ -1,11 +1,12 @@
-//! The one table of how each kind of provider differs. Body quirks concern chat requests only.
+//! The one table of how each kind of provider differs. Body quirks concern chat requests, but for `is_openai`.
 
-use crate::config::{Kind, Provider, Resume, Target};
+use crate::config::{Api, Kind, Provider, Resume, Target};
 use StreamOptions::OnlyInStreams;
 
 /// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
 const FIRST_MODERN_AZURE_VERSION: &str = "2024-09";
 const FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE: &str = "2024-12";
+const FIRST_AZURE_VERSION_WITH_RESPONSES: &str = "2025-03";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Auth {
@@ -34,6 +35,7 @@ pub enum StreamOptions {
 pub enum ToolIds {
     Any,
     AtMost40Bytes,
+    AtMost64Bytes,
     NineAlphanumerics,
     WordCharacters,
 }
@@ -43,10 +45,19 @@ impl ToolIds {
         match self {
             Self::Any => true,
             Self::AtMost40Bytes => id.len() <= 40,
+            Self::AtMost64Bytes => id.len() <= 64,
             Self::NineAlphanumerics => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
             Self::WordCharacters => id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)),
         }
     }
+}
+
+/// What a provider's thinking models need beside the earlier calls of a tool loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ToolLoop {
+    Any,
+    NeedsSignature,
+    NeedsReasoning,
 }
 
 /// How a provider is told to continue a trailing assistant message.
@@ -76,6 +87,15 @@ pub struct Quirks {
     pub renamed: &'static [(&'static str, &'static str)],
     pub tool_ids: ToolIds,
     pub prefill: Prefill,
+    pub tool_loop: ToolLoop,
+    /// The only fields that it accepts in a message, if it refuses others.
+    pub message_fields: Option<&'static [&'static str]>,
+    /// A user's message cannot follow a tool's.
+    pub needs_reply_to_results: bool,
+    /// It takes system messages anywhere, and the hints that only OpenAI defines.
+    pub is_openai: bool,
+    /// For a client whose API it does not serve, best first.
+    pub preferred_apis: [Api; 3],
 }
 
 const NONE: Quirks = Quirks {
@@ -87,12 +107,20 @@ const NONE: Quirks = Quirks {
     renamed: &[],
     tool_ids: ToolIds::Any,
     prefill: Prefill::Plain,
+    tool_loop: ToolLoop::Any,
+    message_fields: None,
+    needs_reply_to_results: false,
+    is_openai: false,
+    preferred_apis: [Api::Chat, Api::Responses, Api::Messages],
 };
 
 const OPENAI: Quirks = Quirks {
     limit_name: LimitName::Only("max_completion_tokens"),
     stream_options: OnlyInStreams,
     tool_ids: ToolIds::AtMost40Bytes,
+    is_openai: true,
+    // Its latest models refuse tools together with reasoning in chat.
+    preferred_apis: [Api::Responses, Api::Chat, Api::Messages],
     ..NONE
 };
 
@@ -109,26 +137,44 @@ const MISTRAL_REJECTS: &[&str] = &[
     "store", "user", "logprobs", "top_logprobs", "logit_bias", "service_tier", "safety_identifier", "prompt_cache_key",
 ];
 
+const GROQ_MESSAGE_FIELDS: &[&str] =
+    &["role", "content", "name", "tool_calls", "tool_call_id", "function_call", "reasoning"];
+const MISTRAL_MESSAGE_FIELDS: &[&str] = &["role", "content", "name", "tool_calls", "tool_call_id", "prefix"];
+
 impl Quirks {
     pub fn of(provider: &Provider) -> Self {
         match provider.kind {
-            Kind::Compatible | Kind::Openrouter | Kind::Groq => NONE,
+            Kind::Compatible | Kind::Openrouter => NONE,
+            Kind::Groq => Self { message_fields: Some(GROQ_MESSAGE_FIELDS), ..NONE },
             Kind::Openai => OPENAI,
             Kind::Azure => Self::azure(provider.api_version.as_deref()),
             Kind::Anthropic => Self {
                 auth: Auth::Anthropic,
                 tool_ids: ToolIds::WordCharacters,
                 prefill: Prefill::WithoutTrailingSpace,
+                preferred_apis: [Api::Messages, Api::Chat, Api::Responses],
                 ..NONE
             },
-            Kind::Gemini => Self { limit_name: LimitName::OneOfThem, rejected: GEMINI_REJECTS, ..NONE },
-            Kind::Deepseek => Self { stream_options: OnlyInStreams, prefill: Prefill::PrefixFlagAtBetaPath, ..CLASSIC },
+            Kind::Gemini => Self {
+                limit_name: LimitName::OneOfThem,
+                rejected: GEMINI_REJECTS,
+                tool_loop: ToolLoop::NeedsSignature,
+                ..NONE
+            },
+            Kind::Deepseek => Self {
+                stream_options: OnlyInStreams,
+                prefill: Prefill::PrefixFlagAtBetaPath,
+                tool_loop: ToolLoop::NeedsReasoning,
+                ..CLASSIC
+            },
             Kind::Mistral => Self {
                 stream_options: StreamOptions::Rejected,
                 rejected: MISTRAL_REJECTS,
                 renamed: &[("seed", "random_seed")],
                 tool_ids: ToolIds::NineAlphanumerics,
                 prefill: Prefill::PrefixFlag,
+                message_fields: Some(MISTRAL_MESSAGE_FIELDS),
+                needs_reply_to_results: true,
                 ..CLASSIC
             },
             Kind::Vllm => Self {
@@ -150,6 +196,11 @@ impl Quirks {
             limit_name: if modern { OPENAI.limit_name } else { CLASSIC.limit_name },
             stream_options: if modern { OnlyInStreams } else { StreamOptions::Rejected },
             takes_developer_role: since(FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE),
+            preferred_apis: if since(FIRST_AZURE_VERSION_WITH_RESPONSES) {
+                OPENAI.preferred_apis
+            } else {
+                NONE.preferred_apis
+            },
             ..OPENAI
         }
     }

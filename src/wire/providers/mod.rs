@@ -2,7 +2,8 @@
 //!
 //! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
 
-mod error;
+pub mod error;
 pub mod failure;
 mod hints;
 pub mod kinds;
+pub mod models;

@@ -2,15 +2,24 @@
 
 mod decode;
 mod encode;
-mod request;
+mod read_reply;
+mod read_request;
+mod state;
+mod translator;
+mod write_reply;
+mod write_request;
 
 use serde_json::Value;
 
+use crate::wire::protocol::author::{Recipient, StoredState};
 use crate::wire::protocol::errors::ClientError;
 use crate::wire::protocol::events::EventList;
+use crate::wire::protocol::skip::Dropped;
 use crate::wire::protocol::summary::Summary;
-use crate::wire::protocol::{ApiFacts, CannedAnswer, Protocol};
+use crate::wire::protocol::translator::Translator;
+use crate::wire::protocol::{ApiFacts, CannedAnswer, Operation, Protocol};
 use crate::wire::syntax::body::JsonBody;
+use crate::wire::syntax::fields::Fields;
 use crate::wire::syntax::json::Json;
 
 pub struct Responses;
@@ -19,14 +28,41 @@ impl Protocol for Responses {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
             path: "/responses",
+            operations: &[(Operation::CountTokens, "/input_tokens"), (Operation::Compact, "/compact")],
+            history_field: "input",
+            agent_headers: &[
+                "x-codex-",
+                "x-openai-internal-codex-",
+                "x-openai-subagent",
+                "originator",
+                "session-id",
+                "thread-id",
+            ],
+            agent_that_needs_events: Some("codex"),
             is_under_deployment: false,
             limit_names: &["max_output_tokens"],
             ..ApiFacts::USUAL
         }
     }
 
-    fn is_stateful(&self, body: &JsonBody) -> bool {
-        request::is_stateful(body)
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        Some(&translator::ResponsesTranslator)
+    }
+
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
+        state::adapt(fields, to, dropped);
+    }
+
+    fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+        state::each_reference(reply, visit);
+    }
+
+    fn stored_state(&self, body: &JsonBody) -> Option<StoredState> {
+        state::stored_state(body)
+    }
+
+    fn has_private_reasoning(&self, body: &JsonBody) -> bool {
+        state::has_private_reasoning(body)
     }
 
     fn leaves_state(&self, body: &JsonBody) -> bool {

@@ -1,5 +1,7 @@
 //! A request's JSON body, checked and indexed once.
 
+use std::borrow::Cow;
+
 use memchr::memchr2_iter;
 
 use super::fields::{Fields, Member, members};
@@ -37,6 +39,10 @@ impl JsonBody {
     pub fn field(&self, name: &str) -> Json<'_> {
         let member = self.members.iter().rfind(|member| member.name(&self.text) == name);
         member.map(|member| member.value(&self.text)).unwrap_or_default()
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, Json<'_>)> {
+        self.members.iter().map(|member| (member.name(&self.text), member.value(&self.text)))
     }
 
     pub fn fields(&self) -> Fields<'_> {

@@ -31,12 +31,12 @@ fn slice(text: &str, range: Range<usize>) -> &str {
 /// Checks that `text` is one JSON object, and finds its members.
 pub fn members(text: &str) -> Result<Vec<Member>, String> {
     let mut members = Vec::new();
-    let found = |key: Json, value: Json| {
+    let mut found = |key: Json, value: Json| {
         if members.len() <= MOST_MEMBERS {
             members.extend(key.span_in(text).zip(value.span_in(text)).map(|(key, value)| Member { key, value }));
         }
     };
-    Json::new(text).try_members(found).map_err(|error| format!("is not valid JSON: {error}"))?;
+    Json::new(text).try_members(&mut found).map_err(|error| format!("is not valid JSON: {error}"))?;
     if members.len() > MOST_MEMBERS {
         return Err(format!("has more than {MOST_MEMBERS} top-level fields"));
     }
@@ -45,6 +45,10 @@ pub fn members(text: &str) -> Result<Vec<Member>, String> {
 
 /// Text to put in place of a part of a value.
 pub type Patch = (Range<usize>, String);
+
+pub fn sort(patches: &mut [Patch]) {
+    patches.sort_by_key(|(range, _)| (range.start, range.end));
+}
 
 #[derive(Default)]
 struct Field<'a> {
@@ -130,7 +134,7 @@ impl<'a> Fields<'a> {
     pub fn patch(&mut self, name: &str, patches: Vec<Patch>) {
         if let Some(field) = self.fields.iter_mut().rfind(|field| field.name == name) {
             field.patches.extend(patches);
-            field.patches.sort_by_key(|(range, _)| range.start);
+            sort(&mut field.patches);
         }
     }
 

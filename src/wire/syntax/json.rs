@@ -75,6 +75,19 @@ impl<'a> Json<'a> {
         self.0.strip_prefix('"')?.strip_suffix('"')
     }
 
+    /// A string as it is written, without its quotes. Empty for any other value.
+    pub fn escaped(self) -> &'a str {
+        self.between_quotes().unwrap_or_default()
+    }
+
+    pub fn boolean(self) -> Option<bool> {
+        self.0.parse().ok()
+    }
+
+    pub fn number(self) -> Option<f64> {
+        self.0.parse().ok()
+    }
+
     /// A string's length as it is written, or 0.
     pub fn string_len(self) -> usize {
         self.between_quotes().map_or(0, str::len)
@@ -107,22 +120,35 @@ impl<'a> Json<'a> {
     }
 
     /// Visits each key and value, and fails unless the whole text is one valid object.
-    pub fn try_members(self, visit: impl FnMut(Self, Self)) -> serde_json::Result<()> {
+    /// The visitor is not generic, so that the module holds one copy of the parser.
+    pub fn try_members(self, visit: &mut dyn FnMut(Self, Self)) -> serde_json::Result<()> {
         let mut reader = Deserializer::from_str(self.0);
         reader.deserialize_map(Members(visit))?;
         reader.end()
     }
 
+    /// Visits nothing unless this is an object.
+    pub fn each_member(self, visit: &mut dyn FnMut(Self, Self)) {
+        if self.is_object() {
+            // Unchecked text simply ends at its first fault.
+            let _ = self.try_members(visit);
+        }
+    }
+
     /// The named members, in one pass. Of a repeated key the last counts, as it does for providers.
     pub fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
         let mut picked = [Self::default(); N];
-        let pick = |key: Self, value| {
+        self.pick_into(&names, &mut picked).then_some(picked)
+    }
+
+    fn pick_into(self, names: &[&str], picked: &mut [Self]) -> bool {
+        let mut pick = |key: Self, value| {
             let key = key.text();
-            if let Some((slot, _)) = picked.iter_mut().zip(names).find(|(_, name)| *name == key) {
+            if let Some((slot, _)) = picked.iter_mut().zip(names).find(|(_, name)| **name == key) {
                 *slot = value;
             }
         };
-        (self.is_object() && self.try_members(pick).is_ok()).then_some(picked)
+        self.is_object() && self.try_members(&mut pick).is_ok()
     }
 
     pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
@@ -135,7 +161,11 @@ impl<'a> Json<'a> {
     }
 
     /// Visits nothing unless this is an array.
-    pub fn each(self, visit: impl FnMut(Self)) {
+    pub fn each(self, mut visit: impl FnMut(Self)) {
+        self.each_item(&mut visit);
+    }
+
+    fn each_item(self, visit: &mut dyn FnMut(Self)) {
         if self.is_array() {
             // Unchecked text simply ends at its first fault.
             let _ = Deserializer::from_str(self.0).deserialize_seq(Items(visit));

@@ -1,0 +1,62 @@
+//! A provider's refusal in the client's API, with the words and codes that make an agent compact its history.
+
+use super::plan::Plan;
+use super::protocol::answer::{Answer, EventSink};
+use super::protocol::errors::ClientError;
+use super::protocol::sent::Identity;
+use super::providers::error::ProviderError;
+use super::request::Request;
+use super::syntax::http::{Headers, header};
+use crate::config::Fault;
+
+pub struct ErrorReply {
+    pub status: u16,
+    pub content_type: &'static str,
+    pub body: Vec<u8>,
+}
+
+impl Plan {
+    /// `None` where the provider's own error serves. `status` is 200 for an error inside a reply or a stream.
+    pub fn client_error(
+        &self,
+        request: &Request,
+        forwarded: &Headers,
+        fault: Fault,
+        status: u16,
+        body: &[u8],
+    ) -> Option<ErrorReply> {
+        let (protocol, is_too_long) = (request.protocol(), fault == Fault::ContextWindow);
+        let is_agent =
+            |name: &str| header(forwarded, "user-agent").is_some_and(|agent| agent.starts_with(name.as_bytes()));
+        let as_stream =
+            is_too_long && request.is_stream() && protocol.facts().agent_that_needs_events.is_some_and(is_agent);
+        if !self.is_translated() && !as_stream {
+            return None;
+        }
+        let original = ProviderError::read(status, body);
+        let (status, code) = match fault {
+            Fault::ContextWindow => (400, "context_length_exceeded"),
+            Fault::ContentFilter => (400, "content_filter"),
+            _ => (original.status, original.codes.first().map_or("provider_error", String::as_str)),
+        };
+        let mut message = original.words().unwrap_or_else(|| "The provider refused the request.".to_owned());
+        let needed = protocol.facts().overflow_words;
+        if is_too_long && !message.contains(needed) {
+            message = format!("{needed}: {message}");
+        }
+        let error = ClientError { status, code, message: &message };
+        let Some(translator) = protocol.translator().filter(|_| as_stream) else {
+            return Some(ErrorReply {
+                status,
+                content_type: "application/json",
+                body: protocol.error_body(&error).to_string().into(),
+            });
+        };
+        let (mut answer, mut events) = (Answer::default(), EventSink::default());
+        answer.begin(&Identity::default(), request.size() as u64, &mut |step, answer| {
+            translator.write_step(step, answer, &mut events)
+        });
+        translator.write_failure(&error, &answer, &mut events);
+        Some(ErrorReply { status: 200, content_type: "text/event-stream", body: events.text.into() })
+    }
+}

@@ -1,0 +1,210 @@
+//! How one request is put to one target: in which API, with which body and headers, and what is left out.
+
+use std::sync::Arc;
+
+use super::decoder::Decoder;
+use super::headers;
+use super::protocol::author::{Author, Recipient};
+use super::protocol::conversation::history::Role;
+use super::protocol::sent::Sent;
+use super::protocol::skip::{Dropped, Skip, SkipCause};
+use super::protocol::{Operation, Protocol};
+use super::providers::error::ProviderError;
+use super::providers::kinds::Quirks;
+use super::registry::protocol;
+use super::request::Request;
+use super::syntax::compose::escape;
+use super::syntax::http::Headers;
+use super::translation::ReplyRules;
+use super::{overlap, rewrite};
+use crate::config::{Api, Provider, Route, Target, Translate};
+
+/// Sorts the better fit first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    Native,
+    Translated,
+}
+
+/// Has no `Debug`, so that a prompt cannot end up in a log.
+#[derive(Clone)]
+pub struct Plan {
+    pub(super) rules: ReplyRules,
+    takes_reasoning: bool,
+    dropped: Dropped,
+    /// Writing the body is how a plan learns what is dropped, so the first call takes that copy.
+    body: Option<Vec<u8>>,
+}
+
+/// The APIs that a client's request can be translated into for `target`, best first.
+fn other_apis(route: &Route, target: &Target, client_api: Api) -> impl Iterator<Item = Api> {
+    let translates = route.translate != Translate::Never && protocol(client_api).translator().is_some();
+    let preferred = Quirks::of(&target.provider).preferred_apis.into_iter();
+    preferred.filter(move |api| translates && target.provider.apis.contains(api))
+}
+
+/// Whether `target` can answer some request in `api` on this route.
+pub fn can_serve(route: &Route, target: &Target, api: Api) -> bool {
+    target.provider.apis.contains(&api) || other_apis(route, target, api).next().is_some()
+}
+
+impl Request {
+    /// What can be told about a target without reading the conversation.
+    pub fn fit(&self, route: &Route, target: &Target) -> Result<Fit, Skip> {
+        let is_native = target.provider.apis.contains(&self.api());
+        if !is_native && (self.operation() != Operation::Generate || !can_serve(route, target, self.api())) {
+            return Err(Skip::new(SkipCause::UnservedApi, "", "the target does not serve this API"));
+        }
+        if let Some(state) = self.stored_state() {
+            if state.holder == Some(Author::GATEWAY) {
+                let problem = "refers to a translated reply, which no provider stores; send the whole history";
+                return Err(Skip::invalid(state.field, problem));
+            }
+            let is_holder = |holder| holder == Author::new(&target.provider, self.api());
+            if !is_native || !state.holder.map_or_else(|| self.is_home(route, target), is_holder) {
+                return Err(Skip::new(SkipCause::StoredState, state.field, "refers to what another provider stores"));
+            }
+        }
+        Ok(if is_native { Fit::Native } else { Fit::Translated })
+    }
+
+    /// Writes the target's body, so it is best called only when the target's turn has come.
+    pub fn plan(&self, route: &Route, target: &Target) -> Result<Plan, Skip> {
+        let in_api = |api, is_home| {
+            let rules = ReplyRules::new(self.api(), Author::new(&target.provider, api), is_home);
+            Plan { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }.with_body(self, target)
+        };
+        if self.fit(route, target)? == Fit::Native {
+            return in_api(self.api(), self.is_home(route, target));
+        }
+        // What one of a provider's APIs lacks, the next may have.
+        let mut apis = other_apis(route, target, self.api());
+        let first = in_api(apis.next().unwrap_or_default(), false);
+        first.or_else(|skip| apis.find_map(|api| in_api(api, false).ok()).ok_or(skip))
+    }
+
+    /// The home provider is that of the target which the request names, or else of the first that speaks its API.
+    fn is_home(&self, route: &Route, target: &Target) -> bool {
+        let native =
+            || route.stops.iter().map(|stop| &stop.target).filter(|other| other.provider.apis.contains(&self.api()));
+        let named = native().find(|other| self.model() == Some(&other.name) && other.name != route.name);
+        named.or_else(|| native().next()).is_some_and(|home| home.provider.name == target.provider.name)
+    }
+
+    /// The body for a provider that is the home of every signature in it.
+    pub(crate) fn body_in(&self, api: Api, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
+        let rules = ReplyRules::new(self.api(), Author::new(&target.provider, api), true);
+        Plan { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }.body(self, target, sent)
+    }
+}
+
+impl Plan {
+    /// The API that the target is spoken to in.
+    pub fn api(&self) -> Api {
+        self.rules.author.api
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.rules.is_translated()
+    }
+
+    /// What the request asked for that the target is not sent, as the value of a header.
+    pub fn dropped(&self) -> Option<String> {
+        self.dropped.as_header()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.body.as_ref().map_or(0, Vec::len)
+    }
+
+    /// With `sent`, the request for the continuation of a broken stream.
+    pub fn body(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
+        let written = self.body.take().filter(|_| sent.is_none());
+        // The same request was written once already, so it cannot be refused now.
+        written.unwrap_or_else(|| self.write(request, target, sent).unwrap_or_default())
+    }
+
+    /// `client_query` has no leading `?`. Like its own headers, it is meant for the client's API.
+    pub fn path(&self, request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+        let is_native = !self.is_translated();
+        request.path_in(self.api(), target, client_query.filter(|_| is_native), resuming && is_native)
+    }
+
+    /// Without pseudo headers and `content-length`.
+    pub fn headers(&self, forwarded: &Headers, provider: &Provider, key: Option<&str>) -> Headers {
+        if !self.is_translated() {
+            return headers::upstream_headers(forwarded, self.api(), provider, key);
+        }
+        headers::upstream_headers(
+            &headers::for_another_api(forwarded, self.rules.client_api),
+            self.api(),
+            provider,
+            key,
+        )
+    }
+
+    /// `unix_ms` dates a reply whose own API does not.
+    pub fn decoder(&self, request: &Request, unix_ms: u64) -> Decoder {
+        Decoder::following(ReplyRules { created: unix_ms / 1000, ..self.rules.clone() }, request)
+    }
+
+    /// The plan for one more try, if this error refuses the history's reasoning and there is some to leave out.
+    pub fn without_reasoning(&self, request: &Request, target: &Target, status: u16, error: &[u8]) -> Option<Self> {
+        if !self.takes_reasoning || !ProviderError::read(status, error).refuses_reasoning() {
+            return None;
+        }
+        let rewritten = |takes_reasoning| {
+            let (rules, dropped) = (self.rules.clone(), Dropped::default());
+            Self { rules, takes_reasoning, dropped, body: None }.with_body(request, target).ok()
+        };
+        let refused = rewritten(true)?.body;
+        rewritten(false).filter(|plan| plan.body != refused)
+    }
+
+    fn with_body(mut self, request: &Request, target: &Target) -> Result<Self, Skip> {
+        self.body = Some(self.write(request, target, None)?);
+        Ok(self)
+    }
+
+    fn write(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Result<Vec<u8>, Skip> {
+        let (is_home, takes_reasoning) = (self.rules.is_home, self.takes_reasoning);
+        let needs_sorting = !is_home || !takes_reasoning || request.has_tags();
+        let to = Recipient { target, author: self.rules.author, is_home, takes_reasoning, needs_sorting };
+        if self.is_translated() {
+            self.translate(request, protocol(self.api()), &to, sent)
+        } else {
+            Ok(rewrite::pass_through(request, &to, sent, &mut self.dropped))
+        }
+    }
+
+    fn translate(
+        &mut self,
+        request: &Request,
+        into: &dyn Protocol,
+        to: &Recipient,
+        sent: Option<&Sent>,
+    ) -> Result<Vec<u8>, Skip> {
+        let (reader, writer) =
+            request.protocol().translator().zip(into.translator()).ok_or_else(|| Skip::unsupported("model"))?;
+        let mut conversation = reader.read_request(request.body())?;
+        conversation.tools.check(&conversation.tool_choice)?;
+        if conversation.history.turns.is_empty() {
+            return Err(Skip::invalid(
+                request.protocol().facts().history_field,
+                "must hold a message that is not blank",
+            ));
+        }
+        if let Some(sent) = sent {
+            conversation.limit = conversation.limit.map(|limit| limit.saturating_sub(sent.tokens()).max(1));
+            if !sent.text().trim().is_empty() {
+                conversation.history.add_text(Role::Assistant, escape(sent.text()))?;
+                conversation.history.add_text(Role::User, escape(&overlap::instruction(sent.text())))?;
+            }
+        }
+        let fields = writer.write_request(&mut conversation, to)?;
+        self.rules.tools = Arc::new(conversation.tools.as_the_client_knows_them());
+        self.rules.shows_reasoning = !conversation.hides_reasoning;
+        self.dropped = conversation.dropped;
+        Ok(rewrite::finish_translation(fields, into, to.target, request.is_stream(), &mut self.dropped))
+    }
+}

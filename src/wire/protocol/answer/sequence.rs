@@ -1,0 +1,114 @@
+//! Puts a reply's blocks one after the other, as strict clients need. Only what interrupts a call has to wait.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::event::{Emit, Event};
+use crate::wire::syntax::compose::unescape;
+
+#[derive(Default)]
+pub struct Sequencer {
+    open: Option<OpenCall>,
+    waiting: VecDeque<Event<'static>>,
+    /// The arguments of the calls that wait.
+    arguments: BTreeMap<u64, WaitingCall>,
+    held_bytes: usize,
+}
+
+#[derive(Default)]
+struct WaitingCall {
+    arguments: String,
+    has_ended: bool,
+}
+
+/// Follows the brackets of a call's arguments, since chat has no event for the end of a call.
+#[derive(Default)]
+struct OpenCall {
+    key: u64,
+    depth: usize,
+    in_string: bool,
+    after_backslash: bool,
+    is_whole: bool,
+}
+
+impl OpenCall {
+    fn follow(&mut self, piece: &str) {
+        for byte in unescape(piece).bytes() {
+            match byte {
+                _ if self.after_backslash => self.after_backslash = false,
+                b'\\' => self.after_backslash = self.in_string,
+                b'"' => self.in_string = !self.in_string,
+                b'{' | b'[' if !self.in_string => (self.depth, self.is_whole) = (self.depth + 1, false),
+                b'}' | b']' if !self.in_string => {
+                    self.depth = self.depth.saturating_sub(1);
+                    self.is_whole = self.depth == 0;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Sequencer {
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub fn push(&mut self, event: Event, emit: Emit) {
+        let open_key = self.open.as_ref().map(|call| call.key);
+        match event {
+            Event::Arguments { key, .. } | Event::BlockEnd { key } if Some(key) == open_key => self.pass(event, emit),
+            Event::Arguments { key, piece } => {
+                if let Some(call) = self.arguments.get_mut(&key) {
+                    call.arguments.push_str(&piece);
+                    self.held_bytes += piece.len();
+                }
+            }
+            Event::BlockEnd { key } if self.arguments.contains_key(&key) => {
+                self.arguments.entry(key).or_default().has_ended = true;
+            }
+            Event::Stop(_) | Event::KeepAlive => emit(event),
+            _ if self.is_blocked() => {
+                if let Event::Call { key, .. } = event {
+                    self.arguments.insert(key, WaitingCall::default());
+                }
+                self.held_bytes += event.size();
+                self.waiting.push_back(event.into_owned());
+            }
+            _ => self.pass(event, emit),
+        }
+        while !self.is_blocked() && self.release_next(emit) {}
+    }
+
+    /// The reply is over, so nothing has to wait any longer.
+    pub fn flush(&mut self, emit: Emit) {
+        while self.release_next(emit) {}
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.open.as_ref().is_some_and(|call| !call.is_whole)
+    }
+
+    fn release_next(&mut self, emit: Emit) -> bool {
+        let Some(event) = self.waiting.pop_front() else { return false };
+        self.held_bytes = self.held_bytes.saturating_sub(event.size());
+        let call = if let Event::Call { key, .. } = event { self.arguments.remove_entry(&key) } else { None };
+        self.pass(event, emit);
+        if let Some((key, call)) = call {
+            self.held_bytes = self.held_bytes.saturating_sub(call.arguments.len());
+            self.pass(Event::Arguments { key, piece: call.arguments.into() }, emit);
+            if call.has_ended {
+                self.pass(Event::BlockEnd { key }, emit);
+            }
+        }
+        true
+    }
+
+    fn pass(&mut self, event: Event, emit: Emit) {
+        match (&event, &mut self.open) {
+            (Event::Call { key, .. }, open) => *open = Some(OpenCall { key: *key, ..OpenCall::default() }),
+            (Event::Arguments { piece, .. }, Some(call)) => call.follow(piece),
+            (_, open) => *open = None,
+        }
+        emit(event);
+    }
+}

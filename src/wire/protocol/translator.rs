@@ -1,0 +1,26 @@
+//! What an API needs in order to be translated: a reader and a writer of requests, and the same of replies.
+
+use super::answer::event::ReplyReader;
+use super::answer::{Answer, EventSink, Step};
+use super::author::Recipient;
+use super::conversation::Conversation;
+use super::errors::ClientError;
+use super::skip::Skip;
+use crate::wire::syntax::body::JsonBody;
+use crate::wire::syntax::fields::Fields;
+
+pub trait Translator: Sync + std::panic::RefUnwindSafe {
+    fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip>;
+
+    /// Every field but `model` and `stream`. What it leaves out, it adds to the conversation's `dropped`.
+    fn write_request(&self, conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip>;
+
+    fn reply_reader(&self) -> Box<dyn ReplyReader>;
+
+    fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink);
+
+    fn write_reply(&self, answer: &Answer) -> String;
+
+    /// What follows the error event of a stream that has begun.
+    fn write_failure(&self, _error: &ClientError, _answer: &Answer, _out: &mut EventSink) {}
+}

@@ -1,0 +1,101 @@
+//! Collects changes deep inside one JSON value, so that every other byte stays as it was written.
+
+use std::ops::Range;
+
+use super::fields::{Patch, sort};
+use super::json::Json;
+
+pub struct Patches<'a> {
+    text: &'a str,
+    list: Vec<Patch>,
+}
+
+/// How far a walk over an array's items or an object's members has come.
+#[derive(Default)]
+struct Walk {
+    end_of_last: Option<usize>,
+    kept: usize,
+}
+
+impl<'a> Patches<'a> {
+    pub fn of(value: Json<'a>) -> Self {
+        Self { text: value.raw(), list: Vec::new() }
+    }
+
+    pub fn replace(&mut self, value: Json, text: String) {
+        self.list.extend(value.span_in(self.text).map(|span| (span, text)));
+    }
+
+    /// Puts `text` before the last character of a string, an array or an object.
+    pub fn append(&mut self, value: Json, text: String) {
+        self.list.extend(value.span_in(self.text).map(|span| (span.end - 1..span.end - 1, text)));
+    }
+
+    pub fn insert_after(&mut self, value: Json, text: String) {
+        self.list.extend(value.span_in(self.text).map(|span| (span.end..span.end, text)));
+    }
+
+    /// Cuts a string down to its first `length` bytes, as written.
+    pub fn truncate(&mut self, string: Json, length: usize) {
+        let span = string.span_in(self.text).filter(|_| length < string.string_len());
+        self.list.extend(span.map(|span| (span.start + 1 + length..span.end - 1, String::new())));
+    }
+
+    /// Removes the items that `keep` refuses, with any patch that it made inside them. Returns how many are left.
+    pub fn retain_items(&mut self, array: Json<'a>, keep: &mut dyn FnMut(&mut Self, Json<'a>) -> bool) -> usize {
+        let mut walk = Walk::default();
+        array.each(|item| {
+            let earlier = self.list.len();
+            let is_kept = keep(self, item);
+            self.step(&mut walk, item.span_in(self.text).unwrap_or_default(), is_kept, earlier);
+        });
+        walk.kept
+    }
+
+    /// As `retain_items`, for an object's members.
+    pub fn retain_members(
+        &mut self,
+        object: Json<'a>,
+        keep: &mut dyn FnMut(&mut Self, &str, Json<'a>) -> bool,
+    ) -> usize {
+        let mut walk = Walk::default();
+        object.each_member(&mut |key, value| {
+            let earlier = self.list.len();
+            let is_kept = keep(self, &key.text(), value);
+            let span = key.span_in(self.text).zip(value.span_in(self.text)).map(|(key, value)| key.start..value.end);
+            self.step(&mut walk, span.unwrap_or_default(), is_kept, earlier);
+        });
+        walk.kept
+    }
+
+    fn step(&mut self, walk: &mut Walk, span: Range<usize>, is_kept: bool, earlier_patches: usize) {
+        let comma = walk.end_of_last.replace(span.end).unwrap_or(span.start);
+        if !is_kept {
+            self.list.truncate(earlier_patches);
+            self.list.push((comma..span.end, String::new()));
+        } else if walk.kept == 0 && comma < span.start {
+            self.list.push((comma..span.start, String::new()));
+        }
+        walk.kept += usize::from(is_kept);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn into_list(self) -> Vec<Patch> {
+        self.list
+    }
+
+    /// The value with its patches.
+    pub fn apply(mut self) -> String {
+        sort(&mut self.list);
+        let (mut patched, mut done) = (String::with_capacity(self.text.len() + 64), 0);
+        for (range, text) in &self.list {
+            patched.push_str(self.text.get(done..range.start).unwrap_or_default());
+            patched.push_str(text);
+            done = range.end;
+        }
+        patched + self.text.get(done..).unwrap_or_default()
+    }
+}
