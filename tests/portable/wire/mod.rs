@@ -12,6 +12,7 @@ mod requests;
 mod resume;
 mod splicing;
 mod streams;
+mod translation;
 mod usage;
 
 use std::sync::Arc;
