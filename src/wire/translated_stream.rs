@@ -39,7 +39,10 @@ impl TranslatedStream {
         let mut events = EventSink { text: String::new(), count: self.events_sent };
         let gave_up = decoder.read_stream(provider, chunk, end, |decoder, decoded| {
             let mut on_step = |step: Step, answer: &Answer| {
-                translator.write_step(step, answer, &mut events);
+                // Any bytes keep a client waiting, and a keep-alive can be far larger than the frame that causes it.
+                if !matches!(step, Step::KeepAlive) || events.text.is_empty() {
+                    translator.write_step(step, answer, &mut events);
+                }
                 if sent.as_mut().is_some_and(|sent| !follow(sent, step, answer, decoder.counter().output_tokens())) {
                     *sent = None;
                 }

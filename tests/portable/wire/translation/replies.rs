@@ -175,9 +175,11 @@ fn a_refusal_stays_a_refusal() {
 #[test]
 fn a_client_that_did_not_ask_for_thinking_gets_its_text_first() {
     let request = ask(Messages, json!({"thinking": null, "stream": true}));
-    let events = only(Chat).stream(&request, &stream(Chat, &[thought("Hmm"), text("Yes")]));
-    assert_eq!(said(Messages, &accumulate(Messages, &events)), [text("Yes")]);
-    assert!(events.contains("event: ping"));
+    let events = stream(Chat, &[thought("Let me think"), text("Yes")]);
+    let pieces: Vec<_> = events.iter().map(String::as_bytes).collect();
+    let (received, _) = only(Chat).feed(&mut StreamWriter::new(&request, true), &request, &pieces, true);
+    assert_eq!(said(Messages, &accumulate(Messages, &received.concat())), [text("Yes")]);
+    assert!(received[2].starts_with("event: ping"));
 }
 
 #[test]
