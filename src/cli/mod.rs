@@ -39,6 +39,9 @@ enum Command {
         /// Print only the parts to paste into an existing Envoy configuration
         #[arg(long, conflicts_with_all = ["listen", "admin", "tls_cert"])]
         drop_in: bool,
+        /// Add the internal listeners, with which every fault is rescued and every stream stays live
+        #[arg(long, requires = "drop_in")]
+        with_listeners: bool,
         #[command(flatten)]
         site: Site,
     },
@@ -72,10 +75,10 @@ fn execute(command: Command) -> Result<()> {
         Command::Check { file, variables: true } => {
             print(&Source::read(&file)?.variables().iter().map(|name| format!("{name}\n")).collect::<String>())
         }
-        Command::Render { file, drop_in, site } => {
+        Command::Render { file, drop_in, with_listeners, site } => {
             let source = Source::read(&file)?;
             let plan = RenderPlan::new(&source, &site)?;
-            print(&if drop_in { plan.drop_in(&source)? } else { plan.whole(&source)? })
+            print(&if drop_in { plan.drop_in(&source, with_listeners)? } else { plan.whole(&source)? })
         }
         Command::Run(options) => run::run(&options),
         Command::Status(options) => status::show(&options),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use super::compat::document::*;
-use super::units::{Count, Named, Share, Span, Usd, Weight};
+use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
 
 macro_rules! objects {
     ($($item:item)*) => {$(
@@ -263,6 +263,7 @@ objects! {
     }
 
     #[serde(rename = "Breaker")]
+    #[non_exhaustive]
     pub struct BreakerSpec {
         /// Opens on this many failures in a row. Default 5.
         pub failure_threshold: Option<Count>,
@@ -284,9 +285,12 @@ objects! {
         pub success_threshold: Option<Count>,
         /// A caller who leaves after this long counts as a failure, if nobody got output meanwhile. Default 30s.
         pub stall_after: Option<Span>,
+        /// A stream that stays below this for 5 seconds has broken. The default is no limit.
+        pub min_tokens_per_second: Option<Weight>,
     }
 
     #[serde(rename = "Timeouts")]
+    #[non_exhaustive]
     pub struct TimeoutsSpec {
         /// Default 5s.
         pub connect: Option<Span>,
@@ -296,6 +300,10 @@ objects! {
         pub idle: Option<Span>,
         /// A whole reply; also the last attempt's first output. Default 300s.
         pub response: Option<Span>,
+        /// A stream that has had nothing for this long gets its headers and a keep-alive. Default 45s; or "off".
+        pub keep_alive: Option<SpanOrOff>,
+        /// The longest that one target's stream may run. The default is no limit.
+        pub stream: Option<Span>,
     }
 
     #[serde(rename = "Tenant")]

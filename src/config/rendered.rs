@@ -12,6 +12,14 @@ impl Config {
     /// Recorded only when dropped in, where a route of Envoy's repeats it.
     pub const RENDERED_PREFIX: &str = "mount.prefix";
 
+    /// Recorded where Envoy has the pipe and lanes listeners.
+    #[doc(hidden)]
+    pub const RENDERED_LISTENERS: (&str, &str) = ("listeners", "pipe, lanes");
+
+    pub(crate) fn has_pipe(&self) -> bool {
+        self.rendered.as_ref().is_some_and(|rendered| rendered.settings.contains_key(Self::RENDERED_LISTENERS.0))
+    }
+
     /// What `fusebox render` records under `rendered.settings`.
     pub fn envoy_settings(&self) -> BTreeMap<String, String> {
         let mut settings = BTreeMap::new();

@@ -7,7 +7,7 @@ use super::checks::{self, count, positive, positive_span};
 use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy, Translate};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
-use super::units::{Millis, NanoUsd, Share};
+use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 
 /// The route for models that name no other, and the tenant for names that are not listed.
 pub const WILDCARD: &str = "*";
@@ -77,6 +77,7 @@ pub struct Price {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct BreakerSettings {
     pub failure_threshold: u64,
     pub error_rate_threshold: Share,
@@ -88,13 +89,18 @@ pub struct BreakerSettings {
     pub half_open_max_calls: u64,
     pub success_threshold: u64,
     pub stall_after: Millis,
+    pub min_tokens_per_second: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Timeouts {
     pub first_token: Millis,
     pub idle: Millis,
     pub response: Millis,
+    /// `None` is off.
+    pub keep_alive: Option<Millis>,
+    pub stream: Option<Millis>,
 }
 
 #[derive(Debug)]
@@ -139,13 +145,14 @@ impl Default for BreakerSettings {
             half_open_max_calls: 3,
             success_threshold: 2,
             stall_after: 30_000,
+            min_tokens_per_second: None,
         }
     }
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { first_token: 120_000, idle: 120_000, response: 300_000 }
+        Self { first_token: 120_000, idle: 120_000, response: 300_000, keep_alive: Some(45_000), stream: None }
     }
 }
 
@@ -307,6 +314,8 @@ fn breaker(at: &str, written: &document::BreakerSpec, base: BreakerSettings) -> 
     // An inherited recovery_timeout yields to a shorter maximum; one written beside it is a contradiction.
     let consistent = written.recovery_timeout.is_none() || recovery_timeout <= max_recovery_timeout;
     require(consistent, &format!("{at}.max_recovery_timeout"), "cannot be shorter than recovery_timeout")?;
+    let least_rate = written.min_tokens_per_second.map(|rate| rate.0);
+    require(least_rate != Some(0.0), &format!("{at}.min_tokens_per_second"), "must be above 0")?;
     Ok(BreakerSettings {
         failure_threshold: number("failure_threshold", written.failure_threshold, base.failure_threshold)?,
         error_rate_threshold: written.error_rate_threshold.unwrap_or(base.error_rate_threshold),
@@ -318,6 +327,7 @@ fn breaker(at: &str, written: &document::BreakerSpec, base: BreakerSettings) -> 
         half_open_max_calls: number("half_open_max_calls", written.half_open_max_calls, base.half_open_max_calls)?,
         success_threshold: number("success_threshold", written.success_threshold, base.success_threshold)?,
         stall_after: span("stall_after", written.stall_after, base.stall_after)?,
+        min_tokens_per_second: least_rate.or(base.min_tokens_per_second),
     })
 }
 
@@ -327,6 +337,11 @@ fn timeouts(at: &str, written: &document::TimeoutsSpec, base: Timeouts) -> Resul
         first_token: span("first_token", written.first_token, base.first_token)?,
         idle: span("idle", written.idle, base.idle)?,
         response: span("response", written.response, base.response)?,
+        keep_alive: match written.keep_alive {
+            Some(SpanOrOff(span)) => positive_span(&format!("{at}.keep_alive"), span)?,
+            None => base.keep_alive,
+        },
+        stream: positive_span(&format!("{at}.stream"), written.stream)?.or(base.stream),
     })
 }
 

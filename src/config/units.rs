@@ -54,6 +54,22 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+/// A duration, or `"off"`. YAML readers turn a bare `off` into `false`.
+#[derive(Clone, Copy, Debug)]
+pub struct SpanOrOff(pub Option<Span>);
+
+impl<'de> Deserialize<'de> for SpanOrOff {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(input)?;
+        if written == false || written.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("off")) {
+            return Ok(Self(None));
+        }
+        Span::deserialize(written)
+            .map(|span| Self(Some(span)))
+            .map_err(|error| D::Error::custom(format!("{error}, or \"off\"")))
+    }
+}
+
 /// A whole number. `5.0` is one too, because a protobuf `Struct` has only doubles.
 #[derive(Clone, Copy, Debug)]
 pub struct Count(pub u64);
@@ -103,7 +119,7 @@ impl<'de> Deserialize<'de> for Usd {
     }
 }
 
-/// A target's part of a route's traffic, relative to the others'.
+/// A number that is not negative, such as a target's part of a route's traffic.
 #[derive(Clone, Copy, Debug)]
 pub struct Weight(pub f64);
 
@@ -160,7 +176,7 @@ mod schema {
 
     use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-    use super::{Count, Named, Share, Span, Usd, Weight};
+    use super::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
 
     macro_rules! scalar {
         ($unit:ident, $schema:tt) => {
@@ -177,6 +193,7 @@ mod schema {
     }
 
     scalar!(Span, {"type": ["string", "number"], "minimum": 0, "examples": ["250ms", "12s", "5m", 30]});
+    scalar!(SpanOrOff, {"type": ["string", "number"], "minimum": 0, "examples": ["45s", "off"]});
     scalar!(Count, {"type": "integer", "minimum": 0});
     scalar!(Share, {"type": "number", "minimum": 0, "maximum": 1});
     scalar!(Weight, {"type": "number", "minimum": 0});

@@ -27,8 +27,8 @@ mod request_log;
 mod response;
 
 pub(crate) use self::admission::admit;
-pub(crate) use self::carrier::SHARED_ROUTE_PREFIX;
 pub use self::carrier::{Action, COMMITTED_HEADER, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Reading};
+pub(crate) use self::carrier::{PIPE_REQUEST_BODY, SHARED_ROUTE_PREFIX};
 pub use self::compat::*;
 pub use self::context::EventContext;
 pub use self::intake::{Intake, Refused};

@@ -130,6 +130,11 @@ impl RequestLog {
         cx.worker.summary.errors.add(matches!(outcome, Outcome::Failed | Outcome::Fallback).into());
     }
 
+    /// Corrects the line of a request that was counted as answered, but whose answer never arrived.
+    pub(super) fn amend(&mut self, status: u16, code: &'static str) {
+        self.ending = self.ending.map(|ending| Ending { status, code: Some(code), ..ending });
+    }
+
     pub fn refuse(&mut self, gateway: &Gateway, outcome: Outcome, refusal: &Refusal, cx: &EventContext) -> Reply {
         self.conclude(gateway, outcome, refusal.status, Some(refusal.code), cx);
         let mut reply = refusal.reply(self.api);

@@ -40,12 +40,21 @@ impl RootContext for Plugin {
         Some(Box::new(HttpAdapter(self.new_stream(id))))
     }
 
-    fn create_stream_context(&self, _: u32) -> Option<Box<dyn StreamContext>> {
-        Some(Box::new(NetworkAdapter(self.new_connection())))
+    fn create_stream_context(&self, id: u32) -> Option<Box<dyn StreamContext>> {
+        Some(Box::new(NetworkAdapter(self.new_connection(id))))
     }
 }
 
+/// The SDK gives a callout's reply to the context whose callback was running when it was made, and not to its root.
+fn lane_callout_ended(token: u32) {
+    super::VM.with(|vm| vm.lane_callout_ended(token));
+}
+
 impl Context for HttpAdapter {
+    fn on_http_call_response(&mut self, token: u32, _: usize, _: usize, _: usize) {
+        lane_callout_ended(token);
+    }
+
     fn on_done(&mut self) -> bool {
         self.0.on_done();
         true
@@ -82,7 +91,16 @@ impl HttpContext for HttpAdapter {
     }
 }
 
-impl Context for NetworkAdapter {}
+impl Context for NetworkAdapter {
+    fn on_http_call_response(&mut self, token: u32, _: usize, _: usize, _: usize) {
+        lane_callout_ended(token);
+    }
+
+    fn on_done(&mut self) -> bool {
+        self.0.on_close();
+        true
+    }
+}
 
 impl StreamContext for NetworkAdapter {
     fn on_downstream_data(&mut self, size: usize, end: bool) -> Action {

@@ -118,6 +118,12 @@ impl Host for Envoy {
         let _ = hostcalls::set_property(vec!["fusebox_log"], Some(line));
     }
 
+    fn write_downstream(&self, bytes: &[u8]) {
+        if self.append_bytes(Buffer::Downstream, bytes) {
+            let _ = hostcalls::resume_downstream();
+        }
+    }
+
     fn resume_request(&self) {
         let _ = hostcalls::resume_http_request();
     }

@@ -9,7 +9,9 @@ const SMALLEST_BUFFER: usize = 16 << 10;
 pub struct Topology {
     /// Other routes and filters use the listener too, so requests and headers that are not the gateway's must be left alone.
     pub shares_listener: bool,
-    /// The relay listener is there.
+    /// The pipe and lanes listeners are there.
+    pub has_pipe: bool,
+    /// The relay listener is there instead.
     pub has_relay: bool,
     /// Provider clusters have the hold role.
     pub holds_replies: bool,
@@ -22,10 +24,12 @@ pub struct Topology {
 impl Topology {
     pub fn of(config: &Config) -> Self {
         let (is_full, is_rendered) = (config.placement() == Placement::Full, config.rendered.is_some());
+        let has_pipe = config.has_pipe();
         Self {
+            has_pipe,
             shares_listener: !is_full,
-            has_relay: is_full,
-            holds_replies: is_full,
+            has_relay: is_full && !has_pipe,
+            holds_replies: is_full || has_pipe,
             strips_origin_headers: is_rendered && !is_full,
             largest_paused_body: if is_rendered { Limits::MAX_REPLY_BYTES } else { SMALLEST_BUFFER },
         }

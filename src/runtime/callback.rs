@@ -16,6 +16,11 @@ impl Callback {
         Self { context, effective: context, proceed: Proceed::Pause }
     }
 
+    /// For a callback whose return value lets nothing go on, so that every context has to be resumed.
+    pub fn detached() -> Self {
+        Self::new(u32::MAX)
+    }
+
     /// False if that context is gone.
     pub fn enter(&mut self, host: &dyn Host, context: u32) -> bool {
         let entered = self.effective == context || host.enter(context);

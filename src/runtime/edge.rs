@@ -55,6 +55,7 @@ impl Edge {
         let mut cx = registry.context();
         let intake = intake.grow(self.request_size, &cx)?;
         if !end {
+            registry.limit_backlogs(&mut Callback::new(self.id));
             self.stage = RequestStage::Reading(intake);
             return Ok(Proceed::Pause);
         }
@@ -80,8 +81,12 @@ impl Edge {
     }
 
     fn edge_state(&mut self) -> EdgeState {
-        let RequestStage::Exchanging(id) = self.stage else { return EdgeState::Passing };
-        self.vm.with(|registry| registry.edge_state(id)).flatten().unwrap_or(EdgeState::Passing)
+        self.with_session(|session| session.edge_state).unwrap_or(EdgeState::Passing)
+    }
+
+    fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> T) -> Option<T> {
+        let RequestStage::Exchanging(id) = self.stage else { return None };
+        self.vm.with(|registry| registry.session(id).map(work))?
     }
 
     /// `has_body` is false at the end of a response that has only headers.
@@ -187,7 +192,7 @@ impl HttpRole for Edge {
     }
 
     fn on_response_headers(&mut self, end: bool) -> Proceed {
-        if self.edge_state() == EdgeState::Passing {
+        if self.with_session(Session::lets_head_pass).unwrap_or(true) {
             return Proceed::Continue;
         }
         let headers = self.vm.host.headers(HeaderMap::Response);
@@ -203,6 +208,10 @@ impl HttpRole for Edge {
         match self.edge_state() {
             EdgeState::Streaming => self.forward(size, end),
             EdgeState::Open | EdgeState::HeldWhole => self.read_held(size, end, true),
+            EdgeState::Piped => {
+                self.with_session(|session| session.pipe.note_delivered(size));
+                Proceed::Continue
+            }
             EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
         }
     }
@@ -211,7 +220,7 @@ impl HttpRole for Edge {
         match self.edge_state() {
             EdgeState::Streaming => self.forward(0, true),
             EdgeState::Open | EdgeState::HeldWhole => self.read_held(self.reader.seen, true, self.reader.seen > 0),
-            EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
+            EdgeState::Piped | EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
         }
     }
 

@@ -10,6 +10,8 @@ use super::role::{HttpRole, Proceed};
 use crate::gateway::{Reply, status_of};
 use crate::wire;
 
+const DIRECT_ROUTE: &[u8] = b"fusebox_direct";
+
 pub struct Hold {
     host: Rc<dyn Host>,
     holding: bool,
@@ -31,7 +33,9 @@ impl HttpRole for Hold {
             self.host.send_reply(&Reply { status, headers, body: b"\n".to_vec() });
             return Proceed::Pause;
         }
-        self.holding = !wire::is_event_stream(&headers);
+        // Some servers label a whole reply as a stream, and only whole replies take the direct route.
+        let is_direct = || self.host.property(vec!["xds", "route_name"]).is_some_and(|name| name == DIRECT_ROUTE);
+        self.holding = !wire::is_event_stream(&headers) || is_direct();
         if self.holding { Proceed::Pause } else { Proceed::Continue }
     }
 

@@ -53,6 +53,8 @@ pub trait Host: Store + Meter {
     fn property(&self, path: Vec<&str>) -> Option<Vec<u8>>;
     fn set_log_line(&self, line: &[u8]);
 
+    /// Adds to a paused connection's data, and lets the next network filter have it.
+    fn write_downstream(&self, bytes: &[u8]);
     fn resume_request(&self);
     fn resume_response(&self);
     fn reset_response(&self);

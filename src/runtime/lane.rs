@@ -1,54 +1,54 @@
-//! The attempt role, on the relay listener: one lane of an exchange that lives in the same VM.
+//! The lane role, on the lanes listener: turns a callout into one attempt, and hands the reply to its exchange.
 
 use std::rc::Rc;
 
 use super::callback::Callback;
-use super::host::HeaderMap;
-use super::registry::Registry;
+use super::host::{Buffer, HeaderMap};
 use super::role::{HttpRole, Proceed};
-use super::session::BodyReader;
+use super::session::{BodyReader, Session};
 use super::vm::Vm;
-use crate::exchange::{COMMITTED_HEADER, Carrier, EXCHANGE_HEADER, EventContext, Exchange};
+use crate::exchange::{Carrier, EXCHANGE_HEADER, EventContext};
 use crate::gateway::{Reply, header_text, pair, status_of};
 
 pub struct Lane {
     vm: Rc<Vm>,
     id: u32,
-    exchange: u64,
+    /// `None` once the exchange has nothing more to hear of this lane.
+    exchange: Option<u64>,
     reader: BodyReader,
-    stage: LaneStage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum LaneStage {
-    AwaitingResponse,
-    Holding,
-    Flowing,
 }
 
 impl Lane {
     pub fn new(vm: Rc<Vm>, id: u32) -> Self {
-        Self { vm, id, exchange: 0, reader: BodyReader::new(Carrier::Lane(id)), stage: LaneStage::AwaitingResponse }
+        Self { vm, id, exchange: None, reader: BodyReader::new(Carrier::CalloutLane(id)) }
     }
 
-    /// `None` if the exchange is gone, as it is once its client has left.
-    fn run(&mut self, event: impl FnOnce(&mut Exchange, &mut BodyReader, &mut EventContext)) -> Option<Proceed> {
-        let mut callback = Callback::new(self.id);
-        let run = |registry: &mut Registry| {
-            registry.run(self.exchange, &mut callback, |session, cx| event(&mut session.exchange, &mut self.reader, cx))
-        };
-        self.vm.with(run).flatten().map(|()| callback.proceed)
+    /// `None` if the exchange is gone.
+    fn run(&mut self, event: impl FnOnce(&mut Session, &mut BodyReader, &mut EventContext)) -> Option<Proceed> {
+        let (id, mut callback) = (self.exchange?, Callback::new(self.id));
+        let ran = self
+            .vm
+            .with(|registry| registry.run(id, &mut callback, |session, cx| event(session, &mut self.reader, cx)));
+        ran.flatten().map(|()| callback.proceed)
     }
 
+    /// The response stays paused until its end, and then the callout gets an empty one.
     fn read(&mut self, size: usize, end: bool) -> Proceed {
-        if self.stage == LaneStage::Holding {
-            let host = Rc::clone(&self.vm.host);
-            if self.run(|exchange, reader, cx| reader.read(&*host, exchange, size, end, cx)) == Some(Proceed::Pause) {
-                return Proceed::Pause;
+        let (host, lane) = (Rc::clone(&self.vm.host), self.id);
+        let read = self.run(|session, reader, cx| {
+            if end {
+                session.forget_lane(lane);
             }
-            self.stage = LaneStage::Flowing;
+            reader.read_lane(&*host, &mut session.exchange, size, end, cx);
+        });
+        if !end {
+            if read.is_none() {
+                host.reset_response();
+            }
+            return Proceed::Pause;
         }
-        self.vm.with(|registry| registry.exchange(self.exchange).map(|exchange| exchange.relayed(self.id, size)));
+        host.replace_bytes(Buffer::Response, &[]);
+        host.set_headers(HeaderMap::Response, &vec![pair(":status", "200")]);
         Proceed::Continue
     }
 }
@@ -56,8 +56,7 @@ impl Lane {
 impl HttpRole for Lane {
     fn on_request_headers(&mut self, end: bool) -> Proceed {
         let headers = self.vm.host.headers(HeaderMap::Request);
-        let id = header_text(&headers, EXCHANGE_HEADER).and_then(|id| id.parse().ok());
-        self.exchange = id.unwrap_or(0);
+        self.exchange = header_text(&headers, EXCHANGE_HEADER).and_then(|id| id.parse().ok());
         self.on_request_body(0, end)
     }
 
@@ -66,30 +65,19 @@ impl HttpRole for Lane {
             return Proceed::Pause;
         }
         let lane = self.id;
-        self.run(|exchange, _, cx| exchange.lane_opened(lane, cx)).unwrap_or_else(|| {
-            // The reply is marked, so that the router does not try again.
-            self.stage = LaneStage::Flowing;
-            let body = b"The exchange is not in this VM.".to_vec();
-            self.vm.host.send_reply(&Reply { status: 500, headers: vec![pair(COMMITTED_HEADER, "1")], body });
+        self.run(|session, _, cx| session.open_lane(lane, cx)).unwrap_or_else(|| {
+            self.exchange = None;
+            self.vm.host.send_reply(&Reply { status: 500, headers: Vec::new(), body: Vec::new() });
             Proceed::Pause
         })
     }
 
     fn on_response_headers(&mut self, end: bool) -> Proceed {
         let (carrier, headers) = (self.reader.carrier, self.vm.host.headers(HeaderMap::Response));
-        let wanted = self.vm.with(|registry| {
-            let exchange = registry.exchange(self.exchange)?;
-            exchange.head(carrier, status_of(&headers), headers).then_some(())
+        let Some(id) = self.exchange else { return Proceed::Continue };
+        self.vm.with(|registry| {
+            registry.exchange(id).map(|exchange| exchange.head(carrier, status_of(&headers), headers))
         });
-        // A response that no attempt waits for is this role's own or a loser's. Without the mark it cannot reach the client.
-        if wanted.flatten().is_none() {
-            if self.stage != LaneStage::Flowing {
-                self.vm.host.remove_response_header(COMMITTED_HEADER);
-            }
-            self.stage = LaneStage::Flowing;
-            return Proceed::Continue;
-        }
-        self.stage = LaneStage::Holding;
         if end { self.read(0, true) } else { Proceed::Pause }
     }
 
@@ -98,11 +86,14 @@ impl HttpRole for Lane {
     }
 
     fn on_response_trailers(&mut self) -> Proceed {
-        if self.stage == LaneStage::Holding { self.read(self.reader.seen, true) } else { Proceed::Continue }
+        self.read(self.reader.seen, true)
     }
 
     fn on_log(&mut self) {
-        let (lane, callback) = (self.id, &mut Callback::new(self.id));
-        self.vm.with(|registry| registry.run(self.exchange, callback, |session, cx| session.close_lane(lane, cx)));
+        let (lane, carrier) = (self.id, self.reader.carrier);
+        self.run(|session, _, cx| {
+            session.forget_lane(lane);
+            session.exchange.carrier_closed(carrier, cx);
+        });
     }
 }

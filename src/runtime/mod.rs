@@ -3,15 +3,19 @@
 //! It reaches Envoy only through `Host`, so the simulation runs the same code as the module does.
 
 mod background;
+mod backlogs;
 mod callback;
 mod edge;
 mod hold;
 mod host;
 mod lane;
+mod pipe;
+mod pipe_writer;
 mod plugin;
 mod reception;
 mod redis;
 mod registry;
+mod relay;
 mod role;
 mod session;
 mod unchunk;

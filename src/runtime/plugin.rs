@@ -6,7 +6,9 @@ use super::edge::Edge;
 use super::hold::Hold;
 use super::host::{Buffer, HeaderMap};
 use super::lane::Lane;
+use super::pipe::Pipe;
 use super::redis::Redis;
+use super::relay::RelayLane;
 use super::role::{HttpRole, NetworkRole};
 use super::unchunk::Unchunk;
 use super::vm::Vm;
@@ -25,6 +27,8 @@ enum Role {
     /// Also the role of a plugin whose configuration was refused, since a lane that finds no exchange answers with an error.
     Attempt,
     Edge(Rc<Gateway>),
+    Lane,
+    Pipe,
     Hold,
     Unchunk,
     Redis,
@@ -40,6 +44,8 @@ impl Plugin {
         let name = self.vm.host.property(vec!["plugin_root_id"]).unwrap_or_default();
         let role = match name.as_slice() {
             b"attempt" => Ok(Role::Attempt),
+            b"lane" => Ok(Role::Lane),
+            b"pipe" => Ok(Role::Pipe),
             b"hold" => Ok(Role::Hold),
             b"redis" => Ok(Role::Redis),
             b"unchunk" => Ok(Role::Unchunk),
@@ -59,7 +65,7 @@ impl Plugin {
     }
 
     pub fn is_network_filter(&self) -> bool {
-        matches!(self.role, Role::Unchunk | Role::Redis)
+        matches!(self.role, Role::Pipe | Role::Unchunk | Role::Redis)
     }
 
     pub fn new_stream(&self, id: u32) -> Box<dyn HttpRole> {
@@ -70,13 +76,18 @@ impl Plugin {
                 Box::new(Edge::new(vm, id, self.id, Rc::clone(gateway)))
             }
             Role::Hold => Box::new(Hold::new(Rc::clone(&vm.host))),
-            Role::Attempt | Role::Unchunk | Role::Redis => Box::new(Lane::new(vm, id)),
+            Role::Lane => Box::new(Lane::new(vm, id)),
+            Role::Attempt | Role::Pipe | Role::Unchunk | Role::Redis => Box::new(RelayLane::new(vm, id)),
         }
     }
 
-    pub fn new_connection(&self) -> Box<dyn NetworkRole> {
+    pub fn new_connection(&self, id: u32) -> Box<dyn NetworkRole> {
         let host = Rc::clone(&self.vm.host);
-        if let Role::Redis = self.role { Box::new(Redis::new(host)) } else { Box::new(Unchunk::new(host)) }
+        match self.role {
+            Role::Pipe => Box::new(Pipe::new(Rc::clone(&self.vm), id)),
+            Role::Redis => Box::new(Redis::new(host)),
+            _ => Box::new(Unchunk::new(host)),
+        }
     }
 
     pub fn tick(&mut self) {

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::background::Background;
+use super::backlogs::Backlogs;
 use super::callback::Callback;
 use super::host::Host;
-use super::session::{EdgeState, Session};
+use super::session::Session;
 use crate::config::{Config, Millis, Secrets};
 use crate::exchange::{CalloutId, Carrier, EventContext, Exchange};
 use crate::gateway::{Callout, Gateway, Reply};
@@ -25,6 +26,9 @@ pub struct Registry {
     /// The root whose caps and breaker settings the worker has.
     in_force: u32,
     background: Background,
+    backlogs: Backlogs,
+    /// By the token of their callout, the exchanges that have asked for a lane.
+    lane_callouts: BTreeMap<u32, u64>,
 }
 
 /// Callouts are made from the root's tick. One made from a stream's callback would have its reply dropped if the client
@@ -48,6 +52,8 @@ impl Registry {
             roots: BTreeMap::new(),
             in_force: 0,
             background: Background::new(),
+            backlogs: Backlogs::default(),
+            lane_callouts: BTreeMap::new(),
         }
     }
 
@@ -101,8 +107,8 @@ impl Registry {
         self.sessions.values().map(|session| &session.exchange)
     }
 
-    pub fn edge_state(&self, id: u64) -> Option<EdgeState> {
-        self.sessions.get(&id).map(|session| session.edge_state)
+    pub fn session(&mut self, id: u64) -> Option<&mut Session> {
+        self.sessions.get_mut(&id).map(|session| &mut **session)
     }
 
     /// Gives an exchange one event and carries out its actions. `None` if there is no such exchange.
@@ -123,10 +129,36 @@ impl Registry {
         callback: &mut Callback,
         event: impl FnOnce(&mut Session, &mut EventContext) -> T,
     ) -> Option<T> {
+        let result = self.apply(now, id, callback, event);
+        self.limit_backlogs(callback);
+        result
+    }
+
+    fn apply<T>(
+        &mut self,
+        now: Now,
+        id: u64,
+        callback: &mut Callback,
+        event: impl FnOnce(&mut Session, &mut EventContext) -> T,
+    ) -> Option<T> {
         let session = self.sessions.get_mut(&id)?;
-        let mut cx = EventContext::new(&mut self.worker, now);
+        let (mut cx, awaited_lane) = (EventContext::new(&mut self.worker, now), session.opening_lane);
         let result = event(session, &mut cx);
         let callouts = session.perform(&*self.host, cx.actions, callback);
+        if let Some(token) = awaited_lane.filter(|_| session.opening_lane.is_none() || session.is_over()) {
+            self.lane_callouts.remove(&token);
+        }
+        self.backlogs.note(id, session.backlog(), session.exchange.gateway().config.limits.max_buffered_bytes);
+        self.schedule(now, id, callouts.of_attempts, callback);
+        if let Some(callout) = callouts.of_lane {
+            self.open_lane(now, id, &callout, callback);
+        }
+        Some(result)
+    }
+
+    /// Sets the exchange's timer and its root's next tick, or removes the exchange if it is over.
+    fn schedule(&mut self, now: Now, id: u64, callouts: Vec<(CalloutId, Callout)>, callback: &mut Callback) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
         let mut wake_at = self.worker.wake_at(now);
 
         // A later time leaves the timer alone: a stream moves its deadline with each event, and an early tick is harmless.
@@ -154,8 +186,32 @@ impl Registry {
             }
             self.sessions.remove(&id);
         }
+    }
+
+    /// A lane's callout belongs to the root, so that it can outlive the client. It needs no tick, since its reply is empty.
+    fn open_lane(&mut self, now: Now, id: u64, callout: &Callout, callback: &mut Callback) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.opening_lane = callback.enter(&*self.host, session.root).then(|| self.host.dispatch(callout)).flatten();
+        match session.opening_lane {
+            Some(token) => drop(self.lane_callouts.insert(token, id)),
+            None => drop(self.apply(now, id, callback, lanes_failed)),
+        }
+    }
+
+    /// Returns whether it was the callout of a lane that never opened.
+    pub fn lane_callout_ended(&mut self, token: u32) -> bool {
+        let waiting = self.lane_callouts.remove(&token);
+        waiting.map(|id| self.run(id, &mut Callback::detached(), lanes_failed)).is_some()
+    }
+
+    /// Cuts the clients that are furthest behind, until the backlogs of the others fit.
+    pub fn limit_backlogs(&mut self, callback: &mut Callback) {
+        while let Some(id) =
+            self.backlogs.furthest_behind(&self.worker, |id| self.sessions.get(&id).map_or(0, |it| it.backlog()))
+        {
+            self.apply(self.now(), id, callback, Session::cut_client);
+        }
         callback.restore_context(&*self.host);
-        Some(result)
     }
 
     pub fn tick(&mut self, root: u32) {
@@ -196,6 +252,9 @@ impl Registry {
     }
 
     pub fn callout_ended(&mut self, root: u32, token: u32, reply: Option<Reply>) {
+        if self.lane_callout_ended(token) {
+            return;
+        }
         let Some((id, callout_id)) = self.roots.get_mut(&root).and_then(|state| state.sent.remove(&token)) else {
             let now = self.now();
             return self.background.callout_ended((root, token), reply, &mut self.worker, now);
@@ -209,4 +268,9 @@ impl Registry {
             None => session.exchange.carrier_failed(carrier, Reason::Reset, cx),
         });
     }
+}
+
+fn lanes_failed(session: &mut Session, cx: &mut EventContext) {
+    session.opening_lane = None;
+    session.exchange.lanes_failed(cx);
 }

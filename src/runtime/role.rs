@@ -40,4 +40,6 @@ pub trait NetworkRole {
     fn on_upstream_data(&mut self, _size: usize) -> Proceed {
         Proceed::Continue
     }
+
+    fn on_close(&mut self) {}
 }

@@ -2,6 +2,7 @@
 
 use super::callback::Callback;
 use super::host::{Buffer, HeaderMap, Host};
+use super::pipe_writer::PipeWriter;
 use crate::config::{Limits, Millis};
 use crate::exchange::{Action, COMMITTED_HEADER, CalloutId, Carrier, EventContext, Exchange, LaneId, Reading};
 use crate::gateway::{Callout, Reply, pair, replace_headers};
@@ -15,6 +16,8 @@ pub enum EdgeState {
     Open,
     HeldWhole,
     Streaming,
+    /// The exchange writes it to the pipe, and the edge lets it pass.
+    Piped,
     Passing,
     ClientGone,
 }
@@ -24,6 +27,9 @@ pub struct Session {
     pub root: u32,
     pub timer: Option<Millis>,
     pub edge_state: EdgeState,
+    pub pipe: PipeWriter,
+    /// The token of the callout whose lane has yet to open.
+    pub opening_lane: Option<u32>,
     edge: u32,
     /// Envoy lets a closed lane be entered until its loop's round ends, but a reset then destroys it twice and crashes Envoy.
     closed_lanes: Vec<LaneId>,
@@ -55,39 +61,103 @@ impl BodyReader {
             Reading::Whole => {}
         }
     }
+
+    /// The same on a lane, where a stream that has output is handed over from its first byte and taken out of the buffer.
+    pub fn read_lane(
+        &mut self,
+        host: &dyn Host,
+        exchange: &mut Exchange,
+        size: usize,
+        end: bool,
+        cx: &mut EventContext,
+    ) {
+        if !exchange.is_streaming_on(self.carrier) {
+            self.read(host, exchange, size, end, cx);
+        }
+        if exchange.is_streaming_on(self.carrier) {
+            exchange.stream_piece(self.carrier, &host.bytes(Buffer::Response, 0, size), end, cx);
+            host.replace_bytes(Buffer::Response, &[]);
+            self.seen = 0;
+        }
+    }
+}
+
+/// The callouts among an event's actions, which only a root can make.
+#[derive(Default)]
+pub struct Callouts {
+    pub of_attempts: Vec<(CalloutId, Callout)>,
+    pub of_lane: Option<Callout>,
 }
 
 impl Session {
     pub fn new(exchange: Exchange, edge: u32, root: u32) -> Self {
-        Self { exchange, root, timer: None, edge_state: EdgeState::Open, edge, closed_lanes: Vec::new() }
+        let (timer, pipe, opening_lane, closed_lanes) = Default::default();
+        Self { exchange, root, timer, edge_state: EdgeState::Open, pipe, opening_lane, edge, closed_lanes }
     }
 
-    pub fn close_lane(&mut self, lane: LaneId, cx: &mut EventContext) {
-        self.closed_lanes.push(lane);
-        self.exchange.lane_closed(lane, cx);
+    /// False if the exchange no longer waits for one.
+    pub fn open_pipe(&mut self, connection: u32, cx: &mut EventContext) -> bool {
+        let is_wanted = self.edge_state == EdgeState::Open && self.exchange.pipe_opened(cx);
+        if is_wanted {
+            self.edge_state = EdgeState::Piped;
+            self.pipe.open(connection);
+        }
+        is_wanted
+    }
+
+    pub fn open_lane(&mut self, lane: LaneId, cx: &mut EventContext) {
+        self.opening_lane = None;
+        self.exchange.callout_lane_opened(lane, cx);
+    }
+
+    /// Nothing more may be done to this lane.
+    pub fn forget_lane(&mut self, lane: LaneId) {
+        if !self.closed_lanes.contains(&lane) {
+            self.closed_lanes.push(lane);
+        }
+    }
+
+    /// Whether the response headers at the edge are the gateway's own. If they are not, the pipe has failed.
+    pub fn lets_head_pass(&mut self) -> bool {
+        if self.edge_state == EdgeState::Piped && !self.pipe.has_head() {
+            (self.edge_state, self.pipe) = (EdgeState::Open, PipeWriter::default());
+        }
+        matches!(self.edge_state, EdgeState::Piped | EdgeState::Passing)
+    }
+
+    pub fn backlog(&self) -> u64 {
+        if self.edge_state == EdgeState::Piped { self.pipe.backlog() } else { 0 }
+    }
+
+    /// Resets a client that is too far behind.
+    pub fn cut_client(&mut self, cx: &mut EventContext) {
+        self.exchange.client_fell_behind(cx);
+        self.edge_state = EdgeState::Passing;
     }
 
     pub fn is_over(&self) -> bool {
         self.edge_state == EdgeState::ClientGone && self.exchange.is_over()
     }
 
-    /// Returns the callouts, which only a root can make.
-    pub fn perform(
-        &mut self,
-        host: &dyn Host,
-        actions: Vec<Action>,
-        callback: &mut Callback,
-    ) -> Vec<(CalloutId, Callout)> {
-        let mut callouts = Vec::new();
+    pub fn perform(&mut self, host: &dyn Host, actions: Vec<Action>, callback: &mut Callback) -> Callouts {
+        let mut callouts = Callouts::default();
         for action in actions {
-            let context = action.lane().unwrap_or(self.edge);
-            let is_alive = self.edge_state != EdgeState::ClientGone && !self.closed_lanes.contains(&context);
+            let (context, is_piped) = (action.lane().unwrap_or(self.edge), self.edge_state == EdgeState::Piped);
+            // The lanes of callouts outlive the client's stream.
+            let is_alive = !self.closed_lanes.contains(&context)
+                && (self.edge_state != EdgeState::ClientGone || matches!(action, Action::Cut(Carrier::CalloutLane(_))));
             match action {
-                Action::SendCallout(id, callout) => callouts.push((id, callout)),
+                Action::SendCallout(id, callout) => callouts.of_attempts.push((id, callout)),
+                Action::OpenLane(callout) => callouts.of_lane = Some(callout),
+                Action::Reply(reply) if is_piped => self.pipe.write_reply(&reply),
+                Action::ReleaseStream(headers) if is_piped => self.pipe.write_head(200, &headers, None),
+                Action::Write(bytes) if is_piped => self.pipe.write_chunk(&bytes, false),
+                Action::EndStream(last) if is_piped => self.pipe.write_chunk(&last, true),
                 action if is_alive && callback.enter(host, context) => self.perform_here(host, action, callback),
                 _ => {}
             }
         }
+        self.pipe.flush(host, callback);
         callouts
     }
 
@@ -115,8 +185,12 @@ impl Session {
             Action::EndStream(last) if self.fits(&last) && host.append_bytes(Buffer::Response, &last) => {
                 callback.let_go(|| host.resume_response());
             }
-            Action::Cut(_) | Action::EndStream(_) => host.reset_response(),
-            Action::SendCallout(..) => {}
+            Action::Cut(Carrier::CalloutLane(lane)) => {
+                self.forget_lane(lane);
+                host.reset_response();
+            }
+            Action::Cut(_) | Action::EndStream(_) | Action::ResetClient => host.reset_response(),
+            Action::SendCallout(..) | Action::OpenLane(_) | Action::Write(_) => {}
         }
     }
 

@@ -28,6 +28,11 @@ impl Vm {
         registry.as_mut().map(work)
     }
 
+    /// The reply to a callout that a stream or a connection made, which can only be a lane's.
+    pub fn lane_callout_ended(&self, token: u32) {
+        self.with(|registry| registry.lane_callout_ended(token));
+    }
+
     /// Shows a test the worker's state and the exchanges that are not over.
     pub fn inspect<T>(&self, look: impl FnOnce(&Worker, Vec<&Exchange>) -> T) -> Option<T> {
         self.with(|registry| look(&registry.worker, registry.exchanges().collect()))

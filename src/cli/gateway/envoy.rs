@@ -120,7 +120,7 @@ impl EnvoyProcess {
     }
 
     /// Stops accepting clients, and closes each open connection after its current requests.
-    /// The relay listener keeps going, since streams in flight may still fail over.
+    /// The internal listeners keep going, since streams in flight may still fail over.
     pub fn begin_drain(&self) -> Result<()> {
         for path in ["healthcheck/fail", "drain_listeners?inboundonly"] {
             self.client.post(format!("http://{}/{path}", self.admin)).send_empty().context("cannot drain Envoy")?;

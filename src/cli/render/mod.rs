@@ -111,16 +111,19 @@ impl RenderPlan {
 
     /// One file with everything in it.
     pub fn whole(&self, source: &Source) -> Result<String> {
-        let plugin = self.plugin_json(source, Placement::Full, &BTreeMap::new())?;
+        let plugin = self.plugin_json(source, Placement::Full, true, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
         yaml::fill("envoy", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "live": null }))
     }
 
-    pub fn drop_in(&self, source: &Source) -> Result<String> {
-        let plugin = self.plugin_json(source, Placement::DropIn, &BTreeMap::new())?;
+    pub fn drop_in(&self, source: &Source, with_listeners: bool) -> Result<String> {
+        let plugin = self.plugin_json(source, Placement::DropIn, with_listeners, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
         let prefix = &source.config.mount.prefix;
-        yaml::fill("drop-in", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "prefix": prefix }))
+        let values = json!({
+            "plan": self, "plugin": plugin, "clusters": clusters, "prefix": prefix, "with_listeners": with_listeners,
+        });
+        yaml::fill("drop-in", values)
     }
 
     /// A bootstrap that watches two files for the rest.
@@ -131,14 +134,21 @@ impl RenderPlan {
 
     /// `renamed` maps a cluster's name in the configuration to its name in Envoy, where they differ.
     pub fn live_edge(&self, source: &Source, renamed: &BTreeMap<String, String>) -> Result<String> {
-        yaml::fill("live-edge", json!({ "plan": self, "plugin": self.plugin_json(source, Placement::Full, renamed)? }))
+        let plugin = self.plugin_json(source, Placement::Full, true, renamed)?;
+        yaml::fill("live-edge", json!({ "plan": self, "plugin": plugin }))
     }
 
     pub fn live_clusters(&self, clusters: &Clusters) -> Result<String> {
         yaml::fill("live-clusters", json!({ "plan": self, "clusters": clusters }))
     }
 
-    fn plugin_json(&self, source: &Source, placement: Placement, renamed: &BTreeMap<String, String>) -> Result<String> {
+    fn plugin_json(
+        &self,
+        source: &Source,
+        placement: Placement,
+        with_listeners: bool,
+        renamed: &BTreeMap<String, String>,
+    ) -> Result<String> {
         let mut rendered = Rendered {
             placement,
             settings: source.config.envoy_settings(),
@@ -147,6 +157,10 @@ impl RenderPlan {
             access_log: (self.access_log == "off").then_some(false),
             clusters: BTreeMap::new(),
         };
+        if with_listeners {
+            let (key, value) = Config::RENDERED_LISTENERS;
+            rendered.settings.insert(key.to_owned(), value.to_owned());
+        }
         if placement == Placement::DropIn {
             rendered.settings.insert(Config::RENDERED_PREFIX.to_owned(), source.config.mount.prefix.clone());
         }

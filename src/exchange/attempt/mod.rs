@@ -6,8 +6,8 @@ mod state;
 
 pub use self::error::{AttemptError, Penalty};
 pub use self::state::{Attempt, AttemptId, AttemptState};
-use super::carrier::Carrier;
-use crate::policy::Now;
+use super::carrier::{Carrier, Transport};
+use super::context::EventContext;
 
 /// The table. It holds at most two pending attempts, and a few that are over but not yet closed.
 #[derive(Default)]
@@ -53,9 +53,11 @@ impl Attempts {
         !self.0.iter().all(|attempt| matches!(attempt.state(), AttemptState::Draining { .. } | AttemptState::Closed))
     }
 
-    /// Removes the closed ones, and gives their slots back.
-    pub fn remove_closed(&mut self, now: Now) {
-        let closed = self.0.extract_if(.., |attempt| matches!(attempt.state(), AttemptState::Closed));
-        closed.for_each(|attempt| attempt.release_slot(now));
+    /// Removes the closed ones, ends their carriers and gives their slots back.
+    pub fn remove_closed(&mut self, cx: &mut EventContext) {
+        for attempt in self.0.extract_if(.., |attempt| matches!(attempt.state(), AttemptState::Closed)) {
+            cx.actions.extend(attempt.carrier().and_then(Transport::close));
+            attempt.release_slot(cx.now);
+        }
     }
 }

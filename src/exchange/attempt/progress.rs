@@ -1,6 +1,6 @@
 //! How a flowing stream is getting on, and when to stop waiting for it.
 
-use crate::config::{Millis, Timeouts};
+use crate::config::{Millis, Target, Timeouts};
 use crate::exchange::carrier::Abilities;
 
 /// How long a provider may keep its response open after its stream has finished or broken.
@@ -9,31 +9,71 @@ const LINGER: Millis = 2_000;
 const LONGEST_EPILOGUE: Millis = 10_000;
 /// A stream shorter than this cannot have filled the buffers to a client, so a silence in it is the provider's.
 const FILLS_NO_BUFFER: u64 = 128 << 10;
+/// The time over which `breaker.min_tokens_per_second` is measured.
+const RATE_WINDOW: Millis = 5_000;
 
 pub struct StreamProgress {
     pub first_output_at: Millis,
     pub last_output_at: Millis,
     /// When to stop waiting for the provider's next bytes. `None` once the carrier has been cut.
-    pub cut_at: Option<Millis>,
+    idle_at: Option<Millis>,
+    /// When `timeouts.stream` runs out.
+    ends_at: Option<Millis>,
+    /// The start of the current window for the rate, and the tokens written before it.
+    window: Option<(Millis, u64)>,
     /// Bytes that the attempt role let through, and bytes that reached the edge. A gap between them means a slow client.
     pub relayed: u64,
-    pub received: u64,
+    received: u64,
 }
 
 impl StreamProgress {
-    pub fn new(timeouts: Timeouts, now: Millis) -> Self {
-        Self { first_output_at: now, last_output_at: now, cut_at: Some(now + timeouts.idle), relayed: 0, received: 0 }
+    pub fn new(target: &Target, began: Millis, now: Millis) -> Self {
+        Self {
+            first_output_at: now,
+            last_output_at: now,
+            idle_at: Some(now + target.timeouts.idle),
+            ends_at: target.timeouts.stream.map(|longest| began + longest),
+            window: target.breaker.min_tokens_per_second.map(|_| (now, 0)),
+            relayed: 0,
+            received: 0,
+        }
     }
 
     /// Any bytes put off the idle timeout, but keep-alives cannot do so for ever.
     pub fn note_piece(&mut self, size: usize, is_epilogue: bool, timeouts: Timeouts, now: Millis) {
         let longest_gap = if is_epilogue { LONGEST_EPILOGUE } else { timeouts.response.max(timeouts.idle) };
         self.received += size as u64;
-        self.cut_at = Some((now + timeouts.idle).min(self.last_output_at + longest_gap));
+        self.idle_at = Some((now + timeouts.idle).min(self.last_output_at + longest_gap));
+    }
+
+    /// The answer is complete, so it can no longer be too slow.
+    pub fn note_finish(&mut self) {
+        self.window = None;
+    }
+
+    pub fn wake_at(&self) -> Option<Millis> {
+        let limits = self.window.map(|(start, _)| start + RATE_WINDOW).into_iter().chain(self.ends_at);
+        self.idle_at.map(|idle_at| limits.fold(idle_at, Millis::min))
+    }
+
+    /// Whether to cut the stream now, because it is silent, too slow or too long. `tokens` is its output so far.
+    pub fn has_expired(&mut self, target: &Target, carrier: Abilities, tokens: u64, now: Millis) -> bool {
+        let mut is_slow = false;
+        if let Some((start, before)) = self.window.filter(|(start, _)| start + RATE_WINDOW <= now) {
+            let rate = tokens.saturating_sub(before) as f64 * 1000.0 / (now - start) as f64;
+            is_slow = target.breaker.min_tokens_per_second.is_some_and(|least| rate < least);
+            self.window = Some((now, tokens));
+        }
+        if self.is_held_up() {
+            self.idle_at = self.idle_at.map(|_| now + target.timeouts.idle);
+        }
+        let is_late = self.idle_at.into_iter().chain(self.ends_at).any(|due| due <= now);
+        let has_expired = is_late || (is_slow && !self.may_be_held_up(carrier));
+        self.idle_at.take_if(|_| has_expired).is_some()
     }
 
     /// Whether bytes are known to be waiting for the client to read.
-    pub fn is_held_up(&self) -> bool {
+    fn is_held_up(&self) -> bool {
         self.relayed > self.received
     }
 

@@ -117,7 +117,8 @@ impl Attempt {
     pub fn wake_at(&self) -> Option<Millis> {
         match self.state {
             AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => Some(self.first_token_deadline),
-            AttemptState::Streaming(StreamProgress { cut_at, .. }) | AttemptState::Draining { cut_at } => cut_at,
+            AttemptState::Streaming(ref progress) => progress.wake_at(),
+            AttemptState::Draining { cut_at } => cut_at,
             AttemptState::Abandoned => Some(self.deadline),
             AttemptState::Closed => None,
         }
@@ -155,9 +156,9 @@ impl Attempt {
     }
 
     /// False if the attempt waits for no headers.
-    pub fn receive_head(&mut self, status: u16, headers: Headers, request: &ClientRequest) -> bool {
+    pub fn receive_head(&mut self, status: u16, headers: Headers, request: &ClientRequest, continues: bool) -> bool {
         let has_events = status == 200 && wire::is_event_stream(&headers) && !wire::is_compressed(&headers);
-        let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
+        let is_live = has_events && request.body.is_stream() && !self.hides_progress(request) && !continues;
         match self.state {
             AttemptState::Sent | AttemptState::Opening if is_live => self.state = AttemptState::Opening,
             AttemptState::Sent | AttemptState::Opening => self.state = AttemptState::Sent,
@@ -181,7 +182,7 @@ impl Attempt {
         self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
         self.handle().state.note_output(now);
         self.decoder.rewind();
-        self.state = AttemptState::Streaming(StreamProgress::new(self.target().timeouts, now.ms));
+        self.state = AttemptState::Streaming(StreamProgress::new(self.target(), self.began, now.ms));
     }
 
     pub fn note_relayed(&mut self, bytes: usize) {
@@ -201,6 +202,9 @@ impl Attempt {
                 self.permit.report(Health::Good, &mut cx.worker.rng, cx.now);
             }
         }
+        if self.decoder.all_finished() {
+            progress.note_finish();
+        }
         progress.note_piece(size, is_epilogue, target.config.timeouts, cx.now.ms);
     }
 
@@ -210,17 +214,22 @@ impl Attempt {
         self.carrier_can(|carrier| progress.may_be_held_up(carrier))
     }
 
-    /// The stream's time is up. Returns the carrier to cut, unless the silence is known to be the client's doing.
-    pub fn expire_stream(&mut self, now: Millis) -> Option<Carrier> {
-        let idle = self.target().timeouts.idle;
-        match &mut self.state {
-            AttemptState::Streaming(progress) if progress.is_held_up() => progress.cut_at = Some(now + idle),
-            AttemptState::Streaming(StreamProgress { cut_at, .. }) | AttemptState::Draining { cut_at } => {
-                return cut_at.take().and(self.carrier);
-            }
-            _ => {}
+    /// One of the stream's timers is due. Returns the carrier, if that is to be cut.
+    pub fn expire_stream(&mut self, request: &ClientRequest, now: Millis) -> Option<Carrier> {
+        let (target, tokens) = (&self.candidate.target.config, self.decoder.usage(&request.body).output);
+        self.carrier.filter(|carrier| match &mut self.state {
+            AttemptState::Streaming(progress) => progress.has_expired(target, carrier.abilities(), tokens, now),
+            AttemptState::Draining { cut_at } => cut_at.take().is_some(),
+            _ => false,
+        })
+    }
+
+    /// Gives the carrier of a stream that is over some more time to close.
+    pub fn linger(&mut self, is_answered: bool, now: Millis) {
+        if let (AttemptState::Draining { .. }, Some(carrier)) = (&self.state, self.carrier) {
+            let linger = progress::linger(carrier.abilities(), is_answered, self.target().timeouts);
+            self.state = AttemptState::Draining { cut_at: Some(now + linger) };
         }
-        None
     }
 
     /// What it says about the target if the client leaves now.
@@ -240,15 +249,13 @@ impl Attempt {
         let (stats, now) = (&self.candidate.target.state.stats, cx.now);
         stats.attempts.add(outcome, 1);
         self.permit.report(health, &mut cx.worker.rng, now);
-        self.state = match (&self.state, self.carrier) {
-            (AttemptState::Streaming(_), Some(carrier)) => {
-                stats.dropped_events.add(self.decoder.dropped_events());
-                let is_finished = self.decoder.flow() == Flow::Finished;
-                let linger = progress::linger(carrier.abilities(), is_finished, self.target().timeouts);
-                AttemptState::Draining { cut_at: Some(now.ms + linger) }
-            }
-            _ => AttemptState::Closed,
-        };
+        if let AttemptState::Streaming(_) = self.state {
+            stats.dropped_events.add(self.decoder.dropped_events());
+            self.state = AttemptState::Draining { cut_at: None };
+            self.linger(self.decoder.flow() == Flow::Finished, now.ms);
+        } else {
+            self.state = AttemptState::Closed;
+        }
         let duration_ms = now.ms.saturating_sub(self.began);
         AttemptLog { target: self.target().name.clone(), outcome, status: self.status, duration_ms }
     }

@@ -3,17 +3,22 @@
 use crate::gateway::{Callout, Outbound, Reply};
 use crate::wire::Headers;
 
-/// One request to the relay listener. Each retry by the outer router opens another.
+/// One request to an internal listener, which carries one attempt.
 pub type LaneId = u32;
 pub type CalloutId = u32;
 
 /// What moves one attempt's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Carrier {
     /// The client's own request, through the router. There is only one.
     Direct,
+    /// A lane of the relay, which a retry by the outer router opened.
     Lane(LaneId),
     Callout(CalloutId),
+    /// A lane of the lanes listener, which a callout opened.
+    #[doc(hidden)]
+    CalloutLane(LaneId),
 }
 
 /// How the runtime should read a carrier's response body.
@@ -27,8 +32,9 @@ pub enum Reading {
 }
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Action {
-    /// Replace the client's request and let it go to the router: to a provider, or to the relay.
+    /// Replace the client's request and let it go to the router: to a provider, the pipe or the relay.
     Route(Outbound),
     SendOnLane(LaneId, Outbound),
     SendCallout(CalloutId, Callout),
@@ -38,14 +44,22 @@ pub enum Action {
     CommitLane(LaneId),
     /// Let the response that the edge holds go to the client, with these headers.
     Release(Headers),
-    /// The same for a stream, all of whose bytes go through `Exchange::forward` from now on.
+    /// Send a stream's headers. Without a pipe, all of its bytes go through `Exchange::forward` from now on.
     ReleaseStream(Headers),
     /// Answer the client with this, in place of whatever the edge holds.
     Reply(Reply),
     /// Reset the provider's side of a stream. The client is reset too, unless the carrier survives a reset.
     Cut(Carrier),
-    /// Append these bytes to a stream whose end the edge holds, and let it end.
+    /// Send a stream's last bytes: to the pipe, or after what the edge holds.
     EndStream(Vec<u8>),
+    /// Send the next bytes of a stream to the pipe.
+    #[doc(hidden)]
+    Write(Vec<u8>),
+    #[doc(hidden)]
+    ResetClient,
+    /// Make the callout that opens a lane.
+    #[doc(hidden)]
+    OpenLane(Callout),
 }
 
 impl Action {
@@ -55,7 +69,7 @@ impl Action {
             Self::SendOnLane(lane, _)
             | Self::AbandonLane(lane)
             | Self::CommitLane(lane)
-            | Self::Cut(Carrier::Lane(lane)) => Some(*lane),
+            | Self::Cut(Carrier::Lane(lane) | Carrier::CalloutLane(lane)) => Some(*lane),
             _ => None,
         }
     }

@@ -11,6 +11,7 @@ pub const SPEC: CarrierSpec = CarrierSpec {
         cancel: Cancel::Never,
         survives_reset: true,
         is_client_response: false,
+        passes_edge: false,
     },
     send,
 };

@@ -7,7 +7,7 @@ use crate::gateway::{Outbound, pair};
 use crate::wire::Headers;
 
 /// Names the Envoy cluster, for a `cluster_header` route.
-const CLUSTER_HEADER: &str = "x-fusebox-cluster";
+pub const CLUSTER_HEADER: &str = "x-fusebox-cluster";
 
 /// Envoy's timers count from the start of its event loop's round, so they can fire this much before the filter's.
 pub const TIMER_SLACK: Millis = 50;
@@ -22,6 +22,8 @@ pub struct Abilities {
     pub survives_reset: bool,
     /// The reply arrives as the client's own response, so it can be released with no copy.
     pub is_client_response: bool,
+    /// A stream reaches the client through the edge, which edits it on its way. Otherwise the exchange writes it.
+    pub passes_edge: bool,
 }
 
 /// How an attempt can be stopped before its provider has finished.

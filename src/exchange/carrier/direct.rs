@@ -14,6 +14,7 @@ pub const SPEC: CarrierSpec = CarrierSpec {
         cancel: Cancel::ByTimer,
         survives_reset: false,
         is_client_response: true,
+        passes_edge: true,
     },
     send,
 };

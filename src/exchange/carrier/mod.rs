@@ -7,6 +7,8 @@ mod action;
 mod callout;
 mod contract;
 mod direct;
+mod lanes;
+mod pipe;
 mod relay;
 mod transport;
 
@@ -14,6 +16,7 @@ pub use self::action::{Action, CalloutId, Carrier, LaneId, Reading};
 use self::contract::CarrierSpec;
 pub use self::contract::{Abilities, Cancel, ProviderRequest, TIMER_SLACK};
 pub use self::direct::SHARED_ROUTE_PREFIX;
+pub use self::pipe::PIPE_REQUEST_BODY;
 pub use self::relay::{COMMITTED_HEADER, EXCHANGE_HEADER};
 pub use self::transport::{EdgeResponse, Transport};
 use super::request::ClientRequest;
@@ -23,6 +26,7 @@ impl Carrier {
         match self {
             Self::Direct => (&direct::SPEC, 0),
             Self::Lane(lane) => (&relay::SPEC, lane),
+            Self::CalloutLane(lane) => (&lanes::SPEC, lane),
             Self::Callout(id) => (&callout::SPEC, id),
         }
     }

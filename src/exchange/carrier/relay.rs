@@ -1,11 +1,13 @@
 //! The relay carrier: the client's request goes to an internal listener, and each retry by the router opens a lane there.
+//!
+//! It serves the Envoy configurations that have no pipe, which release 0.1 rendered.
 
 use super::action::{Action, LaneId};
 use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest, request_line};
 use crate::exchange::request::ClientRequest;
 use crate::gateway::{Outbound, pair};
 
-/// Sends a request to the relay, and tells the attempt role whose it is.
+/// Tells a role on an internal listener whose request it has. It also selects the relay's route.
 pub const EXCHANGE_HEADER: &str = "x-fusebox-exchange";
 /// The mark. The outer router retries every response of the relay that lacks it.
 pub const COMMITTED_HEADER: &str = "x-fusebox-committed";
@@ -19,6 +21,7 @@ pub const SPEC: CarrierSpec = CarrierSpec {
         cancel: Cancel::AtWill,
         survives_reset: true,
         is_client_response: false,
+        passes_edge: true,
     },
     send,
 };

@@ -11,14 +11,14 @@ use crate::state::{Outcome, Permit};
 
 impl Exchange {
     pub(super) fn advance(&mut self, cx: &mut EventContext) {
-        self.attempts.remove_closed(cx.now);
+        self.attempts.remove_closed(cx);
         if self.response.needs_output() && self.attempts.pending().next().is_none() {
             match self.failover.next(cx) {
                 Next::Attempt(candidate, permit) => self.start_attempt(candidate, permit, cx),
-                Next::Wait => {}
+                Next::Wait => self.transport.prepare(&self.request, false, &mut cx.actions),
                 Next::Exhausted | Next::QueueFull if self.response.stream().is_some() => {
                     let reasons = self.failover.notes().describe();
-                    self.close_with_error(&format!("The answer broke off and could not be finished. {reasons}."), cx);
+                    self.end_with_error(&format!("The answer broke off and could not be finished. {reasons}."), cx);
                 }
                 Next::Exhausted => self.give_up(cx),
                 Next::QueueFull => {
@@ -35,10 +35,10 @@ impl Exchange {
         }
     }
 
-    /// When the only pending attempt began, as long as the client has been sent nothing.
+    /// When the only pending attempt began, as long as the client has been sent no output.
     pub(super) fn lone_attempt(&self) -> Option<Millis> {
         let mut pending = self.attempts.pending();
-        pending.next().filter(|_| pending.next().is_none() && self.response.is_unsent()).map(|only| only.began)
+        pending.next().filter(|_| pending.next().is_none() && !self.response.has_output()).map(|only| only.began)
     }
 
     fn start_attempt(&mut self, candidate: Candidate, permit: Permit, cx: &mut EventContext) {
@@ -50,9 +50,7 @@ impl Exchange {
     pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
             let (request, left) = (&self.request, self.failover.attempts_left());
-            let chosen =
-                self.transport.choose(request, &self.log.request_id, left, &mut cx.worker.rng, &mut cx.actions);
-            let Some(carrier) = chosen else { return };
+            let Some(carrier) = self.transport.choose(request, &self.log.request_id, left, cx) else { return };
             let sent = self.response.stream().and_then(|stream| stream.writer.sent());
             attempt.send(carrier, request, sent, &self.failover, cx);
         }

@@ -1,6 +1,7 @@
 //! The events that the runtime reports to an exchange.
 
 use super::Exchange;
+use super::listeners::CHECK_LISTENERS;
 use super::stream::STREAM_BROKEN;
 use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Attempts, Penalty};
@@ -11,7 +12,7 @@ use crate::exchange::failover::Failover;
 use crate::exchange::reply::{self, Decoded};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
-use crate::exchange::response::{Forwarded, Response};
+use crate::exchange::response::{Forwarded, Response, Stream};
 use crate::policy::Reason;
 use crate::state::{HeldBytes, Outcome};
 use crate::wire::{Failure, Headers};
@@ -58,20 +59,21 @@ impl Exchange {
         }
     }
 
+    /// A lane of the relay has opened.
     pub fn lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
         self.transport.lane_opened(lane);
         self.send_unsent(cx);
     }
 
-    /// A reset of a lane's connection to its provider shows only as this.
+    /// On the relay, a reset of a lane's connection to its provider shows only as this.
     pub fn lane_closed(&mut self, lane: LaneId, cx: &mut EventContext) {
         self.transport.lane_closed(lane);
-        self.carrier_failed(Transport::carrier_of(lane), Reason::Reset, cx);
+        self.carrier_failed(Transport::relay_carrier(lane), Reason::Reset, cx);
     }
 
     /// The attempt role let this many more bytes of a committed stream through.
     pub fn relayed(&mut self, lane: LaneId, bytes: usize) {
-        if let Some(attempt) = self.attempts.on_carrier(Transport::carrier_of(lane)) {
+        if let Some(attempt) = self.attempts.on_carrier(Transport::relay_carrier(lane)) {
             attempt.note_relayed(bytes);
         }
     }
@@ -82,11 +84,12 @@ impl Exchange {
             EdgeResponse::Reply(carrier) => drop(self.head(carrier, status, headers)),
             EdgeResponse::Committed => self.release_stream(headers, cx),
             EdgeResponse::CommitLost => self.withdraw_stream(cx),
-            EdgeResponse::RelayFailed => {
-                for id in self.attempts.ids(|attempt| attempt.is_pending() && attempt.carrier().is_some()) {
-                    self.fail(id, AttemptError::new(Reason::Reset), cx);
-                }
-                self.send_unsent(cx);
+            EdgeResponse::RelayFailed => self.fall_back_to_callouts(Penalty::Count, cx),
+            EdgeResponse::PipeFailed => {
+                log::error!(
+                    "the listener fusebox_pipe answered {status}, so this response cannot be live; {CHECK_LISTENERS}"
+                );
+                self.fall_back_to_callouts(Penalty::None, cx);
             }
             EdgeResponse::Local => {
                 self.conclude(Outcome::Failed, status, None, cx);
@@ -96,9 +99,18 @@ impl Exchange {
         self.advance(cx);
     }
 
+    fn fall_back_to_callouts(&mut self, penalty: Penalty, cx: &mut EventContext) {
+        for id in self.attempts.ids(|attempt| attempt.is_pending() && attempt.carrier().is_some()) {
+            self.fail(id, AttemptError { penalty, ..AttemptError::new(Reason::Reset) }, cx);
+        }
+        self.send_unsent(cx);
+    }
+
     /// A carrier has brought its reply's headers. False if no attempt waits for them.
     pub fn head(&mut self, carrier: Carrier, status: u16, headers: Headers) -> bool {
-        self.attempts.on_carrier(carrier).is_some_and(|attempt| attempt.receive_head(status, headers, &self.request))
+        self.attempts
+            .on_carrier(carrier)
+            .is_some_and(|attempt| attempt.receive_head(status, headers, &self.request, self.response.has_output()))
     }
 
     pub fn reading(&self, carrier: Carrier) -> Reading {
@@ -147,16 +159,17 @@ impl Exchange {
 
     /// The next piece of a released stream has reached the edge.
     pub fn forward(&mut self, piece: &[u8], end: bool, cx: &mut EventContext) -> Forwarded {
-        let Some(source) = self.response.stream().map(|stream| stream.source) else { return Forwarded::default() };
-        let replacement = match self.flowing_source() {
-            Some(source) => self.feed_stream(source, (piece, end), cx),
-            None => Some(Vec::new()),
-        };
+        let Some(id) = self.response.stream().and_then(Stream::carried_by) else { return Forwarded::default() };
+        let is_source = self.source().is_some_and(|source| source.id == id);
+        let replacement = if is_source { self.feed_stream(id, (piece, end), cx) } else { Some(Vec::new()) };
+        // A carrier that cannot be cut may never send another piece.
+        let is_last_chance = end || self.attempts.get(id).is_some_and(|it| it.carrier_can(|can| !can.survives_reset));
         if end {
-            self.close_attempt(source);
+            self.close_attempt(id);
         }
         self.advance(cx);
-        self.response.stream_mut().map(|stream| stream.pass(replacement, piece, end)).unwrap_or_default()
+        let stream = self.response.stream_mut();
+        stream.map(|stream| stream.pass(replacement, (piece, end), is_last_chance)).unwrap_or_default()
     }
 
     /// The carrier broke, or its response is too large to hold.
@@ -181,10 +194,10 @@ impl Exchange {
             self.record_lost_response(error, cx);
         }
         self.conclude(Outcome::Cancelled, RequestLog::CLIENT_LEFT, None, cx);
+        // A stream that has finished on a lane is left to close, so that its provider's connection can be used again.
+        let ending = [self.source().map(|source| source.id), self.response.stream().and_then(Stream::carried_by)];
         self.cancel_source(cx);
-        if let Some(stream) = self.response.stream() {
-            self.close_attempt(stream.source);
-        }
+        ending.into_iter().flatten().for_each(|id| self.close_attempt(id));
         for id in self.attempts.ids(Attempt::is_pending) {
             let Some(attempt) = self.attempts.get(id) else { continue };
             self.cancel(id, attempt.health_if_client_leaves(&self.request, cx.now.ms), cx);
@@ -196,7 +209,7 @@ impl Exchange {
     /// The response at the edge broke after its headers. Envoy has told the client itself, so only the count is left.
     fn record_lost_response(&mut self, error: AttemptError, cx: &mut EventContext) {
         if self.response.stream().is_some() {
-            self.break_stream(Failure::BROKEN, true, cx);
+            self.break_stream(Failure::BROKEN, !self.transport.is_piped(), cx);
             return self.conclude(Outcome::Failed, 200, STREAM_BROKEN, cx);
         }
         let status = if error.reason == Reason::Timeout { 504 } else { 503 };

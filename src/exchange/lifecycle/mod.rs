@@ -1,10 +1,11 @@
 //! The exchange, which passes events between its parts.
 //!
-//! Calls go down this list only: `events` takes what the runtime reports, `advance` starts attempts or gives up,
+//! Calls go down this list only: `listeners` and `events` take what the runtime reports, `advance` starts attempts or gives up,
 //! `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
 
 mod advance;
 mod events;
+mod listeners;
 mod settle;
 mod stream;
 mod whole;
@@ -15,7 +16,7 @@ use super::carrier::Transport;
 use super::failover::Failover;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
-use super::response::Response;
+use super::response::{Response, Stream};
 use crate::gateway::Gateway;
 use crate::state::HeldBytes;
 
@@ -60,7 +61,7 @@ impl Exchange {
     /// Counts what the parts hold against the worker's byte budget. False if the worker has no room for it.
     fn hold_bytes(&mut self) -> bool {
         let decoders: usize = self.attempts.iter().map(|attempt| attempt.decoder.held_bytes()).sum();
-        let text = self.response.stream().map_or(0, |stream| stream.writer.held_bytes());
+        let text = self.response.stream().map_or(0, Stream::held_bytes);
         self.held.resize(self.request.body.size() + decoders + text)
     }
 }

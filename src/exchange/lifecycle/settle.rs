@@ -57,7 +57,7 @@ impl Exchange {
             AttemptState::Unsent => None,
             _ => (!runs_on).then(|| cost::prompt_usage(&self.request.body)),
         };
-        if attempt.is_pending() && !runs_on {
+        if attempt.is_pending() {
             self.failover.put_back(attempt.candidate.clone());
         }
         if let Some(usage) = usage {

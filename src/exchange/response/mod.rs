@@ -1,11 +1,13 @@
 //! The client's response: what it has been sent, and which attempt feeds it.
 
 pub mod body;
+mod edge_outlet;
 mod head;
 mod stream;
 
+pub use self::edge_outlet::Forwarded;
 pub use self::head::{Answerer, copied_headers, own_headers, public_headers};
-pub use self::stream::{Forwarded, Stream};
+pub use self::stream::Stream;
 use super::carrier::Action;
 use super::context::EventContext;
 use crate::gateway::{Reply, replace_headers};
@@ -38,7 +40,12 @@ impl Response {
 
     /// Whether it waits for an attempt to give it output, first or after a break.
     pub fn needs_output(&self) -> bool {
-        self.is_unsent() || self.stream().is_some_and(Stream::awaits_continuation)
+        self.is_unsent() || self.stream().is_some_and(Stream::awaits_output)
+    }
+
+    /// Whether a model has written any of it.
+    pub fn has_output(&self) -> bool {
+        !self.is_unsent() && self.stream().is_none_or(Stream::has_output)
     }
 
     pub fn stream(&self) -> Option<&Stream> {

@@ -1,69 +1,74 @@
-//! A streamed response that has begun. It outlives the attempt that feeds it.
+//! A streamed response that has begun. It outlives the attempts that feed it.
 
-use super::head::Answerer;
+use super::edge_outlet::{EdgeOutlet, Forwarded};
+use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::policy::cost;
 use crate::wire::{Request, StreamWriter};
 
-/// What goes to the client for one piece of a stream.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Forwarded {
-    /// `None` leaves the piece as it is.
-    pub replacement: Option<Vec<u8>>,
-    /// Keep the response open at its end, until `Action::EndStream`.
-    pub hold: bool,
-    /// The provider finished its answer, so nothing is lost if no replacement can be made.
-    pub is_complete: bool,
-}
-
 pub struct Stream {
     pub writer: StreamWriter,
-    /// The attempt whose bytes pass through the edge, and its target.
-    pub source: AttemptId,
-    pub answerer: Answerer,
     stage: StreamStage,
-    end: SourceEnd,
-    is_complete: bool,
+    /// `None` where the stream goes to the pipe.
+    edge: Option<EdgeOutlet>,
+    /// When the client was last sent output or a keep-alive.
+    pub silent_since: Millis,
+    has_output: bool,
 }
 
-enum StreamStage {
-    Flowing,
-    AwaitingContinuation,
-    /// With the last bytes for the client, until they can be sent.
-    Closing(Vec<u8>),
-}
-
-/// What has become of the end of the source's response, at the edge.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum SourceEnd {
-    NotSeen,
-    Held,
-    Passed,
+enum StreamStage {
+    /// It has had only keep-alives, or has broken off.
+    AwaitingOutput,
+    Flowing(AttemptId),
+    Ended,
 }
 
 impl Stream {
-    pub fn new(source: &Attempt, request: &Request, keep_text: bool) -> Self {
-        Self {
-            writer: StreamWriter::new(request, keep_text),
-            source: source.id,
-            answerer: Answerer::of(source),
-            stage: StreamStage::Flowing,
-            end: SourceEnd::NotSeen,
-            is_complete: false,
-        }
+    /// `carried_by` is the attempt whose own response the client gets, where there is no pipe.
+    pub fn new(writer: StreamWriter, carried_by: Option<AttemptId>, now: Millis) -> Self {
+        let (stage, edge) = (StreamStage::AwaitingOutput, carried_by.map(EdgeOutlet::new));
+        Self { writer, stage, edge, silent_since: now, has_output: false }
     }
 
-    pub fn is_flowing(&self) -> bool {
-        matches!(self.stage, StreamStage::Flowing)
+    /// The attempt that feeds it.
+    pub fn source(&self) -> Option<AttemptId> {
+        if let StreamStage::Flowing(source) = self.stage { Some(source) } else { None }
     }
 
-    pub fn awaits_continuation(&self) -> bool {
-        matches!(self.stage, StreamStage::AwaitingContinuation)
+    pub fn carried_by(&self) -> Option<AttemptId> {
+        self.edge.as_ref().map(EdgeOutlet::carried_by)
     }
 
-    /// Returns what the client gets in place of the piece, or `None` where that is the piece itself.
+    pub fn awaits_output(&self) -> bool {
+        self.stage == StreamStage::AwaitingOutput
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.stage == StreamStage::Ended
+    }
+
+    /// Whether any attempt has fed it, so that a further one can only continue it.
+    pub fn has_output(&self) -> bool {
+        self.has_output
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.writer.held_bytes() + self.edge.as_ref().map_or(0, EdgeOutlet::held_bytes)
+    }
+
+    pub fn connect(&mut self, source: AttemptId) {
+        (self.stage, self.has_output) = (StreamStage::Flowing(source), true);
+    }
+
+    pub fn disconnect(&mut self) {
+        self.stage = StreamStage::AwaitingOutput;
+    }
+
+    /// Reads a piece of the source's reply. For a source that passes the edge, returns what the client gets in place of
+    /// the piece, or `None` where that is the piece itself. Any other source's piece is written here.
     pub fn feed(
         &mut self,
         source: &mut Attempt,
@@ -71,42 +76,41 @@ impl Stream {
         (piece, end): (&[u8], bool),
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
-        let (target, outputs) = (&self.answerer.target.config, source.decoder.output_events());
+        let (target, outputs) = (&source.candidate.target.config, source.decoder.output_events());
         let price = &|usage: &_| cost::at(target, usage);
         let replacement = self.writer.forward(&mut source.decoder, request, &target.provider, piece, end, price);
-        source.note_piece(piece.len(), source.decoder.output_events() > outputs, cx);
-        replacement
+        let has_output = source.decoder.output_events() > outputs;
+        source.note_piece(piece.len(), has_output, cx);
+        if has_output && replacement.as_ref().is_none_or(|bytes| !bytes.is_empty()) {
+            self.silent_since = cx.now.ms;
+        }
+        if self.carried_by() == Some(source.id) {
+            return replacement;
+        }
+        self.write(replacement.unwrap_or_else(|| piece.to_vec()), cx);
+        None
     }
 
-    /// The source has finished its answer.
-    pub fn finish(&mut self) {
-        (self.stage, self.is_complete) = (StreamStage::Closing(Vec::new()), true);
-    }
-
-    pub fn await_continuation(&mut self) {
-        self.stage = StreamStage::AwaitingContinuation;
-    }
-
-    /// Ends the stream with these bytes: now if the edge holds its end, or else with the source's next piece.
-    pub fn close(&mut self, last: Vec<u8>, cx: &mut EventContext) {
-        if self.end == SourceEnd::Held {
-            (self.stage, self.end) = (StreamStage::Closing(Vec::new()), SourceEnd::Passed);
-            cx.actions.push(Action::EndStream(last));
-        } else {
-            self.stage = StreamStage::Closing(last);
+    pub fn write(&mut self, bytes: Vec<u8>, cx: &mut EventContext) {
+        match &mut self.edge {
+            Some(edge) => edge.queue(bytes),
+            None => cx.actions.push(Action::Write(bytes)),
         }
     }
 
-    /// Adds any last bytes to what goes out for a piece, and decides whether its end may pass.
-    pub fn pass(&mut self, mut replacement: Option<Vec<u8>>, piece: &[u8], end: bool) -> Forwarded {
-        if let StreamStage::Closing(last) = &mut self.stage
-            && !last.is_empty()
-        {
-            replacement.get_or_insert_with(|| piece.to_vec()).append(last);
-        }
-        if end {
-            self.end = if self.awaits_continuation() { SourceEnd::Held } else { SourceEnd::Passed };
-        }
-        Forwarded { replacement, hold: self.end == SourceEnd::Held, is_complete: self.is_complete }
+    /// Ends the stream, after these bytes.
+    pub fn end(&mut self, last: Vec<u8>, cx: &mut EventContext) {
+        let is_finished_by_carrier = last.is_empty() && self.source().is_some() && self.source() == self.carried_by();
+        self.stage = StreamStage::Ended;
+        cx.actions.extend(match &mut self.edge {
+            Some(edge) => edge.end(last, is_finished_by_carrier),
+            None => Some(Action::EndStream(last)),
+        });
+    }
+
+    /// What goes out for a piece that has reached the edge. `is_last_chance` says that the response may get no other.
+    pub fn pass(&mut self, replacement: Option<Vec<u8>>, piece: (&[u8], bool), is_last_chance: bool) -> Forwarded {
+        let must_hold = is_last_chance && !self.has_ended() && self.source() != self.carried_by();
+        self.edge.as_mut().map(|edge| edge.pass(replacement, piece, must_hold)).unwrap_or_default()
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::exchange::{Callout, Outbound};
-use fusebox::runtime::{Buffer, HeaderMap, Plugin, Vm};
+use fusebox::runtime::{Buffer, HeaderMap, NetworkRole, Plugin, Vm};
+use fusebox::wire::Headers;
 
 use super::host::{Command, FakeHost, Process};
+use super::pipe::PipeConnection;
 use super::router::{Connection, Relay};
 use super::stream::{HttpStream, Part, reply_parts};
 
@@ -20,6 +22,12 @@ pub enum Event {
     /// A lane sends this to the stream that opened it.
     Relayed(u32, u32, Part),
     OpenLane(u32),
+    /// A stream's request reaches the pipe listener.
+    OpenPipe(u32, Vec<u8>),
+    /// The pipe sends this to a stream.
+    Piped(u32, Part),
+    /// A callout reaches the lanes listener.
+    OpenCalloutLane(u32, Headers),
     HedgeTimer(u32, u64),
     /// A root's tick, and the number of the period that set it.
     Tick(u32, u32),
@@ -61,9 +69,10 @@ pub struct Envoy {
     pub(super) streams: BTreeMap<u32, (HttpStream, Downstream)>,
     pub(super) relays: BTreeMap<u32, Relay>,
     pub(super) connections: BTreeMap<u32, Connection>,
+    pub(super) pipes: BTreeMap<u32, PipeConnection>,
     roots: BTreeMap<u32, Root>,
-    edge: u32,
-    attempt: u32,
+    /// The plugin that each role's new contexts get.
+    current: BTreeMap<&'static str, u32>,
     /// By token: the root that waits, and the reply so far.
     callouts: BTreeMap<u32, (u32, Vec<Part>)>,
 }
@@ -71,16 +80,16 @@ pub struct Envoy {
 impl Envoy {
     pub fn new(process: &Process, seed: u64, config: &str, holds_replies: bool) -> Self {
         let host = FakeHost::new(process, seed);
-        let (effects, streams, relays, connections, roots, callouts) = Default::default();
-        let (vm, edge, attempt) = (Vm::new(host.clone()), 0, 0);
+        let (effects, streams, relays, connections, pipes, roots, current, callouts) = Default::default();
+        let vm = Vm::new(host.clone());
         let mut envoy =
-            Self { vm, effects, host, holds_replies, streams, relays, connections, roots, edge, attempt, callouts };
-        envoy.attempt = envoy.add_root("attempt", "");
+            Self { vm, effects, host, holds_replies, streams, relays, connections, pipes, roots, current, callouts };
+        ["attempt", "lane", "pipe"].into_iter().for_each(|role| envoy.add_root(role, ""));
         envoy.reload(config);
         envoy
     }
 
-    fn add_root(&mut self, role: &str, config: &str) -> u32 {
+    fn add_root(&mut self, role: &'static str, config: &str) {
         let id = self.host.new_context();
         self.host.data(id, |data| {
             data.properties.insert("plugin_root_id".to_owned(), role.into());
@@ -89,32 +98,36 @@ impl Envoy {
         let mut plugin = Plugin::new(Rc::clone(&self.vm), id);
         assert!(self.host.call(id, || plugin.configure(config.len())), "the configuration was refused");
         self.roots.insert(id, Root { plugin, period: (0, 0), is_retiring: false });
-        id
+        self.current.insert(role, id);
     }
 
     /// New streams go to a new plugin. The old one lives for as long as it has streams.
     pub fn reload(&mut self, config: &str) {
-        self.edge = self.add_root("edge", config);
+        self.add_root("edge", config);
         self.settle();
     }
 
-    /// The plugins that are loaded: one for each role, once the replaced ones have gone.
     pub fn replaced_plugins(&self) -> usize {
-        self.roots.keys().filter(|id| ![self.edge, self.attempt].contains(id)).count()
+        self.roots.len() - self.current.len()
     }
 
     /// Returns the new stream's id.
     pub fn accept(&mut self, request: Outbound) -> u32 {
-        let id = self.open(self.edge, request, Downstream::Client);
+        let id = self.open("edge", request, Downstream::Client);
         self.settle();
         id
     }
 
-    pub(super) fn open_lane(&mut self, request: Outbound, downstream: Downstream) -> u32 {
-        self.open(self.attempt, request, downstream)
+    pub(super) fn open_relay_lane(&mut self, request: Outbound, outer: u32) -> u32 {
+        self.open("attempt", request, Downstream::Stream(outer))
     }
 
-    fn open(&mut self, root: u32, request: Outbound, downstream: Downstream) -> u32 {
+    pub(super) fn new_pipe_role(&self, context: u32) -> Box<dyn NetworkRole> {
+        self.roots[&self.current["pipe"]].plugin.new_connection(context)
+    }
+
+    fn open(&mut self, role: &str, request: Outbound, downstream: Downstream) -> u32 {
+        let root = self.current[role];
         let mut stream = HttpStream::new(&self.host, root, &self.roots[&root].plugin);
         let (id, routed) = (stream.id, stream.receive_request(request));
         self.streams.insert(id, (stream, downstream));
@@ -128,6 +141,11 @@ impl Envoy {
             Event::Timeout(connection, is_per_try) => self.time_out(connection, is_per_try),
             Event::Relayed(stream, lane, part) => self.hear_lane(stream, lane, part),
             Event::OpenLane(stream) => self.retry_relay(stream),
+            Event::OpenPipe(stream, request) => self.open_pipe(stream, request),
+            Event::Piped(stream, part) => self.deliver(Downstream::Stream(stream), part),
+            Event::OpenCalloutLane(token, headers) => {
+                self.open("lane", Outbound { headers, body: b"-".to_vec() }, Downstream::Callout(token));
+            }
             Event::HedgeTimer(stream, period) => self.hedge(stream, period),
             Event::Tick(id, number) => {
                 if let Some(root) = self.roots.get_mut(&id).filter(|root| root.period.0 == number) {
@@ -146,7 +164,7 @@ impl Envoy {
             self.obey(context, command);
         }
         let is_used =
-            |id: u32| [self.edge, self.attempt].contains(&id) || self.streams.values().any(|it| it.0.root == id);
+            |id: u32| self.current.values().any(|root| *root == id) || self.streams.values().any(|it| it.0.root == id);
         let unused = self.roots.iter().find(|(id, root)| !root.is_retiring && !is_used(**id)).map(|(id, _)| *id);
         if let Some((id, root)) = unused.and_then(|id| Some((id, self.roots.get_mut(&id)?))) {
             root.is_retiring = true;
@@ -169,6 +187,7 @@ impl Envoy {
                 self.host.delete(id);
             }
             Command::Dispatch(token, callout) => self.dispatch(id, token, callout),
+            Command::ResumeDownstream => self.echo(id),
             Command::ResumeRequest => {
                 let request = self.streams.get_mut(&id).map(|(stream, _)| stream.resume_request());
                 request.into_iter().for_each(|request| self.route(id, request));
@@ -183,6 +202,9 @@ impl Envoy {
     }
 
     fn dispatch(&mut self, root: u32, token: u32, callout: Callout) {
+        if callout.cluster == "fusebox_lanes" {
+            return self.effects.push(Effect::After(0, Event::OpenCalloutLane(token, callout.request.headers)));
+        }
         self.callouts.insert(token, (root, Vec::new()));
         let connection = self.connect(Downstream::Callout(token), callout.request.body);
         self.effects.push(Effect::After(callout.timeout, Event::Timeout(connection, false)));
@@ -216,10 +238,14 @@ impl Envoy {
         let (parts, downstream) = (work(stream), *downstream);
         for part in parts {
             let is_last = matches!(part, Part::Body(_, true) | Part::Reset);
-            self.effects.push(match downstream {
-                Downstream::Stream(outer) => Effect::After(0, Event::Relayed(outer, id, part)),
-                _ => Effect::ToClient(id, part),
-            });
+            match downstream {
+                Downstream::Stream(outer) => self.effects.push(Effect::After(0, Event::Relayed(outer, id, part))),
+                Downstream::Client => self.effects.push(Effect::ToClient(id, part)),
+                Downstream::Callout(_) => {
+                    let is_json = matches!(&part, Part::Body(bytes, _) if bytes.contains(&b'{'));
+                    assert!(!is_json, "a lane's callout got a provider's bytes");
+                }
+            }
             if is_last {
                 return self.end_stream(id);
             }
@@ -230,6 +256,9 @@ impl Envoy {
         let Some((stream, downstream)) = self.streams.remove(&id) else { return };
         let line = stream.end();
         self.drop_upstream(id);
+        if let Downstream::Callout(token) = downstream {
+            self.vm.lane_callout_ended(token);
+        }
         self.effects.extend((downstream == Downstream::Client).then_some(Effect::Ended(id, line)));
     }
 }

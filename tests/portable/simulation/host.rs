@@ -29,6 +29,7 @@ pub struct ContextData {
 }
 
 pub enum Command {
+    ResumeDownstream,
     ResumeRequest,
     ResumeResponse,
     Reset,
@@ -161,6 +162,11 @@ impl Host for FakeHost {
 
     fn set_log_line(&self, line: &[u8]) {
         self.here(|data| data.log_line = Some(line.to_vec()));
+    }
+
+    fn write_downstream(&self, bytes: &[u8]) {
+        assert!(self.append_bytes(Buffer::Downstream, bytes), "only a connection can be written to");
+        self.defer(Command::ResumeDownstream);
     }
 
     fn resume_request(&self) {

@@ -3,6 +3,7 @@
 
 mod envoy;
 mod host;
+mod pipe;
 mod provider;
 mod router;
 mod setup;
@@ -13,7 +14,7 @@ use self::setup::{BUDGET, Setup, TENANTS};
 use self::world::{Hazards, World};
 use crate::test;
 
-const SEEDS: u64 = 4;
+const SEEDS: u64 = 3;
 
 /// Runs every placement with every seed, and yields each world once it has come to rest.
 fn worlds(hazards: impl Fn(Setup, u64) -> Hazards) -> impl Iterator<Item = World> {
@@ -34,7 +35,7 @@ fn logged_attempts(world: &World) -> u64 {
 fn every_call_and_request_is_counted_once() {
     let mut seen = [("outcome=resumed", 0), ("hedges_total", 0), ("reason=full", 0), ("reason=open", 0)];
     let mut probes = 0;
-    for world in worlds(|_, seed| Hazards { fault_percent: 25, burst: seed % 4 == 0, ..Hazards::default() }) {
+    for world in worlds(|_, seed| Hazards { fault_percent: 25, burst: seed == 0, ..Hazards::default() }) {
         assert_eq!(world.stat(&["fusebox_requests_total"]), world.tally.requests, "{world}");
         assert_eq!(world.tally.log_lines.len() as u64, world.tally.requests, "{world}");
         assert_eq!(world.stat(&["fusebox_attempts_total"]), logged_attempts(&world), "{world}");

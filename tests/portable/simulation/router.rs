@@ -4,6 +4,7 @@ use fusebox::exchange::{COMMITTED_HEADER, EXCHANGE_HEADER, Outbound};
 use fusebox::wire::{self, Headers};
 
 use super::envoy::{Downstream, Effect, Envoy, Event};
+use super::pipe;
 use super::stream::{Part, envoy_reply};
 
 /// An open connection to a provider.
@@ -33,6 +34,9 @@ impl Envoy {
 
     pub(super) fn route(&mut self, stream: u32, request: Outbound) {
         let per_try = number(&request.headers, "x-envoy-upstream-rq-per-try-timeout-ms");
+        if wire::header(&request.headers, "x-fusebox-cluster") == Some(b"fusebox_pipe") {
+            return self.effects.push(Effect::After(0, Event::OpenPipe(stream, pipe::serialize(&request))));
+        }
         if wire::header(&request.headers, EXCHANGE_HEADER).is_some() {
             let tries_left = 1 + number(&request.headers, "x-envoy-max-retries").unwrap();
             self.relays.insert(stream, Relay { request, tries_left, lanes: Vec::new(), committed: None });
@@ -55,6 +59,7 @@ impl Envoy {
 
     /// Closes all that the router has opened for a stream.
     pub(super) fn drop_upstream(&mut self, stream: u32) {
+        self.close_pipe_of(stream);
         self.connections.retain(|_, connection| connection.downstream != Downstream::Stream(stream));
         self.relays.remove(&stream).into_iter().flat_map(|relay| relay.lanes).for_each(|lane| self.end_stream(lane));
     }
@@ -83,7 +88,7 @@ impl Envoy {
         parts.1.into_iter().for_each(|part| self.deliver(downstream, part));
     }
 
-    fn deliver(&mut self, downstream: Downstream, part: Part) {
+    pub(super) fn deliver(&mut self, downstream: Downstream, part: Part) {
         match downstream {
             Downstream::Stream(stream) => self.pass(stream, |stream| stream.receive(part)),
             Downstream::Callout(token) => self.hear_callout(token, part),
@@ -116,7 +121,7 @@ impl Envoy {
         if relay.tries_left > 0 {
             relay.tries_left -= 1;
             let request = Outbound { headers: relay.request.headers.clone(), body: relay.request.body.clone() };
-            let lane = self.open_lane(request, Downstream::Stream(stream));
+            let lane = self.open_relay_lane(request, stream);
             self.relays.get_mut(&stream).unwrap().lanes.push(lane);
         } else if relay.lanes.is_empty() {
             self.relays.remove(&stream);

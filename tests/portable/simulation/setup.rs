@@ -14,17 +14,21 @@ pub const TENANTS: [&str; 2] = ["rich", "poor"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setup {
     Full,
+    DroppedInWithListeners,
+    /// The full placement as release 0.1 rendered it.
+    Relay,
     DroppedIn,
     /// Dropped in by hand, with no word from `fusebox render`.
     Unrendered,
 }
 
 impl Setup {
-    pub const ALL: [Self; 3] = [Self::Full, Self::DroppedIn, Self::Unrendered];
+    pub const ALL: [Self; 5] =
+        [Self::Full, Self::DroppedInWithListeners, Self::Relay, Self::DroppedIn, Self::Unrendered];
 
     /// Whether a provider's reset or silence after its headers can be hidden from the client.
     pub fn rescues_every_fault(self) -> bool {
-        self == Self::Full
+        matches!(self, Self::Full | Self::DroppedInWithListeners | Self::Relay)
     }
 
     pub fn plugin_json(self) -> String {
@@ -49,10 +53,16 @@ impl Setup {
                 "poor": {"key_env": "poor", "budget": {"usd": 0.005, "per": "month"}},
             },
         });
-        let settings = Config::parse(document.to_string().as_bytes()).unwrap().envoy_settings();
+        let mut settings = Config::parse(document.to_string().as_bytes()).unwrap().envoy_settings();
+        if matches!(self, Self::Full | Self::DroppedInWithListeners) {
+            let (key, value) = Config::RENDERED_LISTENERS;
+            settings.insert(key.to_owned(), value.to_owned());
+        }
         match self {
-            Self::Full => document["rendered"] = json!({"placement": "full", "settings": settings}),
-            Self::DroppedIn => document["rendered"] = json!({"placement": "drop_in", "settings": settings}),
+            Self::Full | Self::Relay => document["rendered"] = json!({"placement": "full", "settings": settings}),
+            Self::DroppedIn | Self::DroppedInWithListeners => {
+                document["rendered"] = json!({"placement": "drop_in", "settings": settings})
+            }
             Self::Unrendered => {}
         }
         document.to_string()

@@ -1,0 +1,37 @@
+//! The lanes carrier: a callout opens a request on an internal listener, where the lane role turns it into the attempt.
+//!
+//! The role hands each piece of the reply to the exchange, so the callout's own reply stays empty.
+
+use super::action::{Action, LaneId};
+use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest, request_line};
+use super::relay::EXCHANGE_HEADER;
+use crate::exchange::request::ClientRequest;
+use crate::gateway::{Callout, Outbound, pair};
+
+const CLUSTER: &str = "fusebox_lanes";
+
+pub const SPEC: CarrierSpec = CarrierSpec {
+    abilities: Abilities {
+        streams_live: true,
+        cancel: Cancel::AtWill,
+        survives_reset: true,
+        is_client_response: false,
+        passes_edge: false,
+    },
+    send,
+};
+
+fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest) -> Action {
+    Action::SendOnLane(lane, request.into_routed(None, client))
+}
+
+/// The callout has one byte of body, because a filter can replace a body but cannot add one. It has no timeout.
+pub fn open(client: &ClientRequest) -> Action {
+    let mut headers = request_line("http", CLUSTER.as_bytes(), "/");
+    headers.push(pair(EXCHANGE_HEADER, client.id.to_string()));
+    Action::OpenLane(Callout {
+        cluster: CLUSTER.to_owned(),
+        request: Outbound { headers, body: b"-".to_vec() },
+        timeout: 0,
+    })
+}

@@ -1,0 +1,69 @@
+//! The events that come from the pipe and lanes listeners.
+
+use super::Exchange;
+use crate::exchange::attempt::AttemptState;
+use crate::exchange::carrier::{Action, Carrier, LaneId};
+use crate::exchange::context::EventContext;
+use crate::exchange::request_log::RequestLog;
+use crate::policy::Reason;
+use crate::state::Outcome;
+
+pub(super) const CHECK_LISTENERS: &str = "check that it is there, and that its vm_config and module equal the edge's";
+
+impl Exchange {
+    /// False if the exchange waits for no pipe.
+    pub(crate) fn pipe_opened(&mut self, cx: &mut EventContext) -> bool {
+        let is_awaited = self.transport.pipe_opened();
+        self.send_unsent(cx);
+        is_awaited
+    }
+
+    pub(crate) fn callout_lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
+        self.transport.lane_opened(lane);
+        self.send_unsent(cx);
+        cx.actions.extend(self.transport.surplus(lane));
+    }
+
+    /// The callout for a lane has ended, and no lane has opened.
+    pub(crate) fn lanes_failed(&mut self, cx: &mut EventContext) {
+        log::error!(
+            "the listener fusebox_lanes took no call, so this request's attempts cannot be live; {CHECK_LISTENERS}"
+        );
+        self.transport.lanes_failed();
+        self.send_unsent(cx);
+    }
+
+    pub(crate) fn is_streaming_on(&self, carrier: Carrier) -> bool {
+        self.source().is_some_and(|source| source.carrier() == Some(carrier))
+    }
+
+    /// The next piece of a stream that the exchange writes to the client itself.
+    pub(crate) fn stream_piece(&mut self, carrier: Carrier, piece: &[u8], end: bool, cx: &mut EventContext) {
+        if let Some(id) = self.attempts.on_carrier(carrier).map(|attempt| attempt.id) {
+            self.feed_stream(id, (piece, end), cx);
+            if end {
+                self.close_attempt(id);
+            }
+        }
+        self.advance(cx);
+    }
+
+    /// A lane is gone. A reset of its connection to the provider shows only as this.
+    pub(crate) fn carrier_closed(&mut self, carrier: Carrier, cx: &mut EventContext) {
+        if self.is_streaming_on(carrier) {
+            return self.stream_piece(carrier, &[], true, cx);
+        }
+        let attempt = self.attempts.on_carrier(carrier);
+        if let Some(attempt) = attempt.filter(|attempt| matches!(attempt.state(), AttemptState::Draining { .. })) {
+            attempt.close();
+        }
+        self.carrier_failed(carrier, Reason::Reset, cx);
+    }
+
+    /// The worker has no room for what this client has yet to read.
+    pub(crate) fn client_fell_behind(&mut self, cx: &mut EventContext) {
+        self.log.amend(RequestLog::CLIENT_LEFT, "client_too_slow");
+        self.conclude(Outcome::Cancelled, RequestLog::CLIENT_LEFT, Some("client_too_slow"), cx);
+        cx.actions.push(Action::ResetClient);
+    }
+}
