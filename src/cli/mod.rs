@@ -103,7 +103,7 @@ fn check(file: &Path) -> Result<()> {
     } else if config.alerts.webhook_url_env.as_deref().and_then(source::environment).is_some() {
         render::clusters::of_alerts(config)?;
     }
-    for problem in source.unreadable_files().chain(source.warnings()) {
+    for problem in source.unreadable_files().chain(source.warnings()).chain(source.lacking_fallbacks()) {
         say(format!("note: {problem}"));
     }
     let (providers, targets, routes) = (config.providers.len(), config.targets.len(), config.routes.len());

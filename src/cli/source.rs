@@ -69,6 +69,18 @@ impl Source {
         })
     }
 
+    /// One message for each route of several targets on which a conversation's API has no second one to go to.
+    pub fn lacking_fallbacks(&self) -> impl Iterator<Item = String> {
+        self.config.routes.values().filter(|route| route.stops.len() > 1).filter_map(|route| {
+            let servers = |api| route.stops.iter().filter(|listed| can_serve(route, &listed.target, api)).count();
+            let apis = [Api::Chat, Api::Responses, Api::Messages].into_iter().filter(|api| servers(*api) == 1);
+            let apis = apis.map(Api::label).collect::<Vec<_>>().join(", ");
+            let name = &route.name;
+            (!apis.is_empty())
+                .then(|| format!("routes.{name}: these APIs have only one target, and so no fallback: {apis}"))
+        })
+    }
+
     /// One message for each file that the configuration names and this process cannot read.
     pub fn unreadable_files(&self) -> impl Iterator<Item = String> {
         let providers = self.config.providers.values().map(|it| (format!("providers.{}", it.name), &it.ca_file));

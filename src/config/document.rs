@@ -405,3 +405,17 @@ objects! {
         pub clusters: BTreeMap<String, String>,
     }
 }
+
+impl Api {
+    /// As a configuration writes it.
+    #[doc(hidden)]
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completions => "completions",
+            Self::Embeddings => "embeddings",
+            Self::Responses => "responses",
+            Self::Messages => "messages",
+        }
+    }
+}

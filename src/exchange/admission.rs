@@ -10,11 +10,11 @@ use super::request_log::RequestLog;
 use crate::config::{Api, Tenant, usd_to_nanos};
 use crate::gateway::{Caller, Gateway, Refusal, RequestHead, excerpt, header_text};
 use crate::state::Outcome;
-use crate::wire;
+use crate::wire::{self, Operation};
 
 pub fn admit(
     gateway: &Rc<Gateway>,
-    api: Api,
+    (api, operation): (Api, Operation),
     head: &RequestHead,
     caller: Result<Option<Caller>, Refusal>,
     cx: &mut EventContext,
@@ -25,16 +25,25 @@ pub fn admit(
     let checked = caller.and_then(|caller| {
         let (tenant, name) = caller.map(|caller| (caller.tenant, caller.name)).unzip();
         log.tenant = name;
-        let head = check_head(gateway, head, tenant)?;
+        let head = check_head(gateway, api, head, tenant)?;
         Intake::check_size(gateway, &held, declared_size.unwrap_or(0)).map(|()| head)
     });
     match checked {
-        Ok(head) => Ok(Box::new(Intake::new(Rc::clone(gateway), head, log, held))),
+        Ok(head) => Ok(Box::new(Intake::new(Rc::clone(gateway), operation, head, log, held))),
         Err(refusal) => Err((log.refuse(gateway, Outcome::Rejected, &refusal, cx), Box::new(log))),
     }
 }
 
-fn check_head(gateway: &Gateway, head: &RequestHead, tenant: Option<Arc<Tenant>>) -> Result<ClientHead, Refusal> {
+fn check_head(
+    gateway: &Gateway,
+    api: Api,
+    head: &RequestHead,
+    tenant: Option<Arc<Tenant>>,
+) -> Result<ClientHead, Refusal> {
+    // On this status Codex goes over to HTTP at once.
+    if header_text(head.headers, "upgrade").is_some_and(|protocol| protocol.eq_ignore_ascii_case("websocket")) {
+        return Err(Refusal::new(426, "invalid_request", format!("{} is served over HTTP, not WebSocket.", head.path)));
+    }
     if head.method != "POST" {
         return Err(Refusal::new(405, "invalid_request", format!("{} takes only POST.", head.path)));
     }
@@ -50,7 +59,7 @@ fn check_head(gateway: &Gateway, head: &RequestHead, tenant: Option<Arc<Tenant>>
     Ok(ClientHead {
         tenant,
         max_cost: wire::header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
-        forwarded: wire::forwardable(head.headers, &gateway.config.forward_headers),
+        forwarded: wire::forwardable_in(api, head.headers, &gateway.config.forward_headers),
         query: head.query.map(str::to_owned),
         authority: copy(":authority", b"fusebox"),
         proto: copy("x-forwarded-proto", b"http"),

@@ -14,10 +14,11 @@ use crate::policy::account::Estimate;
 use crate::policy::cost;
 use crate::policy::order::{self, NoTarget};
 use crate::state::{HeldBytes, Outcome, Reservation};
-use crate::wire::Request;
+use crate::wire::{Operation, Request, SkipCause};
 
 pub struct Intake {
     gateway: Rc<Gateway>,
+    operation: Operation,
     head: ClientHead,
     log: RequestLog,
     held: HeldBytes,
@@ -37,8 +38,14 @@ struct Admitted {
 pub type Refused = (Reply, Box<RequestLog>);
 
 impl Intake {
-    pub(super) fn new(gateway: Rc<Gateway>, head: ClientHead, log: RequestLog, held: HeldBytes) -> Self {
-        Self { gateway, head, log, held }
+    pub(super) fn new(
+        gateway: Rc<Gateway>,
+        operation: Operation,
+        head: ClientHead,
+        log: RequestLog,
+        held: HeldBytes,
+    ) -> Self {
+        Self { gateway, operation, head, log, held }
     }
 
     pub(super) fn check_size(gateway: &Gateway, held: &HeldBytes, size: u64) -> Result<(), Refusal> {
@@ -75,7 +82,7 @@ impl Intake {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(self.refuse(&refusal, cx)),
         };
-        let Self { gateway, head, log, held } = self;
+        let Self { gateway, head, log, held, .. } = self;
         let request = ClientRequest { id: cx.worker.rng.u64(..), gateway, route, head, body };
         let failover = Failover::new(&request, candidates, log.tenant.as_deref().unwrap_or_default(), draw, cx.now.ms);
         Ok(Exchange::start(request, failover, Bill::new(reservation), log, held, cx))
@@ -86,7 +93,7 @@ impl Intake {
     }
 
     fn admit(&mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Admitted, Refusal> {
-        let request = Request::parse(self.log.api, body).map_err(Refusal::invalid)?;
+        let request = Request::parse_for(self.log.api, self.operation, body).map_err(Refusal::invalid)?;
         self.log.stream = request.is_stream();
         self.log.model = request.model().map(excerpt);
         let route = self.route(&request)?;
@@ -95,11 +102,17 @@ impl Intake {
         let draw = if config.affinity { request.conversation_key() } else { cx.worker.rng.u64(..) };
         let handle = |target: &Target| self.gateway.targets.get(&target.name);
         let in_flight = |target: &Target| handle(target).map_or(0, |target| target.state.in_flight(cx.now));
-        let targets = order::choose(config, &request, self.head.max_cost, draw, in_flight);
-        let targets = targets.map_err(|cause| self.no_target(&route, cause))?;
+        // A count costs nothing, and is estimated where no target has one.
+        let is_count = self.operation == Operation::CountTokens;
+        let targets = match order::arrange(config, &request, self.head.max_cost.filter(|_| !is_count), draw, in_flight)
+        {
+            Ok(targets) => targets,
+            Err(_) if is_count => Vec::new(),
+            Err(cause) => return Err(self.no_target(&route, &request, cause)),
+        };
         let candidate = |listed: &&RouteTarget| Some(Candidate::new(handle(&listed.target)?.clone(), listed.retries));
         let candidates = targets.iter().filter_map(candidate).collect();
-        let reservation = self.reserve(&request, &targets, cx)?;
+        let reservation = self.reserve(&request, if is_count { &[] } else { &targets }, cx)?;
         Ok(Admitted { body: request, route, candidates, draw, reservation })
     }
 
@@ -121,11 +134,19 @@ impl Intake {
         Ok(Rc::clone(route))
     }
 
-    fn no_target(&self, route: &RouteHandle, cause: NoTarget) -> Refusal {
+    fn no_target(&self, route: &RouteHandle, request: &Request, cause: NoTarget) -> Refusal {
         let name = &route.config.name;
         match cause {
             NoTarget::ServesTheApi => {
-                Refusal::new(404, "model_not_found", format!("No target of the route {name:?} serves this API."))
+                let mut skips =
+                    route.config.stops.iter().filter_map(|listed| request.fit(&route.config, &listed.target).err());
+                let unserved = || {
+                    Refusal::new(404, "model_not_found", format!("No target of the route {name:?} serves this API."))
+                };
+                skips
+                    .find(|skip| skip.cause != SkipCause::UnservedApi)
+                    .as_ref()
+                    .map_or_else(unserved, Refusal::untranslatable)
             }
             NoTarget::WithinTheCost => {
                 let limit = usd_text(self.head.max_cost.unwrap_or(0));

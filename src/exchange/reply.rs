@@ -82,14 +82,17 @@ fn read_whole(attempt: &mut Attempt, request: &ClientRequest, status: u16, body:
         return read_whole_stream(attempt, request, body);
     }
     let target = &attempt.candidate.target.config;
-    match attempt.decoder.read_whole(&request.body, &target.provider, status, &attempt.headers, body, now.unix_ms) {
+    let verdict =
+        attempt.decoder.read_whole(&request.body, &target.provider, status, &attempt.headers, body, now.unix_ms);
+    let replacement = attempt.decoder.take_client_body();
+    match verdict {
         Verdict::Failed(failure) => Decoded::Refused { failure, error: None },
         // A background response's real usage will never pass through the gateway.
         Verdict::Answer(usage) if !wants_events && usage.estimated && request.body.runs_in_background() => {
-            Decoded::Answer { usage: cost::worst_usage(&request.body, target), replacement: None }
+            Decoded::Answer { usage: cost::worst_usage(&request.body, target), replacement }
         }
-        Verdict::Answer(usage) if !wants_events => Decoded::Answer { usage, replacement: None },
-        Verdict::Answer(usage) => match wire::as_stream(&request.body, body) {
+        Verdict::Answer(usage) if !wants_events => Decoded::Answer { usage, replacement },
+        Verdict::Answer(usage) => match attempt.decoder.as_stream(&request.body, body) {
             Some(events) => read_whole_stream(attempt, request, &events),
             None => AttemptError { usage: Some(usage), ..AttemptError::new(Reason::ProviderError) }.into(),
         },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::{NanoUsd, Tenant};
 use crate::gateway::{Gateway, RouteHandle};
-use crate::wire::{Headers, Request};
+use crate::wire::{Headers, Operation, Request};
 
 /// What is kept of a request's headers.
 pub struct ClientHead {
@@ -26,4 +26,11 @@ pub struct ClientRequest {
     pub route: Rc<RouteHandle>,
     pub head: ClientHead,
     pub body: Request,
+}
+
+impl ClientRequest {
+    /// A count of tokens generates nothing, so it says nothing about a model's health or speed.
+    pub fn is_count(&self) -> bool {
+        self.body.operation() == Operation::CountTokens
+    }
 }

@@ -40,6 +40,9 @@ pub struct AttemptLog {
     pub outcome: &'static str,
     pub status: Option<u16>,
     pub duration_ms: Millis,
+    /// The API that the target was spoken to in, where it is not the client's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) translated: Option<Api>,
 }
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use super::message::{Reply, pair};
 use crate::config::{Api, Millis, usd_text};
 use crate::policy::account::{Denial, Rates};
-use crate::wire::{self, Headers};
+use crate::wire::{self, Headers, Skip};
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -26,6 +26,10 @@ impl Refusal {
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(400, "invalid_request", message)
+    }
+
+    pub fn untranslatable(skip: &Skip) -> Self {
+        Self::new(400, skip.code(), format!("No target of the route can take this request: {skip}."))
     }
 
     pub fn overloaded() -> Self {

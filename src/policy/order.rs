@@ -3,8 +3,8 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cost;
-use crate::config::{Api, NanoUsd, Route, RouteTarget, Strategy, Target};
-use crate::wire::Request;
+use crate::config::{Api, NanoUsd, Route, RouteTarget, Strategy, Target, Translate};
+use crate::wire::{Fit, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoTarget {
@@ -12,7 +12,7 @@ pub enum NoTarget {
     WithinTheCost,
 }
 
-/// `draw` is random, or with affinity the conversation's key.
+/// The targets that speak the request's own API, in the order in which a caller that cannot translate should try them.
 pub fn choose<'r>(
     route: &'r Route,
     request: &Request,
@@ -20,16 +20,40 @@ pub fn choose<'r>(
     draw: u64,
     in_flight: impl Fn(&Target) -> u64,
 ) -> Result<Vec<&'r RouteTarget>, NoTarget> {
+    let is_native = |entry: &&RouteTarget| request.fit(route, &entry.target) == Ok(Fit::Native);
+    order(route, route.stops.iter().filter(is_native).collect(), request, max_cost, draw, in_flight)
+}
+
+/// Every target that can take the request. `draw` is random, or with affinity the conversation's key.
+pub(crate) fn arrange<'r>(
+    route: &'r Route,
+    request: &Request,
+    max_cost: Option<NanoUsd>,
+    draw: u64,
+    in_flight: impl Fn(&Target) -> u64,
+) -> Result<Vec<&'r RouteTarget>, NoTarget> {
+    let fit = |entry: &&RouteTarget| request.fit(route, &entry.target).ok();
+    let fitting = route.stops.iter().filter(|entry| fit(entry).is_some()).collect();
+    let mut entries = order(route, fitting, request, max_cost, draw, in_flight)?;
+    if route.translate == Translate::Fallback {
+        entries.sort_by_key(fit);
+    }
+    Ok(entries)
+}
+
+fn order<'r>(
+    route: &Route,
+    mut entries: Vec<&'r RouteTarget>,
+    request: &Request,
+    max_cost: Option<NanoUsd>,
+    draw: u64,
+    in_flight: impl Fn(&Target) -> u64,
+) -> Result<Vec<&'r RouteTarget>, NoTarget> {
     let is_named = |entry: &RouteTarget| request.model() == Some(&entry.target.name) && entry.target.name != route.name;
-    let serves = |entry: &&RouteTarget| entry.target.provider.apis.contains(&request.api());
-    let mut entries: Vec<&RouteTarget> = route.stops.iter().filter(serves).collect();
     let primary = entries.iter().find(|entry| is_named(entry)).or(entries.first()).ok_or(NoTarget::ServesTheApi)?;
     let primary = &primary.target;
     if request.api() == Api::Embeddings {
         entries.retain(|entry| entry.target.embedding_space == primary.embedding_space);
-    }
-    if request.is_stateful() {
-        entries.retain(|entry| entry.target.provider.name == primary.provider.name);
     }
     if let Some(most) = max_cost {
         entries.retain(|entry| cost::worst_case(request, &entry.target).is_some_and(|cost| cost <= most));
@@ -49,10 +73,7 @@ pub fn choose<'r>(
             (((in_flight(&entry.target) + 1) as f64 / entry.weight).to_bits(), tie_break.to_bits())
         }),
     }
-    // A follow-up can only go to the home provider, so what it may refer to is written there too.
-    let is_elsewhere =
-        |entry: &RouteTarget| request.leaves_state() && entry.target.provider.name != primary.provider.name;
-    entries.sort_by_key(|entry| (!is_named(entry), route.strategy != Strategy::Ordered && is_elsewhere(entry)));
+    entries.sort_by_key(|entry| !is_named(entry));
     if entries.is_empty() { Err(NoTarget::WithinTheCost) } else { Ok(entries) }
 }
 

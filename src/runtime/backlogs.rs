@@ -41,6 +41,7 @@ impl Backlogs {
     }
 
     fn fit(&self, worker: &Worker) -> bool {
-        self.total <= RESERVE || worker.hold_bytes(self.limit).has_room_for(usize::try_from(self.total).unwrap_or(usize::MAX))
+        self.total <= RESERVE
+            || worker.hold_bytes(self.limit).has_room_for(usize::try_from(self.total).unwrap_or(usize::MAX))
     }
 }

@@ -39,10 +39,10 @@ pub fn receive(
     let Some(path) = mounted_path(&gateway.config.mount, headers, whole_path) else { return not_ours() };
     let head = RequestHead { method, path, query, headers };
     let caller = || Caller::identify(&gateway.config, &gateway.secrets, headers, metadata);
-    match wire::api_at(path) {
+    match wire::operation_at(path) {
         // A browser's preflight is for the user's CORS filter or route.
         Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,
-        Some(api) => exchange::admit(gateway, api, &head, caller(), cx)
+        Some(operation) => exchange::admit(gateway, operation, &head, caller(), cx)
             .map_or_else(|(reply, log)| Reception::Refuse(reply, log), Reception::Read),
         None if method == "GET" && path.trim_end_matches('/') == "/v1/models" => Reception::Answer(match caller() {
             Ok(caller) => admin::models(gateway, caller.as_ref().map(|caller| &*caller.tenant)),

@@ -4,13 +4,13 @@ use super::progress::{self, StreamProgress};
 use crate::config::{Millis, Target};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
-use crate::exchange::failover::{Candidate, Failover};
+use crate::exchange::failover::{Candidate, Choice, Failover};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
 use crate::policy::Now;
 use crate::policy::breaker::Circuit;
 use crate::state::{Health, Permit, TargetHandle};
-use crate::wire::{self, Decoder, Flow, Headers, Sent};
+use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
@@ -21,6 +21,7 @@ pub type AttemptId = u32;
 pub struct Attempt {
     pub id: AttemptId,
     pub candidate: Candidate,
+    pub plan: Plan,
     pub decoder: Decoder,
     /// The reply's status and headers, once they have come.
     pub status: Option<u16>,
@@ -54,18 +55,17 @@ pub enum AttemptState {
 
 impl Attempt {
     pub fn new(
-        candidate: Candidate,
-        permit: Permit,
+        Choice { candidate, permit, plan }: Choice,
         request: &ClientRequest,
         failover: &Failover,
-        now: Millis,
+        now: Now,
     ) -> Self {
-        let timeouts = candidate.target.config.timeouts;
+        let (decoder, timeouts, now) =
+            (plan.decoder(&request.body, now.unix_ms), candidate.target.config.timeouts, now.ms);
         let deadline = failover.deadline().min(now + timeouts.response);
         let is_stream = request.body.is_stream();
         Self {
             id: failover.attempts_made(),
-            decoder: Decoder::new(request.body.api(), &request.body),
             status: None,
             headers: Headers::new(),
             began: now,
@@ -73,6 +73,8 @@ impl Attempt {
             carrier: None,
             state: AttemptState::Unsent,
             candidate,
+            plan,
+            decoder,
             deadline,
             permit,
         }
@@ -145,11 +147,11 @@ impl Attempt {
             self.waive_first_token_deadline();
         }
         // A signature would cover the body and the path, so authorizing comes last.
-        let (target, api) = (self.target(), self.decoder.api());
-        let body = request.body.body_in(api, target, sent);
-        let path = request.body.path_in(api, target, request.head.query.as_deref(), sent.is_some());
+        let target = &self.candidate.target.config;
+        let body = self.plan.body(&request.body, target, sent);
+        let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
         let key = request.gateway.secrets.provider_key(&target.provider);
-        let headers = wire::upstream_headers(&request.head.forwarded, api, &target.provider, key);
+        let headers = self.plan.headers(&request.head.forwarded, &target.provider, key);
         let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
         cx.actions
             .push(carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request));
@@ -257,7 +259,8 @@ impl Attempt {
             self.state = AttemptState::Closed;
         }
         let duration_ms = now.ms.saturating_sub(self.began);
-        AttemptLog { target: self.target().name.clone(), outcome, status: self.status, duration_ms }
+        let translated = self.plan.is_translated().then(|| self.plan.api());
+        AttemptLog { target: self.target().name.clone(), outcome, status: self.status, duration_ms, translated }
     }
 
     /// Keeps a settled attempt in the table, because its carrier is still at work.

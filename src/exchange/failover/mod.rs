@@ -1,15 +1,15 @@
 //! The search for a target that answers: the order, the deadline, hedges and the queue. It never sees a reply's bytes.
 
 mod notes;
-mod plan;
+mod selection;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use self::notes::Note;
 pub use self::notes::{Notes, name_in_header};
-use self::plan::Plan;
-pub use self::plan::{Candidate, Next};
+use self::selection::Selection;
+pub use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;
@@ -17,11 +17,15 @@ use crate::config::{Millis, Target};
 use crate::gateway::{Refusal, RouteHandle};
 use crate::policy::breaker::Access;
 use crate::policy::{Now, Reason};
-use crate::state::{Outcome, Permit, TargetHandle};
+use crate::state::{Outcome, TargetHandle};
+use crate::wire::{Plan, Request};
+
+/// A count has an estimate to fall back on, and an agent waits for it.
+const COUNT_DEADLINE: Millis = 10_000;
 
 pub struct Failover {
     route: Rc<RouteHandle>,
-    plan: Plan,
+    selection: Selection,
     hedge: Hedge,
     /// The end of the current search, which is for the first output or for a stream's continuation.
     deadline: Millis,
@@ -42,9 +46,9 @@ impl Failover {
         let config = &request.route.config;
         Self {
             route: Rc::clone(&request.route),
-            plan: Plan::new(request.id, Arc::clone(config), candidates, tenant, draw),
+            selection: Selection::new(request.id, Arc::clone(config), candidates, tenant, draw),
             hedge: if config.hedge_after.is_some() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
-            deadline: now + config.deadline,
+            deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
         }
     }
@@ -59,49 +63,54 @@ impl Failover {
 
     /// An upper bound.
     pub fn attempts_left(&self) -> u64 {
-        self.plan.attempts_left()
+        self.selection.attempts_left()
     }
 
     pub fn has_usable_target(&self, now: Now) -> bool {
-        self.plan.has_usable_target(now)
+        self.selection.has_usable_target(now)
     }
 
     pub fn notes(&self) -> &Notes {
-        &self.plan.notes
+        &self.selection.notes
     }
 
     /// When a wait ends or a hedge is due. `lone_attempt` is the start of the only attempt, if one could be hedged.
     pub fn wake_at(&self, lone_attempt: Option<Millis>) -> Option<Millis> {
         let hedge_at = || Some(lone_attempt.filter(|_| self.hedge != Hedge::Off)? + self.route.config.hedge_after?);
-        self.plan.wake_at().or_else(hedge_at)
+        self.selection.wake_at().or_else(hedge_at)
     }
 
     /// What to do when no attempt is under way.
-    pub fn next(&mut self, cx: &mut EventContext) -> Next {
+    pub fn next(&mut self, request: &Request, cx: &mut EventContext) -> Next {
         if cx.now.ms >= self.deadline {
-            return if self.plan.is_queued() { Next::QueueFull } else { Next::Exhausted };
+            return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
-        let next = self.plan.next(true, cx);
+        let next = self.selection.next(request, true, cx);
         self.attempts_made += u32::from(matches!(next, Next::Attempt(..)));
         next
     }
 
     /// A second attempt to race the first, if one is due and the route can afford it.
-    pub fn next_hedge(&mut self, lone_attempt: Option<Millis>, cx: &mut EventContext) -> Option<(Candidate, Permit)> {
+    pub fn next_hedge(
+        &mut self,
+        request: &Request,
+        lone_attempt: Option<Millis>,
+        cx: &mut EventContext,
+    ) -> Option<Box<Choice>> {
         self.wake_at(lone_attempt).filter(|due| *due <= cx.now.ms)?;
         let is_paid = self.hedge == Hedge::Granted;
-        match self.earn_hedges(cx.now.ms).then(|| self.plan.next(false, cx)) {
-            Some(Next::Attempt(candidate, permit)) => {
+        match self.earn_hedges(cx.now.ms).then(|| self.selection.next(request, false, cx)) {
+            Some(Next::Attempt(choice)) => {
                 if let (false, Ok(mut allowance)) = (is_paid, self.route.hedges.try_borrow_mut()) {
                     allowance.spend();
                     self.route.stats.hedges.add(1);
                 }
                 self.hedge = Hedge::Granted;
                 self.attempts_made += 1;
-                return Some((candidate, permit));
+                return Some(choice);
             }
             Some(Next::Wait) if is_paid => self.hedge = Hedge::Granted,
-            _ => self.plan.stop_waiting(cx),
+            _ => self.selection.stop_waiting(cx),
         }
         None
     }
@@ -134,21 +143,30 @@ impl Failover {
             Access::Barred(bar) => bar.until,
             Access::Free | Access::Probe => None,
         };
-        self.plan.notes.add(Note { until, detail, ..Note::new(target, reason) });
+        self.selection.notes.add(Note { until, detail, ..Note::new(target, reason) });
     }
 
     /// `hint` is the wait that the provider asked for.
     pub fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, cx: &mut EventContext) {
-        self.plan.retry(candidate, hint, self.deadline, cx);
+        self.selection.retry(candidate, hint, self.deadline, cx);
+    }
+
+    pub fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
+        self.selection.retry_with(candidate, plan);
+    }
+
+    /// The target that the request would like best.
+    pub fn first_target(&self) -> Option<&Target> {
+        self.selection.first_target()
     }
 
     pub fn put_back(&mut self, candidate: Candidate) {
-        self.plan.put_back(candidate);
+        self.selection.put_back(candidate);
     }
 
     /// Rules out every target that `keep` does not accept.
     pub fn retain(&mut self, keep: impl Fn(&Target) -> bool) {
-        self.plan.retain(keep);
+        self.selection.retain(keep);
     }
 
     /// Gives the search for a continuation a whole deadline of its own.
@@ -157,18 +175,18 @@ impl Failover {
     }
 
     pub fn stop_waiting(&mut self, cx: &mut EventContext) {
-        self.plan.stop_waiting(cx);
+        self.selection.stop_waiting(cx);
     }
 
     /// The request has its outcome.
     pub fn end(&mut self, cx: &mut EventContext) {
-        self.plan.stop_waiting(cx);
+        self.selection.stop_waiting(cx);
         self.earn_hedges(cx.now.ms);
     }
 
     /// Whether this target was tried only because one that the request prefers is down or full.
     pub fn is_fallback(&self, target: &Target) -> bool {
-        self.plan.has_postponed_target() || self.notes().about_others(target).any(|note| note.reason.is_outage())
+        self.selection.has_postponed_target() || self.notes().about_others(target).any(|note| note.reason.is_outage())
     }
 
     pub fn outcome_of_answer_by(&self, target: &Target) -> Outcome {
@@ -177,7 +195,7 @@ impl Failover {
 
     /// The error for a request that no target answered.
     pub fn all_failed(&self, now: Millis) -> Refusal {
-        let notes = self.notes().all();
+        let notes: Vec<_> = self.notes().all().iter().filter(|note| note.skip.is_none()).collect();
         let rate_limited = notes.iter().all(|note| note.cause.unwrap_or(note.reason) == Reason::RateLimit);
         let status = if rate_limited && !notes.is_empty() { 429 } else { 503 };
         let late = if now >= self.deadline { " within the route's deadline" } else { "" };

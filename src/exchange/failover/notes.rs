@@ -5,6 +5,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use crate::config::{Millis, Target};
 use crate::policy::Reason;
 use crate::state::TargetHandle;
+use crate::wire::Skip;
 
 const SEPARATORS: &AsciiSet = &CONTROLS.add(b',').add(b'=').add(b'%');
 
@@ -21,13 +22,23 @@ pub struct Note {
     /// When the target may be usable again.
     pub until: Option<Millis>,
     pub detail: Option<String>,
+    /// Why the request could not be put to the target at all.
+    pub skip: Option<Skip>,
     /// Whether `fusebox_failovers_total` has counted it.
     pub counted: bool,
 }
 
 impl Note {
     pub fn new(target: &TargetHandle, reason: Reason) -> Self {
-        Self { target: target.clone(), reason, cause: None, until: None, detail: None, counted: false }
+        Self { target: target.clone(), reason, cause: None, until: None, detail: None, skip: None, counted: false }
+    }
+
+    pub fn of_skip(target: &TargetHandle, skip: Skip) -> Self {
+        Self { detail: Some(skip.to_string()), skip: Some(skip), ..Self::new(target, Reason::CallerError) }
+    }
+
+    fn label(&self) -> &'static str {
+        self.skip.as_ref().map_or(self.reason.label(), |skip| skip.cause.label())
     }
 }
 
@@ -64,6 +75,11 @@ impl Notes {
         self.0.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError))
     }
 
+    /// The first skip, if every target was skipped for something in the request.
+    pub fn only_skip(&self) -> Option<&Skip> {
+        self.0.first()?.skip.as_ref().filter(|_| self.0.iter().all(|note| note.skip.is_some()))
+    }
+
     /// A target counts as failed over only once another is tried.
     pub fn count_failovers_to(&mut self, chosen: &TargetHandle) {
         for note in self.0.iter_mut().filter(|note| !note.counted && note.target.state.tag != chosen.state.tag) {
@@ -76,7 +92,7 @@ impl Notes {
     pub fn header(&self, answering: Option<&Target>) -> Option<String> {
         let left = self.0.iter().filter(|note| answering.is_none_or(|target| target.name != note.target.config.name));
         let entries: Vec<String> =
-            left.map(|note| format!("{}={}", name_in_header(&note.target.config), note.reason.label())).collect();
+            left.map(|note| format!("{}={}", name_in_header(&note.target.config), note.label())).collect();
         (!entries.is_empty()).then(|| entries.join(","))
     }
 
@@ -85,7 +101,7 @@ impl Notes {
         let describe = |note: &Note| {
             let detail = note.detail.as_deref().or(note.cause.map(Reason::label));
             let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
-            format!("{}: {}{detail}", note.target.config.name, note.reason.label())
+            format!("{}: {}{detail}", note.target.config.name, note.label())
         };
         self.0.iter().map(describe).collect::<Vec<_>>().join("; ")
     }

@@ -4,21 +4,24 @@ use super::Exchange;
 use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptState};
 use crate::exchange::context::EventContext;
-use crate::exchange::failover::{Candidate, Next};
+use crate::exchange::failover::{Choice, Next};
 use crate::exchange::response::body;
 use crate::gateway::Refusal;
-use crate::state::{Outcome, Permit};
+use crate::state::Outcome;
 
 impl Exchange {
     pub(super) fn advance(&mut self, cx: &mut EventContext) {
         self.attempts.remove_closed(cx);
         if self.response.needs_output() && self.attempts.pending().next().is_none() {
-            match self.failover.next(cx) {
-                Next::Attempt(candidate, permit) => self.start_attempt(candidate, permit, cx),
+            match self.failover.next(&self.request.body, cx) {
+                Next::Attempt(choice) => self.start_attempt(*choice, cx),
                 Next::Wait => self.transport.prepare(&self.request, false, &mut cx.actions),
                 Next::Exhausted | Next::QueueFull if self.response.stream().is_some() => {
                     let reasons = self.failover.notes().describe();
                     self.end_with_error(&format!("The answer broke off and could not be finished. {reasons}."), cx);
+                }
+                Next::Exhausted | Next::QueueFull if self.request.is_count() => {
+                    self.reply(Outcome::Ok, body::estimated_count(&self.request), None, None, cx);
                 }
                 Next::Exhausted => self.give_up(cx),
                 Next::QueueFull => {
@@ -27,8 +30,8 @@ impl Exchange {
                     self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
                 }
             }
-        } else if let Some((candidate, permit)) = self.failover.next_hedge(self.lone_attempt(), cx) {
-            self.start_attempt(candidate, permit, cx);
+        } else if let Some(choice) = self.failover.next_hedge(&self.request.body, self.lone_attempt(), cx) {
+            self.start_attempt(*choice, cx);
         }
         if !self.response.needs_output() && !self.attempts.may_cost_more() {
             self.bill.settle(cx.now);
@@ -41,8 +44,8 @@ impl Exchange {
         pending.next().filter(|_| pending.next().is_none() && !self.response.has_output()).map(|only| only.began)
     }
 
-    fn start_attempt(&mut self, candidate: Candidate, permit: Permit, cx: &mut EventContext) {
-        self.attempts.add(Attempt::new(candidate, permit, &self.request, &self.failover, cx.now.ms));
+    fn start_attempt(&mut self, choice: Choice, cx: &mut EventContext) {
+        self.attempts.add(Attempt::new(choice, &self.request, &self.failover, cx.now));
         self.send_unsent(cx);
     }
 
@@ -60,6 +63,9 @@ impl Exchange {
         let notes = self.failover.notes();
         if let Some(rejection) = self.response.rejection.take().filter(|_| notes.blame_the_request()) {
             return self.reply(Outcome::CallerError, rejection, None, None, cx);
+        }
+        if let Some(refusal) = notes.only_skip().map(Refusal::untranslatable) {
+            return self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
         }
         log::info!("request {:?}: {}", self.log.request_id, notes.header(None).unwrap_or_default());
         let refusal = self.failover.all_failed(cx.now.ms);

@@ -60,7 +60,8 @@ impl Exchange {
 
     /// Counts what the parts hold against the worker's byte budget. False if the worker has no room for it.
     fn hold_bytes(&mut self) -> bool {
-        let decoders: usize = self.attempts.iter().map(|attempt| attempt.decoder.held_bytes()).sum();
+        let decoders: usize =
+            self.attempts.iter().map(|attempt| attempt.decoder.held_bytes() + attempt.plan.held_bytes()).sum();
         let text = self.response.stream().map_or(0, Stream::held_bytes);
         self.held.resize(self.request.body.size() + decoders + text)
     }

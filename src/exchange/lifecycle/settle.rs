@@ -13,8 +13,10 @@ impl Exchange {
     /// Returns the attempt's cost, if its target has a price.
     pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) -> Option<NanoUsd> {
         let attempt = self.attempts.get_mut(id)?;
-        let entry = attempt.settle("ok", Health::Good, cx);
-        attempt.handle().state.stats.latency.record(entry.duration_ms);
+        let entry = attempt.settle("ok", if self.request.is_count() { Health::Unknown } else { Health::Good }, cx);
+        if !self.request.is_count() {
+            attempt.handle().state.stats.latency.record(entry.duration_ms);
+        }
         attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
@@ -25,7 +27,8 @@ impl Exchange {
     pub(super) fn fail(&mut self, id: AttemptId, error: AttemptError, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get(id) else { return };
         cx.actions.extend(attempt.carrier().and_then(|carrier| self.transport.abandon(carrier)));
-        let retry = error.is_transient().then(|| (attempt.candidate.clone(), error.hint()));
+        let retry =
+            (error.is_transient() && !self.request.is_count()).then(|| (attempt.candidate.clone(), error.hint()));
         self.record_failure(id, error, cx);
         if let Some((candidate, hint)) = retry {
             self.failover.retry(candidate, hint, cx);
@@ -37,7 +40,7 @@ impl Exchange {
         let is_unfair_timeout = error.reason == Reason::Timeout
             && (self.failover.note_timeout(attempt.began, attempt.deadline, cx.now.ms)
                 || attempt.hides_progress(&self.request));
-        if is_unfair_timeout || attempt.carrier().is_none() {
+        if is_unfair_timeout || attempt.carrier().is_none() || self.request.is_count() {
             error.penalty = Penalty::None;
         }
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);

@@ -2,7 +2,7 @@
 
 use super::Exchange;
 use crate::config::Fault;
-use crate::exchange::attempt::{AttemptError, AttemptId};
+use crate::exchange::attempt::{AttemptError, AttemptId, Penalty};
 use crate::exchange::context::EventContext;
 use crate::exchange::response::{Answerer, body, copied_headers, own_headers, public_headers};
 use crate::gateway::{Reply, excerpt, pair, replace_headers};
@@ -32,13 +32,16 @@ impl Exchange {
             self.log.first_token_ms = Some(cx.now.ms.saturating_sub(self.log.began.ms));
             answerer.target.state.stats.first_token.record(cx.now.ms.saturating_sub(attempt.began));
             replace_headers(&mut headers, vec![pair("content-type", "text/event-stream")]);
+        } else if answerer.translated.is_some() {
+            replace_headers(&mut headers, vec![pair("content-type", "application/json")]);
         }
         self.conclude(self.failover.outcome_of_answer_by(&answerer.target.config), status, None, cx);
 
         let (gateway, target) = (&self.request.gateway, &answerer.target.config);
         let own = own_headers(&self.log, &self.failover, Some(&answerer), cx.now);
-        let simple = || body::simple_answer(received, &answerer, usage, &self.log, cx.now);
-        match replacement.or_else(|| self.request.body.is_simple().then(simple)) {
+        let simple =
+            || body::simple_answer(replacement.as_deref().unwrap_or(received), &answerer, usage, &self.log, cx.now);
+        match self.request.body.is_simple().then(simple).or(replacement) {
             None if is_at_edge => self.response.release(public_headers(headers, gateway, target), own, cx),
             body => {
                 let body = body.unwrap_or_else(|| received.to_vec());
@@ -50,11 +53,17 @@ impl Exchange {
     /// The provider said no. Either the next target is tried, or the client is told what this one said.
     pub(super) fn refused(&mut self, id: AttemptId, failure: Failure, said: &[u8], cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
-        let mut error = AttemptError::from_failure(failure, attempt.status.unwrap_or(200));
+        let status = attempt.status.unwrap_or(200);
+        let mut error = AttemptError::from_failure(failure, status);
+        if let Some(plan) = attempt.plan.without_reasoning(&self.request.body, attempt.target(), status, said) {
+            let candidate = attempt.candidate.clone();
+            self.fail(id, AttemptError { reason: Reason::CallerError, penalty: Penalty::None, ..error }, cx);
+            return self.failover.retry_with(candidate, plan);
+        }
         if error.reason.is_outage() {
             return self.fail(id, error, cx);
         }
-        let rejection = body::rejection(attempt, &self.request, &self.log, said.to_vec());
+        let rejection = body::rejection(attempt, &self.request, failure.fault, said);
         let (answerer, began) = (Answerer::of(attempt), attempt.began);
         // A fallback or a hedge may only be stricter than the target that the request was written for.
         let is_first_choice = !self.failover.is_fallback(&answerer.target.config)

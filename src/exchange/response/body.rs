@@ -1,6 +1,7 @@
 //! The whole responses that are not a provider's answer as it came.
 
 use super::head::{Answerer, copied_headers};
+use crate::config::Fault;
 use crate::exchange::attempt::Attempt;
 use crate::exchange::failover::Notes;
 use crate::exchange::request::ClientRequest;
@@ -11,15 +12,23 @@ use crate::policy::breaker::Circuit;
 use crate::wire::{self, SimpleFacts, Usage};
 
 /// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.
-pub fn rejection(attempt: &Attempt, request: &ClientRequest, log: &RequestLog, body: Vec<u8>) -> Reply {
+pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
     let (gateway, target) = (&request.gateway, attempt.target());
-    let body = gateway.secrets.provider_key(&target.provider).and_then(|key| wire::redact(&body, key)).unwrap_or(body);
-    match attempt.status {
-        Some(status @ 400..) => {
-            Reply { status, headers: copied_headers(attempt.headers.clone(), gateway, target), body }
-        }
+    let redacted = gateway.secrets.provider_key(&target.provider).and_then(|key| wire::redact(said, key));
+    let (status, body) = (attempt.status.unwrap_or(200), redacted.unwrap_or_else(|| said.to_vec()));
+    let mut headers = copied_headers(attempt.headers.clone(), gateway, target);
+    if let Some(error) = attempt.plan.client_error(&request.body, &request.head.forwarded, fault, status, &body) {
+        headers.retain(|(name, _)| !name.starts_with("content-"));
+        headers.push(pair("content-type", error.content_type));
+        return Reply { status: error.status, headers, body: error.body };
+    }
+    match status {
+        400.. => Reply { status, headers, body },
         _ if body.trim_ascii_start().starts_with(b"{") => Reply::json(400, body),
-        _ => Reply::json(400, wire::error_body(log.api, 400, "invalid_request", "The provider refused the request.")),
+        _ => Reply::json(
+            400,
+            wire::error_body(request.body.api(), 400, "invalid_request", "The provider refused the request."),
+        ),
     }
 }
 
@@ -35,6 +44,13 @@ pub fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: N
     let content_type = if request.body.is_stream() { "text/event-stream" } else { "application/json" };
     let headers = vec![pair("content-type", content_type), pair("x-fusebox-fallback", "true")];
     Some(Reply { status: 200, headers, body })
+}
+
+/// The answer to a count of tokens that no target gave.
+pub fn estimated_count(request: &ClientRequest) -> Reply {
+    let mut reply = Reply::json(200, request.body.estimated_count_body());
+    reply.headers.push(pair("x-fusebox-estimated", "true"));
+    reply
 }
 
 /// A chat completion in the simple API's form.

@@ -1,6 +1,6 @@
 //! The headers that a client gets: a provider's, less the private ones, and the gateway's own.
 
-use crate::config::{NanoUsd, Target, usd_text};
+use crate::config::{Api, NanoUsd, Target, usd_text};
 use crate::exchange::attempt::Attempt;
 use crate::exchange::failover::{Failover, name_in_header};
 use crate::exchange::request_log::RequestLog;
@@ -15,11 +15,15 @@ pub struct Answerer {
     pub target: TargetHandle,
     pub circuit: Circuit,
     pub cost: Option<NanoUsd>,
+    /// The API that it was spoken to in, where that is not the client's.
+    pub translated: Option<Api>,
+    pub dropped: Option<String>,
 }
 
 impl Answerer {
     pub fn of(attempt: &Attempt) -> Self {
-        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None }
+        let (translated, dropped) = (attempt.plan.is_translated().then(|| attempt.plan.api()), attempt.plan.dropped());
+        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, translated, dropped }
     }
 }
 
@@ -33,6 +37,8 @@ pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answ
         headers.push(pair("x-fusebox-target", name_in_header(&answerer.target.config)));
         headers.push(pair("x-fusebox-circuit", answerer.circuit.label()));
         headers.extend(answerer.cost.map(|cost| pair("x-fusebox-cost-usd", usd_text(cost))));
+        headers.extend(answerer.translated.map(|api| pair("x-fusebox-translated", api.label())));
+        headers.extend(answerer.dropped.as_deref().map(|dropped| pair("x-fusebox-dropped", dropped)));
     }
     headers
 }

@@ -9,7 +9,8 @@ use crate::policy::breaker::{Access, Unavailable};
 use crate::policy::order::uniform;
 use crate::policy::queue::{Tag, Ticket, tag};
 use crate::policy::{Now, Reason};
-use crate::state::{Admission, Permit, TargetHandle};
+use crate::state::{Admission, Health, Permit, TargetHandle};
+use crate::wire::{Plan, Request};
 
 const FIRST_BACK_OFF: Millis = 200;
 const LONGEST_RETRY_WAIT: Millis = 5_000;
@@ -24,23 +25,32 @@ pub struct Candidate {
     deferred: bool,
     /// Until when a retry may wait for a cooldown that other requests' replies have lengthened.
     retry_by: Millis,
+    /// For a try that must differ from the last.
+    plan: Option<Plan>,
 }
 
 impl Candidate {
     pub fn new(target: TargetHandle, retries: u64) -> Self {
-        Self { target, retries, tries: 0, deferred: false, retry_by: 0 }
+        Self { target, retries, tries: 0, deferred: false, retry_by: 0, plan: None }
     }
 }
 
+/// A target that has admitted an attempt, and how the request is put to it.
+pub struct Choice {
+    pub candidate: Candidate,
+    pub permit: Permit,
+    pub plan: Plan,
+}
+
 pub enum Next {
-    Attempt(Candidate, Permit),
+    Attempt(Box<Choice>),
     /// Until `wake_at`, or until its place in the queue comes up.
     Wait,
     Exhausted,
     QueueFull,
 }
 
-pub struct Plan {
+pub struct Selection {
     /// The id of the request's ticket in the queue.
     id: u64,
     route: Arc<Route>,
@@ -56,7 +66,7 @@ pub struct Plan {
     wake_at: Option<Millis>,
 }
 
-impl Plan {
+impl Selection {
     pub fn new(id: u64, route: Arc<Route>, candidates: Vec<Candidate>, tenant: &str, draw: u64) -> Self {
         Self {
             id,
@@ -121,8 +131,17 @@ impl Plan {
         }
     }
 
+    /// Makes the target the next to try, with this plan.
+    pub fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
+        self.candidates.insert(0, Candidate { plan: Some(plan), ..candidate });
+    }
+
+    pub fn first_target(&self) -> Option<&Target> {
+        self.candidates.first().map(|candidate| &*candidate.target.config)
+    }
+
     /// A hedge passes `false` for `may_queue`: it is only worth making at once.
-    pub fn next(&mut self, may_queue: bool, cx: &mut EventContext) -> Next {
+    pub fn next(&mut self, request: &Request, may_queue: bool, cx: &mut EventContext) -> Next {
         let now = cx.now.ms;
         self.wake_at = self.retry_at.filter(|at| *at > now);
         if self.wake_at.is_some() {
@@ -134,7 +153,10 @@ impl Plan {
             let target = candidate.target.clone();
             match self.may_try(candidate).then(|| self.admit(candidate, position, cx)) {
                 None => {}
-                Some(Admission::Granted(permit)) => return self.take(position, permit, cx),
+                Some(Admission::Granted(permit)) => match self.take(position, permit, request, cx) {
+                    Some(choice) => return Next::Attempt(choice),
+                    None => continue,
+                },
                 Some(Admission::Barred(Unavailable { reason: Reason::Resting, until: Some(until), .. }))
                     if until <= candidate.retry_by =>
                 {
@@ -200,13 +222,30 @@ impl Plan {
         state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now)
     }
 
-    fn take(&mut self, position: usize, permit: Permit, cx: &mut EventContext) -> Next {
-        self.stop_waiting(cx);
+    /// Only now is the request written for the target, since that takes time. `None` if the target cannot take it.
+    fn take(
+        &mut self,
+        position: usize,
+        mut permit: Permit,
+        request: &Request,
+        cx: &mut EventContext,
+    ) -> Option<Box<Choice>> {
         let mut candidate = self.candidates.remove(position);
+        let plan = match candidate.plan.clone().map_or_else(|| request.plan(&self.route, &candidate.target.config), Ok)
+        {
+            Ok(plan) => plan,
+            Err(skip) => {
+                permit.report(Health::Unknown, &mut cx.worker.rng, cx.now);
+                permit.release(cx.now);
+                self.notes.add(Note::of_skip(&candidate.target, skip));
+                return None;
+            }
+        };
+        self.stop_waiting(cx);
         self.targets_tried += usize::from(candidate.tries == 0);
         candidate.tries += 1;
         self.notes.count_failovers_to(&candidate.target);
-        Next::Attempt(candidate, permit)
+        Some(Box::new(Choice { candidate, permit, plan }))
     }
 
     fn join_queue(&mut self, wants: &[Tag], until: Millis, cx: &mut EventContext) -> bool {
