@@ -6,7 +6,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use fusebox::config::{Config, Kind, Rendered, Secrets};
+use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
+use fusebox::wire::can_serve;
 use serde_json::value::RawValue;
 
 pub struct Source {

@@ -236,6 +236,9 @@ objects! {
         pub deadline: Option<Span>,
         /// Whether another target may finish a broken stream. Default true.
         pub resume: Option<bool>,
+        /// Hold a stream's tool calls back until they are all whole, so that another target can redo a broken one.
+        #[serde(default)]
+        pub hold_tool_calls: bool,
         /// When a request is translated for a target that speaks another API.
         #[serde(default)]
         pub translate: Translate,

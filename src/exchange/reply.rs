@@ -1,10 +1,10 @@
-//! The one place where a reply is read before it reaches the client: whole, as a stream's opening, or as a continuation.
+//! The one place where a reply is read before it reaches the client: whole, or as a stream's opening.
 
 use super::attempt::{Attempt, AttemptError, AttemptState};
 use super::request::ClientRequest;
 use crate::config::Fault;
 use crate::policy::{Now, Reason, cost};
-use crate::wire::{self, Continuation, ContinuationError, Failure, Flow, Opening, StreamWriter, Usage, Verdict};
+use crate::wire::{self, Failure, Flow, Opening, StreamWriter, Usage, Verdict};
 
 /// What the bytes so far amount to.
 pub enum Decoded {
@@ -17,22 +17,19 @@ pub enum Decoded {
         usage: Usage,
         replacement: Option<Vec<u8>>,
     },
-    Continuation(Box<Continuation>),
+    /// A sound stream that arrived in one piece, in its provider's API, for a client's stream that has begun.
+    WholeStream(Vec<u8>),
     /// The provider said no. `error` replaces the body where the failure came as an event.
     Refused {
         failure: Failure,
         error: Option<Vec<u8>>,
     },
-    /// `is_final` rules out every other target too.
-    Failed {
-        error: AttemptError,
-        is_final: bool,
-    },
+    Failed(AttemptError),
 }
 
 impl From<AttemptError> for Decoded {
     fn from(error: AttemptError) -> Self {
-        Self::Failed { error, is_final: false }
+        Self::Failed(error)
     }
 }
 
@@ -41,18 +38,17 @@ impl Decoded {
     pub fn usage(&self) -> Option<Usage> {
         match self {
             Self::Answer { usage, .. } => Some(*usage),
-            Self::Continuation(continuation) => Some(continuation.usage),
-            Self::Failed { error, .. } => error.usage,
-            Self::Nothing | Self::Output | Self::Refused { .. } => None,
+            Self::Failed(error) => error.usage,
+            Self::Nothing | Self::Output | Self::WholeStream(_) | Self::Refused { .. } => None,
         }
     }
 }
 
-/// `bytes` is the next piece of an opening, or else the whole body. `broken` is the stream that the attempt is to continue.
+/// `bytes` is the next piece of an opening, or else the whole body. `has_begun` says whether the client's stream has.
 pub fn decode(
     attempt: &mut Attempt,
     request: &ClientRequest,
-    broken: Option<&StreamWriter>,
+    has_begun: bool,
     (bytes, end): (&[u8], bool),
     now: Now,
 ) -> Decoded {
@@ -60,11 +56,8 @@ pub fn decode(
         return read_opening(attempt, bytes, end);
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
-    match (AttemptError::from_envoy_reply(status, bytes), broken) {
-        (Some(error), _) => error.into(),
-        (None, Some(writer)) => read_continuation(attempt, request, writer, status, bytes, now),
-        (None, None) => read_whole(attempt, request, status, bytes, now),
-    }
+    AttemptError::from_envoy_reply(status, bytes)
+        .map_or_else(|| read_whole(attempt, request, has_begun, status, bytes, now), Decoded::Failed)
 }
 
 fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> Decoded {
@@ -75,11 +68,18 @@ fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> Decoded {
     }
 }
 
-fn read_whole(attempt: &mut Attempt, request: &ClientRequest, status: u16, body: &[u8], now: Now) -> Decoded {
+fn read_whole(
+    attempt: &mut Attempt,
+    request: &ClientRequest,
+    has_begun: bool,
+    status: u16,
+    body: &[u8],
+    now: Now,
+) -> Decoded {
     let wants_events = request.body.is_stream() && !wire::is_compressed(&attempt.headers);
     // A stream is known by its first byte, since some servers label theirs wrongly.
     if wants_events && status == 200 && !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
-        return read_whole_stream(attempt, request, body);
+        return read_whole_stream(attempt, request, has_begun, body);
     }
     let target = &attempt.candidate.target.config;
     let verdict =
@@ -92,15 +92,15 @@ fn read_whole(attempt: &mut Attempt, request: &ClientRequest, status: u16, body:
             Decoded::Answer { usage: cost::worst_usage(&request.body, target), replacement }
         }
         Verdict::Answer(usage) if !wants_events => Decoded::Answer { usage, replacement },
-        Verdict::Answer(usage) => match attempt.decoder.as_stream(&request.body, body) {
-            Some(events) => read_whole_stream(attempt, request, &events),
+        Verdict::Answer(usage) => match attempt.decoder.as_stream(body) {
+            Some(events) => read_whole_stream(attempt, request, has_begun, &events),
             None => AttemptError { usage: Some(usage), ..AttemptError::new(Reason::ProviderError) }.into(),
         },
     }
 }
 
-/// A stream that arrived in one piece. If it broke, the client has seen none of it, so the next target starts afresh.
-fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, events: &[u8]) -> Decoded {
+/// A stream that arrived in one piece. If it broke, the client gets none of it.
+fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: bool, events: &[u8]) -> Decoded {
     attempt.decoder.rewind();
     if let refused @ Decoded::Refused { .. } = read_opening(attempt, events, true) {
         return refused;
@@ -114,24 +114,7 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, events: &[u
     match decoder.flow() {
         Flow::Broken(failure) if failure.fault == Fault::ContentFilter => Decoded::Refused { failure, error: None },
         Flow::Broken(failure) => AttemptError::from_broken_stream(failure, usage).into(),
+        _ if has_begun => Decoded::WholeStream(events.to_vec()),
         _ => Decoded::Answer { usage, replacement: Some(changed.unwrap_or_else(|| events.to_vec())) },
-    }
-}
-
-fn read_continuation(
-    attempt: &mut Attempt,
-    request: &ClientRequest,
-    writer: &StreamWriter,
-    status: u16,
-    body: &[u8],
-    now: Now,
-) -> Decoded {
-    let (decoder, target) = (&mut attempt.decoder, &attempt.candidate.target.config);
-    match writer.read_continuation(decoder, &request.body, target, status, &attempt.headers, body, now.unix_ms) {
-        Ok(continuation) => Decoded::Continuation(Box::new(continuation)),
-        Err(ContinuationError { failure, usage }) => Decoded::Failed {
-            error: AttemptError { usage, ..AttemptError::from_failure(failure, status) },
-            is_final: failure.fault == Fault::ContentFilter,
-        },
     }
 }

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use super::chat;
 use super::protocol::CannedAnswer;
 use super::protocol::errors::ClientError;
-use super::protocol::events::EventList;
 use super::registry::protocol;
 use super::request::Request;
 use super::syntax::fields::Fields;
@@ -22,9 +21,7 @@ pub fn error_body(api: Api, status: u16, code: &str, message: &str) -> Vec<u8> {
 
 /// A whole answer as the stream that the client asked for. `None` if `whole` is not an answer of the request's API.
 pub fn as_stream(request: &Request, whole: &[u8]) -> Option<Vec<u8>> {
-    let mut events = EventList::default();
-    request.protocol().restream(Json::from_bytes(whole)?, &mut events)?;
-    events.finish(request.protocol().facts().terminal_event)
+    request.protocol().as_stream(whole)
 }
 
 /// `text` as an answer in the request's API; SSE for a stream. Embeddings have none.

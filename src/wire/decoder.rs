@@ -5,8 +5,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::meaning::{self, Meaning};
 use super::protocol::answer::Answer;
 use super::protocol::author::Author;
+use super::protocol::sent::Identity;
 use super::protocol::summary::Summary;
-use super::protocol::usage::{TokenCounter, Usage};
+use super::protocol::usage::{TokenCounter, Usage, tokens_in};
 use super::protocol::{Operation, Protocol};
 use super::providers::failure::Failure;
 use super::registry::protocol;
@@ -68,6 +69,9 @@ pub struct Decoder {
     begun: u128,
     finished: u128,
     output_events: u64,
+    /// The output that is not reasoning.
+    answer_bytes: u64,
+    opener: Identity,
     dropped_events: u64,
     opening: Opening,
     opening_bytes: usize,
@@ -103,6 +107,8 @@ impl Decoder {
             begun: 0,
             finished: 0,
             output_events: 0,
+            answer_bytes: 0,
+            opener: Identity::default(),
             dropped_events: 0,
             opening: Opening::Waiting,
             opening_bytes: 0,
@@ -125,12 +131,32 @@ impl Decoder {
         self.feed.take().or_else(|| AnswerFeed::new(&self.rules, self.seed).map(Box::new))
     }
 
-    /// An answer that is not sound breaks the stream, however well the provider ends it.
-    pub(super) fn return_feed(&mut self, feed: Box<AnswerFeed>, is_sound: bool) {
+    /// A `failure` breaks the stream, however well the provider ends it.
+    pub(super) fn return_feed(&mut self, feed: Box<AnswerFeed>, failure: Option<Failure>) {
         self.feed = Some(feed);
-        if !is_sound {
-            (self.flow, self.finished) = (Flow::Broken(Failure::BROKEN), 0);
-        }
+        failure.into_iter().for_each(|failure| self.overrule(Flow::Broken(failure)));
+    }
+
+    /// Ends the stream for a reason of the gateway's own.
+    pub(super) fn overrule(&mut self, flow: Flow) {
+        (self.flow, self.finished) = (flow, 0);
+    }
+
+    /// Whether the provider ignores the request's limit. The margin is wide, because tokens are only estimated.
+    pub(super) fn is_far_past_limit(&self) -> bool {
+        let is_past = |limit: u64| tokens_in(self.answer_bytes) > limit.saturating_mul(4).saturating_add(256);
+        self.finished == 0 && self.rules.limit.is_some_and(is_past)
+    }
+
+    /// The id under which the client will get this stream, if its opening has told that and it passes through.
+    pub(super) fn id_for_client(&self) -> Option<String> {
+        let tag = if self.rules.is_home { String::new() } else { self.rules.author.to_string() };
+        (!self.rules.is_translated() && !self.opener.id.is_empty()).then(|| format!("{}{tag}", self.opener.id))
+    }
+
+    /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
+    pub fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
+        self.protocol.as_stream(whole)
     }
 
     /// Forgets all that was read, because the stream will be fed again from its first byte.
@@ -220,6 +246,10 @@ impl Decoder {
     pub(super) fn note(&mut self, summary: &Summary) {
         summary.measure(&mut self.counter);
         self.output_events += u64::from(summary.is_output());
+        self.answer_bytes += if summary.is_reasoning { 0 } else { summary.output_bytes as u64 };
+        if self.output_events == 0 {
+            self.opener.learn(&summary.excerpt);
+        }
         self.begun |= summary.choices;
         self.finished |= summary.finished;
         if summary.terminal {

@@ -13,13 +13,14 @@ mod bodies;
 mod chat;
 mod client_error;
 mod compat;
-mod continuation;
 mod decoder;
 mod embeddings;
+mod encoded_stream;
 mod headers;
 mod meaning;
 mod messages;
 mod overlap;
+mod pass_through;
 mod path;
 mod plan;
 mod prompt;
@@ -31,13 +32,12 @@ pub mod resp;
 mod responses;
 mod rewrite;
 mod syntax;
-mod translated_stream;
+mod transcript;
 mod translation;
 mod writer;
 
 pub use bodies::{SimpleFacts, as_stream, error_body, fallback_body, models_body, simple_body};
-pub use compat::{Forwarder, Gate, NoRest, Rest, judge};
-pub use continuation::{Continuation, ContinuationError};
+pub use compat::{Continuation, ContinuationError, Forwarder, Gate, NoRest, Rest, judge};
 pub use decoder::{Flow, MAX_OPENING_BYTES, Opening, Verdict};
 pub use headers::{
     ORIGIN_HEADERS, client_key, forwardable, is_private_response_header, redact, speaks_for_origin, upstream_headers,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::decoder::Decoder;
 use super::headers;
+use super::overlap::ResumeMethod;
 use super::protocol::author::{Author, Recipient};
 use super::protocol::conversation::history::Role;
 use super::protocol::sent::Sent;
@@ -71,7 +72,11 @@ impl Request {
     /// Writes the target's body, so it is best called only when the target's turn has come.
     pub fn plan(&self, route: &Route, target: &Target) -> Result<Plan, Skip> {
         let in_api = |api, is_home| {
-            let rules = ReplyRules::new(self.api(), Author::new(&target.provider, api), is_home);
+            let rules = ReplyRules {
+                resume: protocol(api).resume_method(target, api != self.api()),
+                limit: self.is_stream().then(|| self.stated_output_limit(target)).flatten(),
+                ..ReplyRules::new(self.api(), Author::new(&target.provider, api), is_home)
+            };
             Plan { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }.with_body(self, target)
         };
         if self.fit(route, target)? == Fit::Native {
@@ -196,9 +201,13 @@ impl Plan {
         }
         if let Some(sent) = sent {
             conversation.limit = conversation.limit.map(|limit| limit.saturating_sub(sent.tokens()).max(1));
-            if !sent.text().trim().is_empty() {
-                conversation.history.add_text(Role::Assistant, escape(sent.text()))?;
-                conversation.history.add_text(Role::User, escape(&overlap::instruction(sent.text())))?;
+        }
+        if let Some(text) = sent.map(Sent::text).filter(|text| !text.trim().is_empty()) {
+            let said = if self.rules.resume == ResumeMethod::TrimmedPrefill { text.trim_end() } else { text };
+            conversation.history.add_text(Role::Assistant, escape(said))?;
+            conversation.has_prefill = self.rules.resume != ResumeMethod::Instruct;
+            if !conversation.has_prefill {
+                conversation.history.add_text(Role::User, escape(&overlap::instruction(text)))?;
             }
         }
         let fields = writer.write_request(&mut conversation, to)?;

@@ -88,6 +88,11 @@ impl Request {
         self.stream && self.choices() == 1 && self.protocol().asks_for_plain_text(&self.body)
     }
 
+    /// Whether another target could take its stream over, at least before any text.
+    pub(super) fn can_be_taken_over(&self) -> bool {
+        self.stream && self.choices() == 1 && self.protocol().can_be_encoded(&self.body)
+    }
+
     /// Whether the request refers to something that only one provider's account holds.
     pub fn is_stateful(&self) -> bool {
         self.stored_state().is_some() || self.protocol().has_private_reasoning(&self.body)

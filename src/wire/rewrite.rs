@@ -78,15 +78,25 @@ impl Request {
         if facts.usage.has_no_output || self.operation() == Operation::CountTokens {
             return 0;
         }
-        let mut fields = self.body().fields();
+        let assumed = target.max_output_tokens.min(target.output_limit.unwrap_or(u64::MAX));
+        let (limit, answers) = self.limit_and_answers(target);
+        limit.unwrap_or(assumed).saturating_mul(answers)
+    }
+
+    /// The same where the target is sent a limit.
+    pub(super) fn stated_output_limit(&self, target: &Target) -> Option<u64> {
+        let (limit, answers) = self.limit_and_answers(target);
+        limit.map(|limit| limit.saturating_mul(answers))
+    }
+
+    fn limit_and_answers(&self, target: &Target) -> (Option<u64>, u64) {
+        let (mut fields, facts) = (self.body().fields(), self.protocol().facts());
         apply_settings(&mut fields, target);
         // Providers differ in which of two limits they obey.
         let names = limit_names(&target.params)
             .filter(|name| decides(&target.params, name) || facts.limit_names.contains(name));
         let limit = names.filter_map(|name| fields.get(name).count()).max();
         let choices = ["n", "best_of"].iter().filter_map(|name| fields.get(name).count()).max().unwrap_or(1).max(1);
-        let assumed = target.max_output_tokens.min(target.output_limit.unwrap_or(u64::MAX));
-        let limit = limit.filter(|limit| *limit > 0).unwrap_or(assumed);
-        limit.saturating_mul(choices).saturating_mul(self.protocol().prompts(self.body()))
+        (limit.filter(|limit| *limit > 0), choices.saturating_mul(self.protocol().prompts(self.body())))
     }
 }

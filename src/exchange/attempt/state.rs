@@ -27,6 +27,8 @@ pub struct Attempt {
     pub status: Option<u16>,
     pub headers: Headers,
     pub began: Millis,
+    /// It goes on with an answer that another attempt began.
+    pub is_continuation: bool,
     /// When the attempt fails for want of output.
     pub deadline: Millis,
     /// When it is left for another target, if one is usable by then. Never after `deadline`.
@@ -69,6 +71,7 @@ impl Attempt {
             status: None,
             headers: Headers::new(),
             began: now,
+            is_continuation: false,
             first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
             carrier: None,
             state: AttemptState::Unsent,
@@ -158,9 +161,9 @@ impl Attempt {
     }
 
     /// False if the attempt waits for no headers.
-    pub fn receive_head(&mut self, status: u16, headers: Headers, request: &ClientRequest, continues: bool) -> bool {
+    pub fn receive_head(&mut self, status: u16, headers: Headers, request: &ClientRequest) -> bool {
         let has_events = status == 200 && wire::is_event_stream(&headers) && !wire::is_compressed(&headers);
-        let is_live = has_events && request.body.is_stream() && !self.hides_progress(request) && !continues;
+        let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
         match self.state {
             AttemptState::Sent | AttemptState::Opening if is_live => self.state = AttemptState::Opening,
             AttemptState::Sent | AttemptState::Opening => self.state = AttemptState::Sent,

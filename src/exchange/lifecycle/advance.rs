@@ -16,7 +16,7 @@ impl Exchange {
             match self.failover.next(&self.request.body, cx) {
                 Next::Attempt(choice) => self.start_attempt(*choice, cx),
                 Next::Wait => self.transport.prepare(&self.request, false, &mut cx.actions),
-                Next::Exhausted | Next::QueueFull if self.response.stream().is_some() => {
+                Next::Exhausted | Next::QueueFull if self.response.has_output() => {
                     let reasons = self.failover.notes().describe();
                     self.end_with_error(&format!("The answer broke off and could not be finished. {reasons}."), cx);
                 }
@@ -45,6 +45,7 @@ impl Exchange {
     }
 
     fn start_attempt(&mut self, choice: Choice, cx: &mut EventContext) {
+        self.response.keep_alive = choice.candidate.target.config.timeouts.keep_alive;
         self.attempts.add(Attempt::new(choice, &self.request, &self.failover, cx.now));
         self.send_unsent(cx);
     }
@@ -54,7 +55,8 @@ impl Exchange {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
             let (request, left) = (&self.request, self.failover.attempts_left());
             let Some(carrier) = self.transport.choose(request, &self.log.request_id, left, cx) else { return };
-            let sent = self.response.stream().and_then(|stream| stream.writer.sent());
+            let sent =
+                self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
             attempt.send(carrier, request, sent, &self.failover, cx);
         }
     }

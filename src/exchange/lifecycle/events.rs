@@ -26,7 +26,8 @@ impl Exchange {
         held: HeldBytes,
         cx: &mut EventContext,
     ) -> Self {
-        let (attempts, transport, response) = (Attempts::default(), Transport::default(), Response::default());
+        let (attempts, transport, response) =
+            (Attempts::default(), Transport::default(), Response::new(failover.first_target()));
         let mut exchange = Self { request, failover, attempts, transport, response, bill, log, held };
         exchange.advance(cx);
         exchange
@@ -36,7 +37,7 @@ impl Exchange {
     pub fn wake_at(&self) -> Option<Millis> {
         let deadline = self.response.needs_output().then(|| self.failover.deadline());
         let attempts = self.attempts.iter().filter_map(Attempt::wake_at);
-        attempts.chain(self.failover.wake_at(self.lone_attempt())).chain(deadline).min()
+        attempts.chain(self.failover.wake_at(self.lone_attempt())).chain(deadline).chain(self.keep_alive_at()).min()
     }
 
     pub fn tick(&mut self, cx: &mut EventContext) {
@@ -44,6 +45,9 @@ impl Exchange {
             self.expire(id, cx);
         }
         self.advance(cx);
+        if self.keep_alive_at().is_some_and(|due| due <= cx.now.ms) {
+            self.keep_alive(cx);
+        }
     }
 
     fn expire(&mut self, id: AttemptId, cx: &mut EventContext) {
@@ -108,9 +112,7 @@ impl Exchange {
 
     /// A carrier has brought its reply's headers. False if no attempt waits for them.
     pub fn head(&mut self, carrier: Carrier, status: u16, headers: Headers) -> bool {
-        self.attempts
-            .on_carrier(carrier)
-            .is_some_and(|attempt| attempt.receive_head(status, headers, &self.request, self.response.has_output()))
+        self.attempts.on_carrier(carrier).is_some_and(|attempt| attempt.receive_head(status, headers, &self.request))
     }
 
     pub fn reading(&self, carrier: Carrier) -> Reading {
@@ -124,12 +126,13 @@ impl Exchange {
     pub fn body(&mut self, carrier: Carrier, bytes: &[u8], end: bool, cx: &mut EventContext) {
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
-                let (id, broken) = (attempt.id, self.response.stream().map(|stream| &stream.writer));
-                let decoded = reply::decode(attempt, &self.request, broken, (bytes, end), cx.now);
+                let id = attempt.id;
+                let decoded =
+                    reply::decode(attempt, &self.request, self.response.stream().is_some(), (bytes, end), cx.now);
                 self.act_on(id, decoded, bytes, cx);
             }
             Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => {
-                if let Some(usage) = reply::decode(attempt, &self.request, None, (bytes, end), cx.now).usage() {
+                if let Some(usage) = reply::decode(attempt, &self.request, false, (bytes, end), cx.now).usage() {
                     self.bill.charge(&self.request, attempt.handle(), &usage, &mut self.log, cx);
                 }
                 attempt.close();
@@ -148,12 +151,13 @@ impl Exchange {
             }
             Decoded::Output => self.begin_stream(id, cx),
             Decoded::Answer { usage, replacement } => self.answer(id, &usage, (bytes, replacement), cx),
-            Decoded::Continuation(continuation) => self.continue_stream(id, &continuation, cx),
-            Decoded::Refused { failure, error } => self.refused(id, failure, error.as_deref().unwrap_or(bytes), cx),
-            Decoded::Failed { error, is_final } => {
-                self.failover.retain(|_| !is_final);
-                self.fail(id, error, cx);
+            Decoded::WholeStream(events) => {
+                self.begin_stream(id, cx);
+                self.feed_stream(id, (&events, true), cx);
+                self.close_attempt(id);
             }
+            Decoded::Refused { failure, error } => self.refused(id, failure, error.as_deref().unwrap_or(bytes), cx),
+            Decoded::Failed(error) => self.fail(id, error, cx),
         }
     }
 

@@ -1,14 +1,15 @@
 //! A streamed response: its start, its pieces, its break, and its continuation by another target.
 
 use super::Exchange;
-use crate::config::Resume;
+use crate::config::{Fault, Millis, Resume};
 use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, Penalty};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::response::{Answerer, Stream, own_headers, public_headers};
-use crate::policy::Reason;
+use crate::gateway::{Reply, pair};
+use crate::policy::{Reason, cost};
 use crate::state::Outcome;
-use crate::wire::{Continuation, Failure, Flow, Headers, StreamWriter};
+use crate::wire::{Decoder, Failure, Flow, Headers};
 
 /// The access log's code for a stream that ended without its answer.
 pub(super) const STREAM_BROKEN: Option<&str> = Some("stream_broken");
@@ -23,10 +24,12 @@ impl Exchange {
         self.log.target = Some(attempt.target().name.clone());
         self.failover.stop_waiting(cx);
         self.failover.retain(|target| target.resume != Resume::Off);
-        let body = &self.request.body;
-        let keep_text = self.request.route.config.resume && self.failover.attempts_left() > 0 && body.is_resumable();
+        if let Some(stream) = self.response.stream_mut() {
+            attempt.is_continuation = stream.has_output();
+            return stream.connect(id);
+        }
         let carried_by = attempt.carrier_can(|carrier| carrier.passes_edge).then_some(id);
-        let mut stream = Stream::new(StreamWriter::new(body, keep_text), carried_by, cx.now.ms);
+        let mut stream = Stream::new(&self.request, self.failover.attempts_left() > 0, carried_by, cx.now.ms);
         stream.connect(id);
         self.response.begin_stream(stream);
         let headers = std::mem::take(&mut attempt.headers);
@@ -100,7 +103,11 @@ impl Exchange {
 
     fn finish_stream(&mut self, id: AttemptId, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get(id) else { return };
-        let outcome = self.failover.outcome_of_answer_by(attempt.target());
+        let outcome = if attempt.is_continuation {
+            Outcome::Resumed
+        } else {
+            self.failover.outcome_of_answer_by(attempt.target())
+        };
         self.succeed(id, &attempt.decoder.usage(&self.request.body), cx);
         self.conclude(outcome, 200, None, cx);
         self.end_stream(Vec::new(), true, cx);
@@ -110,23 +117,54 @@ impl Exchange {
     pub(super) fn break_stream(&mut self, failure: Failure, blames_provider: bool, cx: &mut EventContext) {
         let Some(stream) = self.response.stream_mut() else { return };
         let Some(attempt) = stream.source().and_then(|source| self.attempts.get(source)) else { return };
-        let mut error = AttemptError::from_broken_stream(failure, attempt.decoder.usage(&self.request.body));
+        let usage = attempt.decoder.usage(&self.request.body);
+        let mut error = AttemptError::from_broken_stream(failure, usage);
         if !blames_provider {
             error.penalty = Penalty::None;
         }
-        let is_resumable = error.reason != Reason::CallerError && stream.writer.sent().is_some();
-        stream.disconnect();
+        // A target that fails to continue an answer says nothing about the request, unless it refuses the content.
+        let is_refused =
+            failure.fault == Fault::ContentFilter || (error.reason == Reason::CallerError && !attempt.is_continuation);
+        let is_resumable = !is_refused && stream.writer.sent().is_some();
+        stream.disconnect(&usage, cost::at(attempt.target(), &usage));
         self.record_failure(attempt.id, error, cx);
         self.failover.retain(|target| is_resumable && self.bill.can_afford(&self.request, target));
         self.failover.restart(cx.now.ms);
     }
 
-    pub(super) fn continue_stream(&mut self, id: AttemptId, continuation: &Continuation, cx: &mut EventContext) {
-        self.succeed(id, &continuation.usage, cx);
-        self.conclude(Outcome::Resumed, 200, None, cx);
-        let total_cost = (!self.log.has_unpriced_call).then_some(self.log.cost);
-        let last = self.response.stream().map(|stream| stream.writer.splice(continuation, total_cost));
-        self.end_stream(last.unwrap_or_default(), true, cx);
+    pub(super) fn keep_alive_at(&self) -> Option<Millis> {
+        self.response
+            .keep_alive_at(self.log.began.ms)
+            .filter(|_| self.transport.is_piped() && self.request.body.is_stream())
+    }
+
+    /// The first one takes the headers with it, which then cannot name the target that answers.
+    pub(super) fn keep_alive(&mut self, cx: &mut EventContext) {
+        if self.response.is_unsent() {
+            self.response.begin_stream(Stream::new(&self.request, self.failover.attempts_left() > 0, None, cx.now.ms));
+            let headers = vec![pair("content-type", "text/event-stream"), pair("cache-control", "no-cache")];
+            self.response.release_stream(headers, own_headers(&self.log, &self.failover, None, cx.now), cx);
+        }
+        let opening = self.attempts.pending().next().map(|attempt| &attempt.decoder);
+        if let Some(stream) = self.response.stream_mut() {
+            stream.keep_alive(&self.request, opening, cx);
+        }
+    }
+
+    /// Ends a stream that has had only keep-alives with what would have been the whole response.
+    pub(super) fn reply_in_stream(&mut self, reply: &Reply, outcome: Outcome, cx: &mut EventContext) {
+        let (Some(stream), body) = (self.response.stream_mut(), &self.request.body) else { return };
+        let last = match self.request.route.config.stops.first().filter(|_| outcome == Outcome::Fallback) {
+            Some(listed) => {
+                let (decoder, provider) = (&mut Decoder::new(body.api(), body), &listed.target.provider);
+                stream
+                    .writer
+                    .forward(decoder, body, provider, &reply.body, true, &|_| None)
+                    .unwrap_or_else(|| reply.body.clone())
+            }
+            None => stream.writer.error_event_from(reply.status, &reply.body),
+        };
+        self.end_stream(last, false, cx);
     }
 
     /// Cancels the attempt that feeds the stream, if one does.

@@ -60,7 +60,10 @@ impl Exchange {
             self.fail(id, AttemptError { reason: Reason::CallerError, penalty: Penalty::None, ..error }, cx);
             return self.failover.retry_with(candidate, plan);
         }
-        if error.reason.is_outage() {
+        if self.response.has_output() {
+            self.failover.retain(|_| failure.fault != Fault::ContentFilter);
+        }
+        if error.reason.is_outage() || self.response.has_output() {
             return self.fail(id, error, cx);
         }
         let rejection = body::rejection(attempt, &self.request, failure.fault, said);
@@ -93,7 +96,10 @@ impl Exchange {
         answerer: Option<&Answerer>,
         cx: &mut EventContext,
     ) {
-        self.conclude(outcome, reply.status, code, cx);
+        self.conclude(outcome, if self.response.stream().is_some() { 200 } else { reply.status }, code, cx);
+        if self.response.stream().is_some() {
+            return self.reply_in_stream(&reply, outcome, cx);
+        }
         self.response.send(reply, own_headers(&self.log, &self.failover, answerer, cx.now), cx);
     }
 }

@@ -10,26 +10,45 @@ pub use self::head::{Answerer, copied_headers, own_headers, public_headers};
 pub use self::stream::Stream;
 use super::carrier::Action;
 use super::context::EventContext;
+use crate::config::{Millis, Target};
 use crate::gateway::{Reply, replace_headers};
 use crate::wire::Headers;
 
-#[derive(Default)]
+/// The most that a stream which has begun stays silent. Clients' idle timers start with the headers.
+const LONGEST_SILENCE: Millis = 15_000;
+
 pub struct Response {
     state: ResponseState,
+    /// `timeouts.keep_alive` of the latest target.
+    pub keep_alive: Option<Millis>,
     /// A provider's word that it cannot take this request, to pass on if no other target does better.
     pub rejection: Option<Reply>,
 }
 
-#[derive(Default)]
 enum ResponseState {
     /// Nothing has gone to the client.
-    #[default]
     Unsent,
     Streaming(Box<Stream>),
     Done,
 }
 
 impl Response {
+    pub fn new(first_target: Option<&Target>) -> Self {
+        let keep_alive = first_target.and_then(|target| target.timeouts.keep_alive);
+        Self { state: ResponseState::Unsent, keep_alive, rejection: None }
+    }
+
+    /// When a stream that was asked for at `began` is next due a keep-alive.
+    pub fn keep_alive_at(&self, began: Millis) -> Option<Millis> {
+        match &self.state {
+            ResponseState::Unsent => Some(began + self.keep_alive?),
+            ResponseState::Streaming(stream) if !stream.has_ended() => {
+                Some(stream.silent_since + self.keep_alive?.min(LONGEST_SILENCE))
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_unsent(&self) -> bool {
         matches!(self.state, ResponseState::Unsent)
     }

@@ -1,12 +1,13 @@
 //! A streamed response that has begun. It outlives the attempts that feed it.
 
 use super::edge_outlet::{EdgeOutlet, Forwarded};
-use crate::config::Millis;
+use crate::config::{Millis, NanoUsd};
 use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
+use crate::exchange::request::ClientRequest;
 use crate::policy::cost;
-use crate::wire::{Request, StreamWriter};
+use crate::wire::{Decoder, Request, StreamWriter, Usage};
 
 pub struct Stream {
     pub writer: StreamWriter,
@@ -28,7 +29,9 @@ enum StreamStage {
 
 impl Stream {
     /// `carried_by` is the attempt whose own response the client gets, where there is no pipe.
-    pub fn new(writer: StreamWriter, carried_by: Option<AttemptId>, now: Millis) -> Self {
+    pub fn new(request: &ClientRequest, has_other_target: bool, carried_by: Option<AttemptId>, now: Millis) -> Self {
+        let route = &request.route.config;
+        let writer = StreamWriter::for_rescue(&request.body, route.resume && has_other_target, route.hold_tool_calls);
         let (stage, edge) = (StreamStage::AwaitingOutput, carried_by.map(EdgeOutlet::new));
         Self { writer, stage, edge, silent_since: now, has_output: false }
     }
@@ -63,7 +66,9 @@ impl Stream {
         (self.stage, self.has_output) = (StreamStage::Flowing(source), true);
     }
 
-    pub fn disconnect(&mut self) {
+    /// The source has broken off, having used this much.
+    pub fn disconnect(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
+        self.writer.interrupt(usage, cost);
         self.stage = StreamStage::AwaitingOutput;
     }
 
@@ -91,7 +96,13 @@ impl Stream {
         None
     }
 
-    pub fn write(&mut self, bytes: Vec<u8>, cx: &mut EventContext) {
+    pub fn keep_alive(&mut self, request: &ClientRequest, opening: Option<&Decoder>, cx: &mut EventContext) {
+        let bytes = self.writer.keep_alive(&request.body, opening, request.id, cx.now.unix_ms);
+        self.silent_since = cx.now.ms;
+        self.write(bytes, cx);
+    }
+
+    fn write(&mut self, bytes: Vec<u8>, cx: &mut EventContext) {
         match &mut self.edge {
             Some(edge) => edge.queue(bytes),
             None => cx.actions.push(Action::Write(bytes)),

@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 
+use crate::wire::protocol::finish::reports_failure;
 use crate::wire::protocol::summary::{Excerpt, Summary};
 use crate::wire::syntax::json::Json;
-
-const ERROR_FINISHES: [&str; 4] = ["error", "insufficient_system_resource", "aborted", "abort"];
 
 pub fn summarize(body: Json) -> Option<Summary> {
     let [id, created, model, choices, usage, error, groq, object, kind] =
@@ -33,7 +32,7 @@ fn read_choice<'a>(summary: &mut Summary<'a>, choice: Json<'a>) {
     if error.is_set() {
         summary.error = Some(error);
     } else if finish.string_len() > 0 {
-        if ERROR_FINISHES.iter().any(|name| finish.is(name)) {
+        if reports_failure(finish.escaped()) {
             summary.error = Some(finish);
         }
         summary.finished |= bit;
@@ -67,6 +66,9 @@ fn read_message<'a>(summary: &mut Summary<'a>, message: Json<'a>) {
     let signed = details.any(|detail| detail.pick(["signature", "data"]).iter().any(|proof| proof.is_set()))
         || extra.get("google").get("thought_signature").is_set();
     summary.has_output |= other_output || details.is_set();
+    summary.starts_call |= calls.is_set() || function.is_set();
+    let has_reasoning = reasoning_content.or(reasoning).is_set() || content.is_array();
+    summary.is_reasoning = has_reasoning && !other_output && content.string_len() == 0;
     summary.excerpt.beyond_text |= other_output || signed;
     (summary.excerpt.content, summary.excerpt.refusal, summary.excerpt.tool_calls) = (content, refusal, calls);
 }

@@ -14,6 +14,7 @@ mod write_request;
 use serde_json::{Value, json};
 
 use crate::config::{NanoUsd, Target};
+use crate::wire::overlap::ResumeMethod;
 use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::events::EventList;
 use crate::wire::protocol::sent::{Identity, Sent};
@@ -35,7 +36,6 @@ impl Protocol for Chat {
             path: "/chat/completions",
             is_optional: false,
             limit_names: &["max_completion_tokens", "max_tokens"],
-            resumes: true,
             ends_with_done: true,
             terminal_event: encode::DONE,
             ..ApiFacts::USUAL
@@ -60,6 +60,14 @@ impl Protocol for Chat {
 
     fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
         request::asks_for_plain_text(body)
+    }
+
+    fn can_be_encoded(&self, body: &JsonBody) -> bool {
+        request::can_be_encoded(body)
+    }
+
+    fn resume_method(&self, target: &Target, is_translated: bool) -> ResumeMethod {
+        request::resume_method(target, is_translated)
     }
 
     fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, dropped: &mut Dropped) {

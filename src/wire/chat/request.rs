@@ -1,7 +1,7 @@
 //! What a chat request asks for, and the changes that each kind of provider needs in it.
 
 use crate::config::{Params, Target};
-use crate::wire::overlap;
+use crate::wire::overlap::{self, ResumeMethod};
 use crate::wire::protocol::params::{decides, limit_names};
 use crate::wire::protocol::sent::Sent;
 use crate::wire::protocol::skip::Dropped;
@@ -36,6 +36,23 @@ pub fn asks_for_plain_text(body: &JsonBody) -> bool {
         && unforced(body.field("tool_choice"))
         && unforced(body.field("function_call"))
         && ends_with_a_question(body)
+}
+
+/// Whether all that the answer may hold can be written anew from its events.
+pub fn can_be_encoded(body: &JsonBody) -> bool {
+    !["logprobs", "audio", "functions"].iter().any(|name| body.field(name).is_set())
+        && !body.field("modalities").any(|modality| !modality.is("text"))
+        && !body.field("tools").any(|tool| tool.get("type").is("custom"))
+}
+
+/// A translated request cannot go to the path at which some providers take a prefill.
+pub fn resume_method(target: &Target, is_translated: bool) -> ResumeMethod {
+    match Prefill::of(target) {
+        Some(Prefill::PrefixFlagAtBetaPath) if is_translated => ResumeMethod::Instruct,
+        None => ResumeMethod::Instruct,
+        Some(Prefill::WithoutTrailingSpace) => ResumeMethod::TrimmedPrefill,
+        Some(_) => ResumeMethod::Prefill,
+    }
 }
 
 /// A trailing assistant message is the caller's own prefill, which a second one would contradict.
@@ -94,12 +111,10 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
             fields.set(name, limit.saturating_sub(sent.tokens()).max(1).to_string());
         }
     }
-    let messages = fields.get("messages");
     // Providers refuse a blank assistant turn, and with no text there is nothing to continue.
-    if sent.text().trim().is_empty() || !messages.is_array() {
+    if sent.text().trim().is_empty() {
         return;
     }
-    let (end, comma) = (messages.raw().len() - 1, if messages.is_set() { "," } else { "" });
     let assistant = |text, flag| format!(r#"{{"role":"assistant","content":{}{flag}}}"#, quoted(text));
     let turns = match Prefill::of(target) {
         None => {
@@ -109,7 +124,7 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
         Some(Prefill::WithoutTrailingSpace) => assistant(sent.text().trim_end(), ""),
         Some(prefill) => assistant(sent.text(), prefill_flag(fields, prefill)),
     };
-    fields.patch("messages", vec![(end..end, format!("{comma}{turns}"))]);
+    fields.push_items("messages", &turns);
 }
 
 /// Sets the fields that make a provider continue the last message, and returns what that message has to add.

@@ -5,10 +5,13 @@ use crate::wire::protocol::answer::event::ReplyReader;
 use crate::wire::protocol::answer::{Answer, EventSink, Step};
 use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::conversation::Conversation;
+use crate::wire::protocol::sent::Identity;
 use crate::wire::protocol::skip::Skip;
+use crate::wire::protocol::summary::Summary;
 use crate::wire::protocol::translator::Translator;
 use crate::wire::syntax::body::JsonBody;
 use crate::wire::syntax::fields::Fields;
+use crate::wire::syntax::json::Json;
 
 pub struct ChatTranslator;
 
@@ -27,6 +30,16 @@ impl Translator for ChatTranslator {
 
     fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink) {
         write_reply::write_step(step, answer, out);
+    }
+
+    /// Chunks have no blocks, so a continuation needs only what they have in common.
+    fn follow(&self, _event: Json, summary: &Summary, answer: &mut Answer) -> bool {
+        if !answer.has_begun() && summary.choices != 0 {
+            let mut identity = Identity::default();
+            identity.learn(&summary.excerpt);
+            answer.adopt(&identity, Some(identity.id.clone()));
+        }
+        true
     }
 
     fn write_reply(&self, answer: &Answer) -> String {

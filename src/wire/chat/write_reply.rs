@@ -5,15 +5,9 @@ use std::fmt::Arguments;
 use super::encode::{CHUNK, usage_object};
 use crate::wire::protocol::answer::event::{BlockKind, StopReason};
 use crate::wire::protocol::answer::{Answer, Block, EventSink, Step};
-use crate::wire::protocol::sent::Identity;
-use crate::wire::syntax::compose::{put, put_item};
+use crate::wire::syntax::compose::{escape, put, put_item};
 
 const ID_PREFIX: &str = "chatcmpl-";
-
-/// The answer's identity as its chunks give it.
-pub fn identity(answer: &Answer) -> Identity {
-    Identity { id: format!("{ID_PREFIX}{}", answer.identity.id), ..answer.identity.clone() }
-}
 
 pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
     let mut delta = |members: Arguments, finish_reason: &str| {
@@ -66,8 +60,9 @@ pub fn write_reply(answer: &Answer) -> String {
 }
 
 fn head(answer: &Answer, object: &str) -> String {
-    let (id, created, model) = (&answer.identity.id, answer.identity.created, answer.model());
-    format!(r#""id":"{ID_PREFIX}{id}","object":"{object}","created":{created},"model":"{model}""#)
+    let id = answer.client_id.as_deref().map_or_else(|| format!("{ID_PREFIX}{}", answer.identity.id), escape);
+    let (created, model) = (answer.identity.created, answer.model());
+    format!(r#""id":"{id}","object":"{object}","created":{created},"model":"{model}""#)
 }
 
 fn usage(answer: &Answer) -> String {

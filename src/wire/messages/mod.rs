@@ -2,9 +2,11 @@
 
 mod decode;
 mod encode;
+mod follow;
 mod history;
 mod read_reply;
 mod read_request;
+mod resume;
 mod thinking;
 mod translator;
 mod write_reply;
@@ -12,14 +14,18 @@ mod write_request;
 
 use serde_json::Value;
 
+use crate::config::Target;
+use crate::wire::overlap::ResumeMethod;
 use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::errors::{ClientError, event_of};
 use crate::wire::protocol::events::EventList;
+use crate::wire::protocol::sent::Sent;
 use crate::wire::protocol::skip::Dropped;
 use crate::wire::protocol::summary::Summary;
 use crate::wire::protocol::translator::Translator;
 use crate::wire::protocol::usage::UsageRules;
 use crate::wire::protocol::{ApiFacts, CannedAnswer, Operation, Protocol};
+use crate::wire::syntax::body::JsonBody;
 use crate::wire::syntax::fields::Fields;
 use crate::wire::syntax::json::Json;
 
@@ -53,6 +59,19 @@ impl Protocol for Messages {
     }
 
     fn fit_within_limit(&self, fields: &mut Fields) {
+        thinking::fit_budget(fields);
+    }
+
+    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
+        resume::asks_for_plain_text(body)
+    }
+
+    fn resume_method(&self, target: &Target, _is_translated: bool) -> ResumeMethod {
+        resume::method(target)
+    }
+
+    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, sent: &Sent) {
+        resume::ask_to_continue(fields, target, sent);
         thinking::fit_budget(fields);
     }
 

@@ -1,14 +1,16 @@
 //! Joins this API's readers and writers into its `Translator`.
 
-use super::{read_reply, read_request, write_reply, write_request};
+use super::{follow, read_reply, read_request, write_reply, write_request};
 use crate::wire::protocol::answer::event::ReplyReader;
 use crate::wire::protocol::answer::{Answer, EventSink, Step};
 use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::conversation::Conversation;
 use crate::wire::protocol::skip::Skip;
+use crate::wire::protocol::summary::Summary;
 use crate::wire::protocol::translator::Translator;
 use crate::wire::syntax::body::JsonBody;
 use crate::wire::syntax::fields::Fields;
+use crate::wire::syntax::json::Json;
 
 pub struct MessagesTranslator;
 
@@ -27,6 +29,10 @@ impl Translator for MessagesTranslator {
 
     fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink) {
         write_reply::write_step(step, answer, out);
+    }
+
+    fn follow(&self, event: Json, summary: &Summary, answer: &mut Answer) -> bool {
+        summary.is_delta || follow::follow(event, answer)
     }
 
     fn write_reply(&self, answer: &Answer) -> String {

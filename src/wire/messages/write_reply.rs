@@ -26,7 +26,7 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
             BlockKind::Call => delta("input_json", "partial_json", piece),
         },
         (Step::Close, Some(block)) => {
-            if block.kind == BlockKind::Reasoning {
+            if !block.signature.is_empty() {
                 delta("signature", "signature", &block.signature);
             }
             out.typed("content_block_stop", format_args!(r#","index":{index}"#));

@@ -5,6 +5,7 @@ pub mod author;
 pub mod conversation;
 pub mod errors;
 pub mod events;
+pub mod finish;
 pub mod params;
 pub mod sent;
 pub mod skip;
@@ -24,6 +25,7 @@ use self::skip::Dropped;
 use self::summary::Summary;
 use self::translator::Translator;
 use self::usage::{Usage, UsageRules};
+use super::overlap::ResumeMethod;
 use super::syntax::body::JsonBody;
 use super::syntax::fields::Fields;
 use super::syntax::json::Json;
@@ -63,8 +65,6 @@ pub struct ApiFacts {
     pub limit_names: &'static [&'static str],
     pub usage: UsageRules,
     pub streams: bool,
-    /// Another target can finish a broken stream.
-    pub resumes: bool,
     /// A stream ends with `[DONE]`. In any other API that event comes too early.
     pub ends_with_done: bool,
     /// The event that ends a stream, where it carries nothing.
@@ -86,7 +86,6 @@ impl ApiFacts {
         limit_names: &["max_tokens"],
         usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
         streams: true,
-        resumes: false,
         ends_with_done: false,
         terminal_event: b"",
     };
@@ -161,6 +160,16 @@ pub trait Protocol: Sync + RefUnwindSafe {
     /// Visits the values in a reply or an event that only their author can use: signatures, and ids of what it stores.
     fn each_private_value<'a>(&self, _reply: Json<'a>, _visit: &mut dyn FnMut(Json<'a>)) {}
 
+    /// Whether all that the answer may hold can be written anew from its events, as a continuation is.
+    fn can_be_encoded(&self, _body: &JsonBody) -> bool {
+        true
+    }
+
+    /// How the target is asked to continue a text in this API.
+    fn resume_method(&self, _target: &Target, _is_translated: bool) -> ResumeMethod {
+        ResumeMethod::Instruct
+    }
+
     /// Turns the request into one for the continuation of `sent`.
     fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
 
@@ -173,6 +182,12 @@ pub trait Protocol: Sync + RefUnwindSafe {
     /// Cuts a whole answer into events. `None` if `reply` is not an answer of this API.
     fn restream(&self, _reply: Json, _events: &mut EventList) -> Option<()> {
         None
+    }
+
+    fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
+        let mut events = EventList::default();
+        self.restream(Json::from_bytes(whole)?, &mut events)?;
+        events.finish(self.facts().terminal_event)
     }
 
     /// `None` where the API has no text to give.

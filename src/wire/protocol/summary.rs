@@ -22,6 +22,12 @@ pub struct Summary<'a> {
     pub other_usage: Json<'a>,
     /// A keep-alive that is not an event of this API.
     pub is_noise: bool,
+    /// It only adds to the open block.
+    pub is_delta: bool,
+    /// Its output is all reasoning, which some providers do not count against a request's limit.
+    pub is_reasoning: bool,
+    /// It holds a tool call that the client is to run, or the start of one.
+    pub starts_call: bool,
     pub excerpt: Excerpt<'a>,
 }
 

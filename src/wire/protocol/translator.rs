@@ -6,8 +6,11 @@ use super::author::Recipient;
 use super::conversation::Conversation;
 use super::errors::ClientError;
 use super::skip::Skip;
+use super::summary::Summary;
 use crate::wire::syntax::body::JsonBody;
 use crate::wire::syntax::fields::Fields;
+use crate::wire::syntax::json::Json;
+use crate::wire::syntax::patches::Patches;
 
 pub trait Translator: Sync + std::panic::RefUnwindSafe {
     fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip>;
@@ -20,6 +23,19 @@ pub trait Translator: Sync + std::panic::RefUnwindSafe {
     fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink);
 
     fn write_reply(&self, answer: &Answer) -> String;
+
+    /// Brings `answer` up to date with an event that passes through. False if it can no longer describe the stream.
+    fn follow(&self, event: Json, summary: &Summary, answer: &mut Answer) -> bool;
+
+    /// Whether a keep-alive is an event that only a stream which has opened can hold.
+    fn opens_before_keep_alive(&self) -> bool {
+        false
+    }
+
+    /// Fits an event that passes through in after the gateway's own. False if the client has its like already.
+    fn rejoin<'a>(&self, _event: Json<'a>, _answer: &Answer, _number: u64, _patches: &mut Patches<'a>) -> bool {
+        true
+    }
 
     /// What follows the error event of a stream that has begun.
     fn write_failure(&self, _error: &ClientError, _answer: &Answer, _out: &mut EventSink) {}

@@ -1,10 +1,28 @@
 //! Reads a response, whole or as events.
 
+use crate::wire::protocol::finish::reports_failure;
 use crate::wire::protocol::summary::Summary;
 use crate::wire::syntax::json::Json;
 
+/// The calls that a client runs itself, unlike those of a provider's hosted tools.
+const CLIENT_CALLS: [&str; 7] = [
+    "function_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+    "computer_call",
+    "mcp_approval_request",
+];
+
+fn failure(incomplete_details: Json) -> Option<Json> {
+    Some(incomplete_details.get("reason")).filter(|reason| reports_failure(reason.escaped()))
+}
+
 pub fn summarize_reply(reply: Json) -> Option<Summary> {
-    let [error, status, output, usage] = reply.try_pick(["error", "status", "output", "usage"])?;
+    let [error, status, output, usage, details] =
+        reply.try_pick(["error", "status", "output", "usage", "incomplete_details"])?;
+    let error = error.or(failure(details).unwrap_or_default());
     if error.is_set() || status.is("failed") {
         return Some(Summary::failed(if error.is_set() { error } else { status }));
     }
@@ -28,16 +46,28 @@ pub fn summarize_event(event: Json) -> Option<Summary> {
         "error" | "response.error" => summary.error = Some(event),
         "response.failed" => summary.error = Some(response.get("error").or(kind)),
         "response.completed" | "response.incomplete" | "response.done" => {
-            let [error, usage] = response.pick(["error", "usage"]);
-            summary = Summary { error: error.is_set().then_some(error), usage, finished: 1, terminal: true, ..summary };
+            let [error, usage, details] = response.pick(["error", "usage", "incomplete_details"]);
+            summary = Summary {
+                error: error.is_set().then_some(error).or(failure(details)),
+                usage,
+                finished: 1,
+                terminal: true,
+                ..summary
+            };
         }
         "response.output_item.added" | "response.output_item.done" => {
             read_item(&mut summary, item);
             // An item's text is counted from the deltas.
             summary.output_bytes = 0;
         }
-        "response.audio.delta" => summary.has_output = true,
-        _ => {
+        "response.created" => summary.excerpt.id = response.get("id"),
+        "response.audio.delta" => (summary.has_output, summary.excerpt.beyond_text) = (true, true),
+        kind => {
+            summary.is_reasoning = kind.starts_with("response.reasoning");
+            summary.excerpt.beyond_text = kind.starts_with("response.refusal");
+            if kind == "response.output_text.delta" {
+                summary.excerpt.content = delta;
+            }
             summary.add_text(delta);
             summary.has_output |= text.string_len() > 0;
         }
@@ -48,7 +78,10 @@ pub fn summarize_event(event: Json) -> Option<Summary> {
 /// A message or a reasoning item opens empty, and is no output until it has text. Every other item is a tool call.
 fn read_item(summary: &mut Summary, item: Json) {
     let [kind, content, thoughts, arguments] = item.pick(["type", "content", "summary", "arguments"]);
-    summary.has_output |= kind.is_set() && !kind.is("message") && !kind.is("reasoning");
+    let is_call = kind.is_set() && !kind.is("message") && !kind.is("reasoning");
+    summary.has_output |= is_call;
+    summary.excerpt.beyond_text |= is_call;
+    summary.starts_call |= CLIENT_CALLS.contains(&kind.escaped());
     summary.add_text(arguments);
     for parts in [content, thoughts] {
         parts.each(|part| part.pick(["text", "refusal"]).into_iter().for_each(|text| summary.add_text(text)));

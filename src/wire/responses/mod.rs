@@ -2,8 +2,10 @@
 
 mod decode;
 mod encode;
+mod follow;
 mod read_reply;
 mod read_request;
+mod resume;
 mod state;
 mod translator;
 mod write_reply;
@@ -11,9 +13,11 @@ mod write_request;
 
 use serde_json::Value;
 
+use crate::config::Target;
 use crate::wire::protocol::author::{Recipient, StoredState};
 use crate::wire::protocol::errors::ClientError;
 use crate::wire::protocol::events::EventList;
+use crate::wire::protocol::sent::Sent;
 use crate::wire::protocol::skip::Dropped;
 use crate::wire::protocol::summary::Summary;
 use crate::wire::protocol::translator::Translator;
@@ -71,6 +75,18 @@ impl Protocol for Responses {
 
     fn runs_in_background(&self, body: &JsonBody) -> bool {
         body.field("background").is_true()
+    }
+
+    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
+        resume::asks_for_plain_text(body)
+    }
+
+    fn can_be_encoded(&self, body: &JsonBody) -> bool {
+        resume::can_be_encoded(body)
+    }
+
+    fn ask_to_continue(&self, fields: &mut Fields, _target: &Target, sent: &Sent) {
+        resume::ask_to_continue(fields, sent);
     }
 
     fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {

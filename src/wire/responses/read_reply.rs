@@ -13,6 +13,7 @@ pub struct ResponsesReader {
     /// By `output_index`.
     open: BTreeMap<u64, Progress>,
     has_output: bool,
+    keeps_items: bool,
 }
 
 /// How much of an item has been emitted.
@@ -27,6 +28,10 @@ impl ReplyReader for ResponsesReader {
         reply.get("response").or(reply)
     }
 
+    fn keep_items(&mut self) {
+        self.keeps_items = true;
+    }
+
     fn read_event(&mut self, event: Json, emit: Emit) {
         let [kind, index, delta, item, part_index, response] =
             event.pick(["type", "output_index", "delta", "item", "summary_index", "response"]);
@@ -39,6 +44,12 @@ impl ReplyReader for ResponsesReader {
                 emit(Event::Arguments { key, piece: delta.escaped().into() });
             }
             "reasoning_summary_part.added" if part_index.is_set() => return emit_paragraph(emit),
+            "output_item.added" if self.keeps_items => return,
+            "output_item.done"
+                if self.keeps_items && !["message", "reasoning"].contains(&item.get("type").escaped()) =>
+            {
+                emit(Event::Item(item.raw().into()));
+            }
             "output_item.added" => {
                 if open_call(key, item, emit) {
                     self.progress(key).call = true;

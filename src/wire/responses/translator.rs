@@ -1,15 +1,18 @@
 //! Joins this API's readers and writers into its `Translator`.
 
-use super::{read_reply, read_request, write_reply, write_request};
+use super::{follow, read_reply, read_request, write_reply, write_request};
 use crate::wire::protocol::answer::event::ReplyReader;
 use crate::wire::protocol::answer::{Answer, EventSink, Step};
 use crate::wire::protocol::author::Recipient;
 use crate::wire::protocol::conversation::Conversation;
 use crate::wire::protocol::errors::ClientError;
 use crate::wire::protocol::skip::Skip;
+use crate::wire::protocol::summary::Summary;
 use crate::wire::protocol::translator::Translator;
 use crate::wire::syntax::body::JsonBody;
 use crate::wire::syntax::fields::Fields;
+use crate::wire::syntax::json::Json;
+use crate::wire::syntax::patches::Patches;
 
 pub struct ResponsesTranslator;
 
@@ -28,6 +31,18 @@ impl Translator for ResponsesTranslator {
 
     fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink) {
         write_reply::write_step(step, answer, out);
+    }
+
+    fn follow(&self, event: Json, summary: &Summary, answer: &mut Answer) -> bool {
+        follow::follow(event, summary, answer)
+    }
+
+    fn opens_before_keep_alive(&self) -> bool {
+        true
+    }
+
+    fn rejoin<'a>(&self, event: Json<'a>, answer: &Answer, number: u64, patches: &mut Patches<'a>) -> bool {
+        follow::rejoin(event, answer, number, patches)
     }
 
     fn write_reply(&self, answer: &Answer) -> String {

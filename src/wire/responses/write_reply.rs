@@ -68,10 +68,10 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
             if matches!(step, Step::Open) {
                 item_event(out, "added", "in_progress");
             }
-            if block.kind == BlockKind::Call {
-                write_call_step(step, block, &place, out)
-            } else {
-                write_text_step(step, block, &place, out)
+            match block.kind {
+                BlockKind::Call if block.item.is_some() => {}
+                BlockKind::Call => write_call_step(step, block, &place, out),
+                _ => write_text_step(step, block, &place, out),
             }
             if matches!(step, Step::Close) {
                 item_event(out, "done", item_status(block));
@@ -110,12 +110,12 @@ fn write_text_step(step: Step, block: &Block, place: &str, out: &mut EventSink) 
         |kind: Arguments, members: Arguments| event(out, kind, format_args!(r#"{place},"{index}":0,{members}"#));
     match step {
         Step::Piece(piece) => {
-            if piece.len() == block.text.len() {
+            if !block.has_part {
                 send(format_args!("{part_event}.added"), format_args!(r#""part":{}"#, part(block.kind, "")));
             }
             send(format_args!("{text}.delta"), format_args!(r#""delta":"{piece}"{more}"#));
         }
-        Step::Close if !block.text.is_empty() => {
+        Step::Close if block.has_part => {
             send(format_args!("{text}.done"), format_args!(r#""{member}":"{}"{more}"#, block.text));
             send(format_args!("{part_event}.done"), format_args!(r#""part":{}"#, part(block.kind, &block.text)));
         }
@@ -145,9 +145,13 @@ pub fn write_failure(error: &ClientError, answer: &Answer, out: &mut EventSink) 
     event(out, format_args!("failed"), format_args!(r#""response":{}"#, response(answer, "failed", &members)));
 }
 
+pub fn response_id(answer: &Answer) -> String {
+    answer.client_id.as_deref().map_or_else(|| format!("resp_{}{}", answer.identity.id, Author::GATEWAY), escape)
+}
+
 fn response(answer: &Answer, status: &str, members: &str) -> String {
-    let (id, created, model) = (&answer.identity.id, answer.identity.created, answer.model());
-    let head = format_args!(r#""id":"resp_{id}{}","object":"response","created_at":{created}"#, Author::GATEWAY);
+    let (id, created, model) = (response_id(answer), answer.identity.created, answer.model());
+    let head = format_args!(r#""id":"{id}","object":"response","created_at":{created}"#);
     format!(r#"{{{head},"model":"{model}","status":"{status}",{SETTINGS},{members}}}"#)
 }
 
@@ -166,10 +170,13 @@ fn item_id(answer: &Answer, index: usize, block: &Block) -> String {
         BlockKind::Call if block.tool.is_custom => "ctc",
         BlockKind::Call => "fc",
     };
-    format!("{prefix}_{}{index:03x}{}", answer.identity.id, Author::GATEWAY)
+    block.item_id.clone().unwrap_or_else(|| format!("{prefix}_{}{index:03x}{}", answer.identity.id, Author::GATEWAY))
 }
 
 fn item(answer: &Answer, index: usize, block: &Block, status: &str) -> String {
+    if let Some(item) = &block.item {
+        return item.clone();
+    }
     let Block { text, call_id, tool, signature, .. } = block;
     let parts = || if text.is_empty() { String::new() } else { part(block.kind, text) };
     let call = || match tool.namespace.as_str() {

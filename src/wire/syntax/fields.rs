@@ -138,6 +138,15 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// Adds items, with commas between them, to the end of an array.
+    pub fn push_items(&mut self, name: &str, items: &str) {
+        let array = self.get(name);
+        if array.is_array() {
+            let (end, comma) = (array.raw().len() - 1, if array.is_set() { "," } else { "" });
+            self.patch(name, vec![(end..end, format!("{comma}{items}"))]);
+        }
+    }
+
     pub fn finish(&self) -> String {
         let mut size = 0;
         self.write(|piece| size += piece.len());

@@ -26,6 +26,13 @@ impl<'a> Patches<'a> {
         self.list.extend(value.span_in(self.text).map(|span| (span, text)));
     }
 
+    /// As `replace`, in place of any patch inside the value.
+    pub fn replace_whole(&mut self, value: Json, text: String) {
+        let span = value.span_in(self.text).unwrap_or_default();
+        self.list.retain(|(inner, _)| !span.contains(&inner.start));
+        self.replace(value, text);
+    }
+
     /// Puts `text` before the last character of a string, an array or an object.
     pub fn append(&mut self, value: Json, text: String) {
         self.list.extend(value.span_in(self.text).map(|span| (span.end - 1..span.end - 1, text)));

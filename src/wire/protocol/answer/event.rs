@@ -38,6 +38,8 @@ pub enum Event<'a> {
         key: u64,
         piece: Escaped<'a>,
     },
+    /// A whole call in the client's own API, as its provider wrote it.
+    Item(Escaped<'a>),
     BlockEnd {
         key: u64,
     },
@@ -53,6 +55,7 @@ impl Event<'_> {
             Self::Signature(signature) => Event::Signature(own(signature)),
             Self::Call { key, id, name } => Event::Call { key, id: own(id), name: own(name) },
             Self::Arguments { key, piece } => Event::Arguments { key, piece: own(piece) },
+            Self::Item(item) => Event::Item(own(item)),
             Self::BlockEnd { key } => Event::BlockEnd { key },
             Self::Stop(reason) => Event::Stop(reason),
             Self::KeepAlive => Event::KeepAlive,
@@ -63,7 +66,10 @@ impl Event<'_> {
     pub fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Piece(_, text) | Self::Signature(text) | Self::Arguments { piece: text, .. } => text.len(),
+                Self::Piece(_, text)
+                | Self::Signature(text)
+                | Self::Item(text)
+                | Self::Arguments { piece: text, .. } => text.len(),
                 Self::Call { id, name, .. } => id.len() + name.len(),
                 Self::BlockEnd { .. } | Self::Stop(_) | Self::KeepAlive => 0,
             }
@@ -84,6 +90,9 @@ pub trait ReplyReader: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnw
     fn head<'a>(&self, reply: Json<'a>) -> Json<'a> {
         reply
     }
+
+    /// The client speaks this API too, so calls that no other event could describe may be emitted as they are.
+    fn keep_items(&mut self) {}
 
     fn read_event(&mut self, event: Json, emit: Emit);
 

@@ -3,6 +3,7 @@
 //! It is all that the client's side knows: a protocol writes each `Step` from it and keeps no state of its own.
 //! So the events may come from one provider and then from another, and the client still gets one stream.
 
+mod adopted;
 pub mod event;
 pub mod sequence;
 
@@ -33,6 +34,13 @@ pub struct Block {
     pub tool: ClientTool,
     /// It was still open when a limit or a filter ended the answer.
     pub is_cut: bool,
+    /// A part has been opened for its text, in an API that has parts.
+    pub has_part: bool,
+    /// The client has been told that its text is complete.
+    pub is_complete: bool,
+    /// The id that its provider gave it, and the whole item, where the client has them in the provider's own bytes.
+    pub item_id: Option<String>,
+    pub item: Option<String>,
 }
 
 impl Block {
@@ -70,6 +78,10 @@ pub struct Origin<'a> {
 pub struct Answer {
     /// Its `id` has no prefix, and its `model` is not escaped.
     pub identity: Identity,
+    /// The stream's id where a provider chose it, not escaped.
+    pub client_id: Option<String>,
+    /// A provider's events are to bear the stream's id in place of their own.
+    pub is_id_fixed: bool,
     pub blocks: Vec<Block>,
     pub stop: StopReason,
     pub usage: Usage,
@@ -141,6 +153,10 @@ impl Answer {
                     on_step,
                 );
             }
+            Event::Item(item) => {
+                self.bytes += item.len();
+                self.open(Block { kind: BlockKind::Call, item: Some(item.into_owned()), ..Block::default() }, on_step);
+            }
             Event::Arguments { piece, .. } if self.is_in(BlockKind::Call) => self.write(&piece, on_step),
             Event::Arguments { .. } => {}
             // Only the stop reason, which comes later, tells whether the last call was cut short.
@@ -194,6 +210,7 @@ impl Answer {
             block.text.push_str(piece);
             self.bytes += piece.len();
             on_step(Step::Piece(piece), self);
+            self.blocks.last_mut().into_iter().for_each(|block| block.has_part = true);
         }
     }
 
@@ -201,7 +218,7 @@ impl Answer {
         let Some(block) = self.blocks.last_mut().filter(|_| self.is_open) else { return };
         block.is_cut = matches!(self.stop, StopReason::Length | StopReason::Filtered);
         // A call that was cut short must not look like a whole one without arguments.
-        if block.kind == BlockKind::Call && block.text.is_empty() && !block.is_cut {
+        if block.kind == BlockKind::Call && block.text.is_empty() && !block.is_cut && block.item.is_none() {
             self.write("{}", on_step);
         }
         self.is_open = false;

@@ -12,6 +12,9 @@ pub struct Sequencer {
     /// The arguments of the calls that wait.
     arguments: BTreeMap<u64, WaitingCall>,
     held_bytes: usize,
+    /// Everything from the first call on waits for the end of the reply.
+    pub holds_calls: bool,
+    is_holding: bool,
 }
 
 #[derive(Default)]
@@ -54,6 +57,7 @@ impl Sequencer {
     }
 
     pub fn push(&mut self, event: Event, emit: Emit) {
+        self.is_holding |= self.holds_calls && matches!(event, Event::Call { .. } | Event::Item(_));
         let open_key = self.open.as_ref().map(|call| call.key);
         match event {
             Event::Arguments { key, .. } | Event::BlockEnd { key } if Some(key) == open_key => self.pass(event, emit),
@@ -85,7 +89,7 @@ impl Sequencer {
     }
 
     fn is_blocked(&self) -> bool {
-        self.open.as_ref().is_some_and(|call| !call.is_whole)
+        self.is_holding || self.open.as_ref().is_some_and(|call| !call.is_whole)
     }
 
     fn release_next(&mut self, emit: Emit) -> bool {

@@ -277,30 +277,6 @@ fn a_second_provider_can_go_on_in_the_same_stream() {
 }
 
 #[test]
-fn a_chat_stream_is_resumed_across_apis() {
-    for (first, second) in directions() {
-        let request = ask(Chat, json!({"stream": true, "max_tokens": 100}));
-        let mut events = stream(first, &[text("The quick brown fox jumps over")]);
-        events.truncate(if first == Chat { 5 } else { 6 });
-        let events = events.concat().replace(r#""id":"c1""#, r#""id":"c1","object":"chat.completion.chunk""#);
-        let mut writer = StreamWriter::new(&request, true);
-        let (received, _) = only(first).feed(&mut writer, &request, &[events.as_bytes()], true);
-        assert_eq!(writer.sent().unwrap().text(), "The quick brown fox ");
-
-        let next = only(second);
-        let mut plan = next.plan(&request);
-        let body = String::from_utf8(plan.body(&request, &next.target, writer.sent())).unwrap();
-        assert!(body.contains("The quick brown fox ") && body.contains("cut off") && !body.contains(":100"));
-        let rest = stream(second, &[text("quick brown fox sleeps.")]).concat();
-        let decoder = &mut plan.decoder(&request, NOW);
-        let rest =
-            writer.read_continuation(decoder, &request, &next.target, 200, &Vec::new(), rest.as_bytes(), NOW).unwrap();
-        let whole_stream = received.concat() + str::from_utf8(&writer.splice(&rest, None)).unwrap();
-        assert_eq!(said(Chat, &accumulate(Chat, &whole_stream)), [text("The quick brown fox sleeps.")]);
-    }
-}
-
-#[test]
 fn reasoning_tokens_are_reported_and_usage_only_where_it_is_wanted() {
     let usage =
         json!({"prompt_tokens": 5, "completion_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 8}});

@@ -1,5 +1,9 @@
 //! Joins two models' text so that the client reads nothing twice. Time is linear in the text.
 
+mod trimmer;
+
+pub use self::trimmer::Trimmer;
+
 /// Shorter repeats may be chance, or meant.
 const SHORTEST_OVERLAP: usize = 12;
 const SHORTEST_OVERLAP_OF_WORDS: usize = 7;
@@ -9,8 +13,9 @@ const LONGEST_REPEATED_LINE_START: usize = 80;
 const LONGEST_PREAMBLE: usize = 200;
 const LAST_WORDS_BYTES: usize = 40;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum ResumeMethod {
+    #[default]
     Instruct,
     Prefill,
     /// The model did not see the whitespace at the end of the text.

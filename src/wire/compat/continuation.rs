@@ -1,22 +1,21 @@
-//! Another target's continuation of a broken chat stream, and the events that write it as the same stream.
+//! A broken chat stream's continuation, read and written in one piece, as the released `Forwarder` offers it.
 
 use std::ops::ControlFlow::Continue;
 
 use serde_json::{Map, Value, json};
 
-use super::chat;
-use super::decoder::{Decoder, Flow};
-use super::meaning::Meaning;
-use super::overlap::{self, ResumeMethod};
-use super::protocol::answer::Answer;
-use super::protocol::sent::{Identity, Sent};
-use super::protocol::summary::Summary;
-use super::protocol::usage::{Usage, tokens_in};
-use super::providers::failure::Failure;
-use super::providers::kinds::Prefill;
-use super::request::Request;
-use super::syntax::json::Json;
 use crate::config::Target;
+use crate::wire::chat;
+use crate::wire::decoder::{Decoder, Flow};
+use crate::wire::meaning::Meaning;
+use crate::wire::overlap::{self, ResumeMethod};
+use crate::wire::protocol::sent::{Identity, Sent};
+use crate::wire::protocol::summary::Summary;
+use crate::wire::protocol::usage::{Usage, tokens_in};
+use crate::wire::providers::failure::Failure;
+use crate::wire::providers::kinds::Prefill;
+use crate::wire::request::Request;
+use crate::wire::syntax::json::Json;
 
 const MOST_TOOL_CALLS: usize = 128;
 
@@ -64,7 +63,6 @@ impl Continuation {
         continuation.usage =
             decoder.counter().usage(|| request.estimated_input_tokens() + tokens_in(sent.text().len() as u64));
         let method = match Prefill::of(target) {
-            _ if decoder.rules().is_translated() => ResumeMethod::Instruct,
             None => ResumeMethod::Instruct,
             Some(Prefill::WithoutTrailingSpace) => ResumeMethod::TrimmedPrefill,
             Some(_) => ResumeMethod::Prefill,
@@ -100,35 +98,22 @@ impl Continuation {
     }
 
     fn add_reply(&mut self, decoder: &mut Decoder, target: &Target, body: &[u8]) -> Result<(), Failure> {
-        let (mut feed, mut answer, mut is_sound) = (decoder.take_feed(), Answer::default(), true);
-        let rules = decoder.rules().clone();
-        let mut add = |reply: Json, is_whole: bool| match feed.as_mut().filter(|_| rules.is_translated()) {
-            Some(feed) => is_sound &= feed.read(reply, is_whole, &mut answer, &mut |_, _| {}),
-            None => self.add(&rules.tags(reply).apply(), is_whole),
-        };
         match decoder.summarize_reply(body) {
             Some(Summary { error: Some(error), .. }) => {
                 return Err(Failure::in_stream(&target.provider, error.raw().as_bytes()));
             }
             Some(summary) => {
                 decoder.note(&summary);
-                add(Json::from_bytes(body).unwrap_or_default(), true);
+                self.add(&summary, true);
             }
             None => {
                 _ = decoder.read_stream::<()>(&target.provider, body, true, |_, decoded| {
-                    if let Meaning::Data(data, _) = decoded.meaning {
-                        add(*data, false);
+                    if let Meaning::Data(_, summary) = decoded.meaning {
+                        self.add(summary, false);
                     }
                     Continue(())
                 })
             }
-        }
-        if let Some(mut feed) = feed.filter(|_| rules.is_translated() && !matches!(decoder.flow(), Flow::Broken(_))) {
-            if !(is_sound && feed.flush(&mut answer, &mut |_, _| {})) {
-                return Err(Failure::BROKEN);
-            }
-            answer.end(Usage::default(), 0, None, &mut |_, _| {});
-            self.add(&chat::write_reply::write_reply(&answer), true);
         }
         match decoder.flow() {
             Flow::Broken(failure) if self.finish_reason.is_none() => Err(failure),
@@ -137,9 +122,7 @@ impl Continuation {
         }
     }
 
-    /// Adds a chat completion, or a chunk of one.
-    fn add(&mut self, reply: &str, whole: bool) {
-        let Some(summary) = chat::decode::summarize(Json::new(reply)) else { return };
+    fn add(&mut self, summary: &Summary, whole: bool) {
         self.identity.learn(&summary.excerpt);
         self.text += &chat::decode::text_of(summary.excerpt.content);
         self.refusal += &summary.excerpt.refusal.text();

@@ -1,11 +1,15 @@
-//! The released interface, where the client and the provider speak the same API. Each item only delegates.
+//! The released interface, where the client and the provider speak the same API. The crate itself uses none of it.
 
-use super::continuation::{Continuation, ContinuationError};
+mod continuation;
+
+pub use self::continuation::{Continuation, ContinuationError};
 use super::decoder::{Decoder, Flow, Opening, Verdict};
+use super::protocol::Protocol;
 use super::protocol::sent::Sent;
 use super::protocol::usage::{Pricer, Pricing, Usage};
+use super::providers::failure::Failure;
 use super::request::Request;
-use super::syntax::http::Headers;
+use super::syntax::http::{Headers, is_compressed};
 use super::writer::StreamWriter;
 use crate::config::{Api, NanoUsd, Provider, Target};
 
@@ -67,6 +71,8 @@ pub struct Forwarder {
     decoder: Decoder,
     writer: StreamWriter,
     estimated_input: u64,
+    protocol: &'static dyn Protocol,
+    wants_usage: bool,
 }
 
 impl Forwarder {
@@ -74,7 +80,9 @@ impl Forwarder {
     pub fn new(request: &Request, keep_text: bool) -> Self {
         Self {
             decoder: Decoder::new(request.api(), request),
-            writer: StreamWriter::new(request, keep_text),
+            writer: StreamWriter::new(request, keep_text && request.api() == Api::Chat),
+            protocol: request.protocol(),
+            wants_usage: request.wants_usage(),
             estimated_input: request.estimated_input_tokens(),
         }
     }
@@ -82,7 +90,7 @@ impl Forwarder {
     /// Takes the stream from its first byte. Returns what to forward, or `None` where that is `chunk` itself.
     pub fn feed(&mut self, provider: &Provider, chunk: &[u8], end: bool, price: Pricer) -> Option<Vec<u8>> {
         let pricing = Pricing { estimate_input: &|| self.estimated_input, price };
-        self.writer.forward_priced(&mut self.decoder, provider, chunk, end, pricing)
+        self.writer.forward_priced(&mut self.decoder, provider, (chunk, end), pricing)
     }
 
     /// The provider's figures as far as they go, and a marked estimate beyond that.
@@ -106,7 +114,14 @@ impl Forwarder {
         unix_ms: u64,
     ) -> Result<Continuation, ContinuationError> {
         let decoder = &mut Decoder::new(self.decoder.api(), request);
-        self.writer.read_continuation(decoder, request, target, status, headers, body, unix_ms)
+        let failure = match self.writer.text_so_far() {
+            _ if !(200..300).contains(&status) => decoder.failure(&target.provider, status, headers, body, unix_ms),
+            Some(sent) if !is_compressed(headers) => {
+                return Continuation::read(decoder, request, target, sent, self.usage(), body);
+            }
+            _ => Failure::UNUSABLE,
+        };
+        Err(ContinuationError { failure, usage: None })
     }
 
     pub fn all_finished(&self) -> bool {
@@ -138,7 +153,9 @@ impl Forwarder {
 
     /// The events that complete the client's stream.
     pub fn splice(&self, rest: &Continuation, total_cost: Option<NanoUsd>) -> Vec<u8> {
-        self.writer.splice(rest, total_cost)
+        let identity = rest.identity_after(&self.writer.identity());
+        let usage = self.protocol.usage_event(&identity, &rest.total_usage(), total_cost).filter(|_| self.wants_usage);
+        [&rest.events(&identity), &usage.unwrap_or_default(), self.protocol.facts().terminal_event].concat()
     }
 
     /// Ends a broken stream so that the API's official SDK raises.
