@@ -1,7 +1,8 @@
 # Written by `fusebox render`.
 #
-#   client -> edge role -> provider                                   whole replies
-#                       -> relay listener -> attempt role -> provider  streams and hedged requests
+#   client -> edge role -> provider                            a whole reply's first attempt
+#                       -> pipe listener                       the response to a stream or a hedged request
+#             edge role -> lanes listener -> provider          every other attempt
 #
 # The filter owns every deadline, so the routes have no timeout.
 
@@ -13,7 +14,7 @@ static_resources:
   - name: fusebox
     address: { socket_address: { address: "0.0.0.0", port_value: 10000 } }
     traffic_direction: INBOUND
-    # Small buffers let a slow client slow its provider down, and not fill Envoy's memory.
+    # With small buffers, what a slow client has not read stays where the filter can count it.
     per_connection_buffer_limit_bytes: 65536
     filter_chains:
     - filters:
@@ -24,7 +25,9 @@ static_resources:
           preserve_external_request_id: true
           http2_protocol_options: { initial_stream_window_size: 262144 }
           request_headers_timeout: 60s
-          # A backstop. Keep it above the longest deadline plus timeouts.idle, here and on the relay.
+          # Lets the filter tell a WebSocket client to use HTTP. Envoy's own answer would be 403.
+          upgrade_configs: [{ upgrade_type: websocket }]
+          # A backstop. Keep it above the longest deadline plus timeouts.idle.
           stream_idle_timeout: 900s
           http_filters:
           - name: fusebox
@@ -63,6 +66,7 @@ static_resources:
                       "rendered": {
                         "placement": "full",
                         "settings": {
+                          "listeners": "pipe, lanes",
                           "providers.backup.base_url": "http://127.0.0.1:10002",
                           "providers.backup.cluster": "backup",
                           "providers.backup: timeouts.connect": "5000ms",
@@ -78,26 +82,14 @@ static_resources:
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
-          # Edge replaces every request header, so a client cannot choose between these routes.
+          # Edge replaces every request header, so a client cannot choose the cluster.
           route_config:
             virtual_hosts:
             - name: fusebox
               domains: ["*"]
               request_body_buffer_limit: 37748736
               routes:
-              # Each retry is a fresh attempt at the next target. The attempt role marks the response to keep.
-              - name: relay
-                match:
-                  prefix: /
-                  headers: [{ name: x-fusebox-exchange, present_match: true }]
-                route:
-                  cluster: fusebox_relay
-                  timeout: 0s
-                  retry_policy:
-                    retry_on: reset,connect-failure,retriable-headers
-                    retriable_headers: [{ name: x-fusebox-committed, present_match: false }]
-                    retry_back_off: { base_interval: 0.001s, max_interval: 0.001s }
-              - name: provider
+              - name: fusebox_direct
                 match: { prefix: / }
                 request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto]
                 route: { cluster_header: x-fusebox-cluster, timeout: 0s }
@@ -115,42 +107,48 @@ static_resources:
               log_format:
                 text_format_source: { inline_string: "%FILTER_STATE(wasm.fusebox_log:PLAIN)%\n" }
 
-  # Inside this process only: it has no socket.
-  - name: fusebox_relay
+  # Inside this process only: neither has a socket. Their vm_config must equal edge's, since the roles meet in one VM.
+  # The exchange writes its response to a connection here, and `echo` sends that back to the router.
+  - name: fusebox_pipe
     internal_listener: {}
-    per_connection_buffer_limit_bytes: 65536
     filter_chains:
     - filters:
-      # Asks for HTTP/1.0, so that a broken stream reaches edge as a clean end, to which it can add the rest.
-      - name: fusebox-unchunk
+      - name: fusebox-pipe
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
           config:
-            name: fusebox-unchunk
-            root_id: unchunk
+            name: fusebox-pipe
+            root_id: pipe
             allow_on_headers_stop_iteration: true
             failure_policy: FAIL_RELOAD
             vm_config:
-              vm_id: fusebox-helpers
+              vm_id: fusebox
               runtime: envoy.wasm.runtime.v8
               code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+      - name: envoy.filters.network.echo
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.echo.v3.Echo
+  # Each request here becomes one attempt. It must have no wasm network filter, which would re-enter the VM.
+  - name: fusebox_lanes
+    internal_listener: {}
+    filter_chains:
+    - filters:
       - name: envoy.filters.network.http_connection_manager
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-          stat_prefix: fusebox_relay
+          stat_prefix: fusebox_lanes
           codec_type: HTTP1
-          http_protocol_options: { accept_http_10: true }
           delayed_close_timeout: 0s
           generate_request_id: false
-          stream_idle_timeout: 900s
+          # The filter owns every deadline.
+          stream_idle_timeout: 0s
           http_filters:
-          # Its vm_config must equal edge's: they find each other by sharing a VM.
-          - name: fusebox-attempt
+          - name: fusebox-lane
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
               config:
-                name: fusebox-attempt
-                root_id: attempt
+                name: fusebox-lane
+                root_id: lane
                 allow_on_headers_stop_iteration: true
                 failure_policy: FAIL_RELOAD
                 vm_config:
@@ -163,22 +161,22 @@ static_resources:
               suppress_envoy_headers: true
           route_config:
             virtual_hosts:
-            - name: fusebox_relay
+            - name: fusebox_lanes
               domains: ["*"]
               request_body_buffer_limit: 37748736
               routes:
-              - name: provider
+              - name: fusebox_lane
                 match: { prefix: / }
                 request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto]
                 route: { cluster_header: x-fusebox-cluster, timeout: 0s }
 
   clusters:
-  - name: fusebox_relay
+  - name: fusebox_pipe
     load_assignment:
-      cluster_name: fusebox_relay
+      cluster_name: fusebox_pipe
       endpoints:
       - lb_endpoints:
-        - endpoint: { address: { envoy_internal_address: { server_listener_name: fusebox_relay } } }
+        - endpoint: { address: { envoy_internal_address: { server_listener_name: fusebox_pipe } } }
     per_connection_buffer_limit_bytes: 65536
     # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
     circuit_breakers:
@@ -187,7 +185,26 @@ static_resources:
     typed_extension_protocol_options:
       envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
         "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        common_http_protocol_options: { max_requests_per_connection: 1 }
+        # There is room for the gateway's headers beside the most that a provider may send.
+        common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 }
+        explicit_http_config: { http_protocol_options: {} }
+
+  - name: fusebox_lanes
+    load_assignment:
+      cluster_name: fusebox_lanes
+      endpoints:
+      - lb_endpoints:
+        - endpoint: { address: { envoy_internal_address: { server_listener_name: fusebox_lanes } } }
+    per_connection_buffer_limit_bytes: 65536
+    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
+    circuit_breakers:
+      thresholds:
+      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
+    typed_extension_protocol_options:
+      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+        # There is room for the gateway's headers beside the most that a provider may send.
+        common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 }
         explicit_http_config: { http_protocol_options: {} }
 
   - name: "backup"

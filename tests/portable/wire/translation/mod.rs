@@ -8,6 +8,7 @@ mod properties;
 mod providers;
 mod replies;
 mod requests;
+mod rescue;
 mod state;
 
 use std::sync::Arc;

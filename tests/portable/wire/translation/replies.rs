@@ -261,22 +261,6 @@ fn an_answer_past_its_bounds_or_disowned_by_its_provider_breaks_the_stream() {
 }
 
 #[test]
-fn a_second_provider_can_go_on_in_the_same_stream() {
-    for (client, first) in directions() {
-        for second in APIS {
-            let (request, events) = (streamed(client), stream(first, &[text("One two three")]));
-            let mut writer = StreamWriter::new(&request, true);
-            let cut = &events[..if first == Chat { 2 } else { 3 }];
-            let (before, _) = only(first).feed(&mut writer, &request, &[cut.concat().as_bytes()], true);
-            let rest = stream(second, &[text("wo"), call("call_aaaaa", "f", json!({}))]).concat();
-            let (after, _) = only(second).feed(&mut writer, &request, &[rest.as_bytes()], true);
-            let reply = accumulate(client, &[before, after].concat().concat());
-            assert_eq!(said(client, &reply), [text("One two"), call("call_aaaaa", "f", json!({}))]);
-        }
-    }
-}
-
-#[test]
 fn reasoning_tokens_are_reported_and_usage_only_where_it_is_wanted() {
     let usage =
         json!({"prompt_tokens": 5, "completion_tokens": 9, "completion_tokens_details": {"reasoning_tokens": 8}});
