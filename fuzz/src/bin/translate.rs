@@ -1,0 +1,83 @@
+//! Translation. Input: the client's API, the target, and bytes that are tried as a request, a reply and a stream.
+
+#![no_main]
+
+use std::sync::LazyLock;
+
+use fusebox::config::{Api, Config, Route, Target};
+use fusebox::wire::{Flow, Plan, Request, StreamWriter};
+use fusebox_fuzz::{has_error, is_object, sound_events, tree};
+use serde_json::{Value, json};
+
+const APIS: [Api; 3] = [Api::Chat, Api::Responses, Api::Messages];
+
+/// The first target is the home of every API, so the others' replies get tags.
+static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let providers = [
+        ("compatible", &APIS[..]),
+        ("openai", &[Api::Responses]),
+        ("anthropic", &[Api::Messages]),
+        ("gemini", &[Api::Chat]),
+        ("deepseek", &[Api::Chat]),
+        ("mistral", &[Api::Chat]),
+    ];
+    let mut config = json!({"routes": {"*": {"targets": providers.map(|(kind, _)| kind)}}});
+    for (kind, apis) in providers {
+        config["providers"][kind] = json!({"base_url": "https://llm.example/v1", "kind": kind, "apis": apis});
+        config["targets"][kind] =
+            json!({"provider": kind, "model": "claude-sonnet-4-5", "resume": "prefill", "output_limit": 4096});
+    }
+    Config::parse(config.to_string().as_bytes()).unwrap()
+});
+
+fn check_request(request: &Request, route: &Route, target: &Target) {
+    let Ok(mut plan) = request.plan(route, target) else { return };
+    let body = plan.body(request, target, None);
+    assert!(is_object(&body), "{}", String::from_utf8_lossy(&body));
+    assert_eq!(plan.body(request, target, None), body);
+    assert!(plan.dropped().is_none_or(|names| names.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())));
+    if let Some(mut retry) = plan.without_reasoning(request, target, 400, b"invalid signature") {
+        assert!(is_object(&retry.body(request, target, None)));
+    }
+}
+
+/// Leaves out keep-alives, which go out only when a piece holds nothing else, and so the events' numbers too.
+fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], size: usize) -> (Flow, Vec<Value>) {
+    let (mut writer, mut decoder, mut received) =
+        (StreamWriter::new(request, true), plan.decoder(request, 0), Vec::new());
+    for piece in stream.chunks(size).chain([&[][..]]) {
+        let changed = writer.forward(&mut decoder, request, &target.provider, piece, piece.is_empty(), &|_| Some(1));
+        received.extend_from_slice(changed.as_deref().unwrap_or(piece));
+    }
+    sound_events(&writer.error_event("It broke."));
+    let events = sound_events(&received);
+    assert!(!events.iter().any(|data| has_error(data.as_bytes())));
+    let mut events: Vec<Value> = events.iter().filter_map(|data| tree(data.as_bytes())).collect();
+    events.retain(|event| event["type"] != "ping" && event["type"] != "response.in_progress");
+    events.iter_mut().for_each(|event| event["sequence_number"] = Value::Null);
+    (decoder.flow(), events)
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let [client, choice, bytes @ ..] = input else { return };
+    let (client, route) = (APIS[usize::from(*client) % APIS.len()], &CONFIG.routes["*"]);
+    let target = &route.stops[usize::from(*choice) % route.stops.len()].target;
+    if let Ok(request) = Request::parse(client, bytes.to_vec()) {
+        check_request(&request, route, target);
+    }
+
+    let mut body = json!({"stream": true, "input": "Hi", "messages": [{"role": "user", "content": "Hi"}]});
+    body["thinking"] = json!({"type": "adaptive"});
+    if client == Api::Responses {
+        body["tools"] =
+            json!([{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]);
+    }
+    let request = Request::parse(client, body.to_string().into()).unwrap();
+    let plan = request.plan(route, target).unwrap();
+    let mut decoder = plan.decoder(&request, 0);
+    decoder.read_whole(&request, &target.provider, 200, &Vec::new(), bytes, 0);
+    assert!(decoder.take_client_body().is_none_or(|reply| is_object(&reply)));
+    let at_once = read_stream(&request, &plan, target, bytes, usize::MAX);
+    assert!(at_once.0 != Flow::Running);
+    assert_eq!(read_stream(&request, &plan, target, bytes, usize::from(*choice % 32) + 1), at_once);
+});
