@@ -78,6 +78,11 @@ fn execute(command: Command) -> Result<()> {
         Command::Render { file, drop_in, with_listeners, site } => {
             let source = Source::read(&file)?;
             let plan = RenderPlan::new(&source, &site)?;
+            if drop_in && !with_listeners {
+                say(
+                    "note: add --with-listeners to rescue every fault, to keep rescued streams live and to send keep-alives",
+                );
+            }
             print(&if drop_in { plan.drop_in(&source, with_listeners)? } else { plan.whole(&source)? })
         }
         Command::Run(options) => run::run(&options),

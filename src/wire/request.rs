@@ -84,7 +84,7 @@ impl Request {
     }
 
     /// A stream of one plain text, which another model could finish.
-    pub fn is_resumable(&self) -> bool {
+    pub(super) fn asks_for_one_text(&self) -> bool {
         self.stream && self.choices() == 1 && self.protocol().asks_for_plain_text(&self.body)
     }
 

@@ -63,7 +63,7 @@ impl StreamWriter {
 
     /// A writer that resumes as far as the request allows. With `holds_calls`, tool calls wait for the answer's end.
     pub fn for_rescue(request: &Request, may_resume: bool, holds_calls: bool) -> Self {
-        let continues_text = may_resume && request.is_resumable();
+        let continues_text = may_resume && request.asks_for_one_text();
         Self { holds_calls, continues_text, ..Self::new(request, may_resume && request.can_be_taken_over()) }
     }
 
@@ -193,10 +193,19 @@ impl StreamWriter {
 
     /// Ends a broken stream so that the API's official SDK raises.
     pub fn error_event(&self, message: &str) -> Vec<u8> {
+        self.failure_events(&self.error_for(message))
+    }
+
+    /// Only the event on which the SDK raises, without any that follow it.
+    pub(super) fn lone_error_event(&self, message: &str) -> Vec<u8> {
+        self.protocol.error_event(&self.error_for(message), self.transcript.events)
+    }
+
+    fn error_for<'a>(&self, message: &'a str) -> ClientError<'a> {
         // A client would try a broken stream again, which is of no use after a refusal.
         let is_refused = matches!(self.flow, Flow::Broken(failure) if failure.fault == Fault::ContentFilter);
         let (status, code) = if is_refused { (400, "content_filter") } else { (502, "stream_broken") };
-        self.failure_events(&ClientError { status, code, message })
+        ClientError { status, code, message }
     }
 
     /// The same for an error response that comes too late to be one, because the stream's headers have gone.

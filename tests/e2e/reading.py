@@ -1,5 +1,7 @@
 """A chat stream as an application sees it through the official SDK."""
 
+import json
+
 import openai
 
 from harness import fault
@@ -8,6 +10,18 @@ TEXT = "One two three four five six seven eight nine ten."
 SENT = "One two three "
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Count."}]
 SHORT_TIMEOUTS = {"first_token": "3s", "idle": "3s"}
+
+
+def chunk_of(delta, finish=None):
+    chunk = {"id": "c1", "model": "m", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+    return f"data: {json.dumps(chunk)}\n\n"
+
+
+OPENER, FINISH, DONE = chunk_of({"role": "assistant"}), chunk_of({}, "stop"), "data: [DONE]\n\n"
+
+
+def sends(*pieces):
+    return [{"send": piece} for piece in pieces]
 
 
 def with_text(scene):

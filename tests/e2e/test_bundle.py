@@ -88,6 +88,7 @@ def test_the_demo_plays_an_outage_and_its_recovery():
     argv = [command(), "demo", "--workers", "2", "--module", shipped_module()]
     played = subprocess.run(argv, env=environment(), capture_output=True, text=True)
     assert played.returncode == 0, played.stderr
+    assert re.search(r"\[primary\] One model begins .* \[backup\] .* word by word\.", played.stdout)
     rows = [line.split() for line in played.stdout.splitlines() if re.match(r" +\d+  ", line)]
     assert {status for _, status, *_ in rows} == {"200"}
     assert all(float(cost) > 0 for _, _, _, cost, *_ in rows)

@@ -22,7 +22,7 @@ FORGED = {
 EXPECTED = {"host", "authorization", "content-type", "content-length", "accept", "accept-encoding", "user-agent"}
 
 
-@pytest.fixture(scope="module", params=["run", "drop_in"])
+@pytest.fixture(scope="module", params=["run", "drop_in", "listeners"])
 def keyed(module_lab, request):
     a, b, c = module_lab.providers("a", "b", "c")
     config = chain(a, b, c, breaker={"failure_threshold": 100, "min_requests": 100}, forward_headers=["X-Team"])
@@ -72,11 +72,11 @@ def test_forged_routing_reaches_no_provider(keyed, path):
     assert [provider.counts().requests for provider in providers] == before
 
 
-@pytest.fixture(scope="module")
-def behind_jwt(module_lab):
+@pytest.fixture(scope="module", params=["drop_in", "listeners"])
+def behind_jwt(module_lab, request):
     a, b, app = module_lab.providers("a", "b", "app")
     config = chain(a, b, breaker={"failure_threshold": 100, "min_requests": 100}, mount={"hosts": ["127.0.0.1"]})
-    return module_lab.gateway(config, mode="drop_in", jwt=True, app_port=app.port), a, b, app
+    return module_lab.gateway(config, mode=request.param, jwt=True, app_port=app.port), a, b, app
 
 
 def test_jwt_authn_guards_the_gateway(behind_jwt):

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from harness import Stage, chain, fault, question, wait_until
-from reading import SENT, SHORT_TIMEOUTS, TEXT, Reading, break_after_text, with_text
+from reading import DONE, FINISH, OPENER, SENT, SHORT_TIMEOUTS, TEXT, Reading, break_after_text, chunk_of, sends, with_text
 
 
 @pytest.fixture(scope="module")
@@ -19,18 +19,6 @@ def scenes(module_lab):
 @pytest.fixture
 def scene(scenes):
     return with_text(scenes.take())
-
-
-def chunk_of(delta, finish=None):
-    chunk = {"id": "c1", "model": "m", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-    return f"data: {json.dumps(chunk)}\n\n"
-
-
-OPENER, FINISH, DONE = chunk_of({"role": "assistant"}), chunk_of({}, "stop"), "data: [DONE]\n\n"
-
-
-def sends(*pieces):
-    return [{"send": piece} for piece in pieces]
 
 
 @pytest.mark.parametrize("continuation", ["restart", {"overlap": 10}])
@@ -52,14 +40,19 @@ def test_only_plain_text_is_resumed(scene, fields):
 
 
 @pytest.mark.parametrize(
-    "behaviour",
-    [{"status": 500}, {"status": 400}, {"fault": fault("end", "after_text")}, {"fault": fault("reset", "after_text")}],
+    ("behaviour", "added"),
+    [
+        ({"status": 500}, ""),
+        ({"status": 400}, ""),
+        ({"fault": fault("end", "after_text")}, "four "),
+        ({"fault": fault("reset", "after_opener")}, ""),
+    ],
     ids=["500", "400", "end", "reset"],
 )
-def test_when_resuming_fails_too_the_sdk_raises(scene, behaviour):
+def test_when_resuming_fails_too_the_sdk_raises(scene, behaviour, added):
     break_after_text(scene)
     scene.b.always(text=TEXT, **behaviour)
-    Reading(scene).assert_cut()
+    Reading(scene).assert_cut(SENT + added)
     assert scene.outcomes() == {"failed": 1}
 
 
@@ -186,7 +179,18 @@ def test_a_client_that_leaves_cancels_the_call_and_pays_an_estimate(scene, http2
     assert scene.b.counts().requests == 0
 
 
-def test_a_client_that_leaves_during_a_rescue_leaks_nothing(scene):
+def test_a_client_that_leaves_cancels_the_rescue(scene):
+    scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
+    scene.b.always(fault=fault("stall", "before_headers"))
+    with scene.gateway.open_stream(scene.route):
+        scene.b.wait_for(active=1)
+    scene.b.wait_for(cancelled=1, active=0)
+    assert scene.attempts(scene.b) == scene.outcomes() == {"cancelled": 1}
+    scene.gateway.wait_for_stat("fusebox_in_flight", 0, target=scene.target(scene.b))
+
+
+def test_a_rescue_that_cannot_be_cancelled_leaks_nothing(lab):
+    scene = Stage(lab, 1, "frozen_full").take()
     scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
     scene.b.always(text=TEXT, usage={"input": 100, "output": 7}, fault=fault("pause", "before_headers", gate="go"))
     with scene.gateway.open_stream(scene.route):
@@ -197,10 +201,12 @@ def test_a_client_that_leaves_during_a_rescue_leaks_nothing(scene):
     scene.gateway.wait_for_stat("fusebox_in_flight", 0, target=scene.target(scene.b))
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
-def test_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab, mode):
+@pytest.mark.parametrize("mode", ["frozen_full", "drop_in"])
+def test_without_the_pipe_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab, mode):
     a = lab.provider("a", steps=sends(OPENER, *[chunk_of({"content": "x" * 20_000})] * 2000, FINISH, DONE))
-    gateway = lab.gateway(chain(a, timeouts={"idle": "3s"}, breaker={"failure_threshold": 1}), mode=mode)
+    config = chain(a, lab.dead_provider("b"), timeouts={"idle": "3s"}, breaker={"failure_threshold": 1})
+    config["routes"]["*"]["targets"] = ["a"]
+    gateway = lab.gateway(config, mode=mode)
     body = json.dumps(question(stream=True))
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=60) as client:
         head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nconnection: close\r\ncontent-length: {len(body)}"
@@ -212,7 +218,7 @@ def test_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab, mode
         assert gateway.envoy_stat("cluster.a.upstream_cx_rx_bytes_total") < 20_000_000
         received = client.makefile("rb").read()
     # Dropped in, the filter cannot tell who is idle, so it ends the stream and blames nobody.
-    assert (received.count(b"x") >= 40_000_000) == (b"[DONE]" in received[-100:]) == (mode == "full")
+    assert (received.count(b"x") >= 40_000_000) == (b"[DONE]" in received[-100:]) == (mode == "frozen_full")
     assert gateway.stat("fusebox_breaker_state") == 0
 
 
@@ -272,7 +278,13 @@ class TestStreamsThatLinger:
             scene.gateway.wait_for_stat("fusebox_breaker_state", 0, target=scene.target(scene.a))
             assert scene.a.counts().active == 1
 
-    def test_a_rest_that_is_too_long_is_no_fault_of_its_target(self, scene):
+    def test_a_live_rest_may_take_longer_than_a_whole_reply(self, scene):
+        scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
+        scene.b.always(steps=[*sends(OPENER), *self.FLOWS[:50], *sends(FINISH, DONE)])
+        Reading(scene).assert_whole(SENT + "word " * 25)
+
+    def test_without_lanes_a_rest_that_is_too_long_is_no_fault_of_its_target(self, lab):
+        scene = Stage(lab, 1, "frozen_full", b={"timeouts": {"response": "2s"}}).take()
         scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
         scene.b.always(steps=[*sends(OPENER), *self.FLOWS])
         assert isinstance(Reading(scene).error, openai.APIError)

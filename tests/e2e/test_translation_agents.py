@@ -26,7 +26,7 @@ CODEX_HEADERS = {
 PLACEMENTS = {
     "full": {},
     "drop_in": {"mode": "drop_in"},
-    "listeners": {"mode": "drop_in", "args": ["--with-listeners"]},
+    "listeners": {"mode": "listeners"},
 }
 
 

@@ -33,7 +33,7 @@ def test_a_trap_loses_neither_the_breaker_nor_a_probe_nor_a_slot(lab):
     assert reply.headers["x-fusebox-circuit"] == "half_open"
 
     a.once(fault=fault("end", "after_opener"))
-    assert gateway.stream().text == b.answer, "edge and attempt share a VM again"
+    assert gateway.stream().text == b.answer, "the roles share a VM again"
 
 
 def test_the_shipped_module_ignores_the_header(lab):
@@ -41,15 +41,17 @@ def test_the_shipped_module_ignores_the_header(lab):
     assert text_of(lab.gateway(chain(a)).chat(headers={"x-fusebox-test-trap": "1"})) == a.answer
 
 
-def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab):
+@pytest.mark.parametrize(("role", "listener"), [("pipe", "fusebox_pipe"), ("lane", "fusebox_lanes")])
+def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab, role, listener):
     def separate_the_roles(bootstrap):
-        for plugin in plugins(bootstrap, "attempt"):
+        for plugin in plugins(bootstrap, role):
             plugin["vm_config"]["vm_id"] = "another"
 
     a = lab.provider()
     gateway = lab.gateway(chain(a), edit=separate_the_roles)
     assert gateway.stream().text == a.answer
-    assert gateway.envoy_stat("cluster.fusebox_relay.upstream_rq_total") == 1
+    assert gateway.envoy_stat(f"cluster.{listener}.upstream_rq_total") == 1
+    wait_until(lambda: f"the listener {listener}" in gateway.log())
 
 
 def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):

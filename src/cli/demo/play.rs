@@ -1,5 +1,6 @@
-//! `fusebox demo`: an outage and its recovery, through real Envoy.
+//! `fusebox demo`: a rescued stream, an outage and its recovery, through real Envoy.
 
+use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::thread::sleep;
@@ -16,6 +17,8 @@ use crate::cli::source::Source;
 use crate::cli::{local_client, print};
 
 const PACE: Duration = Duration::from_millis(300);
+const SENTENCE: &str =
+    "One model begins this sentence, loses its connection, and another model finishes it word by word.";
 const MOST_REQUESTS_IN_AN_ACT: usize = 60;
 
 #[derive(clap::Args)]
@@ -55,6 +58,7 @@ pub fn play(options: &Options) -> Result<()> {
     let _gateway = Gateway::start(&Source::parse(config.to_string().as_bytes())?, &site, &launch, || false)?;
 
     let mut stage = Stage { client: local_client(), gateway: listen, primary, asked: 0 };
+    stage.break_in_mid_sentence(backup)?;
     print(&row(["#", "status", "target", "cost (USD)", "primary's breaker", "failover"]))?;
     stage.act("Both providers are healthy.", &json!({}), ["primary", "closed"], 2)?;
     let outage = "The primary answers 503. Three failures open its breaker.";
@@ -99,6 +103,34 @@ impl Stage {
         }
         let [target, state] = wanted;
         bail!("{target} never answered with the primary's breaker {state}")
+    }
+
+    /// Shows one stream as it arrives, with the name of each model where its words begin.
+    fn break_in_mid_sentence(&mut self, backup: SocketAddr) -> Result<()> {
+        print("The primary dies in mid-sentence, and the backup goes on from there in the same stream.\n     ")?;
+        let reset = json!({ "kind": "reset", "at": "after_text", "after": 8 });
+        for (provider, fault) in [(self.primary, reset), (backup, Value::Null)] {
+            let script = json!({ "text": SENTENCE, "event_delay_ms": 150, "fault": fault });
+            self.client.post(format!("http://{provider}/demo/default")).send(script.to_string())?;
+        }
+        self.asked += 1;
+        let question = json!({ "model": "demo", "stream": true, "messages": [{ "role": "user", "content": "Hello" }] });
+        let reply =
+            self.client.post(format!("http://{}/v1/chat/completions", self.gateway)).send(question.to_string())?;
+        let (mut text, mut writer) = (String::new(), String::new());
+        for line in BufReader::new(reply.into_body().into_reader()).lines() {
+            let chunk: Value = serde_json::from_str(line?.trim_start_matches("data:")).unwrap_or_default();
+            let field = |pointer| chunk.pointer(pointer).and_then(Value::as_str).filter(|it| !it.is_empty());
+            let (Some(word), Some(model)) = (field("/choices/0/delta/content"), field("/model")) else { continue };
+            if std::mem::replace(&mut writer, model.to_owned()) != model {
+                print(&format!(" [{model}] "))?;
+            }
+            print(word)?;
+            text.push_str(word);
+        }
+        ensure!(text == SENTENCE, "the sentence was not finished");
+        self.client.post(format!("http://{backup}/demo/default")).send("{}")?;
+        print("\n\n")
     }
 
     /// Returns the target that answered, and the state of the primary's breaker afterwards.

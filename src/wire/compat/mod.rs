@@ -160,6 +160,13 @@ impl Forwarder {
 
     /// Ends a broken stream so that the API's official SDK raises.
     pub fn error_event(&self, message: &str) -> Vec<u8> {
-        self.writer.error_event(message)
+        self.writer.lone_error_event(message)
+    }
+}
+
+impl Request {
+    /// A chat stream of one plain text, which a `Continuation` could finish.
+    pub fn is_resumable(&self) -> bool {
+        self.api() == Api::Chat && self.asks_for_one_text()
     }
 }

@@ -84,7 +84,8 @@ impl Trimmer {
         let search = || old.match_indices(new).map(|(at, _)| at).find(could_start);
         let found = if goes_on { Some(at) } else { (self.searches <= MOST_SEARCHES).then(search).flatten() };
         self.occurrence = found.map(|at| (at, new.len()));
-        self.has_drifted = found.is_none() && at == 0 && (SHORTEST_RESTART..old.len()).contains(&matched);
+        let repeated_start = || old.bytes().zip(new.bytes()).take_while(|(old, new)| old == new).count();
+        self.has_drifted = found.is_none() && (SHORTEST_RESTART..old.len()).contains(&repeated_start());
         found.is_some()
     }
 

@@ -13,12 +13,23 @@ pub fn follow(event: Json, summary: &Summary, answer: &mut Answer) -> bool {
     if summary.excerpt.content.is_set() {
         return answer.note_piece(BlockKind::Text, summary.excerpt.content.escaped());
     }
-    let [kind, index, part_index, item, delta, response] =
-        event.pick(["type", "output_index", "content_index", "item", "delta", "response"]);
-    let mut change = |change: fn(&mut Block)| answer.open_block().filter(|it| it.kind == BlockKind::Text).map(change);
+    let [kind, index, part_index, summary_index, item, delta, response] =
+        event.pick(["type", "output_index", "content_index", "summary_index", "item", "delta", "response"]);
+    let mut change =
+        |kind, change: fn(&mut Block)| answer.open_block().filter(|it| it.kind == kind).into_iter().for_each(change);
     match kind.escaped().strip_prefix("response.").unwrap_or_default() {
-        "content_part.added" => return change(|block| block.has_part = true).is_none() || !part_index.is_set(),
-        "output_text.done" => drop(change(|block| (block.has_part, block.is_complete) = (false, true))),
+        "content_part.added" if part_index.is_set() => {
+            return answer.open_block().is_none_or(|it| it.kind != BlockKind::Text);
+        }
+        // The gateway can end only a first part. A later part of a summary ends with its item.
+        "content_part.added" => change(BlockKind::Text, |block| block.has_part = true),
+        "reasoning_summary_part.added" if !summary_index.is_set() => {
+            change(BlockKind::Reasoning, |block| block.has_part = true)
+        }
+        "output_text.done" => change(BlockKind::Text, |block| block.is_complete = true),
+        "reasoning_summary_text.done" => change(BlockKind::Reasoning, |block| block.is_complete = true),
+        "content_part.done" => change(BlockKind::Text, |block| block.has_part = false),
+        "reasoning_summary_part.done" => change(BlockKind::Reasoning, |block| block.has_part = false),
         "created" => adopt(response, answer),
         "output_item.added" => return answer.adopt_block(index.count(), block_for(item)),
         "reasoning_summary_text.delta" => return answer.note_piece(BlockKind::Reasoning, delta.escaped()),

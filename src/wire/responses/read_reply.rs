@@ -44,12 +44,8 @@ impl ReplyReader for ResponsesReader {
                 emit(Event::Arguments { key, piece: delta.escaped().into() });
             }
             "reasoning_summary_part.added" if part_index.is_set() => return emit_paragraph(emit),
-            "output_item.added" if self.keeps_items => return,
-            "output_item.done"
-                if self.keeps_items && !["message", "reasoning"].contains(&item.get("type").escaped()) =>
-            {
-                emit(Event::Item(item.raw().into()));
-            }
+            "output_item.added" if self.keeps_items && is_opaque(item) => return,
+            "output_item.done" if self.keeps_items && is_opaque(item) => emit(Event::Item(item.raw().into())),
             "output_item.added" => {
                 if open_call(key, item, emit) {
                     self.progress(key).call = true;
@@ -82,6 +78,12 @@ impl ResponsesReader {
         }
         self.open.entry(key).or_default()
     }
+}
+
+/// Whether the events that every API has would lose something of the item.
+fn is_opaque(item: Json) -> bool {
+    let [kind, namespace] = item.pick(["type", "namespace"]);
+    namespace.is_set() || !["message", "reasoning", "function_call"].contains(&kind.escaped())
 }
 
 fn emit_paragraph(emit: Emit) {

@@ -116,7 +116,9 @@ fn write_text_step(step: Step, block: &Block, place: &str, out: &mut EventSink) 
             send(format_args!("{text}.delta"), format_args!(r#""delta":"{piece}"{more}"#));
         }
         Step::Close if block.has_part => {
-            send(format_args!("{text}.done"), format_args!(r#""{member}":"{}"{more}"#, block.text));
+            if !block.is_complete {
+                send(format_args!("{text}.done"), format_args!(r#""{member}":"{}"{more}"#, block.text));
+            }
             send(format_args!("{part_event}.done"), format_args!(r#""part":{}"#, part(block.kind, &block.text)));
         }
         _ => {}

@@ -19,6 +19,7 @@ To act in the middle of a call, script a gate, `fault=fault("reset", "after_text
 - "full" (the default) gives Envoy the output of `fusebox render`.
 - "drop_in" pastes the output of `fusebox render --drop-in` into the hand-written configuration of `drop_in.py`.
   With `jwt=True` that has jwt_authn, and `token(...)` signs claims for it.
+- "listeners" does the same with `--drop-in --with-listeners`.
 - "frozen_full" and "frozen_drop_in" do the same with what version 0.1.0 rendered; see `frozen.py`.
 - "run" is `fusebox run`. `reconfigure(config)` changes it live.
 

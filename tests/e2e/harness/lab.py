@@ -19,7 +19,7 @@ from .system import Json
 from .warm import WarmGateway
 
 G = TypeVar("G", bound=Gateway)
-Mode = Literal["full", "drop_in", "run", "frozen_full", "frozen_drop_in"]
+Mode = Literal["full", "drop_in", "listeners", "run", "frozen_full", "frozen_drop_in"]
 
 
 def chain(*providers: Provider, route: Json | None = None, **top_level: Any) -> Json:
@@ -149,15 +149,16 @@ class Lab:
         jwt: bool = False,
         app_port: int | None = None,
     ) -> Gateway:
-        """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for "drop_in"; see drop_in.py."""
-        dropped_in = mode.endswith("drop_in")
-        assert dropped_in or not (jwt or app_port), "jwt and app_port need the mode drop_in"
+        """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for the dropped-in modes."""
+        dropped_in = mode.endswith("drop_in") or mode == "listeners"
+        assert dropped_in or not (jwt or app_port), "jwt and app_port need a dropped-in mode"
         is_warm = not (mode == "run" or own_process or module)
         trust = ssl.create_default_context(cafile=self.ca_file) if tls else None
         gateway = self._prepare(WarmGateway if is_warm else Gateway, config, trust=trust, allow_traps=allow_traps)
         module = module or system.shipped_module()
         flags = [gateway.config_file, "--module", module, *args]
         flags += ["--drop-in"] if dropped_in else gateway.addresses()
+        flags += ["--with-listeners"] if mode == "listeners" else []
         flags += self.tls_flags("127.0.0.1") if tls else []
         if mode == "run":
             assert edit is None, "`fusebox run` writes its own bootstrap"

@@ -1,6 +1,6 @@
 """One gateway with many identical routes, so that each test of a table has breakers and stats of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, islice
@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 from .client import Stream
+from .drop_in import token
 from .gateway import Gateway
 from .lab import Lab, Mode
 from .provider import Provider
@@ -63,7 +64,8 @@ class Stage:
     """Hands out scenes. One gateway has `size` of them, and `impatient_size` whose first target has `short_timeouts`.
 
     When they run out, a new gateway replaces it: stats take longer to read the more routes there are. `a` and `b` add
-    to their targets, and `settings` to the top level. One failure opens a breaker for an hour.
+    to their targets, and `settings` to the top level. `apis` names the one API that each of them speaks. With `jwt`, the
+    SDKs call with a token, from the origin that CORS allows. One failure opens a breaker for an hour.
     """
 
     lab: Lab
@@ -73,6 +75,8 @@ class Stage:
     a: Json = field(default_factory=dict)
     b: Json = field(default_factory=dict)
     settings: Json = field(default_factory=dict)
+    apis: Mapping[str, str] = field(default_factory=dict)
+    jwt: bool = False
     impatient_size: int = 0
     short_timeouts: Json = field(default_factory=dict)
     _gateway: Gateway | None = field(default=None, init=False)
@@ -111,8 +115,17 @@ class Stage:
                 target = f"{name}-{provider.name}"
                 owner = provider.name if self._is_frozen else target
                 config["providers"][owner] = {"base_url": provider.url, "cluster": provider.name}
+                config["providers"][owner] |= {"apis": [self.apis[provider.name]]} if self.apis else {}
                 config["targets"][target] = {"provider": owner, "price": PRICES[provider.name], **extra}
             config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **self.route}
         for name in self._unused[True]:
             config["targets"][f"{name}-a"]["timeouts"] = self.short_timeouts
-        return self.lab.gateway(config | self.settings, mode=self.mode, workers=4)
+        gateway = self.lab.gateway(config | self.settings, mode=self.mode, workers=4, jwt=self.jwt)
+        if self.jwt:
+            gateway.http.auth = _sign_in
+        return gateway
+
+
+def _sign_in(request: httpx2.Request) -> httpx2.Request:
+    request.headers.update({"authorization": f"Bearer {token()}", "origin": "https://app.example"})
+    return request

@@ -8,7 +8,7 @@ use super::clients::{accumulate, said, stop};
 use super::providers::{Said, call, call_chunk, chunk, event, stream, text, thought, whole};
 use super::{APIS, ask, directions, only, streamed};
 use crate::test;
-use crate::wire::{NOW, events_in, json_of, merged};
+use crate::wire::{events_in, json_of, merged};
 
 fn two_calls() -> Vec<Said> {
     let calls =
