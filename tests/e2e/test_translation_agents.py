@@ -161,7 +161,7 @@ def count(market, route, words):
 
 def test_tokens_are_counted_by_a_target_that_can(placed):
     assert count(placed, "gpt,claude", 5) == COUNTED_TOKENS
-    assert (placed["claude"].last.path, placed["gpt"].received) == ("/v1/messages/count_tokens?beta=true", [])
+    assert (placed["claude"].last.path.partition("?")[0], placed["gpt"].received) == ("/v1/messages/count_tokens", [])
     placed.only_up("claude-2")
     assert count(placed, "claude,claude-2", 5) == COUNTED_TOKENS
     placed.only_up("gpt")

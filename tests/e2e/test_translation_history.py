@@ -33,8 +33,9 @@ def run_tool_loop(market, talk, stops):
         reply = talk.give(reply, *results) if reply else talk.say("Plan a trip.")
         assert (reply.headers["x-fusebox-target"], reply.calls) == (name, [(it.name, it.arguments) for it in calls])
         assert vendor.last.prompt.exchanges == exchanges
-        # Chat has no place for another API's signature.
-        if vendor.last.api == "chat" or "choices" not in reply.raw.model_fields_set:
+        # Chat has no place for another API's signature, and Messages has one only where the client asks for thinking.
+        client = type(talk).__name__.lower()
+        if client in (vendor.last.api, "responses") or (client == "messages" and talk.effort):
             assert vendor.last.prompt.signatures == issued[name]
         issued[name] += vendor.account.signatures[signed_before:]
         results = [f"result {step}.{number}" for number in range(len(calls))]

@@ -84,6 +84,7 @@ def test_what_was_left_out_is_named(market, client, route, fields, names, stream
     assert market[route].last.prompt.tools == {}
 
 
+PREFILL = {"role": "assistant", "content": "Well,", "prefix": True}
 AUDIO = [{"role": "user", "content": [{"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}]}]
 FORCED_SEARCH = {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}
 
@@ -115,7 +116,7 @@ def user(content):
         ("chat", "claude", {"messages": "Hello"}, '"messages"'),
         ("chat", "claude", {"messages": [{"role": "narrator", "content": "Hello"}]}, "messages[0].role"),
         ("chat", "gpt", {"tools": [{"type": "function", "function": {}}]}, "tools[0]"),
-        ("chat", "claude", {"messages": [*user("Hello"), {"role": "assistant", "content": "Well,"}]}, "prefill"),
+        ("chat", "claude", {"messages": [*user("Hello"), PREFILL]}, "prefill"),
         ("responses", "claude", FORCED_SEARCH, "tool_choice"),
         ("responses", "claude", {"previous_response_id": "resp_1"}, "previous_response_id"),
         ("responses", "claude", {"input": user([{"type": "input_file", "file_id": "file-1"}])}, "file_id"),

@@ -18,7 +18,7 @@ use crate::gateway::{Refusal, RouteHandle};
 use crate::policy::breaker::Access;
 use crate::policy::{Now, Reason};
 use crate::state::{Outcome, TargetHandle};
-use crate::wire::{Plan, Request};
+use crate::wire::{Plan, Request, SkipCause};
 
 /// A count has an estimate to fall back on, and an agent waits for it.
 const COUNT_DEADLINE: Millis = 10_000;
@@ -144,6 +144,17 @@ impl Failover {
             Access::Free | Access::Probe => None,
         };
         self.selection.notes.add(Note { until, detail, ..Note::new(target, reason) });
+    }
+
+    /// Explains why the targets that lack the request's stored state were never candidates.
+    pub fn note_unfit_targets(&mut self, request: &ClientRequest) {
+        for listed in &self.route.config.stops {
+            let skip = request.body.fit(&self.route.config, &listed.target).err();
+            let skip = skip.filter(|skip| skip.cause == SkipCause::StoredState);
+            if let Some((target, skip)) = request.gateway.targets.get(&listed.target.name).zip(skip) {
+                self.selection.notes.add(Note::of_skip(target, skip));
+            }
+        }
     }
 
     /// `hint` is the wait that the provider asked for.

@@ -69,6 +69,8 @@ impl Exchange {
         if let Some(refusal) = notes.only_skip().map(Refusal::untranslatable) {
             return self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
         }
+        self.failover.note_unfit_targets(&self.request);
+        let notes = self.failover.notes();
         log::info!("request {:?}: {}", self.log.request_id, notes.header(None).unwrap_or_default());
         let refusal = self.failover.all_failed(cx.now.ms);
         let (outcome, reply) = match body::fallback(&self.request, &self.log, notes, cx.now) {

@@ -86,16 +86,16 @@ def read(account: Account, body: Json) -> Prompt:
     return prompt
 
 
-def _read_tools(tools: list[Json], prompt: Prompt) -> None:
+def _read_tools(tools: list[Json], prompt: Prompt, space: str = "") -> None:
     for tool in tools:
         require(tool["type"] in ("function", "custom", "namespace", "web_search"), f"unknown tool type {tool['type']}")
         if tool["type"] == "namespace":
-            _read_tools(tool["tools"], prompt)
+            _read_tools(tool["tools"], prompt, tool["name"] + "-")
         elif tool["type"] == "custom":
-            model.add_tool(prompt, tool["name"], {"type": "object"})
+            model.add_tool(prompt, space + tool["name"], {"type": "object"})
         elif tool["type"] == "function":
             only(tool, "type name description parameters strict defer_loading", "tools")
-            model.add_tool(prompt, tool["name"], tool["parameters"])
+            model.add_tool(prompt, space + tool["name"], tool["parameters"])
             if tool.get("strict"):
                 model.check_openai_strict(tool["parameters"])
 
