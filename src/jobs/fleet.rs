@@ -45,7 +45,7 @@ impl Job for FleetJob {
             Some((200, replies)) => Ok(replies),
             Some((502, [])) => Err("the server does not speak Redis's protocol"),
             Some((504, _)) => Err("no answer in time"),
-            _ => Err("the connection failed or was closed; check the address, and TLS on both sides"),
+            _ => Err(FleetSync::NO_CONNECTION),
         };
         self.0.ended(replies, instance(gateway, worker).as_ref(), now);
     }

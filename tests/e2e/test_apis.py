@@ -15,7 +15,8 @@ COST_AT_B = 0.004
 NAMED = {
     **{f"silent-{api}": {"target_a": {"timeouts": {"first_token": "300ms"}}} for api in STREAMING},
     "claude": {"provider_a": {"apis": ["chat"]}, "provider_b": {"kind": "anthropic", "apis": None}},
-    "chat-only": {"provider_a": {"apis": ["chat"]}, "provider_b": {"apis": ["chat"]}},
+    "chat-only": {"provider_a": {"apis": ["chat"]}, "provider_b": {"apis": ["chat"]}, "route": {"translate": "never"}},
+    **{f"unresumed-{api}": {"route": {"resume": api == "completions"}} for api in STREAMING},
     "two-spaces": {"target_a": {"embedding_space": None}, "target_b": {"embedding_space": None}},
     "one-account": {"target_b": {"provider": "one-account-a"}},
     "apology": {"route": {"fallback_message": "Back soon."}},
@@ -84,10 +85,11 @@ def test_an_opener_does_not_stop_the_first_token_timeout(pairs, gateway, api):
 
 
 @pytest.mark.parametrize("api", ["completions", "responses", "messages"])
-def test_a_broken_stream_ends_with_its_apis_error_event(gateway, pair, api):
+def test_a_broken_stream_ends_with_its_apis_error_event(pairs, gateway, api):
+    pair = pairs.take(f"unresumed-{api}")
     pair.a.always(fault=fault("end", "after_text", after=2))
     stream = gateway.stream(pair.route, api=api)
-    last = stream.events[-1]
+    last = stream.events[-2 if api == "responses" else -1]
     assert (stream.text, stream.finished, stream.broken) == ("This is ", False, None)
     assert (last.name, last.json["error"]["code"]) == (None if api == "completions" else "error", "stream_broken")
     gateway.wait_for_stat("fusebox_attempts_total", 1, target=pair.first, outcome="broken_stream")
@@ -111,7 +113,7 @@ def test_the_gateways_errors_have_the_apis_shape(gateway, pair, api):
 
 
 @pytest.mark.parametrize(
-    "state", [{"previous_response_id": "resp_1"}, {"input": [{"type": "reasoning", "encrypted_content": "gAAA"}]}]
+    "state", [{"previous_response_id": "resp_1"}, {"input": [{"type": "compaction", "encrypted_content": "gAAA"}]}]
 )
 def test_a_response_tied_to_stored_state_does_not_move(gateway, pair, state):
     assert text_of(gateway.chat(pair.route, api="responses", **state)) == pair.a.answer
@@ -137,7 +139,7 @@ def test_a_missing_previous_response_is_the_callers_error(gateway, pair):
     assert text_of(gateway.chat(pair.route, api="responses")) == pair.a.answer
 
 
-def test_messages_go_only_to_targets_that_speak_them(pairs, gateway):
+def test_messages_go_first_or_only_to_targets_that_speak_them(pairs, gateway):
     pair = pairs.take("claude")
     headers = {"x-api-key": "the-clients", "anthropic-version": "2026-10-21", "anthropic-beta": "a-feature"}
     reply = gateway.chat(pair.route, api="messages", headers=headers)
@@ -219,7 +221,7 @@ def test_models_keys_and_other_paths_in_each_placement(lab, mode):
     assert (refused.status_code, error_of(refused.json(), "messages")["type"]) == (401, "authentication_error")
     assert gateway.http.post("/v1/completions", json={"prompt": "Hello"}, headers=bearer).json()["model"] == "a"
 
-    others = ["/v1/files", "/v1/messages/count_tokens", "/v1/responses/resp_1/cancel", "/v1/chat/completions/x", "/"]
+    others = ["/v1/files", "/v1/messages/batches", "/v1/responses/resp_1/cancel", "/v1/chat/completions/x", "/"]
     replies = [gateway.http.post(path, content=b'{"model": "fast"}', headers=bearer) for path in others]
     assert (a.counts().requests, b.counts().requests) == (3, 0)
     if mode == "full":

@@ -160,17 +160,18 @@ def test_envoy_stops_cleanly_with_a_call_out_for_a_client_that_left(lab, reloade
     gateway.assert_sound()
 
 
-def test_a_call_whose_client_has_left_gives_its_slot_back_after_a_reload(gateway, pair):
+def test_a_call_whose_client_leaves_after_a_reload_gives_its_slot_back(gateway, pair):
     a, b = pair
     config = chain(a, b, route={"queue": {"size": 0}})
     config["targets"][b.name]["max_concurrency"] = 1
     gateway.reconfigure(config)
     a.always(status=500)
-    b.once(fault=fault("pause", "before_headers", gate="go"))
-    hang_up_during_a_call_to(b, gateway)
-    gateway.reconfigure(priced(config, b, 9))
-    assert gateway.chat().json()["error"]["code"] == "queue_full"
-    b.release("go")
+    b.once(fault=fault("stall", "before_headers"))
+    with gateway.pending():
+        b.wait_for(active=1)
+        gateway.reconfigure(priced(config, b, 9))
+        assert gateway.chat().json()["error"]["code"] == "queue_full"
+    b.wait_for(cancelled=1)
     wait_until(lambda: gateway.chat().status_code == 200, "the slot to come back")
     gateway.wait_for_stat("fusebox_in_flight", 0, target=b.name)
 

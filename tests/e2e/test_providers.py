@@ -131,11 +131,11 @@ def test_a_call_to_the_wrong_api_rests_nothing(gateway, pair):
     assert text_of(gateway.chat(pair.route)) == pair.a.answer
 
 
-def test_a_response_that_a_follow_up_may_name_is_written_where_that_will_go(pairs, gateway):
+def test_only_a_follow_up_is_tied_to_a_provider(pairs, gateway):
     pair = pairs.take("cheaper-second")
     turns = [{}, {"previous_response_id": "resp_1"}, {"store": False}]
     replies = [gateway.chat(pair.route, api="responses", **fields) for fields in turns]
-    assert [reply.headers["x-fusebox-target"] for reply in replies] == [pair.first, pair.first, pair.second]
+    assert [reply.headers["x-fusebox-target"] for reply in replies] == [pair.second, pair.first, pair.second]
 
 
 def test_a_background_response_is_charged_its_worst_case(gateway, pair):

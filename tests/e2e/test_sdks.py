@@ -174,6 +174,7 @@ def streamed_text(api, gpt, claude, model):
 def test_a_cut_stream_raises(pairs, gpt, claude, api):
     pair = pairs.take()
     pair.a.always(fault=fault("end", "after_text", after=2))
+    pair.b.always(status=500)
     with pytest.raises((openai.APIError, anthropic.APIStatusError), match="broke off"):
         streamed_text(api, gpt, claude, pair.route)
 

@@ -8,7 +8,19 @@ import openai
 import pytest
 
 from harness import Stage, chain, fault, question, wait_until
-from reading import DONE, FINISH, OPENER, SENT, SHORT_TIMEOUTS, TEXT, Reading, break_after_text, chunk_of, sends, with_text
+from reading import (
+    DONE,
+    FINISH,
+    OPENER,
+    SENT,
+    SHORT_TIMEOUTS,
+    TEXT,
+    Reading,
+    break_after_text,
+    chunk_of,
+    sends,
+    with_text,
+)
 
 
 @pytest.fixture(scope="module")

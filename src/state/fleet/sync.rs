@@ -56,6 +56,10 @@ impl SyncStats {
 }
 
 impl FleetSync {
+    /// All that the main thread ever learns, so any other error says more.
+    pub(crate) const NO_CONNECTION: &str =
+        "the connection failed or was closed; check the address, and TLS on both sides";
+
     pub fn wake_at(&self) -> Millis {
         self.wake_at
     }
@@ -146,7 +150,7 @@ impl FleetSync {
         let error: String = error.chars().filter(|letter| !letter.is_control()).take(LONGEST_ERROR).collect();
         // The main thread's calls always fail, which means nothing while a worker may yet get through.
         let counts = instance.shared.update(link::KEY, |link: &mut Link| {
-            if self.is_worker || link.error.is_none() {
+            if self.is_worker || link.error.is_none() || error != Self::NO_CONNECTION {
                 link.error = Some(error.clone());
             }
             self.is_worker || link.logged == LinkState::Disconnected
