@@ -64,8 +64,8 @@ class Stage:
     """Hands out scenes. One gateway has `size` of them, and `impatient_size` whose first target has `short_timeouts`.
 
     When they run out, a new gateway replaces it: stats take longer to read the more routes there are. `a` and `b` add
-    to their targets, and `settings` to the top level. `apis` names the one API that each of them speaks. With `jwt`, the
-    SDKs call with a token, from the origin that CORS allows. One failure opens a breaker for an hour.
+    to their targets, and `settings` to the top level. `apis` names the one API that each of them speaks. With `jwt`,
+    the SDKs call with a token, from the origin that CORS allows. One failure opens a breaker for an hour.
     """
 
     lab: Lab
