@@ -101,6 +101,7 @@ function stateOf(target) {
   if (target.forced === "closed") return { tone: "warn", label: "forced closed", note: "cannot trip" };
   if (target.circuit_state === "open") return { tone: "bad", label: "open", note: `next probe in ${wait}` };
   if (target.resting) return { tone: "warn", label: "resting", note: `${REST_CAUSES[target.resting] ?? target.resting}; next try in ${wait}` };
+  if (target.limit_reached) return { tone: "warn", label: "at its limit", note: `${target.limit_reached} is used up` };
   if (target.circuit_state === "half_open") return { tone: "warn", label: "half-open", note: "the next calls are probes" };
   return { tone: "good", label: "closed", note: "" };
 }

@@ -10,6 +10,7 @@ use super::metrics::{RequestTotals, TargetMetrics};
 use crate::config::Millis;
 use crate::gateway::Gateway;
 use crate::policy::Now;
+use crate::policy::account::Denial;
 use crate::policy::breaker::{Access, Force};
 use crate::policy::incident::Incident;
 use crate::policy::utc_text;
@@ -54,6 +55,8 @@ struct TargetStatus<'g> {
     tripped_for_ms: Option<Millis>,
     in_flight: u64,
     max_concurrency: Option<u64>,
+    /// The one of its own limits that keeps traffic from it.
+    limit_reached: Option<&'static str>,
     attempts: BTreeMap<&'static str, u64>,
     failovers: BTreeMap<&'static str, u64>,
     /// Summed over its answers, so that two readings give the mean between them.
@@ -135,6 +138,7 @@ impl<'g> TargetStatus<'g> {
             tripped_for_ms: breaker.tripped_at().map(|at| now.ms.saturating_sub(at)),
             in_flight: target.state.in_flight(now),
             max_concurrency: target.state.cap(),
+            limit_reached: target.limit_reached(now).map(Denial::setting),
             attempts: seen(&stats.attempts),
             failovers: seen(&stats.failovers),
             answer_ms: stats.answer_ms.read(),

@@ -12,10 +12,13 @@ use super::units::{Millis, NanoUsd};
 const MIB: u64 = 1 << 20;
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Tenant {
     pub name: String,
     pub key_env: Option<String>,
     pub key_sha256: Option<[u8; 32]>,
+    /// The rest, where `key_sha256` is a list.
+    pub(super) more_keys: Vec<[u8; 32]>,
     /// `None` allows every route.
     pub routes: Option<Vec<String>>,
     pub requests_per_minute: Option<u64>,
@@ -24,6 +27,12 @@ pub struct Tenant {
 }
 
 impl Tenant {
+    pub(super) fn unlimited(name: String) -> Self {
+        let (key_env, key_sha256, more_keys, routes, requests_per_minute, tokens_per_minute, budget) =
+            Default::default();
+        Self { name, key_env, key_sha256, more_keys, routes, requests_per_minute, tokens_per_minute, budget }
+    }
+
     pub fn may_use(&self, route: &str) -> bool {
         self.routes.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == route))
     }
@@ -103,10 +112,13 @@ pub(super) fn tenants(
         if let Some(unknown) = allowed.find(|route| !routes.contains_key(*route)) {
             return Err(ConfigError::unknown(format!("{at}.routes"), "route", unknown, routes.keys()));
         }
+        let digests = written.key_sha256.iter().flat_map(|list| list.split(',')).map(|text| digest(&at, text));
+        let mut digests = digests.collect::<Result<Vec<_>, _>>()?.into_iter();
         let tenant = Tenant {
             name: name.clone(),
             key_env: checks::variable(&format!("{at}.key_env"), &written.key_env)?,
-            key_sha256: written.key_sha256.as_deref().map(|text| digest(&at, text)).transpose()?,
+            key_sha256: digests.next(),
+            more_keys: digests.collect(),
             routes: written.routes.clone(),
             requests_per_minute: positive(&format!("{at}.requests_per_minute"), written.requests_per_minute)?,
             tokens_per_minute: positive(&format!("{at}.tokens_per_minute"), written.tokens_per_minute)?,

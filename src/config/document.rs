@@ -143,7 +143,7 @@ objects! {
         /// Selects the auth header and the known request differences.
         #[serde(default)]
         pub kind: Kind,
-        /// Azure only: use deployment paths with this `api-version`.
+        /// Azure only: the `api-version` to send. One that is a date selects the deployment paths.
         pub api_version: Option<String>,
         /// The APIs that it serves. The default depends on `kind`.
         pub apis: Option<Vec<Api>>,
@@ -184,6 +184,10 @@ objects! {
         pub embedding_space: Option<String>,
         /// Calls in flight, across all workers.
         pub max_concurrency: Option<Count>,
+        /// Past this or either of the next two, traffic moves to the next target. A fleet shares all three.
+        pub requests_per_minute: Option<Count>,
+        pub tokens_per_minute: Option<Count>,
+        pub budget: Option<BudgetSpec>,
         /// Extra tries after a quick transient failure. Default 0, or 2 for a route's only target.
         pub retries: Option<Count>,
         /// How it finishes another target's broken stream.
@@ -313,7 +317,9 @@ objects! {
     pub struct TenantSpec {
         /// The variable that holds the tenant's key.
         pub key_env: Option<String>,
-        /// The key's SHA-256 in hex, as `fusebox key` prints it.
+        /// The key's SHA-256 in hex, as `fusebox key` prints it; or a list of them, while one key replaces another.
+        #[serde(default, deserialize_with = "one_or_several")]
+        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<OneOrSeveral>"))]
         pub key_sha256: Option<String>,
         /// The routes that it may use. The default is all.
         pub routes: Option<Vec<String>>,
@@ -407,6 +413,22 @@ objects! {
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         pub clusters: BTreeMap<String, String>,
     }
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
+#[serde(untagged, expecting = "write a text, or a list of texts")]
+enum OneOrSeveral {
+    One(String),
+    Several(Vec<String>),
+}
+
+/// Joins a list with commas, since the field was released as one text.
+fn one_or_several<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::deserialize(input)?.map(|written| match written {
+        OneOrSeveral::One(text) => text,
+        OneOrSeveral::Several(texts) => texts.join(","),
+    }))
 }
 
 impl Api {

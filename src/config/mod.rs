@@ -14,6 +14,7 @@ mod rendered;
 mod resolved;
 mod routing;
 mod secrets;
+mod target_limits;
 mod units;
 
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};

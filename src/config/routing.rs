@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::access::Tenant;
 use super::checks::{self, count, positive, positive_span};
 use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy, Translate};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
+use super::target_limits;
 use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 
 /// The route for models that name no other, and the tenant for names that are not listed.
@@ -60,6 +62,8 @@ pub struct Target {
     pub output_limit: Option<u64>,
     pub embedding_space: String,
     pub max_concurrency: Option<u64>,
+    /// Its own rates and budget, under the name of the account that counts them.
+    pub(crate) limits: Option<Arc<Tenant>>,
     pub retries: Option<u64>,
     pub resume: Resume,
     pub params: Params,
@@ -269,6 +273,7 @@ pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Resu
         let model = written.model.as_deref().unwrap_or(name).trim().to_owned();
         require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
         check_params(at, &written.params)?;
+        let has_price = written.price.is_some() || default_price.is_some();
         Ok(Target {
             name: name.to_owned(),
             provider: Arc::clone(provider),
@@ -278,6 +283,7 @@ pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Resu
             output_limit: positive(&format!("{at}.output_limit"), written.output_limit)?,
             embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
+            limits: target_limits::resolve(at, name, written, has_price)?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
             resume: written.resume,
             params: written.params.clone(),

@@ -67,11 +67,12 @@ impl Secrets {
         let mut tenants = Vec::new();
         for (name, tenant) in &config.tenants {
             let from_variable = value(&tenant.key_env).map(|key| key_hash(key.as_bytes()));
-            let Some(hash) = tenant.key_sha256.or(from_variable) else { continue };
-            if let Some(other) = owners.insert(hash, name) {
-                return Err(ConfigError::new(format!("tenants.{name}"), format!("has the same key as {other}")));
+            for hash in tenant.key_sha256.or(from_variable).into_iter().chain(tenant.more_keys.iter().copied()) {
+                if let Some(other) = owners.insert(hash, name) {
+                    return Err(ConfigError::new(format!("tenants.{name}"), format!("has the same key as {other}")));
+                }
+                tenants.push((hash, Arc::clone(tenant)));
             }
-            tenants.push((hash, Arc::clone(tenant)));
         }
         let webhook = value(&config.alerts.webhook_url_env).map(|url| Endpoint::parse(url)).transpose();
         let webhook = webhook.map_err(|problem| ConfigError::new("alerts.webhook_url_env", problem))?;

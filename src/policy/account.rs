@@ -95,6 +95,17 @@ pub enum Denial {
     },
 }
 
+impl Denial {
+    /// The limit's name in the configuration.
+    pub(crate) fn setting(self) -> &'static str {
+        match self {
+            Self::Requests { .. } => "requests_per_minute",
+            Self::Tokens { .. } => "tokens_per_minute",
+            Self::Budget { .. } => "budget",
+        }
+    }
+}
+
 /// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
 pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
     const DAY: u64 = 86_400_000;

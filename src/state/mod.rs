@@ -14,6 +14,7 @@ mod queue;
 mod shared;
 mod stats;
 mod target;
+mod target_handle;
 mod worker;
 
 pub use accounts::{AccountState, Reservation, UNLISTED_ACCOUNTS};
@@ -27,4 +28,5 @@ pub use queue::Queue;
 pub use shared::{Shared, Store};
 pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, SummaryStats, TargetStats};
 pub use target::{Admission, Health, Permit, TargetState};
-pub use worker::{HeldBytes, TargetHandle, Worker};
+pub use target_handle::TargetHandle;
+pub use worker::{HeldBytes, Worker};

@@ -102,6 +102,10 @@ impl TargetState {
         self.cap.set(target.max_concurrency);
     }
 
+    pub(super) fn shared(&self) -> &Rc<Shared> {
+        &self.shared
+    }
+
     pub fn breaker(&self) -> Breaker {
         self.shared.read(&self.breaker_key)
     }

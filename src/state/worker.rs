@@ -13,15 +13,9 @@ use super::queue::Queue;
 use super::shared::{Shared, Store};
 use super::stats::{Meter, SummaryStats};
 use super::target::TargetState;
+use super::target_handle::TargetHandle;
 use crate::config::{Millis, Target, Tenant};
 use crate::policy::Now;
-
-/// A target as one configuration describes it, with the state that all configurations share.
-#[derive(Clone)]
-pub struct TargetHandle {
-    pub config: Arc<Target>,
-    pub state: Rc<TargetState>,
-}
 
 pub struct Worker {
     pub shared: Rc<Shared>,

@@ -70,7 +70,10 @@ fn azure_base(target: &Target, api: Api) -> String {
     let base = target.provider.endpoint.path.as_str();
     let base = base.split_once("/openai/deployments").map_or(base, |(root, _)| root);
     let root = base.trim_end_matches("/v1").trim_end_matches("/openai");
-    match (&target.provider.api_version, protocol(api).facts().is_under_deployment) {
+    // Only the deployment paths have dated versions. "preview" and "v1" are versions of the other ones.
+    let date =
+        target.provider.api_version.as_ref().filter(|version| version.starts_with(|it: char| it.is_ascii_digit()));
+    match (date, protocol(api).facts().is_under_deployment) {
         (None, _) => format!("{root}/openai/v1"),
         (Some(_), false) => format!("{root}/openai"),
         (Some(_), true) => format!("{root}/openai/deployments/{}", encoded(&target.model)),

@@ -342,3 +342,29 @@ fn after_rendering_only_what_envoy_does_not_repeat_can_be_edited() {
         assert_eq!((error.field.as_str(), error.problem.contains("fusebox render")), (field, true));
     }
 }
+
+#[test]
+fn a_targets_limits_are_checked_like_a_tenants() {
+    assert_refusals(&[
+        ("targets.large.requests_per_minute", json!(0), "", "at least 1"),
+        ("targets.large.tokens_per_minute", json!(0), "", "at least 1"),
+        ("targets.small.budget", json!({"usd": 1, "per": "day"}), "", "price"),
+    ]);
+}
+
+#[test]
+fn a_tenant_can_hold_several_keys() {
+    let hash = |key: &str| hex::encode(key_hash(key.as_bytes()));
+    let tenants = json!({"a": {"key_sha256": [hash("old"), hash("new")]}, "b": {"key_sha256": hash("other")}});
+    let secrets = Secrets::read(&with("tenants", tenants), |_| None).unwrap();
+    let owner = |key: &str| secrets.tenant_with_key(key.as_bytes()).map(|tenant| tenant.name.as_str());
+    assert_eq!(["old", "new", "other", "none"].map(owner), [Some("a"), Some("a"), Some("b"), None]);
+
+    let shared = json!({"a": {"key_sha256": [hash("old"), hash("new")]}, "b": {"key_sha256": hash("new")}});
+    assert!(Secrets::read(&with("tenants", shared), |_| None).is_err());
+    assert_refusals(&[
+        ("tenants.a.key_sha256", json!([]), "", "64 hex digits"),
+        ("tenants.a.key_sha256", json!([hash("old"), "new"]), "", "64 hex digits"),
+        ("tenants.a.key_sha256", json!(7), "", "a list of texts"),
+    ]);
+}

@@ -7,10 +7,10 @@ use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Candidate, Choice, Failover};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
-use crate::policy::Now;
 use crate::policy::breaker::Circuit;
-use crate::state::{Health, Permit, TargetHandle};
-use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent};
+use crate::policy::{Now, cost};
+use crate::state::{Health, Permit, Reservation, TargetHandle};
+use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent, Usage};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
@@ -35,6 +35,8 @@ pub struct Attempt {
     first_token_deadline: Millis,
     carrier: Option<Carrier>,
     permit: Permit,
+    /// What the target's own limits hold for it, until its usage is known.
+    reservation: Option<Reservation>,
     state: AttemptState,
 }
 
@@ -57,7 +59,7 @@ pub enum AttemptState {
 
 impl Attempt {
     pub fn new(
-        Choice { candidate, permit, plan }: Choice,
+        Choice { candidate, permit, reservation, plan }: Choice,
         request: &ClientRequest,
         failover: &Failover,
         now: Now,
@@ -80,6 +82,7 @@ impl Attempt {
             decoder,
             deadline,
             permit,
+            reservation,
         }
     }
 
@@ -275,7 +278,15 @@ impl Attempt {
         self.state = AttemptState::Closed;
     }
 
-    pub(super) fn release_slot(self, now: Now) {
+    /// Replaces the estimate in the target's own limits. Only the first call has any effect.
+    pub fn settle_limits(&mut self, usage: &Usage, now: Now) {
+        if let Some(reservation) = self.reservation.take() {
+            reservation.settle(usage.total(), cost::at(self.target(), usage).unwrap_or(0), now);
+        }
+    }
+
+    pub(super) fn release_slot(mut self, now: Now) {
+        self.settle_limits(&Usage::default(), now);
         self.permit.release(now);
     }
 }

@@ -1,5 +1,6 @@
 //! The search for a target that answers: the order, the deadline, hedges and the queue. It never sees a reply's bytes.
 
+mod limits;
 mod notes;
 mod selection;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::limits;
 use super::notes::{Note, Notes};
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
@@ -9,7 +10,7 @@ use crate::policy::breaker::{Access, Unavailable};
 use crate::policy::order::uniform;
 use crate::policy::queue::{Tag, Ticket, tag};
 use crate::policy::{Now, Reason};
-use crate::state::{Admission, Health, Permit, TargetHandle};
+use crate::state::{Admission, Health, Permit, Reservation, TargetHandle};
 use crate::wire::{Plan, Request};
 
 const FIRST_BACK_OFF: Millis = 200;
@@ -39,6 +40,8 @@ impl Candidate {
 pub struct Choice {
     pub candidate: Candidate,
     pub permit: Permit,
+    /// Its claim on the target's own limits.
+    pub reservation: Option<Reservation>,
     pub plan: Plan,
 }
 
@@ -64,6 +67,11 @@ pub struct Selection {
     spill_at: Option<Millis>,
     queued_until: Option<Millis>,
     wake_at: Option<Millis>,
+}
+
+fn give_back(mut permit: Permit, cx: &mut EventContext) {
+    permit.report(Health::Unknown, &mut cx.worker.rng, cx.now);
+    permit.release(cx.now);
 }
 
 impl Selection {
@@ -98,7 +106,7 @@ impl Selection {
 
     fn has_usable_target_from(&self, position: usize, now: Now) -> bool {
         let mut candidates = self.candidates.iter().skip(position);
-        candidates.any(|candidate| self.may_try(candidate) && candidate.target.state.is_usable(now))
+        candidates.any(|candidate| self.may_try(candidate) && candidate.target.is_usable(now))
     }
 
     /// Whether a target was passed over only for being full or newly recovered, and can still be called.
@@ -153,9 +161,15 @@ impl Selection {
             let target = candidate.target.clone();
             match self.may_try(candidate).then(|| self.admit(candidate, position, cx)) {
                 None => {}
-                Some(Admission::Granted(permit)) => match self.take(position, permit, request, cx) {
-                    Some(choice) => return Next::Attempt(choice),
-                    None => continue,
+                Some(Admission::Granted(permit)) => match limits::reserve(&target, request, cx) {
+                    Ok(reservation) => match self.take(position, (permit, reservation), request, cx) {
+                        Some(choice) => return Next::Attempt(choice),
+                        None => continue,
+                    },
+                    Err(note) => {
+                        give_back(permit, cx);
+                        self.notes.add(*note);
+                    }
                 },
                 Some(Admission::Barred(Unavailable { reason: Reason::Resting, until: Some(until), .. }))
                     if until <= candidate.retry_by =>
@@ -226,7 +240,7 @@ impl Selection {
     fn take(
         &mut self,
         position: usize,
-        mut permit: Permit,
+        (permit, reservation): (Permit, Option<Reservation>),
         request: &Request,
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
@@ -235,8 +249,8 @@ impl Selection {
         {
             Ok(plan) => plan,
             Err(skip) => {
-                permit.report(Health::Unknown, &mut cx.worker.rng, cx.now);
-                permit.release(cx.now);
+                give_back(permit, cx);
+                reservation.into_iter().for_each(|unused| unused.settle(0, 0, cx.now));
                 self.notes.add(Note::of_skip(&candidate.target, skip));
                 return None;
             }
@@ -245,7 +259,7 @@ impl Selection {
         self.targets_tried += usize::from(candidate.tries == 0);
         candidate.tries += 1;
         self.notes.count_failovers_to(&candidate.target);
-        Some(Box::new(Choice { candidate, permit, plan }))
+        Some(Box::new(Choice { candidate, permit, reservation, plan }))
     }
 
     fn join_queue(&mut self, wants: &[Tag], until: Millis, cx: &mut EventContext) -> bool {

@@ -20,6 +20,7 @@ impl Exchange {
         attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
+        attempt.settle_limits(usage, cx.now);
         self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx)
     }
 
@@ -45,6 +46,7 @@ impl Exchange {
         }
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
         if let Some(usage) = &error.usage {
+            attempt.settle_limits(usage, cx.now);
             self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx);
         }
         self.log.attempts.push(attempt.settle(error.reason.label(), health, cx));
@@ -64,6 +66,7 @@ impl Exchange {
             self.failover.put_back(attempt.candidate.clone());
         }
         if let Some(usage) = usage {
+            attempt.settle_limits(&usage, cx.now);
             self.bill.charge(&self.request, attempt.handle(), &usage, &mut self.log, cx);
         }
         self.log.attempts.push(attempt.settle("cancelled", health, cx));

@@ -46,6 +46,11 @@ impl ConditionScan {
         if let Some(spend) = spend.filter(|_| !config.has_tenants()) {
             found.extend(high_spend(WILDCARD, "The gateway", overall_use(gateway, worker, spend.window, now), spend));
         }
+        for (name, target) in &gateway.targets {
+            if let Some((limits, account)) = target.config.limits.as_ref().zip(target.account()) {
+                found.extend(of_budget(&format!("target/{name}"), &format!("Target {name}"), limits, &account, now));
+            }
+        }
         found.extend(of_breakers(gateway, now));
         found.extend(config.providers.keys().filter_map(|provider| of_provider(provider, gateway)));
         Some(found)
@@ -102,13 +107,17 @@ fn of_tenant(
 ) -> Vec<AlertCondition> {
     let who = format!("Tenant {name}");
     let recent = |spend: SpendAlert| high_spend(name, &who, account.recent_use(spend.window, now.ms), spend);
-    let mut found = Vec::from_iter(spend.and_then(recent));
-    if let Some(budget) = tenant.budget.filter(|budget| account.is_low(*budget, now)) {
+    spend.and_then(recent).into_iter().chain(of_budget(name, &who, tenant, account, now)).collect()
+}
+
+fn of_budget(subject: &str, who: &str, limits: &Tenant, account: &Account, now: Now) -> Vec<AlertCondition> {
+    let mut found = Vec::new();
+    if let Some(budget) = limits.budget.filter(|budget| account.is_low(*budget, now)) {
         let period = if budget.per == Period::Day { "day" } else { "month" };
         let (spent, limit) = (usd_text(account.spent(budget.per, now)), usd_text(budget.limit));
         let condition = |kind, what| {
             let summary = format!("{who} has {what} its budget: ${spent} of ${limit} a {period}.");
-            AlertCondition { kind, subject: name.to_owned(), summary, opens_after: Some(0) }
+            AlertCondition { kind, subject: subject.to_owned(), summary, opens_after: Some(0) }
         };
         found.push(condition(IncidentKind::BudgetLow, "reached 80% of"));
         found.extend(account.is_exhausted(budget, now).then(|| condition(IncidentKind::BudgetExhausted, "run out of")));

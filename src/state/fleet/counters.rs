@@ -74,10 +74,10 @@ impl Instance<'_> {
 
     /// Every slot of shared data that can hold an account, from the one with this number on.
     pub(super) fn account_sets(&self, first: u64) -> impl Iterator<Item = CounterSet> {
-        let tenants = &self.config.tenants;
-        let unlisted = if tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
-        let listed = tenants.keys().skip(first as usize).map(|name| accounts::listed_key(name));
-        let unlisted = (first.saturating_sub(tenants.len() as u64)..unlisted).map(accounts::unlisted_key);
+        let named = || self.config.listed_accounts();
+        let unlisted = if self.config.tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
+        let listed = named().skip(first as usize).map(|account| accounts::listed_key(&account.name));
+        let unlisted = (first.saturating_sub(named().count() as u64)..unlisted).map(accounts::unlisted_key);
         listed.chain(unlisted).map(CounterSet::Account)
     }
 
@@ -190,7 +190,7 @@ impl Instance<'_> {
     }
 
     fn tenant(&self, name: &str) -> Option<&Tenant> {
-        self.config.tenants.get(name).or_else(|| self.config.tenants.get(WILDCARD)).map(|tenant| &**tenant)
+        self.config.account_limits(name).map(|tenant| &**tenant)
     }
 
     fn cost_counts(&self, set: &CounterSet) -> LocalCounts {

@@ -131,7 +131,8 @@ impl Instance<'_> {
 
     fn choose_sets(&self, progress: &mut Progress, now: Now) -> BTreeSet<CounterSet> {
         let mut names = Xxh3Default::new();
-        self.config.tenants.keys().chain(self.targets.keys()).for_each(|name| name.hash(&mut names));
+        let accounts = self.config.listed_accounts().map(|account| &account.name);
+        accounts.chain(self.targets.keys()).for_each(|name| name.hash(&mut names));
         if std::mem::replace(&mut progress.names, names.finish()) != progress.names {
             progress.cursor = 0;
         }

@@ -116,6 +116,8 @@ fn azures_path_picks_the_deployment_however_its_url_was_copied() {
             "/openai/responses?api-version=2025-04-01-preview"
         );
         assert_eq!(path(Api::Embeddings, None), "/openai/v1/embeddings");
+        assert_eq!(path(Api::Chat, Some("preview")), "/openai/v1/chat/completions?api-version=preview");
+        assert_eq!(path(Api::Responses, Some("v1")), "/openai/v1/responses?api-version=v1");
     }
 }
 

@@ -1,0 +1,46 @@
+//! A target's own rates and budget, as one attempt meets them.
+
+use super::notes::Note;
+use crate::config::Tenant;
+use crate::exchange::context::EventContext;
+use crate::policy::account::{Denial, Estimate};
+use crate::policy::{Now, Reason, cost};
+use crate::state::{Reservation, TargetHandle};
+use crate::wire::{Operation, Request};
+
+/// Takes the attempt's estimate from the target's account, if it has one. The error says why the target is passed over.
+pub fn reserve(
+    target: &TargetHandle,
+    request: &Request,
+    cx: &mut EventContext,
+) -> Result<Option<Reservation>, Box<Note>> {
+    // Providers meter counts of tokens apart from answers, and charge nothing for them.
+    let Some(limits) = target.config.limits.as_ref().filter(|_| request.operation() != Operation::CountTokens) else {
+        return Ok(None);
+    };
+    let account = cx.worker.account(limits, &limits.name, None, cx.now);
+    // An account too contended to be written must not take a healthy target away.
+    let Some((verdict, _)) = account.admit(estimate(target, limits, request), cx.now) else { return Ok(None) };
+    verdict.map(Some).map_err(|denial| Box::new(note(target, denial, cx.now)))
+}
+
+fn estimate(target: &TargetHandle, limits: &Tenant, request: &Request) -> Estimate {
+    let mut estimate = Estimate::default();
+    if limits.tokens_per_minute.is_some() {
+        estimate.input_tokens = request.estimated_input_tokens();
+        estimate.tokens = cost::worst_usage(request, &target.config).total();
+    }
+    if limits.budget.is_some() {
+        estimate.cost = cost::worst_case(request, &target.config).unwrap_or(0);
+    }
+    estimate
+}
+
+fn note(target: &TargetHandle, denial: Denial, now: Now) -> Note {
+    let (cause, wait) = match denial {
+        Denial::Requests { wait } | Denial::Tokens { wait } => (Reason::RateLimit, wait),
+        Denial::Budget { wait, .. } => (Reason::Quota, wait),
+    };
+    let detail = Some(format!("its {} is used up", denial.setting()));
+    Note { cause: Some(cause), until: Some(now.ms + wait), detail, ..Note::new(target, Reason::Full) }
+}
