@@ -31,8 +31,8 @@ impl HealthReport {
         let circuits = gateway.targets.values().map(|target| target.state.breaker().circuit(now.ms));
         let worst = circuits.max().unwrap_or(Circuit::Closed);
         let mut routed = gateway.config.routes.values().flat_map(|route| &route.stops);
-        let serves =
-            routed.any(|stop| gateway.targets.get(&stop.target.name).is_some_and(|target| target.state.is_usable(now)));
+        let serves = routed
+            .any(|stop| gateway.targets.get(&stop.target.name).is_some_and(|target| target.bar(now.ms).is_none()));
         let link = gateway.config.fleet.as_ref().map(|fleet| {
             let link = Link::read(&worker.shared);
             (link.state(fleet, now), link)

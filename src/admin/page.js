@@ -101,9 +101,12 @@ function stateOf(target) {
   if (target.forced === "closed") return { tone: "warn", label: "forced closed", note: "cannot trip" };
   if (target.circuit_state === "open") return { tone: "bad", label: "open", note: `next probe in ${wait}` };
   if (target.resting) return { tone: "warn", label: "resting", note: `${REST_CAUSES[target.resting] ?? target.resting}; next try in ${wait}` };
+  const keys = target.keys.filter((key) => key.state !== "ready" || key.problem);
+  const keyNotes = keys.map((key) => `key ${key.position}: ${key.problem ?? REST_CAUSES[key.state] ?? key.state}`).join("; ");
+  if (keys.length && !target.usable) return { tone: "bad", label: "no key", note: keyNotes };
   if (target.limit_reached) return { tone: "warn", label: "at its limit", note: `${target.limit_reached} is used up` };
   if (target.circuit_state === "half_open") return { tone: "warn", label: "half-open", note: "the next calls are probes" };
-  return { tone: "good", label: "closed", note: "" };
+  return { tone: keys.length ? "warn" : "good", label: "closed", note: keyNotes };
 }
 
 function drawVerdict(status) {

@@ -9,14 +9,13 @@ use super::health::HealthReport;
 use super::metrics::{RequestTotals, TargetMetrics};
 use crate::config::Millis;
 use crate::gateway::Gateway;
-use crate::policy::Now;
 use crate::policy::account::Denial;
-use crate::policy::breaker::{Access, Force};
+use crate::policy::breaker::Force;
 use crate::policy::incident::Incident;
-use crate::policy::utc_text;
+use crate::policy::{Now, Reason, utc_text};
 use crate::state::Worker;
 use crate::state::fleet::Link;
-use crate::state::{BreakerEvent, Family, History, TargetHandle};
+use crate::state::{BreakerEvent, Family, History, KeyStatus, TargetHandle};
 
 #[derive(Serialize)]
 pub struct StatusReport<'g> {
@@ -57,10 +56,20 @@ struct TargetStatus<'g> {
     max_concurrency: Option<u64>,
     /// The one of its own limits that keeps traffic from it.
     limit_reached: Option<&'static str>,
+    /// Empty where its provider has one key in a variable, or none.
+    keys: Vec<KeyReport>,
     attempts: BTreeMap<&'static str, u64>,
     failovers: BTreeMap<&'static str, u64>,
     /// Summed over its answers, so that two readings give the mean between them.
     answer_ms: u64,
+}
+
+#[derive(Serialize)]
+struct KeyReport {
+    position: usize,
+    state: &'static str,
+    next_try_ms: Option<Millis>,
+    problem: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -125,7 +134,16 @@ impl<'g> StatusReport<'g> {
 impl<'g> TargetStatus<'g> {
     fn of(target: &'g TargetHandle, now: Now) -> Self {
         let (config, stats, breaker) = (&target.config, &target.state.stats, target.state.breaker());
-        let bar = if let Access::Barred(bar) = breaker.access(now.ms) { Some(bar) } else { None };
+        let bar = target.bar(now.ms);
+        let keys = target.keys.iter().flat_map(|ring| ring.statuses(Some(target.state.tag), now.ms));
+        let key = |(position, status): (usize, KeyStatus)| KeyReport {
+            position,
+            state: status.label(),
+            next_try_ms: status.cooldown.map(|(_, until)| until.saturating_sub(now.ms)),
+            problem: status.problem,
+        };
+        let cooldown = breaker.active_cooldown(now.ms).map(|cooldown| cooldown.reason);
+        let of_keys = || bar.filter(|bar| bar.reason == Reason::Resting).and_then(|bar| bar.cause);
         Self {
             name: &config.name,
             provider: &config.provider.name,
@@ -133,12 +151,13 @@ impl<'g> TargetStatus<'g> {
             metrics: TargetMetrics::of(target, now),
             usable: bar.is_none(),
             forced: breaker.forced().map(force_label),
-            resting: breaker.active_cooldown(now.ms).map(|cooldown| cooldown.reason.label()),
+            resting: cooldown.or_else(of_keys).map(Reason::label),
             next_probe_ms: bar.and_then(|bar| bar.until).map(|until| until.saturating_sub(now.ms)),
             tripped_for_ms: breaker.tripped_at().map(|at| now.ms.saturating_sub(at)),
             in_flight: target.state.in_flight(now),
             max_concurrency: target.state.cap(),
             limit_reached: target.limit_reached(now).map(Denial::setting),
+            keys: keys.enumerate().map(key).collect(),
             attempts: seen(&stats.attempts),
             failovers: seen(&stats.failovers),
             answer_ms: stats.answer_ms.read(),

@@ -57,6 +57,10 @@ impl Source {
         self.config.variables().into_iter().map(|(_, name)| name.to_owned()).collect()
     }
 
+    pub fn secret_files(&self) -> BTreeSet<String> {
+        self.config.secret_files().map(|(_, path)| path.to_owned()).collect()
+    }
+
     pub fn secrets(&self) -> Result<Secrets> {
         Ok(Secrets::read(&self.config, environment)?)
     }
@@ -86,11 +90,17 @@ impl Source {
     pub fn unreadable_files(&self) -> impl Iterator<Item = String> {
         let providers = self.config.providers.values().map(|it| (format!("providers.{}", it.name), &it.ca_file));
         let fleet = self.config.fleet.iter().map(|fleet| ("fleet".to_owned(), &fleet.ca_file));
-        providers.chain(fleet).filter_map(|(at, file)| {
+        let authorities = providers.chain(fleet).filter_map(|(at, file)| {
             let file = file.as_ref()?;
             let error = fs::read(file).err()?;
             Some(format!("{at}.ca_file: cannot read {file:?}: {error}"))
-        })
+        });
+        // The path is not repeated, since people paste the key itself here. A pipe would block the worker that reads it.
+        let secrets = self.config.secret_files().filter_map(|(field, file)| match fs::metadata(file) {
+            Ok(found) if !found.is_file() => Some(format!("{field}: this must be a regular file")),
+            _ => fs::read(file).err().map(|error| format!("{field}: cannot read the file: {error}")),
+        });
+        authorities.chain(secrets)
     }
 }
 

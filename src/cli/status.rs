@@ -62,6 +62,16 @@ struct TargetView {
     errors: u64,
     avg_latency_ms: f64,
     in_flight: u64,
+    limit_reached: Option<String>,
+    #[serde(default)]
+    keys: Vec<KeyView>,
+}
+
+#[derive(Deserialize)]
+struct KeyView {
+    position: usize,
+    state: String,
+    problem: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -173,6 +183,11 @@ fn describe(status: &StatusView) -> String {
         [name.clone(), tenant.budget.as_ref().map_or("-".to_owned(), used), dollars(tenant.total_cost_usd)]
     });
     let changes = status.changes.iter().map(|each| [&each.time, &each.target, &each.change].map(String::clone));
+    let keys = status.targets.iter().flat_map(|target| {
+        target.keys.iter().map(|key| {
+            [target.name.clone(), key.position.to_string(), key.state.clone(), key.problem.clone().unwrap_or_default()]
+        })
+    });
     let target_heads = ["TARGET", "STATE", "NEXT TRY", "CALLS", "ERRORS", "LATENCY", "IN FLIGHT", "SPEND"];
     let route_heads = ["ROUTE", "USABLE TARGETS", "REQUESTS", "FAILED OVER", "UNANSWERED"];
     [
@@ -180,6 +195,7 @@ fn describe(status: &StatusView) -> String {
         status.fleet.as_ref().map(fleet).unwrap_or_default(),
         table(["ALERT SINCE", "SEVERITY", "SUMMARY"], 3, incidents),
         table(target_heads, 2, status.targets.iter().map(|target| target_row(target, costs))),
+        table(["TARGET", "KEY", "STATE", "PROBLEM"], 4, keys),
         table(route_heads, 2, status.routes.iter().map(|route| route_row(route, &status.targets))),
         table(["TENANT", "BUDGET", "SPEND"], 2, tenants),
         table(["TIME", "TARGET", "CHANGE"], 3, changes.take(RECENT_CHANGES)),
@@ -191,6 +207,7 @@ fn target_row(target: &TargetView, costs: &CostsView) -> [String; 8] {
     let state = match (&target.forced, &target.resting) {
         (Some(forced), _) => format!("forced {forced}"),
         (None, Some(cause)) if target.circuit_state != "open" => format!("resting ({cause})"),
+        (None, _) if target.usable && target.limit_reached.is_some() => "at its limit".to_owned(),
         (None, _) => target.circuit_state.replace('_', "-"),
     };
     [

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use super::compat::document::*;
+use super::keys::KeySpec;
 use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
 
 macro_rules! objects {
@@ -135,11 +136,16 @@ objects! {
     }
 
     #[serde(rename = "Provider")]
+    #[non_exhaustive]
     pub struct ProviderSpec {
         /// The client's path after `/v1` is appended to this.
         pub base_url: String,
         /// The variable that holds the provider's key.
         pub api_key_env: Option<String>,
+        /// A file that holds the key instead. It is followed live.
+        pub api_key_file: Option<String>,
+        /// A pool of keys instead, over which requests are spread.
+        pub api_keys: Option<Vec<KeySpec>>,
         /// Selects the auth header and the known request differences.
         #[serde(default)]
         pub kind: Kind,

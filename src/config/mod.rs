@@ -7,6 +7,7 @@ pub mod document;
 mod endpoint;
 mod error;
 mod fleet;
+mod keys;
 mod parse;
 mod protobuf;
 mod redis_url;
@@ -24,6 +25,7 @@ pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Ren
 pub use endpoint::Endpoint;
 pub use error::ConfigError;
 pub use fleet::Fleet;
+pub(crate) use keys::SecretSource;
 pub use redis_url::RedisUrl;
 pub use resolved::Config;
 pub use routing::{BreakerSettings, FailureRule, Price, Provider, Route, RouteTarget, Target, Timeouts, WILDCARD};

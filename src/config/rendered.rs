@@ -31,6 +31,7 @@ impl Config {
             settings.extend(provider.ca_file.clone().map(|file| (format!("{at}.ca_file"), file)));
         }
         settings.extend(self.variables().into_iter().map(|(field, variable)| (field, variable.to_owned())));
+        settings.extend(self.secret_files().map(|(field, path)| (field.to_owned(), path.to_owned())));
         let redis_ca = self.fleet.as_ref().and_then(|fleet| fleet.ca_file.clone());
         settings.extend(redis_ca.map(|file| ("fleet.ca_file".to_owned(), file)));
         settings
@@ -67,6 +68,15 @@ impl Config {
             return Err(ConfigError::new(field, problem));
         }
         Ok(())
+    }
+
+    /// Refuses what cannot work in an Envoy configuration that was written by hand.
+    pub(crate) fn check_unrendered(&self) -> Result<(), ConfigError> {
+        let problem = "needs parts of Envoy's configuration that `fusebox render` writes; use its output";
+        match self.secret_files().next().filter(|_| self.rendered.is_none()) {
+            Some((field, _)) => Err(ConfigError::new(field, problem)),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn check_rendered(&self) -> Result<(), ConfigError> {

@@ -8,6 +8,7 @@ use super::checks::{self, count, positive, positive_span};
 use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy, Translate};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
+use super::keys::{self, SecretField};
 use super::target_limits;
 use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 
@@ -22,11 +23,14 @@ const RETRIES_OF_AN_ONLY_TARGET: u64 = 2;
 type ByName<T> = BTreeMap<String, Arc<T>>;
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Provider {
     pub name: String,
     /// Its path has no trailing slash, and it has no query.
     pub endpoint: Endpoint,
     pub api_key_env: Option<String>,
+    /// From `api_key_file` or `api_keys`.
+    pub(crate) keys: Vec<SecretField>,
     pub kind: Kind,
     pub api_version: Option<String>,
     pub apis: Vec<Api>,
@@ -190,6 +194,7 @@ pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigE
             name: name.to_owned(),
             endpoint,
             api_key_env: checks::variable(&format!("{at}.api_key_env"), &written.api_key_env)?,
+            keys: keys::resolve(at, written)?,
             kind: written.kind,
             api_version: written.api_version.clone(),
             apis,

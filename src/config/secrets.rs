@@ -9,6 +9,7 @@ use subtle::ConstantTimeEq;
 use super::access::Tenant;
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
+use super::keys::SecretSource;
 use super::redis_url::RedisUrl;
 use super::resolved::Config;
 use super::routing::Provider;
@@ -43,7 +44,11 @@ impl Config {
         let fleet = self.fleet.iter().map(|fleet| ("fleet.redis_url_env".to_owned(), &fleet.redis_url_env));
         let all =
             providers.chain(tenants).chain(fleet).chain(others.map(|(field, variable)| (field.to_owned(), variable)));
-        all.filter_map(|(field, variable)| Some((field, variable.as_deref()?))).collect()
+        let of_secrets = self.secret_fields().filter_map(|secret| match &secret.source {
+            SecretSource::Variable(variable) => Some((secret.field.clone(), variable.as_str())),
+            SecretSource::File(_) => None,
+        });
+        all.filter_map(|(field, variable)| Some((field, variable.as_deref()?))).chain(of_secrets).collect()
     }
 }
 
@@ -82,7 +87,11 @@ impl Secrets {
     }
 
     pub fn value(&self, variable: &Option<String>) -> Option<&str> {
-        self.values.get(variable.as_ref()?).map(String::as_str)
+        self.variable(variable.as_ref()?)
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
     }
 
     pub fn provider_key(&self, provider: &Provider) -> Option<&str> {

@@ -17,15 +17,16 @@ pub use self::message::{Callout, Outbound, Reply, pair};
 pub(crate) use self::message::{RequestHead, header_text, replace_headers, status_of};
 pub(crate) use self::refusal::{Refusal, excerpt, rate_headers};
 pub(crate) use self::topology::Topology;
-use crate::config::{Config, Provider, Route, Secrets};
+use crate::config::{Config, Provider, Route, Secrets, Target};
 use crate::policy::Now;
 use crate::policy::hedge::HedgeAllowance;
-use crate::state::{AccountState, RouteStats, Stat, StatKind, TargetHandle, Worker};
+use crate::state::{AccountState, KeyRing, RouteStats, Stat, StatKind, TargetHandle, Worker};
 use crate::wire;
 
 /// The `route` label of requests that were refused before they had one.
 const NO_ROUTE: &str = "-";
 
+#[non_exhaustive]
 pub struct Gateway {
     pub config: Config,
     pub secrets: Secrets,
@@ -34,6 +35,8 @@ pub struct Gateway {
     pub unrouted: RouteStats,
     /// What each listed tenant has spent; `*` counts for all the unlisted ones.
     pub tenant_costs: BTreeMap<String, Stat>,
+    /// By provider.
+    pub(crate) key_rings: BTreeMap<String, Rc<KeyRing>>,
 }
 
 pub struct RouteHandle {
@@ -60,12 +63,17 @@ impl Gateway {
         let tenant_cost = |name: &String| {
             (name.clone(), Stat::define(&meter, StatKind::Counter, "tenant_cost_nanousd_total", &[("tenant", name)]))
         };
+        let ring = |(name, provider): (&String, &Arc<Provider>)| {
+            Some((name.clone(), Rc::new(KeyRing::of(provider, &secrets, &worker.shared, now.ms)?)))
+        };
+        let key_rings: BTreeMap<_, _> = config.providers.iter().filter_map(ring).collect();
+        let target = |(name, target): (&String, &Arc<Target>)| {
+            let keys = key_rings.get(&target.provider.name).cloned();
+            (name.clone(), TargetHandle { keys, ..worker.register_target(target) })
+        };
         Self {
-            targets: config
-                .targets
-                .iter()
-                .map(|(name, target)| (name.clone(), worker.register_target(target)))
-                .collect(),
+            targets: config.targets.iter().map(target).collect(),
+            key_rings,
             routes: config.routes.iter().map(route).collect(),
             unrouted: RouteStats::define(&meter, NO_ROUTE),
             tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
@@ -82,14 +90,13 @@ impl Gateway {
     pub fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
         // Where the clusters have removed a provider's origin headers, any that remain come from the user's routes.
         let is_users = self.topology().strips_origin_headers && wire::speaks_for_origin(name);
-        // A short key, as local servers take, would match by chance.
-        let echoes = |key: &str| key.len() >= 8 && value.len() >= key.len() && wire::redact(value, key).is_some();
+        let echoes = |key| echoes_key(value, key);
         self.secrets.provider_key(provider).is_some_and(echoes) || (wire::is_private_response_header(name) && !is_users)
     }
 
     /// Whether a header of a response that is being replaced must go. On a shared listener only the headers known to
     /// be a provider's go, because those that the user's routes added look no different.
-    pub fn is_stale_header(&self, header @ (name, _): &(String, Vec<u8>)) -> bool {
+    pub fn is_stale_header(&self, header @ (name, value): &(String, Vec<u8>)) -> bool {
         const OF_PROVIDERS: [&str; 16] = [
             "content-length",
             "content-type",
@@ -110,6 +117,12 @@ impl Gateway {
         ];
         let of_provider = || OF_PROVIDERS.iter().any(|known| name.starts_with(known));
         let is_private = || self.config.providers.values().any(|provider| self.is_private_header(provider, header));
-        !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || is_private())
+        let echoes = || self.key_rings.values().flat_map(|ring| ring.values()).any(|key| echoes_key(value, &key));
+        !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || is_private() || echoes())
     }
+}
+
+/// A short key, as local servers take, would match by chance.
+pub(crate) fn echoes_key(value: &[u8], key: &str) -> bool {
+    key.len() >= 8 && value.len() >= key.len() && wire::redact(value, key).is_some()
 }

@@ -56,6 +56,7 @@ impl Plugin {
 
     fn configure_edge(&self, json: &[u8]) -> Result<Role, ConfigError> {
         let config = Config::from_envoy(json)?;
+        config.check_unrendered()?;
         let secrets = Secrets::read(&config, |name| self.vm.host.variable(name)).map_err(|error| ConfigError {
             problem: format!("{}; it must also be listed in vm_config.environment_variables", error.problem),
             ..error

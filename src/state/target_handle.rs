@@ -4,22 +4,40 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::accounts::AccountState;
+use super::key_ring::{Key, KeyId, KeyRing};
 use super::target::TargetState;
-use crate::config::Target;
+use crate::config::{Millis, Target};
 use crate::policy::Now;
 use crate::policy::account::{Account, Denial, Estimate};
+use crate::policy::breaker::{Access, Unavailable};
 
 /// A target as one configuration describes it, with the state that all configurations share.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct TargetHandle {
     pub config: Arc<Target>,
     pub state: Rc<TargetState>,
+    /// Its provider's, unless that has one key in a variable, or none.
+    pub(crate) keys: Option<Rc<KeyRing>>,
 }
 
 impl TargetHandle {
-    /// Whether its breaker and its own limits would admit a call.
+    /// Whether its breaker, its keys and its own limits would admit a call.
     pub(crate) fn is_usable(&self, now: Now) -> bool {
-        self.state.is_usable(now) && self.limit_reached(now).is_none()
+        self.bar(now.ms).is_none() && self.limit_reached(now).is_none()
+    }
+
+    /// Why its breaker or its keys keep calls from it.
+    pub(crate) fn bar(&self, now: Millis) -> Option<Unavailable> {
+        match self.state.breaker().access(now) {
+            Access::Barred(bar) => Some(bar),
+            Access::Free | Access::Probe => self.choose_key(0, &[], now).err(),
+        }
+    }
+
+    /// `None` where it has no ring.
+    pub(crate) fn choose_key(&self, draw: u64, tried: &[KeyId], now: Millis) -> Result<Option<Key>, Unavailable> {
+        self.keys.as_ref().map(|ring| ring.choose(self.state.tag, draw, tried, now)).transpose()
     }
 
     /// What its own limits have counted, if it has any.

@@ -23,6 +23,8 @@ pub struct Worker {
     pub summary: SummaryStats,
     pub queue: Queue,
     pub incidents: IncidentLog,
+    /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
+    pub(crate) reaches_listeners: bool,
     targets: BTreeMap<String, Rc<TargetState>>,
     accounts: Accounts,
     meter: Rc<BatchingMeter>,
@@ -44,6 +46,7 @@ impl Worker {
             summary: SummaryStats::define(&shared.meter),
             queue: Queue::new(&shared),
             incidents: IncidentLog::new(&shared),
+            reaches_listeners: false,
             targets: BTreeMap::new(),
             accounts: Accounts::default(),
             held_bytes: Rc::default(),
@@ -58,7 +61,7 @@ impl Worker {
         let entry = self.targets.entry(target.name.clone());
         let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, target)));
         state.reconfigure(target);
-        TargetHandle { config: Arc::clone(target), state: Rc::clone(state) }
+        TargetHandle { config: Arc::clone(target), state: Rc::clone(state), keys: None }
     }
 
     pub fn account(

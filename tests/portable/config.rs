@@ -368,3 +368,20 @@ fn a_tenant_can_hold_several_keys() {
         ("tenants.a.key_sha256", json!(7), "", "a list of texts"),
     ]);
 }
+
+#[test]
+fn a_provider_has_its_keys_in_one_way() {
+    let pool = json!([{"env": "A"}, {"file": "/keys/b"}]);
+    let config = with("providers.p.api_keys", pool.clone());
+    assert_eq!(config.variables(), [("providers.p.api_keys[0].env".to_owned(), "A")]);
+    assert_eq!(Vec::from_iter(config.secret_files()), [("providers.p.api_keys[1].file", "/keys/b")]);
+    let both = json!({"base_url": "https://llm.example/v1", "api_key_env": "A", "api_keys": pool});
+    assert_refusals(&[
+        ("providers.p", both, "", "only one of"),
+        ("providers.p.api_key_file", json!(" "), "", "path of a file"),
+        ("providers.p.api_keys", json!([]), "", "1 to 32"),
+        ("providers.p.api_keys", json!([{}]), "[0]", "either env or file"),
+        ("providers.p.api_keys", json!([{"env": "sk-the-key"}]), "[0].env", "not its value"),
+        ("providers.p.api_keys", json!([{"env": "A"}, {"env": "A"}]), "[1].env", "twice"),
+    ]);
+}

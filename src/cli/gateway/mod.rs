@@ -1,4 +1,4 @@
-//! A running gateway: Envoy, and the two watched files through which its configuration changes.
+//! A running gateway: Envoy, and the watched files through which its configuration changes.
 
 mod cluster_versions;
 mod envoy;
@@ -64,6 +64,7 @@ pub struct RunningGateway {
     versions: ClusterVersions,
     edge: ConfigFeed,
     clusters: ConfigFeed,
+    files: ConfigFeed,
     /// Last, so that the files outlive Envoy.
     _directory: TempDir,
 }
@@ -84,7 +85,9 @@ impl RunningGateway {
         let edge = ConfigFeed::create(file("edge.yaml"), r"extension_config_discovery\.http_filter\.fusebox", edge)?;
         let clusters = plan.live_clusters(&versions.clusters())?;
         let clusters = ConfigFeed::create(file("clusters.yaml"), r"cluster_manager\.cds", clusters)?;
-        fs::write(file("envoy.yaml"), plan.live_bootstrap(&edge.path, &clusters.path)?)?;
+        let files = plan.live_files(source)?;
+        let files = ConfigFeed::create(file("files.yaml"), r"http\.fusebox_files\.rds\.fusebox_files", files)?;
+        fs::write(file("envoy.yaml"), plan.live_bootstrap(&edge.path, &clusters.path, &files.path)?)?;
 
         let mut envoy = EnvoyProcess::start(launch, &file("envoy.yaml"), site.admin)?;
         let serving = |envoy: &EnvoyProcess| envoy.stat(r"listener_manager\.workers_started") == Some(1);
@@ -93,7 +96,7 @@ impl RunningGateway {
         // Envoy starts even when a watched file is refused, and would then fail every request.
         let refused = envoy.stat(&format!(r"({}|{})\.update_(rejected|failure)", edge.stats, clusters.stats));
         ensure!(refused.unwrap_or(0) == 0, "Envoy did not accept the configuration; its log is above");
-        Ok(Self { envoy, plan, versions, edge, clusters, _directory: directory })
+        Ok(Self { envoy, plan, versions, edge, clusters, files, _directory: directory })
     }
 
     /// On an error the earlier configuration keeps serving.
@@ -106,6 +109,7 @@ impl RunningGateway {
         self.clusters.publish(&mut self.envoy, self.plan.live_clusters(&versions.clusters())?)?;
         let warm = |envoy: &EnvoyProcess| envoy.stat(r"cluster_manager\.warming_clusters") == Some(0);
         ensure!(self.envoy.wait_for(UPDATE_TIMEOUT, warm)?, "a provider's name is still being looked up");
+        self.files.publish(&mut self.envoy, self.plan.live_files(source)?)?;
         self.edge.publish(&mut self.envoy, self.plan.live_edge(source, &renamed)?)?;
         self.versions = versions;
         Ok(())

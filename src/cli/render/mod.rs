@@ -53,6 +53,9 @@ pub struct RenderPlan {
     access_log: String,
     pub module: PathBuf,
     variables: BTreeSet<String>,
+    /// Under `fusebox run` the listener is always there, and its list of files changes live.
+    reads_files: bool,
+    files: BTreeSet<String>,
     buffer_bytes: usize,
     idle_timeout: Millis,
     alerts: Option<Cluster>,
@@ -84,6 +87,8 @@ impl RenderPlan {
             access_log: site.access_log.clone(),
             module: module::locate(site.module.as_deref())?,
             variables: source.variables(),
+            reads_files: config.needs_files_listener(),
+            files: source.secret_files(),
             buffer_bytes: config.limits.envoy_buffer_bytes(),
             idle_timeout: config.longest_silence().1.saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
             alerts: clusters::of_alerts(config)?,
@@ -126,9 +131,10 @@ impl RenderPlan {
         yaml::fill("drop-in", values)
     }
 
-    /// A bootstrap that watches two files for the rest.
-    pub fn live_bootstrap(&self, edge: &Path, clusters: &Path) -> Result<String> {
-        let live = json!({ "edge": edge.to_string_lossy(), "clusters": clusters.to_string_lossy() });
+    /// A bootstrap that watches three files for the rest.
+    pub fn live_bootstrap(&self, edge: &Path, clusters: &Path, files: &Path) -> Result<String> {
+        let [edge, clusters, files] = [edge, clusters, files].map(Path::to_string_lossy);
+        let live = json!({ "edge": edge, "clusters": clusters, "files": files });
         yaml::fill("envoy", json!({ "plan": self, "live": live }))
     }
 
@@ -136,6 +142,10 @@ impl RenderPlan {
     pub fn live_edge(&self, source: &Source, renamed: &BTreeMap<String, String>) -> Result<String> {
         let plugin = self.plugin_json(source, Placement::Full, true, renamed)?;
         yaml::fill("live-edge", json!({ "plan": self, "plugin": plugin }))
+    }
+
+    pub fn live_files(&self, source: &Source) -> Result<String> {
+        yaml::fill("live-files", json!({ "files": source.secret_files() }))
     }
 
     pub fn live_clusters(&self, clusters: &Clusters) -> Result<String> {

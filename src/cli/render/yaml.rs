@@ -6,13 +6,15 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde::Serialize;
 
-const TEMPLATES: [(&str, &str); 7] = [
+const TEMPLATES: [(&str, &str); 9] = [
     ("parts", include_str!("templates/parts.yaml.j2")),
     ("fleet", include_str!("templates/fleet.yaml.j2")),
     ("internal", include_str!("templates/internal.yaml.j2")),
+    ("files", include_str!("templates/files.yaml.j2")),
     ("envoy", include_str!("templates/envoy.yaml.j2")),
     ("drop-in", include_str!("templates/drop-in.yaml.j2")),
     ("live-edge", include_str!("templates/live-edge.yaml.j2")),
+    ("live-files", include_str!("templates/live-files.yaml.j2")),
     ("live-clusters", include_str!("templates/live-clusters.yaml.j2")),
 ];
 

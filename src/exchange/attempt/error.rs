@@ -8,7 +8,7 @@ use crate::state::{Health, TargetHandle};
 use crate::wire::{Failure, Usage};
 
 /// The cooldown for a bad key, an empty account or a missing model, which a person has to fix.
-const LONG_COOLDOWN: Millis = 60_000;
+pub const LONG_COOLDOWN: Millis = 60_000;
 
 pub struct AttemptError {
     pub reason: Reason,

@@ -1,6 +1,7 @@
 //! An attempt is one call to one target. It stays in its exchange's table, with its slot, until its carrier closes.
 
 mod error;
+mod key;
 mod progress;
 mod state;
 

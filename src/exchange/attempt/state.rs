@@ -7,9 +7,10 @@ use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Candidate, Choice, Failover};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
+use crate::gateway::echoes_key;
 use crate::policy::breaker::Circuit;
 use crate::policy::{Now, cost};
-use crate::state::{Health, Permit, Reservation, TargetHandle};
+use crate::state::{Health, Key, Permit, Reservation, TargetHandle};
 use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent, Usage};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
@@ -22,6 +23,8 @@ pub struct Attempt {
     pub id: AttemptId,
     pub candidate: Candidate,
     pub plan: Plan,
+    /// Where its provider has a ring of keys.
+    pub key: Option<Key>,
     pub decoder: Decoder,
     /// The reply's status and headers, once they have come.
     pub status: Option<u16>,
@@ -59,7 +62,7 @@ pub enum AttemptState {
 
 impl Attempt {
     pub fn new(
-        Choice { candidate, permit, reservation, plan }: Choice,
+        Choice { candidate, permit, reservation, key, plan }: Choice,
         request: &ClientRequest,
         failover: &Failover,
         now: Now,
@@ -79,6 +82,7 @@ impl Attempt {
             state: AttemptState::Unsent,
             candidate,
             plan,
+            key,
             decoder,
             deadline,
             permit,
@@ -156,7 +160,7 @@ impl Attempt {
         let target = &self.candidate.target.config;
         let body = self.plan.body(&request.body, target, sent);
         let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
-        let key = request.gateway.secrets.provider_key(&target.provider);
+        let key = self.key_text(&request.gateway);
         let headers = self.plan.headers(&request.head.forwarded, &target.provider, key);
         let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
         cx.actions
@@ -164,7 +168,7 @@ impl Attempt {
     }
 
     /// False if the attempt waits for no headers.
-    pub fn receive_head(&mut self, status: u16, headers: Headers, request: &ClientRequest) -> bool {
+    pub fn receive_head(&mut self, status: u16, mut headers: Headers, request: &ClientRequest) -> bool {
         let has_events = status == 200 && wire::is_event_stream(&headers) && !wire::is_compressed(&headers);
         let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
         match self.state {
@@ -172,6 +176,9 @@ impl Attempt {
             AttemptState::Sent | AttemptState::Opening => self.state = AttemptState::Sent,
             AttemptState::Abandoned => {}
             _ => return false,
+        }
+        if let Some(key) = &self.key {
+            headers.retain(|(_, value)| !echoes_key(value, &key.value));
         }
         (self.status, self.headers) = (Some(status), headers);
         true

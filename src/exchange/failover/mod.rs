@@ -16,7 +16,6 @@ use super::context::EventContext;
 use super::request::ClientRequest;
 use crate::config::{Millis, Target};
 use crate::gateway::{Refusal, RouteHandle};
-use crate::policy::breaker::Access;
 use crate::policy::{Now, Reason};
 use crate::state::{Outcome, TargetHandle};
 use crate::wire::{Plan, Request, SkipCause};
@@ -140,10 +139,7 @@ impl Failover {
 
     /// Call it after the breaker has heard of the failure.
     pub fn note_failure(&mut self, target: &TargetHandle, reason: Reason, detail: Option<String>, now: Millis) {
-        let until = match target.state.breaker().access(now) {
-            Access::Barred(bar) => bar.until,
-            Access::Free | Access::Probe => None,
-        };
+        let until = target.bar(now).and_then(|bar| bar.until);
         self.selection.notes.add(Note { until, detail, ..Note::new(target, reason) });
     }
 
@@ -170,6 +166,10 @@ impl Failover {
     /// The target that the request would like best.
     pub fn first_target(&self) -> Option<&Target> {
         self.selection.first_target()
+    }
+
+    pub fn put_first(&mut self, candidate: Candidate) {
+        self.selection.put_first(candidate);
     }
 
     pub fn put_back(&mut self, candidate: Candidate) {

@@ -10,7 +10,7 @@ use crate::policy::breaker::{Access, Unavailable};
 use crate::policy::order::uniform;
 use crate::policy::queue::{Tag, Ticket, tag};
 use crate::policy::{Now, Reason};
-use crate::state::{Admission, Health, Permit, Reservation, TargetHandle};
+use crate::state::{Admission, Health, Key, KeyId, Permit, Reservation, TargetHandle};
 use crate::wire::{Plan, Request};
 
 const FIRST_BACK_OFF: Millis = 200;
@@ -28,11 +28,20 @@ pub struct Candidate {
     retry_by: Millis,
     /// For a try that must differ from the last.
     plan: Option<Plan>,
+    /// The keys that have failed this request since it last waited.
+    tried_keys: Vec<KeyId>,
 }
 
 impl Candidate {
     pub fn new(target: TargetHandle, retries: u64) -> Self {
-        Self { target, retries, tries: 0, deferred: false, retry_by: 0, plan: None }
+        Self { target, retries, tries: 0, deferred: false, retry_by: 0, plan: None, tried_keys: Vec::new() }
+    }
+
+    /// For another try at once. `None` if no other key is ready.
+    pub fn without_key(&self, key: KeyId, now: Now) -> Option<Self> {
+        let mut next = self.clone();
+        next.tried_keys.push(key);
+        self.target.choose_key(0, &next.tried_keys, now.ms).is_ok().then_some(next)
     }
 }
 
@@ -42,6 +51,7 @@ pub struct Choice {
     pub permit: Permit,
     /// Its claim on the target's own limits.
     pub reservation: Option<Reservation>,
+    pub key: Option<Key>,
     pub plan: Plan,
 }
 
@@ -133,6 +143,7 @@ impl Selection {
         let would_be_barred = || matches!(candidate.target.state.breaker().access(cx.now.ms + wait), Access::Barred(_));
         if candidate.retries > 0 && wait <= longest_wait && (hint.is_some() || !would_be_barred()) {
             candidate.retries -= 1;
+            candidate.tried_keys.clear();
             candidate.retry_by = cx.now.ms + longest_wait;
             self.retry_at = Some(cx.now.ms + wait);
             self.candidates.insert(0, candidate);
@@ -141,7 +152,11 @@ impl Selection {
 
     /// Makes the target the next to try, with this plan.
     pub fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
-        self.candidates.insert(0, Candidate { plan: Some(plan), ..candidate });
+        self.put_first(Candidate { plan: Some(plan), ..candidate });
+    }
+
+    pub fn put_first(&mut self, candidate: Candidate) {
+        self.candidates.insert(0, candidate);
     }
 
     pub fn first_target(&self) -> Option<&Target> {
@@ -159,10 +174,11 @@ impl Selection {
         let mut position = 0;
         while let Some(candidate) = self.candidates.get(position) {
             let target = candidate.target.clone();
-            match self.may_try(candidate).then(|| self.admit(candidate, position, cx)) {
+            let (admission, key) = self.may_try(candidate).then(|| self.admit(candidate, position, cx)).unzip();
+            match admission {
                 None => {}
                 Some(Admission::Granted(permit)) => match limits::reserve(&target, request, cx) {
-                    Ok(reservation) => match self.take(position, (permit, reservation), request, cx) {
+                    Ok(reservation) => match self.take(position, (permit, reservation, key.flatten()), request, cx) {
                         Some(choice) => return Next::Attempt(choice),
                         None => continue,
                     },
@@ -171,8 +187,9 @@ impl Selection {
                         self.notes.add(*note);
                     }
                 },
-                Some(Admission::Barred(Unavailable { reason: Reason::Resting, until: Some(until), .. }))
-                    if until <= candidate.retry_by =>
+                // A rest with no cause is the moment that it takes to read a key for the first time.
+                Some(Admission::Barred(Unavailable { reason: Reason::Resting, until: Some(until), cause }))
+                    if until <= candidate.retry_by || cause.is_none() =>
                 {
                     self.stop_waiting(cx);
                     (self.retry_at, self.wake_at) = (Some(until), Some(until));
@@ -226,21 +243,25 @@ impl Selection {
         candidate.tries > 0 || self.targets_tried < self.route.max_targets
     }
 
-    fn admit(&self, candidate: &Candidate, position: usize, cx: &EventContext) -> Admission {
+    fn admit(&self, candidate: &Candidate, position: usize, cx: &EventContext) -> (Admission, Option<Key>) {
+        let key = match candidate.target.choose_key(self.draw, &candidate.tried_keys, cx.now.ms) {
+            Ok(key) => key,
+            Err(bar) => return (Admission::Barred(bar), None),
+        };
         let state = &candidate.target.state;
         let may_defer = !candidate.deferred && candidate.tries == 0 && position + 1 < self.candidates.len();
         // The draw is inverted. With the one that ordered the targets, the first in order would always be the last to defer.
         let ramp_draw = may_defer.then(|| uniform(!self.draw, &state.name));
         let ahead = || cx.worker.queue.ahead_of(self.id, state.tag, cx.now);
         let is_last_resort = || !self.has_usable_target_from(position + 1, cx.now);
-        state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now)
+        (state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now), key)
     }
 
     /// Only now is the request written for the target, since that takes time. `None` if the target cannot take it.
     fn take(
         &mut self,
         position: usize,
-        (permit, reservation): (Permit, Option<Reservation>),
+        (permit, reservation, key): (Permit, Option<Reservation>, Option<Key>),
         request: &Request,
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
@@ -259,7 +280,7 @@ impl Selection {
         self.targets_tried += usize::from(candidate.tries == 0);
         candidate.tries += 1;
         self.notes.count_failovers_to(&candidate.target);
-        Some(Box::new(Choice { candidate, permit, reservation, plan }))
+        Some(Box::new(Choice { candidate, permit, reservation, key, plan }))
     }
 
     fn join_queue(&mut self, wants: &[Tag], until: Millis, cx: &mut EventContext) -> bool {

@@ -21,6 +21,7 @@ impl Exchange {
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
         attempt.settle_limits(usage, cx.now);
+        attempt.note_key_answered(cx.now);
         self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx)
     }
 
@@ -30,8 +31,12 @@ impl Exchange {
         cx.actions.extend(attempt.carrier().and_then(|carrier| self.transport.abandon(carrier)));
         let retry =
             (error.is_transient() && !self.request.is_count()).then(|| (attempt.candidate.clone(), error.hint()));
+        let faulty_key = attempt.key.as_ref().filter(|_| attempt.is_fault_of_key(&error));
+        let with_other_key = faulty_key.and_then(|key| attempt.candidate.without_key(key.id, cx.now));
         self.record_failure(id, error, cx);
-        if let Some((candidate, hint)) = retry {
+        if let Some(candidate) = with_other_key {
+            self.failover.put_first(candidate);
+        } else if let Some((candidate, hint)) = retry {
             self.failover.retry(candidate, hint, cx);
         }
     }
@@ -44,6 +49,7 @@ impl Exchange {
         if is_unfair_timeout || attempt.carrier().is_none() || self.request.is_count() {
             error.penalty = Penalty::None;
         }
+        attempt.penalize_key(&mut error, cx.now);
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
         if let Some(usage) = &error.usage {
             attempt.settle_limits(usage, cx.now);

@@ -14,7 +14,7 @@ use crate::wire::{self, SimpleFacts, Usage};
 /// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.
 pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
     let (gateway, target) = (&request.gateway, attempt.target());
-    let redacted = gateway.secrets.provider_key(&target.provider).and_then(|key| wire::redact(said, key));
+    let redacted = attempt.key_text(gateway).and_then(|key| wire::redact(said, key));
     let (status, body) = (attempt.status.unwrap_or(200), redacted.unwrap_or_else(|| said.to_vec()));
     let mut headers = copied_headers(attempt.headers.clone(), gateway, target);
     if let Some(error) = attempt.plan.client_error(&request.body, &request.head.forwarded, fault, status, &body) {

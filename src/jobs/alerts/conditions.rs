@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::keys::of_ring;
 use crate::config::{Millis, NanoUsd, Period, SpendAlert, Tenant, WILDCARD, usd_text};
 use crate::gateway::Gateway;
 use crate::policy::account::Account;
@@ -53,13 +54,15 @@ impl ConditionScan {
         }
         found.extend(of_breakers(gateway, now));
         found.extend(config.providers.keys().filter_map(|provider| of_provider(provider, gateway)));
+        found
+            .extend(gateway.key_rings.iter().flat_map(|(name, ring)| of_ring(name, ring, config.alerts.open_for, now)));
         Some(found)
     }
 }
 
 fn of_breakers(gateway: &Gateway, now: Now) -> impl Iterator<Item = AlertCondition> {
     let open_for = gateway.config.alerts.open_for;
-    let is_usable = move |name: &str| gateway.targets.get(name).is_some_and(|target| target.state.is_usable(now));
+    let is_usable = move |name: &str| gateway.targets.get(name).is_some_and(|target| target.is_usable(now));
     gateway.targets.iter().filter_map(move |(name, target)| {
         let breaker = Some(target.state.breaker()).filter(|breaker| breaker.circuit(now.ms) != Circuit::Closed)?;
         let state = if breaker.forced().is_some() { "has been forced open" } else { "has not been closed" };

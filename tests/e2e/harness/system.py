@@ -51,9 +51,9 @@ def envoy() -> str:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Little of the caller's own, so that no test ever sees a real provider's key."""
+    """Little of the caller's own, so that no test ever sees a real provider's key or asks a cloud for one."""
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
-    return {**kept, "ENVOY": envoy(), **(extra or {})}
+    return {**kept, "ENVOY": envoy(), **(extra or {}), "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def fusebox(*args: object, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,107 @@
+//! Follows the files that hold secrets. A module has no file system, so a Lua filter on an internal listener reads them.
+//!
+//! Envoy's own watcher sees only renames. Reading every second also follows a file that is written in place.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::job::Job;
+use crate::config::Millis;
+use crate::gateway::{Callout, Gateway, Outbound, Reply, pair};
+use crate::policy::Now;
+use crate::state::{LeaderLease, SecretSlot, Shared, Worker};
+
+const CLUSTER: &str = "fusebox_files";
+const LEADER: LeaderLease = LeaderLease("fusebox/duty/files");
+const TICK: Millis = 100;
+const READ_EVERY: Millis = 1_000;
+const TIMEOUT: Millis = 5_000;
+/// The main thread's VM never gets an answer, so its tries grow rare.
+const LONGEST_BACK_OFF: Millis = 10_000;
+/// The Lua filter reads one byte more than this.
+const LARGEST_FILE: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct FileJob {
+    wake_at: Millis,
+    read_at: Millis,
+    back_off: Millis,
+    is_calling: bool,
+}
+
+impl Job for FileJob {
+    fn wake_at(&self) -> Millis {
+        self.wake_at
+    }
+
+    fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
+        self.wake_at = now.ms + TICK;
+        let (config, shared) = (&gateway.config, &worker.shared);
+        if !config.needs_files_listener() || (worker.reaches_listeners && !LEADER.hold(shared, now)) || self.is_calling
+        {
+            return None;
+        }
+        let has_new_file =
+            || config.secret_files().any(|(_, path)| SecretSlot::of_file(path).read(shared).is_awaited());
+        if now.ms < self.read_at && !(worker.reaches_listeners && has_new_file()) {
+            return None;
+        }
+        self.is_calling = true;
+        // The listener requires this header. Every route that takes its cluster from it also removes it, so no request
+        // that came through one can get the files.
+        let mark = pair("x-fusebox-cluster", CLUSTER);
+        let headers = vec![pair(":method", "GET"), pair(":path", "/"), pair(":authority", CLUSTER), mark];
+        Some(Callout { cluster: CLUSTER.to_owned(), request: Outbound { headers, body: Vec::new() }, timeout: TIMEOUT })
+    }
+
+    fn callout_ended(&mut self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        self.is_calling = false;
+        let Some(reply) = reply.filter(|reply| reply.status == 200) else {
+            self.back_off = (self.back_off * 2).clamp(TICK, LONGEST_BACK_OFF);
+            self.read_at = now.ms + self.back_off;
+            return;
+        };
+        (self.read_at, self.back_off, worker.reaches_listeners) = (now.ms + READ_EVERY, 0, true);
+        if !LEADER.hold(&worker.shared, now) {
+            return;
+        }
+        for [path, content, error] in reply.body.split(|byte| *byte == b'\n').filter_map(fields_of) {
+            if let Some((field, path)) = gateway.config.secret_files().find(|(_, named)| named.as_bytes() == path) {
+                let read = if error.is_empty() { key_in(&content) } else { Err(str::from_utf8(&error).unwrap_or("")) };
+                record(&worker.shared, field, path, read, now);
+            }
+        }
+    }
+}
+
+/// A line of the reply holds a file's path, its content and any error, each in base64.
+fn fields_of(line: &[u8]) -> Option<[Vec<u8>; 3]> {
+    let fields = line.split(|byte| *byte == b' ').map(|field| STANDARD.decode(field).ok());
+    fields.collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+fn key_in(content: &[u8]) -> Result<&str, &'static str> {
+    let text = str::from_utf8(content).map_err(|_| "it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
+    match text {
+        "" => Err("it is empty"),
+        _ if content.len() > LARGEST_FILE => Err("it is larger than 16 KiB"),
+        _ if text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') => Ok(text),
+        _ => Err("it holds a line break or a character that is not ASCII"),
+    }
+}
+
+fn record(shared: &Shared, field: &str, path: &str, read: Result<&str, &str>, now: Now) {
+    let slot = SecretSlot::of_file(path);
+    match read {
+        Ok(value) if slot.store(shared, value, None) => log::info!("{field}: now using the new content of {path}"),
+        Ok(_) => {}
+        Err(cause) => {
+            // Lua puts the path before the system's words.
+            let problem = format!("cannot use {path}: {}", cause.trim_start_matches(&format!("{path}: ")));
+            if slot.note_problem(shared, &problem) {
+                let has_last = slot.read(shared).value(now.ms).is_some();
+                log::warn!("{field}: {problem}{}", if has_last { "; keeping its last content" } else { "" });
+            }
+        }
+    }
+}
