@@ -35,7 +35,7 @@ export FUSEBOX_EMBED := no
 
 .PHONY: help module trap-module command release run demo test test-rust test-portable test-e2e test-oldest-envoy \
 	test-release test-real lint soak bench generated install dist docker docker-test rust-tools envoy programs redis prometheus \
-	chromium llama node wasm-runner
+	chromium tinyproxy llama node wasm-runner
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-14s %s\n", $$1, $$2 }'
@@ -179,7 +179,7 @@ envoy:
 
 # One at a time, since apt takes a lock.
 programs:
-	@$(MAKE) --no-print-directory --jobs=1 program-curl redis prometheus chromium
+	@$(MAKE) --no-print-directory --jobs=1 program-curl redis prometheus chromium tinyproxy
 
 redis:
 	@test -n "$$REDIS_SERVER" || command -v redis-server >/dev/null || command -v valkey-server >/dev/null \
@@ -189,6 +189,10 @@ redis:
 chromium:
 	@test -n "$$CHROMIUM" || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null \
 		|| test -d "/Applications/Google Chrome.app" || $(MAKE) program-chromium
+
+# The package tinyproxy would start a service.
+tinyproxy:
+	@test -n "$$TINYPROXY" || command -v tinyproxy >/dev/null || $(MAKE) program-tinyproxy PACKAGE=tinyproxy-bin
 
 llama:
 	@test -n "$$LLAMA_SERVER" || command -v llama-server >/dev/null || test -x "$(TOOLS)/llama/bin/llama-server" \
@@ -214,7 +218,7 @@ prometheus:
 program-%:
 	@command -v $* >/dev/null || { \
 		test "$$(id -u)" = 0 && apt-get update -q && \
-		DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends --no-upgrade ca-certificates $*; \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends --no-upgrade ca-certificates $(or $(PACKAGE),$*); \
 	} || { echo "the tests need $*; install it with your system's package manager"; exit 1; }
 
 node:

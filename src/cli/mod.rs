@@ -9,6 +9,7 @@ mod render;
 mod run;
 mod source;
 mod status;
+mod watched;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,6 +19,7 @@ use clap::Parser;
 use fusebox::config::{document::Document, key_hash};
 
 use io::{local_client, print, say};
+use render::certificates::SecretFeed;
 use render::{RenderPlan, Site};
 use source::Source;
 
@@ -42,6 +44,9 @@ enum Command {
         /// Add the internal listeners, with which every fault is rescued and every stream stays live
         #[arg(long, requires = "drop_in")]
         with_listeners: bool,
+        /// Write small files here, through which Envoy follows renewed certificates and CA bundles
+        #[arg(long, value_name = "DIR")]
+        sds_dir: Option<PathBuf>,
         #[command(flatten)]
         site: Site,
     },
@@ -75,9 +80,10 @@ fn execute(command: Command) -> Result<()> {
         Command::Check { file, variables: true } => {
             print(&Source::read(&file)?.variables().iter().map(|name| format!("{name}\n")).collect::<String>())
         }
-        Command::Render { file, drop_in, with_listeners, site } => {
+        Command::Render { file, drop_in, with_listeners, sds_dir, site } => {
             let source = Source::read(&file)?;
-            let plan = RenderPlan::new(&source, &site)?;
+            let plan = RenderPlan::new(&source, &site, sds_dir.map(std::path::absolute).transpose()?)?;
+            plan.secret_feeds(&source, false)?.values().try_for_each(SecretFeed::write)?;
             if drop_in && !with_listeners {
                 say(
                     "note: add --with-listeners to rescue every fault, to keep rescued streams live and to send keep-alives",

@@ -1,7 +1,6 @@
 //! `fusebox run`: starts the gateway, follows its file, and drains it on a signal.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
@@ -15,6 +14,7 @@ pub use super::gateway::{Launch, RunningGateway as Gateway};
 use super::io::say;
 use super::render::Site;
 use super::source::Source;
+use super::watched::Watched;
 use super::{address, demo};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -85,6 +85,9 @@ pub fn run(options: &RunOptions) -> Result<()> {
         if let Err(error) = gateway.remove_old_clusters() {
             say(format!("cannot remove an unused cluster: {error:#}"));
         }
+        if let Err(error) = gateway.certificates.follow() {
+            say(format!("cannot pass a new certificate on: {error:#}"));
+        }
         sleep(POLL);
     }
 
@@ -108,34 +111,4 @@ fn flag_on(signals: &[i32]) -> Result<Arc<AtomicBool>> {
         signal_hook::flag::register(*signal, Arc::clone(&flag))?;
     }
     Ok(flag)
-}
-
-/// Compares content, so it makes no difference whether an editor rewrites, renames or swaps a symbolic link.
-struct Watched<'a> {
-    path: &'a Path,
-    latest: Option<Vec<u8>>,
-    reported: Option<Vec<u8>>,
-}
-
-impl<'a> Watched<'a> {
-    fn new(path: &'a Path) -> Self {
-        let content = Self::read(path);
-        Self { path, latest: content.clone(), reported: content }
-    }
-
-    /// A pipe can be read only once, so it is not watched.
-    fn read(path: &Path) -> Option<Vec<u8>> {
-        path.is_file().then(|| fs::read(path).ok())?
-    }
-
-    /// True once for each new content that two calls in a row have seen, which passes over a save in progress.
-    fn changed(&mut self) -> bool {
-        let content = Self::read(self.path);
-        let settled = content == self.latest && content != self.reported;
-        if settled {
-            self.reported.clone_from(&content);
-        }
-        self.latest = content;
-        settled
-    }
 }

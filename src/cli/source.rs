@@ -68,10 +68,14 @@ impl Source {
     /// What is valid but seldom meant. Some SDKs add `/v1` themselves, so people leave it out here too.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let bare = self.config.providers.values().filter(|provider| provider.endpoint.path.is_empty());
-        bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Deepseek)).map(|provider| {
+        let bare = bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Deepseek)).map(|provider| {
             let (name, origin) = (&provider.name, provider.endpoint.origin());
             format!("providers.{name}.base_url: calls will go to {origin}/chat/completions; is /v1 missing?")
-        })
+        });
+        let proxy_variables = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
+        let ignored = proxy_variables.into_iter().find(|name| environment(name).is_some());
+        let ignored = ignored.filter(|_| self.config.proxies().next().is_none());
+        bare.chain(ignored.map(|name| format!("{name} is set, but Envoy ignores it; to use a proxy, set \"proxy\"")))
     }
 
     /// One message for each route of several targets on which a conversation's API has no second one to go to.
@@ -92,8 +96,11 @@ impl Source {
         let fleet = self.config.fleet.iter().map(|fleet| ("fleet".to_owned(), &fleet.ca_file));
         let authorities = providers.chain(fleet).filter_map(|(at, file)| {
             let file = file.as_ref()?;
-            let error = fs::read(file).err()?;
-            Some(format!("{at}.ca_file: cannot read {file:?}: {error}"))
+            match fs::read(file) {
+                Ok(pem) if memchr::memmem::find(&pem, b"CERTIFICATE-----").is_some() => None,
+                Ok(_) => Some(format!("{at}.ca_file: {file:?} holds no certificate in PEM")),
+                Err(error) => Some(format!("{at}.ca_file: cannot read {file:?}: {error}")),
+            }
         });
         // The path is not repeated, since people paste the key itself here. A pipe would block the worker that reads it.
         let secrets = self.config.secret_files().filter_map(|(field, file)| match fs::metadata(file) {

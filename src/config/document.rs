@@ -98,6 +98,7 @@ words! {
 
 objects! {
     /// The Fusebox plugin configuration.
+    #[non_exhaustive]
     pub struct Document {
         /// For editors; the gateway does not read it.
         #[serde(rename = "$schema")]
@@ -132,6 +133,10 @@ objects! {
         pub fleet: Option<FleetSpec>,
         #[serde(default)]
         pub limits: LimitsSpec,
+        /// The URL of an HTTP proxy through which providers, token services and the webhook are reached.
+        pub proxy: Option<String>,
+        /// The variable that holds the proxy's `USER:PASSWORD`.
+        pub proxy_login_env: Option<String>,
         pub rendered: Option<Rendered>,
     }
 
@@ -160,6 +165,12 @@ objects! {
         pub headers: Named<String>,
         /// A CA bundle other than the system's.
         pub ca_file: Option<String>,
+        /// A proxy in place of the shared one. `null` goes direct.
+        #[serde(default, deserialize_with = "null_or_absent")]
+        #[cfg_attr(not(target_family = "wasm"), schemars(skip_serializing_if = "Option::is_none"))]
+        pub proxy: Option<Option<String>>,
+        /// The variable that holds that proxy's `USER:PASSWORD`.
+        pub proxy_login_env: Option<String>,
         /// Rules for reading this provider's errors, tried before the built-in table.
         #[serde(default)]
         pub failures: Vec<FailureRuleSpec>,
@@ -427,6 +438,11 @@ objects! {
 enum OneOrSeveral {
     One(String),
     Several(Vec<String>),
+}
+
+/// Keeps a `null` apart from a key that is left out.
+fn null_or_absent<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Option<String>>, D::Error> {
+    Option::deserialize(input).map(Some)
 }
 
 /// Joins a list with commas, since the field was released as one text.

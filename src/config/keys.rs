@@ -88,9 +88,9 @@ impl Config {
         })
     }
 
-    /// Whether Envoy must have the listener `fusebox_files`.
+    /// Whether Envoy must have the listener `fusebox_files`. An answer from it also tells a VM that it can reach a proxy.
     #[doc(hidden)]
     pub fn needs_files_listener(&self) -> bool {
-        self.secret_files().next().is_some()
+        self.secret_files().next().is_some() || self.has_proxied_webhook()
     }
 }

@@ -10,6 +10,7 @@ mod fleet;
 mod keys;
 mod parse;
 mod protobuf;
+mod proxy;
 mod redis_url;
 mod rendered;
 mod resolved;
@@ -26,6 +27,8 @@ pub use endpoint::Endpoint;
 pub use error::ConfigError;
 pub use fleet::Fleet;
 pub(crate) use keys::SecretSource;
+#[doc(hidden)]
+pub use proxy::Proxy;
 pub use redis_url::RedisUrl;
 pub use resolved::Config;
 pub use routing::{BreakerSettings, FailureRule, Price, Provider, Route, RouteTarget, Target, Timeouts, WILDCARD};

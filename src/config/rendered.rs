@@ -32,6 +32,7 @@ impl Config {
         }
         settings.extend(self.variables().into_iter().map(|(field, variable)| (field, variable.to_owned())));
         settings.extend(self.secret_files().map(|(field, path)| (field.to_owned(), path.to_owned())));
+        settings.extend(self.proxies().map(|(field, proxy)| (field, proxy.endpoint.origin())));
         let redis_ca = self.fleet.as_ref().and_then(|fleet| fleet.ca_file.clone());
         settings.extend(redis_ca.map(|file| ("fleet.ca_file".to_owned(), file)));
         settings
@@ -73,10 +74,9 @@ impl Config {
     /// Refuses what cannot work in an Envoy configuration that was written by hand.
     pub(crate) fn check_unrendered(&self) -> Result<(), ConfigError> {
         let problem = "needs parts of Envoy's configuration that `fusebox render` writes; use its output";
-        match self.secret_files().next().filter(|_| self.rendered.is_none()) {
-            Some((field, _)) => Err(ConfigError::new(field, problem)),
-            None => Ok(()),
-        }
+        let files = self.secret_files().map(|(field, _)| field.to_owned());
+        let mut fields = files.chain(self.proxies().map(|(field, _)| field));
+        fields.next().filter(|_| self.rendered.is_none()).map_or(Ok(()), |field| Err(ConfigError::new(field, problem)))
     }
 
     pub(super) fn check_rendered(&self) -> Result<(), ConfigError> {
@@ -89,11 +89,11 @@ impl Config {
         }
         let changed = current.iter().find(|(field, value)| rendered.settings.get(*field) != Some(value));
         // Dropping a whole provider or a variable leaves Envoy with something unused, which is harmless.
-        let dropped_ca = self.providers.keys().map(|name| format!("providers.{name}.ca_file"));
-        let dropped_ca = dropped_ca.chain(self.fleet.iter().map(|_| "fleet.ca_file".to_owned()));
-        let dropped_ca =
-            dropped_ca.filter(|field| rendered.settings.contains_key(field) && !current.contains_key(field));
-        match changed.map(|(field, _)| field.clone()).into_iter().chain(dropped_ca).next() {
+        let of_provider = |name| ["ca_file", "proxy"].map(|key| format!("providers.{name}.{key}"));
+        let dropped = self.providers.keys().flat_map(of_provider).chain(["proxy".to_owned()]);
+        let dropped = dropped.chain(self.fleet.iter().map(|_| "fleet.ca_file".to_owned()));
+        let dropped = dropped.filter(|field| rendered.settings.contains_key(field) && !current.contains_key(field));
+        match changed.map(|(field, _)| field.clone()).into_iter().chain(dropped).next() {
             None => Ok(()),
             Some(field) => Err(ConfigError::new(
                 field,

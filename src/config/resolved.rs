@@ -8,9 +8,11 @@ use super::checks;
 use super::document::{Document, Placement, Rendered};
 use super::error::ConfigError;
 use super::fleet::Fleet;
+use super::proxy::Proxy;
 use super::routing::{self, Provider, Route, Target, WILDCARD};
 
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Config {
     pub providers: BTreeMap<String, Arc<Provider>>,
     pub targets: BTreeMap<String, Arc<Target>>,
@@ -24,6 +26,8 @@ pub struct Config {
     pub alerts: Alerts,
     pub fleet: Option<Fleet>,
     pub limits: Limits,
+    #[doc(hidden)]
+    pub proxy: Option<Proxy>,
     /// Absent where the Envoy configuration was written by hand.
     pub rendered: Option<Rendered>,
 }
@@ -42,6 +46,7 @@ impl Config {
             alerts: access::alerts(&document.alerts)?,
             fleet: document.fleet.as_ref().map(Fleet::resolve).transpose()?,
             limits: access::limits(&document.limits)?,
+            proxy: Proxy::shared(document)?,
             rendered: document.rendered.clone(),
             providers,
             targets,

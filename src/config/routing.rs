@@ -9,6 +9,7 @@ use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
 use super::keys::{self, SecretField};
+use super::proxy::Proxy;
 use super::target_limits;
 use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 
@@ -40,6 +41,8 @@ pub struct Provider {
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
     pub ca_file: Option<String>,
+    #[doc(hidden)]
+    pub proxy: Option<Proxy>,
     pub failures: Vec<FailureRule>,
     /// A cluster has one, so all of a provider's targets agree on it.
     pub connect_timeout: Millis,
@@ -203,6 +206,7 @@ pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigE
             cluster: cluster.to_owned(),
             headers: headers(at, &written.headers.0)?,
             ca_file: written.ca_file.clone(),
+            proxy: Proxy::of_provider(at, written, document)?,
             failures: failure_rules(at, &written.failures)?,
             connect_timeout: connect_timeout(document, name)?,
         })

@@ -48,7 +48,10 @@ impl Config {
             SecretSource::Variable(variable) => Some((secret.field.clone(), variable.as_str())),
             SecretSource::File(_) => None,
         });
-        all.filter_map(|(field, variable)| Some((field, variable.as_deref()?))).chain(of_secrets).collect()
+        all.chain(self.proxy_logins())
+            .filter_map(|(field, variable)| Some((field, variable.as_deref()?)))
+            .chain(of_secrets)
+            .collect()
     }
 }
 
@@ -67,6 +70,13 @@ impl Secrets {
             values.insert(variable.to_owned(), value);
         }
         let value = |variable: &Option<String>| values.get(variable.as_ref()?);
+        for (field, variable) in config.proxy_logins() {
+            require(
+                value(variable).is_none_or(|login| login.contains(':')),
+                &field,
+                "its value must be USER:PASSWORD",
+            )?;
+        }
         let admin = value(&config.admin_key_env).map(|key| key_hash(key.as_bytes()));
         let mut owners: BTreeMap<KeyHash, &str> = admin.map(|hash| (hash, "the admin")).into_iter().collect();
         let mut tenants = Vec::new();

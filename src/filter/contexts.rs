@@ -103,6 +103,11 @@ impl Context for NetworkAdapter {
 }
 
 impl StreamContext for NetworkAdapter {
+    fn on_new_connection(&mut self) -> Action {
+        self.0.on_open();
+        Action::Continue
+    }
+
     fn on_downstream_data(&mut self, size: usize, end: bool) -> Action {
         action(self.0.on_downstream_data(size, end))
     }

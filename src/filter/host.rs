@@ -115,7 +115,11 @@ impl Host for Envoy {
 
     /// The access log reads it as `%FILTER_STATE(wasm.fusebox_log:PLAIN)%`.
     fn set_log_line(&self, line: &[u8]) {
-        let _ = hostcalls::set_property(vec!["fusebox_log"], Some(line));
+        self.set_filter_state("fusebox_log", line);
+    }
+
+    fn set_filter_state(&self, name: &str, value: &[u8]) {
+        let _ = hostcalls::set_property(vec![name], Some(value));
     }
 
     fn write_downstream(&self, bytes: &[u8]) {

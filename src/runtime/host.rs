@@ -52,6 +52,8 @@ pub trait Host: Store + Meter {
 
     fn property(&self, path: Vec<&str>) -> Option<Vec<u8>>;
     fn set_log_line(&self, line: &[u8]);
+    /// Envoy's formats read it as `%FILTER_STATE(wasm.NAME:PLAIN)%`.
+    fn set_filter_state(&self, name: &str, value: &[u8]);
 
     /// Adds to a paused connection's data, and lets the next network filter have it.
     fn write_downstream(&self, bytes: &[u8]);

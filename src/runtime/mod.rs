@@ -12,6 +12,7 @@ mod lane;
 mod pipe;
 mod pipe_writer;
 mod plugin;
+mod proxy_login;
 mod reception;
 mod redis;
 mod registry;

@@ -7,6 +7,7 @@ use super::hold::Hold;
 use super::host::{Buffer, HeaderMap};
 use super::lane::Lane;
 use super::pipe::Pipe;
+use super::proxy_login::ProxyLogin;
 use super::redis::Redis;
 use super::relay::RelayLane;
 use super::role::{HttpRole, NetworkRole};
@@ -32,6 +33,7 @@ enum Role {
     Hold,
     Unchunk,
     Redis,
+    ProxyLogin,
 }
 
 impl Plugin {
@@ -48,6 +50,7 @@ impl Plugin {
             b"pipe" => Ok(Role::Pipe),
             b"hold" => Ok(Role::Hold),
             b"redis" => Ok(Role::Redis),
+            b"proxy-login" => Ok(Role::ProxyLogin),
             b"unchunk" => Ok(Role::Unchunk),
             _ => self.configure_edge(&self.vm.host.bytes(Buffer::Configuration, 0, size)),
         };
@@ -66,7 +69,7 @@ impl Plugin {
     }
 
     pub fn is_network_filter(&self) -> bool {
-        matches!(self.role, Role::Pipe | Role::Unchunk | Role::Redis)
+        matches!(self.role, Role::Pipe | Role::Unchunk | Role::Redis | Role::ProxyLogin)
     }
 
     pub fn new_stream(&self, id: u32) -> Box<dyn HttpRole> {
@@ -78,7 +81,9 @@ impl Plugin {
             }
             Role::Hold => Box::new(Hold::new(Rc::clone(&vm.host))),
             Role::Lane => Box::new(Lane::new(vm, id)),
-            Role::Attempt | Role::Pipe | Role::Unchunk | Role::Redis => Box::new(RelayLane::new(vm, id)),
+            Role::Attempt | Role::Pipe | Role::Unchunk | Role::Redis | Role::ProxyLogin => {
+                Box::new(RelayLane::new(vm, id))
+            }
         }
     }
 
@@ -87,6 +92,7 @@ impl Plugin {
         match self.role {
             Role::Pipe => Box::new(Pipe::new(Rc::clone(&self.vm), id)),
             Role::Redis => Box::new(Redis::new(host)),
+            Role::ProxyLogin => Box::new(ProxyLogin(host)),
             _ => Box::new(Unchunk::new(host)),
         }
     }

@@ -194,7 +194,7 @@ def test_dropped_in_a_client_cannot_ask_the_listener_for_the_files(lab):
 
     def copy_route(bootstrap):
         routes = connection_manager(bootstrap)["route_config"]["virtual_hosts"][0]["routes"]
-        routes.insert(0, routes[0] | {"match": {"prefix": "/copied"}})
+        routes.insert(0, routes[0] | {"match": {"prefix": "/copied"}, "route": {"cluster_header": "x-fusebox-cluster"}})
 
     keyed, file = KeyedProvider(lab), lab.directory / "key"
     file.write_text("sk-secret")

@@ -385,3 +385,23 @@ fn a_provider_has_its_keys_in_one_way() {
         ("providers.p.api_keys", json!([{"env": "A"}, {"env": "A"}]), "[1].env", "twice"),
     ]);
 }
+
+#[test]
+fn a_provider_has_the_shared_proxy_its_own_or_none() {
+    let shared = set(set(smallest(), "proxy", json!("proxy.example:3128")), "proxy_login_env", json!("LOGIN"));
+    let proxy_of = |document: Value| {
+        let proxy = parse(&document).unwrap().providers["p"].proxy.clone();
+        proxy.map(|proxy| (proxy.endpoint.origin(), proxy.login_env))
+    };
+    assert_eq!(proxy_of(shared.clone()), Some(("http://proxy.example:3128".into(), Some("LOGIN".into()))));
+    assert_eq!(proxy_of(set(shared.clone(), "providers.p.proxy", Value::Null)), None);
+    let own = set(shared.clone(), "providers.p.proxy", json!("http://other.example/"));
+    assert_eq!(proxy_of(own), Some(("http://other.example".into(), None)));
+    let refusal = Secrets::read(&parse(&shared).unwrap(), |_| Some("password".into())).err().unwrap();
+    assert_eq!(refusal.to_string(), "proxy_login_env: its value must be USER:PASSWORD");
+    assert_refusals(&[
+        ("proxy", json!("http://me:secret@proxy.example"), "", "proxy_login_env"),
+        ("proxy", json!("socks5://proxy.example"), "", "an HTTP proxy"),
+        ("providers.p.proxy_login_env", json!("LOGIN"), "", "needs a proxy"),
+    ]);
+}

@@ -1,5 +1,6 @@
 //! A running gateway: Envoy, and the watched files through which its configuration changes.
 
+mod certificates;
 mod cluster_versions;
 mod envoy;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
+use self::certificates::Certificates;
 use self::cluster_versions::ClusterVersions;
 use self::envoy::EnvoyProcess;
 pub use self::envoy::Launch;
@@ -60,6 +62,7 @@ impl ConfigFeed {
 
 pub struct RunningGateway {
     pub envoy: EnvoyProcess,
+    pub certificates: Certificates,
     plan: RenderPlan,
     versions: ClusterVersions,
     edge: ConfigFeed,
@@ -73,14 +76,16 @@ impl RunningGateway {
     /// Returns once clients can connect, or `interrupted` says so.
     pub fn start(source: &Source, site: &Site, launch: &Launch, interrupted: impl Fn() -> bool) -> Result<Self> {
         check_environment(source)?;
-        let plan = RenderPlan::new(source, site)?;
+        let directory = TempDir::with_prefix("fusebox-").context("cannot make a temporary directory")?;
+        let file = |name| directory.path().join(name);
+        let plan = RenderPlan::new(source, site, Some(file("certificates")))?;
         module::verify(&plan.module)?;
         check_site(site)?;
 
         let mut versions = ClusterVersions::default();
         let renamed = versions.update(&clusters::of_providers(&source.config)?, Instant::now());
-        let directory = TempDir::with_prefix("fusebox-").context("cannot make a temporary directory")?;
-        let file = |name| directory.path().join(name);
+        let mut certificates = Certificates::default();
+        certificates.publish(plan.secret_feeds(source, true)?)?;
         let edge = plan.live_edge(source, &renamed)?;
         let edge = ConfigFeed::create(file("edge.yaml"), r"extension_config_discovery\.http_filter\.fusebox", edge)?;
         let clusters = plan.live_clusters(&versions.clusters())?;
@@ -94,9 +99,9 @@ impl RunningGateway {
         let ready = envoy.wait_for(START_TIMEOUT, |envoy| interrupted() || serving(envoy))?;
         ensure!(ready, "Envoy was not ready after {}s", START_TIMEOUT.as_secs());
         // Envoy starts even when a watched file is refused, and would then fail every request.
-        let refused = envoy.stat(&format!(r"({}|{})\.update_(rejected|failure)", edge.stats, clusters.stats));
+        let refused = envoy.stat(&format!(r"({}|{}|sds\..*)\.update_(rejected|failure)", edge.stats, clusters.stats));
         ensure!(refused.unwrap_or(0) == 0, "Envoy did not accept the configuration; its log is above");
-        Ok(Self { envoy, plan, versions, edge, clusters, files, _directory: directory })
+        Ok(Self { envoy, certificates, plan, versions, edge, clusters, files, _directory: directory })
     }
 
     /// On an error the earlier configuration keeps serving.
@@ -105,6 +110,7 @@ impl RunningGateway {
         check_environment(source)?;
         let mut versions = self.versions.clone();
         let renamed = versions.update(&clusters::of_providers(&source.config)?, Instant::now());
+        self.certificates.publish(self.plan.secret_feeds(source, true)?)?;
         // Clusters go first, and are resolved, so that the filter never names one that cannot take a call.
         self.clusters.publish(&mut self.envoy, self.plan.live_clusters(&versions.clusters())?)?;
         let warm = |envoy: &EnvoyProcess| envoy.stat(r"cluster_manager\.warming_clusters") == Some(0);

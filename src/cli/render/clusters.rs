@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fusebox::config::{Config, Endpoint, Fleet, Millis, RedisUrl};
+use fusebox::config::{Config, Endpoint, Fleet, Millis, Proxy, RedisUrl};
 use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::source::environment;
 
 /// The gateway's own clusters all start with this.
 const RESERVED_PREFIX: &str = "fusebox_";
-const WEBHOOK_CONNECT_TIMEOUT: Millis = 5_000;
+const CONNECT_TIMEOUT: Millis = 5_000;
 
 /// By name.
 pub type Clusters = BTreeMap<String, Cluster>;
@@ -25,6 +26,18 @@ pub struct Cluster {
     /// Present exactly where TLS is used.
     ca_file: Option<String>,
     connect_timeout: Millis,
+    tunnel: Option<Tunnel>,
+    /// It gets the filters that attempts need.
+    is_provider: bool,
+}
+
+/// What the listener `fusebox_tunnel` is told about each connection.
+#[derive(Clone, PartialEq, Serialize)]
+struct Tunnel {
+    /// The proxy's.
+    cluster: String,
+    to: String,
+    login_env: Option<String>,
 }
 
 impl Cluster {
@@ -32,7 +45,24 @@ impl Cluster {
         let ca_file = endpoint.tls.then(|| ca_file.cloned().map_or_else(system_ca_file, Ok)).transpose()?;
         let address = endpoint.host.parse::<IpAddr>().ok();
         let host = address.map_or_else(|| endpoint.host.clone(), |address| address.to_string());
-        Ok(Self { host, port: endpoint.port, numeric: address.is_some(), ca_file, connect_timeout })
+        let (port, numeric) = (endpoint.port, address.is_some());
+        Ok(Self { host, port, numeric, ca_file, connect_timeout, tunnel: None, is_provider: false })
+    }
+
+    /// Adds the proxy's own cluster to `all`. Its name starts with `group` and follows from its settings, so that a
+    /// reload never changes it.
+    fn through(self, proxy: Option<&Proxy>, group: &str, all: &mut Clusters) -> Result<Self> {
+        let Some(Proxy { endpoint, login_env, .. }) = proxy else { return Ok(self) };
+        let own = Self::new(endpoint, None, self.connect_timeout)?;
+        let cluster = format!("{group}_{:08x}", xxh3_64(&serde_json::to_vec(&own)?) as u32);
+        all.insert(cluster.clone(), own);
+        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        let to = format!("{host}:{}", self.port);
+        Ok(Self { tunnel: Some(Tunnel { cluster, to, login_env: login_env.clone() }), ..self })
+    }
+
+    pub fn ca_file(&self) -> Option<&str> {
+        self.ca_file.as_deref()
     }
 }
 
@@ -42,6 +72,7 @@ fn system_ca_file() -> Result<String> {
     Ok(file.to_string_lossy().into_owned())
 }
 
+/// With the clusters of their proxies.
 pub fn of_providers(config: &Config) -> Result<Clusters> {
     let mut clusters = Clusters::new();
     for provider in config.providers.values() {
@@ -51,10 +82,12 @@ pub fn of_providers(config: &Config) -> Result<Clusters> {
             "{at}.cluster: names that start with {RESERVED_PREFIX} are the gateway's own; choose another than {name:?}"
         );
         let cluster = Cluster::new(&provider.endpoint, provider.ca_file.as_ref(), provider.connect_timeout)
+            .and_then(|cluster| cluster.through(provider.proxy.as_ref(), "fusebox_proxy", &mut clusters))
             .with_context(|| format!("{at}.base_url"))?;
+        let cluster = Cluster { is_provider: true, ..cluster };
         ensure!(
             *clusters.entry(name.clone()).or_insert_with(|| cluster.clone()) == cluster,
-            "{at}.cluster: another provider uses {name:?} with a different address, ca_file or timeouts.connect; \
+            "{at}.cluster: another provider uses {name:?} with a different address, proxy, ca_file or timeouts.connect; \
              give each its own cluster"
         );
     }
@@ -62,13 +95,18 @@ pub fn of_providers(config: &Config) -> Result<Clusters> {
 }
 
 /// Only the URL's origin is used: its path is usually the secret.
-pub fn of_alerts(config: &Config) -> Result<Option<Cluster>> {
-    let cluster = |variable: &String| {
+pub fn of_alerts(config: &Config) -> Result<Clusters> {
+    let clusters = |variable: &String| {
         let url = environment(variable)
             .with_context(|| format!("set {variable}: Envoy needs a cluster for the webhook's host"))?;
-        Cluster::new(&Endpoint::parse(&url).map_err(|problem| anyhow!(problem))?, None, WEBHOOK_CONNECT_TIMEOUT)
+        let endpoint = Endpoint::parse(&url).map_err(|problem| anyhow!(problem))?;
+        let mut clusters = Clusters::new();
+        let cluster = Cluster::new(&endpoint, None, CONNECT_TIMEOUT)?;
+        let cluster = cluster.through(config.proxy.as_ref(), "fusebox_alerts_proxy", &mut clusters)?;
+        clusters.insert("fusebox_alerts".to_owned(), cluster);
+        anyhow::Ok(clusters)
     };
-    config.alerts.webhook_url_env.as_ref().map(cluster).transpose().context("alerts.webhook_url_env")
+    config.alerts.webhook_url_env.as_ref().map_or(Ok(Clusters::new()), clusters).context("alerts.webhook_url_env")
 }
 
 pub fn redis_url(config: &Config) -> Result<Option<RedisUrl>> {

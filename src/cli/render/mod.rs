@@ -1,5 +1,6 @@
 //! Turns a plugin configuration into Envoy's.
 
+pub mod certificates;
 pub mod clusters;
 mod yaml;
 
@@ -50,6 +51,8 @@ pub struct RenderPlan {
     admin: Socket,
     tls_cert: Option<String>,
     tls_key: Option<String>,
+    /// Where the files lie through which Envoy follows certificates. Without it, they are read once.
+    sds_dir: Option<PathBuf>,
     access_log: String,
     pub module: PathBuf,
     variables: BTreeSet<String>,
@@ -58,7 +61,10 @@ pub struct RenderPlan {
     files: BTreeSet<String>,
     buffer_bytes: usize,
     idle_timeout: Millis,
-    alerts: Option<Cluster>,
+    /// The webhook's cluster, and that of its proxy.
+    alerts: Clusters,
+    has_proxy: bool,
+    has_proxy_login: bool,
     origin_headers: &'static [&'static str],
     redis: Option<Cluster>,
     fleet_prefix: Option<String>,
@@ -76,14 +82,19 @@ impl From<SocketAddr> for Socket {
     }
 }
 
+fn has_proxy_login(config: &Config) -> bool {
+    config.proxies().any(|(_, proxy)| proxy.login_env.is_some())
+}
+
 impl RenderPlan {
-    pub fn new(source: &Source, site: &Site) -> Result<Self> {
+    pub fn new(source: &Source, site: &Site, sds_dir: Option<PathBuf>) -> Result<Self> {
         let config = &source.config;
         Ok(Self {
             listen: site.listen.into(),
             admin: site.admin.into(),
             tls_cert: site.tls_cert.clone(),
             tls_key: site.tls_key.clone(),
+            sds_dir,
             access_log: site.access_log.clone(),
             module: module::locate(site.module.as_deref())?,
             variables: source.variables(),
@@ -92,6 +103,8 @@ impl RenderPlan {
             buffer_bytes: config.limits.envoy_buffer_bytes(),
             idle_timeout: config.longest_silence().1.saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
             alerts: clusters::of_alerts(config)?,
+            has_proxy: config.proxies().next().is_some(),
+            has_proxy_login: has_proxy_login(config),
             origin_headers: fusebox::wire::ORIGIN_HEADERS,
             redis: clusters::of_fleet(config)?,
             fleet_prefix: config.fleet.as_ref().map(|fleet| fleet.prefix.clone()),
@@ -105,7 +118,11 @@ impl RenderPlan {
         }
         config.check_fit(self.buffer_bytes as u64, self.idle_timeout, "this needs a restart")?;
         let alerts = clusters::of_alerts(config)?;
-        ensure!(alerts.is_none() || alerts == self.alerts, "alerts.webhook_url_env: another host needs a restart");
+        ensure!(
+            alerts.is_empty() || alerts == self.alerts,
+            "alerts.webhook_url_env: another host needs a restart, as does another proxy"
+        );
+        ensure!(self.has_proxy_login || !has_proxy_login(config), "proxy_login_env: the first one needs a restart");
         let redis = clusters::of_fleet(config)?;
         ensure!(redis.is_none() || redis == self.redis, "fleet: another server or ca_file needs a restart");
         // The instance would take the other fleet for its own after a loss of data, and fill it with its totals.

@@ -6,11 +6,13 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde::Serialize;
 
-const TEMPLATES: [(&str, &str); 9] = [
+const TEMPLATES: [(&str, &str); 11] = [
     ("parts", include_str!("templates/parts.yaml.j2")),
     ("fleet", include_str!("templates/fleet.yaml.j2")),
     ("internal", include_str!("templates/internal.yaml.j2")),
     ("files", include_str!("templates/files.yaml.j2")),
+    ("tunnel", include_str!("templates/tunnel.yaml.j2")),
+    ("secret", include_str!("templates/secret.yaml.j2")),
     ("envoy", include_str!("templates/envoy.yaml.j2")),
     ("drop-in", include_str!("templates/drop-in.yaml.j2")),
     ("live-edge", include_str!("templates/live-edge.yaml.j2")),
@@ -25,6 +27,7 @@ pub fn fill(template: &str, values: impl Serialize) -> Result<String> {
     templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     templates.set_auto_escape_callback(|_| AutoEscape::None);
     templates.add_filter("quote", |text: &str| printable(&serde_json::Value::from(text).to_string()));
+    templates.add_filter("authority_name", super::certificates::authority_name);
     templates.add_filter("printable", printable);
     templates.add_filter("seconds", |millis: u64| format!("{}s", millis as f64 / 1000.0));
     for (name, text) in TEMPLATES {

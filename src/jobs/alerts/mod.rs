@@ -32,14 +32,15 @@ impl Job for Alerter {
 
     fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
         self.wake_at = now.ms + SCAN_EVERY;
-        if !LEADER.hold(&worker.shared, now) {
+        let leads = LEADER.hold(&worker.shared, now);
+        if !leads {
             self.scan = ConditionScan::default();
-            return None;
-        }
-        if let Some(conditions) = self.scan.step(gateway, worker, now) {
+        } else if let Some(conditions) = self.scan.step(gateway, worker, now) {
             review(&conditions, gateway, worker, now);
         }
-        let endpoint = gateway.secrets.webhook.as_ref().filter(|_| self.sending.is_none())?;
+        // A proxy lies behind an internal listener, which the leader may be unable to reach.
+        let delivers = if gateway.config.has_proxied_webhook() { worker.reaches_listeners } else { leads };
+        let endpoint = gateway.secrets.webhook.as_ref().filter(|_| delivers && self.sending.is_none())?;
         let delivery = self.sending.insert(worker.incidents.update(|incidents| incidents.take_due(now.ms))??);
         Some(webhook::callout(&delivery.notice, endpoint, gateway))
     }

@@ -159,7 +159,7 @@ class Lab:
         flags = [gateway.config_file, "--module", module, *args]
         flags += ["--drop-in"] if dropped_in else gateway.addresses()
         flags += ["--with-listeners"] if mode == "listeners" else []
-        flags += self.tls_flags("127.0.0.1") if tls else []
+        flags += self.tls_flags("127.0.0.1") if tls and "--tls-cert" not in args else []
         if mode == "run":
             assert edit is None, "`fusebox run` writes its own bootstrap"
             argv = [system.command(), "run", "--workers", workers, "--drain-timeout", "5s", *flags]

@@ -27,5 +27,9 @@ def chromium() -> str:
     return _find("CHROMIUM", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", on_macos)
 
 
+def tinyproxy() -> str:
+    return _find("TINYPROXY", "tinyproxy")
+
+
 def llama_server() -> str:
     return _find("LLAMA_SERVER", "llama-server")

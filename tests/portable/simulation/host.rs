@@ -164,6 +164,10 @@ impl Host for FakeHost {
         self.here(|data| data.log_line = Some(line.to_vec()));
     }
 
+    fn set_filter_state(&self, name: &str, _: &[u8]) {
+        panic!("the simulation has no filter that would read {name}");
+    }
+
     fn write_downstream(&self, bytes: &[u8]) {
         assert!(self.append_bytes(Buffer::Downstream, bytes), "only a connection can be written to");
         self.defer(Command::ResumeDownstream);

@@ -1,0 +1,134 @@
+"""Providers and the webhook behind an egress proxy, which is a real tinyproxy."""
+
+import base64
+
+import pytest
+
+from harness import chain, fault, fusebox, text_of, wait_until
+from harness.proxy import Tinyproxy
+from harness.webhook import FIRING, Webhook
+
+LOGIN = "fusebox:a-secret-password"
+
+
+@pytest.fixture(scope="module")
+def proxy(module_lab):
+    return Tinyproxy(module_lab, LOGIN)
+
+
+@pytest.fixture(scope="module")
+def providers(module_lab):
+    return {name: module_lab.provider(name, tls_names=["localhost"]) for name in "ab"} | {"c": module_lab.provider("c")}
+
+
+@pytest.fixture(scope="module")
+def webhook(module_lab):
+    return Webhook(module_lab)
+
+
+def secure(lab, provider, host="localhost"):
+    return {"base_url": f"https://{host}:{provider.port}/v1", "ca_file": lab.ca_file}
+
+
+@pytest.fixture(scope="module")
+def config(module_lab, proxy, providers):
+    lab, (a, b, c) = module_lab, providers.values()
+    dead = lab.dead_provider("dead")
+    entries = {
+        "a": secure(lab, a),
+        "b": secure(lab, b),
+        "plain": {"base_url": c.url},
+        "direct": {"base_url": c.url, "proxy": None},
+        "wrong-name": secure(lab, a, "127.0.0.1"),
+        "unknown-authority": secure(lab, a) | {"ca_file": None},
+        "no-login": secure(lab, a) | {"proxy": proxy.url},
+        "dead-proxy": secure(lab, a) | {"proxy": f"http://127.0.0.1:{dead.port}"},
+        "dead-provider": secure(lab, dead),
+        "alerting": secure(lab, dead),
+    }
+    config = {
+        "providers": entries,
+        "targets": {name: {"provider": name} for name in entries},
+        "routes": {name: {"targets": [name, "b"]} for name in entries if name != "b"},
+        "breaker": {"failure_threshold": 10_000, "error_rate_threshold": 1},
+        "alerts": {"webhook_url_env": "WEBHOOK", "open_for": "0s"},
+        "proxy": proxy.url,
+        "proxy_login_env": "PROXY_LOGIN",
+    }
+    config["targets"]["alerting"]["breaker"] = {"failure_threshold": 1, "recovery_timeout": "1h"}
+    return config
+
+
+@pytest.fixture(scope="module")
+def gateway(module_lab, config, webhook):
+    return module_lab.gateway(config, mode="run", env={"PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url})
+
+
+def test_it_carries_a_failover(gateway, proxy, providers):
+    a, b = providers["a"], providers["b"]
+    assert text_of(gateway.chat("a")) == a.answer
+    a.once(status=503)
+    assert text_of(gateway.chat("a")) == b.answer
+    a.once(fault=fault("reset", "mid_body"))
+    assert text_of(gateway.chat("a")) == b.answer
+    a.once(fault=fault("reset", "after_text", after=2))
+    stream = gateway.stream("a")
+    assert stream.finished and stream.text.endswith("by b.")
+    assert {f"localhost:{a.port}", f"localhost:{b.port}"} <= proxy.tunnels()
+    assert not any("proxy-authorization" in request.headers for request in a.requests())
+
+
+def test_a_client_that_leaves_cancels_the_call(gateway, providers):
+    held = providers["a"]
+    before = held.counts().cancelled
+    held.once(fault=fault("stall", "after_text"))
+    with gateway.open_stream("a"):
+        held.wait_for(active=1)
+    held.wait_for(cancelled=before + 1, active=0)
+
+
+def test_null_goes_direct_and_plain_http_is_tunnelled_too(gateway, proxy, providers):
+    c = providers["c"]
+    assert text_of(gateway.chat("direct")) == c.answer
+    assert f"127.0.0.1:{c.port}" not in proxy.tunnels()
+    assert text_of(gateway.chat("plain")) == c.answer
+    assert f"127.0.0.1:{c.port}" in proxy.tunnels()
+
+
+@pytest.mark.parametrize("case", ["wrong-name", "unknown-authority", "no-login", "dead-proxy", "dead-provider"])
+def test_what_cannot_be_reached_or_verified_fails_over(gateway, providers, case):
+    before = providers["a"].counts().requests
+    for reply in (gateway.chat(case), gateway.stream(case)):
+        assert (reply.headers["x-fusebox-target"], reply.headers["x-fusebox-failover"]) == ("b", f"{case}=connect")
+    assert providers["a"].counts().requests == before
+
+
+def test_alerts_go_through_it(gateway, proxy, webhook):
+    gateway.chat("alerting")
+    webhook.wait_for("alerting", FIRING)
+    assert f"127.0.0.1:{webhook.server_port}" in proxy.tunnels()
+
+
+def test_a_providers_proxy_changes_live_and_the_login_shows_nowhere(gateway, config, module_lab, providers):
+    other = Tinyproxy(module_lab)
+    config["providers"]["a"]["proxy"] = other.url
+    gateway.reconfigure(config)
+    wait_until(lambda: text_of(gateway.chat("a")) == providers["a"].answer and other.tunnels(), "the other proxy")
+    shown = "".join(gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")) + gateway.log()
+    assert "a-secret-password" not in shown and base64.b64encode(LOGIN.encode()).decode() not in shown
+
+
+def test_it_works_dropped_in(lab, module_lab, proxy, providers):
+    a, b = providers["a"], providers["b"]
+    config = chain(a, b, proxy=proxy.url, proxy_login_env="PROXY_LOGIN")
+    config["providers"] = {"a": secure(module_lab, a), "b": secure(module_lab, b)}
+    gateway = lab.gateway(config, mode="drop_in", env={"PROXY_LOGIN": LOGIN})
+    a.once(status=503)
+    assert [text_of(gateway.chat()) for _ in "ba"] == [b.answer, a.answer]
+    assert sum(gateway.envoy_stats(r"cluster\.fusebox_proxy_.*\.upstream_cx_total").values()) >= 2
+
+
+def test_https_proxy_alone_gets_a_warning(lab):
+    gateway = lab.prepare(chain(lab.dead_provider("a")))
+    said = fusebox("check", gateway.config_file, env={"HTTPS_PROXY": "http://me:secret@127.0.0.1:1"}).stderr
+    assert "HTTPS_PROXY is set, but Envoy ignores it" in said and "secret" not in said
