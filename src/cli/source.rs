@@ -68,10 +68,12 @@ impl Source {
     /// What is valid but seldom meant. Some SDKs add `/v1` themselves, so people leave it out here too.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let bare = self.config.providers.values().filter(|provider| provider.endpoint.path.is_empty());
-        let bare = bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Deepseek)).map(|provider| {
-            let (name, origin) = (&provider.name, provider.endpoint.origin());
-            format!("providers.{name}.base_url: calls will go to {origin}/chat/completions; is /v1 missing?")
-        });
+        let bare = bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Bedrock | Kind::Deepseek)).map(
+            |provider| {
+                let (name, origin) = (&provider.name, provider.endpoint.origin());
+                format!("providers.{name}.base_url: calls will go to {origin}/chat/completions; is /v1 missing?")
+            },
+        );
         let proxy_variables = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
         let ignored = proxy_variables.into_iter().find(|name| environment(name).is_some());
         let ignored = ignored.filter(|_| self.config.proxies().next().is_none());

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::auth::AuthSpec;
 pub use super::compat::document::*;
 use super::keys::KeySpec;
 use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
@@ -30,9 +31,11 @@ macro_rules! words {
 }
 
 words! {
+    #[non_exhaustive]
     pub enum Kind {
         #[default]
         Compatible, Openai, Azure, Anthropic, Gemini, Deepseek, Openrouter, Groq, Mistral, Vllm, Ollama, Llamacpp,
+        Bedrock, Vertex,
     }
 
     pub enum Api {
@@ -143,7 +146,8 @@ objects! {
     #[serde(rename = "Provider")]
     #[non_exhaustive]
     pub struct ProviderSpec {
-        /// The client's path after `/v1` is appended to this.
+        /// The client's path after `/v1` is appended to this. Only the kinds `bedrock` and `vertex` have a default.
+        #[serde(default)]
         pub base_url: String,
         /// The variable that holds the provider's key.
         pub api_key_env: Option<String>,
@@ -151,6 +155,14 @@ objects! {
         pub api_key_file: Option<String>,
         /// A pool of keys instead, over which requests are spread.
         pub api_keys: Option<Vec<KeySpec>>,
+        /// A cloud's own way to sign in, instead of a key.
+        pub auth: Option<AuthSpec>,
+        /// Bedrock only: the AWS region, such as `us-east-1`.
+        pub region: Option<String>,
+        /// Vertex only: the project's id.
+        pub project: Option<String>,
+        /// Vertex only: a region, `us`, `eu` or `global`. Default `global`.
+        pub location: Option<String>,
         /// Selects the auth header and the known request differences.
         #[serde(default)]
         pub kind: Kind,

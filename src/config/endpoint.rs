@@ -50,6 +50,11 @@ impl Endpoint {
         format!("{}://{}", self.scheme(), self.authority)
     }
 
+    #[doc(hidden)]
+    pub fn url(&self) -> String {
+        self.origin() + &self.path_and_query()
+    }
+
     pub fn path_and_query(&self) -> String {
         self.query.as_ref().map_or_else(|| self.path.clone(), |query| format!("{}?{query}", self.path))
     }

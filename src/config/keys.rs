@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::auth::Grant;
 use super::checks;
 use super::document::ProviderSpec;
 use super::error::{ConfigError, require};
@@ -76,7 +77,15 @@ pub(super) fn resolve(at: &str, written: &ProviderSpec) -> Result<Vec<SecretFiel
 
 impl Config {
     pub(super) fn secret_fields(&self) -> impl Iterator<Item = &SecretField> {
-        self.providers.values().flat_map(|provider| &provider.keys)
+        self.providers
+            .values()
+            .flat_map(|it| it.keys.iter().chain(it.token_service().and_then(|it| it.secret.as_ref())))
+    }
+
+    pub(crate) fn is_service_account_file(&self, path: &str) -> bool {
+        let services = self.providers.values().filter_map(|provider| provider.token_service());
+        let mut files = services.filter(|it| matches!(it.grant, Grant::ServiceAccount)).flat_map(|it| &it.secret);
+        files.any(|file| matches!(&file.source, SecretSource::File(named) if named == path))
     }
 
     /// Every file of secrets that the configuration names, with the field that names it.
@@ -88,9 +97,10 @@ impl Config {
         })
     }
 
-    /// Whether Envoy must have the listener `fusebox_files`. An answer from it also tells a VM that it can reach a proxy.
+    /// Whether Envoy must have the listener `fusebox_files`. An answer from it also tells a VM that it is a worker's.
     #[doc(hidden)]
     pub fn needs_files_listener(&self) -> bool {
-        self.secret_files().next().is_some() || self.has_proxied_webhook()
+        let has_tokens = self.providers.values().any(|provider| provider.token_service().is_some());
+        self.secret_files().next().is_some() || has_tokens || self.has_proxied_webhook()
     }
 }

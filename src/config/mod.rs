@@ -1,7 +1,9 @@
 //! The plugin JSON, parsed and validated once, with every default filled in and every name resolved.
 
 mod access;
+mod auth;
 mod checks;
+mod clouds;
 mod compat;
 pub mod document;
 mod endpoint;
@@ -20,6 +22,9 @@ mod target_limits;
 mod units;
 
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
+pub(crate) use auth::Grant;
+#[doc(hidden)]
+pub use auth::{AwsSigning, TokenService};
 #[expect(deprecated)]
 pub use compat::{Nanos, Stop};
 pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Rendered, Resume, Strategy, Translate};

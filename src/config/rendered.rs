@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::auth::TokenService;
+use super::document::Kind;
 use super::error::ConfigError;
 use super::resolved::Config;
 use super::units::Millis;
@@ -31,10 +33,23 @@ impl Config {
             settings.extend(provider.ca_file.clone().map(|file| (format!("{at}.ca_file"), file)));
         }
         settings.extend(self.variables().into_iter().map(|(field, variable)| (field, variable.to_owned())));
-        settings.extend(self.secret_files().map(|(field, path)| (field.to_owned(), path.to_owned())));
-        settings.extend(self.proxies().map(|(field, proxy)| (field, proxy.endpoint.origin())));
+        settings.extend(self.settings_of_own_parts());
         let redis_ca = self.fleet.as_ref().and_then(|fleet| fleet.ca_file.clone());
         settings.extend(redis_ca.map(|file| ("fleet.ca_file".to_owned(), file)));
+        settings
+    }
+
+    /// The settings for which `fusebox render` adds a listener, a filter or a cluster that nobody would write by hand.
+    fn settings_of_own_parts(&self) -> Vec<(String, String)> {
+        let mut settings = Vec::from_iter(self.secret_files().map(|(field, path)| (field.to_owned(), path.to_owned())));
+        settings.extend(self.proxies().map(|(field, proxy)| (field, proxy.endpoint.origin())));
+        for (name, provider) in &self.providers {
+            let at = format!("providers.{name}");
+            settings.extend((provider.kind == Kind::Bedrock).then(|| (format!("{at}.kind"), "bedrock".to_owned())));
+            settings.extend(provider.aws_signing().map(|aws| (format!("{at}.auth.aws"), aws.to_string())));
+            let [url_key, _] = TokenService::rendered_keys(name);
+            settings.extend(provider.token_service().map(|service| (url_key, service.endpoint.url())));
+        }
         settings
     }
 
@@ -74,9 +89,8 @@ impl Config {
     /// Refuses what cannot work in an Envoy configuration that was written by hand.
     pub(crate) fn check_unrendered(&self) -> Result<(), ConfigError> {
         let problem = "needs parts of Envoy's configuration that `fusebox render` writes; use its output";
-        let files = self.secret_files().map(|(field, _)| field.to_owned());
-        let mut fields = files.chain(self.proxies().map(|(field, _)| field));
-        fields.next().filter(|_| self.rendered.is_none()).map_or(Ok(()), |field| Err(ConfigError::new(field, problem)))
+        let first = self.settings_of_own_parts().into_iter().next().filter(|_| self.rendered.is_none());
+        first.map_or(Ok(()), |(field, _)| Err(ConfigError::new(field, problem)))
     }
 
     pub(super) fn check_rendered(&self) -> Result<(), ConfigError> {
@@ -89,7 +103,7 @@ impl Config {
         }
         let changed = current.iter().find(|(field, value)| rendered.settings.get(*field) != Some(value));
         // Dropping a whole provider or a variable leaves Envoy with something unused, which is harmless.
-        let of_provider = |name| ["ca_file", "proxy"].map(|key| format!("providers.{name}.{key}"));
+        let of_provider = |name| ["ca_file", "proxy", "auth.aws"].map(|key| format!("providers.{name}.{key}"));
         let dropped = self.providers.keys().flat_map(of_provider).chain(["proxy".to_owned()]);
         let dropped = dropped.chain(self.fleet.iter().map(|_| "fleet.ca_file".to_owned()));
         let dropped = dropped.filter(|field| rendered.settings.contains_key(field) && !current.contains_key(field));

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::access::Tenant;
+use super::auth::{self, Auth};
 use super::checks::{self, count, positive, positive_span};
+use super::clouds;
 use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy, Translate};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
@@ -32,6 +34,7 @@ pub struct Provider {
     pub api_key_env: Option<String>,
     /// From `api_key_file` or `api_keys`.
     pub(crate) keys: Vec<SecretField>,
+    pub(super) auth: Option<Auth>,
     pub kind: Kind,
     pub api_version: Option<String>,
     pub apis: Vec<Api>,
@@ -184,7 +187,7 @@ fn each<W, T>(
 
 pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigError> {
     each("providers", &document.providers.0, |at, name, written| {
-        let endpoint = base_url(&format!("{at}.base_url"), &written.base_url)?;
+        let endpoint = base_url(&format!("{at}.base_url"), &clouds::base_url(at, written)?)?;
         let azure = written.kind == Kind::Azure;
         require(azure || written.api_version.is_none(), &format!("{at}.api_version"), "applies only to kind azure")?;
         require(endpoint.tls || written.ca_file.is_none(), &format!("{at}.ca_file"), "needs an https base_url")?;
@@ -198,6 +201,7 @@ pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigE
             endpoint,
             api_key_env: checks::variable(&format!("{at}.api_key_env"), &written.api_key_env)?,
             keys: keys::resolve(at, written)?,
+            auth: auth::resolve(name, written, document)?,
             kind: written.kind,
             api_version: written.api_version.clone(),
             apis,
@@ -229,7 +233,8 @@ fn base_url(field: &str, url: &str) -> Result<Endpoint, ConfigError> {
 fn default_apis(kind: Kind) -> Vec<Api> {
     use Api::{Chat, Completions, Embeddings, Messages, Responses};
     match kind {
-        Kind::Anthropic => vec![Chat, Messages],
+        Kind::Anthropic | Kind::Vertex => vec![Chat, Messages],
+        Kind::Bedrock => vec![Chat, Responses, Messages],
         Kind::Deepseek => vec![Chat],
         Kind::Gemini | Kind::Mistral => vec![Chat, Embeddings],
         Kind::Groq => vec![Chat, Responses],
@@ -279,7 +284,7 @@ pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Resu
         let provider = providers.get(&written.provider).ok_or_else(|| {
             ConfigError::unknown(format!("{at}.provider"), "provider", &written.provider, providers.keys())
         })?;
-        let model = written.model.as_deref().unwrap_or(name).trim().to_owned();
+        let model = clouds::model_name(provider.kind, written.model.as_deref().unwrap_or(name).trim());
         require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
         check_params(at, &written.params)?;
         let has_price = written.price.is_some() || default_price.is_some();

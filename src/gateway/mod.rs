@@ -69,7 +69,9 @@ impl Gateway {
         let key_rings: BTreeMap<_, _> = config.providers.iter().filter_map(ring).collect();
         let target = |(name, target): (&String, &Arc<Target>)| {
             let keys = key_rings.get(&target.provider.name).cloned();
-            (name.clone(), TargetHandle { keys, ..worker.register_target(target) })
+            let handle = TargetHandle { keys, ..worker.register_target(target) };
+            handle.state.keys.replace(handle.keys.clone());
+            (name.clone(), handle)
         };
         Self {
             targets: config.targets.iter().map(target).collect(),

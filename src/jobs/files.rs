@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::job::Job;
+use super::tokens::ServiceAccount;
 use crate::config::Millis;
 use crate::gateway::{Callout, Gateway, Outbound, Reply, pair};
 use crate::policy::Now;
@@ -67,7 +68,10 @@ impl Job for FileJob {
         }
         for [path, content, error] in reply.body.split(|byte| *byte == b'\n').filter_map(fields_of) {
             if let Some((field, path)) = gateway.config.secret_files().find(|(_, named)| named.as_bytes() == path) {
-                let read = if error.is_empty() { key_in(&content) } else { Err(str::from_utf8(&error).unwrap_or("")) };
+                let read = match String::from_utf8_lossy(&error) {
+                    error if !error.is_empty() => Err(error.into_owned()),
+                    _ => secret_in(&content, gateway.config.is_service_account_file(path)).map_err(str::to_owned),
+                };
                 record(&worker.shared, field, path, read, now);
             }
         }
@@ -80,17 +84,18 @@ fn fields_of(line: &[u8]) -> Option<[Vec<u8>; 3]> {
     fields.collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-fn key_in(content: &[u8]) -> Result<&str, &'static str> {
+fn secret_in(content: &[u8], is_service_account: bool) -> Result<&str, &'static str> {
     let text = str::from_utf8(content).map_err(|_| "it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
     match text {
         "" => Err("it is empty"),
         _ if content.len() > LARGEST_FILE => Err("it is larger than 16 KiB"),
+        _ if is_service_account => ServiceAccount::parse(text).map(|_| text),
         _ if text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') => Ok(text),
         _ => Err("it holds a line break or a character that is not ASCII"),
     }
 }
 
-fn record(shared: &Shared, field: &str, path: &str, read: Result<&str, &str>, now: Now) {
+fn record(shared: &Shared, field: &str, path: &str, read: Result<&str, String>, now: Now) {
     let slot = SecretSlot::of_file(path);
     match read {
         Ok(value) if slot.store(shared, value, None) => log::info!("{field}: now using the new content of {path}"),

@@ -4,12 +4,20 @@ mod alerts;
 mod files;
 mod fleet;
 mod job;
+mod tokens;
 
 pub use self::alerts::Alerter;
 use self::files::FileJob;
 use self::fleet::FleetJob;
 pub use self::job::Job;
+use self::tokens::TokenJob;
+
+/// For each VM.
+const RENEWALS_AT_ONCE: usize = 3;
 
 pub fn all_jobs() -> Vec<Box<dyn Job>> {
-    vec![Box::new(FleetJob::default()), Box::new(Alerter::default()), Box::new(FileJob::default())]
+    let mut jobs: Vec<Box<dyn Job>> =
+        vec![Box::new(FleetJob::default()), Box::new(Alerter::default()), Box::new(FileJob::default())];
+    jobs.extend((0..RENEWALS_AT_ONCE).map(|_| Box::new(TokenJob::default()) as Box<dyn Job>));
+    jobs
 }

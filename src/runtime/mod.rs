@@ -2,6 +2,7 @@
 //!
 //! It reaches Envoy only through `Host`, so the simulation runs the same code as the module does.
 
+mod aws_events;
 mod background;
 mod backlogs;
 mod callback;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::aws_events::AwsEventsRole;
 use super::edge::Edge;
 use super::hold::Hold;
 use super::host::{Buffer, HeaderMap};
@@ -31,6 +32,7 @@ enum Role {
     Lane,
     Pipe,
     Hold,
+    AwsEvents,
     Unchunk,
     Redis,
     ProxyLogin,
@@ -49,6 +51,7 @@ impl Plugin {
             b"lane" => Ok(Role::Lane),
             b"pipe" => Ok(Role::Pipe),
             b"hold" => Ok(Role::Hold),
+            b"aws-events" => Ok(Role::AwsEvents),
             b"redis" => Ok(Role::Redis),
             b"proxy-login" => Ok(Role::ProxyLogin),
             b"unchunk" => Ok(Role::Unchunk),
@@ -80,6 +83,7 @@ impl Plugin {
                 Box::new(Edge::new(vm, id, self.id, Rc::clone(gateway)))
             }
             Role::Hold => Box::new(Hold::new(Rc::clone(&vm.host))),
+            Role::AwsEvents => Box::new(AwsEventsRole::new(Rc::clone(&vm.host))),
             Role::Lane => Box::new(Lane::new(vm, id)),
             Role::Attempt | Role::Pipe | Role::Unchunk | Role::Redis | Role::ProxyLogin => {
                 Box::new(RelayLane::new(vm, id))

@@ -17,7 +17,7 @@ use crate::policy::queue::Tag;
 /// For this long after a configuration is loaded, a request waits for a key that has yet to be read.
 const FIRST_READ_WITHIN: Millis = 3_000;
 const POLL: Millis = 20;
-const NEVER_READ: &str = "nothing has been read yet; check that Envoy has the listener fusebox_files";
+const NEVER_READ: &str = "none has come yet; if this lasts, check that Envoy has the listener fusebox_files";
 
 /// The hash of a key's value.
 pub type KeyId = u64;
@@ -36,6 +36,9 @@ pub struct Key {
 pub struct KeyStatus {
     /// `None` if there is no value to send.
     key: Option<Key>,
+    /// Its first read or renewal has yet to end.
+    pub is_unread: bool,
+    /// That is still worth waiting for.
     is_awaited: bool,
     /// The reason and the end of a cooldown that is in force.
     pub cooldown: Option<(Reason, Millis)>,
@@ -79,6 +82,8 @@ enum Position {
 pub struct KeyRing {
     shared: Rc<Shared>,
     positions: Vec<Position>,
+    /// Its one key is an access token. A new token is no sign that a refusal has been dealt with, as a new key is.
+    is_token: bool,
     cooldowns_key: String,
     awaited_until: Millis,
 }
@@ -90,13 +95,24 @@ impl KeyRing {
             SecretSource::Variable(name) => Position::Fixed(secrets.variable(name).unwrap_or_default().to_owned()),
             SecretSource::File(path) => Position::Live(SecretSlot::of_file(path)),
         });
-        let positions: Vec<_> = positions.collect();
+        let token = provider.token_service().map(|service| Position::Live(SecretSlot::of_token(provider, service)));
+        let is_token = token.is_some();
+        let positions: Vec<_> = positions.chain(token).collect();
         (!positions.is_empty()).then(|| Self {
             shared: Rc::clone(shared),
             positions,
+            is_token,
             cooldowns_key: format!("fusebox/keys/{}", provider.name),
             awaited_until: now + FIRST_READ_WITHIN,
         })
+    }
+
+    /// What a message calls the key at this position.
+    pub fn name_of(&self, position: usize) -> String {
+        match self.is_pool() {
+            true => format!("Key {position}"),
+            false => if self.is_token { "The token" } else { "The key" }.to_owned(),
+        }
     }
 
     pub fn is_pool(&self) -> bool {
@@ -116,11 +132,13 @@ impl KeyRing {
             };
             let id = value.as_ref().map(|value| xxh3_64(value.as_bytes()));
             let own = || cooldowns.iter().filter(|cooldown| Some(cooldown.key) == id);
-            let refusal = own().find(|cooldown| cooldown.target.is_none()).map(|cooldown| cooldown.reason);
+            let refusal = cooldowns.iter().find(|it| it.target.is_none() && (self.is_token || Some(it.key) == id));
+            let refusal = refusal.map(|cooldown| cooldown.reason);
             let in_force = own().filter(|it| it.until > now && (it.target.is_none() || it.target == target));
             let is_awaited = is_unread && now < self.awaited_until;
             KeyStatus {
                 key: value.zip(id).map(|(value, id)| Key { value, id, position, refusal }),
+                is_unread,
                 is_awaited,
                 cooldown: in_force.max_by_key(|cooldown| cooldown.until).map(|it| (it.reason, it.until)),
                 problem: problem.or_else(|| (is_unread && !is_awaited).then(|| NEVER_READ.to_owned())),
@@ -145,6 +163,12 @@ impl KeyRing {
         })
     }
 
+    /// Whether every key rests or is missing.
+    pub fn is_spent(&self, target: Tag, now: Millis) -> bool {
+        self.statuses(Some(target), now)
+            .all(|status| status.cooldown.is_some() || !(status.has_value() || status.is_unread))
+    }
+
     /// True if this began a cooldown, rather than lengthening one.
     pub fn cool_down(&self, key: &Key, target: Option<Tag>, reason: Reason, until: Millis, now: Millis) -> bool {
         let current: Vec<KeyId> = self.statuses(None, now).filter_map(|status| Some(status.key?.id)).collect();
@@ -161,8 +185,8 @@ impl KeyRing {
 
     pub fn note_answer(&self, key: &Key, now: Millis) {
         if key.refusal.is_some() {
-            let forget = |all: &mut Vec<KeyCooldown>| all.retain(|it| it.key != key.id || it.until > now);
-            self.shared.update(&self.cooldowns_key, forget);
+            let stays = |it: &KeyCooldown| if it.key == key.id { it.until > now } else { !self.is_token };
+            self.shared.update(&self.cooldowns_key, |cooldowns: &mut Vec<KeyCooldown>| cooldowns.retain(stays));
         }
     }
 

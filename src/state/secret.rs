@@ -1,9 +1,10 @@
 //! A secret that changes while Envoy runs. One VM reads or renews it, and every worker finds it here.
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::shared::Shared;
-use crate::config::Millis;
+use crate::config::{Millis, Provider, TokenService};
 
 /// Has no `Debug`, so that it cannot end up in a log.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,6 +33,15 @@ pub struct SecretSlot(String);
 impl SecretSlot {
     pub fn of_file(path: &str) -> Self {
         Self(format!("fusebox/secret/file/{path}"))
+    }
+
+    pub fn of_token(provider: &Provider, service: &TokenService) -> Self {
+        let identity = xxh3_64(service.identity(provider).as_bytes());
+        Self(format!("fusebox/secret/token/{identity:016x}/{}", provider.name))
+    }
+
+    pub fn key(&self) -> &str {
+        &self.0
     }
 
     pub fn read(&self, shared: &Shared) -> StoredSecret {

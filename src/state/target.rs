@@ -2,10 +2,11 @@
 //!
 //! A healthy call reads the breaker once or twice and writes nothing: successes and uncapped slots wait for `flush`.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::history::History;
+use super::key_ring::KeyRing;
 use super::shared::Shared;
 use super::stats::TargetStats;
 use crate::config::{BreakerSettings, Millis, Target};
@@ -66,6 +67,8 @@ pub struct TargetState {
     /// From the newest configuration, also for calls that began under an older one.
     settings: Cell<BreakerSettings>,
     cap: Cell<Option<u64>>,
+    /// Also the newest configuration's, and only for the gauge of rests.
+    pub(crate) keys: RefCell<Option<Rc<KeyRing>>>,
     in_flight: Cell<u64>,
     /// The slots last written for this worker, and when.
     published: Cell<(u64, Millis)>,
@@ -88,6 +91,7 @@ impl TargetState {
             slots_key: format!("fusebox/slots/{name}"),
             settings: Cell::new(target.breaker),
             cap: Cell::new(target.max_concurrency),
+            keys: RefCell::default(),
             in_flight: Cell::default(),
             published: Cell::default(),
             probes: Cell::default(),
@@ -301,7 +305,9 @@ impl TargetState {
 
     fn update_gauges(&self, breaker: &Breaker, now: Now) {
         self.stats.breaker_state.record(breaker.circuit(now.ms) as u64);
-        self.stats.resting.record(breaker.active_cooldown(now.ms).is_some().into());
+        let lacks_key =
+            || self.keys.try_borrow().is_ok_and(|keys| keys.as_ref().is_some_and(|it| it.is_spent(self.tag, now.ms)));
+        self.stats.resting.record((breaker.active_cooldown(now.ms).is_some() || lacks_key()).into());
     }
 
     fn read_breaker(&self, now: Now) -> Breaker {

@@ -30,7 +30,7 @@ impl Plan {
             |name: &str| header(forwarded, "user-agent").is_some_and(|agent| agent.starts_with(name.as_bytes()));
         let as_stream =
             is_too_long && request.is_stream() && protocol.facts().agent_that_needs_events.is_some_and(is_agent);
-        if !self.is_translated() && !as_stream {
+        if !self.is_translated() && !self.rules.is_from_cloud && !as_stream {
             return None;
         }
         let original = ProviderError::read(status, body);

@@ -285,7 +285,9 @@ impl Decoder {
         }
         let reply = Json::from_bytes(body).unwrap_or_default();
         if request.operation() == Operation::CountTokens {
-            let is_count = compressed || reply.get("input_tokens").count().is_some();
+            // Bedrock has another name for it.
+            self.client_body = reply.get("inputTokens").count().map(|it| format!(r#"{{"input_tokens":{it}}}"#).into());
+            let is_count = compressed || self.client_body.is_some() || reply.get("input_tokens").count().is_some();
             let unserved = Failure { fault: Fault::UnservedApi, retry_after: None };
             return if is_count { Verdict::Answer(Usage::default()) } else { Verdict::Failed(unserved) };
         }

@@ -82,7 +82,7 @@ pub fn upstream_headers(forwarded: &Headers, api: Api, provider: &Provider, key:
         set(name, value.as_bytes().into());
     }
     if let Some(key) = key {
-        match Quirks::of(provider).key_header(facts.key_header) {
+        match Quirks::of(provider).key_header(facts.key_header).filter(|_| provider.token_service().is_none()) {
             Some(name) => set(name, key.into()),
             None => set("authorization", format!("Bearer {key}").into()),
         }

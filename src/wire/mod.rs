@@ -9,9 +9,11 @@
 //! - `providers`, for how providers differ;
 //! - `syntax`, for JSON, SSE and headers.
 
+mod aws_events;
 mod bodies;
 mod chat;
 mod client_error;
+mod clouds;
 mod compat;
 mod decoder;
 mod embeddings;
@@ -51,6 +53,7 @@ pub use syntax::http::{Headers, header, is_compressed, is_event_stream};
 pub use syntax::sse::MAX_EVENT_BYTES;
 #[doc(hidden)]
 pub use {
+    aws_events::AwsEvents,
     client_error::ErrorReply,
     decoder::Decoder,
     headers::forwardable_in,

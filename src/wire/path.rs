@@ -2,6 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::clouds::claude_path;
 use super::protocol::Operation;
 use super::providers::kinds::Prefill;
 use super::registry::{APIS, protocol};
@@ -33,12 +34,15 @@ impl Request {
         let provider = &target.provider;
         let base = provider.endpoint.path.as_str();
         let azure = provider.kind == Kind::Azure;
-        let mut path = if azure {
-            azure_base(target, api)
-        } else if resuming && Prefill::of(target) == Some(Prefill::PrefixFlagAtBetaPath) {
-            format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
-        } else {
-            base.to_owned()
+        let mut path = match provider.kind {
+            kind if kind.is_cloud() && api == Api::Messages => return claude_path(self, target),
+            Kind::Azure => azure_base(target, api),
+            Kind::Bedrock => format!("{base}/openai/v1"),
+            Kind::Vertex => format!("{base}/endpoints/openapi"),
+            _ if resuming && Prefill::of(target) == Some(Prefill::PrefixFlagAtBetaPath) => {
+                format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
+            }
+            _ => base.to_owned(),
         };
         let facts = protocol(api).facts();
         path.push_str(facts.path);

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::decoder::Decoder;
-use super::headers;
 use super::overlap::ResumeMethod;
 use super::protocol::author::{Author, Recipient};
 use super::protocol::conversation::history::Role;
@@ -12,12 +11,13 @@ use super::protocol::skip::{Dropped, Skip, SkipCause};
 use super::protocol::{Operation, Protocol};
 use super::providers::error::ProviderError;
 use super::providers::kinds::Quirks;
+use super::providers::models::is_same_claude;
 use super::registry::protocol;
 use super::request::Request;
 use super::syntax::compose::escape;
 use super::syntax::http::Headers;
 use super::translation::ReplyRules;
-use super::{overlap, rewrite};
+use super::{clouds, headers, overlap, rewrite};
 use crate::config::{Api, Provider, Route, Target, Translate};
 
 /// Sorts the better fit first.
@@ -41,18 +41,25 @@ pub struct Plan {
 fn other_apis(route: &Route, target: &Target, client_api: Api) -> impl Iterator<Item = Api> {
     let translates = route.translate != Translate::Never && protocol(client_api).translator().is_some();
     let preferred = Quirks::of(&target.provider).preferred_apis.into_iter();
-    preferred.filter(move |api| translates && target.provider.apis.contains(api))
+    preferred.filter(move |api| translates && target.serves(*api))
+}
+
+/// Claude's signatures hold at each of its hosts, so the route's first host of a model signs for all of them.
+fn author(route: &Route, target: &Target, api: Api) -> Author {
+    let mut others = route.stops.iter().map(|stop| &*stop.target);
+    let first = others.find(|other| api == Api::Messages && is_same_claude(other, target));
+    Author::new(&first.unwrap_or(target).provider, api)
 }
 
 /// Whether `target` can answer some request in `api` on this route.
 pub fn can_serve(route: &Route, target: &Target, api: Api) -> bool {
-    target.provider.apis.contains(&api) || other_apis(route, target, api).next().is_some()
+    target.serves(api) || other_apis(route, target, api).next().is_some()
 }
 
 impl Request {
     /// What can be told about a target without reading the conversation.
     pub fn fit(&self, route: &Route, target: &Target) -> Result<Fit, Skip> {
-        let is_native = target.provider.apis.contains(&self.api());
+        let is_native = target.serves(self.api());
         if !is_native && (self.operation() != Operation::Generate || !can_serve(route, target, self.api())) {
             return Err(Skip::new(SkipCause::UnservedApi, "", "the target does not serve this API"));
         }
@@ -75,7 +82,8 @@ impl Request {
             let rules = ReplyRules {
                 resume: protocol(api).resume_method(target, api != self.api()),
                 limit: self.is_stream().then(|| self.stated_output_limit(target)).flatten(),
-                ..ReplyRules::new(self.api(), Author::new(&target.provider, api), is_home)
+                is_from_cloud: target.provider.kind.is_cloud(),
+                ..ReplyRules::new(self.api(), author(route, target, api), is_home)
             };
             Plan { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }.with_body(self, target)
         };
@@ -90,10 +98,12 @@ impl Request {
 
     /// The home provider is that of the target which the request names, or else of the first that speaks its API.
     fn is_home(&self, route: &Route, target: &Target) -> bool {
-        let native =
-            || route.stops.iter().map(|stop| &stop.target).filter(|other| other.provider.apis.contains(&self.api()));
+        let native = || route.stops.iter().map(|stop| &stop.target).filter(|other| other.serves(self.api()));
         let named = native().find(|other| self.model() == Some(&other.name) && other.name != route.name);
-        named.or_else(|| native().next()).is_some_and(|home| home.provider.name == target.provider.name)
+        let is_one_author = |home: &Target| self.api() == Api::Messages && is_same_claude(home, target);
+        named
+            .or_else(|| native().next())
+            .is_some_and(|home| home.provider.name == target.provider.name || is_one_author(home))
     }
 
     /// The body for a provider that is the home of every signature in it.
@@ -146,6 +156,13 @@ impl Plan {
             provider,
             key,
         )
+    }
+
+    /// The last step before sending, since a cloud moves values between a request's headers and its body.
+    pub fn adapt_to_cloud(&mut self, request: &Request, target: &Target, body: &mut Vec<u8>, headers: &mut Headers) {
+        if target.provider.kind.is_cloud() && self.api() == Api::Messages {
+            clouds::adapt_claude(request, target, body, headers, &mut self.dropped);
+        }
     }
 
     /// `unix_ms` dates a reply whose own API does not.

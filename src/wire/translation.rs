@@ -22,6 +22,8 @@ pub struct ReplyRules {
     pub client_api: Api,
     pub author: Author,
     pub is_home: bool,
+    /// Its errors have the cloud's own shape, whichever API it speaks.
+    pub is_from_cloud: bool,
     pub shows_reasoning: bool,
     pub tools: Arc<ClientTools>,
     /// Unix seconds, for a reply that has no date.
@@ -35,7 +37,7 @@ pub struct ReplyRules {
 impl ReplyRules {
     pub fn new(client_api: Api, author: Author, is_home: bool) -> Self {
         let (tools, created, resume, limit) = Default::default();
-        Self { client_api, author, is_home, shows_reasoning: true, tools, created, resume, limit }
+        Self { client_api, author, is_home, is_from_cloud: false, shows_reasoning: true, tools, created, resume, limit }
     }
 
     pub fn is_translated(&self) -> bool {

@@ -9,9 +9,11 @@ import jsonschema
 import pytest
 import yaml
 
-from harness import ROOT, fault, fusebox, text_of
+from clouds import Hosts
+from harness import ROOT, fault, fusebox, text_of, wait_until
 from harness.dns import name_server
 from harness.validate import envoy_verdict
+from harness.vendors.tokens import AWS_ENVIRONMENT
 
 EXAMPLES = ROOT / "envoy/examples"
 FILES = sorted(EXAMPLES.glob("*.json"))
@@ -21,6 +23,14 @@ USAGE = {"input": 1000, "output": 500}
 def keys_of(config):
     names = [provider["api_key_env"] for provider in config["providers"].values() if "api_key_env" in provider]
     return {name: f"value-of-{name}" for name in names}
+
+
+def stay_on_loopback(config, tokens_url="http://127.0.0.1:1"):
+    """Left alone, both clouds' defaults would ask the machine's metadata server."""
+    for auth in (provider.get("auth", {}) for provider in config["providers"].values()):
+        auth.get("aws", {}).update(credentials="environment")
+        auth.get("google", {}).update(token_url=f"{tokens_url}/workload/example")
+    return config
 
 
 def replay(lab, name):
@@ -43,7 +53,7 @@ def calls(provider, key_header="authorization"):
 
 
 def test_every_example_is_listed_and_replayed():
-    assert len(FILES) == 5
+    assert len(FILES) == 6
     for file in FILES:
         assert f"({file.name})" in (EXAMPLES / "README.md").read_text()
         assert f"test_{file.stem.replace('-', '_')}" in globals()
@@ -56,7 +66,8 @@ def test_the_schema_the_command_and_envoy_accept_it(file, tmp_path):
     checked = fusebox("check", file, env=keys_of(config))
     assert (checked.returncode, checked.stderr) == (0, "")
 
-    bootstrap = yaml.safe_load(fusebox("render", file).stdout)
+    (local := tmp_path / file.name).write_text(json.dumps(stay_on_loopback(config)))
+    bootstrap = yaml.safe_load(fusebox("render", local).stdout)
     with name_server() as names:
         names.serve(bootstrap)
         verdict = envoy_verdict(tmp_path, json.dumps(bootstrap), "validate", keys_of(config))
@@ -71,6 +82,20 @@ def test_two_vendors(lab):
     assert billed(gateway.chat()) == ("claude-sonnet-4-5", "0.0105")
     assert calls(openai) == [("/v1/chat/completions", "gpt-4.1", "Bearer value-of-OPENAI_API_KEY")] * 2
     assert calls(anthropic) == [("/v1/chat/completions", "claude-sonnet-4-5", "Bearer value-of-ANTHROPIC_API_KEY")]
+
+
+def test_claude_on_three_clouds(lab):
+    hosts = Hosts(lab)
+    hosts.anthropic.account.model = "claude-sonnet-4-5"
+    config = stay_on_loopback(json.loads((EXAMPLES / "claude-on-three-clouds.json").read_text()), hosts.tokens.url)
+    for name, provider in config["providers"].items():
+        provider["base_url"] = getattr(hosts, name).url
+    gateway = lab.gateway(config, own_process=True, env=AWS_ENVIRONMENT | {"ANTHROPIC_API_KEY": hosts.anthropic.key})
+    wait_until(lambda: all(each["usable"] for each in gateway.http.get("/fusebox/status").json()["targets"]), "a token")
+    for name, cost in [("anthropic", "0.0021"), ("bedrock", "0.00231"), ("vertex", "0.00231")]:
+        hosts.only_up(name)
+        assert billed(gateway.chat(api="messages")) == (name, cost)
+    hosts.settle()
 
 
 def test_cheapest_first(lab):

@@ -405,3 +405,25 @@ fn a_provider_has_the_shared_proxy_its_own_or_none() {
         ("providers.p.proxy_login_env", json!("LOGIN"), "", "needs a proxy"),
     ]);
 }
+
+#[test]
+fn a_cloud_needs_its_place_and_one_way_to_sign_in() {
+    let entra = json!({"entra": {"tenant_id": "t", "client_id": "c", "client_secret_env": "SECRET"}});
+    let azure = with("providers.p.auth", entra.clone());
+    let service = azure.providers["p"].token_service().unwrap();
+    assert_eq!(service.endpoint.url(), "https://login.microsoftonline.com/t/oauth2/v2.0/token");
+    let with_key = json!({"base_url": "https://llm.example", "api_key_env": "KEY", "auth": entra});
+    assert_refusals(&[
+        ("providers.p", json!({"kind": "bedrock", "auth": {"aws": {}}}), ".region", "us-east-1"),
+        ("providers.p", json!({"kind": "bedrock", "region": "a/b"}), ".region", "us-east-1"),
+        ("providers.p", json!({"kind": "bedrock", "region": "us-east-1"}), "", "needs a key, or"),
+        ("providers.p", json!({"kind": "vertex", "api_key_env": "KEY"}), ".project", "my-project"),
+        ("providers.p", with_key, ".auth", "the place of a key"),
+        ("providers.p.region", json!("us-east-1"), "", "only to kind bedrock"),
+        ("providers.p.project", json!("p"), "", "only to kind vertex"),
+        ("providers.p.auth", json!({"aws": {}}), ".aws", "only to kind bedrock"),
+        ("providers.p.auth", json!({"google": {}}), ".google", "only to kind vertex"),
+        ("providers.p.auth", json!({"azure": {}}), "", "entra"),
+        ("providers.p.auth", json!({"entra": {"tenant_id": "t", "client_id": "c"}}), ".entra", "client_secret_env"),
+    ]);
+}

@@ -1,10 +1,11 @@
 //! The Envoy clusters that a configuration needs.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fusebox::config::{Config, Endpoint, Fleet, Millis, Proxy, RedisUrl};
+use fusebox::config::{AwsSigning, Config, Endpoint, Fleet, Kind, Millis, Provider, Proxy, RedisUrl};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,6 +30,9 @@ pub struct Cluster {
     tunnel: Option<Tunnel>,
     /// It gets the filters that attempts need.
     is_provider: bool,
+    is_token_service: bool,
+    has_aws_events: bool,
+    aws_signing: Option<AwsSigning>,
 }
 
 /// What the listener `fusebox_tunnel` is told about each connection.
@@ -46,16 +50,32 @@ impl Cluster {
         let address = endpoint.host.parse::<IpAddr>().ok();
         let host = address.map_or_else(|| endpoint.host.clone(), |address| address.to_string());
         let (port, numeric) = (endpoint.port, address.is_some());
-        Ok(Self { host, port, numeric, ca_file, connect_timeout, tunnel: None, is_provider: false })
+        let (tunnel, is_provider, is_token_service, has_aws_events, aws_signing) = Default::default();
+        Ok(Self {
+            host,
+            port,
+            numeric,
+            ca_file,
+            connect_timeout,
+            tunnel,
+            is_provider,
+            is_token_service,
+            has_aws_events,
+            aws_signing,
+        })
     }
 
-    /// Adds the proxy's own cluster to `all`. Its name starts with `group` and follows from its settings, so that a
-    /// reload never changes it.
+    /// Its name starts with `group` and follows from its settings, so that a reload never changes the cluster.
+    fn add_to(self, all: &mut Clusters, group: &str) -> Result<String> {
+        let name = format!("{group}_{:08x}", xxh3_64(&serde_json::to_vec(&self)?) as u32);
+        all.insert(name.clone(), self);
+        Ok(name)
+    }
+
+    /// Adds the proxy's own cluster to `all`.
     fn through(self, proxy: Option<&Proxy>, group: &str, all: &mut Clusters) -> Result<Self> {
         let Some(Proxy { endpoint, login_env, .. }) = proxy else { return Ok(self) };
-        let own = Self::new(endpoint, None, self.connect_timeout)?;
-        let cluster = format!("{group}_{:08x}", xxh3_64(&serde_json::to_vec(&own)?) as u32);
-        all.insert(cluster.clone(), own);
+        let cluster = Self::new(endpoint, None, self.connect_timeout)?.add_to(all, group)?;
         let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
         let to = format!("{host}:{}", self.port);
         Ok(Self { tunnel: Some(Tunnel { cluster, to, login_env: login_env.clone() }), ..self })
@@ -72,7 +92,7 @@ fn system_ca_file() -> Result<String> {
     Ok(file.to_string_lossy().into_owned())
 }
 
-/// With the clusters of their proxies.
+/// With the clusters of their proxies and token services.
 pub fn of_providers(config: &Config) -> Result<Clusters> {
     let mut clusters = Clusters::new();
     for provider in config.providers.values() {
@@ -84,14 +104,31 @@ pub fn of_providers(config: &Config) -> Result<Clusters> {
         let cluster = Cluster::new(&provider.endpoint, provider.ca_file.as_ref(), provider.connect_timeout)
             .and_then(|cluster| cluster.through(provider.proxy.as_ref(), "fusebox_proxy", &mut clusters))
             .with_context(|| format!("{at}.base_url"))?;
-        let cluster = Cluster { is_provider: true, ..cluster };
+        let (has_aws_events, aws_signing) = (provider.kind == Kind::Bedrock, provider.aws_signing().cloned());
+        let cluster = Cluster { is_provider: true, has_aws_events, aws_signing, ..cluster };
+        add_token_service(provider, &mut clusters)?;
         ensure!(
             *clusters.entry(name.clone()).or_insert_with(|| cluster.clone()) == cluster,
-            "{at}.cluster: another provider uses {name:?} with a different address, proxy, ca_file or timeouts.connect; \
+            "{at}.cluster: another provider uses {name:?} with a different address, proxy, auth, ca_file or timeouts.connect; \
              give each its own cluster"
         );
     }
     Ok(clusters)
+}
+
+/// Returns the service's URL and its cluster's name, if the provider has one.
+pub fn add_token_service(provider: &Provider, clusters: &mut Clusters) -> Result<Option<[String; 2]>> {
+    let Some(service) = provider.token_service() else { return Ok(None) };
+    // The file may exist only where Envoy runs. Nearly every one names Google's usual URL.
+    let from_file = service.url_from_file.as_ref().and_then(|path| {
+        let text = fs::read_to_string(path).ok()?;
+        let account: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+        Endpoint::parse(account.get("token_uri")?.as_str()?).ok()
+    });
+    let endpoint = from_file.as_ref().unwrap_or(&service.endpoint);
+    let proxy = provider.proxy.as_ref().filter(|_| !service.is_local());
+    let cluster = Cluster::new(endpoint, None, CONNECT_TIMEOUT)?.through(proxy, "fusebox_proxy", clusters)?;
+    Ok(Some([endpoint.url(), Cluster { is_token_service: true, ..cluster }.add_to(clusters, "fusebox_token")?]))
 }
 
 /// Only the URL's origin is used: its path is usually the secret.

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fusebox::config::{Config, Fleet, Millis, Placement, Rendered};
+use fusebox::config::{Config, Fleet, Millis, Placement, Rendered, TokenService};
 use serde::Serialize;
 use serde_json::json;
 
@@ -192,6 +192,10 @@ impl RenderPlan {
             rendered.settings.insert(Config::RENDERED_PREFIX.to_owned(), source.config.mount.prefix.clone());
         }
         for (name, provider) in &source.config.providers {
+            let token_service = clusters::add_token_service(provider, &mut Clusters::new())?;
+            rendered
+                .settings
+                .extend(TokenService::rendered_keys(name).into_iter().zip(token_service.into_iter().flatten()));
             if let Some(cluster) = renamed.get(&provider.cluster) {
                 rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
                 rendered.clusters.insert(name.clone(), cluster.clone());

@@ -34,8 +34,9 @@ impl Attempt {
             ring.cool_down(key, Some(self.handle().state.tag), error.reason, until, now.ms);
         } else if ring.cool_down(key, None, error.reason, now.ms + LONG_COOLDOWN, now.ms) {
             let problem = if error.reason == Reason::Auth { "is refused" } else { "is out of money or quota" };
-            let (provider, position, rest) = (&self.target().provider.name, key.position, LONG_COOLDOWN / 1000);
-            log::error!("key {position} of provider {provider} {problem}; it rests for {rest}s, or until it changes");
+            let (provider, name, rest) =
+                (&self.target().provider.name, ring.name_of(key.position), LONG_COOLDOWN / 1000);
+            log::error!("{name} of provider {provider} {problem}; it rests for {rest}s, or until it changes");
         }
         error.penalty = Penalty::None;
     }

@@ -156,12 +156,12 @@ impl Attempt {
         if self.first_token_deadline < self.deadline && (self.hides_progress(request) || is_last()) {
             self.waive_first_token_deadline();
         }
-        // A signature would cover the body and the path, so authorizing comes last.
         let target = &self.candidate.target.config;
-        let body = self.plan.body(&request.body, target, sent);
+        let mut body = self.plan.body(&request.body, target, sent);
         let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
         let key = self.key_text(&request.gateway);
-        let headers = self.plan.headers(&request.head.forwarded, &target.provider, key);
+        let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, key);
+        self.plan.adapt_to_cloud(&request.body, target, &mut body, &mut headers);
         let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
         cx.actions
             .push(carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request));

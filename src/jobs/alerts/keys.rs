@@ -5,30 +5,37 @@ use crate::policy::incident::{AlertCondition, IncidentKind};
 use crate::policy::{Now, Reason};
 use crate::state::{KeyRing, KeyStatus};
 
-/// A key that cannot be read or renewed, but still has its last value, raises an alert only after `grace`.
+/// The main thread checks for alerts before any worker has started, and only a worker can read a key.
+const SLOWEST_START: Millis = 60_000;
+
+/// At most one condition of each kind, which names every key concerned.
 pub fn of_ring(provider: &str, ring: &KeyRing, grace: Millis, now: Now) -> Vec<AlertCondition> {
-    let (mut bad, mut empty, mut opens_after) = (Vec::new(), Vec::new(), grace);
+    let mut found: Vec<AlertCondition> = Vec::new();
     for (position, status) in ring.statuses(None, now.ms).enumerate() {
-        let key = if ring.is_pool() { format!("Key {position}") } else { "The key".to_owned() };
-        let key = format!("{key} of provider {provider}");
-        match (status.refusal(), &status) {
-            (Some(Reason::Auth), _) => bad.push(format!("{key} is refused.")),
-            (_, KeyStatus { problem: Some(problem), .. }) => {
-                bad.push(format!("{key} is {}: {problem}.", if status.has_value() { "out of date" } else { "missing" }))
+        let Some((kind, state, after)) = trouble(&status, grace) else { continue };
+        let summary = format!("{} of provider {provider} is {state}.", ring.name_of(position));
+        match found.iter_mut().find(|condition| condition.kind == kind) {
+            Some(condition) => {
+                condition.summary = format!("{} {summary}", condition.summary);
+                condition.opens_after = condition.opens_after.min(Some(after));
             }
-            _ => {}
-        }
-        empty.extend((status.refusal() == Some(Reason::Quota)).then(|| format!("{key} is out of money or quota.")));
-        if status.refusal() == Some(Reason::Auth) || (status.problem.is_some() && !status.has_value()) {
-            opens_after = 0;
+            None => {
+                found.push(AlertCondition { kind, subject: provider.to_owned(), summary, opens_after: Some(after) })
+            }
         }
     }
-    let found = [(IncidentKind::BadKey, bad, opens_after), (IncidentKind::EmptyAccount, empty, 0)].into_iter();
-    let condition = |(kind, sentences, after): (_, Vec<String>, _)| AlertCondition {
-        kind,
-        subject: provider.to_owned(),
-        summary: sentences.join(" "),
-        opens_after: Some(after),
-    };
-    found.filter(|(_, sentences, _)| !sentences.is_empty()).map(condition).collect()
+    found
+}
+
+/// A key that cannot be read or renewed, but still has its last value, raises an alert only after `grace`.
+fn trouble(status: &KeyStatus, grace: Millis) -> Option<(IncidentKind, String, Millis)> {
+    Some(match (status.refusal(), &status.problem) {
+        (Some(Reason::Auth), _) => (IncidentKind::BadKey, "refused".to_owned(), 0),
+        (Some(_), _) => (IncidentKind::EmptyAccount, "out of money or quota".to_owned(), 0),
+        (None, Some(problem)) if status.has_value() => (IncidentKind::BadKey, format!("out of date: {problem}"), grace),
+        (None, Some(problem)) => {
+            (IncidentKind::BadKey, format!("missing: {problem}"), if status.is_unread { SLOWEST_START } else { 0 })
+        }
+        (None, None) => return None,
+    })
 }

@@ -1,7 +1,7 @@
 //! What a provider's error means: one table, read from the top.
 
 use super::error::ProviderError;
-use super::hints;
+use super::{clouds, hints};
 use crate::config::Fault::{
     self, Auth, CallerError, ContentFilter, ContextWindow, OverRateLimit, Quota, RateLimit, UnknownModel, UnservedApi,
 };
@@ -160,7 +160,10 @@ impl Failure {
                 TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&error.status));
             rows.find(|(_, sign, _)| sign.is_in(&error, headers, provider, is_optional_api)).map(|(.., fault)| *fault)
         };
-        let fault = configured.or_else(built_in).unwrap_or(Fault::ProviderError);
+        let fault = configured
+            .or_else(|| clouds::fault(provider.kind, headers, &error))
+            .or_else(built_in)
+            .unwrap_or(Fault::ProviderError);
         Self { fault, retry_after: hints::retry_after(fault, headers, &error, unix_ms) }
     }
 

@@ -155,7 +155,8 @@ impl Quirks {
                 preferred_apis: [Api::Messages, Api::Chat, Api::Responses],
                 ..NONE
             },
-            Kind::Gemini => Self {
+            Kind::Bedrock => Self { stream_options: OnlyInStreams, ..NONE },
+            Kind::Gemini | Kind::Vertex => Self {
                 limit_name: LimitName::OneOfThem,
                 rejected: GEMINI_REJECTS,
                 tool_loop: ToolLoop::NeedsSignature,

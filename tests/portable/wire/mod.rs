@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, clippy::string_slice)]
 
 mod bodies;
+mod clouds;
 mod failures;
 mod forwarder;
 mod gate;
