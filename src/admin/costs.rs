@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::money::{Dollars, ratio};
-use crate::config::{NanoUsd, Period, Tenant, WILDCARD};
+use crate::config::{NanoUsd, Tenant, WILDCARD};
 use crate::gateway::Gateway;
 use crate::policy::Now;
 use crate::policy::utc_text;
@@ -115,7 +115,6 @@ impl BudgetUse {
     fn of(tenant: &Tenant, worker: &Worker, now: Now) -> Option<Self> {
         let budget = tenant.budget.filter(|_| tenant.name != WILDCARD)?;
         let spent = AccountState::read_listed(&worker.shared, &tenant.name).spent(budget.per, now);
-        let per = if budget.per == Period::Day { "day" } else { "month" };
-        Some(Self { usd: Dollars::of(budget.limit), per, spent_usd: Dollars::of(spent) })
+        Some(Self { usd: Dollars::of(budget.limit), per: budget.per.label(), spent_usd: Dollars::of(spent) })
     }
 }

@@ -7,6 +7,7 @@ mod models;
 mod money;
 mod page;
 mod status;
+mod usage;
 
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
@@ -14,6 +15,7 @@ use serde_json::json;
 
 use self::health::HealthReport;
 pub use self::models::models;
+pub use self::usage::usage;
 use crate::config::Api;
 use crate::gateway::{Gateway, Refusal, Reply, RequestHead, excerpt, pair};
 use crate::policy::Now;

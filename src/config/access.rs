@@ -10,6 +10,9 @@ use super::routing::{Route, WILDCARD, require_prices};
 use super::units::{Millis, NanoUsd};
 
 const MIB: u64 = 1 << 20;
+/// Envoy's buffers are this much larger than the limits, so that the filter, and not Envoy, is the one to refuse.
+const BUFFER_MARGIN: u64 = 4 * MIB;
+const LONGEST_NAMESPACE: usize = 64;
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -75,19 +78,22 @@ pub struct SpendAlert {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Limits {
     pub max_request_bytes: usize,
+    pub max_reply_bytes: usize,
     pub max_buffered_bytes: usize,
+    /// `timeouts.upload`
+    pub upload_timeout: Millis,
 }
 
 impl Limits {
-    /// The largest whole reply. Envoy turns a larger one to a callout into a reset.
+    /// The largest reply that every rendered configuration has room for. Envoy turns a larger one to a callout into a reset.
     pub const MAX_REPLY_BYTES: usize = 32 << 20;
 
     /// Envoy's `request_body_buffer_limit`, which bounds paused responses too.
-    /// The margin lets the filter, not Envoy, be the one to refuse.
     pub fn envoy_buffer_bytes(&self) -> usize {
-        self.max_request_bytes.max(Self::MAX_REPLY_BYTES) + (4 << 20)
+        self.max_request_bytes.max(self.max_reply_bytes).max(Self::MAX_REPLY_BYTES) + BUFFER_MARGIN as usize
     }
 }
 
@@ -201,11 +207,29 @@ pub(super) fn alerts(written: &document::AlertsSpec) -> Result<Alerts, ConfigErr
     })
 }
 
-/// A VM has 1 GiB, and if every request fails over at once, each body is there twice.
-pub(super) fn limits(written: &document::LimitsSpec) -> Result<Limits, ConfigError> {
+/// A VM has 1 GiB, which must hold the requests and three copies of one reply.
+pub(super) fn limits(document: &Document) -> Result<Limits, ConfigError> {
+    let written = &document.limits;
     let held = count("limits.max_buffered_bytes", written.max_buffered_bytes, 1..=384 * MIB)?.unwrap_or(256 * MIB);
     let request = count("limits.max_request_bytes", written.max_request_bytes, 1..=128 * MIB)?;
     let request = request.unwrap_or(held.min(32 * MIB));
     require(request <= held, "limits.max_buffered_bytes", "cannot be less than max_request_bytes")?;
-    Ok(Limits { max_request_bytes: request as usize, max_buffered_bytes: held as usize })
+    let reply = count("limits.max_reply_bytes", written.max_reply_bytes, 1..=160 * MIB)?;
+    // Release 0.1 rendered smaller buffers, and its files must keep working.
+    let envoy_buffer = document.rendered.as_ref().and_then(|rendered| rendered.buffer_bytes).unwrap_or(u64::MAX);
+    let reply = reply.unwrap_or(envoy_buffer.saturating_sub(BUFFER_MARGIN).min(128 * MIB));
+    Ok(Limits {
+        max_request_bytes: request as usize,
+        max_reply_bytes: reply as usize,
+        max_buffered_bytes: held as usize,
+        upload_timeout: positive_span("timeouts.upload", document.timeouts.upload)?.unwrap_or(60_000),
+    })
+}
+
+/// A namespace ends up in keys and in stat names.
+pub(super) fn namespace(written: &str) -> Result<String, ConfigError> {
+    let is_plain = written.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+    let problem = "write 1 to 64 letters, digits, `-`, `_` or `.`";
+    require(is_plain && (1..=LONGEST_NAMESPACE).contains(&written.len()), "namespace", problem)?;
+    Ok(written.to_owned())
 }

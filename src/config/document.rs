@@ -140,6 +140,8 @@ objects! {
         pub proxy: Option<String>,
         /// The variable that holds the proxy's `USER:PASSWORD`.
         pub proxy_login_env: Option<String>,
+        /// Keeps this gateway's shared data and stats apart from another's in the same Envoy.
+        pub namespace: Option<String>,
         pub rendered: Option<Rendered>,
     }
 
@@ -232,6 +234,7 @@ objects! {
 
     /// US dollars per million tokens.
     #[serde(rename = "Price")]
+    #[non_exhaustive]
     pub struct PriceSpec {
         pub input: Option<Usd>,
         pub output: Option<Usd>,
@@ -239,6 +242,26 @@ objects! {
         pub cached_input: Option<Usd>,
         /// The default is `input`.
         pub cache_write: Option<Usd>,
+        /// Cache writes that last for an hour. The default is twice `input`.
+        pub cache_write_1h: Option<Usd>,
+        pub long_context: Option<LongContextSpec>,
+        /// Dollars for each search that the provider runs.
+        pub web_search: Option<Usd>,
+        /// Multiplies the prices of tokens in a fast mode. Default 6 for Anthropic's `speed`, 2 for OpenAI's priority tier.
+        pub fast_multiplier: Option<Weight>,
+    }
+
+    /// The prices of a call with a long prompt. A cache price that is left out rises in step with `input`.
+    #[serde(rename = "LongContext")]
+    #[non_exhaustive]
+    pub struct LongContextSpec {
+        /// They apply to a prompt of more tokens than this, cached ones included.
+        pub above: Count,
+        pub input: Option<Usd>,
+        pub output: Option<Usd>,
+        pub cached_input: Option<Usd>,
+        pub cache_write: Option<Usd>,
+        pub cache_write_1h: Option<Usd>,
     }
 
     /// Changes to top-level request fields.
@@ -340,6 +363,8 @@ objects! {
         pub keep_alive: Option<SpanOrOff>,
         /// The longest that one target's stream may run. The default is no limit.
         pub stream: Option<Span>,
+        /// A request's body may make no progress for this long. Only at the top level. Default 60s.
+        pub upload: Option<Span>,
     }
 
     #[serde(rename = "Tenant")]
@@ -418,9 +443,12 @@ objects! {
     }
 
     #[serde(rename = "Limits")]
+    #[non_exhaustive]
     pub struct LimitsSpec {
         /// One request's body. Default 32 MiB.
         pub max_request_bytes: Option<Count>,
+        /// One whole reply. Default 128 MiB.
+        pub max_reply_bytes: Option<Count>,
         /// All that one worker holds at once. Default 256 MiB.
         pub max_buffered_bytes: Option<Count>,
     }
@@ -463,6 +491,16 @@ fn one_or_several<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<S
         OneOrSeveral::One(text) => text,
         OneOrSeveral::Several(texts) => texts.join(","),
     }))
+}
+
+impl Period {
+    /// As a configuration writes it.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Day => "day",
+            Self::Month => "month",
+        }
+    }
 }
 
 impl Api {

@@ -74,7 +74,9 @@ impl Config {
     pub fn check_fit(&self, buffer_bytes: u64, idle_timeout: Millis, remedy: &str) -> Result<(), ConfigError> {
         if self.limits.envoy_buffer_bytes() as u64 > buffer_bytes {
             let problem = format!("Envoy's buffers were made for less; {remedy}");
-            return Err(ConfigError::new("limits.max_request_bytes", problem));
+            let is_reply = self.limits.max_reply_bytes > self.limits.max_request_bytes;
+            let field = if is_reply { "limits.max_reply_bytes" } else { "limits.max_request_bytes" };
+            return Err(ConfigError::new(field, problem));
         }
         let (field, silence) = self.longest_silence();
         if silence >= idle_timeout {

@@ -28,6 +28,7 @@ pub struct Config {
     pub limits: Limits,
     #[doc(hidden)]
     pub proxy: Option<Proxy>,
+    pub namespace: Option<String>,
     /// Absent where the Envoy configuration was written by hand.
     pub rendered: Option<Rendered>,
 }
@@ -45,7 +46,8 @@ impl Config {
             admin_key_env: checks::variable("admin_key_env", &document.admin_key_env)?,
             alerts: access::alerts(&document.alerts)?,
             fleet: document.fleet.as_ref().map(Fleet::resolve).transpose()?,
-            limits: access::limits(&document.limits)?,
+            limits: access::limits(document)?,
+            namespace: document.namespace.as_deref().map(access::namespace).transpose()?,
             proxy: Proxy::shared(document)?,
             rendered: document.rendered.clone(),
             providers,

@@ -13,6 +13,7 @@ use super::error::{ConfigError, require};
 use super::keys::{self, SecretField};
 use super::proxy::Proxy;
 use super::target_limits;
+use super::prices::{self, ModelPrices, Price, PriceList};
 use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 
 /// The route for models that name no other, and the tenant for names that are not listed.
@@ -68,6 +69,11 @@ pub struct Target {
     /// `None` means that its cost is unknown, not that it is free.
     pub price: Option<Price>,
     pub baseline_price: Option<Price>,
+    /// The same two, in full.
+    pub(crate) prices: Option<PriceList>,
+    pub(crate) baseline_prices: Option<PriceList>,
+    /// For the other models that a caller can get the provider to use.
+    pub(crate) model_prices: Arc<ModelPrices>,
     pub max_output_tokens: u64,
     pub output_limit: Option<u64>,
     pub embedding_space: String,
@@ -79,15 +85,6 @@ pub struct Target {
     pub params: Params,
     pub breaker: BreakerSettings,
     pub timeouts: Timeouts,
-}
-
-/// Per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Price {
-    pub input: NanoUsd,
-    pub cached_input: NanoUsd,
-    pub cache_write: NanoUsd,
-    pub output: NanoUsd,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -278,26 +275,34 @@ fn connect_timeout(document: &Document, provider: &str) -> Result<Millis, Config
 pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Result<ByName<Target>, ConfigError> {
     let shared_breaker = breaker("breaker", &document.breaker, BreakerSettings::default())?;
     let shared_timeouts = timeouts("timeouts", &document.timeouts, Timeouts::default())?;
-    let default_price = price("default_price", &document.default_price)?;
-    let shared_baseline = price("baseline_price", &document.baseline_price)?;
+    let default_price = prices::list("default_price", &document.default_price)?;
+    let shared_baseline = prices::list("baseline_price", &document.baseline_price)?;
+    let model_prices = prices::of_models(document)?;
     each("targets", &document.targets.0, |at, name, written| {
         let provider = providers.get(&written.provider).ok_or_else(|| {
             ConfigError::unknown(format!("{at}.provider"), "provider", &written.provider, providers.keys())
         })?;
         let model = clouds::model_name(provider.kind, written.model.as_deref().unwrap_or(name).trim());
+        let problem = "a body is read before its target is known, so set it in the top-level timeouts";
+        require(written.timeouts.upload.is_none(), &format!("{at}.timeouts.upload"), problem)?;
         require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
         check_params(at, &written.params)?;
-        let has_price = written.price.is_some() || default_price.is_some();
+        let prices = prices::list(&format!("{at}.price"), &written.price)?.or(default_price);
+        let baseline_prices =
+            prices::list(&format!("{at}.baseline_price"), &written.baseline_price)?.or(shared_baseline);
         Ok(Target {
             name: name.to_owned(),
             provider: Arc::clone(provider),
-            price: price(&format!("{at}.price"), &written.price)?.or(default_price),
-            baseline_price: price(&format!("{at}.baseline_price"), &written.baseline_price)?.or(shared_baseline),
+            price: prices.map(|prices| prices.tokens.usual),
+            baseline_price: baseline_prices.map(|prices| prices.tokens.usual),
+            prices,
+            baseline_prices,
+            model_prices: model_prices.get(written.provider.as_str()).cloned().unwrap_or_default(),
             max_output_tokens: positive(&format!("{at}.max_output_tokens"), written.max_output_tokens)?.unwrap_or(4096),
             output_limit: positive(&format!("{at}.output_limit"), written.output_limit)?,
             embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
-            limits: target_limits::resolve(at, name, written, has_price)?,
+            limits: target_limits::resolve(at, name, written, prices.is_some())?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
             resume: written.resume,
             params: written.params.clone(),
@@ -312,18 +317,6 @@ fn check_params(at: &str, params: &Params) -> Result<(), ConfigError> {
     let mut touched = params.set.keys().chain(&params.drop).chain(params.rename.keys()).chain(params.rename.values());
     let reserved = touched.any(|field| field == "model" || field == "stream");
     require(!reserved, &format!("{at}.params"), "cannot change \"model\" or \"stream\"")
-}
-
-fn price(field: &str, written: &Option<document::PriceSpec>) -> Result<Option<Price>, ConfigError> {
-    let Some(written) = written else { return Ok(None) };
-    require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
-    let input = written.input.unwrap_or_default();
-    Ok(Some(Price {
-        input: input.0,
-        cached_input: written.cached_input.unwrap_or(input).0,
-        cache_write: written.cache_write.unwrap_or(input).0,
-        output: written.output.unwrap_or_default().0,
-    }))
 }
 
 fn breaker(at: &str, written: &document::BreakerSpec, base: BreakerSettings) -> Result<BreakerSettings, ConfigError> {

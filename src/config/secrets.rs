@@ -22,7 +22,7 @@ pub fn key_hash(key: &[u8]) -> KeyHash {
 
 pub struct Secrets {
     values: BTreeMap<String, String>,
-    tenants: Vec<(KeyHash, Arc<Tenant>)>,
+    tenants: BTreeMap<KeyHash, Arc<Tenant>>,
     admin: Option<KeyHash>,
     pub webhook: Option<Endpoint>,
     pub redis: Option<RedisUrl>,
@@ -79,14 +79,14 @@ impl Secrets {
         }
         let admin = value(&config.admin_key_env).map(|key| key_hash(key.as_bytes()));
         let mut owners: BTreeMap<KeyHash, &str> = admin.map(|hash| (hash, "the admin")).into_iter().collect();
-        let mut tenants = Vec::new();
+        let mut tenants = BTreeMap::new();
         for (name, tenant) in &config.tenants {
             let from_variable = value(&tenant.key_env).map(|key| key_hash(key.as_bytes()));
             for hash in tenant.key_sha256.or(from_variable).into_iter().chain(tenant.more_keys.iter().copied()) {
                 if let Some(other) = owners.insert(hash, name) {
                     return Err(ConfigError::new(format!("tenants.{name}"), format!("has the same key as {other}")));
                 }
-                tenants.push((hash, Arc::clone(tenant)));
+                tenants.insert(hash, Arc::clone(tenant));
             }
         }
         let webhook = value(&config.alerts.webhook_url_env).map(|url| Endpoint::parse(url)).transpose();
@@ -108,11 +108,9 @@ impl Secrets {
         self.value(&provider.api_key_env)
     }
 
-    /// Compares with every tenant's hash, so that the time taken says nothing about any of them.
+    /// The time taken can only tell of the keys' hashes, from which no key can be worked out.
     pub fn tenant_with_key(&self, key: &[u8]) -> Option<&Arc<Tenant>> {
-        let presented = key_hash(key);
-        let matching = self.tenants.iter().filter(|(hash, _)| hash.ct_eq(&presented).into());
-        matching.fold(None, |_, (_, tenant)| Some(tenant))
+        self.tenants.get(&key_hash(key))
     }
 
     pub fn is_admin_key(&self, key: &[u8]) -> bool {

@@ -71,7 +71,7 @@ impl<'de> Deserialize<'de> for SpanOrOff {
 }
 
 /// A whole number. `5.0` is one too, because a protobuf `Struct` has only doubles.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Count(pub u64);
 
 impl<'de> Deserialize<'de> for Count {

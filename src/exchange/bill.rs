@@ -1,12 +1,15 @@
 //! What a request's attempts used and cost, and the one settlement with its tenant.
 
+use super::attempt::Attempt;
 use super::context::EventContext;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
 use crate::config::{NanoUsd, Target};
-use crate::policy::{Now, cost};
-use crate::state::{Reservation, TargetHandle};
-use crate::wire::Usage;
+use crate::policy::Now;
+use crate::policy::account::Estimate;
+use crate::policy::demand::Demand;
+use crate::state::Reservation;
+use crate::wire::{Sent, Usage};
 
 pub struct Bill {
     /// The estimate that the tenant's account holds until the bill is settled.
@@ -25,12 +28,14 @@ impl Bill {
     pub fn charge(
         &mut self,
         request: &ClientRequest,
-        target: &TargetHandle,
+        attempt: &mut Attempt,
         usage: &Usage,
         log: &mut RequestLog,
         cx: &EventContext,
     ) -> Option<NanoUsd> {
-        let cost = target.state.stats.charge(&cx.worker.summary, &target.config, usage);
+        let stats = &attempt.handle().state.stats;
+        let cost = stats.charge_with(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
+        attempt.settle_limits(usage.total(), cost.unwrap_or(0), cx.now);
         self.tokens = self.tokens.saturating_add(usage.total());
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         log.add_usage(usage, cost);
@@ -41,11 +46,37 @@ impl Bill {
         cost
     }
 
-    /// Whether the worst case at `target`, on top of what is spent, stays within the request's cost limit.
-    pub fn can_afford(&self, request: &ClientRequest, target: &Target) -> bool {
-        request.head.max_cost.is_none_or(|most| {
-            cost::worst_case(&request.body, target).is_some_and(|worst| worst.saturating_add(self.cost) <= most)
-        })
+    /// Whether the request's cost limit and its tenant's limits can pay for a call to each of `targets`, on top of what
+    /// is spent. If they can, that much is reserved. With `sent`, the calls are continuations.
+    pub fn reserve_for<'t>(
+        &mut self,
+        request: &ClientRequest,
+        targets: impl IntoIterator<Item = &'t Target>,
+        sent: Option<&Sent>,
+        now: Now,
+    ) -> bool {
+        let tenant = request
+            .head
+            .tenant
+            .as_deref()
+            .filter(|tenant| tenant.budget.is_some() || tenant.tokens_per_minute.is_some());
+        if tenant.is_none() && request.head.max_cost.is_none() {
+            return true;
+        }
+        let written = sent.map(|sent| Usage { input: sent.input_tokens(), output: sent.tokens(), ..Usage::default() });
+        let of_call = |target| Demand::of(&request.body, target, &written.unwrap_or_default());
+        let demand = targets.into_iter().map(of_call).fold(Demand::default(), Demand::plus);
+        if request.head.max_cost.is_some_and(|most| demand.worst_cost.saturating_add(self.cost) > most) {
+            return false;
+        }
+        let (Some(tenant), Some(reservation)) = (tenant, &mut self.reservation) else { return true };
+        let Estimate { input_tokens, tokens, cost } = demand.to_hold(tenant);
+        let total = Estimate {
+            input_tokens: input_tokens.saturating_add(self.tokens),
+            tokens: tokens.saturating_add(self.tokens),
+            cost: cost.saturating_add(self.cost),
+        };
+        reservation.raise(demand.likely_cost.saturating_add(self.cost), total, now)
     }
 
     /// Replaces the tenant's estimate with what was really used. Only the first call has any effect.

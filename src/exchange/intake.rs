@@ -10,11 +10,11 @@ use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
 use crate::config::{RouteTarget, Target, usd_text};
 use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, excerpt};
-use crate::policy::account::Estimate;
-use crate::policy::cost;
+use crate::policy::account::Denial;
+use crate::policy::demand::Demand;
 use crate::policy::order::{self, NoTarget};
 use crate::state::{HeldBytes, Outcome, Reservation};
-use crate::wire::{Operation, Request, SkipCause};
+use crate::wire::{Operation, Request, SkipCause, Usage};
 
 pub struct Intake {
     gateway: Rc<Gateway>,
@@ -167,20 +167,19 @@ impl Intake {
         cx: &mut EventContext,
     ) -> Result<Option<Reservation>, Refusal> {
         let (Some(tenant), Some(name)) = (&self.head.tenant, &self.log.tenant) else { return Ok(None) };
-        let mut estimate = Estimate::default();
-        if tenant.tokens_per_minute.is_some() {
-            estimate.input_tokens = request.estimated_input_tokens();
-            estimate.tokens =
-                targets.iter().map(|listed| cost::worst_usage(request, &listed.target).total()).max().unwrap_or(0);
-        }
-        if tenant.budget.is_some() {
-            estimate.cost =
-                targets.iter().filter_map(|listed| cost::worst_case(request, &listed.target)).max().unwrap_or(0);
-        }
-        let alert_span = self.gateway.config.alerts.spend.map(|spend| spend.window);
-        let account = cx.worker.account(tenant, name, alert_span, cx.now);
-        let (verdict, rates) = account.admit(estimate, cx.now).ok_or_else(Refusal::overloaded)?;
+        let needs_estimate = tenant.budget.is_some() || tenant.tokens_per_minute.is_some();
+        let of_call = |listed: &&RouteTarget| Demand::of(request, &listed.target, &Usage::default());
+        let demand = targets.iter().filter(|_| needs_estimate).map(of_call).fold(Demand::default(), Demand::max);
+        let account = self.gateway.account(tenant, name, cx.worker, cx.now);
+        let admitted = account.admit_needing(demand.likely_cost, demand.to_hold(tenant), cx.now);
+        let (verdict, rates) = admitted.ok_or_else(Refusal::overloaded)?;
         self.log.rates = rates;
-        verdict.map(Some).map_err(Refusal::denied)
+        verdict.map(Some).map_err(|denial| match (denial, tenant.budget) {
+            (Denial::Budget { wait, .. }, Some(budget)) => {
+                let (account, reserved) = account.read(cx.now);
+                Refusal::over_budget(budget, (account.spent(budget.per, cx.now), reserved), demand.likely_cost, wait)
+            }
+            _ => Refusal::denied(denial),
+        })
     }
 }

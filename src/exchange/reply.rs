@@ -4,7 +4,7 @@ use super::attempt::{Attempt, AttemptError, AttemptState};
 use super::request::ClientRequest;
 use crate::config::Fault;
 use crate::policy::{Now, Reason, cost};
-use crate::wire::{self, Failure, Flow, Opening, StreamWriter, Usage, Verdict};
+use crate::wire::{self, Failure, Flow, Opening, Pricing, StreamWriter, Usage, Verdict};
 
 /// What the bytes so far amount to.
 pub enum Decoded {
@@ -107,9 +107,12 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
     }
     let (decoder, target) = (&mut attempt.decoder, &attempt.candidate.target.config);
     decoder.rewind();
-    let price = &|usage: &Usage| cost::at(target, usage);
+    let pricing = Pricing {
+        estimate_input: &|| request.body.estimated_input_tokens(),
+        price: &|usage, extras| cost::billed(target, usage, extras),
+    };
     let changed =
-        StreamWriter::new(&request.body, false).forward(decoder, &request.body, &target.provider, events, true, price);
+        StreamWriter::new(&request.body, false).forward_priced(decoder, &target.provider, (events, true), pricing);
     let usage = decoder.usage(&request.body);
     match decoder.flow() {
         Flow::Broken(failure) if failure.fault == Fault::ContentFilter => Decoded::Refused { failure, error: None },

@@ -17,7 +17,7 @@ pub use self::message::{Callout, Outbound, Reply, pair};
 pub(crate) use self::message::{RequestHead, header_text, replace_headers, status_of};
 pub(crate) use self::refusal::{Refusal, excerpt, rate_headers};
 pub(crate) use self::topology::Topology;
-use crate::config::{Config, Provider, Route, Secrets, Target};
+use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
 use crate::policy::Now;
 use crate::policy::hedge::HedgeAllowance;
 use crate::state::{AccountState, KeyRing, RouteStats, Stat, StatKind, TargetHandle, Worker};
@@ -88,6 +88,11 @@ impl Gateway {
         Topology::of(&self.config)
     }
 
+    /// `name` is the caller's own, which differs from the tenant's where that is `*`.
+    pub(crate) fn account(&self, tenant: &Arc<Tenant>, name: &str, worker: &mut Worker, now: Now) -> Rc<AccountState> {
+        worker.account(tenant, name, self.config.alerts.spend.map(|spend| spend.window), now)
+    }
+
     /// Whether a response header must be kept from the client.
     pub fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
         // Where the clusters have removed a provider's origin headers, any that remain come from the user's routes.
@@ -98,7 +103,16 @@ impl Gateway {
 
     /// Whether a header of a response that is being replaced must go. On a shared listener only the headers known to
     /// be a provider's go, because those that the user's routes added look no different.
-    pub fn is_stale_header(&self, header @ (name, value): &(String, Vec<u8>)) -> bool {
+    pub fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
+        self.is_stale_header_of(self.config.providers.values(), header)
+    }
+
+    /// The same, for a response that came from one of these providers.
+    pub(crate) fn is_stale_header_of<'p>(
+        &self,
+        mut providers: impl Iterator<Item = &'p Arc<Provider>>,
+        header @ (name, value): &(String, Vec<u8>),
+    ) -> bool {
         const OF_PROVIDERS: [&str; 16] = [
             "content-length",
             "content-type",
@@ -118,9 +132,12 @@ impl Gateway {
             "cache-control",
         ];
         let of_provider = || OF_PROVIDERS.iter().any(|known| name.starts_with(known));
-        let is_private = || self.config.providers.values().any(|provider| self.is_private_header(provider, header));
-        let echoes = || self.key_rings.values().flat_map(|ring| ring.values()).any(|key| echoes_key(value, &key));
-        !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || is_private() || echoes())
+        let is_private = |provider: &Arc<Provider>| self.is_private_header(provider, header) || self.echoes_ring(provider, value);
+        !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || providers.any(is_private))
+    }
+
+    fn echoes_ring(&self, provider: &Provider, value: &[u8]) -> bool {
+        self.key_rings.get(&provider.name).is_some_and(|ring| ring.values().iter().any(|key| echoes_key(value, key)))
     }
 }
 

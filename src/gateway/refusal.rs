@@ -1,7 +1,7 @@
 //! The gateway's own errors.
 
 use super::message::{Reply, pair};
-use crate::config::{Api, Millis, usd_text};
+use crate::config::{Api, Budget, Millis, NanoUsd, usd_text};
 use crate::policy::account::{Denial, Rates};
 use crate::wire::{self, Headers, Skip};
 
@@ -50,6 +50,18 @@ impl Refusal {
                 Self::new(402, "budget_exceeded", message).retry_after(wait)
             }
         }
+    }
+
+    /// The budget has less left than the request needs. A `wait` is short where only reservations are in the way.
+    pub fn over_budget(budget: Budget, (spent, reserved): (NanoUsd, NanoUsd), needed: NanoUsd, wait: Millis) -> Self {
+        let left = budget.limit.saturating_sub(spent).saturating_sub(reserved);
+        let [limit, spent, reserved, left, needed] = [budget.limit, spent, reserved, left, needed].map(usd_text);
+        let message = format!(
+            "The tenant's budget has ${left} left, and this request may cost ${needed}. Of ${limit} a {}, ${spent} is \
+             spent and ${reserved} is reserved by requests in flight.",
+            budget.per.label()
+        );
+        Self::new(402, "budget_exceeded", message).retry_after(wait)
     }
 
     pub fn reply(&self, api: Api) -> Reply {

@@ -169,7 +169,7 @@ impl Account {
         self.spent(budget.per, now) >= budget.limit - budget.limit / 5
     }
 
-    /// Requests are admitted by their worst case, so they are refused a little before the last cent is spent.
+    /// Requests are admitted by their estimate, so they are refused a little before the last cent is spent.
     pub fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
         let this_budget = (period_bounds(budget.per, now.unix_ms).0, budget.limit);
         self.spent(budget.per, now) >= budget.limit || self.fell_short == Some(this_budget)
@@ -184,6 +184,12 @@ impl Account {
 
     pub fn reserved(&self, now: Millis) -> NanoUsd {
         self.reserved.total(now)
+    }
+
+    /// What the whole fleet has reserved, where this worker has `held`.
+    pub(crate) fn reserved_with(&self, (worker, held): (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
+        let elsewhere = self.sharing().map_or(0, |sharing| sharing.reserved(now));
+        self.reserved.of_others(worker, now).saturating_add(held).saturating_add(elsewhere)
     }
 
     /// Cost and tokens.
@@ -208,8 +214,7 @@ impl Account {
         self.drain(tenant, now.ms);
         if let Some(budget) = tenant.budget {
             let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
-            let left = unspent.saturating_sub(self.reserved.of_others(worker, now.ms)).saturating_sub(held);
-            let left = left.saturating_sub(self.sharing().map_or(0, |sharing| sharing.reserved(now.ms)));
+            let left = unspent.saturating_sub(self.reserved_with((worker, held), now.ms));
             if estimate.cost > left || unspent == 0 {
                 let only_reserved = estimate.cost <= unspent && unspent > 0;
                 let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
@@ -229,6 +234,28 @@ impl Account {
         self.sharing.iter_mut().for_each(|sharing| sharing.admit(estimate.tokens));
         self.reserve(worker, held.saturating_add(estimate.cost), now.ms);
         Ok(())
+    }
+
+    /// Takes `more` for a further call of a request that was admitted, if the limits have room for `needed`.
+    pub(crate) fn extend(
+        &mut self,
+        tenant: &Tenant,
+        (needed, more): (NanoUsd, Estimate),
+        (worker, held): (WorkerId, NanoUsd),
+        now: Now,
+    ) -> bool {
+        self.drain(tenant, now.ms);
+        let taken =
+            |budget: Budget| self.spent(budget.per, now).saturating_add(self.reserved_with((worker, held), now.ms));
+        let has_money = tenant.budget.is_none_or(|budget| needed <= budget.limit.saturating_sub(taken(budget)));
+        let has_tokens = |limit| more.input_tokens == 0 || self.tokens.wait_for(more.input_tokens, limit) == 0;
+        let fits = has_money && tenant.tokens_per_minute.is_none_or(has_tokens);
+        if fits {
+            self.tokens.adjust(more.tokens, 0);
+            self.sharing.iter_mut().for_each(|sharing| sharing.meter_tokens(more.tokens));
+            self.reserve(worker, held.saturating_add(more.cost), now.ms);
+        }
+        fits
     }
 
     pub fn reserve(&mut self, worker: WorkerId, amount: NanoUsd, now: Millis) {
@@ -255,7 +282,7 @@ impl Account {
         }
     }
 
-    fn drain(&mut self, tenant: &Tenant, now: Millis) {
+    pub(crate) fn drain(&mut self, tenant: &Tenant, now: Millis) {
         self.requests.drain(tenant.requests_per_minute, now);
         self.tokens.drain(tenant.tokens_per_minute, now);
     }

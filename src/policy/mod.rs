@@ -4,6 +4,7 @@ pub mod account;
 pub mod breaker;
 mod compat;
 pub mod cost;
+pub(crate) mod demand;
 pub mod hedge;
 pub mod incident;
 pub mod lease;

@@ -48,6 +48,15 @@ pub fn receive(
             Ok(caller) => admin::models(gateway, caller.as_ref().map(|caller| &*caller.tenant)),
             Err(refusal) => refusal.reply(Api::Chat),
         }),
+        None if method == "GET" && path.trim_end_matches('/') == "/v1/usage" => match caller() {
+            Ok(Some(caller)) => Reception::Answer(admin::usage(gateway, &caller, cx.worker, cx.now)),
+            Ok(None) if shares_listener => Reception::Pass,
+            Ok(None) => {
+                let message = "The gateway has no tenants; GET /v1/costs/summary shows what it has spent.";
+                Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
+            }
+            Err(refusal) => Reception::Answer(refusal.reply(Api::Chat)),
+        },
         None => admin::serve(gateway, &head, cx.worker, cx.now).map_or_else(not_ours, Reception::Answer),
     }
 }

@@ -208,7 +208,7 @@ impl Session {
             return host.send_reply(&reply);
         }
         let mut headers = host.headers(HeaderMap::Response);
-        headers.retain(|header| !self.exchange.gateway().is_stale_header(header));
+        headers.retain(|header| !self.exchange.is_stale_header(header));
         reply.headers.push(pair(":status", reply.status.to_string()));
         reply.headers.push(pair("content-length", reply.body.len().to_string()));
         replace_headers(&mut headers, reply.headers);

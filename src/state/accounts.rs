@@ -141,6 +141,16 @@ impl AccountState {
 
     /// `None` if the account is too contended to be written.
     pub fn admit(self: &Rc<Self>, estimate: Estimate, now: Now) -> Option<(Result<Reservation, Denial>, Rates)> {
+        self.admit_needing(estimate.cost, estimate, now)
+    }
+
+    /// The same, for a request that is admitted if the budget has `needed` left, and then holds all of `estimate`.
+    pub(crate) fn admit_needing(
+        self: &Rc<Self>,
+        needed: NanoUsd,
+        estimate: Estimate,
+        now: Now,
+    ) -> Option<(Result<Reservation, Denial>, Rates)> {
         let (tenant, held) = (&self.tenant, self.local.reserved.get());
         let unlimited =
             tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none();
@@ -154,12 +164,14 @@ impl AccountState {
             // A refusal writes at most once a period, so a flood does not contend with the tenant's admitted requests.
             let mut account = stored.clone();
             let is_first_change = self.begin_change(&mut account, now);
-            let decision = account.admit(tenant, estimate, (self.shared.worker, held), now);
+            let decision =
+                account.admit(tenant, Estimate { cost: needed, ..estimate }, (self.shared.worker, held), now);
             let rates = account.rates(tenant);
             if decision.is_ok() {
+                account.reserve(self.shared.worker, held.saturating_add(estimate.cost), now.ms);
                 *stored = account;
             } else if let Some(budget) = tenant.budget {
-                stored.note_shortfall(budget, estimate.cost, now);
+                stored.note_shortfall(budget, needed, now);
             }
             (decision, rates, is_first_change && decision.is_ok())
         })?;
@@ -171,6 +183,14 @@ impl AccountState {
             Reservation { account: Rc::clone(self), estimate }
         });
         Some((reservation, rates))
+    }
+
+    /// The account as it stands, and all that is reserved on it.
+    pub(crate) fn read(&self, now: Now) -> (Account, NanoUsd) {
+        let mut account: Account = self.shared.read(&self.key);
+        account.drain(&self.tenant, now.ms);
+        let reserved = account.reserved_with((self.shared.worker, self.local.reserved.get()), now.ms);
+        (account, reserved)
     }
 
     /// True if the fleet's sync has to be told.
@@ -198,6 +218,35 @@ impl AccountState {
 }
 
 impl Reservation {
+    /// Raises the claim to `total`, if the limits have room for its `input_tokens` and for `needed` in all.
+    pub(crate) fn raise(&mut self, needed: NanoUsd, total: Estimate, now: Now) -> bool {
+        let (state, own) = (&self.account, self.estimate);
+        let more = Estimate {
+            input_tokens: total.input_tokens.saturating_sub(own.tokens),
+            tokens: total.tokens.saturating_sub(own.tokens),
+            cost: total.cost.saturating_sub(own.cost),
+        };
+        if (more.tokens, more.cost) == (0, 0) {
+            return true;
+        }
+        let (wanted, held) = ((needed.saturating_sub(own.cost), more), state.local.reserved.get());
+        let raised = state.shared.update(&state.key, |stored: &mut Account| {
+            let mut account = stored.clone();
+            let is_first_change = state.begin_change(&mut account, now);
+            account.extend(&state.tenant, wanted, (state.shared.worker, held), now).then(|| {
+                *stored = account;
+                is_first_change
+            })
+        });
+        let Some(is_first_change) = raised.flatten() else { return false };
+        if is_first_change {
+            changed_accounts::add(&state.shared, &state.key);
+        }
+        state.local.reserved.set(held.saturating_add(more.cost));
+        (self.estimate.tokens, self.estimate.cost) = (own.tokens + more.tokens, own.cost + more.cost);
+        true
+    }
+
     pub fn settle(self, tokens: u64, cost: NanoUsd, now: Now) {
         let local = &self.account.local;
         let used = Settlement { estimated_tokens: self.estimate.tokens, tokens, cost };

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use crate::config::{NanoUsd, Target};
 use crate::policy::{Reason, cost};
-use crate::wire::Usage;
+use crate::wire::{Extras, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StatKind {
@@ -202,15 +202,27 @@ impl TargetStats {
 
     /// Counts what one call used, and returns its cost if the target has a price.
     pub fn charge(&self, summary: &SummaryStats, target: &Target, usage: &Usage) -> Option<NanoUsd> {
+        self.charge_with(summary, target, usage, &Extras::default())
+    }
+
+    /// The same, with what the provider has reported beside the tokens.
+    pub(crate) fn charge_with(
+        &self,
+        summary: &SummaryStats,
+        target: &Target,
+        usage: &Usage,
+        extras: &Extras,
+    ) -> Option<NanoUsd> {
         self.tokens.add("input", usage.input);
         self.tokens.add("cached_input", usage.cached_input);
         self.tokens.add("cache_write", usage.cache_write);
         self.tokens.add("output", usage.output);
         self.usage_missing.add(usage.estimated.into());
-        self.unpriced.add(target.price.is_none().into());
-        let paid = cost::at(target, usage)?;
+        let paid = cost::billed(target, usage, extras);
+        self.unpriced.add(paid.is_none().into());
+        let paid = paid?;
         // Without a baseline nothing was saved.
-        let baseline = target.baseline_price.as_ref().map_or(paid, |price| cost::of(price, usage));
+        let baseline = cost::baseline(target, usage, extras).unwrap_or(paid);
         self.cost.add(paid);
         self.baseline_cost.add(baseline);
         summary.cost.add(paid);

@@ -2,10 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use serde_json::value::RawValue;
+
 use super::meaning::{self, Meaning};
 use super::protocol::answer::Answer;
 use super::protocol::author::Author;
-use super::protocol::sent::Identity;
+use super::protocol::extras::Extras;
+use super::protocol::sent::{Identity, Sent};
 use super::protocol::summary::Summary;
 use super::protocol::usage::{TokenCounter, Usage, tokens_in};
 use super::protocol::{Operation, Protocol};
@@ -161,7 +164,14 @@ impl Decoder {
 
     /// Forgets all that was read, because the stream will be fed again from its first byte.
     pub fn rewind(&mut self) {
+        let added_input = self.counter.added_input;
         *self = Self::unread(self.rules.clone(), self.seed, self.expected_choices);
+        self.counter.added_input = added_input;
+    }
+
+    /// The reply continues `sent`, which is therefore part of its prompt.
+    pub fn note_continuation(&mut self, sent: &Sent) {
+        self.counter.added_input = sent.input_tokens();
     }
 
     /// `chunk` holds only new bytes. The first answer other than `Waiting` is final, and `end` forces one.
@@ -350,6 +360,25 @@ impl Decoder {
     pub fn usage(&self, request: &Request) -> Usage {
         let is_free = request.operation() == Operation::CountTokens;
         if is_free { Usage::default() } else { self.counter.usage(|| request.estimated_input_tokens()) }
+    }
+
+    pub fn extras(&self) -> &Extras {
+        self.counter.extras()
+    }
+
+    /// What a call that gave no output has used, if its provider has counted any and has not sent an error.
+    pub fn usage_before_output(&self, request: &Request) -> Option<Usage> {
+        (self.counter.has_report() && self.error_body.is_empty()).then(|| self.usage(request))
+    }
+
+    /// The usage of a reply that is too large to read, from the report in its last bytes.
+    pub fn usage_in_tail(&mut self, request: &Request, tail: &[u8]) -> Option<Usage> {
+        const KEY: &str = "\"usage\"";
+        let tail = String::from_utf8_lossy(tail);
+        let value = tail.rsplit_once(KEY)?.1.trim_start().strip_prefix(':')?;
+        let report = serde_json::Deserializer::from_str(value).into_iter::<&RawValue>().next()?.ok()?;
+        self.counter.report(Json::new(report.get()));
+        self.usage_before_output(request)
     }
 
     pub(super) fn counter(&self) -> &TokenCounter {

@@ -45,7 +45,10 @@ pub use headers::{
     ORIGIN_HEADERS, client_key, forwardable, is_private_response_header, redact, speaks_for_origin, upstream_headers,
 };
 pub use path::api_at;
+pub(crate) use protocol::extras::FastMode;
+pub(crate) use protocol::params::decides;
 pub use protocol::sent::{MAX_RESUMED_TEXT_BYTES, Sent};
+pub(crate) use protocol::usage::Pricing;
 pub use protocol::usage::{Pricer, Usage};
 pub use providers::failure::Failure;
 pub use request::Request;
@@ -60,6 +63,7 @@ pub use {
     path::operation_at,
     plan::{Fit, Plan, can_serve},
     protocol::Operation,
+    protocol::extras::Extras,
     protocol::skip::{Skip, SkipCause},
     writer::StreamWriter,
 };

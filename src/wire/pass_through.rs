@@ -125,7 +125,7 @@ impl PassThrough {
         if summary.usage.is_object() && transcript.answer.wants_usage {
             self.usage_sent = true;
             let usage = decoder.counter().usage(pricing.estimate_input);
-            if let Some(cost) = (pricing.price)(&usage) {
+            if let Some(cost) = (pricing.price)(&usage, decoder.extras()) {
                 let mut fields = Fields::of(summary.usage);
                 fields.set("cost", usd_text(cost));
                 if usage.estimated {
@@ -145,7 +145,9 @@ impl PassThrough {
         let facts = self.protocol.facts();
         let is_owed = transcript.answer.wants_usage && !self.usage_sent;
         let owed = is_owed.then(|| decoder.counter().usage(pricing.estimate_input));
-        let usage = owed.and_then(|usage| self.protocol.usage_event(&self.identity, &usage, (pricing.price)(&usage)));
+        let usage = owed.and_then(|usage| {
+            self.protocol.usage_event(&self.identity, &usage, (pricing.price)(&usage, decoder.extras()))
+        });
         // An SDK would take a `[DONE]` with whitespace before it for JSON.
         let is_plain_done = facts.ends_with_done
             && matches!(decoded.meaning, Meaning::Done)

@@ -1,6 +1,7 @@
 //! The changes that a target needs in a body: its model, its limit, its `params` and its kind's quirks.
 
 use super::protocol::author::Recipient;
+use super::protocol::extras::FastMode;
 use super::protocol::params::{LIMIT_NAMES, decides, limit_names};
 use super::protocol::sent::Sent;
 use super::protocol::skip::Dropped;
@@ -83,7 +84,23 @@ impl Request {
         limit.unwrap_or(assumed).saturating_mul(answers)
     }
 
-    /// The same where the target is sent a limit.
+    /// The same, if no answer is longer than the target's `max_output_tokens`.
+    pub(crate) fn likely_output_tokens(&self, target: &Target) -> u64 {
+        let (_, answers) = self.limit_and_answers(target);
+        self.most_output_tokens(target).min(target.max_output_tokens.saturating_mul(answers))
+    }
+
+    /// The dearer mode that the request asks for.
+    pub(crate) fn fast_mode(&self) -> Option<FastMode> {
+        FastMode::of(self.body().field("speed"), self.body().field("service_tier"))
+    }
+
+    /// Whether `target` is sent the client's own value of this top-level field.
+    pub(crate) fn passes_field(&self, name: &str, target: &Target) -> bool {
+        self.body().field(name).is_set() && target.provider.apis.contains(&self.api()) && !decides(&target.params, name)
+    }
+
+    /// The same as `most_output_tokens` where the target is sent a limit.
     pub(super) fn stated_output_limit(&self, target: &Target) -> Option<u64> {
         let (limit, answers) = self.limit_and_answers(target);
         limit.map(|limit| limit.saturating_mul(answers))

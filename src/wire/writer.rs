@@ -77,11 +77,11 @@ impl StreamWriter {
         end: bool,
         price: Pricer,
     ) -> Option<Vec<u8>> {
-        let pricing = Pricing { estimate_input: &|| request.estimated_input_tokens(), price };
+        let pricing = Pricing { estimate_input: &|| request.estimated_input_tokens(), price: &|usage, _| price(usage) };
         self.forward_priced(decoder, provider, (chunk, end), pricing)
     }
 
-    pub(super) fn forward_priced(
+    pub(crate) fn forward_priced(
         &mut self,
         decoder: &mut Decoder,
         provider: &Provider,
@@ -129,7 +129,7 @@ impl StreamWriter {
             return decoder.overrule(Flow::Broken(Failure::BROKEN));
         }
         let usage = decoder.counter().usage(pricing.estimate_input);
-        let (usage, cost) = self.transcript.total(&usage, (pricing.price)(&usage));
+        let (usage, cost) = self.transcript.total(&usage, (pricing.price)(&usage, decoder.extras()));
         self.transcript.write(out, 0, |answer, on_step| {
             answer.stop = StopReason::Length;
             answer.end(usage, 0, cost, on_step);

@@ -156,6 +156,7 @@ impl Attempt {
         if self.first_token_deadline < self.deadline && (self.hides_progress(request) || is_last()) {
             self.waive_first_token_deadline();
         }
+        sent.into_iter().for_each(|sent| self.decoder.note_continuation(sent));
         let target = &self.candidate.target.config;
         let mut body = self.plan.body(&request.body, target, sent);
         let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
@@ -286,14 +287,14 @@ impl Attempt {
     }
 
     /// Replaces the estimate in the target's own limits. Only the first call has any effect.
-    pub fn settle_limits(&mut self, usage: &Usage, now: Now) {
+    pub fn settle_limits(&mut self, tokens: u64, cost: NanoUsd, now: Now) {
         if let Some(reservation) = self.reservation.take() {
-            reservation.settle(usage.total(), cost::at(self.target(), usage).unwrap_or(0), now);
+            reservation.settle(tokens, cost, now);
         }
     }
 
     pub(super) fn release_slot(mut self, now: Now) {
-        self.settle_limits(&Usage::default(), now);
+        self.settle_limits(0, 0, now);
         self.permit.release(now);
     }
 }

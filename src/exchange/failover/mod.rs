@@ -85,7 +85,7 @@ impl Failover {
         if cx.now.ms >= self.deadline {
             return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
-        let next = self.selection.next(request, true, cx);
+        let next = self.selection.next(request, true, &mut |_| true, cx);
         self.attempts_made += u32::from(matches!(next, Next::Attempt(..)));
         next
     }
@@ -95,11 +95,12 @@ impl Failover {
         &mut self,
         request: &Request,
         lone_attempt: Option<Millis>,
+        can_pay: &mut dyn FnMut(&Target) -> bool,
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
         self.wake_at(lone_attempt).filter(|due| *due <= cx.now.ms)?;
         let is_paid = self.hedge == Hedge::Granted;
-        match self.earn_hedges(cx.now.ms).then(|| self.selection.next(request, false, cx)) {
+        match self.earn_hedges(cx.now.ms).then(|| self.selection.next(request, false, can_pay, cx)) {
             Some(Next::Attempt(choice)) => {
                 if let (false, Ok(mut allowance)) = (is_paid, self.route.hedges.try_borrow_mut()) {
                     allowance.spend();
@@ -177,7 +178,7 @@ impl Failover {
     }
 
     /// Rules out every target that `keep` does not accept.
-    pub fn retain(&mut self, keep: impl Fn(&Target) -> bool) {
+    pub fn retain(&mut self, keep: impl FnMut(&Target) -> bool) {
         self.selection.retain(keep);
     }
 

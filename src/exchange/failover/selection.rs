@@ -125,7 +125,7 @@ impl Selection {
         untried.any(|candidate| candidate.deferred || self.notes.was_full(&candidate.target))
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Target) -> bool) {
+    pub fn retain(&mut self, mut keep: impl FnMut(&Target) -> bool) {
         self.candidates.retain(|candidate| keep(&candidate.target.config));
     }
 
@@ -163,8 +163,14 @@ impl Selection {
         self.candidates.first().map(|candidate| &*candidate.target.config)
     }
 
-    /// A hedge passes `false` for `may_queue`: it is only worth making at once.
-    pub fn next(&mut self, request: &Request, may_queue: bool, cx: &mut EventContext) -> Next {
+    /// A hedge passes `false` for `may_queue`: it is only worth making at once. `can_pay` can rule a target out.
+    pub fn next(
+        &mut self,
+        request: &Request,
+        may_queue: bool,
+        can_pay: &mut dyn FnMut(&Target) -> bool,
+        cx: &mut EventContext,
+    ) -> Next {
         let now = cx.now.ms;
         self.wake_at = self.retry_at.filter(|at| *at > now);
         if self.wake_at.is_some() {
@@ -174,7 +180,8 @@ impl Selection {
         let mut position = 0;
         while let Some(candidate) = self.candidates.get(position) {
             let target = candidate.target.clone();
-            let (admission, key) = self.may_try(candidate).then(|| self.admit(candidate, position, cx)).unzip();
+            let may_try = self.may_try(candidate) && can_pay(&target.config);
+            let (admission, key) = may_try.then(|| self.admit(candidate, position, cx)).unzip();
             match admission {
                 None => {}
                 Some(Admission::Granted(permit)) => match limits::reserve(&target, request, cx) {

@@ -1,7 +1,7 @@
 //! What follows every event: the next attempt, a hedge, or the end of the search.
 
 use super::Exchange;
-use crate::config::Millis;
+use crate::config::{Millis, Target};
 use crate::exchange::attempt::{Attempt, AttemptState};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Choice, Next};
@@ -30,12 +30,22 @@ impl Exchange {
                     self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
                 }
             }
-        } else if let Some(choice) = self.failover.next_hedge(&self.request.body, self.lone_attempt(), cx) {
+        } else if let Some(choice) = self.next_hedge(cx) {
             self.start_attempt(*choice, cx);
         }
         if !self.response.needs_output() && !self.attempts.may_cost_more() {
             self.bill.settle(cx.now);
         }
+    }
+
+    /// Both attempts of a race may run to their end, so the limits must be able to pay for both.
+    fn next_hedge(&mut self, cx: &mut EventContext) -> Option<Box<Choice>> {
+        let (lone_attempt, now) = (self.lone_attempt(), cx.now);
+        let can_pay = &mut |target: &Target| {
+            let rivals = self.attempts.pending().map(Attempt::target);
+            self.bill.reserve_for(&self.request, rivals.chain([target]), None, now)
+        };
+        self.failover.next_hedge(&self.request.body, lone_attempt, can_pay, cx)
     }
 
     /// When the only pending attempt began, as long as the client has been sent no output.

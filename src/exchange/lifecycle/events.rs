@@ -133,8 +133,7 @@ impl Exchange {
             }
             Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => {
                 if let Some(usage) = reply::decode(attempt, &self.request, false, (bytes, end), cx.now).usage() {
-                    attempt.settle_limits(&usage, cx.now);
-                    self.bill.charge(&self.request, attempt.handle(), &usage, &mut self.log, cx);
+                    self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
                 }
                 attempt.close();
             }

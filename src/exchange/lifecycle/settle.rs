@@ -5,7 +5,7 @@ use crate::config::NanoUsd;
 use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Penalty};
 use crate::exchange::carrier::Cancel;
 use crate::exchange::context::EventContext;
-use crate::policy::{Reason, cost};
+use crate::policy::Reason;
 use crate::state::{Health, Outcome};
 use crate::wire::Usage;
 
@@ -20,9 +20,8 @@ impl Exchange {
         attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
-        attempt.settle_limits(usage, cx.now);
         attempt.note_key_answered(cx.now);
-        self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx)
+        self.bill.charge(&self.request, attempt, usage, &mut self.log, cx)
     }
 
     /// Ends an attempt that gave the client nothing, and schedules another try of its target where one is due.
@@ -51,9 +50,8 @@ impl Exchange {
         }
         attempt.penalize_key(&mut error, cx.now);
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
-        if let Some(usage) = &error.usage {
-            attempt.settle_limits(usage, cx.now);
-            self.bill.charge(&self.request, attempt.handle(), usage, &mut self.log, cx);
+        if let Some(usage) = error.usage.or_else(|| attempt.decoder.usage_before_output(&self.request.body)) {
+            self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
         }
         self.log.attempts.push(attempt.settle(error.reason.label(), health, cx));
         self.failover.note_failure(attempt.handle(), error.reason, error.detail, cx.now.ms);
@@ -66,14 +64,13 @@ impl Exchange {
         let usage = match attempt.state() {
             AttemptState::Streaming(_) => Some(attempt.decoder.usage(&self.request.body)),
             AttemptState::Unsent => None,
-            _ => (!runs_on).then(|| cost::prompt_usage(&self.request.body)),
+            _ => (!runs_on).then(|| Usage { estimated: true, ..attempt.decoder.usage(&self.request.body) }),
         };
         if attempt.is_pending() {
             self.failover.put_back(attempt.candidate.clone());
         }
         if let Some(usage) = usage {
-            attempt.settle_limits(&usage, cx.now);
-            self.bill.charge(&self.request, attempt.handle(), &usage, &mut self.log, cx);
+            self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
         }
         self.log.attempts.push(attempt.settle("cancelled", health, cx));
         if runs_on {

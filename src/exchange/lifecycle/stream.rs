@@ -126,9 +126,10 @@ impl Exchange {
         let is_refused =
             failure.fault == Fault::ContentFilter || (error.reason == Reason::CallerError && !attempt.is_continuation);
         let is_resumable = !is_refused && stream.writer.sent().is_some();
-        stream.disconnect(&usage, cost::at(attempt.target(), &usage));
+        stream.disconnect(&usage, cost::billed(attempt.target(), &usage, attempt.decoder.extras()));
         self.record_failure(attempt.id, error, cx);
-        self.failover.retain(|target| is_resumable && self.bill.can_afford(&self.request, target));
+        let sent = self.response.stream().and_then(|stream| stream.writer.sent());
+        self.failover.retain(|target| is_resumable && self.bill.reserve_for(&self.request, [target], sent, cx.now));
         self.failover.restart(cx.now.ms);
     }
 

@@ -7,7 +7,7 @@ use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
 use crate::policy::cost;
-use crate::wire::{Decoder, Request, StreamWriter, Usage};
+use crate::wire::{Decoder, Pricing, Request, StreamWriter, Usage};
 
 pub struct Stream {
     pub writer: StreamWriter,
@@ -82,8 +82,11 @@ impl Stream {
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
         let (target, outputs) = (&source.candidate.target.config, source.decoder.output_events());
-        let price = &|usage: &_| cost::at(target, usage);
-        let replacement = self.writer.forward(&mut source.decoder, request, &target.provider, piece, end, price);
+        let pricing = Pricing {
+            estimate_input: &|| request.estimated_input_tokens(),
+            price: &|usage, extras| cost::billed(target, usage, extras),
+        };
+        let replacement = self.writer.forward_priced(&mut source.decoder, &target.provider, (piece, end), pricing);
         let has_output = source.decoder.output_events() > outputs;
         source.note_piece(piece.len(), has_output, cx);
         if has_output && replacement.as_ref().is_none_or(|bytes| !bytes.is_empty()) {

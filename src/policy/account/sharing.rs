@@ -40,6 +40,11 @@ impl Sharing {
         self.metered = [requests.wrapping_add(1), tokens.wrapping_add(signed(estimated_tokens))];
     }
 
+    pub(super) fn meter_tokens(&mut self, estimated_tokens: u64) {
+        let [_, metered] = &mut self.metered;
+        *metered = metered.wrapping_add(signed(estimated_tokens));
+    }
+
     pub(super) fn settle(&mut self, cost: NanoUsd, tokens: u64, estimated_tokens: u64) {
         let [_, metered] = &mut self.metered;
         *metered = metered.wrapping_add(signed(tokens) - signed(estimated_tokens));

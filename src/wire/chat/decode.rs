@@ -7,8 +7,18 @@ use crate::wire::protocol::summary::{Excerpt, Summary};
 use crate::wire::syntax::json::Json;
 
 pub fn summarize(body: Json) -> Option<Summary> {
-    let [id, created, model, choices, usage, error, groq, object, kind] =
-        body.try_pick(["id", "created", "model", "choices", "usage", "error", "x_groq", "object", "type"])?;
+    let [id, created, model, choices, usage, error, groq, object, kind, service_tier] = body.try_pick([
+        "id",
+        "created",
+        "model",
+        "choices",
+        "usage",
+        "error",
+        "x_groq",
+        "object",
+        "type",
+        "service_tier",
+    ])?;
     let [groq_error, other_usage] = groq.pick(["error", "usage"]);
     if let Some(error) = [error, groq_error].into_iter().find(|error| error.is_set()) {
         return Some(Summary::failed(error));
@@ -18,7 +28,7 @@ pub fn summarize(body: Json) -> Option<Summary> {
     }
     let is_noise = choices.is_null() && (kind.is("ping") || kind.is("keepalive"));
     let excerpt = Excerpt { id, created, model, ..Excerpt::default() };
-    let mut summary = Summary { usage, other_usage, is_noise, excerpt, ..Summary::default() };
+    let mut summary = Summary { usage, other_usage, service_tier, is_noise, excerpt, ..Summary::default() };
     choices.each(|choice| read_choice(&mut summary, choice));
     Some(summary)
 }

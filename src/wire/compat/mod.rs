@@ -89,7 +89,7 @@ impl Forwarder {
 
     /// Takes the stream from its first byte. Returns what to forward, or `None` where that is `chunk` itself.
     pub fn feed(&mut self, provider: &Provider, chunk: &[u8], end: bool, price: Pricer) -> Option<Vec<u8>> {
-        let pricing = Pricing { estimate_input: &|| self.estimated_input, price };
+        let pricing = Pricing { estimate_input: &|| self.estimated_input, price: &|usage, _| price(usage) };
         self.writer.forward_priced(&mut self.decoder, provider, (chunk, end), pricing)
     }
 

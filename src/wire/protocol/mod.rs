@@ -5,6 +5,7 @@ pub mod author;
 pub mod conversation;
 pub mod errors;
 pub mod events;
+pub mod extras;
 pub mod finish;
 pub mod params;
 pub mod sent;

@@ -1,6 +1,7 @@
 //! What a client already has of a stream, which another target needs in order to continue it.
 
 use super::summary::Excerpt;
+use super::usage::tokens_in;
 
 /// A stream that has sent more text than this is not resumed.
 pub const MAX_RESUMED_TEXT_BYTES: usize = 1 << 20;
@@ -21,6 +22,11 @@ impl Sent {
 
     pub(crate) fn tokens(&self) -> u64 {
         self.tokens
+    }
+
+    /// What its text adds to a continuation's prompt.
+    pub(crate) fn input_tokens(&self) -> u64 {
+        tokens_in(self.text.len() as u64)
     }
 
     /// False if the text would grow past its bound.

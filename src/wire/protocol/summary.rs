@@ -20,6 +20,9 @@ pub struct Summary<'a> {
     /// Usage where the API puts it, and where only some provider does.
     pub usage: Json<'a>,
     pub other_usage: Json<'a>,
+    /// What OpenAI bills for, but reports outside its usage.
+    pub searches: u64,
+    pub service_tier: Json<'a>,
     /// A keep-alive that is not an event of this API.
     pub is_noise: bool,
     /// It only adds to the open block.
@@ -59,6 +62,7 @@ impl<'a> Summary<'a> {
         counter.saw_output(self.output_bytes);
         counter.report(self.other_usage);
         counter.report(self.usage);
+        counter.report_beside_usage(self.searches, self.service_tier);
     }
 
     pub fn add_text(&mut self, text: Json) {

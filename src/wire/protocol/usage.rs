@@ -1,10 +1,11 @@
 //! Token counts: as providers report them, or estimated where they do not.
 
+use super::extras::{Extras, FastMode};
 use crate::config::{NanoUsd, usd_text};
 use crate::wire::syntax::json::Json;
 
 /// No single call uses more. The clamp keeps one absurd report from overflowing a sum.
-const MOST_TOKENS: u64 = 100_000_000;
+pub(super) const MOST_TOKENS: u64 = 100_000_000;
 const BYTES_PER_TOKEN: u64 = 4;
 
 /// The four counts do not overlap.
@@ -35,6 +36,16 @@ impl Usage {
             estimated: self.estimated || other.estimated,
         }
     }
+
+    pub(crate) fn less(&self, other: &Self) -> Self {
+        Self {
+            input: self.input.saturating_sub(other.input),
+            cached_input: self.cached_input.saturating_sub(other.cached_input),
+            cache_write: self.cache_write.saturating_sub(other.cache_write),
+            output: self.output.saturating_sub(other.output),
+            estimated: self.estimated,
+        }
+    }
 }
 
 /// The cost of some usage, if the target has a price.
@@ -44,7 +55,7 @@ pub type Pricer<'a> = &'a dyn Fn(&Usage) -> Option<NanoUsd>;
 #[derive(Clone, Copy)]
 pub struct Pricing<'a> {
     pub estimate_input: &'a dyn Fn() -> u64,
-    pub price: Pricer<'a>,
+    pub price: &'a dyn Fn(&Usage, &Extras) -> Option<NanoUsd>,
 }
 
 /// What the gateway adds to an API's usage object, with a comma before each member.
@@ -67,7 +78,7 @@ pub struct UsageRules {
 }
 
 /// Follows one reply's usage. Reports are running totals, so each count is replaced and never summed.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct TokenCounter {
     rules: UsageRules,
     prompt: Option<u64>,
@@ -78,6 +89,9 @@ pub struct TokenCounter {
     reasoning: Option<u64>,
     /// Output that no report covers yet.
     unreported_bytes: u64,
+    /// What a continuation's prompt has beyond the client's own, for the estimate.
+    pub added_input: u64,
+    extras: Extras,
 }
 
 impl TokenCounter {
@@ -93,6 +107,7 @@ impl TokenCounter {
         if !usage.is_object() {
             return;
         }
+        self.extras.report(usage);
         #[rustfmt::skip]
         let [prompt, input, completion, output, total, prompt_details, input_details, hit, read, created, details, output_details] = usage.pick([
             "prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens",
@@ -115,13 +130,28 @@ impl TokenCounter {
             return;
         }
         for (kept, count) in reported {
-            if count > Some(0) || kept.is_none() {
+            // A stream's first report may be that of a compaction, so beside iterations a zero is meant.
+            if count > Some(0) || kept.is_none() || (count.is_some() && !self.extras.iterations.is_empty()) {
                 *kept = count.map(|count| count.min(MOST_TOKENS));
             }
         }
         if largest(&[completion, output, total]) > Some(0) {
             self.unreported_bytes = 0;
         }
+    }
+
+    /// For what OpenAI reports outside its usage object.
+    pub fn report_beside_usage(&mut self, searches: u64, service_tier: Json) {
+        self.extras.note_searches(searches);
+        self.extras.fast_mode = FastMode::of(Json::default(), service_tier).or(self.extras.fast_mode);
+    }
+
+    pub fn extras(&self) -> &Extras {
+        &self.extras
+    }
+
+    pub fn has_report(&self) -> bool {
+        self.prompt.or(self.total).is_some()
     }
 
     /// They are among the output tokens.
@@ -142,8 +172,9 @@ impl TokenCounter {
     pub fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
         let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
         let reported = if self.rules.has_no_output { self.prompt.max(self.total) } else { self.prompt.or(from_total) };
-        let prompt = reported.unwrap_or_else(estimate_input);
-        let (cached, written) = (self.cached.unwrap_or(0), self.cache_write.unwrap_or(0));
+        let prompt = reported.unwrap_or_else(|| estimate_input().saturating_add(self.added_input));
+        let (cached, written) =
+            (self.cached.unwrap_or(0), self.cache_write.unwrap_or(0).max(self.extras.cache_write_1h));
         let (input, cached_input, cache_write) = if self.rules.cache_is_beside_input {
             (prompt, cached, written)
         } else {
@@ -152,6 +183,6 @@ impl TokenCounter {
             (prompt - cached - written, cached, written)
         };
         let estimated = reported.is_none() || self.unreported_bytes > 0;
-        Usage { input, cached_input, cache_write, output: self.output_tokens(), estimated }
+        self.extras.add_iterations(Usage { input, cached_input, cache_write, output: self.output_tokens(), estimated })
     }
 }

@@ -19,16 +19,32 @@ fn failure(incomplete_details: Json) -> Option<Json> {
     Some(incomplete_details.get("reason")).filter(|reason| reports_failure(reason.escaped()))
 }
 
+/// Where the provider does not count its searches, its calls are counted. Opening a page or looking in one is free.
+fn searches(tool_usage: Json, output: Json) -> u64 {
+    const CALL: &str = "web_search_call";
+    tool_usage.get("web_search").get("num_requests").count().unwrap_or_else(|| {
+        let mut searches = 0;
+        if output.raw().contains(CALL) {
+            output.each(|item| {
+                let [kind, action] = item.pick(["type", "action"]);
+                searches += u64::from(kind.is(CALL) && matches!(action.get("type").escaped(), "search" | ""));
+            });
+        }
+        searches
+    })
+}
+
 pub fn summarize_reply(reply: Json) -> Option<Summary> {
-    let [error, status, output, usage, details] =
-        reply.try_pick(["error", "status", "output", "usage", "incomplete_details"])?;
+    let [error, status, output, usage, details, tools, service_tier] =
+        reply.try_pick(["error", "status", "output", "usage", "incomplete_details", "tool_usage", "service_tier"])?;
     let error = error.or(failure(details).unwrap_or_default());
     if error.is_set() || status.is("failed") {
         return Some(Summary::failed(if error.is_set() { error } else { status }));
     }
     // A background response is accepted with no output yet.
     let accepted = ["completed", "incomplete", "queued", "in_progress"].iter().any(|name| status.is(name));
-    let mut summary = Summary { usage, finished: accepted.into(), ..Summary::default() };
+    let searches = searches(tools, output);
+    let mut summary = Summary { usage, searches, service_tier, finished: accepted.into(), ..Summary::default() };
     if !usage.get("output_tokens").is_set() || !accepted {
         output.each(|item| read_item(&mut summary, item));
     }
@@ -46,10 +62,13 @@ pub fn summarize_event(event: Json) -> Option<Summary> {
         "error" | "response.error" => summary.error = Some(event),
         "response.failed" => summary.error = Some(response.get("error").or(kind)),
         "response.completed" | "response.incomplete" | "response.done" => {
-            let [error, usage, details] = response.pick(["error", "usage", "incomplete_details"]);
+            let [error, usage, details, tools, output, service_tier] =
+                response.pick(["error", "usage", "incomplete_details", "tool_usage", "output", "service_tier"]);
             summary = Summary {
                 error: error.is_set().then_some(error).or(failure(details)),
                 usage,
+                searches: searches(tools, output),
+                service_tier,
                 finished: 1,
                 terminal: true,
                 ..summary

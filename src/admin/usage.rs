@@ -1,0 +1,64 @@
+//! `GET /v1/usage`: the calling tenant's own spend, reservations and limits.
+
+use serde::Serialize;
+
+use super::money::Dollars;
+use super::report;
+use crate::config::Period;
+use crate::gateway::{Caller, Gateway, Reply, pair};
+use crate::policy::account::{RateReading, period_bounds};
+use crate::policy::{Now, utc_text};
+use crate::state::Worker;
+
+#[derive(Serialize)]
+struct TenantUsage<'c> {
+    tenant: &'c str,
+    spent_today_usd: Dollars,
+    spent_this_month_usd: Dollars,
+    budget: Option<BudgetUse>,
+    requests_per_minute: Option<RateUse>,
+    tokens_per_minute: Option<RateUse>,
+}
+
+#[derive(Serialize)]
+struct BudgetUse {
+    usd: Dollars,
+    per: &'static str,
+    spent_usd: Dollars,
+    reserved_usd: Dollars,
+    remaining_usd: Dollars,
+    resets_at: String,
+}
+
+#[derive(Serialize)]
+struct RateUse {
+    limit: u64,
+    remaining: u64,
+}
+
+pub fn usage(gateway: &Gateway, Caller { tenant, name }: &Caller, worker: &mut Worker, now: Now) -> Reply {
+    let (account, reserved) = gateway.account(tenant, name, worker, now).read(now);
+    let budget = tenant.budget.map(|budget| {
+        let spent = account.spent(budget.per, now);
+        BudgetUse {
+            usd: Dollars::of(budget.limit),
+            per: budget.per.label(),
+            spent_usd: Dollars::of(spent),
+            reserved_usd: Dollars::of(reserved),
+            remaining_usd: Dollars::of(budget.limit.saturating_sub(spent).saturating_sub(reserved)),
+            resets_at: utc_text(period_bounds(budget.per, now.unix_ms).1),
+        }
+    });
+    let (rates, rate) = (account.rates(tenant), |RateReading { limit, remaining, .. }| RateUse { limit, remaining });
+    let usage = TenantUsage {
+        tenant: name,
+        spent_today_usd: Dollars::of(account.spent(Period::Day, now)),
+        spent_this_month_usd: Dollars::of(account.spent(Period::Month, now)),
+        budget,
+        requests_per_minute: rates.requests.map(rate),
+        tokens_per_minute: rates.tokens.map(rate),
+    };
+    let mut reply = report(200, &usage);
+    reply.headers.push(pair("cache-control", "no-store"));
+    reply
+}
