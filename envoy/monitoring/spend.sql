@@ -1,12 +1,13 @@
 -- Views over fusebox_requests. For example:
 --   SELECT tenant, sum(spend_usd) FROM fusebox_spend_by_tenant WHERE day >= toStartOfMonth(today()) GROUP BY tenant
 
--- Requests that called a target without a price are counted apart, since their cost is unknown.
+-- A line whose outcome is late_usage adds to the cost of an earlier request, and is no request itself.
+-- Requests that called only targets without a price are counted apart, since their cost is unknown.
 CREATE OR REPLACE VIEW fusebox_spend_by_tenant AS
 SELECT
     toDate(time) AS day,
     tenant,
-    count() AS requests,
+    countIf(outcome != 'late_usage') AS requests,
     sum(input_tokens + cached_input_tokens + cache_write_tokens + output_tokens) AS tokens,
     sum(ifNull(cost_usd, 0)) AS spend_usd,
     sumIf(ifNull(cost_usd, 0), usage_estimated) AS estimated_usd,
@@ -20,7 +21,7 @@ SELECT
     toDate(time) AS day,
     route,
     target,
-    count() AS requests,
+    countIf(outcome != 'late_usage') AS requests,
     sum(input_tokens) AS input,
     sum(cached_input_tokens) AS cached_input,
     sum(cache_write_tokens) AS cache_write,

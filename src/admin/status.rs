@@ -12,6 +12,7 @@ use crate::gateway::Gateway;
 use crate::policy::account::Denial;
 use crate::policy::breaker::Force;
 use crate::policy::incident::Incident;
+use crate::policy::queue::tag;
 use crate::policy::{Now, Reason, utc_text};
 use crate::state::Worker;
 use crate::state::fleet::Link;
@@ -30,7 +31,7 @@ pub struct StatusReport<'g> {
     /// Why the last sync failed. It may name the server, so health leaves it out.
     fleet_error: Option<String>,
     can_force: bool,
-    waiting: usize,
+    waiting: u64,
     targets: Vec<TargetStatus<'g>>,
     routes: Vec<RouteStatus<'g>>,
     costs: Costs<'g>,
@@ -121,7 +122,7 @@ impl<'g> StatusReport<'g> {
             totals: RequestTotals::of(&history, worker, now),
             fleet_error: gateway.config.fleet.as_ref().and_then(|_| Link::read(&worker.shared).error),
             can_force: gateway.config.admin_key_env.is_some(),
-            waiting: worker.queue.snapshot().tickets(now.ms).count(),
+            waiting: gateway.routes.keys().map(|route| worker.queue.len_of(tag(route), now)).sum(),
             targets: gateway.targets.values().map(|target| TargetStatus::of(target, now)).collect(),
             routes: routes.collect(),
             costs: Costs::of(gateway, worker, now),

@@ -10,8 +10,6 @@ use super::routing::{Route, WILDCARD, require_prices};
 use super::units::{Millis, NanoUsd};
 
 const MIB: u64 = 1 << 20;
-/// Envoy's buffers are this much larger than the limits, so that the filter, and not Envoy, is the one to refuse.
-const BUFFER_MARGIN: u64 = 4 * MIB;
 const LONGEST_NAMESPACE: usize = 64;
 
 #[derive(Debug)]
@@ -90,10 +88,12 @@ pub struct Limits {
 impl Limits {
     /// The largest reply that every rendered configuration has room for. Envoy turns a larger one to a callout into a reset.
     pub const MAX_REPLY_BYTES: usize = 32 << 20;
+    /// Envoy's buffers are this much larger than the limits, so that the filter, and not Envoy, is the one to refuse.
+    pub(crate) const BUFFER_MARGIN: usize = 4 << 20;
 
     /// Envoy's `request_body_buffer_limit`, which bounds paused responses too.
     pub fn envoy_buffer_bytes(&self) -> usize {
-        self.max_request_bytes.max(self.max_reply_bytes).max(Self::MAX_REPLY_BYTES) + BUFFER_MARGIN as usize
+        self.max_request_bytes.max(self.max_reply_bytes).max(Self::MAX_REPLY_BYTES) + Self::BUFFER_MARGIN
     }
 }
 
@@ -217,7 +217,7 @@ pub(super) fn limits(document: &Document) -> Result<Limits, ConfigError> {
     let reply = count("limits.max_reply_bytes", written.max_reply_bytes, 1..=160 * MIB)?;
     // Release 0.1 rendered smaller buffers, and its files must keep working.
     let envoy_buffer = document.rendered.as_ref().and_then(|rendered| rendered.buffer_bytes).unwrap_or(u64::MAX);
-    let reply = reply.unwrap_or(envoy_buffer.saturating_sub(BUFFER_MARGIN).min(128 * MIB));
+    let reply = reply.unwrap_or(envoy_buffer.saturating_sub(Limits::BUFFER_MARGIN as u64).min(128 * MIB));
     Ok(Limits {
         max_request_bytes: request as usize,
         max_reply_bytes: reply as usize,

@@ -22,6 +22,10 @@ impl Config {
         self.rendered.as_ref().is_some_and(|rendered| rendered.settings.contains_key(Self::RENDERED_LISTENERS.0))
     }
 
+    pub(crate) fn has_access_log(&self) -> bool {
+        self.rendered.as_ref().is_none_or(|rendered| rendered.access_log != Some(false))
+    }
+
     /// What `fusebox render` records under `rendered.settings`.
     pub fn envoy_settings(&self) -> BTreeMap<String, String> {
         let mut settings = BTreeMap::new();

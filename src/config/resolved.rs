@@ -65,6 +65,10 @@ impl Config {
         model.and_then(|model| self.routes.get(model)).or_else(|| self.routes.get(WILDCARD))
     }
 
+    pub(crate) fn has_several_tenants(&self) -> bool {
+        self.tenants.len() > 1 || self.tenants.contains_key(WILDCARD)
+    }
+
     pub fn has_tenants(&self) -> bool {
         !self.tenants.is_empty()
     }

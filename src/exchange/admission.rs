@@ -21,9 +21,12 @@ pub fn admit(
 ) -> Result<Box<Intake>, Refused> {
     let mut log = RequestLog::new(api, excerpt(header_text(head.headers, "x-request-id").unwrap_or_default()), cx.now);
     let declared_size = header_text(head.headers, "content-length").and_then(|size| size.parse::<u64>().ok());
-    let held = cx.worker.hold_bytes(gateway.config.limits.max_buffered_bytes);
+    let mut held = cx.worker.hold_bytes(gateway.config.limits.max_buffered_bytes);
     let checked = caller.and_then(|caller| {
         let (tenant, name) = caller.map(|caller| (caller.tenant, caller.name)).unzip();
+        if let Some(name) = name.as_ref().filter(|_| gateway.config.has_several_tenants()) {
+            held.set_tenant(name);
+        }
         log.tenant = name;
         let head = check_head(gateway, api, head, tenant)?;
         Intake::check_size(gateway, &held, declared_size.unwrap_or(0)).map(|()| head)

@@ -46,12 +46,29 @@ impl Bill {
         cost
     }
 
-    /// Whether the request's cost limit and its tenant's limits can pay for a call to each of `targets`, on top of what
-    /// is spent. If they can, that much is reserved. With `sent`, the calls are continuations.
-    pub fn reserve_for<'t>(
+    /// The same for a call that could not be cancelled. If its request has been logged already, it gets a line of its own.
+    pub fn charge_abandoned(
         &mut self,
         request: &ClientRequest,
-        targets: impl IntoIterator<Item = &'t Target>,
+        attempt: &Attempt,
+        usage: &Usage,
+        log: &mut RequestLog,
+        cx: &mut EventContext,
+    ) {
+        let mut late = log.is_written.then(|| log.for_late_usage(attempt, cx.now));
+        self.charge(request, attempt, usage, late.as_mut().unwrap_or(log), cx);
+        if let Some(line) = late.filter(|_| request.gateway.config.has_access_log()).and_then(|it| it.log_line(cx.now))
+        {
+            cx.worker.late_lines.add(&line);
+        }
+    }
+
+    /// Whether the request's cost limit and its tenant's limits can pay for a call to `target`, on top of what is spent
+    /// and of a `rival` call that is under way. If they can, that much is reserved. With `sent`, it is a continuation.
+    pub fn reserve_for(
+        &mut self,
+        request: &ClientRequest,
+        (target, rival): (&Target, Option<&Target>),
         sent: Option<&Sent>,
         now: Now,
     ) -> bool {
@@ -64,17 +81,19 @@ impl Bill {
             return true;
         }
         let written = sent.map(|sent| Usage { input: sent.input_tokens(), output: sent.tokens(), ..Usage::default() });
-        let of_call = |target| Demand::of(&request.body, target, &written.unwrap_or_default());
-        let demand = targets.into_iter().map(of_call).fold(Demand::default(), Demand::plus);
+        let call = Demand::of(&request.body, target, &written.unwrap_or_default());
+        let rival = rival.map(|rival| Demand::of(&request.body, rival, &Usage::default())).unwrap_or_default();
+        let demand = call.plus(rival);
         if request.head.max_cost.is_some_and(|most| demand.worst_cost.saturating_add(self.cost) > most) {
             return false;
         }
         let (Some(tenant), Some(reservation)) = (tenant, &mut self.reservation) else { return true };
-        let Estimate { input_tokens, tokens, cost } = demand.to_hold(tenant);
+        let Estimate { tokens, cost, .. } = demand.to_hold(tenant);
         let total = Estimate {
-            input_tokens: input_tokens.saturating_add(self.tokens),
-            tokens: tokens.saturating_add(self.tokens),
-            cost: cost.saturating_add(self.cost),
+            // As on admission, only the new call's prompt must fit.
+            input_tokens: self.tokens.saturating_add(rival.to_hold(tenant).tokens).saturating_add(call.input_tokens),
+            tokens: self.tokens.saturating_add(tokens),
+            cost: self.cost.saturating_add(cost),
         };
         reservation.raise(demand.likely_cost.saturating_add(self.cost), total, now)
     }

@@ -8,7 +8,7 @@ use super::failover::{Candidate, Failover};
 use super::lifecycle::Exchange;
 use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
-use crate::config::{RouteTarget, Target, usd_text};
+use crate::config::{Api, RouteTarget, Target, usd_text};
 use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, excerpt};
 use crate::policy::account::Denial;
 use crate::policy::demand::Demand;
@@ -57,7 +57,14 @@ impl Intake {
                 format!("The request body is over the limit of {limit} bytes."),
             ));
         };
-        if held.has_room_for(size) { Ok(()) } else { Err(Refusal::overloaded()) }
+        if !held.has_room_for(size) {
+            return Err(Refusal::overloaded());
+        }
+        let message =
+            "The requests of this route or tenant hold their whole share of the gateway's memory at the moment.";
+        held.is_within_share(size)
+            .then_some(())
+            .ok_or_else(|| Refusal { message: message.to_owned(), ..Refusal::overloaded() })
     }
 
     /// Takes note that the body has reached this size.
@@ -74,6 +81,15 @@ impl Intake {
     pub fn client_left(mut self, cx: &EventContext) -> RequestLog {
         self.log.conclude(&self.gateway, Outcome::Cancelled, RequestLog::CLIENT_LEFT, None, cx);
         self.log
+    }
+
+    pub(crate) fn api(&self) -> Api {
+        self.log.api
+    }
+
+    /// The client has been sent `Refusal::stalled_upload`.
+    pub(crate) fn stalled(self, cx: &EventContext) -> RequestLog {
+        *self.refuse(&Refusal::stalled_upload(), cx).1
     }
 
     /// Admits the request and starts its first attempt.
@@ -93,11 +109,16 @@ impl Intake {
     }
 
     fn admit(&mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Admitted, Refusal> {
+        let size = body.len();
         let request = Request::parse_for(self.log.api, self.operation, body).map_err(Refusal::invalid)?;
         self.log.stream = request.is_stream();
         self.log.model = request.model().map(excerpt);
         let route = self.route(&request)?;
         let config = &route.config;
+        if self.gateway.routes.len() > 1 {
+            self.held.set_route(&config.name);
+            Self::check_size(&self.gateway, &self.held, size as u64)?;
+        }
         self.head.max_cost = self.head.max_cost.into_iter().chain(config.max_cost).min();
         let draw = if config.affinity { request.conversation_key() } else { cx.worker.rng.u64(..) };
         let handle = |target: &Target| self.gateway.targets.get(&target.name);

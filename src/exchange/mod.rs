@@ -33,5 +33,6 @@ pub use self::compat::*;
 pub use self::context::EventContext;
 pub use self::intake::{Intake, Refused};
 pub use self::lifecycle::Exchange;
+pub(crate) use self::lifecycle::OversizedReply;
 pub use self::request_log::RequestLog;
 pub use self::response::Forwarded;

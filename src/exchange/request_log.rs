@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::attempt::Attempt;
 use super::context::EventContext;
 use crate::config::{Api, Millis, NanoUsd, usd_text};
 use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, rate_headers};
@@ -31,6 +32,8 @@ pub struct RequestLog {
     /// Of the calls that have a price.
     pub cost: NanoUsd,
     pub has_unpriced_call: bool,
+    /// Envoy has logged the request, so nothing more can be added to its line.
+    pub(super) is_written: bool,
     ending: Option<Ending>,
 }
 
@@ -47,7 +50,7 @@ pub struct AttemptLog {
 
 #[derive(Clone, Copy)]
 struct Ending {
-    outcome: Outcome,
+    outcome: &'static str,
     status: u16,
     code: Option<&'static str>,
 }
@@ -96,7 +99,29 @@ impl RequestLog {
             usage: Usage::default(),
             cost: 0,
             has_unpriced_call: false,
+            is_written: false,
             ending: None,
+        }
+    }
+
+    /// An empty record of the same request, for a call that has ended after the request was logged.
+    pub(super) fn for_late_usage(&self, attempt: &Attempt, now: Now) -> Self {
+        let (target, duration_ms) = (attempt.target().name.clone(), now.ms.saturating_sub(attempt.began));
+        Self {
+            tenant: self.tenant.clone(),
+            model: self.model.clone(),
+            route: self.route.clone(),
+            stream: self.stream,
+            target: Some(target.clone()),
+            attempts: vec![AttemptLog {
+                target,
+                outcome: "cancelled",
+                status: attempt.status,
+                duration_ms,
+                translated: None,
+            }],
+            ending: self.ending.map(|ending| Ending { outcome: "late_usage", ..ending }),
+            ..Self::new(self.api, self.request_id.clone(), self.began)
         }
     }
 
@@ -127,7 +152,7 @@ impl RequestLog {
         if self.is_concluded() {
             return;
         }
-        self.ending = Some(Ending { outcome, status, code });
+        self.ending = Some(Ending { outcome: outcome.label(), status, code });
         self.route.as_ref().map_or(&gateway.unrouted, |route| &route.stats).requests.add(outcome.label(), 1);
         cx.worker.summary.requests.add(1);
         cx.worker.summary.errors.add(matches!(outcome, Outcome::Failed | Outcome::Fallback).into());
@@ -148,7 +173,7 @@ impl RequestLog {
     /// The line never holds a prompt, an answer or a key. `None` before the request is concluded.
     pub fn log_line(&self, now: Now) -> Option<Vec<u8>> {
         let ending = self.ending?;
-        let cost = (!self.has_unpriced_call).then(|| usd_text(self.cost));
+        let cost = (self.cost > 0 || !self.has_unpriced_call).then(|| usd_text(self.cost));
         let line = LogLine {
             time: utc_text(self.began.unix_ms),
             request_id: &self.request_id,
@@ -157,7 +182,7 @@ impl RequestLog {
             route: self.route.as_ref().map(|route| route.config.name.as_str()),
             api: self.api,
             stream: self.stream,
-            outcome: ending.outcome.label(),
+            outcome: ending.outcome,
             status: ending.status,
             error: ending.code,
             target: self.target.as_deref(),

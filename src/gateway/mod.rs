@@ -137,7 +137,7 @@ impl Gateway {
     }
 
     fn echoes_ring(&self, provider: &Provider, value: &[u8]) -> bool {
-        self.key_rings.get(&provider.name).is_some_and(|ring| ring.values().iter().any(|key| echoes_key(value, key)))
+        self.key_rings.get(&provider.name).is_some_and(|ring| ring.values().any(|key| echoes_key(value, &key)))
     }
 }
 

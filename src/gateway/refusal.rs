@@ -36,6 +36,10 @@ impl Refusal {
         Self::new(503, "overloaded", "The gateway holds too many requests at the moment.").retry_after(1_000)
     }
 
+    pub fn stalled_upload() -> Self {
+        Self::new(408, "upload_timeout", "The request's body made no progress for longer than timeouts.upload.")
+    }
+
     pub fn denied(denial: Denial) -> Self {
         let rate = |unit, wait| {
             Self::new(429, "rate_limit_exceeded", format!("The tenant's limit of {unit} per minute is used up."))
@@ -68,6 +72,9 @@ impl Refusal {
         let mut reply = Reply::json(self.status, wire::error_body(api, self.status, self.code, &self.message));
         reply.headers.extend(self.retry_after.map(|wait| pair("retry-after", wait.div_ceil(1000).max(1).to_string())));
         reply.headers.extend(self.is_final.then(|| pair("x-should-retry", "false")));
+        // The SDKs never retry a 402 unasked, and a budget that is only reserved is soon free again.
+        let is_brief = self.status == 402 && self.retry_after.is_some_and(|wait| wait <= 1_000);
+        reply.headers.extend(is_brief.then(|| pair("x-should-retry", "true")));
         reply
     }
 }

@@ -31,7 +31,11 @@ impl Topology {
             has_relay: is_full && !has_pipe,
             holds_replies: is_full || has_pipe,
             strips_origin_headers: is_rendered && !is_full,
-            largest_paused_body: if is_rendered { Limits::MAX_REPLY_BYTES } else { SMALLEST_BUFFER },
+            largest_paused_body: if is_rendered {
+                config.limits.max_reply_bytes.max(Limits::MAX_REPLY_BYTES)
+            } else {
+                SMALLEST_BUFFER
+            },
         }
     }
 }

@@ -21,7 +21,7 @@ pub struct Demand {
     pub worst_cost: NanoUsd,
     /// The same on the dearest model that the request allows the provider.
     ceiling_cost: NanoUsd,
-    input_tokens: u64,
+    pub input_tokens: u64,
     likely_tokens: u64,
     worst_tokens: u64,
 }

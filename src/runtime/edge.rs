@@ -11,6 +11,7 @@ use super::session::{BodyReader, EdgeState, Session};
 use super::vm::Vm;
 use crate::exchange::{Carrier, EventContext, Intake, Refused, RequestLog};
 use crate::gateway::{Gateway, status_of};
+use crate::policy::Now;
 
 pub struct Edge {
     vm: Rc<Vm>,
@@ -52,9 +53,12 @@ impl Edge {
     }
 
     fn read_request(&mut self, registry: &mut Registry, intake: Box<Intake>, end: bool) -> Result<Proceed, Refused> {
+        registry.uploads.remove(self.id);
         let mut cx = registry.context();
         let intake = intake.grow(self.request_size, &cx)?;
         if !end {
+            let now = cx.now;
+            self.await_body(registry, &intake, now);
             registry.limit_backlogs(&mut Callback::new(self.id));
             self.stage = RequestStage::Reading(intake);
             return Ok(Proceed::Pause);
@@ -65,6 +69,10 @@ impl Edge {
         registry.add_session(Session::new(exchange, self.id, self.root));
         registry.run_at(now, id, &mut callback, |_, cx| cx.actions = first_actions);
         Ok(callback.proceed)
+    }
+
+    fn await_body(&self, registry: &mut Registry, intake: &Intake, now: Now) {
+        registry.uploads.note_progress(self.id, intake.api(), now.ms + self.gateway.config.limits.upload_timeout);
     }
 
     /// `None` where the request has no exchange.
@@ -133,8 +141,8 @@ impl Edge {
             RequestStage::Exchanging(_) => line?.0,
             RequestStage::Refused(log) => self.vm.with(|registry| line_of(&log, &registry.context()))?,
             RequestStage::Reading(intake) => self.vm.with(|registry| {
-                let cx = registry.context();
-                line_of(&intake.client_left(&cx), &cx)
+                let (has_stalled, cx) = (registry.uploads.remove(self.id), registry.context());
+                line_of(&if has_stalled { intake.stalled(&cx) } else { intake.client_left(&cx) }, &cx)
             })?,
         }
     }
@@ -152,7 +160,15 @@ impl HttpRole for Edge {
                 .host
                 .property(["metadata", "filter_metadata"].into_iter().chain(path.iter().map(String::as_str)).collect())
         };
-        match self.vm.with(|registry| receive(&self.gateway, &headers, metadata, &mut registry.context())) {
+        let reception = self.vm.with(|registry| {
+            let mut cx = registry.context();
+            let (reception, now) = (receive(&self.gateway, &headers, metadata, &mut cx), cx.now);
+            if let Reception::Read(intake) = &reception {
+                self.await_body(registry, intake, now);
+            }
+            reception
+        });
+        match reception {
             Some(Reception::Pass) => Proceed::Continue,
             Some(Reception::Answer(reply)) => {
                 self.vm.host.send_reply(&reply);
@@ -225,9 +241,11 @@ impl HttpRole for Edge {
     }
 
     fn on_log(&mut self) {
-        let is_logged = self.gateway.config.rendered.as_ref().is_none_or(|rendered| rendered.access_log != Some(false));
-        if let Some(line) = self.finish(is_logged) {
-            self.vm.host.set_log_line(&line);
+        let own = self.finish(self.gateway.config.has_access_log());
+        let late = self.vm.with(|registry| registry.worker.late_lines.take()).into_iter().flatten();
+        let lines = own.into_iter().chain(late.map(String::into_bytes));
+        if let Some(text) = lines.reduce(|text, line| [text, line].join(&b'\n')) {
+            self.vm.host.set_log_line(&text);
         }
     }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::host::{HeaderMap, Host};
 use super::role::{HttpRole, Proceed};
+use crate::config::Limits;
 use crate::gateway::{Reply, status_of};
 use crate::wire;
 
@@ -14,12 +15,19 @@ const DIRECT_ROUTE: &[u8] = b"fusebox_direct";
 
 pub struct Hold {
     host: Rc<dyn Host>,
+    limit: usize,
     holding: bool,
 }
 
 impl Hold {
-    pub fn new(host: Rc<dyn Host>) -> Self {
-        Self { host, holding: false }
+    pub fn new(host: Rc<dyn Host>, limit: usize) -> Self {
+        Self { host, limit, holding: false }
+    }
+
+    /// The role's configuration is the size of Envoy's buffer, past which Envoy would answer 500 in the provider's name.
+    pub fn limit_in(configuration: &[u8]) -> usize {
+        let buffer = str::from_utf8(configuration).ok().and_then(|text| text.trim().parse::<usize>().ok());
+        buffer.map_or(Limits::MAX_REPLY_BYTES, |buffer| buffer.saturating_sub(Limits::BUFFER_MARGIN))
     }
 }
 
@@ -39,7 +47,8 @@ impl HttpRole for Hold {
         if self.holding { Proceed::Pause } else { Proceed::Continue }
     }
 
-    fn on_response_body(&mut self, _: usize, end: bool) -> Proceed {
+    fn on_response_body(&mut self, size: usize, end: bool) -> Proceed {
+        self.holding &= size <= self.limit;
         if self.holding && !end { Proceed::Pause } else { Proceed::Continue }
     }
 }

@@ -57,6 +57,7 @@ impl HttpRole for Lane {
     fn on_request_headers(&mut self, end: bool) -> Proceed {
         let headers = self.vm.host.headers(HeaderMap::Request);
         self.exchange = header_text(&headers, EXCHANGE_HEADER).and_then(|id| id.parse().ok());
+        self.vm = self.vm.part_with(self.exchange);
         self.on_request_body(0, end)
     }
 

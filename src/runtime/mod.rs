@@ -21,6 +21,7 @@ mod relay;
 mod role;
 mod session;
 mod unchunk;
+mod uploads;
 mod vm;
 
 pub use self::host::{Buffer, HeaderMap, Host};

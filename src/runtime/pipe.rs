@@ -42,7 +42,9 @@ impl NetworkRole for Pipe {
         self.exchange = named.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok());
         let opened = self.exchange.and_then(|id| {
             let callback = &mut Callback::new(self.id);
-            self.vm.with(|registry| registry.run(id, callback, |session, cx| session.open_pipe(self.id, cx)))?
+            self.vm
+                .part_with(Some(id))
+                .with(|registry| registry.run(id, callback, |session, cx| session.open_pipe(self.id, cx)))?
         });
         if opened != Some(true) {
             host.write_downstream(&refusal());
@@ -52,6 +54,8 @@ impl NetworkRole for Pipe {
 
     fn on_close(&mut self) {
         let Some(id) = self.exchange else { return };
-        self.vm.with(|registry| registry.session(id).map(|session| session.pipe.forget_connection(self.id)));
+        self.vm
+            .part_with(Some(id))
+            .with(|registry| registry.session(id).map(|session| session.pipe.forget_connection(self.id)));
     }
 }

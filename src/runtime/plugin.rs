@@ -16,6 +16,7 @@ use super::unchunk::Unchunk;
 use super::vm::Vm;
 use crate::config::{Config, ConfigError, Secrets};
 use crate::gateway::{Gateway, Reply, status_of};
+use crate::state::namespace::is_second_gateway;
 
 pub struct Plugin {
     vm: Rc<Vm>,
@@ -31,7 +32,8 @@ enum Role {
     Edge(Rc<Gateway>),
     Lane,
     Pipe,
-    Hold,
+    /// With the most that it holds.
+    Hold(usize),
     AwsEvents,
     Unchunk,
     Redis,
@@ -50,7 +52,7 @@ impl Plugin {
             b"attempt" => Ok(Role::Attempt),
             b"lane" => Ok(Role::Lane),
             b"pipe" => Ok(Role::Pipe),
-            b"hold" => Ok(Role::Hold),
+            b"hold" => Ok(Role::Hold(Hold::limit_in(&self.vm.host.bytes(Buffer::Configuration, 0, size)))),
             b"aws-events" => Ok(Role::AwsEvents),
             b"redis" => Ok(Role::Redis),
             b"proxy-login" => Ok(Role::ProxyLogin),
@@ -60,14 +62,24 @@ impl Plugin {
         role.map(|role| self.role = role).inspect_err(|error| log::error!("configuration refused: {error}")).is_ok()
     }
 
-    fn configure_edge(&self, json: &[u8]) -> Result<Role, ConfigError> {
+    fn configure_edge(&mut self, json: &[u8]) -> Result<Role, ConfigError> {
         let config = Config::from_envoy(json)?;
         config.check_unrendered()?;
         let secrets = Secrets::read(&config, |name| self.vm.host.variable(name)).map_err(|error| ConfigError {
             problem: format!("{}; it must also be listed in vm_config.environment_variables", error.problem),
             ..error
         })?;
-        let gateway = self.vm.with(|registry| registry.add_root(self.id, config, secrets));
+        self.vm = self.vm.part_for(config.namespace.as_ref());
+        let gateway = self.vm.with(|registry| {
+            let (gateway, cx) = (registry.add_root(self.id, config, secrets), registry.context());
+            if gateway.topology().shares_listener && is_second_gateway(json, &gateway.config.mount, cx.worker, cx.now) {
+                log::warn!(
+                    "this Envoy seems to have two gateways, which now share the breakers, budgets and stats of all that \
+                     they name alike; unless one replaces the other, give each its own \"namespace\""
+                );
+            }
+            gateway
+        });
         gateway.map(Role::Edge).ok_or_else(|| ConfigError::new("", "the VM has no source of random numbers"))
     }
 
@@ -82,7 +94,7 @@ impl Plugin {
                 vm.with(|registry| registry.serve_from(self.id, gateway));
                 Box::new(Edge::new(vm, id, self.id, Rc::clone(gateway)))
             }
-            Role::Hold => Box::new(Hold::new(Rc::clone(&vm.host))),
+            Role::Hold(limit) => Box::new(Hold::new(Rc::clone(&vm.host), *limit)),
             Role::AwsEvents => Box::new(AwsEventsRole::new(Rc::clone(&vm.host))),
             Role::Lane => Box::new(Lane::new(vm, id)),
             Role::Attempt | Role::Pipe | Role::Unchunk | Role::Redis | Role::ProxyLogin => {

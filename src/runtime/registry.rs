@@ -8,15 +8,19 @@ use super::backlogs::Backlogs;
 use super::callback::Callback;
 use super::host::Host;
 use super::session::Session;
+use super::uploads::Uploads;
 use crate::config::{Config, Millis, Secrets};
 use crate::exchange::{CalloutId, Carrier, EventContext, Exchange};
 use crate::gateway::{Callout, Gateway, Reply};
 use crate::policy::{Now, Reason};
 use crate::state::Worker;
+use crate::state::namespace::Namespace;
+use crate::wire::Plan;
 
 pub struct Registry {
     host: Rc<dyn Host>,
     pub worker: Worker,
+    pub uploads: Uploads,
     /// The wall clock minus the monotonic one, read on each tick, so that an event needs one clock call and not two.
     wall_offset: u64,
     sessions: BTreeMap<u64, Box<Session>>,
@@ -36,16 +40,24 @@ pub struct Registry {
 #[derive(Default)]
 struct RootState {
     ticks_at: Millis,
-    unsent: Vec<(u64, CalloutId, Callout)>,
+    /// Each with the time at which it was asked for. A large one has no body yet.
+    unsent: Vec<(u64, CalloutId, Callout, Millis)>,
     sent: BTreeMap<u32, (u64, CalloutId)>,
 }
 
 impl Registry {
-    pub fn new(host: &Rc<dyn Host>, seed: u64) -> Self {
+    pub fn new(host: &Rc<dyn Host>, namespace: Option<&str>, seed: u64) -> Self {
         let now = Now { ms: host.monotonic_ms(), unix_ms: host.unix_ms() };
+        let worker = match namespace
+            .map(|name| Rc::new(Namespace { name: name.to_owned(), store: host.clone(), meter: host.clone() }))
+        {
+            Some(namespace) => Worker::new(namespace.clone(), namespace, seed, now),
+            None => Worker::new(host.clone(), host.clone(), seed, now),
+        };
         Self {
             host: Rc::clone(host),
-            worker: Worker::new(host.clone(), host.clone(), seed, now),
+            worker,
+            uploads: Uploads::default(),
             wall_offset: now.unix_ms.wrapping_sub(now.ms),
             sessions: BTreeMap::new(),
             timers: BTreeSet::new(),
@@ -173,7 +185,12 @@ impl Registry {
             if !callouts.is_empty() {
                 wake_at = now.ms;
             }
-            root.unsent.extend(callouts.into_iter().map(|(callout_id, callout)| (id, callout_id, callout)));
+            for (callout_id, mut callout) in callouts {
+                if callout.request.body.len() > Plan::LARGE_BODY {
+                    callout.request.body = Vec::new();
+                }
+                root.unsent.push((id, callout_id, callout, now.ms));
+            }
             let delay = wake_at.saturating_sub(now.ms).max(1);
             if now.ms + delay < root.ticks_at && callback.enter(&*self.host, session.root) {
                 root.ticks_at = now.ms + delay;
@@ -228,7 +245,8 @@ impl Registry {
         for id in self.worker.tick(now) {
             self.run(id, callback, |session, cx| session.exchange.tick(cx));
         }
-        self.send_callouts(root, callback);
+        self.uploads.end_stalled(&*self.host, callback, now.ms);
+        self.send_callouts(root, callback, now);
         let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
 
         let now = self.now();
@@ -239,10 +257,17 @@ impl Registry {
         self.host.tick_in(state.ticks_at - now.ms);
     }
 
-    fn send_callouts(&mut self, root: u32, callback: &mut Callback) {
+    fn send_callouts(&mut self, root: u32, callback: &mut Callback, now: Now) {
         let unsent = self.roots.get_mut(&root).map(|state| std::mem::take(&mut state.unsent));
-        for (id, callout_id, callout) in unsent.into_iter().flatten() {
-            match (self.host.dispatch(&callout), self.roots.get_mut(&root)) {
+        for (id, callout_id, mut callout, asked_at) in unsent.into_iter().flatten() {
+            // It must end with its attempt, which gives its slot back then.
+            callout.timeout = callout.timeout.saturating_sub(now.ms.saturating_sub(asked_at)).max(1);
+            if callout.request.body.is_empty() {
+                let body = self.exchange(id).and_then(|exchange| exchange.rewrite_body(Carrier::Callout(callout_id)));
+                callout.request.body = body.unwrap_or_default();
+            }
+            let token = (!callout.request.body.is_empty()).then(|| self.host.dispatch(&callout)).flatten();
+            match (token, self.roots.get_mut(&root)) {
                 (Some(token), Some(state)) => drop(state.sent.insert(token, (id, callout_id))),
                 _ => drop(self.run(id, callback, |session, cx| {
                     session.exchange.carrier_failed(Carrier::Callout(callout_id), Reason::Connect, cx);
@@ -263,7 +288,7 @@ impl Registry {
         self.run(id, &mut Callback::new(root), |session, cx| match reply {
             Some(Reply { status, headers, body }) => {
                 session.exchange.head(carrier, status, headers);
-                session.exchange.body(carrier, &body, true, cx);
+                session.exchange.whole_body(carrier, &body, cx);
             }
             None => session.exchange.carrier_failed(carrier, Reason::Reset, cx),
         });

@@ -57,7 +57,7 @@ impl HttpRole for RelayLane {
     fn on_request_headers(&mut self, end: bool) -> Proceed {
         let headers = self.vm.host.headers(HeaderMap::Request);
         let id = header_text(&headers, EXCHANGE_HEADER).and_then(|id| id.parse().ok());
-        self.exchange = id.unwrap_or(0);
+        (self.exchange, self.vm) = (id.unwrap_or(0), self.vm.part_with(id));
         self.on_request_body(0, end)
     }
 

@@ -3,10 +3,11 @@
 use super::callback::Callback;
 use super::host::{Buffer, HeaderMap, Host};
 use super::pipe_writer::PipeWriter;
-use crate::config::{Limits, Millis};
-use crate::exchange::{Action, COMMITTED_HEADER, CalloutId, Carrier, EventContext, Exchange, LaneId, Reading};
+use crate::config::Millis;
+use crate::exchange::{
+    Action, COMMITTED_HEADER, CalloutId, Carrier, EventContext, Exchange, LaneId, OversizedReply, Reading,
+};
 use crate::gateway::{Callout, Reply, pair, replace_headers};
-use crate::policy::Reason;
 use crate::wire::Headers;
 
 /// The state of the response on the client's stream, as Envoy has it.
@@ -40,11 +41,13 @@ pub struct BodyReader {
     pub carrier: Carrier,
     /// How much of Envoy's buffer has been read. The buffer keeps all that is held.
     pub seen: usize,
+    /// What has come of a reply that is too large to hold.
+    oversized: Option<Box<OversizedReply>>,
 }
 
 impl BodyReader {
     pub fn new(carrier: Carrier) -> Self {
-        Self { carrier, seen: 0 }
+        Self { carrier, seen: 0, oversized: None }
     }
 
     pub fn read(&mut self, host: &dyn Host, exchange: &mut Exchange, size: usize, end: bool, cx: &mut EventContext) {
@@ -55,7 +58,15 @@ impl BodyReader {
                 host.replace_bytes(Buffer::Response, &[]);
                 self.seen = 0;
             }
-            _ if size > Limits::MAX_REPLY_BYTES => exchange.carrier_failed(carrier, Reason::ProviderError, cx),
+            Reading::Whole if self.oversized.is_some() || size > exchange.gateway().config.limits.max_reply_bytes => {
+                let reply = self.oversized.get_or_insert_default();
+                reply.add(size, &body(size.saturating_sub(OversizedReply::TAIL)));
+                host.replace_bytes(Buffer::Response, &[]);
+                self.seen = 0;
+                if end || reply.is_endless() {
+                    exchange.reply_too_large(carrier, reply, cx);
+                }
+            }
             Reading::Pieces => exchange.body(carrier, &body(from), end, cx),
             Reading::Whole if end => exchange.body(carrier, &body(0), true, cx),
             Reading::Whole => {}

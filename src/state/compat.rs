@@ -27,9 +27,11 @@ pub type Summary = SummaryStats;
 
 impl Queue {
     #[doc(hidden)]
-    #[deprecated(note = "renamed to `snapshot`")]
+    #[deprecated(note = "has only this worker's tickets; `len_of` counts every worker's")]
     pub fn line(&self) -> WaitQueue {
-        self.snapshot()
+        let mut tickets = Vec::from_iter(self.tickets.all());
+        tickets.sort_by_key(|(position, _)| *position);
+        WaitQueue::of(tickets.into_iter().map(|(position, ticket)| (position.round, ticket)))
     }
 }
 

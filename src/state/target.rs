@@ -70,6 +70,7 @@ pub struct TargetState {
     /// Also the newest configuration's, and only for the gauge of rests.
     pub(crate) keys: RefCell<Option<Rc<KeyRing>>>,
     in_flight: Cell<u64>,
+    has_released: Cell<bool>,
     /// The slots last written for this worker, and when.
     published: Cell<(u64, Millis)>,
     probes: Cell<GenerationCount>,
@@ -93,6 +94,7 @@ impl TargetState {
             cap: Cell::new(target.max_concurrency),
             keys: RefCell::default(),
             in_flight: Cell::default(),
+            has_released: Cell::default(),
             published: Cell::default(),
             probes: Cell::default(),
             seen_batchable: Cell::default(),
@@ -192,6 +194,11 @@ impl TargetState {
         let (result, changes) = self.shared.update(&self.breaker_key, amend)?;
         changes.into_iter().for_each(|change| self.record_change(Some(change), now));
         Some(result)
+    }
+
+    /// In this worker, since it was last asked.
+    pub(super) fn has_had_calls(&self) -> bool {
+        self.has_released.take() || self.in_flight.get() > 0
     }
 
     /// Writes what was batched, renews this worker's leases and refreshes the gauges.
@@ -335,6 +342,7 @@ impl Permit {
     /// Comes after `report`, so that nobody takes the slot of a target that has just tripped.
     pub fn release(self, now: Now) {
         self.state.in_flight.set(self.state.in_flight.get().saturating_sub(1));
+        self.state.has_released.set(true);
         if self.publish_at_once {
             self.state.publish_slots(now);
         }

@@ -1,14 +1,15 @@
 //! All that one VM keeps between requests. It outlives each configuration, which is how slots and spend carry over.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::accounts::{AccountState, Accounts};
 use super::batching::BatchingMeter;
+use super::held_bytes::{ByteTotals, HeldBytes};
 use super::history::History;
 use super::incidents::IncidentLog;
+use super::late_lines::LateLines;
 use super::queue::Queue;
 use super::shared::{Shared, Store};
 use super::stats::{Meter, SummaryStats};
@@ -16,6 +17,10 @@ use super::target::TargetState;
 use super::target_handle::TargetHandle;
 use crate::config::{Millis, Target, Tenant};
 use crate::policy::Now;
+use crate::policy::queue::{Tag, tag};
+
+/// How many of the targets that have had no calls each flush visits, to keep their gauges current.
+const IDLE_TARGETS_PER_FLUSH: usize = 16;
 
 pub struct Worker {
     pub shared: Rc<Shared>,
@@ -25,11 +30,14 @@ pub struct Worker {
     pub incidents: IncidentLog,
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
     pub(crate) reaches_listeners: bool,
-    targets: BTreeMap<String, Rc<TargetState>>,
+    pub(crate) late_lines: LateLines,
+    /// The tag comes first, since the queue knows targets only by that.
+    targets: BTreeMap<(Tag, String), Rc<TargetState>>,
     accounts: Accounts,
     meter: Rc<BatchingMeter>,
-    held_bytes: Rc<Cell<usize>>,
+    held_bytes: Rc<ByteTotals>,
     flush_at: Millis,
+    flushes: usize,
 }
 
 impl Worker {
@@ -47,10 +55,12 @@ impl Worker {
             queue: Queue::new(&shared),
             incidents: IncidentLog::new(&shared),
             reaches_listeners: false,
+            late_lines: LateLines::new(&shared),
             targets: BTreeMap::new(),
             accounts: Accounts::default(),
             held_bytes: Rc::default(),
             flush_at: now.ms,
+            flushes: 0,
             meter,
             shared,
             rng,
@@ -58,7 +68,7 @@ impl Worker {
     }
 
     pub fn register_target(&mut self, target: &Arc<Target>) -> TargetHandle {
-        let entry = self.targets.entry(target.name.clone());
+        let entry = self.targets.entry((tag(&target.name), target.name.clone()));
         let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, target)));
         state.reconfigure(target);
         TargetHandle { config: Arc::clone(target), state: Rc::clone(state), keys: None }
@@ -75,7 +85,7 @@ impl Worker {
     }
 
     pub fn hold_bytes(&self, limit: usize) -> HeldBytes {
-        HeldBytes { total: Rc::clone(&self.held_bytes), own: 0, limit }
+        HeldBytes::new(&self.held_bytes, limit)
     }
 
     pub fn wake_at(&self, now: Now) -> Millis {
@@ -89,48 +99,29 @@ impl Worker {
             self.meter.flush();
             self.queue.flush(now);
             self.accounts.flush(now);
-            self.targets.retain(|_, target| {
+            self.late_lines.refresh();
+            self.flush_targets(now);
+        }
+        let tagged = |tag| {
+            let from_tag = self.targets.range((tag, String::new())..).map(|(_, target)| target);
+            from_tag.take_while(move |target| target.tag == tag)
+        };
+        self.queue.due(tagged, now)
+    }
+
+    fn flush_targets(&mut self, now: Now) {
+        self.flushes = self.flushes.wrapping_add(1);
+        let (mut turn, every) = (self.flushes, self.targets.len().div_ceil(IDLE_TARGETS_PER_FLUSH));
+        self.targets.retain(|_, target| {
+            turn = turn.wrapping_add(1);
+            let in_use = Rc::strong_count(target) > 1;
+            if target.has_had_calls() || turn.is_multiple_of(every) || !in_use {
                 target.flush(now);
-                let in_use = Rc::strong_count(target) > 1;
-                if !in_use {
-                    target.retire();
-                }
-                in_use
-            });
-        }
-        self.queue.due(self.targets.values(), now)
-    }
-}
-
-/// One request's part of `limits.max_buffered_bytes`, given back when it is dropped.
-pub struct HeldBytes {
-    total: Rc<Cell<usize>>,
-    own: usize,
-    limit: usize,
-}
-
-impl HeldBytes {
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        bytes <= self.own || self.of_others().saturating_add(bytes) <= self.limit
-    }
-
-    /// False, with nothing changed, if the worker has no room.
-    pub fn resize(&mut self, bytes: usize) -> bool {
-        let fits = self.has_room_for(bytes);
-        if fits {
-            self.total.set(self.of_others() + bytes);
-            self.own = bytes;
-        }
-        fits
-    }
-
-    fn of_others(&self) -> usize {
-        self.total.get().saturating_sub(self.own)
-    }
-}
-
-impl Drop for HeldBytes {
-    fn drop(&mut self) {
-        self.resize(0);
+            }
+            if !in_use {
+                target.retire();
+            }
+            in_use
+        });
     }
 }

@@ -132,6 +132,14 @@ impl Plan {
         self.body.as_ref().map_or(0, Vec::len)
     }
 
+    /// A body past this size is written again rather than kept while its attempt waits. In an outage every request fails
+    /// over at once, and a VM never gives back the memory that it once took.
+    pub(crate) const LARGE_BODY: usize = 1 << 20;
+
+    pub(crate) fn drop_large_body(&mut self) {
+        self.body.take_if(|body| body.len() > Self::LARGE_BODY);
+    }
+
     /// With `sent`, the request for the continuation of a broken stream.
     pub fn body(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
         let written = self.body.take().filter(|_| sent.is_none());

@@ -11,6 +11,7 @@ from harness import PATHS, Json, Lab, fault, flood, question, wait_until
 from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_syncs
 from harness.system import stop
 
+from . import scale
 from .agent_requests import agent_request
 from .contenders import Contender, Setup, Starter, ours
 from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, read_streams, wrk, wrk_command
@@ -195,6 +196,11 @@ class Bench:
         report("Fusebox, 1 KB request, 64 connections: requests a second", rates, ratios=False)
         report("The same: cores that 12,000 requests a second need", cores, ratios=False)
 
+    def scale(self) -> None:
+        answered, refused = scale.measure(self.lab, self.rounds)
+        report("Fusebox, a request that is answered: µs of CPU", answered, ratios=False)
+        report("The same for one that finds the queue full", refused, ratios=False)
+
     def redis(self) -> None:
         server, keys = Redis(self.lab), [f"key-{number}" for number in range(BUSY_TENANTS)]
         limits = {"requests_per_minute": 10**9, "budget": {"usd": 10**6, "per": "day"}}
@@ -217,4 +223,16 @@ class Bench:
         report("The same: KB on the wire", traffic, ratios=False)
 
 
-WORKS = ["small", "large", "huge", "latency", "failover", "translation", "streams", "open_streams", "workers", "redis"]
+WORKS = [
+    "small",
+    "large",
+    "huge",
+    "latency",
+    "failover",
+    "translation",
+    "streams",
+    "open_streams",
+    "workers",
+    "scale",
+    "redis",
+]

@@ -68,6 +68,7 @@ pub struct RenderPlan {
     origin_headers: &'static [&'static str],
     redis: Option<Cluster>,
     fleet_prefix: Option<String>,
+    namespace: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -108,6 +109,7 @@ impl RenderPlan {
             origin_headers: fusebox::wire::ORIGIN_HEADERS,
             redis: clusters::of_fleet(config)?,
             fleet_prefix: config.fleet.as_ref().map(|fleet| fleet.prefix.clone()),
+            namespace: config.namespace.clone(),
         })
     }
 
@@ -128,6 +130,10 @@ impl RenderPlan {
         // The instance would take the other fleet for its own after a loss of data, and fill it with its totals.
         let keeps_prefix = config.fleet.as_ref().is_none_or(|fleet| Some(&fleet.prefix) == self.fleet_prefix.as_ref());
         ensure!(keeps_prefix, "fleet.prefix: joining another fleet needs a restart");
+        ensure!(
+            config.namespace == self.namespace,
+            "namespace: another one starts with no spend, so it needs a restart"
+        );
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! One attempt and its states. docs/architecture.md has the diagram.
 
 use super::progress::{self, StreamProgress};
-use crate::config::{Millis, Target};
+use crate::config::{Millis, NanoUsd, Target};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Candidate, Choice, Failover};
@@ -9,9 +9,9 @@ use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
 use crate::gateway::echoes_key;
 use crate::policy::breaker::Circuit;
-use crate::policy::{Now, cost};
+use crate::policy::Now;
 use crate::state::{Health, Key, Permit, Reservation, TargetHandle};
-use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent, Usage};
+use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;

@@ -1,12 +1,12 @@
 //! A target's own rates and budget, as one attempt meets them.
 
 use super::notes::Note;
-use crate::config::Tenant;
 use crate::exchange::context::EventContext;
-use crate::policy::account::{Denial, Estimate};
-use crate::policy::{Now, Reason, cost};
+use crate::policy::account::Denial;
+use crate::policy::demand::Demand;
+use crate::policy::{Now, Reason};
 use crate::state::{Reservation, TargetHandle};
-use crate::wire::{Operation, Request};
+use crate::wire::{Operation, Request, Usage};
 
 /// Takes the attempt's estimate from the target's account, if it has one. The error says why the target is passed over.
 pub fn reserve(
@@ -19,21 +19,10 @@ pub fn reserve(
         return Ok(None);
     };
     let account = cx.worker.account(limits, &limits.name, None, cx.now);
+    let estimate = Demand::of(request, &target.config, &Usage::default()).to_hold(limits);
     // An account too contended to be written must not take a healthy target away.
-    let Some((verdict, _)) = account.admit(estimate(target, limits, request), cx.now) else { return Ok(None) };
+    let Some((verdict, _)) = account.admit(estimate, cx.now) else { return Ok(None) };
     verdict.map(Some).map_err(|denial| Box::new(note(target, denial, cx.now)))
-}
-
-fn estimate(target: &TargetHandle, limits: &Tenant, request: &Request) -> Estimate {
-    let mut estimate = Estimate::default();
-    if limits.tokens_per_minute.is_some() {
-        estimate.input_tokens = request.estimated_input_tokens();
-        estimate.tokens = cost::worst_usage(request, &target.config).total();
-    }
-    if limits.budget.is_some() {
-        estimate.cost = cost::worst_case(request, &target.config).unwrap_or(0);
-    }
-    estimate
 }
 
 fn note(target: &TargetHandle, denial: Denial, now: Now) -> Note {

@@ -3,6 +3,7 @@
 use super::Exchange;
 use crate::config::{Millis, Target};
 use crate::exchange::attempt::{Attempt, AttemptState};
+use crate::exchange::carrier::Carrier;
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Choice, Next};
 use crate::exchange::response::body;
@@ -42,8 +43,8 @@ impl Exchange {
     fn next_hedge(&mut self, cx: &mut EventContext) -> Option<Box<Choice>> {
         let (lone_attempt, now) = (self.lone_attempt(), cx.now);
         let can_pay = &mut |target: &Target| {
-            let rivals = self.attempts.pending().map(Attempt::target);
-            self.bill.reserve_for(&self.request, rivals.chain([target]), None, now)
+            let rival = self.attempts.pending().next().map(Attempt::target);
+            self.bill.reserve_for(&self.request, (target, rival), None, now)
         };
         self.failover.next_hedge(&self.request.body, lone_attempt, can_pay, cx)
     }
@@ -64,11 +65,20 @@ impl Exchange {
     pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
             let (request, left) = (&self.request, self.failover.attempts_left());
-            let Some(carrier) = self.transport.choose(request, &self.log.request_id, left, cx) else { return };
+            let Some(carrier) = self.transport.choose(request, &self.log.request_id, left, cx) else {
+                return attempt.plan.drop_large_body();
+            };
             let sent =
                 self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
             attempt.send(carrier, request, sent, &self.failover, cx);
         }
+    }
+
+    /// The body of the attempt on this carrier, written again. `None` if nobody wants its reply any more.
+    pub(crate) fn rewrite_body(&mut self, carrier: Carrier) -> Option<Vec<u8>> {
+        let attempt = self.attempts.on_carrier(carrier).filter(|attempt| attempt.is_pending())?;
+        let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
+        Some(attempt.plan.body(&self.request.body, &attempt.candidate.target.config, sent))
     }
 
     fn give_up(&mut self, cx: &mut EventContext) {

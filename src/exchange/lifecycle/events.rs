@@ -2,6 +2,7 @@
 
 use super::Exchange;
 use super::listeners::CHECK_LISTENERS;
+use super::oversized::excuse_reset;
 use super::stream::STREAM_BROKEN;
 use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Attempts, Penalty};
@@ -133,7 +134,7 @@ impl Exchange {
             }
             Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => {
                 if let Some(usage) = reply::decode(attempt, &self.request, false, (bytes, end), cx.now).usage() {
-                    self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
+                    self.bill.charge_abandoned(&self.request, attempt, &usage, &mut self.log, cx);
                 }
                 attempt.close();
             }
@@ -182,7 +183,9 @@ impl Exchange {
             Some(attempt) if attempt.is_pending() => {
                 // A callout that times out after its headers looks like a reset.
                 let (id, is_late) = (attempt.id, cx.now.ms + TIMER_SLACK >= attempt.deadline);
-                self.fail(id, AttemptError::new(if is_late { Reason::Timeout } else { reason }), cx);
+                let error = AttemptError::new(if is_late { Reason::Timeout } else { reason });
+                let error = excuse_reset(attempt, &self.request, error);
+                self.fail(id, error, cx);
             }
             Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => attempt.close(),
             _ => {}
@@ -207,6 +210,7 @@ impl Exchange {
             self.cancel(id, attempt.health_if_client_leaves(&self.request, cx.now.ms), cx);
         }
         self.response.client_left();
+        self.log.is_written = true;
         self.advance(cx);
     }
 

@@ -1,15 +1,17 @@
 //! The exchange, which passes events between its parts.
 //!
-//! Calls go down this list only: `listeners` and `events` take what the runtime reports, `advance` starts attempts or gives up,
+//! Calls go down this list only: `listeners`, `events` and `oversized` take what the runtime reports, `advance` starts attempts or gives up,
 //! `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
 
 mod advance;
 mod events;
 mod listeners;
+mod oversized;
 mod settle;
 mod stream;
 mod whole;
 
+pub(crate) use self::oversized::OversizedReply;
 use super::attempt::Attempts;
 use super::bill::Bill;
 use super::carrier::Transport;

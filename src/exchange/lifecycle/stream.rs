@@ -129,7 +129,8 @@ impl Exchange {
         stream.disconnect(&usage, cost::billed(attempt.target(), &usage, attempt.decoder.extras()));
         self.record_failure(attempt.id, error, cx);
         let sent = self.response.stream().and_then(|stream| stream.writer.sent());
-        self.failover.retain(|target| is_resumable && self.bill.reserve_for(&self.request, [target], sent, cx.now));
+        self.failover
+            .retain(|target| is_resumable && self.bill.reserve_for(&self.request, (target, None), sent, cx.now));
         self.failover.restart(cx.now.ms);
     }
 

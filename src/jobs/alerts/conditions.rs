@@ -1,5 +1,6 @@
 //! What is wrong at this moment, read from the breakers and the accounts.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::keys::of_ring;
@@ -13,12 +14,16 @@ use crate::state::fleet::record::COST;
 use crate::state::fleet::{CounterSet, Link};
 use crate::state::{AccountState, OverallUse, UNLISTED_ACCOUNTS, Worker};
 
-/// The table of unlisted tenants is read this many places at a time, so that no request waits behind it.
+/// Accounts are read this many at a time, so that no request waits behind them.
 const STRIDE: u64 = 256;
 
 #[derive(Default)]
 pub struct ConditionScan {
     next_place: u64,
+    /// The first listed tenant that has yet to be read.
+    next_tenant: String,
+    /// The breakers are read all at once, so a scan first sits out the steps that they would have taken.
+    steps_waited: u64,
     found: Vec<AlertCondition>,
 }
 
@@ -27,6 +32,10 @@ impl ConditionScan {
     pub fn step(&mut self, gateway: &Gateway, worker: &Worker, now: Now) -> Option<Vec<AlertCondition>> {
         let (config, shared) = (&gateway.config, &worker.shared);
         let spend = config.alerts.spend;
+        if self.steps_waited < 2 * gateway.targets.len() as u64 / STRIDE {
+            self.steps_waited += 1;
+            return None;
+        }
         if let Some(others) = config.tenants.get(WILDCARD).filter(|others| others.budget.is_some() || spend.is_some()) {
             let places = self.next_place..UNLISTED_ACCOUNTS.min(self.next_place + STRIDE);
             self.next_place = places.end;
@@ -40,10 +49,17 @@ impl ConditionScan {
                 return None;
             }
         }
-        let mut found = std::mem::take(self).found;
-        for (name, tenant) in &config.tenants {
-            found.extend(of_tenant(name, tenant, &AccountState::read_listed(shared, name), spend, now));
+        let mut listed = config.tenants.range(self.next_tenant.clone()..);
+        for (name, tenant) in
+            listed.by_ref().take(STRIDE as usize).filter(|(_, it)| it.budget.is_some() || spend.is_some())
+        {
+            self.found.extend(of_tenant(name, tenant, &AccountState::read_listed(shared, name), spend, now));
         }
+        if let Some((name, _)) = listed.next() {
+            self.next_tenant.clone_from(name);
+            return None;
+        }
+        let mut found = std::mem::take(self).found;
         if let Some(spend) = spend.filter(|_| !config.has_tenants()) {
             found.extend(high_spend(WILDCARD, "The gateway", overall_use(gateway, worker, spend.window, now), spend));
         }
@@ -53,7 +69,11 @@ impl ConditionScan {
             }
         }
         found.extend(of_breakers(gateway, now));
-        found.extend(config.providers.keys().filter_map(|provider| of_provider(provider, gateway)));
+        let mut by_provider: BTreeMap<&str, Vec<Breaker>> = BTreeMap::new();
+        for target in gateway.targets.values() {
+            by_provider.entry(&target.config.provider.name).or_default().push(target.state.breaker());
+        }
+        found.extend(by_provider.iter().filter_map(|(provider, breakers)| of_provider(provider, breakers)));
         found
             .extend(gateway.key_rings.iter().flat_map(|(name, ring)| of_ring(name, ring, config.alerts.open_for, now)));
         Some(found)
@@ -85,9 +105,7 @@ fn of_breakers(gateway: &Gateway, now: Now) -> impl Iterator<Item = AlertConditi
 }
 
 /// A key and an account are the provider's, so an answer from any of its targets shows that they work again.
-fn of_provider(provider: &str, gateway: &Gateway) -> Option<AlertCondition> {
-    let targets = gateway.targets.values().filter(|target| target.config.provider.name == provider);
-    let breakers: Vec<_> = targets.map(|target| target.state.breaker()).collect();
+fn of_provider(provider: &str, breakers: &[Breaker]) -> Option<AlertCondition> {
     let cooldown_of = |breaker: &Breaker| {
         breaker.last_cooldown().filter(|cooldown: &Cooldown| matches!(cooldown.reason, Reason::Auth | Reason::Quota))
     };

@@ -123,7 +123,8 @@ class Gateway:
     def pending(self, model: str = "any", **fields: Any) -> Iterator[None]:
         """Sends a chat request and reads nothing. Leaving hangs up."""
         body = json.dumps(question("chat", model, **fields))
-        head = f"POST {self.prefix}{PATHS['chat']} HTTP/1.1\r\nhost: gateway\r\ncontent-length: {len(body)}\r\n\r\n"
+        head = f"POST {self.prefix}{PATHS['chat']} HTTP/1.1\r\nhost: gateway\r\ncontent-length: {len(body)}\r\n"
+        head += f"authorization: Bearer {self.key}\r\n\r\n" if self.key else "\r\n"
         with socket.create_connection(("127.0.0.1", self.port)) as client:
             client.sendall((head + body).encode())
             yield

@@ -6,6 +6,7 @@ mod host;
 mod pipe;
 mod provider;
 mod router;
+mod scale;
 mod setup;
 mod stream;
 mod world;
@@ -35,7 +36,7 @@ fn logged_attempts(world: &World) -> u64 {
 fn every_call_and_request_is_counted_once() {
     let mut seen = [("outcome=resumed", 0), ("hedges_total", 0), ("reason=full", 0), ("reason=open", 0)];
     let mut probes = 0;
-    for world in worlds(|_, seed| Hazards { fault_percent: 25, burst: seed == 0, ..Hazards::default() }) {
+    for mut world in worlds(|_, seed| Hazards { fault_percent: 25, burst: seed == 0, ..Hazards::default() }) {
         assert_eq!(world.stat(&["fusebox_requests_total"]), world.tally.requests, "{world}");
         assert_eq!(world.tally.log_lines.len() as u64, world.tally.requests, "{world}");
         assert_eq!(world.stat(&["fusebox_attempts_total"]), logged_attempts(&world), "{world}");
@@ -46,6 +47,8 @@ fn every_call_and_request_is_counted_once() {
         }
         let spent: u64 = TENANTS.map(|tenant| world.spent(tenant)).iter().sum();
         assert_eq!(world.stat(&["fusebox_cost_nanousd_total"]), spent, "{world}: the accounts differ from the stats");
+        world.check_health();
+        assert_eq!(world.tally.logged_cost, spent, "{world}: the access log differs from the accounts");
         probes += world.tally.probes;
         for (stat, count) in &mut seen {
             *count += world.stat(&[stat]);

@@ -51,6 +51,9 @@ impl HttpStream {
         let size = body.len();
         self.host.data(self.id, |data| data.maps.insert(HeaderMap::Request, headers));
         assert_eq!(self.host.call(self.id, || self.role.on_request_headers(false)), Proceed::Pause);
+        if size == 0 {
+            return None;
+        }
         self.host.data(self.id, |data| data.buffers.insert(Buffer::Request, body));
         (self.host.call(self.id, || self.role.on_request_body(size, true)) == Proceed::Continue)
             .then(|| self.resume_request())

@@ -9,6 +9,7 @@ use fusebox::exchange::{Gateway, Outbound, pair};
 use fusebox::policy::Now;
 use fusebox::policy::breaker::Circuit;
 use fusebox::policy::lease::LEASE;
+use fusebox::policy::queue::tag;
 use fusebox::state::{AccountState, Admission, Worker};
 use fusebox::wire;
 use serde_json::{Value, json};
@@ -49,6 +50,15 @@ pub struct Tally {
     /// What the providers charged each tenant for the answers that they delivered whole.
     pub invoices: BTreeMap<String, u64>,
     pub log_lines: Vec<Value>,
+    /// The sum of the access log's costs, with the lines of calls that outlived their request.
+    pub logged_cost: u64,
+}
+
+impl Tally {
+    fn add_line(&mut self, line: Value) {
+        self.logged_cost += (line["cost_usd"].as_f64().unwrap() * 1e9).round() as u64;
+        self.log_lines.extend((line["outcome"] != "late_usage").then_some(line));
+    }
 }
 
 /// A worker's place, and how often its VM has been replaced.
@@ -180,10 +190,18 @@ impl World {
         }
     }
 
+    /// A late line waits for the next request to end, which this is.
+    pub fn check_health(&mut self) {
+        let headers = vec![pair(":method", "GET"), pair(":path", "/v1/health")];
+        let stream = self.workers[0].1.accept(Outbound { headers, body: Vec::new() });
+        self.workers[0].1.effects.retain(|effect| matches!(effect, Effect::Ended(ended, _) if *ended == stream));
+        self.take_effects(0);
+    }
+
     pub fn assert_nothing_is_held(&self) {
         let ((observer, gateway), now) = (&self.observer, self.now());
         assert!(self.clients.is_empty(), "{self}: a client still waits");
-        assert_eq!(observer.queue.snapshot().tickets(now.ms).count(), 0, "{self}");
+        assert!(gateway.routes.keys().all(|route| observer.queue.len_of(tag(route), now) == 0), "{self}");
         assert_eq!(AccountState::read_listed(&observer.shared, "poor").reserved(now.ms), 0, "{self}");
         for (_, envoy) in &self.workers {
             let held = envoy.vm.inspect(|worker, exchanges| (exchanges.len(), worker.hold_bytes(1).has_room_for(1)));
@@ -269,7 +287,9 @@ impl World {
                 Effect::ToClient(stream, part) => self.receive((place, stream), part),
                 Effect::Ended(stream, line) => {
                     self.clients.remove(&(place, stream));
-                    self.tally.log_lines.extend(line.map(|line| serde_json::from_slice::<Value>(&line).unwrap()));
+                    for line in serde_json::Deserializer::from_slice(&line.unwrap_or_default()).into_iter::<Value>() {
+                        self.tally.add_line(line.unwrap());
+                    }
                 }
             }
         }
