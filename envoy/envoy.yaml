@@ -74,7 +74,7 @@ static_resources:
                           "providers.primary.cluster": "primary",
                           "providers.primary: timeouts.connect": "5000ms"
                         },
-                        "buffer_bytes": 37748736,
+                        "buffer_bytes": 138412032,
                         "idle_timeout_ms": 900000
                       }
                     }
@@ -87,7 +87,7 @@ static_resources:
             virtual_hosts:
             - name: fusebox
               domains: ["*"]
-              request_body_buffer_limit: 37748736
+              request_body_buffer_limit: 138412032
               routes:
               - name: fusebox_direct
                 match: { prefix: / }
@@ -163,7 +163,7 @@ static_resources:
             virtual_hosts:
             - name: fusebox_lanes
               domains: ["*"]
-              request_body_buffer_limit: 37748736
+              request_body_buffer_limit: 138412032
               routes:
               - name: fusebox_lane
                 match: { prefix: / }
@@ -248,6 +248,8 @@ static_resources:
                 vm_id: fusebox-helpers
                 runtime: envoy.wasm.runtime.v8
                 code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+              # The routes' request_body_buffer_limit. A reply that comes close to it is let through.
+              configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: "138412032" }
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
@@ -293,6 +295,8 @@ static_resources:
                 vm_id: fusebox-helpers
                 runtime: envoy.wasm.runtime.v8
                 code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
+              # The routes' request_body_buffer_limit. A reply that comes close to it is let through.
+              configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: "138412032" }
         - name: envoy.filters.http.upstream_codec
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
@@ -320,6 +324,7 @@ stats_config:
   - { tag_name: type, regex: '^wasmcustom\.fusebox_.*?(;type=([^;]*);)' }
   - { tag_name: tenant, regex: '^wasmcustom\.fusebox_.*?(;tenant=([^;]*);)' }
   - { tag_name: field, regex: '^wasmcustom\.fusebox_.*?(;field=([^;]*);)' }
+  - { tag_name: namespace, regex: '^wasmcustom\.fusebox_.*?(;namespace=([^;]*);)' }
   histogram_bucket_settings:
   - match: { prefix: wasmcustom.fusebox_ }
     buckets: [25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000]

@@ -207,7 +207,7 @@ objects! {
         pub model: Option<String>,
         pub price: Option<PriceSpec>,
         pub baseline_price: Option<PriceSpec>,
-        /// Assumed by cost estimates where a request sets no limit. Default 4096.
+        /// Assumed by cost estimates where a request sets no limit, and the most that a budget needs room for. Default 4096.
         pub max_output_tokens: Option<Count>,
         /// The most that the model can write. A larger limit in a request is lowered to it.
         pub output_limit: Option<Count>,

@@ -11,9 +11,9 @@ use super::document::{self, Api, Document, Fault, Kind, Params, Resume, Strategy
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
 use super::keys::{self, SecretField};
+use super::prices::{self, ModelPrices, Price, PriceList};
 use super::proxy::Proxy;
 use super::target_limits;
-use super::prices::{self, ModelPrices, Price, PriceList};
 use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 
 /// The route for models that name no other, and the tenant for names that are not listed.

@@ -132,7 +132,8 @@ impl Gateway {
             "cache-control",
         ];
         let of_provider = || OF_PROVIDERS.iter().any(|known| name.starts_with(known));
-        let is_private = |provider: &Arc<Provider>| self.is_private_header(provider, header) || self.echoes_ring(provider, value);
+        let is_private =
+            |provider: &Arc<Provider>| self.is_private_header(provider, header) || self.echoes_ring(provider, value);
         !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || providers.any(is_private))
     }
 

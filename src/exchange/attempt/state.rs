@@ -8,8 +8,8 @@ use crate::exchange::failover::{Candidate, Choice, Failover};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
 use crate::gateway::echoes_key;
-use crate::policy::breaker::Circuit;
 use crate::policy::Now;
+use crate::policy::breaker::Circuit;
 use crate::state::{Health, Key, Permit, Reservation, TargetHandle};
 use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent};
 

@@ -19,9 +19,11 @@ pub fn reserve(
         return Ok(None);
     };
     let account = cx.worker.account(limits, &limits.name, None, cx.now);
-    let estimate = Demand::of(request, &target.config, &Usage::default()).to_hold(limits);
+    let demand = Demand::of(request, &target.config, &Usage::default());
     // An account too contended to be written must not take a healthy target away.
-    let Some((verdict, _)) = account.admit(estimate, cx.now) else { return Ok(None) };
+    let Some((verdict, _)) = account.admit_needing(demand.likely_cost, demand.to_hold(limits), cx.now) else {
+        return Ok(None);
+    };
     verdict.map(Some).map_err(|denial| Box::new(note(target, denial, cx.now)))
 }
 
