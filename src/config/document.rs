@@ -75,9 +75,10 @@ words! {
         Never,
     }
 
+    #[non_exhaustive]
     pub enum Strategy {
         #[default]
-        Ordered, Cheapest, Weighted, LeastBusy,
+        Ordered, Cheapest, Weighted, LeastBusy, Fastest,
     }
 
     pub enum Period {
@@ -219,8 +220,10 @@ objects! {
         pub requests_per_minute: Option<Count>,
         pub tokens_per_minute: Option<Count>,
         pub budget: Option<BudgetSpec>,
-        /// Extra tries after a quick transient failure. Default 0, or 2 for a route's only target.
+        /// Extra tries after a quick transient failure. Default 0, or 2 for the last target that can take a request.
         pub retries: Option<Count>,
+        /// After this long without a success, the gateway sends a one-token request of its own. The default is off.
+        pub check_every: Option<SpanOrOff>,
         /// How it finishes another target's broken stream.
         #[serde(default)]
         pub resume: Resume,
@@ -295,6 +298,9 @@ objects! {
         /// Hold a stream's tool calls back until they are all whole, so that another target can redo a broken one.
         #[serde(default)]
         pub hold_tool_calls: bool,
+        /// Offer a request that one target rejects as invalid to the next.
+        #[serde(default)]
+        pub retry_rejected: bool,
         /// When a request is translated for a target that speaks another API.
         #[serde(default)]
         pub translate: Translate,
@@ -346,6 +352,8 @@ objects! {
         pub stall_after: Option<Span>,
         /// A stream that stays below this for 5 seconds has broken. The default is no limit.
         pub min_tokens_per_second: Option<Weight>,
+        /// Check a target that is silent for far longer than usual, and avoid it if the check hangs too. Default true.
+        pub detect_hangs: Option<bool>,
     }
 
     #[serde(rename = "Timeouts")]

@@ -81,6 +81,7 @@ pub struct Target {
     /// Its own rates and budget, under the name of the account that counts them.
     pub(crate) limits: Option<Arc<Tenant>>,
     pub retries: Option<u64>,
+    pub check_every: Option<Millis>,
     pub resume: Resume,
     pub params: Params,
     pub breaker: BreakerSettings,
@@ -101,6 +102,9 @@ pub struct BreakerSettings {
     pub success_threshold: u64,
     pub stall_after: Millis,
     pub min_tokens_per_second: Option<f64>,
+    pub(crate) detects_hangs: bool,
+    /// `max_recovery_timeout` was written, so the open period doubles after a quick failure too.
+    pub(crate) always_backs_off: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -125,6 +129,7 @@ pub struct Route {
     pub deadline: Millis,
     pub resume: bool,
     pub hold_tool_calls: bool,
+    pub retry_rejected: bool,
     pub translate: Translate,
     pub spill_after: Millis,
     pub hedge_after: Option<Millis>,
@@ -158,6 +163,8 @@ impl Default for BreakerSettings {
             success_threshold: 2,
             stall_after: 30_000,
             min_tokens_per_second: None,
+            detects_hangs: true,
+            always_backs_off: false,
         }
     }
 }
@@ -304,6 +311,7 @@ pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Resu
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
             limits: target_limits::resolve(at, name, written, prices.is_some())?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
+            check_every: positive_span(&format!("{at}.check_every"), written.check_every.and_then(|every| every.0))?,
             resume: written.resume,
             params: written.params.clone(),
             breaker: breaker(&format!("{at}.breaker"), &written.breaker, shared_breaker)?,
@@ -342,6 +350,8 @@ fn breaker(at: &str, written: &document::BreakerSpec, base: BreakerSettings) -> 
         success_threshold: number("success_threshold", written.success_threshold, base.success_threshold)?,
         stall_after: span("stall_after", written.stall_after, base.stall_after)?,
         min_tokens_per_second: least_rate.or(base.min_tokens_per_second),
+        detects_hangs: written.detect_hangs.unwrap_or(base.detects_hangs),
+        always_backs_off: base.always_backs_off || written.max_recovery_timeout.is_some(),
     })
 }
 
@@ -379,6 +389,7 @@ pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<By
             deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(540_000),
             resume: written.resume.unwrap_or(true),
             hold_tool_calls: written.hold_tool_calls,
+            retry_rejected: written.retry_rejected,
             translate: written.translate,
             spill_after: written.spill_after.map_or(0, |span| span.0),
             hedge_after: positive_span(&format!("{at}.hedge_after"), written.hedge_after)?,

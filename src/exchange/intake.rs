@@ -8,7 +8,7 @@ use super::failover::{Candidate, Failover};
 use super::lifecycle::Exchange;
 use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
-use crate::config::{Api, RouteTarget, Target, usd_text};
+use crate::config::{Api, RouteTarget, Strategy, Target, usd_text};
 use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, excerpt};
 use crate::policy::account::Denial;
 use crate::policy::demand::Demand;
@@ -122,11 +122,13 @@ impl Intake {
         self.head.max_cost = self.head.max_cost.into_iter().chain(config.max_cost).min();
         let draw = if config.affinity { request.conversation_key() } else { cx.worker.rng.u64(..) };
         let handle = |target: &Target| self.gateway.targets.get(&target.name);
-        let in_flight = |target: &Target| handle(target).map_or(0, |target| target.state.in_flight(cx.now));
+        let load = |target: &Target| match (handle(target), config.strategy) {
+            (Some(target), Strategy::Fastest) => target.usual_time(request.is_stream(), request.size(), cx.now),
+            (target, _) => target.map_or(0, |target| target.state.in_flight(cx.now)),
+        };
         // A count costs nothing, and is estimated where no target has one.
         let is_count = self.operation == Operation::CountTokens;
-        let targets = match order::arrange(config, &request, self.head.max_cost.filter(|_| !is_count), draw, in_flight)
-        {
+        let targets = match order::arrange(config, &request, self.head.max_cost.filter(|_| !is_count), draw, load) {
             Ok(targets) => targets,
             Err(_) if is_count => Vec::new(),
             Err(cause) => return Err(self.no_target(&route, &request, cause)),

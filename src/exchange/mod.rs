@@ -10,12 +10,14 @@
 //! | `response` | What the client has been sent |
 //! | `bill` | What all the attempts used and cost |
 //!
-//! `reply` reads what an attempt brings back, and `lifecycle` passes events between the parts.
+//! `reply` reads what an attempt brings back, and `lifecycle` passes events between the parts. `check` is the
+//! gateway's own request to a target.
 
 mod admission;
 mod attempt;
 mod bill;
 mod carrier;
+mod check;
 mod compat;
 mod context;
 mod failover;
@@ -29,6 +31,7 @@ mod response;
 pub(crate) use self::admission::admit;
 pub use self::carrier::{Action, COMMITTED_HEADER, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Reading};
 pub(crate) use self::carrier::{PIPE_REQUEST_BODY, SHARED_ROUTE_PREFIX};
+pub(crate) use self::check::Check;
 pub use self::compat::*;
 pub use self::context::EventContext;
 pub use self::intake::{Intake, Refused};

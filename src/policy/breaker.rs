@@ -213,6 +213,29 @@ impl Breaker {
         Some(change)
     }
 
+    pub(crate) fn trip(
+        &mut self,
+        settings: &BreakerSettings,
+        reason: Reason,
+        jitter: Millis,
+        now: Millis,
+    ) -> Option<Change> {
+        let circuit = Some(self.circuit(now)).filter(|circuit| *circuit != Circuit::Open && self.forced.is_none())?;
+        self.last_failure = Some(reason);
+        self.failed_probes = self.failed_probes.saturating_add((circuit == Circuit::HalfOpen).into());
+        self.open(settings, jitter, now);
+        Some(if circuit == Circuit::Closed { Change::FailuresInARow(reason) } else { Change::ProbeFailed(reason) })
+    }
+
+    /// Lifts a cooldown, and lets an open breaker probe now.
+    pub(crate) fn end_wait(&mut self, now: Millis) -> Option<Change> {
+        self.lift_cooldown();
+        if let BreakerState::Open { until } = &mut self.state {
+            *until = now;
+        }
+        self.begin_probing(now)
+    }
+
     /// A change is reported only for a new cooldown, not for each late reply that lengthens one.
     pub fn start_cooldown(&mut self, reason: Reason, length: Millis, now: Millis) -> Option<Change> {
         let length = length.min(LONGEST_COOLDOWN);

@@ -5,12 +5,15 @@ pub mod breaker;
 mod compat;
 pub mod cost;
 pub(crate) mod demand;
+pub(crate) mod evidence;
 pub mod hedge;
 pub mod incident;
+pub(crate) mod latency;
 pub mod lease;
 pub mod order;
 pub mod queue;
 mod reason;
+pub(crate) mod silence;
 mod time;
 pub mod window;
 

@@ -6,6 +6,9 @@ use super::cost;
 use crate::config::{Api, NanoUsd, Route, RouteTarget, Strategy, Target, Translate};
 use crate::wire::{Fit, Request};
 
+/// The share of requests that `fastest` gives to the other targets, to keep their figures fresh.
+const EXPLORED_SHARE: f64 = 0.05;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoTarget {
     ServesTheApi,
@@ -25,16 +28,17 @@ pub fn choose<'r>(
 }
 
 /// Every target that can take the request. `draw` is random, or with affinity the conversation's key.
+/// `load` is a target's calls in flight, or for the strategy `fastest` its usual time to first output.
 pub(crate) fn arrange<'r>(
     route: &'r Route,
     request: &Request,
     max_cost: Option<NanoUsd>,
     draw: u64,
-    in_flight: impl Fn(&Target) -> u64,
+    load: impl Fn(&Target) -> u64,
 ) -> Result<Vec<&'r RouteTarget>, NoTarget> {
     let fit = |entry: &&RouteTarget| request.fit(route, &entry.target).ok();
     let fitting = route.stops.iter().filter(|entry| fit(entry).is_some()).collect();
-    let mut entries = order(route, fitting, request, max_cost, draw, in_flight)?;
+    let mut entries = order(route, fitting, request, max_cost, draw, load)?;
     if route.translate == Translate::Fallback {
         entries.sort_by_key(fit);
     }
@@ -47,7 +51,7 @@ fn order<'r>(
     request: &Request,
     max_cost: Option<NanoUsd>,
     draw: u64,
-    in_flight: impl Fn(&Target) -> u64,
+    load: impl Fn(&Target) -> u64,
 ) -> Result<Vec<&'r RouteTarget>, NoTarget> {
     let is_named = |entry: &RouteTarget| request.model() == Some(&entry.target.name) && entry.target.name != route.name;
     let primary = entries.iter().find(|entry| is_named(entry)).or(entries.first()).ok_or(NoTarget::ServesTheApi)?;
@@ -68,9 +72,16 @@ fn order<'r>(
         Strategy::Weighted => {
             entries.sort_by_cached_key(|entry| (-uniform(draw, &entry.target.name).ln() / entry.weight).to_bits());
         }
+        Strategy::Fastest => {
+            entries.sort_by_cached_key(|entry| load(&entry.target));
+            if uniform(draw, &route.name) < EXPLORED_SHARE && entries.len() > 1 {
+                let other = entries.remove(1 + (draw % (entries.len() as u64 - 1)) as usize);
+                entries.insert(0, other);
+            }
+        }
         Strategy::LeastBusy => entries.sort_by_cached_key(|entry| {
             let tie_break = if entry.weight > 0.0 { uniform(draw, &entry.target.name) } else { 0.0 };
-            (((in_flight(&entry.target) + 1) as f64 / entry.weight).to_bits(), tie_break.to_bits())
+            (((load(&entry.target) + 1) as f64 / entry.weight).to_bits(), tie_break.to_bits())
         }),
     }
     entries.sort_by_key(|entry| !is_named(entry));

@@ -230,3 +230,25 @@ impl TargetStats {
         Some(paid)
     }
 }
+
+/// The gateway's own calls to one target. Their tokens and cost are in its `TargetStats` too.
+pub struct CheckStats {
+    pub outcomes: Family,
+    pub cost: Stat,
+}
+
+impl CheckStats {
+    pub fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
+        let target = ("target", target);
+        Self {
+            outcomes: Family::define(
+                meter,
+                "checks_total",
+                target,
+                "outcome",
+                ["ok", "failed", "rejected"].into_iter(),
+            ),
+            cost: Stat::define(meter, StatKind::Counter, "checks_nanousd_total", &[target]),
+        }
+    }
+}

@@ -7,13 +7,17 @@ use std::rc::Rc;
 
 use super::history::History;
 use super::key_ring::KeyRing;
+use super::observations::Observations;
 use super::shared::Shared;
-use super::stats::TargetStats;
+use super::stats::{CheckStats, TargetStats};
 use crate::config::{BreakerSettings, Millis, Target};
 use crate::policy::breaker::{Access, Breaker, Change, Circuit, Force, Unavailable};
 use crate::policy::lease::{Holdings, RENEW_EVERY};
 use crate::policy::queue::{Tag, tag};
 use crate::policy::{Now, Reason};
+
+/// A probe that fails this fast costs its request little, so the next one need not wait any longer.
+const QUICK_FAILURE: Millis = 1_000;
 
 /// What a finished call says about its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +65,8 @@ pub struct TargetState {
     pub name: String,
     pub tag: Tag,
     pub stats: TargetStats,
+    pub(crate) check_stats: CheckStats,
+    pub(crate) observations: Observations,
     shared: Rc<Shared>,
     breaker_key: String,
     slots_key: String,
@@ -87,6 +93,8 @@ impl TargetState {
             name: name.clone(),
             tag: tag(name),
             stats: TargetStats::define(&shared.meter, name),
+            check_stats: CheckStats::define(&shared.meter, name),
+            observations: Observations::new(shared, name),
             shared: Rc::clone(shared),
             breaker_key: format!("fusebox/breaker/{name}"),
             slots_key: format!("fusebox/slots/{name}"),
@@ -183,6 +191,18 @@ impl TargetState {
     /// True if this began a cooldown, rather than lengthening one.
     pub fn start_cooldown(&self, reason: Reason, length: Millis, now: Now) -> bool {
         self.write(now, |breaker| breaker.start_cooldown(reason, length, now.ms)).is_some()
+    }
+
+    /// Opens the breaker at once, on proof that needs no further failure.
+    pub(super) fn trip(&self, reason: Reason, rng: &mut fastrand::Rng, now: Now) {
+        let settings = self.settings.get();
+        let jitter = rng.u64(0..=settings.jitter);
+        self.write(now, |breaker| breaker.trip(&settings, reason, jitter, now.ms));
+    }
+
+    /// A check has been answered while the breaker admitted no call.
+    pub(super) fn end_wait(&self, now: Now) {
+        self.write(now, |breaker| breaker.end_wait(now.ms));
     }
 
     pub fn force(&self, force: Option<Force>, now: Now) {
@@ -348,6 +368,11 @@ impl Permit {
         }
     }
 
+    pub(crate) fn end(mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
+        self.report(health, rng, now);
+        self.release(now);
+    }
+
     /// Tells the breaker and gives back the probe, but keeps the slot. Only the first report counts.
     pub fn report(&mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
         let Some(generation) = self.generation.take() else { return };
@@ -367,7 +392,10 @@ impl Permit {
         if nothing_to_write {
             return;
         }
-        let settings = state.settings.get();
+        let mut settings = state.settings.get();
+        if now.ms < began + QUICK_FAILURE && !settings.always_backs_off {
+            settings.max_recovery_timeout = settings.recovery_timeout;
+        }
         let jitter = rng.u64(0..=settings.jitter);
         state.write(now, |breaker| match health {
             Health::Good => {

@@ -12,6 +12,7 @@
 mod aws_events;
 mod bodies;
 mod chat;
+mod check;
 mod client_error;
 mod clouds;
 mod compat;
@@ -39,6 +40,7 @@ mod translation;
 mod writer;
 
 pub use bodies::{SimpleFacts, as_stream, error_body, fallback_body, models_body, simple_body};
+pub(crate) use check::check_request;
 pub use compat::{Continuation, ContinuationError, Forwarder, Gate, NoRest, Rest, judge};
 pub use decoder::{Flow, MAX_OPENING_BYTES, Opening, Verdict};
 pub use headers::{

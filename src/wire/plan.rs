@@ -108,12 +108,16 @@ impl Request {
 
     /// The body for a provider that is the home of every signature in it.
     pub(crate) fn body_in(&self, api: Api, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
-        let rules = ReplyRules::new(self.api(), Author::new(&target.provider, api), true);
-        Plan { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }.body(self, target, sent)
+        Plan::for_home(self.api(), api, target).body(self, target, sent)
     }
 }
 
 impl Plan {
+    pub(super) fn for_home(client_api: Api, api: Api, target: &Target) -> Self {
+        let rules = ReplyRules::new(client_api, Author::new(&target.provider, api), true);
+        Self { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }
+    }
+
     /// The API that the target is spoken to in.
     pub fn api(&self) -> Api {
         self.rules.author.api

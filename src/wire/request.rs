@@ -1,5 +1,7 @@
 //! A client's request: its bytes, and what the gateway needs to know of them.
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use std::sync::OnceLock;
 
 use memchr::memmem;
@@ -133,6 +135,15 @@ impl Request {
     /// The same for every turn of one conversation.
     pub fn conversation_key(&self) -> u64 {
         prompt::conversation_key(&self.body)
+    }
+
+    /// Tells one request from another at a cost that does not grow with its size.
+    pub(crate) fn fingerprint(&self, seed: u64) -> u64 {
+        const SAMPLE_BYTES: usize = 1024;
+        let bytes = self.body.text().as_bytes();
+        let (start, rest) = bytes.split_at_checked(SAMPLE_BYTES).unwrap_or((bytes, &[]));
+        let end = rest.get(rest.len().saturating_sub(SAMPLE_BYTES)..).unwrap_or_default();
+        xxh3_64_with_seed(end, xxh3_64_with_seed(start, seed ^ bytes.len() as u64))
     }
 
     pub(super) fn protocol(&self) -> &'static dyn Protocol {

@@ -1,8 +1,9 @@
 //! Why an attempt failed, and what that does to its target.
 
-use crate::config::{Fault, Millis, Target};
+use crate::config::{Fault, Millis, Provider, Target};
 use crate::gateway::Gateway;
 use crate::policy::breaker::LONGEST_COOLDOWN;
+use crate::policy::evidence::{Blame, Source};
 use crate::policy::{Now, Reason};
 use crate::state::{Health, TargetHandle};
 use crate::wire::{Failure, Usage};
@@ -13,6 +14,8 @@ pub const LONG_COOLDOWN: Millis = 60_000;
 pub struct AttemptError {
     pub reason: Reason,
     pub penalty: Penalty,
+    /// The request itself may be the cause, so the penalty needs other requests to confirm it.
+    pub is_doubtful: bool,
     /// For the client, should no target answer.
     pub detail: Option<String>,
     /// What the provider produced before it failed.
@@ -32,11 +35,18 @@ pub enum Penalty {
 
 impl AttemptError {
     pub fn new(reason: Reason) -> Self {
-        Self { reason, penalty: Penalty::Count, detail: None, usage: None }
+        let is_doubtful = !matches!(reason, Reason::Connect | Reason::Reset);
+        Self { reason, penalty: Penalty::Count, is_doubtful, detail: None, usage: None }
+    }
+
+    /// `said` is the provider's error. A wait that it asks for is taken at its word.
+    pub fn from_refusal(failure: Failure, provider: &Provider, status: u16, said: &[u8]) -> Self {
+        let error = Self::from_failure(failure, status);
+        Self { is_doubtful: error.is_doubtful && !Failure::is_unmistakable(provider, status, said), ..error }
     }
 
     /// The one table from what a provider's error means to what the gateway does about it.
-    pub fn from_failure(failure: Failure, status: u16) -> Self {
+    fn from_failure(failure: Failure, status: u16) -> Self {
         // A hint of zero would spare a target both the cooldown and the count.
         let hint = failure.retry_after.filter(|wait| *wait > 0);
         let wait_or_count = hint.map_or(Penalty::Count, |wait| Penalty::Wait(wait.min(LONGEST_COOLDOWN)));
@@ -52,7 +62,9 @@ impl AttemptError {
             (Fault::ContextWindow, _) => (Reason::ContextWindow, Penalty::None),
             (Fault::ContentFilter | Fault::CallerError | Fault::UnservedApi, _) => (Reason::CallerError, Penalty::None),
         };
-        Self { reason, penalty, detail: (status != 200).then(|| format!("HTTP {status}")), usage: None }
+        let (is_doubtful, detail) =
+            (!matches!(penalty, Penalty::Wait(_)), (status != 200).then(|| format!("HTTP {status}")));
+        Self { reason, penalty, is_doubtful, detail, usage: None }
     }
 
     pub fn from_broken_stream(failure: Failure, usage: Usage) -> Self {
@@ -68,7 +80,9 @@ impl AttemptError {
         let text = matches!(status, 502 | 503).then(|| str::from_utf8(body).ok())??;
         let is_envoys = text.starts_with("upstream connect error") || text == "no healthy upstream";
         let not_connected = NOT_CONNECTED.iter().any(|sign| text.contains(sign));
-        is_envoys.then(|| Self::new(if not_connected { Reason::Connect } else { Reason::Reset }))
+        // An overflow is a limit of this Envoy's.
+        let penalty = if text.contains("overflow") { Penalty::None } else { Penalty::Count };
+        is_envoys.then(|| Self { penalty, ..Self::new(if not_connected { Reason::Connect } else { Reason::Reset }) })
     }
 
     /// Reads the details of a request that Envoy ended by itself. `None` unless the provider was the cause.
@@ -87,6 +101,23 @@ impl AttemptError {
     /// The wait that the provider asked for.
     pub fn hint(&self) -> Option<Millis> {
         if let Penalty::Wait(wait) = self.penalty { Some(wait) } else { None }
+    }
+
+    /// Lifts the penalty of a doubtful failure, unless other requests confirm it. A cooldown needs a whole run of them.
+    pub fn weigh(&mut self, target: &TargetHandle, source: Source, now: Now) {
+        if !self.is_doubtful || self.penalty == Penalty::None {
+            return;
+        }
+        let settings = &target.config.breaker;
+        match target.state.observations.judge(source, self.reason, settings, now) {
+            Blame::Target { in_a_row } if self.penalty == Penalty::Count || in_a_row >= settings.failure_threshold => {}
+            _ => self.penalty = Penalty::None,
+        }
+    }
+
+    /// A check is a plain request, so its failure counts. A doubtful one still rests no other target.
+    pub fn of_a_check(self) -> Self {
+        if self.is_doubtful { Self { penalty: Penalty::Count, ..self } } else { self }
     }
 
     /// Starts any cooldown, and returns what to tell the target's breaker.

@@ -10,11 +10,15 @@ use crate::exchange::request_log::AttemptLog;
 use crate::gateway::echoes_key;
 use crate::policy::Now;
 use crate::policy::breaker::Circuit;
+use crate::policy::silence::Waits;
 use crate::state::{Health, Key, Permit, Reservation, TargetHandle};
 use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
+
+/// A connection that its provider had closed fails within one round trip.
+const CLOSED_CONNECTION_FAILS_WITHIN: Millis = 1_000;
 
 /// Its number within the exchange.
 pub type AttemptId = u32;
@@ -36,6 +40,10 @@ pub struct Attempt {
     pub deadline: Millis,
     /// When it is left for another target, if one is usable by then. Never after `deadline`.
     first_token_deadline: Millis,
+    /// From its start until it is overdue, which its target is told once.
+    waits: Option<Waits>,
+    /// It probably went out on a connection that an earlier call had left open.
+    reuses_connection: bool,
     carrier: Option<Carrier>,
     permit: Permit,
     /// What the target's own limits hold for it, until its usage is known.
@@ -78,6 +86,8 @@ impl Attempt {
             began: now,
             is_continuation: false,
             first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
+            waits: None,
+            reuses_connection: false,
             carrier: None,
             state: AttemptState::Unsent,
             candidate,
@@ -128,12 +138,44 @@ impl Attempt {
 
     pub fn wake_at(&self) -> Option<Millis> {
         match self.state {
-            AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => Some(self.first_token_deadline),
+            AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => {
+                Some(self.overdue_at().map_or(self.first_token_deadline, |due| due.min(self.first_token_deadline)))
+            }
             AttemptState::Streaming(ref progress) => progress.wake_at(),
             AttemptState::Draining { cut_at } => cut_at,
             AttemptState::Abandoned => Some(self.deadline),
             AttemptState::Closed => None,
         }
+    }
+
+    fn overdue_at(&self) -> Option<Millis> {
+        self.waits.map(|waits| self.began + waits.until_overdue())
+    }
+
+    /// Tells the target if its first output is overdue. False if the attempt's time is not up as well.
+    pub fn is_out_of_time(&mut self, request: &ClientRequest, now: Now) -> bool {
+        let is_overdue = self.overdue_at().is_some_and(|due| due <= now.ms);
+        if let Some(waits) = self.waits.take_if(|_| is_overdue) {
+            self.handle().note_overdue(self.began, request.body.is_stream(), waits, now);
+        }
+        self.first_token_deadline <= now.ms
+    }
+
+    /// Whether a reset now means only that the provider had closed an idle connection.
+    pub fn met_closed_connection(&self, now: Millis) -> bool {
+        self.reuses_connection && self.status != Some(200) && now <= self.began + CLOSED_CONNECTION_FAILS_WITHIN
+    }
+
+    /// Teaches the target how long a first output takes.
+    pub fn note_first_output(&self, request: &ClientRequest, now: Now) {
+        if self.shows_speed(request) {
+            let (body, took) = (&request.body, now.ms.saturating_sub(self.began));
+            self.handle().state.observations.note_first_output(body.is_stream(), took, body.size(), now);
+        }
+    }
+
+    fn shows_speed(&self, request: &ClientRequest) -> bool {
+        !request.is_count() && !self.hides_progress(request) && !request.body.runs_in_background()
     }
 
     /// Lets the attempt run to its deadline, since there is nowhere else to go.
@@ -151,6 +193,9 @@ impl Attempt {
         cx: &mut EventContext,
     ) {
         (self.carrier, self.state) = (Some(carrier), AttemptState::Sent);
+        self.reuses_connection = self.handle().state.observations.take_connection();
+        let is_watched = self.target().breaker.detects_hangs && self.shows_speed(request);
+        self.waits = is_watched.then(|| self.handle().waits(request.body.is_stream(), request.body.size(), cx.now));
         // A timer cannot be called off later, so whether another target is usable has to be settled now.
         let is_last = || carrier.abilities().cancel == Cancel::ByTimer && !failover.has_usable_target(cx.now);
         if self.first_token_deadline < self.deadline && (self.hides_progress(request) || is_last()) {

@@ -2,6 +2,7 @@
 
 mod limits;
 mod notes;
+mod retries;
 mod selection;
 
 use std::rc::Rc;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use self::notes::Note;
 pub use self::notes::{Notes, name_in_header};
+use self::retries::SDK_RETRIES;
 use self::selection::Selection;
 pub use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
@@ -16,12 +18,16 @@ use super::context::EventContext;
 use super::request::ClientRequest;
 use crate::config::{Millis, Target};
 use crate::gateway::{Refusal, RouteHandle};
+use crate::policy::evidence::{Caller, Source};
+use crate::policy::queue::tag;
 use crate::policy::{Now, Reason};
 use crate::state::{Outcome, TargetHandle};
 use crate::wire::{Plan, Request, SkipCause};
 
 /// A count has an estimate to fall back on, and an agent waits for it.
 const COUNT_DEADLINE: Millis = 10_000;
+/// The longest `retry-after` that is worth an SDK's sleep. Anthropic's would sleep for any.
+const LONGEST_SDK_WAIT: Millis = 60_000;
 
 pub struct Failover {
     route: Rc<RouteHandle>,
@@ -44,9 +50,11 @@ enum Hedge {
 impl Failover {
     pub fn new(request: &ClientRequest, candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
         let config = &request.route.config;
+        let caller = Caller { tenant: tag(tenant) as u32, api: request.body.api() as u8 };
+        let source = Source { caller, request: request.body.fingerprint(caller.tenant.into()) as u32 };
         Self {
             route: Rc::clone(&request.route),
-            selection: Selection::new(request.id, Arc::clone(config), candidates, tenant, draw),
+            selection: Selection::new(request.id, Arc::clone(config), candidates, (tenant, source), draw),
             hedge: if config.hedge_after.is_some() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
@@ -61,9 +69,17 @@ impl Failover {
         self.attempts_made
     }
 
-    /// An upper bound.
+    pub fn source(&self) -> Source {
+        self.selection.source
+    }
+
     pub fn attempts_left(&self) -> u64 {
         self.selection.attempts_left()
+    }
+
+    /// With room for a last resort's retries, and for one try on a new connection.
+    pub fn most_attempts_left(&self) -> u64 {
+        self.attempts_left() + SDK_RETRIES + 1
     }
 
     pub fn has_usable_target(&self, now: Now) -> bool {
@@ -85,7 +101,10 @@ impl Failover {
         if cx.now.ms >= self.deadline {
             return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
-        let next = self.selection.next(request, true, &mut |_| true, cx);
+        let mut next = self.selection.next(request, true, &mut |_| true, cx);
+        if matches!(next, Next::Exhausted) && self.selection.retry_last_resort(self.deadline, cx) {
+            next = self.selection.next(request, true, &mut |_| true, cx);
+        }
         self.attempts_made += u32::from(matches!(next, Next::Attempt(..)));
         next
     }
@@ -160,6 +179,10 @@ impl Failover {
         self.selection.retry(candidate, hint, self.deadline, cx);
     }
 
+    pub fn reconnect(&mut self, candidate: Candidate) {
+        self.selection.reconnect(candidate);
+    }
+
     pub fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
         self.selection.retry_with(candidate, plan);
     }
@@ -215,10 +238,16 @@ impl Failover {
         let soonest = notes.iter().map(|note| note.until.unwrap_or(now)).min();
         let known = notes.iter().any(|note| note.until.is_some()) || status == 429;
         let message = format!("No target could answer{late}. {}.", self.notes().describe());
+        let retry_after = soonest.filter(|_| known).map(|until| until.saturating_sub(now));
+        let needs_a_person = |note: &&Note| {
+            note.until.is_some()
+                && matches!(note.cause.unwrap_or(note.reason), Reason::Auth | Reason::Quota | Reason::UnknownModel)
+        };
+        let is_long_wait = retry_after.is_some_and(|wait| wait > LONGEST_SDK_WAIT || notes.iter().all(needs_a_person));
         Refusal {
-            retry_after: soonest.filter(|_| known).map(|until| until.saturating_sub(now)),
-            // An SDK's own retries would triple the calls to providers that are already failing.
-            is_final: status == 503 && self.attempts_made > 0,
+            retry_after,
+            // After the gateway's retries, an SDK's own would triple the calls to providers that are already failing.
+            is_final: is_long_wait || (status == 503 && self.selection.retries.have_failed),
             ..Refusal::new(status, "all_targets_failed", message)
         }
     }

@@ -4,28 +4,31 @@ use std::sync::Arc;
 
 use super::limits;
 use super::notes::{Note, Notes};
+use super::retries::{Retries, Setback};
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
-use crate::policy::breaker::{Access, Unavailable};
+use crate::policy::breaker::Unavailable;
+use crate::policy::evidence::Source;
 use crate::policy::order::uniform;
 use crate::policy::queue::{Tag, Ticket, tag};
 use crate::policy::{Now, Reason};
 use crate::state::{Admission, Health, Key, KeyId, Permit, Reservation, TargetHandle};
 use crate::wire::{Plan, Request};
 
-const FIRST_BACK_OFF: Millis = 200;
-const LONGEST_RETRY_WAIT: Millis = 5_000;
+/// How often one request tries a target again because its connection had been closed.
+const MOST_RECONNECTS: u32 = 8;
 
 /// A target that this request may still try.
 #[derive(Clone)]
 pub struct Candidate {
     pub target: TargetHandle,
-    retries: u64,
+    pub(super) retries: u64,
+    pub(super) retries_made: u64,
     tries: u32,
-    /// The target has only just recovered, and was moved behind the others once for that reason.
+    /// The target was moved behind the others once, because it has only just recovered or is under suspicion.
     deferred: bool,
     /// Until when a retry may wait for a cooldown that other requests' replies have lengthened.
-    retry_by: Millis,
+    pub(super) retry_by: Millis,
     /// For a try that must differ from the last.
     plan: Option<Plan>,
     /// The keys that have failed this request since it last waited.
@@ -34,7 +37,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn new(target: TargetHandle, retries: u64) -> Self {
-        Self { target, retries, tries: 0, deferred: false, retry_by: 0, plan: None, tried_keys: Vec::new() }
+        Self { target, retries, retries_made: 0, tries: 0, deferred: false, retry_by: 0, plan: None, tried_keys: Vec::new() }
     }
 
     /// For another try at once. `None` if no other key is ready.
@@ -68,11 +71,13 @@ pub struct Selection {
     id: u64,
     route: Arc<Route>,
     tenant: Tag,
+    pub source: Source,
     draw: u64,
     /// Targets not yet tried, or due another try. A skipped target stays, since it may be usable by the next choice.
     candidates: Vec<Candidate>,
     targets_tried: usize,
     pub notes: Notes,
+    pub retries: Retries,
     retry_at: Option<Millis>,
     spill_at: Option<Millis>,
     queued_until: Option<Millis>,
@@ -85,15 +90,23 @@ fn give_back(mut permit: Permit, cx: &mut EventContext) {
 }
 
 impl Selection {
-    pub fn new(id: u64, route: Arc<Route>, candidates: Vec<Candidate>, tenant: &str, draw: u64) -> Self {
+    pub fn new(
+        id: u64,
+        route: Arc<Route>,
+        candidates: Vec<Candidate>,
+        (tenant, source): (&str, Source),
+        draw: u64,
+    ) -> Self {
         Self {
             id,
             route,
             tenant: tag(tenant),
+            source,
             draw,
             candidates,
             targets_tried: 0,
             notes: Notes::default(),
+            retries: Retries::default(),
             retry_at: None,
             spill_at: None,
             queued_until: None,
@@ -105,9 +118,9 @@ impl Selection {
         self.wake_at
     }
 
-    /// An upper bound on the attempts still to come.
+    /// The attempts that may still come, as far as is known now.
     pub fn attempts_left(&self) -> u64 {
-        self.candidates.iter().map(|candidate| 1 + candidate.retries).sum()
+        self.candidates.iter().map(|candidate| 1 + candidate.retries).sum::<u64>() + self.retries.in_reserve()
     }
 
     pub fn has_usable_target(&self, now: Now) -> bool {
@@ -127,6 +140,7 @@ impl Selection {
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Target) -> bool) {
         self.candidates.retain(|candidate| keep(&candidate.target.config));
+        self.retries.retain(|candidate| keep(&candidate.target.config));
     }
 
     /// A target that lost a hedge may still be asked to continue a stream. It comes last, since it may be hanging.
@@ -135,17 +149,28 @@ impl Selection {
     }
 
     /// Schedules another try of a target that failed, if it has one left and the wait leaves time for an answer.
-    pub fn retry(&mut self, mut candidate: Candidate, hint: Option<Millis>, deadline: Millis, cx: &mut EventContext) {
-        let longest_wait = LONGEST_RETRY_WAIT.min(deadline.saturating_sub(cx.now.ms) / 2);
-        let longest = FIRST_BACK_OFF.saturating_mul(2_u64.saturating_pow(candidate.tries.saturating_sub(1)));
-        let longest = longest.min(LONGEST_RETRY_WAIT);
-        let wait = hint.unwrap_or_else(|| cx.worker.rng.u64(longest / 2..=longest));
-        let would_be_barred = || matches!(candidate.target.state.breaker().access(cx.now.ms + wait), Access::Barred(_));
-        if candidate.retries > 0 && wait <= longest_wait && (hint.is_some() || !would_be_barred()) {
-            candidate.retries -= 1;
-            candidate.tried_keys.clear();
-            candidate.retry_by = cx.now.ms + longest_wait;
-            self.retry_at = Some(cx.now.ms + wait);
+    pub fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, deadline: Millis, cx: &mut EventContext) {
+        let next = self.retries.after(Setback { candidate, hint, at: cx.now.ms }, deadline, cx);
+        self.schedule(next);
+    }
+
+    /// False if no target that has failed can be tried again.
+    pub fn retry_last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> bool {
+        let next = self.retries.last_resort(deadline, cx);
+        self.schedule(next)
+    }
+
+    fn schedule(&mut self, next: Option<(Candidate, Millis)>) -> bool {
+        let Some((mut candidate, due)) = next else { return false };
+        candidate.tried_keys.clear();
+        self.retry_at = Some(due);
+        self.candidates.insert(0, candidate);
+        true
+    }
+
+    /// Tries the target again at once, and takes nothing from its retries.
+    pub fn reconnect(&mut self, candidate: Candidate) {
+        if u64::from(candidate.tries) <= candidate.retries_made + u64::from(MOST_RECONNECTS) {
             self.candidates.insert(0, candidate);
         }
     }
@@ -181,6 +206,12 @@ impl Selection {
         while let Some(candidate) = self.candidates.get(position) {
             let target = candidate.target.clone();
             let may_try = self.may_try(candidate) && can_pay(&target.config);
+            let may_avoid = may_try && self.may_defer(candidate, position);
+            if let Some(reason) = may_avoid.then(|| target.reason_to_avoid(self.source, cx.now)).flatten() {
+                self.notes.add(Note::new(&target, reason));
+                self.defer(position);
+                continue;
+            }
             let (admission, key) = may_try.then(|| self.admit(candidate, position, cx)).unzip();
             match admission {
                 None => {}
@@ -206,8 +237,7 @@ impl Selection {
                     self.notes.add(Note { cause, until, ..Note::new(&target, reason) });
                 }
                 Some(Admission::Ramping) => {
-                    let candidate = self.candidates.remove(position);
-                    self.candidates.push(Candidate { deferred: true, ..candidate });
+                    self.defer(position);
                     continue;
                 }
                 Some(Admission::Full) => {
@@ -250,15 +280,23 @@ impl Selection {
         candidate.tries > 0 || self.targets_tried < self.route.max_targets
     }
 
+    fn may_defer(&self, candidate: &Candidate, position: usize) -> bool {
+        !candidate.deferred && candidate.tries == 0 && position + 1 < self.candidates.len()
+    }
+
+    fn defer(&mut self, position: usize) {
+        let candidate = self.candidates.remove(position);
+        self.candidates.push(Candidate { deferred: true, ..candidate });
+    }
+
     fn admit(&self, candidate: &Candidate, position: usize, cx: &EventContext) -> (Admission, Option<Key>) {
         let key = match candidate.target.choose_key(self.draw, &candidate.tried_keys, cx.now.ms) {
             Ok(key) => key,
             Err(bar) => return (Admission::Barred(bar), None),
         };
         let state = &candidate.target.state;
-        let may_defer = !candidate.deferred && candidate.tries == 0 && position + 1 < self.candidates.len();
         // The draw is inverted. With the one that ordered the targets, the first in order would always be the last to defer.
-        let ramp_draw = may_defer.then(|| uniform(!self.draw, &state.name));
+        let ramp_draw = self.may_defer(candidate, position).then(|| uniform(!self.draw, &state.name));
         let ahead = || cx.worker.queue.ahead_of(self.id, state.tag, cx.now);
         let is_last_resort = || !self.has_usable_target_from(position + 1, cx.now);
         (state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now), key)

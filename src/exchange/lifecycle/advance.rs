@@ -64,7 +64,7 @@ impl Exchange {
     /// Sends the attempts that wait for a carrier, as far as the transport has any.
     pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
-            let (request, left) = (&self.request, self.failover.attempts_left());
+            let (request, left) = (&self.request, self.failover.most_attempts_left());
             let Some(carrier) = self.transport.choose(request, &self.log.request_id, left, cx) else {
                 return attempt.plan.drop_large_body();
             };
@@ -83,7 +83,7 @@ impl Exchange {
 
     fn give_up(&mut self, cx: &mut EventContext) {
         let notes = self.failover.notes();
-        if let Some(rejection) = self.response.rejection.take().filter(|_| notes.blame_the_request()) {
+        if let Some(rejection) = self.response.rejection.take(notes.blame_the_request()) {
             return self.reply(Outcome::CallerError, rejection, None, None, cx);
         }
         if let Some(refusal) = notes.only_skip().map(Refusal::untranslatable) {

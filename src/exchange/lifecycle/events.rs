@@ -57,10 +57,15 @@ impl Exchange {
         match attempt.state() {
             AttemptState::Streaming(_) | AttemptState::Draining { .. } => self.expire_stream(id, cx),
             AttemptState::Abandoned | AttemptState::Closed => attempt.close(),
-            _ if attempt.deadline <= cx.now.ms || has_rival || self.failover.has_usable_target(cx.now) => {
-                self.fail(id, AttemptError::new(Reason::Timeout), cx);
+            AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => {
+                if !attempt.is_out_of_time(&self.request, cx.now) {
+                    return;
+                }
+                if attempt.deadline <= cx.now.ms || has_rival || self.failover.has_usable_target(cx.now) {
+                    return self.fail(id, AttemptError::new(Reason::Timeout), cx);
+                }
+                attempt.waive_first_token_deadline();
             }
-            _ => attempt.waive_first_token_deadline(),
         }
     }
 

@@ -16,7 +16,9 @@ impl Exchange {
         let entry = attempt.settle("ok", if self.request.is_count() { Health::Unknown } else { Health::Good }, cx);
         if !self.request.is_count() {
             attempt.handle().state.stats.latency.record(entry.duration_ms);
+            attempt.handle().state.observations.note_success(self.failover.source(), cx.now);
         }
+        attempt.handle().state.observations.return_connection();
         attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
@@ -28,6 +30,11 @@ impl Exchange {
     pub(super) fn fail(&mut self, id: AttemptId, error: AttemptError, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get(id) else { return };
         cx.actions.extend(attempt.carrier().and_then(|carrier| self.transport.abandon(carrier)));
+        if error.reason == Reason::Reset && attempt.met_closed_connection(cx.now.ms) {
+            attempt.handle().state.observations.note_closed_connection();
+            self.failover.reconnect(attempt.candidate.clone());
+            return self.record_failure(id, AttemptError { penalty: Penalty::None, ..error }, cx);
+        }
         let retry =
             (error.is_transient() && !self.request.is_count()).then(|| (attempt.candidate.clone(), error.hint()));
         let faulty_key = attempt.key.as_ref().filter(|_| attempt.is_fault_of_key(&error));
@@ -48,6 +55,7 @@ impl Exchange {
         if is_unfair_timeout || attempt.carrier().is_none() || self.request.is_count() {
             error.penalty = Penalty::None;
         }
+        error.weigh(attempt.handle(), self.failover.source(), cx.now);
         attempt.penalize_key(&mut error, cx.now);
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
         if let Some(usage) = error.usage.or_else(|| attempt.decoder.usage_before_output(&self.request.body)) {

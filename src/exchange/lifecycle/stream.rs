@@ -19,6 +19,7 @@ impl Exchange {
     pub(super) fn begin_stream(&mut self, id: AttemptId, cx: &mut EventContext) {
         self.cancel_rivals(id, cx);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
+        attempt.note_first_output(&self.request, cx.now);
         attempt.begin_streaming(cx.now);
         self.log.first_token_ms.get_or_insert(cx.now.ms.saturating_sub(self.log.began.ms));
         self.log.target = Some(attempt.target().name.clone());

@@ -25,6 +25,7 @@ impl Exchange {
         self.cancel_rivals(id, cx);
         let cost = self.succeed(id, usage, cx);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
+        attempt.note_first_output(&self.request, cx.now);
         let (answerer, status) = (Answerer { cost, ..Answerer::of(attempt) }, attempt.status.unwrap_or(200));
         let is_at_edge = attempt.carrier_can(|carrier| carrier.is_client_response);
         let mut headers = std::mem::take(&mut attempt.headers);
@@ -54,7 +55,10 @@ impl Exchange {
     pub(super) fn refused(&mut self, id: AttemptId, failure: Failure, said: &[u8], cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let status = attempt.status.unwrap_or(200);
-        let mut error = AttemptError::from_failure(failure, status);
+        let mut error = AttemptError::from_refusal(failure, &attempt.target().provider, status, said);
+        if status != 200 {
+            attempt.handle().state.observations.return_connection();
+        }
         if let Some(plan) = attempt.plan.without_reasoning(&self.request.body, attempt.target(), status, said) {
             let candidate = attempt.candidate.clone();
             self.fail(id, AttemptError { reason: Reason::CallerError, penalty: Penalty::None, ..error }, cx);
@@ -71,7 +75,9 @@ impl Exchange {
         // A fallback or a hedge may only be stricter than the target that the request was written for.
         let is_first_choice = !self.failover.is_fallback(&answerer.target.config)
             && !self.attempts.pending().any(|rival| rival.id != id && rival.began <= began);
-        if failure.fault == Fault::ContentFilter || (failure.fault == Fault::CallerError && is_first_choice) {
+        let is_invalid = failure.fault == Fault::CallerError && is_first_choice;
+        let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
+        if failure.fault == Fault::ContentFilter || (is_invalid && !tries_others) {
             self.cancel_rivals(id, cx);
             let attempt = self.attempts.get_mut(id);
             self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), Health::Unknown, cx)));
@@ -81,8 +87,8 @@ impl Exchange {
             let said = String::from_utf8_lossy(rejection.body.get(..QUOTED_BYTES).unwrap_or(&rejection.body));
             error.detail = Some(format!("HTTP {}: {}", rejection.status, excerpt(said.trim())));
         }
-        if matches!(failure.fault, Fault::ContextWindow | Fault::UnservedApi) {
-            self.response.rejection = Some(rejection);
+        if is_invalid || matches!(failure.fault, Fault::ContextWindow | Fault::UnservedApi) {
+            self.response.rejection.offer(failure.fault, rejection);
         }
         self.fail(id, error, cx);
     }

@@ -3,10 +3,12 @@
 pub mod body;
 mod edge_outlet;
 mod head;
+mod rejection;
 mod stream;
 
 pub use self::edge_outlet::Forwarded;
 pub use self::head::{Answerer, copied_headers, own_headers, public_headers};
+use self::rejection::Rejection;
 pub use self::stream::Stream;
 use super::carrier::Action;
 use super::context::EventContext;
@@ -21,8 +23,7 @@ pub struct Response {
     state: ResponseState,
     /// `timeouts.keep_alive` of the latest target.
     pub keep_alive: Option<Millis>,
-    /// A provider's word that it cannot take this request, to pass on if no other target does better.
-    pub rejection: Option<Reply>,
+    pub rejection: Rejection,
 }
 
 enum ResponseState {
@@ -35,7 +36,7 @@ enum ResponseState {
 impl Response {
     pub fn new(first_target: Option<&Target>) -> Self {
         let keep_alive = first_target.and_then(|target| target.timeouts.keep_alive);
-        Self { state: ResponseState::Unsent, keep_alive, rejection: None }
+        Self { state: ResponseState::Unsent, keep_alive, rejection: Rejection::default() }
     }
 
     /// When a stream that was asked for at `began` is next due a keep-alive.

@@ -7,7 +7,7 @@ use crate::config::Fault::{
 };
 use crate::config::{FailureRule, Millis, Provider};
 use crate::wire::syntax::http::{Headers, header};
-use Sign::{Always, BlamesField, Code, CodeEnd, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
+use Sign::{Always, BlamesField, Code, CodeEnd, Doubtful, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {
@@ -18,6 +18,8 @@ pub struct Failure {
 
 enum Sign {
     Always,
+    /// The sign fits one request's trouble as well as the target's, so other requests have to confirm it.
+    Doubtful(&'static Sign),
     /// One of the error's labels is one of these.
     Code(&'static [&'static str]),
     /// One of the error's labels ends with one of these.
@@ -37,7 +39,7 @@ enum Sign {
 
 const ANY_STATUS: &[u16] = &[];
 
-/// The first row whose status and sign both match decides. What matches none is the provider's fault.
+/// The first row whose status and sign both match decides. What matches none is a doubtful provider error.
 #[rustfmt::skip]
 const TABLE: &[(&[u16], Sign, Fault)] = &[
     // Limits that pass by themselves, though they are worded like an empty account.
@@ -50,17 +52,21 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[413], Code(&["rate_limit_exceeded"]), OverRateLimit),
     (&[429], Text(&["request too large"]), OverRateLimit),
     (&[402], Text(&["fewer max_tokens"]), OverRateLimit),
+    // The cheaper tier that the caller chose has no room.
+    (&[429], Code(&["resource_unavailable"]), OverRateLimit),
+    (&[429], Text(&["flex"]), OverRateLimit),
 
     (ANY_STATUS, Code(&[
         "insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded",
         "project_spend_limit_exceeded", "organization_usage_limit_exceeded", "billing_hard_limit_reached",
-        "billing_error", "enforced_spend_limit_reached", "blocked_api_access",
+        "billing_error", "enforced_spend_limit_reached", "blocked_api_access", "contract_spend_limit_reached",
     ]), Quota),
     (&[400], Text(&["credit balance is too low", "reached your specified"]), Quota),
     (&[429], Text(&["prepayment credits are depleted", "spending cap"]), Quota),
     (&[403], Text(&["key limit exceeded"]), Quota),
 
     // Before any class that passes a reply on, since a client would blame a 401 on its own key.
+    (&[401], Doubtful(&Text(&["scope", "insufficient permissions"])), Auth),
     (&[401], Always, Auth),
 
     (ANY_STATUS, Code(&["content_filter", "responsibleaipolicyviolation", "invalid_prompt"]), ContentFilter),
@@ -77,16 +83,24 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
         "prompt is too long", "input token count", "maximum context length", "too large for model",
         "maximum model length", "exceed context limit", "input length and ", "exceeds the context window",
         "context size has been exceeded", "exceeds the available context size", "model_context_window_exceeded",
+        "cannot be greater than max_model_len", "context length is only", "than the context length",
+        "exceeds the context length",
     ]), ContextWindow),
 
-    (&[400], Code(&["api_key_invalid", "failed_precondition", "organization_restricted"]), Auth),
-    (&[400], Text(&["api key not valid", "api key expired"]), Auth),
+    (&[400, 403], Code(&[
+        "api_key_invalid", "invalid_api_key", "failed_precondition", "organization_restricted", "organization_on_hold",
+        "cmek_key_disabled", "claude_code_key_creator_not_member", "account_deactivated",
+        "unsupported_country_region_territory", "api_key_service_blocked", "service_disabled", "consumer_suspended",
+    ]), Auth),
+    (&[400, 403], Text(&["api key not valid", "api key expired", "api key was reported as leaked"]), Auth),
 
     // One caller's choice of API must not rest a model that serves everyone else.
     (&[400, 403, 404], Text(&[
         "not supported in the v1/", "only supported in v1/", "not allowed to generate embeddings",
         "not allowed to sample",
     ]), UnservedApi),
+    // The model's chat template cannot render this conversation, which another model's may.
+    (&[500], Text(&["jinja exception"]), UnservedApi),
 
     (ANY_STATUS, Code(&[
         "model_not_found", "deploymentnotfound", "model_decommissioned", "invalid_model",
@@ -96,6 +110,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     // What is missing is something that the caller named, such as a previous response.
     (&[404], BlamesField, CallerError),
     (&[404], Code(&["previous_response_not_found"]), CallerError),
+    (&[404], Code(&["image_not_found"]), UnservedApi),
     (&[404], Text(&[
         "no endpoints found that", "file not found", "no such file", "response with id", "item with id",
         "conversation with id", "prompt with id", "store with id", "container with id",
@@ -108,10 +123,14 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     // A load balancer's, during a deployment. One of these is no reason for a rest.
     (&[404], NotJson, Fault::ProviderError),
 
-    (&[429], Always, RateLimit),
+    (&[404, 410], Text(&["model"]), UnknownModel),
+
+    (&[429], Doubtful(&Always), RateLimit),
     (&[402], Always, Quota),
-    (&[403], Always, Auth),
-    (&[404, 410], Always, UnknownModel),
+    (&[403], Doubtful(&Always), Auth),
+    (&[404, 410], Doubtful(&Always), UnknownModel),
+    (&[502, 503, 529], Always, Fault::ProviderError),
+    (ANY_STATUS, Code(&["overloaded_error", "server_is_overloaded"]), Fault::ProviderError),
     // The caller's `accept`, query and tracing headers are passed on, so 406, 414 and 431 are its doing too.
     (&[400, 406, 413, 414, 422, 431], Always, CallerError),
 ];
@@ -120,6 +139,7 @@ impl Sign {
     fn is_in(&self, error: &ProviderError, headers: &Headers, provider: &Provider, is_optional_api: bool) -> bool {
         match self {
             Always => true,
+            Doubtful(sign) => sign.is_in(error, headers, provider, is_optional_api),
             Code(codes) => codes.iter().any(|code| error.has_code(code)),
             CodeEnd(ends) => error.codes.iter().any(|code| ends.iter().any(|end| code.ends_with(end))),
             Text(texts) => !error.echoes_request && texts.iter().any(|text| error.message.contains(text)),
@@ -138,6 +158,17 @@ fn applies(rule: &FailureRule, error: &ProviderError) -> bool {
         && rule.contains.as_ref().is_none_or(|text| error.contains(text))
 }
 
+/// The class, and whether the error is an unmistakable sign of it. An operator's rule always is.
+fn classify(error: &ProviderError, headers: &Headers, provider: &Provider, is_optional_api: bool) -> (Fault, bool) {
+    let configured = provider.failures.iter().find(|rule| applies(rule, error)).map(|rule| (rule.means, true));
+    let built_in = || {
+        let mut rows = TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&error.status));
+        let row = rows.find(|(_, sign, _)| sign.is_in(error, headers, provider, is_optional_api));
+        row.map(|(_, sign, fault)| (*fault, !matches!(sign, Doubtful(_))))
+    };
+    configured.or_else(built_in).unwrap_or((Fault::ProviderError, false))
+}
+
 impl Failure {
     /// A reply that is cut short, corrupt or empty.
     pub const BROKEN: Self = Self { fault: Fault::ProviderError, retry_after: None };
@@ -154,17 +185,13 @@ impl Failure {
         unix_ms: u64,
     ) -> Self {
         let error = ProviderError::read(status, body);
-        let configured = provider.failures.iter().find(|rule| applies(rule, &error)).map(|rule| rule.means);
-        let built_in = || {
-            let mut rows =
-                TABLE.iter().filter(|(statuses, ..)| statuses.is_empty() || statuses.contains(&error.status));
-            rows.find(|(_, sign, _)| sign.is_in(&error, headers, provider, is_optional_api)).map(|(.., fault)| *fault)
-        };
-        let fault = configured
-            .or_else(|| clouds::fault(provider.kind, headers, &error))
-            .or_else(built_in)
-            .unwrap_or(Fault::ProviderError);
+        let (fault, _) = classify(&error, headers, provider, is_optional_api);
         Self { fault, retry_after: hints::retry_after(fault, headers, &error, unix_ms) }
+    }
+
+    /// Whether no single request could have drawn this error from a healthy target.
+    pub(crate) fn is_unmistakable(provider: &Provider, status: u16, body: &[u8]) -> bool {
+        classify(&ProviderError::read(status, body), &Headers::new(), provider, false).1
     }
 
     pub(crate) fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {

@@ -1,0 +1,74 @@
+//! The gateway's own one-token request to a target, which has no client and no failover.
+
+use super::attempt::AttemptError;
+use super::carrier::{ProviderRequest, TIMER_SLACK};
+use crate::config::{Api, Fault, Millis};
+use crate::gateway::{Callout, Gateway, Reply};
+use crate::policy::{Now, Reason};
+use crate::state::{CheckResult, CheckTicket, TargetHandle, Worker};
+use crate::wire::{Headers, Plan, Request, Usage, Verdict, check_request};
+
+/// In the order in which they are tried. A provider's list does not say which of them one model serves.
+const APIS: [Api; 5] = [Api::Chat, Api::Messages, Api::Responses, Api::Embeddings, Api::Completions];
+
+pub struct Check {
+    target: TargetHandle,
+    ticket: CheckTicket,
+    request: Request,
+    plan: Plan,
+    deadline: Millis,
+}
+
+impl Check {
+    /// `None` unless the target is due a check, and this worker has claimed it.
+    pub fn begin(target: &TargetHandle, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<(Self, Callout)> {
+        let ticket = target.claim_check(&mut worker.rng, now)?;
+        let (config, provider) = (&target.config, &target.config.provider);
+        let apis: Vec<Api> = APIS.into_iter().filter(|api| provider.apis.contains(api)).collect();
+        let api = apis.get(ticket.api_number as usize % apis.len().max(1));
+        let Some((request, mut plan)) = api.and_then(|api| check_request(*api, ticket.is_stream, config)) else {
+            target.end_check(ticket, CheckResult::Rejected, &mut worker.rng, now);
+            return None;
+        };
+        let (body, path) = (plan.body(&request, config, None), plan.path(&request, config, None, false));
+        let headers = plan.headers(&Headers::new(), provider, gateway.secrets.provider_key(provider));
+        let timeout = ticket.timeout;
+        let outbound = ProviderRequest { provider, path, headers, body, timeout }.into_outbound(None);
+        let check = Self { target: target.clone(), ticket, request, plan, deadline: now.ms + timeout };
+        Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
+    }
+
+    pub fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        let state = &self.target.state;
+        let (outcome, result) = match self.read(reply, now) {
+            Ok(usage) => {
+                let cost = state.stats.charge(&worker.summary, &self.target.config, &usage);
+                state.check_stats.cost.add(cost.unwrap_or(0));
+                ("ok", CheckResult::Answered)
+            }
+            Err(error) if error.reason == Reason::Timeout => ("failed", CheckResult::TimedOut),
+            Err(error) if !error.reason.is_outage() => ("rejected", CheckResult::Rejected),
+            Err(error) => ("failed", CheckResult::Failed(error.of_a_check().penalize(&self.target, gateway, now))),
+        };
+        state.check_stats.outcomes.add(outcome, 1);
+        self.target.end_check(self.ticket, result, &mut worker.rng, now);
+    }
+
+    fn read(&self, reply: Option<Reply>, now: Now) -> Result<Usage, AttemptError> {
+        let is_late = now.ms + TIMER_SLACK >= self.deadline;
+        let Some(Reply { status, headers, body }) = reply.filter(|reply| reply.status == 200 || !is_late) else {
+            return Err(AttemptError::new(if is_late { Reason::Timeout } else { Reason::Reset }));
+        };
+        if let Some(error) = AttemptError::from_envoy_reply(status, &body) {
+            return Err(error);
+        }
+        let provider = &self.target.config.provider;
+        match self.plan.read_check(&self.request, provider, (status, &headers, &body), now.unix_ms) {
+            Verdict::Answer(usage) => Ok(usage),
+            Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
+                Err(AttemptError::new(Reason::CallerError))
+            }
+            Verdict::Failed(failure) => Err(AttemptError::from_refusal(failure, provider, status, &body)),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The smallest request that makes a model work, and the reading of its reply.
+
+use super::decoder::{Flow, Opening, Verdict};
+use super::plan::Plan;
+use super::providers::failure::Failure;
+use super::request::Request;
+use super::syntax::http::{Headers, is_event_stream};
+use super::writer::StreamWriter;
+use crate::config::{Api, Provider, Target};
+
+pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Request, Plan)> {
+    let fields = match api {
+        Api::Chat | Api::Messages => r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#,
+        // Responses refuses a lower limit.
+        Api::Responses => r#""input":"Hi","max_output_tokens":16,"store":false"#,
+        Api::Completions => r#""prompt":"Hi","max_tokens":1"#,
+        Api::Embeddings => r#""input":"Hi""#,
+    };
+    let stream = if is_stream && api != Api::Embeddings { r#","stream":true"# } else { "" };
+    let request = Request::parse(api, format!(r#"{{"model":"check",{fields}{stream}}}"#).into_bytes()).ok()?;
+    let plan = Plan::for_home(api, api, target);
+    Some((request, plan))
+}
+
+impl Plan {
+    /// A stream has arrived in one piece.
+    pub(crate) fn read_check(
+        &self,
+        request: &Request,
+        provider: &Provider,
+        (status, headers, body): (u16, &Headers, &[u8]),
+        unix_ms: u64,
+    ) -> Verdict {
+        let mut decoder = self.decoder(request, unix_ms);
+        if status != 200 || !is_event_stream(headers) {
+            return decoder.read_whole(request, provider, status, headers, body, unix_ms);
+        }
+        if let Opening::Failed(failure) = decoder.read_opening(provider, body, true) {
+            return Verdict::Failed(failure);
+        }
+        decoder.rewind();
+        StreamWriter::new(request, false).forward(&mut decoder, request, provider, body, true, &|_| None);
+        match decoder.flow() {
+            Flow::Finished => Verdict::Answer(decoder.usage(request)),
+            Flow::Broken(failure) => Verdict::Failed(failure),
+            Flow::Running => Verdict::Failed(Failure::BROKEN),
+        }
+    }
+}
