@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use self::notes::Note;
 pub use self::notes::{Notes, name_in_header};
-use self::retries::SDK_RETRIES;
 use self::selection::Selection;
 pub use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
@@ -75,11 +74,6 @@ impl Failover {
 
     pub fn attempts_left(&self) -> u64 {
         self.selection.attempts_left()
-    }
-
-    /// With room for a last resort's retries, and for one try on a new connection.
-    pub fn most_attempts_left(&self) -> u64 {
-        self.attempts_left() + SDK_RETRIES + 1
     }
 
     pub fn has_usable_target(&self, now: Now) -> bool {

@@ -6,7 +6,7 @@ use crate::exchange::context::EventContext;
 use crate::policy::breaker::Access;
 
 /// What the official SDKs make by default.
-pub const SDK_RETRIES: u64 = 2;
+const SDK_RETRIES: u64 = 2;
 const FIRST_BACK_OFF: Millis = 200;
 const LONGEST_WAIT: Millis = 5_000;
 

@@ -3,10 +3,12 @@
 
 mod envoy;
 mod host;
+mod judgement;
 mod pipe;
 mod provider;
 mod router;
 mod scale;
+mod scenario;
 mod setup;
 mod stream;
 mod world;

@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 /// 2027-01-15T08:00:00Z
 const NOW: u64 = 1_800_000_000_000;
 
-fn merged(mut base: Value, more: Value) -> Value {
+pub fn merged(mut base: Value, more: Value) -> Value {
     base.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
     base
 }

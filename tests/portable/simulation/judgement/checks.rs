@@ -1,0 +1,77 @@
+//! How soon a recovery is noticed, and what `check_every` finds without a user's request.
+
+use serde_json::json;
+
+use crate::simulation::scenario::{ANSWER, Act, Scenario, refusal};
+use crate::test;
+
+/// How long the target stays unused after an outage of that length.
+fn unused_after(outage: u64, failure: Act, mut scenario: Scenario) -> u64 {
+    scenario.always("a", failure);
+    scenario.traffic(&json!({}), 250, outage, 60_000);
+    scenario.always("a", ANSWER);
+    let requests = scenario.traffic(&json!({}), 250, 40_000, 60_000);
+    requests.iter().find(|request| request.target() == "a").unwrap().asked_at - requests[0].asked_at
+}
+
+#[test]
+fn a_target_that_fails_quickly_is_back_within_15_seconds_and_one_whose_probes_are_dear_may_take_longer() {
+    let longest = |settings: serde_json::Value, failure: Act| {
+        let outages = [60_000, 70_000, 80_000];
+        outages.map(|outage| unused_after(outage, failure.clone(), Scenario::new(settings.clone()))).into_iter().max()
+    };
+    assert!(longest(json!({}), refusal(503, "Down")) < Some(15_000));
+    assert!(longest(json!({"breaker": {"max_recovery_timeout": "30s"}}), refusal(503, "Down")) > Some(15_000));
+    let slow = json!({"timeouts": {"response": "2s"}, "breaker": {"detect_hangs": false}});
+    assert!(longest(slow, Act::Hang) > Some(15_000));
+}
+
+#[test]
+fn checks_find_a_dead_standby_and_are_paid_for() {
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"check_every": "10s"}, "b": {"check_every": "10s"}}}));
+    scenario.traffic(&json!({}), 1_000, 35_000, 5_000);
+    assert_eq!((scenario.checks(), scenario.calls_to("b")), (3, 3), "a target in use needs no check");
+    assert_eq!(scenario.stat(&["fusebox_cost_nanousd_total", "target=b"]), 3 * 26_000);
+    assert_eq!(scenario.stat(&["fusebox_checks_nanousd_total"]), 3 * 26_000);
+
+    scenario.always("b", refusal(500, "Oops"));
+    scenario.wait(15_000);
+    assert!(!scenario.is_usable("b"));
+}
+
+#[test]
+fn checks_find_a_recovered_primary_and_no_user_probes_it() {
+    for outage in [refusal(503, "Down"), refusal(401, "Incorrect API key")] {
+        let mut scenario = Scenario::new(json!({"targets": {"a": {"check_every": "2s"}}}));
+        scenario.always("a", outage);
+        scenario.traffic(&json!({}), 250, 5_000, 5_000);
+        let by_users = |scenario: &Scenario| scenario.calls_to("a") - scenario.checks();
+        let before = by_users(&scenario);
+        scenario.traffic(&json!({}), 250, 100_000, 5_000);
+        assert_eq!(by_users(&scenario), before);
+
+        scenario.always("a", ANSWER);
+        scenario.wait(3_500);
+        assert!(scenario.is_usable("a"));
+    }
+}
+
+#[test]
+fn a_check_that_is_rejected_blames_no_one_and_leaves_probing_to_users() {
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"check_every": "2s"}}}));
+    scenario.always("a", refusal(503, "Down"));
+    scenario.traffic(&json!({}), 250, 5_000, 5_000);
+    scenario.script("a", |body| if body["seed"].is_null() { refusal(400, "Too short") } else { ANSWER });
+    assert_eq!(scenario.traffic(&json!({}), 250, 25_000, 5_000).last().unwrap().target(), "a");
+    scenario.wait(60_000);
+    assert!(scenario.is_usable("a") && scenario.stat(&["fusebox_checks_total", "outcome=rejected"]) > 20);
+}
+
+#[test]
+fn a_check_keeps_to_a_wait_that_the_provider_asked_for() {
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"check_every": "1s"}}}));
+    scenario.always("a", Act::RateLimit(60));
+    scenario.ask(json!({}));
+    scenario.wait(59_000);
+    assert_eq!(scenario.checks(), 0);
+}

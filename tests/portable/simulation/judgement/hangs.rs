@@ -1,0 +1,116 @@
+//! A target that hangs is avoided within seconds, and one that is only slow is left alone.
+
+use serde_json::{Value, json};
+
+use crate::simulation::scenario::{ANSWER, Act, Answered, Scenario};
+use crate::test;
+
+fn kinds() -> [Value; 2] {
+    [json!({}), json!({"stream": true})]
+}
+
+fn with_history(settings: Value, fields: &Value, takes: u64) -> Scenario {
+    let mut scenario = Scenario::new(settings);
+    scenario.always("a", Act::AnswerAfter(takes));
+    scenario.traffic(fields, takes, 5 * takes, 2 * takes);
+    scenario
+}
+
+/// How long after the first request the last one came that went unanswered.
+fn unanswered_for(requests: &[Answered]) -> u64 {
+    let last = requests.iter().rfind(|request| request.target().is_empty());
+    last.map_or(0, |last| last.asked_at - requests[0].asked_at)
+}
+
+#[test]
+fn callers_with_a_short_timeout_are_answered_again_within_15_seconds_and_then_always() {
+    for (fields, interval) in kinds().into_iter().flat_map(|fields| [(fields.clone(), 500), (fields, 3_000)]) {
+        let mut scenario = with_history(json!({}), &fields, 1_000);
+        scenario.always("a", Act::Hang);
+        let requests = scenario.traffic(&fields, interval, 120_000, 3_000);
+        assert!((1..12_000).contains(&unanswered_for(&requests)), "{}", unanswered_for(&requests));
+        assert!(!scenario.is_usable("a"));
+
+        scenario.always("a", ANSWER);
+        let requests = scenario.traffic(&fields, interval, 30_000, 3_000);
+        assert_eq!((unanswered_for(&requests), requests.last().unwrap().target()), (0, "a"));
+    }
+}
+
+#[test]
+fn with_no_history_a_hang_is_avoided_within_45_seconds() {
+    for (fields, patience) in kinds().into_iter().flat_map(|fields| [(fields.clone(), 3_000), (fields, 20_000)]) {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.always("a", Act::Hang);
+        let requests = scenario.traffic(&fields, 500, 180_000, patience);
+        assert!((1..35_000).contains(&unanswered_for(&requests)), "{}", unanswered_for(&requests));
+        assert_eq!(requests[80].header("x-fusebox-failover"), "a=timeout");
+        assert!(!scenario.is_usable("a"));
+    }
+}
+
+#[test]
+fn a_target_that_hangs_for_streams_alone_is_found_too() {
+    let stream = json!({"stream": true});
+    let mut scenario = with_history(json!({}), &stream, 1_000);
+    scenario.script("a", |body| if body["stream"] == true { Act::Hang } else { ANSWER });
+    assert!(unanswered_for(&scenario.traffic(&stream, 500, 60_000, 3_000)) < 12_000);
+}
+
+#[test]
+fn a_model_that_always_takes_90_seconds_is_left_alone() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.always("a", Act::AnswerAfter(90_000));
+    let first = scenario.traffic(&json!({}), 5_000, 100_000, 200_000);
+    assert!(first.iter().all(|request| !request.target().is_empty()) && scenario.is_usable("a"));
+
+    let checks = scenario.checks();
+    scenario.wait(100_000);
+    let later = scenario.traffic(&json!({}), 5_000, 200_000, 200_000);
+    assert!(later.iter().all(|request| request.target() == "a"));
+    assert_eq!(scenario.checks(), checks);
+}
+
+#[test]
+fn streams_and_whole_replies_have_their_own_times_and_a_large_request_gets_longer() {
+    let [whole, stream] = kinds();
+    let mut scenario = with_history(json!({}), &stream, 300);
+    scenario.script("a", |body| Act::AnswerAfter(if body["stream"] == true { 300 } else { 8_000 }));
+    scenario.traffic(&whole, 8_000, 24_000, 60_000);
+    scenario.traffic(&whole, 1_000, 5_000, 60_000);
+    scenario.always("a", Act::AnswerAfter(6_000));
+    scenario.traffic(&json!({"stream": true, "padding": "x".repeat(1 << 20)}), 1_000, 3_000, 60_000);
+    assert_eq!((scenario.checks(), scenario.calls_to("b")), (0, 0));
+}
+
+#[test]
+fn an_impatient_caller_or_a_few_long_answers_take_nothing_from_the_others() {
+    for (history, takes, patience) in [(true, 1_000, 100), (false, 8_000, 3_000), (true, 100_000, 3_000)] {
+        let mut scenario = if history { with_history(json!({}), &json!({}), 1_000) } else { Scenario::new(json!({})) };
+        let usual = if history { 1_000 } else { takes };
+        scenario.script("a", move |body| Act::AnswerAfter(if body["user"] == "hasty" { takes } else { usual }));
+        scenario.traffic(&json!({"user": "hasty"}), 500, 90_000, patience);
+        assert_eq!((scenario.calls_to("b"), scenario.ask(json!({})).target()), (0, "a"), "{takes}");
+    }
+}
+
+#[test]
+fn it_can_be_turned_off() {
+    let mut scenario = with_history(json!({"breaker": {"detect_hangs": false}}), &json!({}), 1_000);
+    scenario.always("a", Act::Hang);
+    scenario.traffic(&json!({}), 500, 60_000, 3_000);
+    assert_eq!((scenario.checks(), scenario.calls_to("b")), (0, 0));
+}
+
+#[test]
+fn the_fastest_target_gets_most_traffic_and_a_change_is_noticed() {
+    let mut scenario = Scenario::new(json!({"routes": {"*": {"strategy": "fastest"}}}));
+    for (slow, fast) in [("a", "b"), ("b", "a")] {
+        scenario.always(slow, Act::AnswerAfter(900));
+        scenario.always(fast, Act::AnswerAfter(200));
+        scenario.traffic(&json!({}), 100, 30_000, 5_000);
+        let requests = scenario.traffic(&json!({}), 100, 40_000, 5_000);
+        let to_slow = requests.iter().filter(|request| request.target() == slow).count();
+        assert!((5..50).contains(&to_slow), "{to_slow} of 400 went to {slow}");
+    }
+}

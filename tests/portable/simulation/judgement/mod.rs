@@ -1,0 +1,6 @@
+//! Who is blamed for what, each rule beside its opposite.
+
+mod blame;
+mod checks;
+mod hangs;
+mod retries;
