@@ -1,5 +1,7 @@
 //! Where a provider's keys come from, where that is more than one variable.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use super::auth::Grant;
@@ -7,6 +9,7 @@ use super::checks;
 use super::document::ProviderSpec;
 use super::error::{ConfigError, require};
 use super::resolved::Config;
+use super::routing::Provider;
 
 const MOST_KEYS: usize = 32;
 
@@ -100,7 +103,7 @@ impl Config {
     /// Whether Envoy must have the listener `fusebox_files`. An answer from it also tells a VM that it is a worker's.
     #[doc(hidden)]
     pub fn needs_files_listener(&self) -> bool {
-        let has_tokens = self.providers.values().any(|provider| provider.token_service().is_some());
-        self.secret_files().next().is_some() || has_tokens || self.has_proxied_webhook()
+        let needs_worker = |provider: &Arc<Provider>| provider.token_service().is_some() || provider.proxy.is_some();
+        self.secret_files().next().is_some() || self.providers.values().any(needs_worker) || self.has_proxied_webhook()
     }
 }

@@ -50,7 +50,7 @@ impl Bill {
     pub fn charge_abandoned(
         &mut self,
         request: &ClientRequest,
-        attempt: &Attempt,
+        attempt: &mut Attempt,
         usage: &Usage,
         log: &mut RequestLog,
         cx: &mut EventContext,

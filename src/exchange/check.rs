@@ -4,8 +4,9 @@ use super::attempt::AttemptError;
 use super::carrier::{ProviderRequest, TIMER_SLACK};
 use crate::config::{Api, Fault, Millis};
 use crate::gateway::{Callout, Gateway, Reply};
+use crate::policy::account::Estimate;
 use crate::policy::{Now, Reason};
-use crate::state::{CheckResult, CheckTicket, TargetHandle, Worker};
+use crate::state::{CheckResult, CheckTicket, Key, Reservation, TargetHandle, Worker};
 use crate::wire::{Headers, Plan, Request, Usage, Verdict, check_request};
 
 /// In the order in which they are tried. A provider's list does not say which of them one model serves.
@@ -14,6 +15,9 @@ const APIS: [Api; 5] = [Api::Chat, Api::Messages, Api::Responses, Api::Embedding
 pub struct Check {
     target: TargetHandle,
     ticket: CheckTicket,
+    key: Option<Key>,
+    /// In the target's own limits.
+    reservation: Option<Reservation>,
     request: Request,
     plan: Plan,
     deadline: Millis,
@@ -22,34 +26,52 @@ pub struct Check {
 impl Check {
     /// `None` unless the target is due a check, and this worker has claimed it.
     pub fn begin(target: &TargetHandle, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<(Self, Callout)> {
-        let ticket = target.claim_check(&mut worker.rng, now)?;
         let (config, provider) = (&target.config, &target.config.provider);
+        // A proxy's tunnel is an internal listener.
+        if !target.may_need_check() || (provider.proxy.is_some() && !worker.reaches_listeners) {
+            return None;
+        }
+        let key =
+            target.choose_key(worker.rng.u64(..), &[], now.ms).ok().filter(|_| target.limit_reached(now).is_none())?;
+        let ticket = target.claim_check(&mut worker.rng, now)?;
         let apis: Vec<Api> = APIS.into_iter().filter(|api| provider.apis.contains(api)).collect();
         let api = apis.get(ticket.api_number as usize % apis.len().max(1));
         let Some((request, mut plan)) = api.and_then(|api| check_request(*api, ticket.is_stream, config)) else {
             target.end_check(ticket, CheckResult::Rejected, &mut worker.rng, now);
             return None;
         };
-        let (body, path) = (plan.body(&request, config, None), plan.path(&request, config, None, false));
-        let headers = plan.headers(&Headers::new(), provider, gateway.secrets.provider_key(provider));
+        let (mut body, path) = (plan.body(&request, config, None), plan.path(&request, config, None, false));
+        let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
+        plan.adapt_to_cloud(&request, config, &mut body, &mut headers);
+        let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
+        let reservation = account.and_then(|account| account.admit(Estimate::default(), now)?.0.ok());
         let timeout = ticket.timeout;
         let outbound = ProviderRequest { provider, path, headers, body, timeout }.into_outbound(None);
-        let check = Self { target: target.clone(), ticket, request, plan, deadline: now.ms + timeout };
+        let check =
+            Self { target: target.clone(), ticket, key, reservation, request, plan, deadline: now.ms + timeout };
         Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
     }
 
     pub fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
         let state = &self.target.state;
+        let (mut tokens, mut cost) = (0, 0);
         let (outcome, result) = match self.read(reply, now) {
             Ok(usage) => {
-                let cost = state.stats.charge(&worker.summary, &self.target.config, &usage);
-                state.check_stats.cost.add(cost.unwrap_or(0));
+                tokens = usage.total();
+                cost = state.stats.charge(&worker.summary, &self.target.config, &usage).unwrap_or(0);
+                self.target.note_answer_with(self.key.as_ref(), now.ms);
                 ("ok", CheckResult::Answered)
             }
             Err(error) if error.reason == Reason::Timeout => ("failed", CheckResult::TimedOut),
             Err(error) if !error.reason.is_outage() => ("rejected", CheckResult::Rejected),
-            Err(error) => ("failed", CheckResult::Failed(error.of_a_check().penalize(&self.target, gateway, now))),
+            Err(error) => {
+                let mut error = error.of_a_check();
+                error.penalize_key(&self.target, self.key.as_ref(), now);
+                ("failed", CheckResult::Failed(error.penalize(&self.target, gateway, now)))
+            }
         };
+        self.reservation.into_iter().for_each(|reservation| reservation.settle(tokens, cost, now));
+        state.check_stats.cost.add(cost);
         state.check_stats.outcomes.add(outcome, 1);
         self.target.end_check(self.ticket, result, &mut worker.rng, now);
     }
@@ -68,7 +90,7 @@ impl Check {
             Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
                 Err(AttemptError::new(Reason::CallerError))
             }
-            Verdict::Failed(failure) => Err(AttemptError::from_refusal(failure, provider, status, &body)),
+            Verdict::Failed(failure) => Err(AttemptError::from_refusal(failure, provider, status, &headers, &body)),
         }
     }
 }

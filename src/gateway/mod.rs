@@ -20,7 +20,7 @@ pub(crate) use self::topology::Topology;
 use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
 use crate::policy::Now;
 use crate::policy::hedge::HedgeAllowance;
-use crate::state::{AccountState, KeyRing, RouteStats, Stat, StatKind, TargetHandle, Worker};
+use crate::state::{AccountState, Key, KeyRing, RouteStats, Stat, StatKind, TargetHandle, Worker};
 use crate::wire;
 
 /// The `route` label of requests that were refused before they had one.
@@ -135,6 +135,11 @@ impl Gateway {
         let is_private =
             |provider: &Arc<Provider>| self.is_private_header(provider, header) || self.echoes_ring(provider, value);
         !name.starts_with(':') && (!self.topology().shares_listener || of_provider() || providers.any(is_private))
+    }
+
+    /// `chosen` is from the provider's ring, if it has one.
+    pub(crate) fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
+        chosen.map(|key| key.value.as_str()).or(self.secrets.provider_key(provider))
     }
 
     fn echoes_ring(&self, provider: &Provider, value: &[u8]) -> bool {

@@ -76,7 +76,8 @@ impl Evidence {
 
     /// Why this source had better go elsewhere for `pause`, though the target may serve everyone else.
     pub fn keeps_failing(&self, source: Source, threshold: u64, pause: Millis, now: Millis) -> Option<Reason> {
-        let (reason, _) = self.last_failure.filter(|(_, at)| now < at + pause)?;
+        // Once failures count, the breaker has to hear of them, and decides for everyone.
+        let (reason, _) = self.last_failure.filter(|(_, at)| self.in_a_row == 0 && now < at + pause)?;
         let excused = || self.failures.iter().filter(|(_, is_excused)| *is_excused).map(|(failed, _)| failed);
         let of_request = excused().filter(|failed| **failed == source).count() as u64;
         let of_caller = excused().filter(|failed| failed.caller == source.caller).count() as u64;

@@ -40,6 +40,12 @@ impl TargetHandle {
         self.keys.as_ref().map(|ring| ring.choose(self.state.tag, draw, tried, now)).transpose()
     }
 
+    pub(crate) fn note_answer_with(&self, key: Option<&Key>, now: Millis) {
+        if let Some((ring, key)) = self.keys.as_ref().zip(key) {
+            ring.note_answer(key, now);
+        }
+    }
+
     /// What its own limits have counted, if it has any.
     pub(crate) fn account(&self) -> Option<Account> {
         Some(AccountState::read_listed(self.state.shared(), &self.config.limits.as_ref()?.name))

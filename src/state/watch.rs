@@ -74,17 +74,21 @@ impl TargetHandle {
         keeps_failing.or(self.is_probed_by_checks(&observed, &breaker, now).then_some(Reason::Open))
     }
 
+    /// Reads no shared data, so it can be asked often and of every target.
+    pub(crate) fn may_need_check(&self) -> bool {
+        self.config.check_every.is_some() || self.state.observations.wants_check.get()
+    }
+
     /// Only one worker gets a ticket at a time.
     pub(crate) fn claim_check(&self, rng: &mut fastrand::Rng, now: Now) -> Option<CheckTicket> {
         let observations = &self.state.observations;
-        if self.config.check_every.is_none() && !observations.wants_check.get() {
-            return None;
-        }
         let (observed, breaker) = (observations.read(now), self.state.breaker());
         let silent = silence(&observed, &breaker);
         observations.wants_check.set(observations.wants_check.get() && silent.is_some());
         if let (Some(every), None) = (self.config.check_every, observed.checks.due_at) {
-            observations.update(now, |observed| *observed.checks.due_at.get_or_insert(now.ms + every));
+            observations.update(now, |Observed { checks, .. }| {
+                (checks.due_at, checks.busy_until) = (Some(now.ms + every), checks.busy_until.max(now.ms));
+            });
         }
         if !self.is_check_due(&observed, &breaker, now) {
             return None;

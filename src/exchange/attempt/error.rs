@@ -6,7 +6,7 @@ use crate::policy::breaker::LONGEST_COOLDOWN;
 use crate::policy::evidence::{Blame, Source};
 use crate::policy::{Now, Reason};
 use crate::state::{Health, TargetHandle};
-use crate::wire::{Failure, Usage};
+use crate::wire::{Failure, Headers, Usage};
 
 /// The cooldown for a bad key, an empty account or a missing model, which a person has to fix.
 pub const LONG_COOLDOWN: Millis = 60_000;
@@ -40,9 +40,9 @@ impl AttemptError {
     }
 
     /// `said` is the provider's error. A wait that it asks for is taken at its word.
-    pub fn from_refusal(failure: Failure, provider: &Provider, status: u16, said: &[u8]) -> Self {
+    pub fn from_refusal(failure: Failure, provider: &Provider, status: u16, headers: &Headers, said: &[u8]) -> Self {
         let error = Self::from_failure(failure, status);
-        Self { is_doubtful: error.is_doubtful && !Failure::is_unmistakable(provider, status, said), ..error }
+        Self { is_doubtful: error.is_doubtful && !Failure::is_unmistakable(provider, status, headers, said), ..error }
     }
 
     /// The one table from what a provider's error means to what the gateway does about it.

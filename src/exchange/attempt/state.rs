@@ -202,15 +202,20 @@ impl Attempt {
             self.waive_first_token_deadline();
         }
         sent.into_iter().for_each(|sent| self.decoder.note_continuation(sent));
-        let target = &self.candidate.target.config;
-        let mut body = self.plan.body(&request.body, target, sent);
+        let (headers, body) = self.write(request, sent);
+        let (target, timeout) = (self.target(), self.first_token_deadline.saturating_sub(cx.now.ms).max(1));
         let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
-        let key = self.key_text(&request.gateway);
-        let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, key);
-        self.plan.adapt_to_cloud(&request.body, target, &mut body, &mut headers);
-        let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
         cx.actions
             .push(carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request));
+    }
+
+    /// Its request's headers and body.
+    pub fn write(&mut self, request: &ClientRequest, sent: Option<&Sent>) -> (Headers, Vec<u8>) {
+        let target = &self.candidate.target.config;
+        let mut body = self.plan.body(&request.body, target, sent);
+        let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, self.key_text(&request.gateway));
+        self.plan.adapt_to_cloud(&request.body, target, &mut body, &mut headers);
+        (headers, body)
     }
 
     /// False if the attempt waits for no headers.

@@ -33,17 +33,30 @@ pub struct Candidate {
     plan: Option<Plan>,
     /// The keys that have failed this request since it last waited.
     tried_keys: Vec<KeyId>,
+    /// Those of them whose refusal may have been this request's doing.
+    pub doubted_keys: Vec<(Key, Reason)>,
 }
 
 impl Candidate {
     pub fn new(target: TargetHandle, retries: u64) -> Self {
-        Self { target, retries, retries_made: 0, tries: 0, deferred: false, retry_by: 0, plan: None, tried_keys: Vec::new() }
+        Self {
+            target,
+            retries,
+            retries_made: 0,
+            tries: 0,
+            deferred: false,
+            retry_by: 0,
+            plan: None,
+            tried_keys: Vec::new(),
+            doubted_keys: Vec::new(),
+        }
     }
 
     /// For another try at once. `None` if no other key is ready.
-    pub fn without_key(&self, key: KeyId, now: Now) -> Option<Self> {
+    pub fn without_key(&self, key: &Key, doubted_for: Option<Reason>, now: Now) -> Option<Self> {
         let mut next = self.clone();
-        next.tried_keys.push(key);
+        next.tried_keys.push(key.id);
+        next.doubted_keys.extend(doubted_for.map(|reason| (key.clone(), reason)));
         self.target.choose_key(0, &next.tried_keys, now.ms).is_ok().then_some(next)
     }
 }
@@ -163,6 +176,7 @@ impl Selection {
     fn schedule(&mut self, next: Option<(Candidate, Millis)>) -> bool {
         let Some((mut candidate, due)) = next else { return false };
         candidate.tried_keys.clear();
+        candidate.doubted_keys.clear();
         self.retry_at = Some(due);
         self.candidates.insert(0, candidate);
         true

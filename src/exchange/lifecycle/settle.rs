@@ -37,8 +37,9 @@ impl Exchange {
         }
         let retry =
             (error.is_transient() && !self.request.is_count()).then(|| (attempt.candidate.clone(), error.hint()));
-        let faulty_key = attempt.key.as_ref().filter(|_| attempt.is_fault_of_key(&error));
-        let with_other_key = faulty_key.and_then(|key| attempt.candidate.without_key(key.id, cx.now));
+        let faulty_key = attempt.key.as_ref().filter(|_| error.is_fault_of_key(attempt.handle()));
+        let doubted_for = error.is_doubtful.then_some(error.reason);
+        let with_other_key = faulty_key.and_then(|key| attempt.candidate.without_key(key, doubted_for, cx.now));
         self.record_failure(id, error, cx);
         if let Some(candidate) = with_other_key {
             self.failover.put_first(candidate);
@@ -56,7 +57,7 @@ impl Exchange {
             error.penalty = Penalty::None;
         }
         error.weigh(attempt.handle(), self.failover.source(), cx.now);
-        attempt.penalize_key(&mut error, cx.now);
+        error.penalize_key(attempt.handle(), attempt.key.as_ref(), cx.now);
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
         if let Some(usage) = error.usage.or_else(|| attempt.decoder.usage_before_output(&self.request.body)) {
             self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);

@@ -55,7 +55,7 @@ impl Exchange {
     pub(super) fn refused(&mut self, id: AttemptId, failure: Failure, said: &[u8], cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let status = attempt.status.unwrap_or(200);
-        let mut error = AttemptError::from_refusal(failure, &attempt.target().provider, status, said);
+        let mut error = AttemptError::from_refusal(failure, &attempt.target().provider, status, &attempt.headers, said);
         if status != 200 {
             attempt.handle().state.observations.return_connection();
         }

@@ -166,7 +166,8 @@ fn classify(error: &ProviderError, headers: &Headers, provider: &Provider, is_op
         let row = rows.find(|(_, sign, _)| sign.is_in(error, headers, provider, is_optional_api));
         row.map(|(_, sign, fault)| (*fault, !matches!(sign, Doubtful(_))))
     };
-    configured.or_else(built_in).unwrap_or((Fault::ProviderError, false))
+    let of_cloud = || clouds::fault(provider.kind, headers, error).map(|fault| (fault, true));
+    configured.or_else(of_cloud).or_else(built_in).unwrap_or((Fault::ProviderError, false))
 }
 
 impl Failure {
@@ -190,8 +191,8 @@ impl Failure {
     }
 
     /// Whether no single request could have drawn this error from a healthy target.
-    pub(crate) fn is_unmistakable(provider: &Provider, status: u16, body: &[u8]) -> bool {
-        classify(&ProviderError::read(status, body), &Headers::new(), provider, false).1
+    pub(crate) fn is_unmistakable(provider: &Provider, status: u16, headers: &Headers, body: &[u8]) -> bool {
+        classify(&ProviderError::read(status, body), headers, provider, false).1
     }
 
     pub(crate) fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {
