@@ -4,11 +4,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::context::EventContext;
+use super::drill::drilled_targets;
 use super::intake::{Intake, Refused};
 use super::request::ClientHead;
 use super::request_log::RequestLog;
 use crate::config::{Api, Tenant, usd_to_nanos};
-use crate::gateway::{Caller, Gateway, Refusal, RequestHead, excerpt, header_text};
+use crate::gateway::{Caller, Gateway, Refusal, RequestHead, header_text, request_id};
 use crate::state::Outcome;
 use crate::wire::{self, Operation};
 
@@ -19,7 +20,7 @@ pub fn admit(
     caller: Result<Option<Caller>, Refusal>,
     cx: &mut EventContext,
 ) -> Result<Box<Intake>, Refused> {
-    let mut log = RequestLog::new(api, excerpt(header_text(head.headers, "x-request-id").unwrap_or_default()), cx.now);
+    let mut log = RequestLog::new(api, request_id(head.headers, &mut cx.worker.rng), cx.now);
     let declared_size = header_text(head.headers, "content-length").and_then(|size| size.parse::<u64>().ok());
     let mut held = cx.worker.hold_bytes(gateway.config.limits.max_buffered_bytes);
     let checked = caller.and_then(|caller| {
@@ -29,6 +30,7 @@ pub fn admit(
         }
         log.tenant = name;
         let head = check_head(gateway, api, head, tenant)?;
+        log.is_drill = !head.drilled.is_empty();
         Intake::check_size(gateway, &held, declared_size.unwrap_or(0)).map(|()| head)
     });
     match checked {
@@ -66,5 +68,6 @@ fn check_head(
         query: head.query.map(str::to_owned),
         authority: copy(":authority", b"fusebox"),
         proto: copy("x-forwarded-proto", b"http"),
+        drilled: drilled_targets(gateway, head.headers)?,
     })
 }

@@ -20,6 +20,7 @@ mod carrier;
 mod check;
 mod compat;
 mod context;
+mod drill;
 mod failover;
 mod intake;
 mod lifecycle;

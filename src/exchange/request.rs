@@ -17,6 +17,8 @@ pub struct ClientHead {
     pub authority: Vec<u8>,
     /// Envoy matches no route without `x-forwarded-proto`.
     pub proto: Vec<u8>,
+    /// The targets that `x-fusebox-drill` says to treat as down.
+    pub drilled: Vec<String>,
 }
 
 pub struct ClientRequest {
@@ -29,6 +31,15 @@ pub struct ClientRequest {
 }
 
 impl ClientRequest {
+    pub fn is_drill(&self) -> bool {
+        !self.head.drilled.is_empty()
+    }
+
+    /// Whether what becomes of it may move a breaker or the gateway's health.
+    pub fn shows_health(&self) -> bool {
+        !self.is_count() && !self.is_drill()
+    }
+
     /// A count of tokens generates nothing, so it says nothing about a model's health or speed.
     pub fn is_count(&self) -> bool {
         self.body.operation() == Operation::CountTokens

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::attempt::Attempt;
 use super::context::EventContext;
 use crate::config::{Api, Millis, NanoUsd, usd_text};
-use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, rate_headers};
+use crate::gateway::{Gateway, REQUEST_ID, Refusal, Reply, RouteHandle, pair, rate_headers};
 use crate::policy::account::Rates;
 use crate::policy::{Now, utc_text};
 use crate::state::Outcome;
@@ -34,6 +34,7 @@ pub struct RequestLog {
     pub has_unpriced_call: bool,
     /// Envoy has logged the request, so nothing more can be added to its line.
     pub(super) is_written: bool,
+    pub(super) is_drill: bool,
     ending: Option<Ending>,
 }
 
@@ -64,6 +65,8 @@ struct LogLine<'r> {
     route: Option<&'r str>,
     api: Api,
     stream: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    drill: bool,
     outcome: &'static str,
     status: u16,
     error: Option<&'static str>,
@@ -100,6 +103,7 @@ impl RequestLog {
             cost: 0,
             has_unpriced_call: false,
             is_written: false,
+            is_drill: false,
             ending: None,
         }
     }
@@ -167,7 +171,12 @@ impl RequestLog {
         self.conclude(gateway, outcome, refusal.status, Some(refusal.code), cx);
         let mut reply = refusal.reply(self.api);
         reply.headers.extend(rate_headers(self.rates));
+        reply.headers.push(self.id_header());
         reply
+    }
+
+    pub(super) fn id_header(&self) -> (String, Vec<u8>) {
+        pair(REQUEST_ID, self.request_id.as_str())
     }
 
     /// The line never holds a prompt, an answer or a key. `None` before the request is concluded.
@@ -182,6 +191,7 @@ impl RequestLog {
             route: self.route.as_ref().map(|route| route.config.name.as_str()),
             api: self.api,
             stream: self.stream,
+            drill: self.is_drill,
             outcome: ending.outcome,
             status: ending.status,
             error: ending.code,

@@ -1,5 +1,6 @@
 //! The HTTP messages that the core reads and writes.
 
+use super::refusal::excerpt;
 use crate::config::Millis;
 use crate::wire::{self, Headers};
 
@@ -49,6 +50,14 @@ pub fn pair(name: &str, value: impl Into<Vec<u8>>) -> (String, Vec<u8>) {
 /// `None` also where the value is not UTF-8.
 pub fn header_text<'h>(headers: &'h Headers, name: &str) -> Option<&'h str> {
     str::from_utf8(wire::header(headers, name)?).ok()
+}
+
+pub const REQUEST_ID: &str = "x-request-id";
+
+/// The client's or Envoy's, or else a new one.
+pub fn request_id(headers: &Headers, rng: &mut fastrand::Rng) -> String {
+    let given = header_text(headers, REQUEST_ID).filter(|id| !id.is_empty());
+    given.map_or_else(|| format!("{:032x}", rng.u128(..)), excerpt)
 }
 
 pub fn status_of(headers: &Headers) -> u16 {

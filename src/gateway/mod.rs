@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use self::caller::Caller;
 pub use self::message::{Callout, Outbound, Reply, pair};
-pub(crate) use self::message::{RequestHead, header_text, replace_headers, status_of};
+pub(crate) use self::message::{REQUEST_ID, RequestHead, header_text, replace_headers, request_id, status_of};
 pub(crate) use self::refusal::{Refusal, excerpt, rate_headers};
 pub(crate) use self::topology::Topology;
 use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};

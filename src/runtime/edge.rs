@@ -10,7 +10,7 @@ use super::role::{HttpRole, Proceed};
 use super::session::{BodyReader, EdgeState, Session};
 use super::vm::Vm;
 use crate::exchange::{Carrier, EventContext, Intake, Refused, RequestLog};
-use crate::gateway::{Gateway, status_of};
+use crate::gateway::{Gateway, REQUEST_ID, pair, request_id, status_of};
 use crate::policy::Now;
 
 pub struct Edge {
@@ -162,9 +162,13 @@ impl HttpRole for Edge {
         };
         let reception = self.vm.with(|registry| {
             let mut cx = registry.context();
-            let (reception, now) = (receive(&self.gateway, &headers, metadata, &mut cx), cx.now);
-            if let Reception::Read(intake) = &reception {
-                self.await_body(registry, intake, now);
+            let (mut reception, now) = (receive(&self.gateway, &headers, metadata, &mut cx), cx.now);
+            match &mut reception {
+                Reception::Read(intake) => self.await_body(registry, intake, now),
+                Reception::Answer(reply) => {
+                    reply.headers.push(pair(REQUEST_ID, request_id(&headers, &mut cx.worker.rng)))
+                }
+                Reception::Pass | Reception::Refuse(..) => {}
             }
             reception
         });

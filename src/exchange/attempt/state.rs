@@ -175,7 +175,7 @@ impl Attempt {
     }
 
     fn shows_speed(&self, request: &ClientRequest) -> bool {
-        !request.is_count() && !self.hides_progress(request) && !request.body.runs_in_background()
+        request.shows_health() && !self.hides_progress(request) && !request.body.runs_in_background()
     }
 
     /// Lets the attempt run to its deadline, since there is nowhere else to go.
@@ -301,7 +301,7 @@ impl Attempt {
     /// What it says about the target if the client leaves now.
     pub fn health_if_client_leaves(&self, request: &ClientRequest, now: Millis) -> Health {
         let silent_since = match &self.state {
-            _ if self.hides_progress(request) || self.may_be_held_up() => return Health::Unknown,
+            _ if self.hides_progress(request) || self.may_be_held_up() || request.is_drill() => return Health::Unknown,
             AttemptState::Streaming(_) if self.decoder.all_finished() => return Health::Unknown,
             AttemptState::Streaming(progress) => progress.last_output_at,
             _ => self.began,

@@ -47,13 +47,19 @@ enum Hedge {
 }
 
 impl Failover {
-    pub fn new(request: &ClientRequest, candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
+    pub fn new(request: &ClientRequest, mut candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
         let config = &request.route.config;
         let caller = Caller { tenant: tag(tenant) as u32, api: request.body.api() as u8 };
         let source = Source { caller, request: request.body.fingerprint(caller.tenant.into()) as u32 };
+        let mut notes = Notes::default();
+        for drilled in candidates.extract_if(.., |it| request.head.drilled.contains(&it.target.config.name)) {
+            notes.add(Note::of_drill(&drilled.target));
+        }
+        let mut selection = Selection::new(request.id, Arc::clone(config), candidates, (tenant, source), draw);
+        selection.notes = notes;
         Self {
             route: Rc::clone(&request.route),
-            selection: Selection::new(request.id, Arc::clone(config), candidates, (tenant, source), draw),
+            selection,
             hedge: if config.hedge_after.is_some() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,

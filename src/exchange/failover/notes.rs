@@ -26,11 +26,19 @@ pub struct Note {
     pub skip: Option<Skip>,
     /// Whether `fusebox_failovers_total` has counted it.
     pub counted: bool,
+    /// The target was only treated as down.
+    pub is_drill: bool,
 }
 
 impl Note {
     pub fn new(target: &TargetHandle, reason: Reason) -> Self {
-        Self { target: target.clone(), reason, cause: None, until: None, detail: None, skip: None, counted: false }
+        let (cause, until, detail, skip, counted, is_drill) = Default::default();
+        Self { target: target.clone(), reason, cause, until, detail, skip, counted, is_drill }
+    }
+
+    /// The request goes on as if the target's breaker were open, and no stat counts that against the target.
+    pub fn of_drill(target: &TargetHandle) -> Self {
+        Self { counted: true, is_drill: true, ..Self::new(target, Reason::Open) }
     }
 
     pub fn of_skip(target: &TargetHandle, skip: Skip) -> Self {
@@ -38,7 +46,8 @@ impl Note {
     }
 
     fn label(&self) -> &'static str {
-        self.skip.as_ref().map_or(self.reason.label(), |skip| skip.cause.label())
+        let reason = if self.is_drill { "drill" } else { self.reason.label() };
+        self.skip.as_ref().map_or(reason, |skip| skip.cause.label())
     }
 }
 

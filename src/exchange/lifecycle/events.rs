@@ -103,7 +103,7 @@ impl Exchange {
             }
             EdgeResponse::Local => {
                 self.conclude(Outcome::Failed, status, None, cx);
-                self.response.release(headers, Headers::new(), cx);
+                self.response.release(headers, vec![self.log.id_header()], cx);
             }
         }
         self.advance(cx);

@@ -13,7 +13,7 @@ impl Exchange {
     /// Returns the attempt's cost, if its target has a price.
     pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) -> Option<NanoUsd> {
         let attempt = self.attempts.get_mut(id)?;
-        let entry = attempt.settle("ok", if self.request.is_count() { Health::Unknown } else { Health::Good }, cx);
+        let entry = attempt.settle("ok", if self.request.shows_health() { Health::Good } else { Health::Unknown }, cx);
         if !self.request.is_count() {
             attempt.handle().state.stats.latency.record(entry.duration_ms);
             attempt.handle().state.observations.note_success(self.failover.source(), cx.now);
@@ -53,7 +53,7 @@ impl Exchange {
         let is_unfair_timeout = error.reason == Reason::Timeout
             && (self.failover.note_timeout(attempt.began, attempt.deadline, cx.now.ms)
                 || attempt.hides_progress(&self.request));
-        if is_unfair_timeout || attempt.carrier().is_none() || self.request.is_count() {
+        if is_unfair_timeout || attempt.carrier().is_none() || !self.request.shows_health() {
             error.penalty = Penalty::None;
         }
         error.weigh(attempt.handle(), self.failover.source(), cx.now);

@@ -29,6 +29,7 @@ impl Answerer {
 
 pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answerer>, now: Now) -> Headers {
     let mut headers = rate_headers(log.rates);
+    headers.push(log.id_header());
     headers.push(pair("x-fusebox-attempts", failover.attempts_made().to_string()));
     headers.push(pair("x-fusebox-latency-ms", now.ms.saturating_sub(log.began.ms).to_string()));
     let left = failover.notes().header(answerer.map(|answerer| &*answerer.target.config));
