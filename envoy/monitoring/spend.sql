@@ -1,13 +1,13 @@
 -- Views over fusebox_requests. For example:
 --   SELECT tenant, sum(spend_usd) FROM fusebox_spend_by_tenant WHERE day >= toStartOfMonth(today()) GROUP BY tenant
 
--- A line whose outcome is late_usage adds to the cost of an earlier request, and is no request itself.
+-- A line whose outcome is late_usage or check has a cost, but is no request.
 -- Requests that called only targets without a price are counted apart, since their cost is unknown.
 CREATE OR REPLACE VIEW fusebox_spend_by_tenant AS
 SELECT
     toDate(time) AS day,
     tenant,
-    countIf(outcome != 'late_usage') AS requests,
+    countIf(outcome NOT IN ('late_usage', 'check')) AS requests,
     sum(input_tokens + cached_input_tokens + cache_write_tokens + output_tokens) AS tokens,
     sum(ifNull(cost_usd, 0)) AS spend_usd,
     sumIf(ifNull(cost_usd, 0), usage_estimated) AS estimated_usd,
@@ -21,7 +21,7 @@ SELECT
     toDate(time) AS day,
     route,
     target,
-    countIf(outcome != 'late_usage') AS requests,
+    countIf(outcome NOT IN ('late_usage', 'check')) AS requests,
     sum(input_tokens) AS input,
     sum(cached_input_tokens) AS cached_input,
     sum(cache_write_tokens) AS cache_write,

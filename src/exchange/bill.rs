@@ -57,10 +57,7 @@ impl Bill {
     ) {
         let mut late = log.is_written.then(|| log.for_late_usage(attempt, cx.now));
         self.charge(request, attempt, usage, late.as_mut().unwrap_or(log), cx);
-        if let Some(line) = late.filter(|_| request.gateway.config.has_access_log()).and_then(|it| it.log_line(cx.now))
-        {
-            cx.worker.late_lines.add(&line);
-        }
+        late.into_iter().for_each(|late| late.write_late(&request.gateway, cx.worker, cx.now));
     }
 
     /// Whether the request's cost limit and its tenant's limits can pay for a call to `target`, on top of what is spent

@@ -2,7 +2,8 @@
 
 use super::attempt::AttemptError;
 use super::carrier::{ProviderRequest, TIMER_SLACK};
-use crate::config::{Api, Fault, Millis};
+use super::request_log::RequestLog;
+use crate::config::{Api, Fault};
 use crate::gateway::{Callout, Gateway, Reply};
 use crate::policy::account::Estimate;
 use crate::policy::{Now, Reason};
@@ -20,7 +21,7 @@ pub struct Check {
     reservation: Option<Reservation>,
     request: Request,
     plan: Plan,
-    deadline: Millis,
+    began: Now,
 }
 
 impl Check {
@@ -47,8 +48,7 @@ impl Check {
         let reservation = account.and_then(|account| account.admit(Estimate::default(), now)?.0.ok());
         let timeout = ticket.timeout;
         let outbound = ProviderRequest { provider, path, headers, body, timeout }.into_outbound(None);
-        let check =
-            Self { target: target.clone(), ticket, key, reservation, request, plan, deadline: now.ms + timeout };
+        let check = Self { target: target.clone(), ticket, key, reservation, request, plan, began: now };
         Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
     }
 
@@ -57,8 +57,10 @@ impl Check {
         let (mut tokens, mut cost) = (0, 0);
         let (outcome, result) = match self.read(reply, now) {
             Ok(usage) => {
-                tokens = usage.total();
-                cost = state.stats.charge(&worker.summary, &self.target.config, &usage).unwrap_or(0);
+                let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
+                log.add_usage(&usage, state.stats.charge(&worker.summary, &self.target.config, &usage));
+                log.write_late(gateway, worker, now);
+                (tokens, cost) = (usage.total(), log.cost);
                 self.target.note_answer_with(self.key.as_ref(), now.ms);
                 ("ok", CheckResult::Answered)
             }
@@ -77,7 +79,7 @@ impl Check {
     }
 
     fn read(&self, reply: Option<Reply>, now: Now) -> Result<Usage, AttemptError> {
-        let is_late = now.ms + TIMER_SLACK >= self.deadline;
+        let is_late = now.ms + TIMER_SLACK >= self.began.ms + self.ticket.timeout;
         let Some(Reply { status, headers, body }) = reply.filter(|reply| reply.status == 200 || !is_late) else {
             return Err(AttemptError::new(if is_late { Reason::Timeout } else { Reason::Reset }));
         };

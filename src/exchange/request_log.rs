@@ -11,7 +11,7 @@ use crate::config::{Api, Millis, NanoUsd, usd_text};
 use crate::gateway::{Gateway, REQUEST_ID, Refusal, Reply, RouteHandle, pair, rate_headers};
 use crate::policy::account::Rates;
 use crate::policy::{Now, utc_text};
-use crate::state::Outcome;
+use crate::state::{Outcome, Worker};
 use crate::wire::Usage;
 
 pub struct RequestLog {
@@ -126,6 +126,19 @@ impl RequestLog {
             }],
             ending: self.ending.map(|ending| Ending { outcome: "late_usage", ..ending }),
             ..Self::new(self.api, self.request_id.clone(), self.began)
+        }
+    }
+
+    /// An empty record of a check that has been answered.
+    pub(super) fn for_check(api: Api, target: &str, began: Now) -> Self {
+        let ending = Some(Ending { outcome: "check", status: 200, code: None });
+        Self { target: Some(target.to_owned()), ending, ..Self::new(api, String::new(), began) }
+    }
+
+    /// Leaves the line for the next request that Envoy logs.
+    pub(super) fn write_late(&self, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        if let Some(line) = self.log_line(now).filter(|_| gateway.config.has_access_log()) {
+            worker.late_lines.add(&line);
         }
     }
 

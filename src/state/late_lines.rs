@@ -1,4 +1,4 @@
-//! Access-log lines for calls that ended after their request had been logged.
+//! Access-log lines for checks, and for calls that ended after their request had been logged.
 //!
 //! Envoy logs only when a request ends, so such a line waits for the next one, on any worker.
 
