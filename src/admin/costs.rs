@@ -20,6 +20,8 @@ pub struct Costs<'g> {
     since: String,
     #[serde(flatten)]
     savings: Savings,
+    /// False where the totals are 0 only for want of prices or of stats.
+    is_known: bool,
     by_model: BTreeMap<&'g str, TargetCosts>,
     by_tenant: BTreeMap<&'g str, TenantCosts>,
 }
@@ -68,17 +70,16 @@ impl<'g> Costs<'g> {
             let total_cost_usd = Dollars::of(own.saturating_add(CounterSet::of_tenant(name).elsewhere(shared)(COST)));
             (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetUse::of(tenant, worker, now) })
         });
+        let by_model: BTreeMap<_, _> =
+            gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetCosts::of(target, worker))).collect();
+        let cost = summary.cost.read().saturating_add(others(COST));
+        let lacks_prices = by_model.values().all(|target| target.savings.total_cost_usd.is_none())
+            || by_model.values().any(|target| target.unpriced_calls > 0);
         Self {
+            is_known: !worker.are_stats_dropped && (cost > 0 || !lacks_prices),
             since: utc_text(fleet_started.map_or(started, |since| since.min(started))),
-            savings: Savings::of(
-                summary.cost.read().saturating_add(others(COST)),
-                summary.baseline_cost.read().saturating_add(others(BASELINE)),
-            ),
-            by_model: gateway
-                .targets
-                .iter()
-                .map(|(name, target)| (name.as_str(), TargetCosts::of(target, worker)))
-                .collect(),
+            savings: Savings::of(cost, summary.baseline_cost.read().saturating_add(others(BASELINE))),
+            by_model,
             by_tenant: tenants.collect(),
         }
     }

@@ -3,17 +3,16 @@
 use serde::Serialize;
 
 use crate::gateway::Gateway;
+use crate::gateway::health::{Assessment, Level};
 use crate::policy::Now;
 use crate::policy::breaker::Circuit;
 use crate::state::Worker;
-use crate::state::fleet::{Link, LinkState};
-
-const DOWN: &str = "down";
+use crate::state::fleet::Link;
 
 #[derive(Serialize)]
 pub struct HealthReport {
-    status: &'static str,
-    pub circuit_state: &'static str,
+    status: Level,
+    circuit_state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     fleet: Option<FleetHealth>,
 }
@@ -27,31 +26,20 @@ struct FleetHealth {
 }
 
 impl HealthReport {
-    pub fn of(gateway: &Gateway, worker: &Worker, now: Now) -> Self {
-        let circuits = gateway.targets.values().map(|target| target.state.breaker().circuit(now.ms));
-        let worst = circuits.max().unwrap_or(Circuit::Closed);
-        let mut routed = gateway.config.routes.values().flat_map(|route| &route.stops);
-        let serves = routed
-            .any(|stop| gateway.targets.get(&stop.target.name).is_some_and(|target| target.bar(now.ms).is_none()));
-        let link = gateway.config.fleet.as_ref().map(|fleet| {
+    pub fn of(assessment: &Assessment, gateway: &Gateway, worker: &Worker, now: Now) -> Self {
+        let fleet = gateway.config.fleet.as_ref().map(|fleet| {
             let link = Link::read(&worker.shared);
-            (link.state(fleet, now), link)
+            FleetHealth {
+                state: link.state(fleet, now).label(),
+                instances: link.seat.instances,
+                last_sync_ms_ago: link.synced_at.map(|at| now.ms.saturating_sub(at)),
+            }
         });
-        let is_cut_off = matches!(link, Some((LinkState::Disconnected, _)));
-        let fleet = link.map(|(state, link)| FleetHealth {
-            state: state.label(),
-            instances: link.seat.instances,
-            last_sync_ms_ago: link.synced_at.map(|at| now.ms.saturating_sub(at)),
-        });
-        let status = match (serves, worst) {
-            (false, _) => DOWN,
-            (true, Circuit::Closed) if !is_cut_off => "healthy",
-            (true, _) => "degraded",
-        };
-        Self { status, circuit_state: worst.label(), fleet }
+        let circuits = assessment.targets.values().map(|target| target.breaker.circuit(now.ms));
+        Self { status: assessment.level, circuit_state: worst_circuit(circuits), fleet }
     }
+}
 
-    pub fn is_down(&self) -> bool {
-        self.status == DOWN
-    }
+pub fn worst_circuit(circuits: impl Iterator<Item = Circuit>) -> &'static str {
+    circuits.max().unwrap_or(Circuit::Closed).label()
 }

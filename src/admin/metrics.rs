@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::health::HealthReport;
+use super::health::worst_circuit;
 use super::money::{Dollars, ratio};
 use crate::gateway::Gateway;
 use crate::policy::Now;
@@ -47,7 +47,7 @@ impl<'g> Metrics<'g> {
         Self {
             totals: RequestTotals::of(&History::read(&worker.shared), worker, now),
             total_cost_usd: Dollars::of(worker.summary.cost.read()),
-            circuit_state: HealthReport::of(gateway, worker, now).circuit_state,
+            circuit_state: worst_circuit(gateway.targets.values().map(|target| target.state.breaker().circuit(now.ms))),
             by_model: targets.collect(),
         }
     }

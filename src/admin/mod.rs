@@ -2,12 +2,14 @@
 
 mod costs;
 mod health;
+mod incidents;
 mod metrics;
 mod models;
 mod money;
 mod page;
 mod status;
 mod usage;
+mod verdict;
 
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
@@ -17,10 +19,11 @@ use self::health::HealthReport;
 pub use self::models::models;
 pub use self::usage::usage;
 use crate::config::Api;
+use crate::gateway::health::Assessment;
 use crate::gateway::{Gateway, Refusal, Reply, RequestHead, excerpt, pair};
 use crate::policy::Now;
 use crate::policy::breaker::Force;
-use crate::state::Worker;
+use crate::state::{Worker, setup};
 use crate::wire;
 
 #[derive(Clone, Copy)]
@@ -88,13 +91,20 @@ fn answer(
     };
     match endpoint {
         AdminEndpoint::Health => {
-            let health = HealthReport::of(gateway, worker, now);
+            let assessment = Assessment::of(gateway, worker, now);
             let strict = head.query.is_some_and(|query| query.split('&').any(is_strict));
-            Ok(report(if strict && health.is_down() { 503 } else { 200 }, &health))
+            // Only traffic can show that a target is back, so an instance that would probe one must keep getting it.
+            let status = if strict && !assessment.takes_calls() { 503 } else { 200 };
+            Ok(report(status, &HealthReport::of(&assessment, gateway, worker, now)))
+        }
+        AdminEndpoint::Metrics | AdminEndpoint::Costs if worker.are_stats_dropped => {
+            may_read().and(Err(Refusal::misconfigured(setup::STATS_DROPPED)))
         }
         AdminEndpoint::Metrics => may_read().map(|()| report(200, &metrics::Metrics::of(gateway, worker, now))),
         AdminEndpoint::Costs => may_read().map(|()| report(200, &costs::Costs::of(gateway, worker, now))),
-        AdminEndpoint::Status => may_read().map(|()| report(200, &status::StatusReport::of(gateway, worker, now))),
+        AdminEndpoint::Status => may_read().map(|()| {
+            report(200, &status::StatusReport::of(&Assessment::of(gateway, worker, now), gateway, worker, now))
+        }),
         // The page holds no data, and a browser cannot send the key before the page has asked for it.
         AdminEndpoint::Page => Ok(page::reply(may_read().map_or_else(|refusal| refusal.status, |()| 200))),
         AdminEndpoint::PageWithoutSlash => {

@@ -2,11 +2,14 @@
 
 const POLL_MS = 1000, PATIENCE_MS = 5000, RATE_MS = 10_000, CHART_MS = 120_000, SHORTEST_CHART_MS = 30_000;
 const KEY_ITEM = "fusebox-admin-key";
-const REST_CAUSES = { auth: "its key was refused", quota: "its account is empty", unknown_model: "its model is unknown", rate_limit: "rate-limited" };
+/** Worst first. */
+const TONES = { down: "bad", degraded: "warn", notice: "plain", healthy: "good" };
+/** The rows that each list shows. Its button adds MORE_ROWS. */
+const shown = { findings: 5, targets: 8, routes: 8, history: 3, tenants: 8, incidents: 5, changes: 6 }, MORE_ROWS = 50;
 
 const $ = (id) => document.getElementById(id);
-/** Recent readings of the status, oldest first. Rates are differences between them. */
-let readings = [];
+/** The latest status, and the counters of recent ones, oldest first. Rates are differences between those. */
+let latest = null, readings = [];
 let timer, newestPoll = 0;
 
 // Drawing. A string only ever becomes a text node.
@@ -34,8 +37,17 @@ function patch(parent, wanted) {
 }
 
 const row = (...cells) => element("tr", {}, ...cells);
-const cell = (kind, main, note = "") => element("td", { class: kind }, main, element("small", {}, note));
+const cell = (kind, main, note = "", label = false) => element("td", { class: kind, "data-label": label }, main, element("small", {}, note));
 const pill = (tone, text, title = false) => element("span", { class: `pill ${tone}`, title }, text);
+const quote = (words) => (words ? element("q", {}, words) : "");
+
+/** Draws only the head of a list, so that a thousand targets cost no more than ten. */
+function drawList(id, items, draw) {
+  const left = items.length - shown[id];
+  patch($(id), items.slice(0, shown[id]).map(draw));
+  $(`more-${id}`).hidden = left <= 0;
+  patch($(`more-${id}`), [new Text(`Show more (${whole(Math.max(0, left))} left)`)]);
+}
 
 /** Stacked rates. Each layer is a tone and a function that reads a counter from a reading. */
 function chart(layers, top = peak(layers)) {
@@ -86,152 +98,163 @@ function rate(count) {
   return seconds > 0 ? growth(count) / seconds : null;
 }
 
-const named = (list, name) => list.find((each) => each.name === name);
-const ofTarget = (name, count) => (reading) => count(named(reading.targets, name)) ?? 0;
-const outcomes = (route, names) => sum(names.map((name) => route.requests[name] ?? 0));
-const allOf = (route) => sum(Object.values(route.requests));
-const rescuedOf = (route) => outcomes(route, ["failed_over", "resumed"]);
-const unansweredOf = (route) => outcomes(route, ["failed", "fallback"]);
+const ofTarget = (name, counter) => (reading) => reading.targets.get(name)[counter];
+const lostOf = (counts) => counts.unanswered + counts.refused + counts.abandoned;
+const rank = (item) => Object.keys(TONES).indexOf(item.health);
+const isWanted = (...texts) => texts.some((text) => text.toLowerCase().includes($("filter").value.trim().toLowerCase()));
+const age = (time) => duration(Math.max(0, Date.parse(latest.time) - Date.parse(time)));
+const when = (time) => (time.slice(0, 10) === latest.time.slice(0, 10) ? clock(time) : `${time.slice(0, 10)} ${clock(time)}`);
+const spend = (amount) => dollars(latest.costs.is_known ? amount : null);
 
 // The sections.
 
-function stateOf(target) {
-  const wait = duration(target.next_probe_ms);
-  if (target.forced === "open") return { tone: "bad", label: "forced open", note: "gets no calls" };
-  if (target.forced === "closed") return { tone: "warn", label: "forced closed", note: "cannot trip" };
-  if (target.circuit_state === "open") return { tone: "bad", label: "open", note: `next probe in ${wait}` };
-  if (target.resting) return { tone: "warn", label: "resting", note: `${REST_CAUSES[target.resting] ?? target.resting}; next try in ${wait}` };
-  const keys = target.keys.filter((key) => key.state !== "ready" || key.problem);
-  const keyNotes = keys.map((key) => `key ${key.position}: ${key.problem ?? REST_CAUSES[key.state] ?? key.state}`).join("; ");
-  if (keys.length && !target.usable) return { tone: "bad", label: "no key", note: keyNotes };
-  if (target.limit_reached) return { tone: "warn", label: "at its limit", note: `${target.limit_reached} is used up` };
-  if (target.circuit_state === "half_open") return { tone: "warn", label: "half-open", note: "the next calls are probes" };
-  return { tone: keys.length ? "warn" : "good", label: "closed", note: keyNotes };
-}
-
-function drawVerdict(status) {
-  const usable = (route) => route.targets.filter((name) => named(status.targets, name).usable);
-  const dead = status.routes.filter((route) => !usable(route).length);
-  const troubled = status.targets.filter((target) => stateOf(target).tone !== "good");
-  const finding = (name, text) => element("li", {}, element("b", {}, name), text);
-  const ofTroubled = (target) => {
-    const { label, note } = stateOf(target);
-    const since = target.tripped_for_ms === null ? "" : `, tripped ${duration(target.tripped_for_ms)} ago`;
-    const others = new Set(status.routes.filter((route) => route.targets.includes(target.name)).flatMap(usable));
-    const busy = [...others].filter((name) => growth(ofTarget(name, (other) => other.attempts.ok)));
-    const where = busy.length ? `Its routes are being answered by ${busy.join(", ")}` : `Its routes can still use ${[...others].join(", ")}`;
-    return finding(target.name, ` is ${label}${since}: ${note}.${target.usable || !others.size ? "" : ` ${where}.`}`);
+function drawVerdict({ status, headline, findings, findings_left_out: leftOut, incident_history: history }) {
+  const finding = ({ subject, text, target, words }) => {
+    const name = target === null ? subject : element("a", { href: "#target-list", "data-find": target }, subject);
+    return element("li", {}, element("b", {}, name), `: ${text}`, quote(words));
   };
-  const isFailing = growth((reading) => reading.total_errors) > 0;
-  const isCutOff = status.fleet?.state === "disconnected";
-  const ofFleet = isCutOff ? [finding("Redis", ` is out of reach: ${status.fleet_error ?? "no answer yet"}. This instance serves on its own breakers, limits and spend.`)] : [];
-  const [tone, headline] =
-    status.status === "down" ? ["bad", "Down: no route has a usable target"]
-    : dead.length ? ["bad", `Degraded: no usable target on ${dead.length} of ${status.routes.length} routes`]
-    : isFailing ? ["bad", "Some requests are going unanswered"]
-    : isCutOff ? ["warn", "Degraded: this instance is cut off from the fleet"]
-    : status.status === "degraded" ? ["warn", "Degraded: every route still has a usable target"]
-    : troubled.length ? ["warn", "Serving, but not every target is in normal service"]
-    : ["good", "Healthy: every breaker is closed"];
-  $("verdict").className = `banner ${tone}`;
+  const rest = leftOut ? [{ subject: `${whole(leftOut)} more`, text: "See the lists below.", target: null }] : [];
+  const past = history.every(({ ended }) => ended) && history[0];
+  $("verdict").className = `banner ${TONES[status]}`;
   patch($("headline"), [new Text(headline)]);
-  patch($("findings"), [...dead.map((route) => finding(`Route ${route.name}`, " has no usable target.")), ...troubled.map(ofTroubled), ...ofFleet]);
+  drawList("findings", [...findings, ...rest], finding);
+  $("last-incident").hidden = !past;
+  patch($("last-incident"), !past ? [] : [
+    element("a", { href: "#incident-list" }, "The last incident"), new Text(` lasted ${duration(past.duration_ms)}, and ended ${age(past.ended)} ago.`),
+  ]);
   document.title = `${headline} · Fusebox`;
 }
 
 function drawTiles(status) {
-  const requests = (reading) => reading.total_requests, unanswered = (reading) => reading.total_errors;
-  const rescued = (reading) => sum(reading.routes.map(rescuedOf)), cost = (reading) => reading.costs.total_cost_usd;
-  const top = peak([["plain", requests]]);
+  const [requests, cost] = ["requests", "cost"].map((name) => (reading) => reading[name]);
+  const top = peak([["plain", requests]]), recent = status.last_minute;
   const tile = (title, tone, value, note, drawing = "") =>
     element("div", { class: `tile ${tone}` }, element("small", {}, title), element("b", {}, value), element("small", {}, note), drawing);
-  const share = (title, tone, count) =>
-    tile(title, growth(count) ? tone : "", percent(growth(count), growth(requests)), `${whole(count(status))} in all`, chart([[tone, count]], top));
-  const { savings_usd: saved, baseline_cost_usd: baseline } = status.costs;
+  const share = (title, tone, count) => tile(
+    `${title}, last minute`, count(recent) ? tone : "", percent(count(recent), recent.answered + lostOf(recent)),
+    `${whole(count(status.since_start))} in all`, chart([[tone, (reading) => count(reading.counts)]], top),
+  );
+  const { savings_usd: saved, baseline_cost_usd: baseline, total_cost_usd: spent, is_known: isKnown } = status.costs;
+  const unpriced = sum(Object.values(status.costs.by_model).map((target) => target.unpriced_calls));
+  const spentNote = [isKnown && `${dollars(spent)} in all`, unpriced && `${whole(unpriced)} calls have no price`].filter(Boolean).join("; ");
   patch($("tiles"), [
-    tile("Requests", "", perSecond(rate(requests)), `${whole(status.total_requests)} in all, ${whole(status.waiting)} queued`, chart([["plain", requests]])),
-    share("Failed over", "warn", rescued),
-    share("Unanswered", "bad", unanswered),
-    tile("Spend", "", rate(cost) === null ? "–" : `${dollars(rate(cost) * 3600)}/h`, `${dollars(cost(status))} in all`, chart([["plain", cost]])),
-    tile(saved < 0 ? "Paid above the baseline" : "Saved", "", dollars(Math.abs(saved)), `${percent(Math.abs(saved), baseline)} of ${dollars(baseline)} at baseline prices`),
+    tile("Requests", "", perSecond(rate(requests)), `${whole(status.awaiting_output)} waiting, ${whole(status.waiting)} queued`, chart([["plain", requests]])),
+    share("Failed over", "warn", (counts) => counts.failed_over),
+    share("Unanswered", "bad", lostOf),
+    tile("Spend", "", !isKnown ? "unknown" : rate(cost) === null ? "–" : `${dollars(rate(cost) * 3600)}/h`, spentNote, chart([["plain", cost]])),
+    tile(saved < 0 ? "Paid above the baseline" : "Saved", "", spend(Math.abs(saved)), isKnown ? `${percent(Math.abs(saved), baseline)} of ${dollars(baseline)} at baseline prices` : ""),
   ]);
 }
 
+function stateCell({ health, state, next_probe_ms: wait, last_error: error, keys }) {
+  const note = (text) => element("small", {}, text);
+  const keyNotes = keys.filter((key) => key.state !== "ready" || key.problem).map((key) => note(`key ${key.position}: ${key.problem ?? key.state}`));
+  const errorNotes = !error ? [] : [
+    note(`Last error, ${age(error.time)} ago: ${[error.reason, error.status && `HTTP ${error.status}`, error.code].filter(Boolean).join(", ")}`),
+    quote(error.message), note(latest.can_force ? "" : "Its words need admin_key_env."), note(error.request_id ? `Provider's id: ${error.request_id}` : ""),
+  ];
+  return element("td", { class: "state" }, pill(TONES[health], state), note(wait === null ? "" : `next try in ${duration(wait)}`), ...keyNotes, ...errorNotes);
+}
+
 function drawTargets(status) {
-  const layers = ({ name }) => [["good", ofTarget(name, (target) => target.attempts.ok)], ["bad", ofTarget(name, (target) => target.errors)]];
-  const top = Math.max(...status.targets.map((target) => peak(layers(target))));
+  const busy = ({ last_minute: { answered, failed } }) => answered + failed;
+  const targets = status.targets.filter(({ name, provider, model }) => isWanted(name, provider, model));
+  // Targets without calls come last. A finer order would move the buttons from under a finger.
+  targets.sort((one, other) => rank(one) - rank(other) || !busy(one) - !busy(other));
+  const layers = ({ name }) => [["good", ofTarget(name, "answers")], ["bad", ofTarget(name, "errors")]];
+  const top = Math.max(...targets.slice(0, shown.targets).map((target) => peak(layers(target))));
   const targetRow = (target) => {
-    const counter = (count) => ofTarget(target.name, count), grown = (count) => growth(counter(count));
-    const { tone, label, note } = stateOf(target);
-    const [answers, errors] = [grown((each) => each.attempts.ok), grown((each) => each.errors)];
-    const spent = (reading) => reading.costs.by_model[target.name]?.total_cost_usd, spending = rate((reading) => spent(reading) ?? 0);
+    const counter = (name) => ofTarget(target.name, name), { failed } = target.last_minute;
+    const answers = growth(counter("answers")), spending = rate(counter("cost"));
     const button = ([text, action, forced]) => element("button", {
       "data-target": target.name, "data-action": action, "aria-pressed": String(target.forced === forced), disabled: !status.can_force && "",
     }, text);
     return row(
       cell("name", target.name, `${target.model} at ${target.provider}`),
-      cell("state", pill(tone, label), note),
-      cell("", chart(layers(target), top)),
-      cell("number", perSecond(rate(counter((each) => each.requests))), `${whole(target.requests)} in all`),
-      cell(`number ${errors ? "bad" : ""}`, percent(errors, grown((each) => each.requests)), `${whole(target.errors)} in all`),
-      cell("number", answers ? latency(grown((each) => each.answer_ms) / answers) : "–", target.attempts.ok ? `mean ${latency(target.avg_latency_ms)}` : ""),
-      cell("number", whole(target.in_flight), target.max_concurrency ? `of ${whole(target.max_concurrency)}` : ""),
-      cell("number", dollars(spent(status)), spending ? `${dollars(spending * 3600)}/h` : ""),
+      stateCell(target),
+      cell("chart", chart(layers(target), top)),
+      cell("number", perSecond(rate(counter("calls"))), `${whole(target.requests)} in all`, "Calls"),
+      cell(`number ${failed ? "bad" : ""}`, percent(failed, busy(target)), `${whole(target.errors)} in all`, "Errors"),
+      cell("number", answers ? latency(growth(counter("ms")) / answers) : "–", target.attempts.ok ? `mean ${latency(target.avg_latency_ms)}` : "", "Latency"),
+      cell("number", whole(target.in_flight), target.max_concurrency ? `of ${whole(target.max_concurrency)}` : "", "In flight"),
+      cell("number", spend(status.costs.by_model[target.name].total_cost_usd), spending ? `${dollars(spending * 3600)}/h` : "", "Spend"),
       element("td", { class: "buttons" }, ...[["Auto", "auto", null], ["Open", "open", "open"], ["Close", "close", "closed"]].map(button)),
     );
   };
   $("force-head").textContent = status.can_force ? "Force the breaker" : "Forcing needs admin_key_env";
-  patch($("targets"), status.targets.map(targetRow));
+  drawList("targets", targets, targetRow);
 }
 
 function drawRoutes(status) {
-  const routeRow = (route) => {
-    const counter = (count) => (reading) => count(named(reading.routes, route.name));
-    const share = (tone, count) =>
-      cell(`number ${growth(counter(count)) ? tone : ""}`, percent(growth(counter(count)), growth(counter(allOf))), `${whole(count(route))} in all`);
-    const stop = (name) => {
-      const { tone, label } = stateOf(named(status.targets, name));
-      return pill(tone, name, label);
-    };
-    const requests = cell("number", perSecond(rate(counter(allOf))), `${whole(allOf(route))} in all`);
-    return row(cell("name", route.name), element("td", {}, ...route.targets.map(stop)), requests, share("warn", rescuedOf), share("bad", unansweredOf));
+  const targets = new Map(status.targets.map((target) => [target.name, target]));
+  const uses = status.routes.filter((route) => isWanted(route.name, ...route.targets)).flatMap((route) => route.apis.map((api) => ({ ...api, route })));
+  uses.sort((one, other) => rank(one) - rank(other) || !one.api - !other.api);
+  const routeRow = ({ route, api, health, answered_by: answeredBy, last_minute: counts, awaiting_output: waiting }) => {
+    const stop = (name) => pill(TONES[targets.get(name).health], name, targets.get(name).state);
+    const stops = [...route.targets].sort((one, other) => (route.targets.length > shown.targets ? rank(targets.get(one)) - rank(targets.get(other)) : 0));
+    const more = stops.length > shown.targets ? `and ${whole(stops.length - shown.targets)} more` : "";
+    const answerers = Object.entries(answeredBy).sort(([, one], [, other]) => other - one).map(([name, count]) => `${name} (${whole(count)})`);
+    const figure = (label, tone, count) => cell(`number ${count ? tone : ""}`, whole(count), "", label);
+    return row(
+      cell("name", health === "healthy" ? route.name : pill(TONES[health], route.name, health), api ?? "no request yet"),
+      element("td", { class: "text" }, ...stops.slice(0, shown.targets).map(stop), more),
+      cell("text", answerers.join(", ") || "–", "", "Answered by"),
+      figure("Failed over", "warn", counts.failed_over), figure("No answer", "bad", counts.unanswered), figure("Refused", "bad", counts.refused),
+      figure("Abandoned", "bad", counts.abandoned), figure("Waiting", "", waiting),
+    );
   };
-  patch($("routes"), status.routes.map(routeRow));
+  drawList("routes", uses, routeRow);
 }
 
 function drawTenants(status) {
-  const tenants = Object.entries(status.costs.by_tenant).sort(([, one], [, other]) => other.total_cost_usd - one.total_cost_usd);
-  const budgetCell = ({ usd, per, spent_usd: spent }) => element("td", {},
+  const used = ({ budget }) => (budget?.spent_usd >= budget?.usd * 0.8 ? budget.spent_usd / budget.usd : 0);
+  const tenants = Object.entries(status.costs.by_tenant).sort(([, one], [, other]) => used(other) - used(one) || other.total_cost_usd - one.total_cost_usd);
+  const budgetCell = ({ usd, per, spent_usd: spent }) => element("td", { class: "text" },
     element("meter", { max: usd, value: spent, low: usd * 0.8, high: usd * 0.99, optimum: 0 }),
-    `${dollars(spent)} of ${dollars(usd)} a ${per}`);
+    `${dollars(Math.max(0, usd - spent))} left of ${dollars(usd)} a ${per}`);
   $("tenancy").hidden = !tenants.length;
-  patch($("tenants"), tenants.map(([name, { budget, total_cost_usd: total }]) =>
-    row(cell("name", name), budget ? budgetCell(budget) : cell("", "–"), cell("number", dollars(total)))));
+  drawList("tenants", tenants, ([name, { budget, total_cost_usd: total }]) =>
+    row(cell("name", name), budget ? budgetCell(budget) : cell("text", "–"), cell("number", spend(total), "", "Spend")));
 }
 
-function drawEvents(status) {
-  const when = (time) => cell("time", time.slice(0, 10) === status.time.slice(0, 10) ? clock(time) : `${time.slice(0, 10)} ${clock(time)}`);
-  const { incidents } = status;
-  $("alerts").hidden = !incidents.length;
-  patch($("incidents"), incidents.map(({ since, severity, summary }) =>
-    row(when(since), cell("time", pill(severity === "warning" ? "warn" : "bad", severity)), cell("", summary))));
-  $("no-changes").hidden = status.changes.length > 0;
-  patch($("changes"), status.changes.map(({ time, target, change }) => row(when(time), cell("name", target), cell("", change))));
+function drawEvents({ incident_history: history, incidents: alerts, changes }) {
+  const incident = ({ started, ended, duration_ms: length, causes, causes_left_out: leftOut, effect }) => {
+    const cause = (it) => element("p", {}, element("b", {}, it.subject), `: ${it.text}${it.ended && it.ended !== ended ? ` Over at ${when(it.ended)}.` : ""}`, quote(it.words));
+    return element("article", {},
+      pill(ended ? "good" : "bad", ended ? "over" : "ongoing"), element("b", {}, `${when(started)} to ${ended ? when(ended) : "now"}`), `, ${duration(length)}`,
+      ...causes.map(cause), element("p", {}, leftOut ? `And ${whole(leftOut)} more. ` : "", effect));
+  };
+  $("no-history").hidden = history.length > 0;
+  drawList("history", [...history].sort((one, other) => !other.ended - !one.ended), incident);
+  const urgency = ({ severity }) => ["critical", "error", "warning"].indexOf(severity);
+  $("alerts").hidden = !alerts.length;
+  drawList("incidents", [...alerts].sort((one, other) => urgency(one) - urgency(other)), ({ age_ms: ms, severity, summary }) =>
+    row(cell("time", pill(severity === "warning" ? "warn" : "bad", severity)), cell("time", `for ${duration(ms)}`), cell("text", summary)));
+  $("no-changes").hidden = changes.length > 0;
+  drawList("changes", changes, ({ time, target, change }) => row(cell("time", when(time)), cell("name", target), cell("text", change)));
+}
+
+function draw() {
+  const { fleet, version, uptime_seconds: uptime, time } = latest;
+  const place = !fleet ? "" : fleet.state === "connected" ? ` · one of ${fleet.instances} instances; spend and savings cover all` : ` · fleet ${fleet.state}`;
+  $("about").textContent = `${version} · up ${duration(uptime * 1000)}${place} · as of ${clock(time)} UTC`;
+  for (const section of [drawVerdict, drawTiles, drawTargets, drawRoutes, drawTenants, drawEvents]) section(latest);
 }
 
 // Talking to the gateway.
 
 /** Counters can be compared only within one process and one set of names. */
-const lineage = (status) => JSON.stringify([status.started, status.fleet?.state, ...[status.targets, status.routes].map((list) => list.map(({ name }) => name))]);
+const lineage = (status) => JSON.stringify([status.started, status.fleet?.state, status.targets.map(({ name }) => name)]);
 
 function show(status) {
-  status.at = performance.now();
-  const current = lineage(status);
-  readings = [...readings.filter((reading) => reading.at >= status.at - CHART_MS && lineage(reading) === current), status];
-  const { fleet } = status;
-  const place = !fleet ? "" : fleet.state === "connected" ? ` · one of ${fleet.instances} instances; spend and savings cover all` : ` · fleet ${fleet.state}`;
-  $("about").textContent = `${status.version} · up ${duration(status.uptime_seconds * 1000)}${place} · as of ${clock(status.time)} UTC`;
-  for (const draw of [drawVerdict, drawTiles, drawTargets, drawRoutes, drawTenants, drawEvents]) draw(status);
+  const counters = ({ name, attempts, errors, requests, answer_ms: ms }) =>
+    [name, { answers: attempts.ok ?? 0, errors, calls: requests, ms, cost: status.costs.by_model[name].total_cost_usd ?? 0 }];
+  const at = performance.now(), isComparable = latest && lineage(latest) === lineage(status);
+  readings = [...readings.filter((reading) => isComparable && reading.at >= at - CHART_MS), {
+    at, requests: status.total_requests, counts: status.since_start, cost: status.costs.total_cost_usd, targets: new Map(status.targets.map(counters)),
+  }];
+  latest = status;
+  draw();
 }
 
 async function call(method, path) {
@@ -249,13 +272,16 @@ function setView({ login = false, problem = "" }) {
   $("forget").hidden = login || !sessionStorage.getItem(KEY_ITEM);
   $("problem").hidden = !problem;
   $("problem").textContent = problem;
-  main.hidden = login || !readings.length;
+  main.hidden = login || !latest;
   main.classList.toggle("stale", Boolean(problem));
 }
 
 function askForKey(note) {
   sessionStorage.removeItem(KEY_ITEM);
-  readings = [];
+  clearTimeout(timer);
+  [latest, readings] = [null, []];
+  newestPoll++;
+  for (const id of [...Object.keys(shown), "about", "headline", "last-incident", "tiles"]) $(id).replaceChildren();
   setView({ login: true });
   document.title = "Fusebox";
   $("login-note").textContent = note;
@@ -268,21 +294,21 @@ async function poll() {
   const [status, error] = await call("GET", "status").then((status) => [status], (error) => [null, error]);
   if (turn !== newestPoll) return;
   if (error?.status === 401) return askForKey(sessionStorage.getItem(KEY_ITEM) ? "The gateway refused that key." : "");
-  timer = setTimeout(poll, POLL_MS);
+  // A large report keeps a worker from its requests for longer, so it is read less often.
+  timer = setTimeout(poll, Math.max(POLL_MS, 5 * (status?.targets.length ?? 0)));
   if (status) {
     show(status);
     return setView({});
   }
-  const age = readings.length ? ` What is shown is from ${clock(readings.at(-1).time)} UTC.` : "";
+  const shownAt = latest ? ` What is shown is from ${clock(latest.time)} UTC.` : "";
   document.title = "No status · Fusebox";
-  setView({ problem: (error.status ? error.message : "The gateway does not answer.") + age });
+  setView({ problem: (error.status ? error.message : "The gateway does not answer.") + shownAt });
 }
 
 function warning(name, action) {
   if (action === "close") return `Force ${name} closed? It gets calls however often they fail, until you choose Auto.`;
-  const { routes, targets } = readings.at(-1);
-  const isLast = (route) => route.targets.includes(name) && route.targets.every((other) => other === name || !named(targets, other).usable);
-  const stranded = routes.filter(isLast).map((route) => route.name).join(", ");
+  const isLast = (route) => route.apis.some(({ usable }) => usable.length === 1 && usable[0] === name);
+  const stranded = latest.routes.filter(isLast).map((route) => route.name).join(", ");
   return `Force ${name} open? It gets no calls until you choose Auto.${stranded && `\n\nThese routes will have no usable target: ${stranded}`}`;
 }
 
@@ -301,9 +327,14 @@ $("login").addEventListener("submit", (event) => {
   poll();
 });
 
-$("forget").addEventListener("click", () => {
-  sessionStorage.removeItem(KEY_ITEM);
-  poll();
+$("forget").addEventListener("click", () => askForKey(""));
+
+$("filter").addEventListener("input", () => draw());
+
+document.querySelector("main").addEventListener("click", ({ target: { dataset: { list, find } } }) => {
+  if (list) shown[list] += MORE_ROWS;
+  if (find) $("filter").value = find;
+  if (list || find) draw();
 });
 
 poll();

@@ -6,17 +6,22 @@ use serde::Serialize;
 
 use super::costs::Costs;
 use super::health::HealthReport;
+use super::incidents::IncidentReport;
 use super::metrics::{RequestTotals, TargetMetrics};
-use crate::config::Millis;
+use super::verdict::Verdict;
+use crate::config::{Api, Millis};
 use crate::gateway::Gateway;
+use crate::gateway::health::{ApiHealth, Assessment, Level, TargetHealth};
 use crate::policy::account::Denial;
 use crate::policy::breaker::Force;
+use crate::policy::calls::LastError;
 use crate::policy::incident::Incident;
 use crate::policy::queue::tag;
+use crate::policy::traffic::Counts;
 use crate::policy::{Now, Reason, utc_text};
 use crate::state::Worker;
 use crate::state::fleet::Link;
-use crate::state::{BreakerEvent, Family, History, KeyStatus, TargetHandle};
+use crate::state::{BreakerEvent, Family, History, KeyStatus};
 
 #[derive(Serialize)]
 pub struct StatusReport<'g> {
@@ -27,7 +32,14 @@ pub struct StatusReport<'g> {
     #[serde(flatten)]
     health: HealthReport,
     #[serde(flatten)]
+    verdict: Verdict<'g>,
+    #[serde(flatten)]
     totals: RequestTotals,
+    /// What became of the requests in the last minute, and since the start.
+    last_minute: Counts,
+    since_start: Counts,
+    /// The requests that have had no output yet. `waiting` counts those of them that are queued.
+    awaiting_output: u64,
     /// Why the last sync failed. It may name the server, so health leaves it out.
     fleet_error: Option<String>,
     can_force: bool,
@@ -35,7 +47,10 @@ pub struct StatusReport<'g> {
     targets: Vec<TargetStatus<'g>>,
     routes: Vec<RouteStatus<'g>>,
     costs: Costs<'g>,
+    /// The alerts that are firing.
     incidents: Vec<IncidentStatus>,
+    /// Newest first.
+    incident_history: Vec<IncidentReport>,
     changes: Vec<ChangeStatus>,
 }
 
@@ -46,6 +61,11 @@ struct TargetStatus<'g> {
     model: &'g str,
     #[serde(flatten)]
     metrics: TargetMetrics,
+    health: Level,
+    state: &'static str,
+    last_error: Option<ErrorReport<'g>>,
+    last_minute: CallCounts,
+    /// Whether it would be called now, if only as a probe.
     usable: bool,
     forced: Option<&'static str>,
     /// The reason for its cooldown.
@@ -66,6 +86,23 @@ struct TargetStatus<'g> {
 }
 
 #[derive(Serialize)]
+struct CallCounts {
+    answered: u64,
+    failed: u64,
+}
+
+#[derive(Serialize)]
+struct ErrorReport<'g> {
+    time: String,
+    reason: &'static str,
+    status: Option<u16>,
+    code: Option<&'g str>,
+    message: Option<&'g str>,
+    request_id: Option<&'g str>,
+    gateway_request_id: Option<&'g str>,
+}
+
+#[derive(Serialize)]
 struct KeyReport {
     position: usize,
     state: &'static str,
@@ -78,6 +115,20 @@ struct RouteStatus<'g> {
     name: &'g str,
     targets: Vec<&'g str>,
     requests: BTreeMap<&'static str, u64>,
+    health: Level,
+    apis: Vec<ApiStatus<'g>>,
+}
+
+#[derive(Serialize)]
+struct ApiStatus<'g> {
+    /// `None` for a route that has had no request.
+    api: Option<Api>,
+    health: Level,
+    /// The targets that serve the API and are not down.
+    usable: &'g [&'g str],
+    answered_by: BTreeMap<&'g str, u64>,
+    last_minute: Counts,
+    awaiting_output: u64,
 }
 
 #[derive(Serialize)]
@@ -85,6 +136,7 @@ struct IncidentStatus {
     key: String,
     severity: &'static str,
     since: String,
+    age_ms: u64,
     summary: String,
 }
 
@@ -96,10 +148,15 @@ struct ChangeStatus {
 }
 
 impl<'g> StatusReport<'g> {
-    pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+    pub fn of(assessment: &'g Assessment, gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+        // Without an admin key anyone may read the report, and a provider's words can quote another user's prompt.
+        let is_admin = gateway.config.admin_key_env.is_some();
+        let apis = || assessment.all_routes().flat_map(|route| &route.apis);
         let history = History::read(&worker.shared);
-        let routes = gateway.routes.iter().map(|(name, route)| RouteStatus {
-            name,
+        let routes = gateway.routes.values().zip(&assessment.routes).map(|(route, health)| RouteStatus {
+            name: health.name,
+            health: health.level,
+            apis: health.apis.iter().map(ApiStatus::of).collect(),
             targets: route.config.stops.iter().map(|stop| stop.target.name.as_str()).collect(),
             requests: seen(&route.stats.requests),
         });
@@ -112,18 +169,30 @@ impl<'g> StatusReport<'g> {
             key: incident.key(),
             severity: incident.kind.severity(),
             since: utc_text(incident.since_unix_ms),
+            age_ms: now.unix_ms.saturating_sub(incident.since_unix_ms),
             summary: incident.summary,
         };
         Self {
             time: utc_text(now.unix_ms),
             started: history.started.map(|(_, unix_ms)| utc_text(unix_ms)),
             version: env!("CARGO_PKG_VERSION"),
-            health: HealthReport::of(gateway, worker, now),
+            health: HealthReport::of(assessment, gateway, worker, now),
+            verdict: Verdict::of(assessment, is_admin),
+            last_minute: apis().map(|api| api.recent).fold(Counts::default(), Counts::plus),
+            since_start: apis().map(|api| api.total).fold(Counts::default(), Counts::plus),
+            awaiting_output: apis().map(|api| api.waiting).sum(),
+            incident_history: worker
+                .incidents
+                .timeline()
+                .entries
+                .into_iter()
+                .map(|it| IncidentReport::of(it, is_admin, now))
+                .collect(),
             totals: RequestTotals::of(&history, worker, now),
             fleet_error: gateway.config.fleet.as_ref().and_then(|_| Link::read(&worker.shared).error),
-            can_force: gateway.config.admin_key_env.is_some(),
+            can_force: is_admin,
             waiting: gateway.routes.keys().map(|route| worker.queue.len_of(tag(route), now)).sum(),
-            targets: gateway.targets.values().map(|target| TargetStatus::of(target, now)).collect(),
+            targets: assessment.targets.values().map(|target| TargetStatus::of(target, is_admin, now)).collect(),
             routes: routes.collect(),
             costs: Costs::of(gateway, worker, now),
             incidents: worker.incidents.read().open.into_iter().map(incident).collect(),
@@ -132,16 +201,42 @@ impl<'g> StatusReport<'g> {
     }
 }
 
+impl<'g> ApiStatus<'g> {
+    fn of(health: &'g ApiHealth) -> Self {
+        Self {
+            api: health.api,
+            health: health.level,
+            usable: &health.usable,
+            answered_by: health.answered_by.iter().copied().collect(),
+            last_minute: health.recent,
+            awaiting_output: health.waiting,
+        }
+    }
+}
+
+impl<'g> ErrorReport<'g> {
+    fn of(error: &'g LastError, is_admin: bool) -> Self {
+        Self {
+            time: utc_text(error.unix_ms),
+            reason: error.reason.label(),
+            status: error.status,
+            code: error.code.as_deref(),
+            message: error.message.as_deref().filter(|_| is_admin),
+            request_id: error.request_id.as_deref(),
+            gateway_request_id: error.gateway_request_id.as_deref(),
+        }
+    }
+}
+
 impl<'g> TargetStatus<'g> {
-    fn of(target: &'g TargetHandle, now: Now) -> Self {
-        let (config, stats, breaker) = (&target.config, &target.state.stats, target.state.breaker());
-        let bar = target.bar(now.ms);
-        let keys = target.keys.iter().flat_map(|ring| ring.statuses(Some(target.state.tag), now.ms));
-        let key = |(position, status): (usize, KeyStatus)| KeyReport {
+    fn of(health: &'g TargetHealth, is_admin: bool, now: Now) -> Self {
+        let (target, breaker, bar) = (health.handle, &health.breaker, health.bar);
+        let (config, stats, (answered, failed)) = (&target.config, &target.state.stats, health.calls.recent(now.ms));
+        let key = |(position, status): (usize, &KeyStatus)| KeyReport {
             position,
             state: status.label(),
             next_try_ms: status.cooldown.map(|(_, until)| until.saturating_sub(now.ms)),
-            problem: status.problem,
+            problem: status.problem.clone(),
         };
         let cooldown = breaker.active_cooldown(now.ms).map(|cooldown| cooldown.reason);
         let of_keys = || bar.filter(|bar| bar.reason == Reason::Resting).and_then(|bar| bar.cause);
@@ -150,6 +245,10 @@ impl<'g> TargetStatus<'g> {
             provider: &config.provider.name,
             model: &config.model,
             metrics: TargetMetrics::of(target, now),
+            health: health.level,
+            state: health.state,
+            last_error: health.calls.last_error.as_ref().map(|error| ErrorReport::of(error, is_admin)),
+            last_minute: CallCounts { answered, failed },
             usable: bar.is_none(),
             forced: breaker.forced().map(force_label),
             resting: cooldown.or_else(of_keys).map(Reason::label),
@@ -157,8 +256,8 @@ impl<'g> TargetStatus<'g> {
             tripped_for_ms: breaker.tripped_at().map(|at| now.ms.saturating_sub(at)),
             in_flight: target.state.in_flight(now),
             max_concurrency: target.state.cap(),
-            limit_reached: target.limit_reached(now).map(Denial::setting),
-            keys: keys.enumerate().map(key).collect(),
+            limit_reached: health.limit.map(Denial::setting),
+            keys: health.keys.iter().enumerate().map(key).collect(),
             attempts: seen(&stats.attempts),
             failovers: seen(&stats.failovers),
             answer_ms: stats.answer_ms.read(),

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::auth::AuthSpec;
 pub use super::compat::document::*;
 use super::keys::KeySpec;
+use super::tracing::TracingSpec;
 use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
 
 macro_rules! objects {
@@ -134,6 +135,8 @@ objects! {
         pub admin_key_env: Option<String>,
         #[serde(default)]
         pub alerts: AlertsSpec,
+        #[serde(default)]
+        pub tracing: TracingSpec,
         pub fleet: Option<FleetSpec>,
         #[serde(default)]
         pub limits: LimitsSpec,
@@ -423,7 +426,7 @@ objects! {
         pub format: AlertFormat,
         /// The variable that holds PagerDuty's routing key.
         pub routing_key_env: Option<String>,
-        /// Alert when a breaker has not been closed for this long. Default 30s.
+        /// Alert when a target or a route has been in trouble for this long. Default 30s.
         pub open_for: Option<Span>,
         pub spend: Option<SpendAlertSpec>,
     }

@@ -20,6 +20,7 @@ mod resolved;
 mod routing;
 mod secrets;
 mod target_limits;
+mod tracing;
 mod units;
 
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};

@@ -46,6 +46,7 @@ impl Config {
     /// The settings for which `fusebox render` adds a listener, a filter or a cluster that nobody would write by hand.
     fn settings_of_own_parts(&self) -> Vec<(String, String)> {
         let mut settings = Vec::from_iter(self.secret_files().map(|(field, path)| (field.to_owned(), path.to_owned())));
+        settings.extend(self.collector.as_ref().map(|collector| ("tracing.otlp_url".to_owned(), collector.url())));
         settings.extend(self.proxies().map(|(field, proxy)| (field, proxy.endpoint.origin())));
         for (name, provider) in &self.providers {
             let at = format!("providers.{name}");
@@ -110,7 +111,8 @@ impl Config {
         let changed = current.iter().find(|(field, value)| rendered.settings.get(*field) != Some(value));
         // Dropping a whole provider or a variable leaves Envoy with something unused, which is harmless.
         let of_provider = |name| ["ca_file", "proxy", "auth.aws"].map(|key| format!("providers.{name}.{key}"));
-        let dropped = self.providers.keys().flat_map(of_provider).chain(["proxy".to_owned()]);
+        let dropped =
+            self.providers.keys().flat_map(of_provider).chain(["proxy", "tracing.otlp_url"].map(str::to_owned));
         let dropped = dropped.chain(self.fleet.iter().map(|_| "fleet.ca_file".to_owned()));
         let dropped = dropped.filter(|field| rendered.settings.contains_key(field) && !current.contains_key(field));
         match changed.map(|(field, _)| field.clone()).into_iter().chain(dropped).next() {

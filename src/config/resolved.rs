@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::access::{self, Alerts, Limits, Mount, Tenant, TenantFrom};
 use super::checks;
 use super::document::{Document, Placement, Rendered};
+use super::endpoint::Endpoint;
 use super::error::ConfigError;
 use super::fleet::Fleet;
 use super::proxy::Proxy;
@@ -29,6 +30,9 @@ pub struct Config {
     #[doc(hidden)]
     pub proxy: Option<Proxy>,
     pub namespace: Option<String>,
+    /// Where spans go.
+    #[doc(hidden)]
+    pub collector: Option<Endpoint>,
     /// Absent where the Envoy configuration was written by hand.
     pub rendered: Option<Rendered>,
 }
@@ -49,6 +53,7 @@ impl Config {
             limits: access::limits(document)?,
             namespace: document.namespace.as_deref().map(access::namespace).transpose()?,
             proxy: Proxy::shared(document)?,
+            collector: document.tracing.collector()?,
             rendered: document.rendered.clone(),
             providers,
             targets,

@@ -104,6 +104,10 @@ impl Secrets {
         self.values.get(name).map(String::as_str)
     }
 
+    pub(crate) fn all_values(&self) -> impl Iterator<Item = &str> {
+        self.values.values().map(String::as_str)
+    }
+
     pub fn provider_key(&self, provider: &Provider) -> Option<&str> {
         self.value(&provider.api_key_env)
     }

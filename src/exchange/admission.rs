@@ -8,6 +8,7 @@ use super::drill::drilled_targets;
 use super::intake::{Intake, Refused};
 use super::request::ClientHead;
 use super::request_log::RequestLog;
+use super::trace;
 use crate::config::{Api, Tenant, usd_to_nanos};
 use crate::gateway::{Caller, Gateway, Refusal, RequestHead, header_text, request_id};
 use crate::state::Outcome;
@@ -21,6 +22,8 @@ pub fn admit(
     cx: &mut EventContext,
 ) -> Result<Box<Intake>, Refused> {
     let mut log = RequestLog::new(api, request_id(head.headers, &mut cx.worker.rng), cx.now);
+    log.trace_id = trace::trace_id(head.headers);
+    log.is_count = operation == Operation::CountTokens;
     let declared_size = header_text(head.headers, "content-length").and_then(|size| size.parse::<u64>().ok());
     let mut held = cx.worker.hold_bytes(gateway.config.limits.max_buffered_bytes);
     let checked = caller.and_then(|caller| {
@@ -68,6 +71,7 @@ fn check_head(
         query: head.query.map(str::to_owned),
         authority: copy(":authority", b"fusebox"),
         proto: copy("x-forwarded-proto", b"http"),
+        traced_path: gateway.config.collector.as_ref().map(|_| format!("{}{}", gateway.config.mount.prefix, head.path)),
         drilled: drilled_targets(gateway, head.headers)?,
     })
 }

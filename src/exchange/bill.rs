@@ -4,6 +4,7 @@ use super::attempt::Attempt;
 use super::context::EventContext;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
+use super::trace;
 use crate::config::{NanoUsd, Target};
 use crate::policy::Now;
 use crate::policy::account::Estimate;
@@ -31,13 +32,14 @@ impl Bill {
         attempt: &mut Attempt,
         usage: &Usage,
         log: &mut RequestLog,
-        cx: &EventContext,
+        cx: &mut EventContext,
     ) -> Option<NanoUsd> {
         let stats = &attempt.handle().state.stats;
         let cost = stats.charge_with(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
         attempt.settle_limits(usage.total(), cost.unwrap_or(0), cx.now);
         self.tokens = self.tokens.saturating_add(usage.total());
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
+        cx.actions.extend(attempt.span.map(|lane| trace::attempt_used(lane, usage, cost)));
         log.add_usage(usage, cost);
         let tenant = request.head.tenant.as_ref();
         if let Some(spent) = tenant.and_then(|tenant| request.gateway.tenant_costs.get(&tenant.name)) {

@@ -1,13 +1,13 @@
 //! The gateway's own one-token request to a target, which has no client and no failover.
 
-use super::attempt::AttemptError;
+use super::attempt::{AttemptError, ReplyFacts};
 use super::carrier::{ProviderRequest, TIMER_SLACK};
 use super::request_log::RequestLog;
 use crate::config::{Api, Fault};
 use crate::gateway::{Callout, Gateway, Reply};
 use crate::policy::account::Estimate;
 use crate::policy::{Now, Reason};
-use crate::state::{CheckResult, CheckTicket, Key, Reservation, TargetHandle, Worker};
+use crate::state::{CheckResult, CheckTicket, Key, Reservation, TargetHandle, Weight, Worker};
 use crate::wire::{Headers, Plan, Request, Usage, Verdict, check_request};
 
 /// In the order in which they are tried. A provider's list does not say which of them one model serves.
@@ -55,7 +55,9 @@ impl Check {
     pub fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
         let state = &self.target.state;
         let (mut tokens, mut cost) = (0, 0);
-        let (outcome, result) = match self.read(reply, now) {
+        let read = self.read(reply.as_ref(), now);
+        self.report(read.as_ref().err(), reply.as_ref(), gateway, now);
+        let (outcome, result) = match read {
             Ok(usage) => {
                 let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
                 log.add_usage(&usage, state.stats.charge(&worker.summary, &self.target.config, &usage));
@@ -78,21 +80,34 @@ impl Check {
         self.target.end_check(self.ticket, result, &mut worker.rng, now);
     }
 
-    fn read(&self, reply: Option<Reply>, now: Now) -> Result<Usage, AttemptError> {
+    fn report(&self, error: Option<&AttemptError>, reply: Option<&Reply>, gateway: &Gateway, now: Now) {
+        let Some(error) = error else { return self.target.state.calls.note_answer(now.ms) };
+        let (provider, mut facts) = (&self.target.config.provider, ReplyFacts::default());
+        if let Some(reply) = reply.filter(|_| error.reason != Reason::Timeout) {
+            facts = ReplyFacts::of_head(reply.status, &reply.headers, gateway.key_text(provider, self.key.as_ref()));
+            facts.read_error(gateway, provider, &reply.headers, &reply.body);
+        }
+        if error.reason.is_outage() {
+            facts.report(&self.target, (error, Weight::Confirmed), None, now);
+        }
+    }
+
+    fn read(&self, reply: Option<&Reply>, now: Now) -> Result<Usage, AttemptError> {
         let is_late = now.ms + TIMER_SLACK >= self.began.ms + self.ticket.timeout;
-        let Some(Reply { status, headers, body }) = reply.filter(|reply| reply.status == 200 || !is_late) else {
+        let Some(&Reply { status, ref headers, ref body }) = reply.filter(|reply| reply.status == 200 || !is_late)
+        else {
             return Err(AttemptError::new(if is_late { Reason::Timeout } else { Reason::Reset }));
         };
-        if let Some(error) = AttemptError::from_envoy_reply(status, &body) {
+        if let Some(error) = AttemptError::from_envoy_reply(status, body) {
             return Err(error);
         }
         let provider = &self.target.config.provider;
-        match self.plan.read_check(&self.request, provider, (status, &headers, &body), now.unix_ms) {
+        match self.plan.read_check(&self.request, provider, (status, headers, body), now.unix_ms) {
             Verdict::Answer(usage) => Ok(usage),
             Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
                 Err(AttemptError::new(Reason::CallerError))
             }
-            Verdict::Failed(failure) => Err(AttemptError::from_refusal(failure, provider, status, &headers, &body)),
+            Verdict::Failed(failure) => Err(AttemptError::from_refusal(failure, provider, status, headers, body)),
         }
     }
 }

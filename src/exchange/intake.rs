@@ -87,9 +87,9 @@ impl Intake {
         self.log.api
     }
 
-    /// The client has been sent `Refusal::stalled_upload`.
-    pub(crate) fn stalled(self, cx: &EventContext) -> RequestLog {
-        *self.refuse(&Refusal::stalled_upload(), cx).1
+    /// The client has been sent this refusal, because its body did not arrive.
+    pub(crate) fn stalled(self, refusal: &Refusal, cx: &EventContext) -> RequestLog {
+        *self.refuse(refusal, cx).1
     }
 
     /// Admits the request and starts its first attempt.
@@ -98,6 +98,7 @@ impl Intake {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(self.refuse(&refusal, cx)),
         };
+        self.log.begin_waiting();
         let Self { gateway, head, log, held, .. } = self;
         let request = ClientRequest { id: cx.worker.rng.u64(..), gateway, route, head, body };
         let failover = Failover::new(&request, candidates, log.tenant.as_deref().unwrap_or_default(), draw, cx.now.ms);

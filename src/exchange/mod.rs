@@ -28,6 +28,7 @@ mod reply;
 mod request;
 mod request_log;
 mod response;
+mod trace;
 
 pub(crate) use self::admission::admit;
 pub use self::carrier::{Action, COMMITTED_HEADER, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Reading};

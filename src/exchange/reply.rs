@@ -56,8 +56,11 @@ pub fn decode(
         return read_opening(attempt, bytes, end);
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
-    AttemptError::from_envoy_reply(status, bytes)
-        .map_or_else(|| read_whole(attempt, request, has_begun, status, bytes, now), Decoded::Failed)
+    let Some(error) = AttemptError::from_envoy_reply(status, bytes) else {
+        return read_whole(attempt, request, has_begun, status, bytes, now);
+    };
+    attempt.read_error(&request.gateway, Some(bytes));
+    error.into()
 }
 
 fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> Decoded {
@@ -116,7 +119,10 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
     let usage = decoder.usage(&request.body);
     match decoder.flow() {
         Flow::Broken(failure) if failure.fault == Fault::ContentFilter => Decoded::Refused { failure, error: None },
-        Flow::Broken(failure) => AttemptError::from_broken_stream(failure, usage).into(),
+        Flow::Broken(failure) => {
+            attempt.read_error(&request.gateway, None);
+            AttemptError::from_broken_stream(failure, usage).into()
+        }
         _ if has_begun => Decoded::WholeStream(events.to_vec()),
         _ => Decoded::Answer { usage, replacement: Some(changed.unwrap_or_else(|| events.to_vec())) },
     }

@@ -19,6 +19,8 @@ pub struct ClientHead {
     pub proto: Vec<u8>,
     /// The targets that `x-fusebox-drill` says to treat as down.
     pub drilled: Vec<String>,
+    /// The request's path, where spans are made.
+    pub traced_path: Option<String>,
 }
 
 pub struct ClientRequest {
@@ -31,6 +33,10 @@ pub struct ClientRequest {
 }
 
 impl ClientRequest {
+    pub fn is_traced(&self) -> bool {
+        self.head.traced_path.is_some()
+    }
+
     pub fn is_drill(&self) -> bool {
         !self.head.drilled.is_empty()
     }

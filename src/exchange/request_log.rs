@@ -10,9 +10,14 @@ use super::context::EventContext;
 use crate::config::{Api, Millis, NanoUsd, usd_text};
 use crate::gateway::{Gateway, REQUEST_ID, Refusal, Reply, RouteHandle, pair, rate_headers};
 use crate::policy::account::Rates;
+use crate::policy::queue::tag;
+use crate::policy::traffic::Fate;
 use crate::policy::{Now, utc_text};
-use crate::state::{Outcome, Worker};
+use crate::state::{Outcome, Waiter, Worker};
 use crate::wire::Usage;
+
+/// A client that leaves sooner has changed its mind, and has not given up waiting.
+const SHORTEST_WAIT: Millis = 500;
 
 pub struct RequestLog {
     pub began: Now,
@@ -35,10 +40,14 @@ pub struct RequestLog {
     /// Envoy has logged the request, so nothing more can be added to its line.
     pub(super) is_written: bool,
     pub(super) is_drill: bool,
+    pub(super) is_count: bool,
+    pub(super) trace_id: Option<String>,
+    /// From its admission to its first output.
+    waiter: Option<Waiter>,
     ending: Option<Ending>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct AttemptLog {
     pub target: String,
     pub outcome: &'static str,
@@ -47,6 +56,11 @@ pub struct AttemptLog {
     /// The API that the target was spoken to in, where it is not the client's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) translated: Option<Api>,
+    /// The provider's code for its error, and its id for the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) code: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) request_id: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +74,8 @@ struct Ending {
 struct LogLine<'r> {
     time: String,
     request_id: &'r str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<&'r str>,
     tenant: Option<&'r str>,
     model: Option<&'r str>,
     route: Option<&'r str>,
@@ -104,6 +120,9 @@ impl RequestLog {
             has_unpriced_call: false,
             is_written: false,
             is_drill: false,
+            is_count: false,
+            trace_id: None,
+            waiter: None,
             ending: None,
         }
     }
@@ -122,7 +141,7 @@ impl RequestLog {
                 outcome: "cancelled",
                 status: attempt.status,
                 duration_ms,
-                translated: None,
+                ..AttemptLog::default()
             }],
             ending: self.ending.map(|ending| Ending { outcome: "late_usage", ..ending }),
             ..Self::new(self.api, self.request_id.clone(), self.began)
@@ -173,6 +192,29 @@ impl RequestLog {
         self.route.as_ref().map_or(&gateway.unrouted, |route| &route.stats).requests.add(outcome.label(), 1);
         cx.worker.summary.requests.add(1);
         cx.worker.summary.errors.add(matches!(outcome, Outcome::Failed | Outcome::Fallback).into());
+        let was_waiting = self.waiter.take().is_some() && cx.now.ms >= self.began.ms + SHORTEST_WAIT;
+        let fate = match outcome {
+            _ if self.is_drill || self.is_count => return,
+            Outcome::Ok => Fate::Answered,
+            Outcome::FailedOver | Outcome::Resumed => Fate::FailedOver,
+            Outcome::Failed | Outcome::Fallback => Fate::Unanswered,
+            Outcome::Rejected if matches!(code, Some("queue_full" | "overloaded")) => Fate::Refused,
+            Outcome::Cancelled if self.first_token_ms.is_some() => Fate::Answered,
+            Outcome::Cancelled if was_waiting => Fate::Abandoned,
+            // The rest is the caller's own doing.
+            Outcome::Rejected | Outcome::CallerError | Outcome::Cancelled => return,
+        };
+        let traffic = self.route.as_ref().map_or(&gateway.unrouted_traffic, |route| &route.traffic);
+        traffic.note(self.api, fate, self.target.as_deref().map(tag), cx.now.ms);
+    }
+
+    pub(super) fn begin_waiting(&mut self) {
+        let route = self.route.as_ref().filter(|_| !self.is_drill && !self.is_count);
+        self.waiter = route.map(|route| route.traffic.wait(self.api));
+    }
+
+    pub(super) fn note_output(&mut self) {
+        self.waiter.take().into_iter().for_each(Waiter::end_with_output);
     }
 
     /// Corrects the line of a request that was counted as answered, but whose answer never arrived.
@@ -199,6 +241,7 @@ impl RequestLog {
         let line = LogLine {
             time: utc_text(self.began.unix_ms),
             request_id: &self.request_id,
+            trace_id: self.trace_id.as_deref(),
             tenant: self.tenant.as_deref(),
             model: self.model.as_deref(),
             route: self.route.as_ref().map(|route| route.config.name.as_str()),

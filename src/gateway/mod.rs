@@ -3,6 +3,7 @@
 //! Requests, operator endpoints and background jobs all stand on it, and share its messages and refusals.
 
 mod caller;
+pub(crate) mod health;
 mod message;
 mod refusal;
 mod topology;
@@ -20,7 +21,7 @@ pub(crate) use self::topology::Topology;
 use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
 use crate::policy::Now;
 use crate::policy::hedge::HedgeAllowance;
-use crate::state::{AccountState, Key, KeyRing, RouteStats, Stat, StatKind, TargetHandle, Worker};
+use crate::state::{AccountState, Key, KeyRing, RouteStats, RouteTraffic, Stat, StatKind, TargetHandle, Worker, setup};
 use crate::wire;
 
 /// The `route` label of requests that were refused before they had one.
@@ -33,16 +34,19 @@ pub struct Gateway {
     pub targets: BTreeMap<String, TargetHandle>,
     pub routes: BTreeMap<String, Rc<RouteHandle>>,
     pub unrouted: RouteStats,
+    pub(crate) unrouted_traffic: Rc<RouteTraffic>,
     /// What each listed tenant has spent; `*` counts for all the unlisted ones.
     pub tenant_costs: BTreeMap<String, Stat>,
     /// By provider.
     pub(crate) key_rings: BTreeMap<String, Rc<KeyRing>>,
 }
 
+#[non_exhaustive]
 pub struct RouteHandle {
     pub config: Arc<Route>,
     pub stats: RouteStats,
     pub hedges: RefCell<HedgeAllowance>,
+    pub(crate) traffic: Rc<RouteTraffic>,
 }
 
 impl Gateway {
@@ -55,11 +59,14 @@ impl Gateway {
         let meter = Rc::clone(&worker.shared.meter);
         let route = |(name, route): (&String, &Arc<Route>)| {
             let hedges = RefCell::new(HedgeAllowance::new(now.ms));
-            (
-                name.clone(),
-                Rc::new(RouteHandle { config: Arc::clone(route), stats: RouteStats::define(&meter, name), hedges }),
-            )
+            let (stats, traffic) = (RouteStats::define(&meter, name), worker.register_route(name));
+            (name.clone(), Rc::new(RouteHandle { config: Arc::clone(route), stats, hedges, traffic }))
         };
+        let routes = config.routes.iter().map(route).collect();
+        let unrouted_traffic = worker.register_route(NO_ROUTE);
+        if worker.are_stats_dropped {
+            log::error!("{}", setup::STATS_DROPPED);
+        }
         let tenant_cost = |name: &String| {
             (name.clone(), Stat::define(&meter, StatKind::Counter, "tenant_cost_nanousd_total", &[("tenant", name)]))
         };
@@ -76,7 +83,8 @@ impl Gateway {
         Self {
             targets: config.targets.iter().map(target).collect(),
             key_rings,
-            routes: config.routes.iter().map(route).collect(),
+            routes,
+            unrouted_traffic,
             unrouted: RouteStats::define(&meter, NO_ROUTE),
             tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
             config,
@@ -140,6 +148,16 @@ impl Gateway {
     /// `chosen` is from the provider's ring, if it has one.
     pub(crate) fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
         chosen.map(|key| key.value.as_str()).or(self.secrets.provider_key(provider))
+    }
+
+    /// A provider's text, without any key of the gateway's.
+    pub(crate) fn without_keys(&self, provider: &Provider, text: String) -> String {
+        let redact = |text: String, key: &str| {
+            let redacted = wire::redact(text.as_bytes(), key);
+            redacted.map_or(text, |bytes| String::from_utf8_lossy(&bytes).into_owned())
+        };
+        let of_ring = self.key_rings.get(&provider.name).into_iter().flat_map(|ring| ring.values());
+        of_ring.fold(self.secrets.all_values().fold(text, redact), |text, key| redact(text, &key))
     }
 
     fn echoes_ring(&self, provider: &Provider, value: &[u8]) -> bool {

@@ -40,6 +40,10 @@ impl Refusal {
         Self::new(408, "upload_timeout", "The request's body made no progress for longer than timeouts.upload.")
     }
 
+    pub fn misconfigured(problem: &str) -> Self {
+        Self { is_final: true, ..Self::new(500, "misconfigured", problem) }
+    }
+
     pub fn denied(denial: Denial) -> Self {
         let rate = |unit, wait| {
             Self::new(429, "rate_limit_exceeded", format!("The tenant's limit of {unit} per minute is used up."))

@@ -18,6 +18,7 @@ const LONGEST_BACKOFF: Millis = 64_000;
 
 /// Stored in shared data by position: add new kinds at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum IncidentKind {
     BreakerOpen,
     BadKey,
@@ -25,14 +26,17 @@ pub enum IncidentKind {
     HighSpend,
     BudgetLow,
     BudgetExhausted,
+    TargetFailing,
+    RouteFailing,
 }
 
 impl IncidentKind {
+    /// Those of version 0.1.0. The length is part of the type, so later kinds are not here.
     pub const ALL: [Self; 6] =
         [Self::BreakerOpen, Self::BadKey, Self::EmptyAccount, Self::HighSpend, Self::BudgetLow, Self::BudgetExhausted];
 
     pub fn labelled(label: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.label() == label)
+        Self::ALL.into_iter().chain([Self::TargetFailing, Self::RouteFailing]).find(|kind| kind.label() == label)
     }
 
     pub fn label(self) -> &'static str {
@@ -43,6 +47,8 @@ impl IncidentKind {
             Self::HighSpend => "high_spend",
             Self::BudgetLow => "budget_low",
             Self::BudgetExhausted => "budget_exhausted",
+            Self::TargetFailing => "target_failing",
+            Self::RouteFailing => "route_failing",
         }
     }
 
@@ -50,8 +56,8 @@ impl IncidentKind {
     pub fn severity(self) -> &'static str {
         match self {
             Self::BadKey | Self::EmptyAccount => "critical",
-            Self::BreakerOpen | Self::BudgetExhausted => "error",
-            Self::HighSpend | Self::BudgetLow => "warning",
+            Self::BreakerOpen | Self::BudgetExhausted | Self::RouteFailing => "error",
+            Self::HighSpend | Self::BudgetLow | Self::TargetFailing => "warning",
         }
     }
 
@@ -64,7 +70,7 @@ impl IncidentKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AlertCondition {
     pub kind: IncidentKind,
-    /// A target, a provider or a tenant.
+    /// A target, a route, a provider or a tenant.
     pub subject: String,
     pub summary: String,
     /// How long it must last to open an incident. `None` only keeps one open, so that a figure that hovers
@@ -76,7 +82,7 @@ pub struct AlertCondition {
 pub struct Incident {
     pub kind: IncidentKind,
     pub subject: String,
-    /// As it was when the incident opened.
+    /// As last seen.
     pub summary: String,
     /// When the condition was first seen.
     pub since_unix_ms: u64,
@@ -162,6 +168,10 @@ impl Incidents {
         let lasting: BTreeSet<_> = unknown.keys().copied().collect();
         let ended = self.open.extract_if(.., |incident| !lasting.contains(&incident.identity()));
         let mut notices: Vec<_> = ended.map(|incident| notice(incident, true)).collect();
+        for incident in &mut self.open {
+            let current = unknown.get(&incident.identity()).map(|condition| condition.summary.clone());
+            incident.summary = current.unwrap_or_default();
+        }
         let open: BTreeSet<_> = self.open.iter().map(Incident::identity).collect();
         unknown.retain(|identity, _| !open.contains(identity));
 

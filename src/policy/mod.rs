@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod breaker;
+pub(crate) mod calls;
 mod compat;
 pub mod cost;
 pub(crate) mod demand;
@@ -15,6 +16,8 @@ pub mod queue;
 mod reason;
 pub(crate) mod silence;
 mod time;
+pub(crate) mod timeline;
+pub(crate) mod traffic;
 pub mod window;
 
 #[expect(deprecated)]

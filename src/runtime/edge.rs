@@ -54,6 +54,9 @@ impl Edge {
 
     fn read_request(&mut self, registry: &mut Registry, intake: Box<Intake>, end: bool) -> Result<Proceed, Refused> {
         registry.uploads.remove(self.id);
+        if self.request_size > 0 {
+            registry.uploads.note_body(&registry.worker);
+        }
         let mut cx = registry.context();
         let intake = intake.grow(self.request_size, &cx)?;
         if !end {
@@ -141,8 +144,12 @@ impl Edge {
             RequestStage::Exchanging(_) => line?.0,
             RequestStage::Refused(log) => self.vm.with(|registry| line_of(&log, &registry.context()))?,
             RequestStage::Reading(intake) => self.vm.with(|registry| {
-                let (has_stalled, cx) = (registry.uploads.remove(self.id), registry.context());
-                line_of(&if has_stalled { intake.stalled(&cx) } else { intake.client_left(&cx) }, &cx)
+                let (refusal, cx) = (registry.uploads.remove(self.id), registry.context());
+                let log = match refusal {
+                    Some(refusal) => intake.stalled(&refusal, &cx),
+                    None => intake.client_left(&cx),
+                };
+                line_of(&log, &cx)
             })?,
         }
     }

@@ -38,13 +38,16 @@ impl NetworkRole for Pipe {
             Ok(httparse::Status::Complete(head)) if size < head + PIPE_REQUEST_BODY.len() => return Proceed::Pause,
             _ => host.replace_bytes(Buffer::Downstream, &[]),
         };
-        let named = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case(EXCHANGE_HEADER));
-        self.exchange = named.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok());
+        let header = |name: &str| Some(request.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name))?.value);
+        self.exchange = header(EXCHANGE_HEADER).and_then(|id| str::from_utf8(id).ok()?.parse().ok());
         let opened = self.exchange.and_then(|id| {
             let callback = &mut Callback::new(self.id);
-            self.vm
-                .part_with(Some(id))
-                .with(|registry| registry.run(id, callback, |session, cx| session.open_pipe(self.id, cx)))?
+            self.vm.part_with(Some(id)).with(|registry| {
+                registry.run(id, callback, |session, cx| {
+                    session.exchange.join_trace(header);
+                    session.open_pipe(self.id, cx)
+                })
+            })?
         });
         if opened != Some(true) {
             host.write_downstream(&refusal());

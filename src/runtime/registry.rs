@@ -85,6 +85,7 @@ impl Registry {
         self.host.tick_in(Worker::FLUSH_EVERY);
         let gateway = Rc::new(Gateway::new(config, secrets, &mut self.worker, now));
         self.in_force = root;
+        self.uploads.has_seen_body = false;
         self.background.add_root(root, &gateway);
         gateway
     }
@@ -245,7 +246,7 @@ impl Registry {
         for id in self.worker.tick(now) {
             self.run(id, callback, |session, cx| session.exchange.tick(cx));
         }
-        self.uploads.end_stalled(&*self.host, callback, now.ms);
+        self.uploads.end_stalled(&*self.host, callback, &self.worker, now.ms);
         self.send_callouts(root, callback, now);
         let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
 

@@ -156,7 +156,8 @@ impl Session {
             let (context, is_piped) = (action.lane().unwrap_or(self.edge), self.edge_state == EdgeState::Piped);
             // The lanes of callouts outlive the client's stream.
             let is_alive = !self.closed_lanes.contains(&context)
-                && (self.edge_state != EdgeState::ClientGone || matches!(action, Action::Cut(Carrier::CalloutLane(_))));
+                && (self.edge_state != EdgeState::ClientGone
+                    || matches!(action, Action::Cut(Carrier::CalloutLane(_)) | Action::Annotate(Some(_), _)));
             match action {
                 Action::SendCallout(id, callout) => callouts.of_attempts.push((id, callout)),
                 Action::OpenLane(callout) => callouts.of_lane = Some(callout),
@@ -164,6 +165,12 @@ impl Session {
                 Action::ReleaseStream(headers) if is_piped => self.pipe.write_head(200, &headers, None),
                 Action::Write(bytes) if is_piped => self.pipe.write_chunk(&bytes, false),
                 Action::EndStream(last) if is_piped => self.pipe.write_chunk(&last, true),
+                // A lane that is ending in this very callback still has its span.
+                Action::Annotate(_, attributes)
+                    if (is_alive || context == callback.context) && callback.enter(host, context) =>
+                {
+                    attributes.iter().for_each(|(name, value)| host.set_filter_state(name, value.as_bytes()));
+                }
                 action if is_alive && callback.enter(host, context) => self.perform_here(host, action, callback),
                 _ => {}
             }
@@ -201,7 +208,7 @@ impl Session {
                 host.reset_response();
             }
             Action::Cut(_) | Action::EndStream(_) | Action::ResetClient => host.reset_response(),
-            Action::SendCallout(..) | Action::OpenLane(_) | Action::Write(_) => {}
+            Action::SendCallout(..) | Action::OpenLane(_) | Action::Write(_) | Action::Annotate(..) => {}
         }
     }
 

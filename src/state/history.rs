@@ -38,6 +38,14 @@ impl History {
     pub(super) fn add(shared: &Shared, target: &str, change: Change, now: Now) {
         log::warn!("target {target} {}", change.describe());
         shared.update(KEY, |history: &mut Self| {
+            // A long outage keeps only its latest probe, so that its start stays in the list.
+            let is_probe = |change: Change| matches!(change, Change::Probing | Change::ProbeFailed(_));
+            let latest = history.changes.iter().position(|event| event.target == target);
+            if let Some(at) =
+                latest.filter(|at| is_probe(change) && history.changes.get(*at).is_some_and(|it| is_probe(it.change)))
+            {
+                history.changes.remove(at);
+            }
             history.changes.truncate(KEPT - 1);
             history.changes.insert(0, BreakerEvent { unix_ms: now.unix_ms, target: target.to_owned(), change });
         });

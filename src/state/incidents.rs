@@ -5,8 +5,10 @@ use std::rc::Rc;
 use super::shared::Shared;
 use super::stats::{Stat, StatKind};
 use crate::policy::incident::{DeliveryResult, Incidents, Notice};
+use crate::policy::timeline::Timeline;
 
 const KEY: &str = "fusebox/incidents";
+const TIMELINE_KEY: &str = "fusebox/timeline";
 
 pub struct IncidentLog {
     shared: Rc<Shared>,
@@ -47,6 +49,14 @@ impl IncidentLog {
             self.count(DeliveryResult::Dropped);
             log::error!("too many alerts wait for the webhook; {} is only logged", notice.incident.key());
         }
+    }
+
+    pub(crate) fn timeline(&self) -> Timeline {
+        self.shared.read(TIMELINE_KEY)
+    }
+
+    pub(crate) fn update_timeline(&self, change: impl FnMut(&mut Timeline)) {
+        self.shared.update(TIMELINE_KEY, change);
     }
 
     pub fn count(&self, outcome: DeliveryResult) {

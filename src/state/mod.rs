@@ -2,6 +2,7 @@
 
 mod accounts;
 mod batching;
+mod calls;
 mod changed_accounts;
 mod compat;
 pub mod fleet;
@@ -17,14 +18,17 @@ mod observations;
 mod overall_use;
 mod queue;
 mod secret;
+pub(crate) mod setup;
 mod shared;
 mod stats;
 mod target;
 mod target_handle;
+mod traffic;
 mod watch;
 mod worker;
 
 pub use accounts::{AccountState, Reservation, UNLISTED_ACCOUNTS};
+pub(crate) use calls::Weight;
 #[expect(deprecated)]
 pub use compat::{Duty, Moment, Summary};
 pub use held_bytes::HeldBytes;
@@ -39,5 +43,6 @@ pub use shared::{Shared, Store};
 pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, SummaryStats, TargetStats};
 pub use target::{Admission, Health, Permit, TargetState};
 pub use target_handle::TargetHandle;
+pub(crate) use traffic::{RouteTraffic, Waiter};
 pub(crate) use watch::{CheckResult, CheckTicket};
 pub use worker::Worker;

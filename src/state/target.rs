@@ -5,6 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::calls::CallLog;
 use super::history::History;
 use super::key_ring::KeyRing;
 use super::observations::Observations;
@@ -67,6 +68,7 @@ pub struct TargetState {
     pub stats: TargetStats,
     pub(crate) check_stats: CheckStats,
     pub(crate) observations: Observations,
+    pub(crate) calls: CallLog,
     shared: Rc<Shared>,
     breaker_key: String,
     slots_key: String,
@@ -95,6 +97,7 @@ impl TargetState {
             stats: TargetStats::define(&shared.meter, name),
             check_stats: CheckStats::define(&shared.meter, name),
             observations: Observations::new(shared, name),
+            calls: CallLog::new(shared, name),
             shared: Rc::clone(shared),
             breaker_key: format!("fusebox/breaker/{name}"),
             slots_key: format!("fusebox/slots/{name}"),
@@ -230,6 +233,7 @@ impl TargetState {
         if probed || self.unwritten_successes.get().count > 0 || self.unwritten_output.get().is_some() {
             self.write(now, |_| None);
         }
+        self.calls.flush();
         let (published, at) = self.published.get();
         if published != self.in_flight.get() || (published > 0 && now.ms >= at + RENEW_EVERY) {
             self.publish_slots(now);
@@ -325,6 +329,9 @@ impl TargetState {
 
     fn record_change(&self, change: Option<Change>, now: Now) {
         if let Some(change) = change {
+            if let Change::Recovered | Change::ClosedElsewhere | Change::Forced(Some(Force::Closed)) = change {
+                self.calls.forget_failures(now.ms);
+            }
             History::add(&self.shared, &self.name, change, now);
             self.update_gauges(&self.breaker(), now);
         }

@@ -74,6 +74,11 @@ impl TargetHandle {
         keeps_failing.or(self.is_probed_by_checks(&observed, &breaker, now).then_some(Reason::Open))
     }
 
+    /// A silence that has lasted long enough for the gateway to check the target.
+    pub(crate) fn silence_under_check(&self, breaker: &Breaker, now: Now) -> Option<Silence> {
+        silence(&self.state.observations.read(now), breaker).filter(|silence| silence.needs_check(now.ms))
+    }
+
     /// Reads no shared data, so it can be asked often and of every target.
     pub(crate) fn may_need_check(&self) -> bool {
         self.config.check_every.is_some() || self.state.observations.wants_check.get()

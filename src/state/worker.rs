@@ -11,10 +11,12 @@ use super::history::History;
 use super::incidents::IncidentLog;
 use super::late_lines::LateLines;
 use super::queue::Queue;
+use super::setup;
 use super::shared::{Shared, Store};
 use super::stats::{Meter, SummaryStats};
 use super::target::TargetState;
 use super::target_handle::TargetHandle;
+use super::traffic::RouteTraffic;
 use crate::config::{Millis, Target, Tenant};
 use crate::policy::Now;
 use crate::policy::queue::{Tag, tag};
@@ -31,6 +33,8 @@ pub struct Worker {
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
     pub(crate) reaches_listeners: bool,
     pub(crate) late_lines: LateLines,
+    pub(crate) are_stats_dropped: bool,
+    routes: BTreeMap<String, Rc<RouteTraffic>>,
     /// The tag comes first, since the queue knows targets only by that.
     targets: BTreeMap<(Tag, String), Rc<TargetState>>,
     accounts: Accounts,
@@ -56,6 +60,8 @@ impl Worker {
             incidents: IncidentLog::new(&shared),
             reaches_listeners: false,
             late_lines: LateLines::new(&shared),
+            are_stats_dropped: setup::are_stats_dropped(&shared),
+            routes: BTreeMap::new(),
             targets: BTreeMap::new(),
             accounts: Accounts::default(),
             held_bytes: Rc::default(),
@@ -72,6 +78,10 @@ impl Worker {
         let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, target)));
         state.reconfigure(target);
         TargetHandle { config: Arc::clone(target), state: Rc::clone(state), keys: None }
+    }
+
+    pub(crate) fn register_route(&mut self, name: &str) -> Rc<RouteTraffic> {
+        Rc::clone(self.routes.entry(name.to_owned()).or_insert_with(|| Rc::new(RouteTraffic::new(&self.shared, name))))
     }
 
     pub fn account(
@@ -101,6 +111,10 @@ impl Worker {
             self.accounts.flush(now);
             self.late_lines.refresh();
             self.flush_targets(now);
+            self.routes.retain(|_, route| {
+                route.flush(now.ms);
+                Rc::strong_count(route) > 1
+            });
         }
         let tagged = |tag| {
             let from_tag = self.targets.range((tag, String::new())..).map(|(_, target)| target);

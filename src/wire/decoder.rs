@@ -205,7 +205,7 @@ impl Decoder {
         self.opening
     }
 
-    /// The error event that ended the opening, as a JSON body; empty if the stream failed without one.
+    /// The error event that ended the stream, as a JSON body; empty if the stream failed without one.
     pub fn error_body(&self) -> &[u8] {
         &self.error_body
     }
@@ -248,7 +248,10 @@ impl Decoder {
             Meaning::Noise => self.dropped_events += u64::from(is_whole),
             Meaning::Done if self.protocol.facts().ends_with_done => self.flow = Flow::Finished,
             Meaning::Corrupt | Meaning::Done => self.stop(Failure::BROKEN),
-            Meaning::Failed { error, .. } => self.stop(Failure::in_stream(provider, error)),
+            Meaning::Failed { error, data } => {
+                self.error_body = as_error_body(error, data);
+                self.stop(Failure::in_stream(provider, error));
+            }
             Meaning::Data(_, summary) => self.note(summary),
         }
     }

@@ -52,6 +52,7 @@ pub(crate) use protocol::params::decides;
 pub use protocol::sent::{MAX_RESUMED_TEXT_BYTES, Sent};
 pub(crate) use protocol::usage::Pricing;
 pub use protocol::usage::{Pricer, Usage};
+pub(crate) use providers::complaint::{Complaint, provider_request_id};
 pub use providers::failure::Failure;
 pub use request::Request;
 pub use syntax::http::{Headers, header, is_compressed, is_event_stream};

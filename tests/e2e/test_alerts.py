@@ -43,7 +43,7 @@ def test_an_outage_is_one_alert_and_one_resolution_for_all_workers(lab, hook, mo
     hook.wait_for("a", FIRING)
     alert = hook.bodies[0]
     assert (alert["key"], alert["severity"]) == ("breaker_open/a", "error")
-    assert alert["summary"].endswith("has not been closed for 1s. Its routes have other usable targets.")
+    assert "(provider_error, HTTP 500" in alert["summary"] and alert["summary"].endswith("Route * is answered by b.")
     assert datetime.fromisoformat(alert["time"]) - datetime.fromisoformat(alert["since"]) >= timedelta(seconds=1)
     assert open_incidents(gateway) == ["breaker_open/a"]
 
@@ -149,15 +149,16 @@ def test_pagerduty_resolves_by_the_triggers_key_over_tls(lab):
     hook = Webhook(lab, tls=True)
     config = alerting(lab.provider(), format="pagerduty", routing_key_env="PD")
     gateway = lab.gateway(config, env=env(hook, SSL_CERT_FILE=lab.ca_file, PD="routing-1"))
-    for count, action in enumerate(("open", "auto"), 1):
+    for count, action in enumerate(("open", "auto", "open"), 1):
         force(gateway, "a", action)
         gateway.wait_for_stat(DELIVERIES, count, outcome="delivered")
-    trigger, resolve = hook.bodies
+    trigger, resolve, again = hook.bodies
     payload = trigger.pop("payload")
-    assert trigger == {"routing_key": "routing-1", "dedup_key": "fusebox/breaker_open/a", "event_action": "trigger"}
+    assert trigger == {"routing_key": "routing-1", "dedup_key": trigger["dedup_key"], "event_action": "trigger"}
+    assert trigger["dedup_key"].startswith("fusebox/breaker_open/a/") and again["dedup_key"] != trigger["dedup_key"]
     assert resolve == trigger | {"event_action": "resolve"}
     assert (payload["source"], payload["severity"], payload["component"]) == ("fusebox", "error", "a")
-    assert payload["summary"].endswith("These routes have no other usable target: *")
+    assert payload["summary"].endswith("No other target is left for: *.")
     assert "routing-1" not in gateway.log()
 
 

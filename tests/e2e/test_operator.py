@@ -180,7 +180,8 @@ def test_the_command_shows_an_outage(desk, providers):
     a, b = (next(row for row in rows if row[:1] == [name]) for name in "ab")
     target = desk.target("a")
     assert (a[1], a[3:5], b[1:3]) == ("open", [str(target["requests"]), str(target["errors"])], ["closed", "-"])
-    assert any(row[:2] == ["*", "b"] for row in rows)
+    assert any(row[:3] == ["*", "chat", "b"] for row in rows)
+    assert "Target a: Its breaker is open (provider_error, HTTP 500" in shown.stdout
     assert "opened: failures in a row, the last one provider_error" in shown.stdout
     assert json.loads(fusebox("status", url, "--json", env=KEYS).stdout)["status"] == "degraded"
     keyless = fusebox("status", url)

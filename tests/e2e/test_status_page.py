@@ -1,5 +1,6 @@
 """The status page, in Chromium."""
 
+import json
 import os
 import re
 
@@ -101,18 +102,24 @@ def test_it_asks_for_the_key_and_keeps_it_for_the_tab_only(page, guarded):
 
 def test_it_shows_an_outage_where_its_traffic_went_and_what_that_costs(page, guarded, providers):
     sign_in(page, guarded)
-    expect(page.locator("#headline")).to_have_text("Healthy: every breaker is closed")
-    providers[0].once(status=500, times=2)
+    expect(page.locator("#headline")).to_have_text("Healthy")
+    providers[0].once(
+        status=500, body=json.dumps({"error": {"message": HOSTILE}}), headers={"request-id": "req_a"}, times=2
+    )
     providers[1].once(usage={"input": 1_000_000}, times=3)
     for _ in range(3):
         guarded.chat()
-    expect(page.locator("#findings")).to_contain_text(re.compile(r"a is open, .* next probe in (59|60) min\. .* b\."))
+    expect(page.locator("#findings")).to_contain_text(
+        f"Its breaker is open (provider_error, HTTP 500). Route * is answered by b.{HOSTILE}"
+    )
+    expect(target_row(page, "a")).to_contain_text(re.compile(r"next try in (59|60) min.*HTTP 500.*req_a"))
+    expect(page.locator("#history")).to_contain_text(re.compile(r"ongoing.*Target a.*3 failed over to b"))
     expect(page).to_have_title(re.compile("^Degraded"))
     expect(target_row(page, "a").locator("td").nth(4)).to_contain_text("2 in all")
     expect(target_row(page, "b").locator("td").nth(7)).to_contain_text("$3.00")
-    expect(page.locator("#tenants")).to_contain_text("$3.00 of $50.00 a day")
+    expect(page.locator("#tenants")).to_contain_text("$47.00 left of $50.00 a day")
     expect(page.locator("#changes tr").first).to_contain_text("opened: failures in a row, the last one provider_error")
-    expect(page.locator("#incidents")).to_contain_text("The breaker of target a has not been closed")
+    expect(page.locator("#incidents")).to_contain_text(re.compile(r"for \d+ s.*Target a: Its breaker is open"))
     heights = "paths => paths.map(path => path.getBBox().height > 0)"
     assert target_row(page, "a").locator("path").evaluate_all(heights) == [True, False]
     assert target_row(page, "b").locator("path.good").evaluate_all(heights) == [True]
@@ -122,13 +129,23 @@ def test_it_shows_an_outage_where_its_traffic_went_and_what_that_costs(page, gua
     expect(target_row(page, "a").locator(".pill")).to_have_text("forced closed")
     assert guarded.chat().headers["x-fusebox-target"] == "a"
     target_row(page, "a").get_by_role("button", name="Auto").click()
-    expect(page.locator("#headline")).to_have_text("Healthy: every breaker is closed")
+    expect(page.locator("#headline")).to_have_text("Healthy")
     expect(page.locator("#alerts")).to_be_hidden()
+    expect(page.locator("#last-incident")).to_contain_text("ago")
+
+    providers[0].once(usage={"input": 46_996_000, "output": 0})
+    guarded.chat()
+    expect(page.locator("#tenants")).to_contain_text(re.compile(r"\$0\.00\d+ left of \$50\.00"))
+    page.route("**/status", lambda route: route.abort())
+    expect(page.locator("#problem")).to_contain_text("does not answer")
+    page.get_by_role("button", name="Forget the key").click()
+    expect(page.get_by_label("Admin key")).to_be_visible()
+    assert "$" not in page.locator("main").text_content()
 
 
 def test_names_stay_text_and_forcing_asks_first(page, guarded):
     sign_in(page, guarded)
-    row = page.locator("#targets tr", has_text=HOSTILE)
+    row = page.locator("#targets tr").filter(has=page.locator(".name", has_text=HOSTILE))
     questions = []
     page.once("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
     row.get_by_role("button", name="Open").click()
@@ -139,7 +156,7 @@ def test_names_stay_text_and_forcing_asks_first(page, guarded):
     row.get_by_role("button", name="Open").click()
     for part in ("findings", "incidents", "routes", "tenants", "changes"):
         expect(page.locator(f"#{part}")).to_contain_text(HOSTILE)
-    expect(page.locator("#headline")).to_have_text("Degraded: no usable target on 1 of 2 routes")
+    expect(page.locator("#headline")).to_have_text("Degraded: no answers on 1 of 2 routes")
     assert guarded.chat(HOSTILE).status_code == 503
     assert page.locator("img").count() == 0
     row.get_by_role("button", name="Auto").click()
@@ -163,8 +180,10 @@ def test_without_a_key_it_is_read_only_fits_a_phone_and_says_when_it_is_stale(pa
     gateway = lab.gateway(config)
     gateway.chat()
     page.goto(f"{gateway.url}/fusebox/")
-    expect(page.locator("#headline")).to_have_text("Down: no route has a usable target")
-    expect(target_row(page, "a")).to_contain_text(re.compile(r"its key was refused; next try in \d+ s.*unknown"))
+    expect(page.locator("#headline")).to_have_text("Down: no route is being answered")
+    expect(target_row(page, "a")).to_contain_text(re.compile(r"resting.*next try in \d+ s.*HTTP 401.*unknown"))
+    expect(page.locator("#findings")).to_contain_text("Its key was refused")
+    expect(page.locator("#tiles")).not_to_contain_text("$")
     expect(target_row(page, "a").get_by_role("button", name="Open")).to_be_disabled()
 
     backgrounds = set()
@@ -178,3 +197,35 @@ def test_without_a_key_it_is_read_only_fits_a_phone_and_says_when_it_is_stale(pa
     gateway.stop()
     expect(page.locator("#problem")).to_contain_text("The gateway does not answer. What is shown is from")
     expect(page.locator("main")).to_have_class("stale")
+
+
+@pytest.mark.parametrize(("count", "width"), [(60, 375), (1000, 1280)])
+def test_trouble_comes_first_and_within_reach_among_many_targets(page, lab, count, width):
+    a, b = lab.providers("a", "b")
+    a.always(status=503)
+    names = [f"production_europe_west_frontier_model_with_a_long_name_{number:04}" for number in range(count)]
+    config = chain(
+        a,
+        b,
+        admin_key_env="ADMIN",
+        breaker={"failure_threshold": 1, "recovery_timeout": "1h", "max_recovery_timeout": "1h"},
+    )
+    config["targets"] = {name: {"provider": "a" if name == names[-1] else "b"} for name in names}
+    config["routes"] = {name: {"targets": [name, names[0]]} for name in names[1:]}
+    gateway = lab.gateway(config, env={"ADMIN": ADMIN_KEY}, workers=1)
+    assert gateway.chat(names[-1]).headers["x-fusebox-target"] == names[0]
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(f"{gateway.url}/fusebox/")
+    enter(page, ADMIN_KEY)
+    first = page.locator("#targets tr").first
+    expect(page.locator("#headline")).to_have_text(f"Degraded: trouble at 1 of {count} targets")
+    expect(first.locator(".name")).to_contain_text(names[-1])
+    expect(first.get_by_role("button", name="Close")).to_be_in_viewport(ratio=1)
+    assert page.evaluate(
+        "[document.documentElement, ...document.querySelectorAll('section')].every(it => it.scrollWidth <= it.clientWidth)"
+    )
+    expect(page.locator("#targets tr")).to_have_count(8)
+    page.locator("#more-targets").click()
+    expect(page.locator("#targets tr")).to_have_count(58)
+    page.get_by_label("Find a target or route").fill("_0057")
+    expect(page.locator("#targets .name")).to_contain_text([names[57]])

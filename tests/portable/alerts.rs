@@ -105,7 +105,7 @@ fn a_breaker_alerts_once_after_open_for_and_again_only_after_its_resolution() {
         process.force(None);
         assert_eq!(process.pass(10_000), ["resolved breaker_open/a"]);
     }
-    assert!(process.tries[0].1["summary"].as_str().unwrap().ends_with("no other usable target: solo"));
+    assert!(process.tries[0].1["summary"].as_str().unwrap().ends_with("No other target is left for: solo."));
 }
 
 #[test]

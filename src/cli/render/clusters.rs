@@ -146,6 +146,11 @@ pub fn of_alerts(config: &Config) -> Result<Clusters> {
     config.alerts.webhook_url_env.as_ref().map_or(Ok(Clusters::new()), clusters).context("alerts.webhook_url_env")
 }
 
+pub fn of_collector(config: &Config) -> Result<Option<Cluster>> {
+    let cluster = config.collector.as_ref().map(|endpoint| Cluster::new(endpoint, None, CONNECT_TIMEOUT));
+    cluster.transpose().context("tracing.otlp_url")
+}
+
 pub fn redis_url(config: &Config) -> Result<Option<RedisUrl>> {
     let Some(variable) = config.fleet.as_ref().and_then(|fleet| fleet.redis_url_env.as_ref()) else { return Ok(None) };
     let url = environment(variable).with_context(|| {

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fusebox::config::{Config, Fleet, Millis, Placement, Rendered, TokenService};
+use fusebox::config::{Config, Endpoint, Fleet, Millis, Placement, Rendered, TokenService};
 use serde::Serialize;
 use serde_json::json;
 
@@ -69,6 +69,8 @@ pub struct RenderPlan {
     redis: Option<Cluster>,
     fleet_prefix: Option<String>,
     namespace: Option<String>,
+    otlp_url: Option<String>,
+    collector: Option<Cluster>,
 }
 
 #[derive(Serialize)]
@@ -110,6 +112,8 @@ impl RenderPlan {
             redis: clusters::of_fleet(config)?,
             fleet_prefix: config.fleet.as_ref().map(|fleet| fleet.prefix.clone()),
             namespace: config.namespace.clone(),
+            otlp_url: config.collector.as_ref().map(Endpoint::url),
+            collector: clusters::of_collector(config)?,
         })
     }
 
@@ -125,6 +129,8 @@ impl RenderPlan {
             "alerts.webhook_url_env: another host needs a restart, as does another proxy"
         );
         ensure!(self.has_proxy_login || !has_proxy_login(config), "proxy_login_env: the first one needs a restart");
+        let otlp_url = config.collector.as_ref().map(Endpoint::url);
+        ensure!(otlp_url == self.otlp_url, "tracing.otlp_url: a change needs a restart");
         let redis = clusters::of_fleet(config)?;
         ensure!(redis.is_none() || redis == self.redis, "fleet: another server or ca_file needs a restart");
         // The instance would take the other fleet for its own after a loss of data, and fill it with its totals.
@@ -145,6 +151,10 @@ impl RenderPlan {
     }
 
     pub fn drop_in(&self, source: &Source, with_listeners: bool) -> Result<String> {
+        ensure!(
+            with_listeners || self.otlp_url.is_none(),
+            "tracing.otlp_url: an attempt's span needs --with-listeners"
+        );
         let plugin = self.plugin_json(source, Placement::DropIn, with_listeners, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
         let prefix = &source.config.mount.prefix;

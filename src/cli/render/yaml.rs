@@ -6,12 +6,13 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde::Serialize;
 
-const TEMPLATES: [(&str, &str); 11] = [
+const TEMPLATES: [(&str, &str); 12] = [
     ("parts", include_str!("templates/parts.yaml.j2")),
     ("fleet", include_str!("templates/fleet.yaml.j2")),
     ("internal", include_str!("templates/internal.yaml.j2")),
     ("files", include_str!("templates/files.yaml.j2")),
     ("tunnel", include_str!("templates/tunnel.yaml.j2")),
+    ("tracing", include_str!("templates/tracing.yaml.j2")),
     ("secret", include_str!("templates/secret.yaml.j2")),
     ("envoy", include_str!("templates/envoy.yaml.j2")),
     ("drop-in", include_str!("templates/drop-in.yaml.j2")),

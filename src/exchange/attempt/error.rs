@@ -5,7 +5,7 @@ use crate::gateway::Gateway;
 use crate::policy::breaker::LONGEST_COOLDOWN;
 use crate::policy::evidence::{Blame, Source};
 use crate::policy::{Now, Reason};
-use crate::state::{Health, TargetHandle};
+use crate::state::{Health, TargetHandle, Weight};
 use crate::wire::{Failure, Headers, Usage};
 
 /// The cooldown for a bad key, an empty account or a missing model, which a person has to fix.
@@ -104,15 +104,20 @@ impl AttemptError {
     }
 
     /// Lifts the penalty of a doubtful failure, unless other requests confirm it. A cooldown needs a whole run of them.
-    pub fn weigh(&mut self, target: &TargetHandle, source: Source, now: Now) {
-        if !self.is_doubtful || self.penalty == Penalty::None {
-            return;
+    pub fn weigh(&mut self, target: &TargetHandle, source: Source, now: Now) -> Weight {
+        if self.penalty == Penalty::None {
+            return Weight::None;
+        }
+        if !self.is_doubtful {
+            return Weight::Confirmed;
         }
         let settings = &target.config.breaker;
-        match target.state.observations.judge(source, self.reason, settings, now) {
+        let blame = target.state.observations.judge(source, self.reason, settings, now);
+        match blame {
             Blame::Target { in_a_row } if self.penalty == Penalty::Count || in_a_row >= settings.failure_threshold => {}
             _ => self.penalty = Penalty::None,
         }
+        if blame == Blame::Request { Weight::Doubtful } else { Weight::Confirmed }
     }
 
     /// A check is a plain request, so its failure counts. A doubtful one still rests no other target.

@@ -3,9 +3,11 @@
 mod error;
 mod key;
 mod progress;
+mod report;
 mod state;
 
 pub use self::error::{AttemptError, Penalty};
+pub use self::report::ReplyFacts;
 pub use self::state::{Attempt, AttemptId, AttemptState};
 use super::carrier::{Carrier, Transport};
 use super::context::EventContext;

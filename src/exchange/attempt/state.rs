@@ -1,13 +1,15 @@
 //! One attempt and its states. docs/architecture.md has the diagram.
 
 use super::progress::{self, StreamProgress};
+use super::report::ReplyFacts;
 use crate::config::{Millis, NanoUsd, Target};
-use crate::exchange::carrier::{Abilities, Cancel, Carrier, ProviderRequest, Reading};
+use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Candidate, Choice, Failover};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
-use crate::gateway::echoes_key;
+use crate::exchange::trace;
+use crate::gateway::{Gateway, echoes_key};
 use crate::policy::Now;
 use crate::policy::breaker::Circuit;
 use crate::policy::silence::Waits;
@@ -33,6 +35,9 @@ pub struct Attempt {
     /// The reply's status and headers, once they have come.
     pub status: Option<u16>,
     pub headers: Headers,
+    pub reply: ReplyFacts,
+    /// Its lane, if that has a span.
+    pub span: Option<LaneId>,
     pub began: Millis,
     /// It goes on with an answer that another attempt began.
     pub is_continuation: bool,
@@ -83,6 +88,8 @@ impl Attempt {
             id: failover.attempts_made(),
             status: None,
             headers: Headers::new(),
+            reply: ReplyFacts::default(),
+            span: None,
             began: now,
             is_continuation: false,
             first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
@@ -193,6 +200,10 @@ impl Attempt {
         cx: &mut EventContext,
     ) {
         (self.carrier, self.state) = (Some(carrier), AttemptState::Sent);
+        if let (Carrier::CalloutLane(lane), true) = (carrier, request.is_traced()) {
+            self.span = Some(lane);
+            cx.actions.push(trace::attempt_began(lane, request, self.target(), self.plan.api()));
+        }
         self.reuses_connection = self.handle().state.observations.take_connection();
         let is_watched = self.target().breaker.detects_hangs && self.shows_speed(request);
         self.waits = is_watched.then(|| self.handle().waits(request.body.is_stream(), request.body.size(), cx.now));
@@ -231,8 +242,15 @@ impl Attempt {
         if let Some(key) = &self.key {
             headers.retain(|(_, value)| !echoes_key(value, &key.value));
         }
+        self.reply = ReplyFacts::of_head(status, &headers, self.key_text(&request.gateway));
         (self.status, self.headers) = (Some(status), headers);
         true
+    }
+
+    /// Keeps what the provider said, for the operator. Without `said`, that is the error in its stream.
+    pub fn read_error(&mut self, gateway: &Gateway, said: Option<&[u8]>) {
+        let (provider, said) = (&self.candidate.target.config.provider, said.unwrap_or(self.decoder.error_body()));
+        self.reply.read_error(gateway, provider, &self.headers, said);
     }
 
     pub fn reading(&self) -> Reading {
@@ -324,7 +342,11 @@ impl Attempt {
         }
         let duration_ms = now.ms.saturating_sub(self.began);
         let translated = self.plan.is_translated().then(|| self.plan.api());
-        AttemptLog { target: self.target().name.clone(), outcome, status: self.status, duration_ms, translated }
+        let (target, status) = (self.target().name.clone(), self.status);
+        let (code, request_id) = (self.reply.complaint.code.take(), self.reply.request_id.take());
+        let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id };
+        cx.actions.extend(self.span.map(|lane| trace::attempt_ended(lane, &entry)));
+        entry
     }
 
     /// Keeps a settled attempt in the table, because its carrier is still at work.

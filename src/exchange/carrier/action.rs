@@ -60,6 +60,9 @@ pub enum Action {
     /// Make the callout that opens a lane.
     #[doc(hidden)]
     OpenLane(Callout),
+    /// Set attributes of a lane's span, or of the request's. An empty value leaves one out.
+    #[doc(hidden)]
+    Annotate(Option<LaneId>, Vec<(&'static str, String)>),
 }
 
 impl Action {
@@ -70,6 +73,7 @@ impl Action {
             | Self::AbandonLane(lane)
             | Self::CommitLane(lane)
             | Self::Cut(Carrier::Lane(lane) | Carrier::CalloutLane(lane)) => Some(*lane),
+            Self::Annotate(lane, _) => *lane,
             _ => None,
         }
     }

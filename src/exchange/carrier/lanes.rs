@@ -7,6 +7,7 @@ use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest, request_l
 use super::relay::EXCHANGE_HEADER;
 use crate::exchange::request::ClientRequest;
 use crate::gateway::{Callout, Outbound, pair};
+use crate::wire::Headers;
 
 const CLUSTER: &str = "fusebox_lanes";
 
@@ -26,9 +27,10 @@ fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest) -> Actio
 }
 
 /// The callout has one byte of body, because a filter can replace a body but cannot add one. It has no timeout.
-pub fn open(client: &ClientRequest) -> Action {
+pub fn open(client: &ClientRequest, trace_context: &Headers) -> Action {
     let mut headers = request_line("http", CLUSTER.as_bytes(), "/");
     headers.push(pair(EXCHANGE_HEADER, client.id.to_string()));
+    headers.extend_from_slice(trace_context);
     Action::OpenLane(Callout {
         cluster: CLUSTER.to_owned(),
         request: Outbound { headers, body: b"-".to_vec() },

@@ -15,6 +15,8 @@ pub struct Transport {
     stage: TransportStage,
     /// The response is written to the pipe, and does not come from a carrier.
     is_piped: bool,
+    /// The headers that make a lane's span a child of the request's.
+    pub trace_context: Headers,
 }
 
 #[derive(Default)]
@@ -64,8 +66,10 @@ impl Transport {
     }
 
     /// Opens the pipe where the request needs one. A stream gets it even while it waits, for its keep-alives.
+    /// A traced request needs it because only a lane can have a span of its own.
     pub fn prepare(&mut self, client: &ClientRequest, may_hedge: bool, actions: &mut Vec<Action>) {
-        let needs_pipe = client.gateway.topology().has_pipe && (client.body.is_stream() || may_hedge);
+        let needs_pipe =
+            client.gateway.topology().has_pipe && (client.body.is_stream() || may_hedge || client.is_traced());
         if needs_pipe && matches!(self.stage, TransportStage::Unrouted) {
             self.stage = TransportStage::OpeningPipe;
             actions.push(pipe::open(client));
@@ -97,7 +101,7 @@ impl Transport {
             TransportStage::OpeningPipe | TransportStage::Lanes(NextLane::Opening) => None,
             TransportStage::Lanes(next @ NextLane::Unasked) => {
                 *next = NextLane::Opening;
-                cx.actions.push(lanes::open(client));
+                cx.actions.push(lanes::open(client, &self.trace_context));
                 None
             }
             &mut TransportStage::Lanes(NextLane::Open(lane)) => {
@@ -113,7 +117,7 @@ impl Transport {
     pub fn pipe_opened(&mut self) -> bool {
         let is_awaited = matches!(self.stage, TransportStage::OpeningPipe);
         if is_awaited {
-            *self = Self { stage: TransportStage::Lanes(NextLane::Unasked), is_piped: true };
+            (self.stage, self.is_piped) = (TransportStage::Lanes(NextLane::Unasked), true);
         }
         is_awaited
     }

@@ -14,6 +14,7 @@ use crate::exchange::reply::{self, Decoded};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
 use crate::exchange::response::{Forwarded, Response, Stream};
+use crate::exchange::trace;
 use crate::policy::Reason;
 use crate::state::{HeldBytes, Outcome};
 use crate::wire::{Failure, Headers};
@@ -30,6 +31,9 @@ impl Exchange {
         let (attempts, transport, response) =
             (Attempts::default(), Transport::default(), Response::new(failover.first_target()));
         let mut exchange = Self { request, failover, attempts, transport, response, bill, log, held };
+        if let Some(path) = &exchange.request.head.traced_path {
+            cx.actions.push(trace::request_began(&exchange.request, &exchange.log, path));
+        }
         exchange.advance(cx);
         exchange
     }

@@ -5,6 +5,8 @@ use crate::exchange::attempt::AttemptState;
 use crate::exchange::carrier::{Action, Carrier, LaneId};
 use crate::exchange::context::EventContext;
 use crate::exchange::request_log::RequestLog;
+use crate::exchange::trace;
+use crate::gateway::pair;
 use crate::policy::Reason;
 use crate::state::Outcome;
 
@@ -16,6 +18,15 @@ impl Exchange {
         let is_awaited = self.transport.pipe_opened();
         self.send_unsent(cx);
         is_awaited
+    }
+
+    /// The router has put the request's span into the headers of its request to the pipe. Lanes become its children.
+    pub(crate) fn join_trace<'h>(&mut self, header: impl Fn(&str) -> Option<&'h [u8]>) {
+        if self.request.is_traced() {
+            let context = ["traceparent", "tracestate"].into_iter().filter_map(|name| Some(pair(name, header(name)?)));
+            self.transport.trace_context = context.collect();
+            self.log.trace_id = trace::trace_id(&self.transport.trace_context);
+        }
     }
 
     pub(crate) fn callout_lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {

@@ -5,6 +5,7 @@ use crate::config::NanoUsd;
 use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Penalty};
 use crate::exchange::carrier::Cancel;
 use crate::exchange::context::EventContext;
+use crate::exchange::trace;
 use crate::policy::Reason;
 use crate::state::{Health, Outcome};
 use crate::wire::Usage;
@@ -17,6 +18,9 @@ impl Exchange {
         if !self.request.is_count() {
             attempt.handle().state.stats.latency.record(entry.duration_ms);
             attempt.handle().state.observations.note_success(self.failover.source(), cx.now);
+        }
+        if self.request.shows_health() {
+            attempt.handle().state.calls.note_answer(cx.now.ms);
         }
         attempt.handle().state.observations.return_connection();
         attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
@@ -53,10 +57,17 @@ impl Exchange {
         let is_unfair_timeout = error.reason == Reason::Timeout
             && (self.failover.note_timeout(attempt.began, attempt.deadline, cx.now.ms)
                 || attempt.hides_progress(&self.request));
-        if is_unfair_timeout || attempt.carrier().is_none() || !self.request.shows_health() {
+        if is_unfair_timeout || attempt.carrier().is_none() || self.request.is_count() {
             error.penalty = Penalty::None;
         }
-        error.weigh(attempt.handle(), self.failover.source(), cx.now);
+        let concerns_target = error.penalty != Penalty::None;
+        if self.request.is_drill() {
+            error.penalty = Penalty::None;
+        }
+        let weight = error.weigh(attempt.handle(), self.failover.source(), cx.now);
+        if concerns_target {
+            attempt.reply.report(attempt.handle(), (&error, weight), Some(&self.log.request_id), cx.now);
+        }
         error.penalize_key(attempt.handle(), attempt.key.as_ref(), cx.now);
         let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
         if let Some(usage) = error.usage.or_else(|| attempt.decoder.usage_before_output(&self.request.body)) {
@@ -103,6 +114,9 @@ impl Exchange {
         cx: &mut EventContext,
     ) {
         self.failover.end(cx);
+        if self.request.is_traced() && !self.log.is_concluded() {
+            cx.actions.push(trace::request_ended(&self.log, outcome.label(), code));
+        }
         self.log.conclude(&self.request.gateway, outcome, status, code, cx);
     }
 }

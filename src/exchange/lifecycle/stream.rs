@@ -21,6 +21,7 @@ impl Exchange {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         attempt.note_first_output(&self.request, cx.now);
         attempt.begin_streaming(cx.now);
+        self.log.note_output();
         self.log.first_token_ms.get_or_insert(cx.now.ms.saturating_sub(self.log.began.ms));
         self.log.target = Some(attempt.target().name.clone());
         self.failover.stop_waiting(cx);
@@ -117,7 +118,8 @@ impl Exchange {
     /// Settles the source as broken, and leaves only the targets that could continue its text.
     pub(super) fn break_stream(&mut self, failure: Failure, blames_provider: bool, cx: &mut EventContext) {
         let Some(stream) = self.response.stream_mut() else { return };
-        let Some(attempt) = stream.source().and_then(|source| self.attempts.get(source)) else { return };
+        let Some(attempt) = stream.source().and_then(|source| self.attempts.get_mut(source)) else { return };
+        attempt.read_error(&self.request.gateway, None);
         let usage = attempt.decoder.usage(&self.request.body);
         let mut error = AttemptError::from_broken_stream(failure, usage);
         if !blames_provider {
@@ -128,7 +130,8 @@ impl Exchange {
             failure.fault == Fault::ContentFilter || (error.reason == Reason::CallerError && !attempt.is_continuation);
         let is_resumable = !is_refused && stream.writer.sent().is_some();
         stream.disconnect(&usage, cost::billed(attempt.target(), &usage, attempt.decoder.extras()));
-        self.record_failure(attempt.id, error, cx);
+        let id = attempt.id;
+        self.record_failure(id, error, cx);
         let sent = self.response.stream().and_then(|stream| stream.writer.sent());
         self.failover
             .retain(|target| is_resumable && self.bill.reserve_for(&self.request, (target, None), sent, cx.now));

@@ -55,6 +55,7 @@ impl Exchange {
     pub(super) fn refused(&mut self, id: AttemptId, failure: Failure, said: &[u8], cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let status = attempt.status.unwrap_or(200);
+        attempt.read_error(&self.request.gateway, Some(said));
         let mut error = AttemptError::from_refusal(failure, &attempt.target().provider, status, &attempt.headers, said);
         if status != 200 {
             attempt.handle().state.observations.return_connection();

@@ -1,15 +1,15 @@
-//! What is wrong at this moment, read from the breakers and the accounts.
+//! What is wrong at this moment, read from the gateway's health, its keys and the accounts.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::health;
 use super::keys::of_ring;
 use crate::config::{Millis, NanoUsd, Period, SpendAlert, Tenant, WILDCARD, usd_text};
 use crate::gateway::Gateway;
+use crate::gateway::health::Assessment;
+use crate::policy::Now;
 use crate::policy::account::Account;
-use crate::policy::breaker::{Breaker, Circuit, Cooldown};
 use crate::policy::incident::{AlertCondition, IncidentKind};
-use crate::policy::{Now, Reason};
 use crate::state::fleet::record::COST;
 use crate::state::fleet::{CounterSet, Link};
 use crate::state::{AccountState, OverallUse, UNLISTED_ACCOUNTS, Worker};
@@ -22,7 +22,7 @@ pub struct ConditionScan {
     next_place: u64,
     /// The first listed tenant that has yet to be read.
     next_tenant: String,
-    /// The breakers are read all at once, so a scan first sits out the steps that they would have taken.
+    /// Targets and routes are read all at once, so a scan first sits out the steps that they would have taken.
     steps_waited: u64,
     found: Vec<AlertCondition>,
 }
@@ -32,7 +32,7 @@ impl ConditionScan {
     pub fn step(&mut self, gateway: &Gateway, worker: &Worker, now: Now) -> Option<Vec<AlertCondition>> {
         let (config, shared) = (&gateway.config, &worker.shared);
         let spend = config.alerts.spend;
-        if self.steps_waited < 2 * gateway.targets.len() as u64 / STRIDE {
+        if self.steps_waited < (3 * gateway.targets.len() + gateway.routes.len()) as u64 / STRIDE {
             self.steps_waited += 1;
             return None;
         }
@@ -68,55 +68,13 @@ impl ConditionScan {
                 found.extend(of_budget(&format!("target/{name}"), &format!("Target {name}"), limits, &account, now));
             }
         }
-        found.extend(of_breakers(gateway, now));
-        let mut by_provider: BTreeMap<&str, Vec<Breaker>> = BTreeMap::new();
-        for target in gateway.targets.values() {
-            by_provider.entry(&target.config.provider.name).or_default().push(target.state.breaker());
-        }
-        found.extend(by_provider.iter().filter_map(|(provider, breakers)| of_provider(provider, breakers)));
+        let assessment = Assessment::of(gateway, worker, now);
+        found.extend(health::conditions(&assessment, config.alerts.open_for, now));
+        health::update_timeline(&assessment, worker, now);
         found
             .extend(gateway.key_rings.iter().flat_map(|(name, ring)| of_ring(name, ring, config.alerts.open_for, now)));
         Some(found)
     }
-}
-
-fn of_breakers(gateway: &Gateway, now: Now) -> impl Iterator<Item = AlertCondition> {
-    let open_for = gateway.config.alerts.open_for;
-    let is_usable = move |name: &str| gateway.targets.get(name).is_some_and(|target| target.is_usable(now));
-    gateway.targets.iter().filter_map(move |(name, target)| {
-        let breaker = Some(target.state.breaker()).filter(|breaker| breaker.circuit(now.ms) != Circuit::Closed)?;
-        let state = if breaker.forced().is_some() { "has been forced open" } else { "has not been closed" };
-        let stranded = gateway.config.routes.values().filter(|route| {
-            let mut names = route.stops.iter().map(|listed| &listed.target.name);
-            names.clone().any(|listed| listed == name) && !names.any(|listed| listed != name && is_usable(listed))
-        });
-        let effect = match stranded.map(|route| route.name.as_str()).collect::<Vec<_>>().join(", ") {
-            routes if routes.is_empty() => "Its routes have other usable targets.".to_owned(),
-            routes => format!("These routes have no other usable target: {routes}"),
-        };
-        let summary = format!("The breaker of target {name} {state} for {}. {effect}", span_text(open_for));
-        Some(AlertCondition {
-            kind: IncidentKind::BreakerOpen,
-            subject: name.clone(),
-            summary,
-            opens_after: Some(open_for),
-        })
-    })
-}
-
-/// A key and an account are the provider's, so an answer from any of its targets shows that they work again.
-fn of_provider(provider: &str, breakers: &[Breaker]) -> Option<AlertCondition> {
-    let cooldown_of = |breaker: &Breaker| {
-        breaker.last_cooldown().filter(|cooldown: &Cooldown| matches!(cooldown.reason, Reason::Auth | Reason::Quota))
-    };
-    let cooldown = breakers.iter().filter_map(cooldown_of).max_by_key(|cooldown| cooldown.until)?;
-    let has_recovered =
-        breakers.iter().any(|breaker| cooldown_of(breaker).is_none() && breaker.gave_output_since(cooldown.until));
-    let (kind, summary) = match cooldown.reason {
-        Reason::Auth => (IncidentKind::BadKey, format!("Provider {provider} refuses the gateway's key.")),
-        _ => (IncidentKind::EmptyAccount, format!("The account at provider {provider} is out of money or quota.")),
-    };
-    (!has_recovered).then(|| AlertCondition { kind, subject: provider.to_owned(), summary, opens_after: Some(0) })
 }
 
 fn of_tenant(

@@ -3,6 +3,7 @@
 //! What was said and what is still to send is in shared data, so the next leader neither repeats nor loses any.
 
 mod conditions;
+mod health;
 mod keys;
 mod webhook;
 

@@ -65,7 +65,8 @@ fn slack(Notice { incident, resolved, .. }: &Notice) -> Value {
 
 /// Events API v2.
 fn pagerduty(Notice { incident, resolved, .. }: &Notice, routing_key: Option<&str>) -> Value {
-    let dedup_key = format!("fusebox/{}", incident.key());
+    // With its start, so that an incident which was never resolved cannot swallow the next.
+    let dedup_key = format!("fusebox/{}/{}", incident.key(), incident.since_unix_ms);
     if *resolved {
         return json!({"routing_key": routing_key, "event_action": "resolve", "dedup_key": dedup_key});
     }

@@ -59,6 +59,11 @@ impl AlertDedup {
         self.known.get(&incident.key()).is_some_and(|entry| !entry.resolved)
     }
 
+    /// Whether the fleet's alert for the same condition has another start.
+    pub(super) fn began_elsewhere(&self, incident: &Incident) -> bool {
+        self.known.get(&incident.key()).is_some_and(|entry| entry.since != incident.since_unix_ms)
+    }
+
     /// Whether the fleet has yet to learn of an alert that this instance sent alone. It is true only for a short time
     /// after a break, so that a record which is full or contended cannot hold up the rest of the sync.
     pub(super) fn is_catching_up(&self, incidents: &Incidents, context: AlertDedupContext) -> bool {

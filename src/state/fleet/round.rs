@@ -14,8 +14,10 @@ use super::instance::Instance;
 use super::ledger::CounterLedger;
 use super::link::{self, Link, LinkState};
 use super::message::{Batch, Swap, SyncResult};
+use crate::config::AlertFormat;
 use crate::config::{Fleet, Millis};
 use crate::policy::Now;
+use crate::policy::incident::Incident;
 use crate::state::membership::Membership;
 use crate::state::{TargetHandle, changed_accounts};
 
@@ -187,7 +189,10 @@ impl Instance<'_> {
         let receive = |dedup: &mut AlertDedup| (dedup.receive(record.map(String::as_str), context), dedup.clone());
         let (won, dedup) = self.shared.update(ALERTS_KEY, receive)?;
         self.incidents.post(|incidents| {
-            [incidents.follow_fleet(|incident| dedup.has_announced(incident), now), won.clone()].concat()
+            // PagerDuty knows an alert by its start too, so the fleet cannot resolve one that this instance sent alone.
+            let (is_by_start, before) = (self.config.alerts.format == AlertFormat::Pagerduty, incidents.clone());
+            let stays_own = |it: &Incident| is_by_start && before.was_announced_alone(it) && dedup.began_elsewhere(it);
+            [incidents.follow_fleet(|it| dedup.has_announced(it) && !stays_own(it), now), won.clone()].concat()
         });
         Some(())
     }

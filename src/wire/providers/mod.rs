@@ -3,6 +3,7 @@
 //! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
 
 pub mod clouds;
+pub mod complaint;
 pub mod error;
 pub mod failure;
 mod hints;

@@ -99,6 +99,7 @@ def paste(parts: Json, *, port: int, admin_port: int, app_port: int, jwt: bool) 
     manager = connection_manager(bootstrap)
     manager["http_filters"][-1:-1] = ([_jwt_authn()] if jwt else []) + parts["http_filters"]
     manager["route_config"]["virtual_hosts"][0]["routes"][:0] = parts["routes"]
+    manager |= {field: parts[field] for field in ("tracing", "request_id_extension") if field in parts}
     manager["access_log"] = parts.get("access_log", [])
     bootstrap["static_resources"]["clusters"] += parts["clusters"]
     bootstrap["static_resources"]["listeners"] += parts.get("listeners", [])

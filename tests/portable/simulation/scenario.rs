@@ -126,11 +126,23 @@ impl Scenario {
 
     /// Sends a request whose caller gives up after `patience`. Its `user` is its tenant's key.
     pub fn send(&mut self, fields: Value, patience: u64) -> usize {
-        let (number, worker) = (self.requests.len(), self.requests.len() % self.workers.len());
         let body = merged(json!({"model": "any", "messages": [{"role": "user", "content": "Hello"}]}), fields);
         let key = pair("authorization", format!("Bearer {}", body["user"].as_str().unwrap_or("none")));
         let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), key];
-        let stream = self.workers[worker].accept(Outbound { headers, body: body.to_string().into() });
+        self.accept(Outbound { headers, body: body.to_string().into() }, patience)
+    }
+
+    /// The status and the body of an operator endpoint.
+    pub fn read(&mut self, path: &str) -> (String, Value) {
+        let headers = vec![pair(":method", "GET"), pair(":path", path)];
+        let number = self.accept(Outbound { headers, body: Vec::new() }, 1_000);
+        let answered = self.response_to(number);
+        (answered.header(":status").to_owned(), serde_json::from_slice(&answered.body).unwrap())
+    }
+
+    fn accept(&mut self, request: Outbound, patience: u64) -> usize {
+        let (number, worker) = (self.requests.len(), self.requests.len() % self.workers.len());
+        let stream = self.workers[worker].accept(request);
         self.requests.push(Answered { asked_at: self.now(), ..Answered::default() });
         self.open.insert((worker, stream), number);
         self.schedule(patience, worker, Event::EndStream(stream));
@@ -141,6 +153,10 @@ impl Scenario {
     /// Waits for the response.
     pub fn ask(&mut self, fields: Value) -> Answered {
         let number = self.send(fields, 600_000);
+        self.response_to(number)
+    }
+
+    fn response_to(&mut self, number: usize) -> Answered {
         while self.open.values().any(|open| *open == number) {
             self.wait(5);
         }

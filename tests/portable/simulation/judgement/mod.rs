@@ -3,4 +3,5 @@
 mod blame;
 mod checks;
 mod hangs;
+mod health;
 mod retries;

@@ -1,0 +1,149 @@
+//! The status as text, trouble first.
+
+use std::time::Duration;
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::report::{ApiView, BudgetView, CostsView, FindingView, IncidentView, StatusView, TargetView};
+
+const RECENT_CHANGES: usize = 10;
+const RECENT_INCIDENTS: usize = 5;
+
+pub fn describe(status: &StatusView) -> String {
+    let costs = &status.costs;
+    let mut targets: Vec<_> = status.targets.iter().collect();
+    targets.sort_by_key(|target| target.health);
+    let mut routes: Vec<_> = status.routes.iter().flat_map(|it| it.apis.iter().map(|api| (&it.name, api))).collect();
+    routes.sort_by_key(|(_, api)| api.health);
+    let alerts = status.incidents.iter().map(|alert| {
+        [alert.since.clone(), alert.age_ms.map(span).unwrap_or_default(), alert.severity.clone(), alert.summary.clone()]
+    });
+    let errors = targets.iter().filter_map(|target| {
+        let error = target.last_error.as_ref()?;
+        let cause = error.status.map_or(error.reason.clone(), |status| format!("{} {status}", error.reason));
+        let [id, message] = [&error.request_id, &error.message].map(|text| text.as_deref().unwrap_or("-").to_owned());
+        Some([error.time.clone(), target.name.clone(), cause, id, message])
+    });
+    let keys = targets.iter().flat_map(|target| {
+        target.keys.iter().map(|key| {
+            [target.name.clone(), key.position.to_string(), key.state.clone(), key.problem.clone().unwrap_or_default()]
+        })
+    });
+    let tenants = costs.by_tenant.iter().map(|(name, tenant)| {
+        let left = |it: &BudgetView| {
+            format!("{} left of {} a {}", dollars((it.usd - it.spent_usd).max(0.0)), dollars(it.usd), it.per)
+        };
+        [name.clone(), tenant.budget.as_ref().map_or("-".to_owned(), left), total(tenant.total_cost_usd, costs)]
+    });
+    let changes = status.changes.iter().map(|each| [&each.time, &each.target, &each.change].map(String::clone));
+    let target_heads = ["TARGET", "STATE", "NEXT TRY", "CALLS", "ERRORS", "LATENCY", "IN FLIGHT", "SPEND"];
+    #[rustfmt::skip]
+    let route_heads = [
+        "ROUTE", "API", "USABLE TARGETS", "IN THE LAST MINUTE, ANSWERED BY", "FAILED OVER", "UNANSWERED", "REFUSED",
+        "ABANDONED", "WAITING",
+    ];
+    [
+        summary(status),
+        status.incident_history.iter().take(RECENT_INCIDENTS).map(incident).collect(),
+        table(["ALERT SINCE", "AGE", "SEVERITY", "SUMMARY"], 4, alerts),
+        table(target_heads, 2, targets.iter().map(|target| target_row(target, costs))),
+        table(["LAST ERROR", "TARGET", "CAUSE", "PROVIDER'S ID", "PROVIDER'S WORDS"], 5, errors),
+        table(["TARGET", "KEY", "STATE", "PROBLEM"], 4, keys),
+        table(route_heads, 4, routes.into_iter().map(|(name, api)| route_row(name, api))),
+        table(["TENANT", "BUDGET", "SPEND"], 2, tenants),
+        table(["TIME", "TARGET", "CHANGE"], 3, changes.take(RECENT_CHANGES)),
+    ]
+    .concat()
+}
+
+fn summary(status: &StatusView) -> String {
+    let StatusView { total_requests, total_errors, waiting, costs, .. } = status;
+    let mut text = format!(
+        "{}, up {}: {total_requests} requests, {total_errors} unanswered, {waiting} queued; spent {}, saved {}\n",
+        printable(&status.status),
+        span(status.uptime_seconds.saturating_mul(1000)),
+        total(costs.total_cost_usd, costs),
+        total(costs.savings_usd, costs),
+    );
+    text.extend(status.fleet.as_ref().map(|fleet| match fleet.state.as_str() {
+        "connected" => format!("fleet: one of {} instances; spend and savings cover all\n", fleet.instances),
+        state => format!("fleet: {}\n", printable(state)),
+    }));
+    if let Some(headline) = status.headline.as_ref().filter(|_| !status.findings.is_empty()) {
+        text += &format!("\n{}\n{}", printable(headline), findings(&status.findings, status.findings_left_out));
+    }
+    text
+}
+
+fn incident(incident: &IncidentView) -> String {
+    let end = incident.ended.as_ref().map_or("now".to_owned(), |ended| printable(ended));
+    let (started, length) = (printable(&incident.started), span(incident.duration_ms));
+    let causes = findings(&incident.causes, incident.causes_left_out);
+    format!("\nIncident from {started} to {end} ({length})\n{causes}  {}\n", printable(&incident.effect))
+}
+
+fn findings(all: &[FindingView], left_out: u64) -> String {
+    let line = |FindingView { subject, text, words }: &FindingView| {
+        let words = words.as_ref().map(|words| format!(" It said: {words}")).unwrap_or_default();
+        format!("  {}\n", printable(&format!("{subject}: {text}{words}")))
+    };
+    all.iter().map(line).chain((left_out > 0).then(|| format!("  And {left_out} more.\n"))).collect()
+}
+
+fn target_row(target: &TargetView, costs: &CostsView) -> [String; 8] {
+    [
+        target.name.clone(),
+        target.state.as_ref().unwrap_or(&target.circuit_state).clone(),
+        target.next_probe_ms.map_or("-".to_owned(), |wait| format!("{}s", wait.div_ceil(1000))),
+        target.requests.to_string(),
+        target.errors.to_string(),
+        format!("{:.0}ms", target.avg_latency_ms),
+        target.in_flight.to_string(),
+        costs.by_model.get(&target.name).and_then(|model| model.total_cost_usd).map_or("unknown".to_owned(), dollars),
+    ]
+}
+
+fn route_row(name: &str, api: &ApiView) -> [String; 9] {
+    let answerers: Vec<_> = api.answered_by.iter().map(|(target, count)| format!("{target} ({count})")).collect();
+    let counts = &api.last_minute;
+    [
+        name.to_owned(),
+        api.api.as_deref().unwrap_or("-").to_owned(),
+        if api.usable.is_empty() { "NONE".to_owned() } else { api.usable.join(", ") },
+        if counts.answered == 0 { "-".to_owned() } else { answerers.join(", ") },
+        counts.failed_over.to_string(),
+        counts.unanswered.to_string(),
+        counts.refused.to_string(),
+        counts.abandoned.to_string(),
+        api.awaiting_output.to_string(),
+    ]
+}
+
+/// Empty without rows. The columns after the first `text_columns` hold figures.
+fn table<const N: usize>(heads: [&str; N], text_columns: usize, rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(heads).add_rows(rows.map(|row| row.map(|text| printable(&text))));
+    for (position, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 1));
+        column.set_cell_alignment(if position < text_columns { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    if table.is_empty() { String::new() } else { format!("\n{}\n", table.trim_fmt()) }
+}
+
+fn span(ms: u64) -> String {
+    humantime::format_duration(Duration::from_secs(ms / 1000)).to_string()
+}
+
+fn total(amount: f64, costs: &CostsView) -> String {
+    if costs.is_known == Some(false) { "unknown".to_owned() } else { dollars(amount) }
+}
+
+fn dollars(amount: f64) -> String {
+    let decimals = if amount != 0.0 && amount.abs() < 1.0 { 6 } else { 2 };
+    format!("{}${:.decimals$}", if amount < 0.0 { "-" } else { "" }, amount.abs())
+}
+
+/// Whatever answers at the URL must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

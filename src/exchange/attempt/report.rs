@@ -1,0 +1,53 @@
+//! What the operator is told of a failed call.
+
+use super::error::AttemptError;
+use crate::config::Provider;
+use crate::gateway::{Gateway, echoes_key};
+use crate::policy::Now;
+use crate::policy::calls::LastError;
+use crate::state::{TargetHandle, Weight};
+use crate::wire::{self, Complaint, Headers};
+
+/// What is known of a call's reply.
+#[derive(Default)]
+pub struct ReplyFacts {
+    /// `None` also where the reply is Envoy's own.
+    pub status: Option<u16>,
+    pub request_id: Option<String>,
+    pub complaint: Complaint,
+}
+
+impl ReplyFacts {
+    /// `key` is the one that the call was sent with.
+    pub fn of_head(status: u16, headers: &Headers, key: Option<&str>) -> Self {
+        let id = wire::provider_request_id(headers).filter(|id| !key.is_some_and(|key| echoes_key(id.as_bytes(), key)));
+        Self { status: Some(status), request_id: id.map(str::to_owned), complaint: Complaint::default() }
+    }
+
+    /// `said` is the reply's body, or the error in its stream.
+    pub fn read_error(&mut self, gateway: &Gateway, provider: &Provider, headers: &Headers, said: &[u8]) {
+        let status = self.status.unwrap_or(200);
+        self.complaint = Complaint::read(status, headers, said, |text| gateway.without_keys(provider, text));
+        self.status = self.status.filter(|_| AttemptError::from_envoy_reply(status, said).is_none());
+    }
+
+    /// `request_id` is the gateway's, and `None` for a check.
+    pub fn report(
+        &self,
+        target: &TargetHandle,
+        (error, weight): (&AttemptError, Weight),
+        request_id: Option<&str>,
+        now: Now,
+    ) {
+        let last = LastError {
+            unix_ms: now.unix_ms,
+            reason: error.reason,
+            status: self.status,
+            code: self.complaint.code.clone(),
+            message: self.complaint.message.clone(),
+            request_id: self.request_id.clone(),
+            gateway_request_id: request_id.map(str::to_owned),
+        };
+        target.state.calls.note_failure(&target.config.name, &last, weight, now.ms);
+    }
+}
