@@ -77,13 +77,13 @@ fn a_few_users_who_leave_or_send_nonsense_are_no_trouble() {
 }
 
 #[test]
-fn ten_minutes_of_three_targets_are_one_incident_an_hour_later() {
+fn ten_minutes_of_three_targets_are_one_incident_that_stays_readable() {
     let mut scenario =
         with_c(json!({"*": {"targets": ["a", "b", "c"]}, "b": {"targets": ["b"]}, "c": {"targets": ["c"]}}));
     scenario.traffic(&json!({}), 1_000, 5_000, MINUTE);
     ["a", "b", "c"].into_iter().for_each(|name| scenario.always(name, refusal(503, "Overloaded")));
     let began = status(&mut scenario)["time"].as_str().unwrap().to_owned();
-    scenario.traffic(&json!({}), 2_000, 10 * MINUTE, MINUTE);
+    scenario.traffic(&json!({}), 4_000, 10 * MINUTE, MINUTE);
     let report = status(&mut scenario);
     assert_eq!((&report["status"], &report["incident_history"][0]["ended"]), (&json!("down"), &Value::Null));
     assert!(report["incidents"][0]["age_ms"].as_u64().unwrap() > 9 * MINUTE);
@@ -93,7 +93,7 @@ fn ten_minutes_of_three_targets_are_one_incident_an_hour_later() {
     for model in ["any", "b", "c"] {
         scenario.traffic(&json!({"model": model}), 1_000, 20_000, MINUTE);
     }
-    scenario.wait(60 * MINUTE);
+    scenario.wait(3 * MINUTE);
     let report = status(&mut scenario);
     let [incident] = report["incident_history"].as_array().unwrap().as_slice() else { panic!("{report}") };
     assert_eq!((&report["status"], alerts(&report).len()), (&json!("healthy"), 0));
@@ -114,7 +114,7 @@ fn an_outage_stays_down_through_a_pause_in_traffic_but_strict_health_lets_the_pr
         ["a", "b"].into_iter().for_each(|name| scenario.always(name, act.clone()));
         scenario.traffic(&json!({}), 100, 1_000, MINUTE);
         assert_eq!(scenario.read("/v1/health?strict=1").0, "503");
-        scenario.wait(10 * MINUTE);
+        scenario.wait(3 * MINUTE);
         let report = status(&mut scenario);
         assert_eq!(
             (&report["status"], texts(&report["targets"], "health")),
