@@ -90,12 +90,16 @@ test-release: module command envoy program-git $(VENV)/.installed ## Install in 
 test-real: module command envoy llama $(VENV)/.installed $(REAL)/model.gguf $(REAL)/node_modules/.installed ## Run Claude Code, Codex, the Vercel SDK and llama-server against the gateway
 	"$(VENV)/bin/pytest" -s tests/real $(PYTEST_ARGS)
 
-soak: module command envoy $(VENV)/.installed ## Send 120,000 requests through random faults, hang-ups and reloads
-	FUSEBOX_SOAK_REQUESTS=$${FUSEBOX_SOAK_REQUESTS:-120000} "$(VENV)/bin/pytest" -s tests/e2e/test_soak.py
+soak: module command envoy $(VENV)/.installed ## Send 100,000 requests to each placement, through random faults, hang-ups and reloads
+	FUSEBOX_SOAK_REQUESTS=$${FUSEBOX_SOAK_REQUESTS:-100000} "$(VENV)/bin/pytest" -s tests/e2e/test_soak.py
 	FUSEBOX_SOAK_NAMES=100000 "$(VENV)/bin/pytest" tests/e2e/test_tenants.py -k shared_data_does_not_grow
 
+FLOOR := --manifest-path tests/bench/floor/Cargo.toml --target wasm32-wasip1 --target-dir "$(TARGET)/floor"
+
 bench: release envoy redis $(VENV)/.installed $(PEERS:%=.tools/%/.installed) ## Compare with plain Envoy, and with PEERS="tensorzero litellm"
-	FUSEBOX="$(TARGET)/release/fusebox" PYTHONPATH=tests:tests/e2e "$(VENV)/bin/python" -m bench --peers $(PEERS) $(ARGS)
+	cargo build --release $(FLOOR)
+	FUSEBOX="$(TARGET)/release/fusebox" PYTHONPATH=tests:tests/e2e "$(VENV)/bin/python" -m bench \
+		--floor "$(TARGET)/floor/wasm32-wasip1/release/floor.wasm" --peers $(PEERS) $(ARGS)
 
 # Clippy links nothing, so naming a libFuzzer that does not exist spares it the build of the real one.
 lint: rust-tools $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints and types
@@ -106,6 +110,8 @@ lint: rust-tools $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints and 
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	CUSTOM_LIBFUZZER_PATH="$(TARGET)/libunused.a" \
 		cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "$(TARGET)" -- -D warnings
+	rustfmt --check --edition 2024 tests/bench/floor/lib.rs
+	cargo clippy $(FLOOR) -- -D warnings
 	"$(VENV)/bin/ruff" format --check
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"

@@ -1,13 +1,14 @@
 """The gateways that are compared. Each is given two providers, and plain Envoy uses the first."""
 
 import json
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import PATHS, ROOT, Json, free_port, fusebox
-from harness.system import envoy
+from harness import PATHS, ROOT, Json, free_port
+from harness.system import command, envoy, shipped_module
 
 from .rig import GATEWAY_CORE, server
 
@@ -20,7 +21,8 @@ class Setup:
     # For Fusebox alone.
     settings: Json = field(default_factory=dict)
     target_settings: Json = field(default_factory=dict)
-    access_log: str = "off"
+    has_access_log: bool = True
+    module: Path | None = None
 
     @property
     def urls(self) -> dict[str, str]:
@@ -94,7 +96,8 @@ def plain(setup: Setup) -> AbstractContextManager[Contender]:
     return _envoy(setup, _PLAIN % {"port": port, "upstream": setup.ports[0]}, port)
 
 
-def ours(setup: Setup) -> AbstractContextManager[Contender]:
+def ours(setup: Setup, prefix: Path | None = None) -> AbstractContextManager[Contender]:
+    """With `prefix`, the version that is installed there."""
     target = {"price": {"input": 2, "output": 8}, **setup.target_settings}
     config = {
         "providers": {name: {"base_url": url, "api_key_env": "KEY"} for name, url in setup.urls.items()},
@@ -105,7 +108,10 @@ def ours(setup: Setup) -> AbstractContextManager[Contender]:
     port, file = free_port(), setup.directory / "fusebox.json"
     file.write_text(json.dumps(config))
     addresses = ["--listen", f"127.0.0.1:{port}", "--admin", f"127.0.0.1:{free_port()}"]
-    rendered = fusebox("render", file, *addresses, "--access-log", setup.access_log)
+    log = ["--access-log", str(setup.directory / f"{port}.jsonl") if setup.has_access_log else "off"]
+    module = ["--module", str(prefix / "share/fusebox/fusebox.wasm" if prefix else setup.module or shipped_module())]
+    argv = [str(prefix / "bin/fusebox" if prefix else command()), "render", str(file), *addresses, *log, *module]
+    rendered = subprocess.run(argv, capture_output=True, text=True, check=False)
     if rendered.returncode != 0:
         raise SystemExit(rendered.stderr)
     return _envoy(setup, rendered.stdout, port)

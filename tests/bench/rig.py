@@ -43,6 +43,12 @@ RESPONSE = {
     "output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "word " * 100}]}],
     "usage": {"input_tokens": 250, "output_tokens": 100, "total_tokens": 350},
 }
+_CHUNK = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1700000000, "model": "m"}
+SHORT_STREAM = [
+    {**_CHUNK, "choices": [{"index": 0, "delta": {"role": "assistant", "content": "word"}}]},
+    {**_CHUNK, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
+    {**_CHUNK, "choices": [], "usage": {"prompt_tokens": 250, "completion_tokens": 1, "total_tokens": 251}},
+]
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events { worker_connections 4096; }
@@ -61,6 +67,7 @@ http {
     location @message { return 200 '%(message)s'; }
     location @response { return 200 '%(response)s'; }
   }
+  server { listen 127.0.0.1:%(streaming)d; default_type text/event-stream; return 200 '%(stream)s'; }
   server { listen 127.0.0.1:%(failing)d; return 503 '{"error":{"message":"overloaded"}}'; }
 }
 """
@@ -124,14 +131,20 @@ def server(
 
 
 @contextmanager
-def nginx(directory: Path) -> Iterator[tuple[int, int]]:
-    """The ports of a provider that answers at once, and of one that fails at once."""
-    healthy, failing = free_port(), free_port()
+def nginx(directory: Path) -> Iterator[tuple[int, int, int]]:
+    """The ports of a provider that answers at once, of one that fails at once, and of one that streams at once."""
+    healthy, failing, streaming = free_port(), free_port(), free_port()
+    events = "".join(f"data: {data}\n\n" for data in [*map(json.dumps, SHORT_STREAM), "[DONE]"])
     values = {"healthy": healthy, "failing": failing, "completion": json.dumps(COMPLETION)}
-    values |= {"message": json.dumps(MESSAGE), "response": json.dumps(RESPONSE)}
+    values |= {
+        "message": json.dumps(MESSAGE),
+        "response": json.dumps(RESPONSE),
+        "streaming": streaming,
+        "stream": events,
+    }
     (directory / "nginx.conf").write_text(_NGINX % values)
     with server(["nginx", "-e", "stderr", "-p", directory, "-c", "nginx.conf"], directory, healthy, [LOAD_CORE]):
-        yield healthy, failing
+        yield healthy, failing, streaming
 
 
 @dataclass

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from pathlib import Path
 from statistics import median
 
 from harness import PATHS, Json, Lab, fault, flood, question, wait_until
@@ -42,7 +43,9 @@ class Bench:
     lab: Lab
     setup: Setup
     failing_port: int
+    streaming_port: int
     starters: Mapping[str, Starter]
+    floor: Path
     rounds: int
     seconds: int
 
@@ -79,13 +82,13 @@ class Bench:
             run = self._load(contender, size, 32)
             return [run.requests / run.seconds, (cpu_seconds(contender.pid) - before) / run.seconds * 100]
 
-        rates, busy = self._in_turns(self._everyone(self.setup) | dict(extra), measure)
+        floor = {"floor": (ours, replace(self.setup, module=self.floor, has_access_log=False))}
+        rates, busy = self._in_turns(self._everyone(self.setup) | floor | dict(extra), measure)
         report(f"Whole replies, {size // 1000} KB request, 32 connections: requests a second", rates)
         report("The same: percent of its core in use; well under 100, the load was the limit", busy, ratios=False)
 
     def small(self) -> None:
-        logged = replace(self.setup, access_log=str(self.setup.directory / "access.log"))
-        self._throughput(1000, {"fusebox with its access log": (ours, logged)})
+        self._throughput(1000, {"fusebox without its access log": (ours, replace(self.setup, has_access_log=False))})
 
     def large(self) -> None:
         self._throughput(100_000, {})
@@ -147,6 +150,15 @@ class Bench:
                     comparison = f"{time / passed:.2f} times passing through, {time - passed:+.3f} ms"
                     row = f"  {f'{client} to {provider}':34}{time:10,.3f}"
                     print(row if client == provider else f"{row}   {comparison}", flush=True)
+
+    def short_streams(self) -> None:
+        def measure(contender: Contender) -> list[float]:
+            body = {**request(contender, 1000), "stream": True}
+            run = wrk(self.setup.directory, contender.url, body, 32, self.seconds)
+            return [run.requests / run.seconds]
+
+        (rates,) = self._in_turns(self._everyone(replace(self.setup, ports=(self.streaming_port,) * 2)), measure)
+        report("Streams of three events, 32 connections: streams a second", rates)
 
     def streams(self) -> None:
         provider = self.lab.provider("streaming", text="word " * EVENTS, event_delay_ms=20)
@@ -230,6 +242,7 @@ WORKS = [
     "latency",
     "failover",
     "translation",
+    "short_streams",
     "streams",
     "open_streams",
     "workers",

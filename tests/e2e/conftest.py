@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "clouds", "reading", "translating")
+pytest.register_assert_rewrite("harness", "clouds", "reading", "soaking", "translating")
 
 from harness import Lab  # noqa: E402
 from harness.vendors import Market  # noqa: E402

@@ -1,157 +1,108 @@
-"""Mixed traffic while providers fail at random, clients hang up and the configuration reloads.
+"""Mixed traffic while providers fail at random, clients hang up, keys change and the configuration reloads.
 
 `make soak` sets FUSEBOX_SOAK_REQUESTS for a long run, and FUSEBOX_SOAK_SEED picks other faults.
 """
 
-import asyncio
-import json
 import os
 import random
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from decimal import Decimal
 from itertools import product
 
 import pytest
 
-from harness import PATHS, chain, fault, flood, question, text_of, wait_until
-from harness.load import Connection
+import soaking
+from harness import wait_until
+from harness.dns import name_server
+from soaking import GROUPS, LAST_PRICE, TENANTS
 
-REQUESTS = int(os.environ.get("FUSEBOX_SOAK_REQUESTS", 5000))
+# For each placement.
+REQUESTS = int(os.environ.get("FUSEBOX_SOAK_REQUESTS", 2000))
 SEED = int(os.environ.get("FUSEBOX_SOAK_SEED", 1))
-ROUNDS = 10
-TEXT = "Alpha beta gamma delta epsilon zeta eta theta iota kappa."
-
-KINDS = ["reset", "end", "error", "corrupt"]
-POINTS = ["before_headers", "after_headers", "after_opener", "after_text", "mid_event", "after_finish", "mid_body"]
-COMMON = [
-    *({"fault": fault(kind, at, after=3)} for kind, at in product(KINDS, POINTS)),
-    *({"status": status} for status in (408, 429, 500, 502, 503, 504, 529)),
-    {"status": 503, "body": ""},
-    {"status": 429, "headers": {"retry-after-ms": "20"}},
-    {"status": 400, "body": '{"error":{"code":"context_length_exceeded","message":"too long"}}'},
-    {"body": "\n\n"},
-    {"omit_usage": True},
-    {"continuation": "restart"},
-    {"delay_ms": 150},
-]
-SLOW = [{"fault": fault("stall", at, after=3)} for at in POINTS]
-LASTING = [{"status": status} for status in (401, 402, 403, 404)]
-
-
-def behaviour(rng):
-    (choices,) = rng.choices([[{}], COMMON, SLOW], [65, 34, 1])
-    return {"text": TEXT, **rng.choice(choices)}
-
-
-def configuration(providers, round_number):
-    """Calls to the `exact` targets are never cancelled, so the providers' counts must equal the gateway's."""
-    breaker = {"recovery_timeout": "100ms", "max_recovery_timeout": "200ms", "jitter": "50ms"}
-    config = chain(*providers, breaker={**breaker, "failure_threshold": 3 + round_number % 3})
-    config["providers"]["locked-out"] = config["providers"]["a"]
-    config["targets"] = {"locked-out": {"provider": "locked-out"}}
-    for group, provider in product(["exact", "loose"], providers):
-        target = {"provider": provider.name, "price": {"input": 1, "output": 2 + round_number}}
-        if provider is not providers[-1]:
-            target |= {"max_concurrency": 20, "timeouts": {"first_token": "2s", "idle": "2s", "response": "2s"}}
-        config["targets"][f"{group}-{provider.name}"] = target
-    exact, loose = ([f"{group}-{provider.name}" for provider in providers] for group in ("exact", "loose"))
-    config["routes"] = {
-        "ordered": {"targets": ["locked-out", *exact]},
-        "weighted": {"targets": exact, "strategy": "weighted", "weights": {"exact-a": 1, "exact-b": 1}},
-        "hedged": {"targets": loose, "hedge_after": "100ms", "hedge_share": 0.5},
-    }
-    return config
-
-
-def text_in(body):
-    if not body.startswith(b"data:"):
-        return json.loads(body)["choices"][0]["message"]["content"]
-    assert body.endswith(b"data: [DONE]\n\n"), body
-    chunks = [json.loads(data) for data in re.findall(rb"^data: (\{.*)$", body, re.MULTILINE)]
-    return "".join(choice["delta"].get("content") or "" for chunk in chunks for choice in chunk["choices"])
-
-
-def mixed_question(rng, routes=("ordered", "weighted", "hedged")):
-    size = 300_000 if rng.random() < 0.005 else rng.randrange(10, 2000)
-    messages = [{"role": "user", "content": "x" * size}]
-    return question(model=rng.choice(routes), stream=rng.random() < 0.5, messages=messages)
-
-
-def over_http1(gateway, rng, count):
-    answers = flood(gateway, count, 40, lambda _: mixed_question(rng))
-    return [text_in(answer.body) if answer.status == 200 else answer.body for answer in answers]
-
-
-def over_http2(gateway, rng, count):
-    def ask(client):
-        if rng.random() < 0.3:
-            return text_of(client.post(PATHS["responses"], json=question("responses", "ordered")))
-        reply = client.post(PATHS["chat"], json=mixed_question(rng))
-        return text_in(reply.content) if reply.status_code == 200 else reply.content
-
-    with gateway.client(http2=True) as client:
-        return [ask(client) for _ in range(count)]
-
-
-def hang_up(gateway, rng, count):
-    async def client():
-        for _ in range(count // 5):
-            connection = await Connection.open(gateway.port)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(connection.chat(mixed_question(rng, ["hedged"])), rng.uniform(0.001, 0.03))
-            connection.close()
-
-    async def clients():
-        await asyncio.gather(*(client() for _ in range(5)))
-
-    asyncio.run(clients())
-    return []
+ROUNDS = 4 if REQUESTS < 10_000 else 10
+# In thousandths of the requests.
+CLIENTS = {soaking.over_http1: 928, soaking.over_http2: 20, soaking.hanging_up: 50, soaking.reading_slowly: 2}
 
 
 @pytest.mark.timeout(600 + REQUESTS // 20)
-def test_no_client_sees_an_error_while_one_target_is_healthy(lab):
-    providers = a, _, c = lab.providers("a", "b", "c")
-    views = {
-        f"{group}-{each.name}": each.for_model(f"{group}-{each.name}")
-        for group in ("exact", "loose")
-        for each in providers
-    }
+@pytest.mark.parametrize("mode", ["run", "listeners"])
+def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
+    providers = a, _, _ = lab.providers(*soaking.API_OF)
+    views = {(group, each.name): each.for_model(f"{group}-{each.name}") for group, each in product(GROUPS, providers)}
+    for (group, _), view in views.items():
+        view.always(**GROUPS[group])
     locked_out = a.for_model("locked-out")
-    for view in views.values():
-        view.always(text=TEXT)
-    gateway = lab.gateway(configuration(providers, 0), mode="run", workers=4)
-    rng, share = random.Random(SEED), REQUESTS // ROUNDS
-    texts, memory = Counter(), []
+    a.for_model("long").always(text=soaking.LONG_TEXT)
+    untrusted = lab.provider("untrusted", tls_names=["127.0.0.1"])
+    unusable = {"locked-out": a.url, "refusing": lab.dead_provider("refusing").url, "untrusted": untrusted.url}
+    key_file = lab.directory / "key"
+    key_file.write_text("the-key-of-round-0")
+    rng, share, seen, memory = random.Random(SEED), REQUESTS // ROUNDS, 0, []
 
-    for round_number in range(1, ROUNDS + 1):
-        locked_out.always(**rng.choice(LASTING))
-        for name, view in views.items():
-            if view.name != c.name:
-                view.script([behaviour(rng) for _ in range(share // (2 if name.startswith("exact") else 3))])
-        loads = [(over_http1, share * 93 // 100), (over_http2, share * 2 // 100), (hang_up, share * 5 // 100)]
-        with ThreadPoolExecutor() as pool:
-            running = [pool.submit(load, gateway, random.Random(rng.random()), count) for load, count in loads]
-            gateway.reconfigure(configuration(providers, round_number))
-        texts.update(text for load in running for text in load.result())
-        assert set(texts) == {TEXT}
-        memory.append(gateway.resident_bytes())
+    with name_server() as names:
+        # Only a configuration that the test can edit is given a host name, so that no query leaves loopback.
+        options = {"edit": names.serve} if mode == "listeners" else {}
+        unusable |= {"nameless": "http://no-such-name.test/v1"} if options else {}
+        gateway = lab.gateway(soaking.configuration(providers, unusable, key_file, 0), mode=mode, workers=4, **options)
+        for number in range(1, ROUNDS + 1):
+            locked_out.always(**rng.choice(soaking.LASTING))
+            for (group, name), view in views.items():
+                if name != "c":
+                    view.script([soaking.behaviour(rng, group) for _ in range(share // (2 if group == "exact" else 4))])
+            with ThreadPoolExecutor() as pool:
+                seeded = [(client, random.Random(rng.random()), part) for client, part in CLIENTS.items()]
+                running = [pool.submit(client, gateway, own, share * part // 1000) for client, own, part in seeded]
+                (lab.directory / "new-key").write_text(f"the-key-of-round-{number}")
+                (lab.directory / "new-key").replace(key_file)
+                if mode == "run":
+                    gateway.reconfigure(soaking.configuration(providers, unusable, key_file, number))
+            results = [result for client in running for result in client.result()]
+            assert [wrong for wrong in results if wrong][:3] == []
+            seen += len(results)
+            memory.append(gateway.resident_bytes())
 
-    gateway.wait_for_stat("fusebox_in_flight", 0)
-    wait_until(lambda: not any(view.counts().active for view in views.values()), "every call to end")
-    for name, view in views.items():
-        attempts, calls = gateway.stat("fusebox_attempts_total", target=name), view.counts().requests
-        cancelled = gateway.stat("fusebox_attempts_total", target=name, outcome="cancelled")
-        assert attempts - cancelled <= calls <= attempts, name
-        assert cancelled == 0 or name.startswith("loose")
-    tokens = {labels["type"]: count for labels, count in gateway.samples("fusebox_tokens_total", target="exact-c")}
-    assert tokens == views["exact-c"].counts().tokens
-
+    assert_nothing_is_held(gateway, views)
+    assert_calls_and_money_add_up(gateway, views)
+    assert views["exact", "c"].requests()[-1].headers["authorization"] != "Bearer the-key-of-round-0"
     outcomes = Counter()
     for labels, count in gateway.samples("fusebox_requests_total"):
         outcomes[labels["outcome"]] += int(count)
     print(f"\n{dict(+outcomes)}; resident MB after each round: {[size >> 20 for size in memory]}")
-    assert set(+outcomes) == {"ok", "failed_over", "resumed", "cancelled"}
-    assert texts.total() <= outcomes.total() - outcomes["cancelled"] < outcomes.total() <= REQUESTS
+    assert set(+outcomes) == {"ok", "failed_over", "resumed", "cancelled", "rejected"}
+    assert seen <= outcomes.total() <= REQUESTS + 5 * ROUNDS
     assert memory[-1] < max(memory[: ROUNDS // 2]) * 1.15
+
+
+def usage_of(gateway, tenant):
+    return gateway.http.get("/v1/usage", headers={"authorization": f"Bearer {tenant}"}).json()
+
+
+def assert_nothing_is_held(gateway, views):
+    gateway.wait_for_stat("fusebox_in_flight", 0)
+    wait_until(lambda: not any(view.counts().active for view in views.values()), "every call to end")
+    wait_until(lambda: not any(usage_of(gateway, it)["budget"]["reserved_usd"] for it in TENANTS), "nothing reserved")
+
+
+def assert_calls_and_money_add_up(gateway, views):
+    for (group, name), view in views.items():
+        target, calls = f"{group}-{name}", view.counts().requests
+        attempts, checks = (gateway.stat(f"fusebox_{kind}_total", target=target) for kind in ("attempts", "checks"))
+        unsure = sum(gateway.stat("fusebox_attempts_total", target=target, outcome=it) for it in ("cancelled", "reset"))
+        assert attempts - unsure <= calls <= attempts + checks, target
+        assert group != "exact" or gateway.stat("fusebox_attempts_total", target=target, outcome="cancelled") == 0
+
+    reported = views["exact", "c"].counts().tokens
+    billed = 1000 * sum(reported[kind] * price for kind, price in LAST_PRICE.items())
+    assert gateway.stat("fusebox_cost_nanousd_total", target="exact-c") == billed
+
+    spent, on_checks = (gateway.stat(f"fusebox_{kind}_nanousd_total") for kind in ("cost", "checks"))
+    assert gateway.stat("fusebox_tenant_cost_nanousd_total") == spent - on_checks
+
+    def logged():
+        usage_of(gateway, TENANTS[0])
+        costs = re.findall(rb'"cost_usd":([0-9.]+)', gateway.output("stdout"))
+        return sum(Decimal(cost.decode()) for cost in costs) * 10**9
+
+    wait_until(lambda: logged() == spent, "the access log to add up to the stats")

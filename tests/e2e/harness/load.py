@@ -47,9 +47,13 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         self._transport.close()
 
-    async def chat(self, body: Json, key: str | None = None) -> Answer:
+    def stop_reading(self, seconds: float) -> None:
+        self._transport.pause_reading()
+        asyncio.get_running_loop().call_later(seconds, self._transport.resume_reading)
+
+    async def chat(self, body: Json, key: str | None = None, api: str = "chat") -> Answer:
         content = json.dumps(body)
-        head = f"POST {PATHS['chat']} HTTP/1.1\r\nhost: gateway\r\ncontent-length: {len(content)}\r\n"
+        head = f"POST {PATHS[api]} HTTP/1.1\r\nhost: gateway\r\ncontent-length: {len(content)}\r\n"
         head += f"authorization: Bearer {key}\r\n" if key else ""
         self._answer, self._complete = Answer(0, {}, b""), asyncio.get_running_loop().create_future()
         self._transport.write(f"{head}\r\n{content}".encode())
@@ -82,6 +86,7 @@ def flood(
     concurrency: int,
     body: Callable[[int], Json] = lambda _: question(),
     key: Callable[[int], str | None] = lambda _: None,
+    api: Callable[[int], str] = lambda _: "chat",
 ) -> list[Answer]:
     """The answers to `body(0)`, `body(1)` and so on, in order."""
     numbers = iter(range(count))
@@ -94,7 +99,7 @@ def flood(
                 if not connection.is_reusable:
                     connection.close()
                     connection = await Connection.open(gateway.port)
-                answers[number] = await connection.chat(body(number), key(number))
+                answers[number] = await connection.chat(body(number), key(number), api(number))
         finally:
             connection.close()
 

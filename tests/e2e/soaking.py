@@ -1,0 +1,187 @@
+"""The soak's providers, configuration and clients."""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import product
+
+import httpx2
+
+from harness import PATHS, Stream, fault, flood, question, text_of
+from harness.load import Connection
+
+TEXT = "Alpha beta gamma delta epsilon zeta eta theta iota kappa."
+# More than the buffers between the gateway and a client can take.
+LONG_TEXT = " ".join(letter * 20_000 for letter in "abcdefghijklmnopqrst") + "."
+CALL = {"name": "weather", "arguments": {"city": "Paris"}}
+SCHEMA = {"type": "object"}
+TOOLS = {
+    "chat": {"type": "function", "function": {"name": "weather", "parameters": SCHEMA}},
+    "responses": {"type": "function", "name": "weather", "parameters": SCHEMA},
+    "messages": {"name": "weather", "input_schema": SCHEMA},
+}
+# The last provider is always healthy.
+API_OF = {"a": "chat", "b": "messages", "c": "responses"}
+# What the targets of each group answer. Calls to the `exact` ones are never cancelled.
+GROUPS = {"exact": {"text": TEXT}, "loose": {"text": TEXT}, "tools": {"text": TEXT, "tool_call": CALL}}
+TENANTS = ["first", "second", "poor"]
+POOR_BUDGET_USD = 0.02
+LAST_PRICE = {"input": 3, "output": 7}
+
+KINDS = ["reset", "end", "error", "corrupt"]
+POINTS = ["before_headers", "after_headers", "after_opener", "after_text", "mid_event", "after_finish", "mid_body"]
+COMMON = [
+    *({"fault": fault(kind, at, after=3)} for kind, at in product(KINDS, [*POINTS, "in_tool_call"])),
+    *({"status": status} for status in (408, 429, 500, 502, 503, 504, 529)),
+    {"status": 503, "body": ""},
+    {"status": 429, "headers": {"retry-after-ms": "20"}},
+    {"status": 400, "body": '{"error":{"code":"context_length_exceeded","message":"too long"}}'},
+    {"body": "\n\n"},
+    {"omit_usage": True},
+    {"continuation": "restart"},
+    {"delay_ms": 150},
+]
+SLOW = [{"fault": fault("stall", at, after=3)} for at in POINTS]
+LASTING = [{"status": status} for status in (401, 402, 403, 404)]
+
+
+def behaviour(rng, group):
+    (choices,) = rng.choices([[{}], COMMON, SLOW], [65, 34, 1])
+    return {**GROUPS[group], **rng.choice(choices)}
+
+
+def configuration(providers, unusable_urls, key_file, round_number):
+    breaker = {"recovery_timeout": "100ms", "max_recovery_timeout": "200ms", "jitter": "50ms"}
+    config = {"breaker": {**breaker, "failure_threshold": 3 + round_number % 3}}
+    config["providers"] = {name: {"base_url": url} for name, url in unusable_urls.items()}
+    config["targets"] = {name: {"provider": name, "price": LAST_PRICE} for name in unusable_urls}
+    for provider in providers:
+        keyed = {"base_url": provider.url, "apis": [API_OF[provider.name]], "api_key_file": str(key_file)}
+        config["providers"][provider.name] = keyed
+    for group, name in product(GROUPS, API_OF):
+        timeouts = {"first_token": "2s", "idle": "2s", "response": "2s"}
+        faulty = {"price": {"input": 1, "output": 2 + round_number}, "max_concurrency": 20, "timeouts": timeouts}
+        config["targets"][f"{group}-{name}"] = {"provider": name, **({"price": LAST_PRICE} if name == "c" else faulty)}
+    config["targets"]["long"] = {"provider": "a", "price": LAST_PRICE}
+
+    exact, loose, tools = ([f"{group}-{name}" for name in API_OF] for group in GROUPS)
+    routes = {
+        "ordered": {"targets": [*unusable_urls, *exact]},
+        "weighted": {"targets": exact, "strategy": "weighted", "weights": {"exact-a": 1, "exact-b": 1}},
+        "hedged": {"targets": loose, "hedge_after": "100ms", "hedge_share": 0.5},
+        "tools": {"targets": tools, "hold_tool_calls": True},
+        "long": {"targets": ["long"]},
+    }
+    config["routes"] = {name: {**route, "translate": "always"} for name, route in routes.items()}
+    config["tenants"] = {
+        name: {
+            "key_sha256": sha256(name.encode()).hexdigest(),
+            "tokens_per_minute": 10**12,
+            "budget": {"usd": POOR_BUDGET_USD if name == "poor" else 10**6, "per": "month"},
+        }
+        for name in TENANTS
+    }
+    return config
+
+
+@dataclass
+class Ask:
+    api: str
+    tenant: str
+    body: dict
+
+    @classmethod
+    def draw(cls, rng, routes=("ordered", "weighted", "hedged", "tools")):
+        api, route = rng.choice(list(TOOLS)), rng.choice(routes)
+        prompt = "x" * (300_000 if rng.random() < 0.005 else rng.randrange(10, 2000))
+        fields = {"input": prompt} if api == "responses" else {"messages": [{"role": "user", "content": prompt}]}
+        fields |= {"tools": [TOOLS[api]]} if route == "tools" else {}
+        fields |= {"max_tokens": 200_000} if route == "long" and api == "messages" else {}
+        (tenant,) = rng.choices(TENANTS, [60, 38, 2])
+        return cls(api, tenant, question(api, route, stream=rng.random() < 0.5, **fields))
+
+    def fault_in(self, status, content):
+        """What is wrong with this response, or None."""
+        if (self.tenant, status) == ("poor", 402):
+            return None
+        response, route = httpx2.Response(status, content=content), self.body["model"]
+        stream = Stream(response).read_to_end() if self.body["stream"] and status == 200 else None
+        is_whole = stream.finished if stream else status == 200
+        is_right = is_whole and (stream.text if stream else text_of(response)) == (
+            LONG_TEXT if route == "long" else TEXT
+        )
+        if is_right and route == "tools":
+            is_right = calls_in(stream.chunks if stream else [response.json()]) == [CALL["arguments"]]
+        return None if is_right else f"{self.api} to {route}: {status} {content[:6000]!r}"
+
+
+def calls_in(parts):
+    """The arguments of each tool call, in a whole reply or in a stream's events."""
+    whole, text = [], ""
+    for part in parts:
+        for choice in part.get("choices", []):
+            calls = (choice.get("delta") or choice.get("message") or {}).get("tool_calls") or []
+            text += "".join(call["function"].get("arguments", "") for call in calls)
+        if part.get("type") == "response.function_call_arguments.delta":
+            text += part["delta"]
+        elif part.get("type") == "content_block_delta":
+            text += part["delta"].get("partial_json", "")
+        text += "".join(item.get("arguments", "") for item in part.get("output", []))
+        whole += [block["input"] for block in part.get("content", []) if "input" in block]
+    return whole + [json.loads(each) for each in re.split(r"(?<=\})(?=\{)", text) if each]
+
+
+# Each kind of client returns a fault or None for every response that it has read.
+
+
+def over_http1(gateway, rng, count):
+    asks = [Ask.draw(rng) for _ in range(count)]
+    answers = flood(gateway, count, 40, lambda n: asks[n].body, lambda n: asks[n].tenant, lambda n: asks[n].api)
+    return [ask.fault_in(answer.status, answer.body) for ask, answer in zip(asks, answers, strict=True)]
+
+
+def over_http2(gateway, rng, count):
+    def send(client, ask):
+        reply = client.post(PATHS[ask.api], json=ask.body, headers={"authorization": f"Bearer {ask.tenant}"})
+        return ask.fault_in(reply.status_code, reply.content)
+
+    with gateway.client(http2=True) as client:
+        return [send(client, Ask.draw(rng)) for _ in range(count)]
+
+
+def five_at_once(gateway, count, send):
+    async def client():
+        results = []
+        for _ in range(count // 5):
+            connection = await Connection.open(gateway.port)
+            with suppress(TimeoutError):
+                results.append(await send(connection))
+            connection.close()
+        return results
+
+    async def clients():
+        return await asyncio.gather(*(client() for _ in range(5)))
+
+    return [result for results in asyncio.run(clients()) for result in results]
+
+
+def hanging_up(gateway, rng, count):
+    async def send(connection):
+        ask = Ask.draw(rng, ["hedged", "tools"])
+        answer = await asyncio.wait_for(connection.chat(ask.body, ask.tenant, ask.api), rng.uniform(0.001, 0.03))
+        return ask.fault_in(answer.status, answer.body)
+
+    return five_at_once(gateway, count, send)
+
+
+def reading_slowly(gateway, rng, count):
+    async def send(connection):
+        ask = Ask.draw(rng, ["long"])
+        connection.stop_reading(rng.uniform(0.05, 0.5))
+        answer = await connection.chat(ask.body, TENANTS[0], ask.api)
+        return ask.fault_in(answer.status, answer.body)
+
+    return five_at_once(gateway, max(count, 5), send)
