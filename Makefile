@@ -139,6 +139,13 @@ generated: command ## Rewrite envoy/envoy.yaml and the JSON Schema
 	"$(COMMAND)" render envoy/fusebox.json --listen 0.0.0.0:10000 --module /usr/local/share/fusebox/fusebox.wasm \
 		>envoy/envoy.yaml
 
+.PHONY: prices
+prices: ## Rebuild the table of list prices from the latest genai-prices
+	$(PYTHON) -m venv "$(TOOLS)/prices"
+	"$(TOOLS)/prices/bin/pip" install -q --upgrade genai-prices
+	"$(TOOLS)/prices/bin/python" tools/list_prices.py >"$(TOOLS)/prices/table.json"
+	cp "$(TOOLS)/prices/table.json" src/cli/prices/
+
 install: release ## Install bin/fusebox and share/fusebox/fusebox.wasm under PREFIX
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/fusebox"
 	install -m 755 "$(TARGET)/release/fusebox" "$(DESTDIR)$(PREFIX)/bin/"

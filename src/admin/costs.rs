@@ -101,7 +101,7 @@ impl TargetCosts {
         let stats = &target.state.stats;
         let others = CounterSet::Model(target.config.name.clone()).elsewhere(&worker.shared);
         let all = |name, own: u64| own.saturating_add(others(name));
-        let cost = Some(all(COST, stats.cost.read())).filter(|cost| *cost > 0 || target.config.price.is_some());
+        let cost = Some(all(COST, stats.cost.read())).filter(|cost| *cost > 0 || target.config.has_prices());
         Self {
             savings: cost.map(|cost| Savings::of(cost, all(BASELINE, stats.baseline_cost.read()))).unwrap_or_default(),
             tokens: stats.tokens.readings().map(|(kind, own)| (kind, all(kind, own))).collect(),

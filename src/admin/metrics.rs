@@ -73,7 +73,7 @@ impl TargetMetrics {
         let count = |outcome| attempts.get(outcome).copied().unwrap_or(0);
         let faults = Reason::OF_CALLS.into_iter().filter(|reason| reason.is_outage());
         let requests = attempts.values().sum();
-        let cost = Some(stats.cost.read()).filter(|cost| *cost > 0 || target.config.price.is_some());
+        let cost = Some(stats.cost.read()).filter(|cost| *cost > 0 || target.config.has_prices());
         Self {
             requests,
             errors: faults.map(|reason| count(reason.label())).sum(),

@@ -1,17 +1,18 @@
 //! `GET /v1/models`: the names that a caller may put in `model`.
 
-use crate::config::{Tenant, WILDCARD};
+use crate::config::Tenant;
 use crate::gateway::{Gateway, Reply};
 use crate::wire;
 
-/// The route `*` is no name that a client could choose, so its targets are listed in its place.
+/// A name that ends in `*` is none that a client could choose, so the targets that it leads to are listed in its place.
 pub fn models(gateway: &Gateway, tenant: Option<&Tenant>) -> Reply {
     let routes = &gateway.config.routes;
     let mut names = Vec::new();
     for route in routes.values().filter(|route| tenant.is_none_or(|tenant| tenant.may_use(&route.name))) {
-        if route.name == WILDCARD {
-            let targets = route.stops.iter().map(|listed| listed.target.name.as_str());
-            names.extend(targets.filter(|name| !routes.contains_key(*name)));
+        if route.prefix().is_some() {
+            let targets = route.stops.iter().map(|listed| &listed.target).filter(|target| !target.passes_model);
+            let leads_here = |name: &&str| gateway.config.route_for(Some(name)).is_some_and(|it| it.name == route.name);
+            names.extend(targets.map(|target| target.name.as_str()).filter(leads_here));
         } else {
             names.push(&route.name);
         }

@@ -30,3 +30,8 @@ pub fn reachable(listener: SocketAddr) -> SocketAddr {
         specific => specific,
     }
 }
+
+/// A free port on loopback.
+pub fn any_port() -> Result<TcpListener> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?)
+}

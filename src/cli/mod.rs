@@ -3,13 +3,17 @@
 mod address;
 mod demo;
 mod gateway;
+mod import;
 mod io;
 mod module;
+mod prices;
+mod probe;
 mod render;
 mod run;
 mod source;
 mod status;
 mod watched;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -28,7 +32,7 @@ use source::Source;
 enum Command {
     /// Validate a configuration as the filter does
     Check {
-        /// The plugin configuration, in JSON
+        /// The configuration, in JSON or YAML
         file: PathBuf,
         /// Print only the names of the environment variables that it needs, one a line
         #[arg(long)]
@@ -36,7 +40,7 @@ enum Command {
     },
     /// Print the Envoy configuration for it
     Render {
-        /// The plugin configuration, in JSON
+        /// The configuration, in JSON or YAML
         file: PathBuf,
         /// Print only the parts to paste into an existing Envoy configuration
         #[arg(long, conflicts_with_all = ["listen", "admin", "tls_cert"])]
@@ -52,6 +56,11 @@ enum Command {
     },
     /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
     Run(run::RunOptions),
+    /// Ask each target for a reply, a stream and a tool call from each client API; providers bill these
+    Probe(probe::Options),
+    /// Print the configuration that matches another gateway's
+    #[command(subcommand)]
+    Import(import::Origin),
     /// Show a running gateway's targets: state, traffic, errors, latency and spend
     Status(status::StatusOptions),
     /// Make a tenant's key and its hash
@@ -92,6 +101,8 @@ fn execute(command: Command) -> Result<()> {
             print(&if drop_in { plan.drop_in(&source, with_listeners)? } else { plan.whole(&source)? })
         }
         Command::Run(options) => run::run(&options),
+        Command::Probe(options) => probe::probe(&options),
+        Command::Import(origin) => import::import(&origin),
         Command::Status(options) => status::show(&options),
         Command::Key => key(),
         Command::Schema => print(&(serde_json::to_string_pretty(&schemars::schema_for!(Document))? + "\n")),
@@ -117,6 +128,7 @@ fn check(file: &Path) -> Result<()> {
     for problem in source.unreadable_files().chain(source.warnings()).chain(source.lacking_fallbacks()) {
         say(format!("note: {problem}"));
     }
+    source.price_table.iter().for_each(|table| say(format!("note: list prices are those of {table}")));
     let (providers, targets, routes) = (config.providers.len(), config.targets.len(), config.routes.len());
     print(&format!("{} is valid (providers: {providers}, targets: {targets}, routes: {routes})\n", file.display()))
 }

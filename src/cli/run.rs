@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct RunOptions {
-    /// The plugin configuration, in JSON
+    /// The configuration, in JSON or YAML
     file: PathBuf,
     #[command(flatten)]
     site: Site,

@@ -3,7 +3,7 @@
 use super::document::{Api, Kind, ProviderSpec};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
-use super::routing::Target;
+use super::routing::{Target, WILDCARD};
 
 /// Kinds of ARN whose last part is an id that does not name the model.
 const OPAQUE_ARNS: [&str; 2] = [":application-inference-profile/", ":provisioned-model/"];
@@ -74,7 +74,7 @@ impl Target {
     /// At a cloud, Claude speaks only Messages and no other model does, unless `apis` leaves no choice.
     pub(crate) fn serves(&self, api: Api) -> bool {
         let apis = &self.provider.apis;
-        if !self.provider.kind.is_cloud() || !apis.contains(&api) {
+        if !self.provider.kind.is_cloud() || !apis.contains(&api) || self.model == WILDCARD {
             return apis.contains(&api);
         }
         let is_claude = self.model.contains("claude") || self.has_opaque_model();

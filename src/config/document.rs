@@ -10,6 +10,9 @@ use serde_json::Value;
 use super::auth::AuthSpec;
 pub use super::compat::document::*;
 use super::keys::KeySpec;
+#[cfg(not(target_family = "wasm"))]
+use super::prices::PriceOrList;
+use super::prices::price_or_list;
 use super::tracing::TracingSpec;
 use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
 
@@ -112,12 +115,19 @@ objects! {
         pub providers: Named<ProviderSpec>,
         /// Models at providers. Each has its own breaker.
         pub targets: Named<TargetSpec>,
-        /// The names that clients put in `model`. `*` takes every other name.
+        /// The names that clients put in `model`. A name that ends in `*` takes every other model with that prefix.
         pub routes: Named<RouteSpec>,
         /// The price of targets that have none.
+        #[serde(default, deserialize_with = "price_or_list")]
+        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
         pub default_price: Option<PriceSpec>,
         /// What the same tokens would cost otherwise; gives the savings.
+        #[serde(default, deserialize_with = "price_or_list")]
+        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
         pub baseline_price: Option<PriceSpec>,
+        /// By provider and model, what a price of `"list"` stands for. The command adds the entries of its own table.
+        #[serde(default)]
+        pub price_lists: Named<Named<PriceSpec>>,
         #[serde(default)]
         pub breaker: BreakerSpec,
         #[serde(default)]
@@ -207,9 +217,13 @@ objects! {
     #[non_exhaustive]
     pub struct TargetSpec {
         pub provider: String,
-        /// The provider's name for the model. The default is the target's name.
+        /// The provider's name for the model. The default is the target's name. `*` sends the client's own.
         pub model: Option<String>,
+        #[serde(default, deserialize_with = "price_or_list")]
+        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
         pub price: Option<PriceSpec>,
+        #[serde(default, deserialize_with = "price_or_list")]
+        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
         pub baseline_price: Option<PriceSpec>,
         /// Assumed by cost estimates where a request sets no limit, and the most that a budget needs room for. Default 4096.
         pub max_output_tokens: Option<Count>,
@@ -255,6 +269,10 @@ objects! {
         pub web_search: Option<Usd>,
         /// Multiplies the prices of tokens in a fast mode. Default 6 for Anthropic's `speed`, 2 for OpenAI's priority tier.
         pub fast_multiplier: Option<Weight>,
+        /// It was written as `"list"`.
+        #[doc(hidden)]
+        #[serde(skip)]
+        pub is_list: bool,
     }
 
     /// The prices of a call with a long prompt. A cache price that is left out rises in step with `input`.

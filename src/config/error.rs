@@ -46,15 +46,15 @@ impl ConfigError {
     }
 }
 
-fn advice(written: &str, known: &[&str]) -> String {
+pub(super) fn nearest<'k>(written: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
     let written = written.to_lowercase();
-    let nearest = known
-        .iter()
-        .map(|name| (strsim::jaro_winkler(&written, &name.to_lowercase()), name))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((_, name)) => format!("did you mean {name:?}?"),
+    let alike = known.map(|name| (strsim::jaro_winkler(&written, &name.to_lowercase()), name));
+    alike.filter(|(likeness, _)| *likeness > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+}
+
+fn advice(written: &str, known: &[&str]) -> String {
+    match nearest(written, known.iter().copied()) {
+        Some(name) => format!("did you mean {name:?}?"),
         None => format!("the choices are: {}", known.join(", ")),
     }
 }

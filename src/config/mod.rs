@@ -11,6 +11,7 @@ mod error;
 mod fleet;
 mod keys;
 mod parse;
+mod passing;
 mod prices;
 mod protobuf;
 mod proxy;
@@ -35,6 +36,8 @@ pub use error::ConfigError;
 pub use fleet::Fleet;
 pub(crate) use keys::SecretSource;
 pub use prices::Price;
+#[doc(hidden)]
+pub use prices::find as find_listed;
 pub(crate) use prices::{PriceList, TokenPrices};
 #[doc(hidden)]
 pub use proxy::Proxy;

@@ -1,5 +1,6 @@
 //! Reads a configuration from its bytes.
 
+use super::document::Document;
 use super::error::{ConfigError, require};
 use super::protobuf;
 use super::resolved::Config;
@@ -14,6 +15,15 @@ impl Config {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
+        let config = Self::resolve(&Document::parse(json)?)?;
+        config.check_rendered()?;
+        Ok(config)
+    }
+}
+
+impl Document {
+    #[doc(hidden)]
+    pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let text = str::from_utf8(json)
             .map_err(|error| ConfigError::new("", format!("the configuration must be saved as UTF-8: {error}")))?;
@@ -22,8 +32,6 @@ impl Config {
         let document =
             serde_path_to_error::deserialize(&mut reader).map_err(|error| ConfigError::from_serde(&error, text))?;
         reader.end().map_err(|error| ConfigError::new("", format!("not valid JSON: {error}")))?;
-        let config = Self::resolve(&document)?;
-        config.check_rendered()?;
-        Ok(config)
+        Ok(document)
     }
 }

@@ -1,11 +1,17 @@
 //! What a target's tokens, and the other things that its provider bills for, cost.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+
 use super::document::{Document, LongContextSpec, PriceSpec};
-use super::error::{ConfigError, require};
-use super::units::{NanoUsd, Share, Usd};
+use super::error::{ConfigError, nearest, require};
+use super::routing::WILDCARD;
+use super::units::{Named, NanoUsd, Share, Usd};
 
 /// Per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,19 +44,126 @@ pub struct PriceList {
 /// By model, the prices of one provider's targets.
 pub type ModelPrices = BTreeMap<String, PriceList>;
 
-/// By provider.
-pub(super) fn of_models(document: &Document) -> Result<BTreeMap<&str, Arc<ModelPrices>>, ConfigError> {
-    let mut providers: BTreeMap<&str, ModelPrices> = BTreeMap::new();
-    for (name, target) in &document.targets.0 {
-        let model = target.model.as_deref().unwrap_or(name).trim();
-        let prices = list(&format!("targets.{name}.price"), &target.price)?;
-        providers.entry(&target.provider).or_default().extend(prices.map(|prices| (model.to_owned(), prices)));
-    }
-    Ok(providers.into_iter().map(|(provider, models)| (provider, Arc::new(models))).collect())
+/// The written form of a price, for the schema.
+#[cfg(not(target_family = "wasm"))]
+#[derive(schemars::JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code)]
+pub(super) enum PriceOrList {
+    Price(Box<PriceSpec>),
+    /// The provider's list price, from a dated table in the command.
+    List(#[schemars(extend("const" = "list"))] String),
 }
 
-pub(super) fn list(field: &str, written: &Option<PriceSpec>) -> Result<Option<PriceList>, ConfigError> {
-    let Some(written) = written else { return Ok(None) };
+/// Not an untagged enum, which would hide the field and the cause of an error inside a price.
+pub(super) fn price_or_list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PriceSpec>, D::Error> {
+    struct Either;
+
+    impl<'de> Visitor<'de> for Either {
+        type Value = Option<PriceSpec>;
+
+        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+            out.write_str("an object of prices, or \"list\"")
+        }
+
+        fn visit_unit<E>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_str<E: Error>(self, word: &str) -> Result<Self::Value, E> {
+            let list = (word == "list").then(|| PriceSpec { is_list: true, ..PriceSpec::default() });
+            list.map(Some).ok_or_else(|| E::invalid_value(Unexpected::Str(word), &self))
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
+            PriceSpec::deserialize(MapAccessDeserializer::new(entries)).map(Some)
+        }
+    }
+
+    input.deserialize_any(Either)
+}
+
+/// A model's entry in a list, under its own name or else under that name without a date or a revision.
+pub fn find<'l, T>(list: &'l BTreeMap<String, T>, model: &str) -> Option<(&'l String, &'l T)> {
+    let lower = model.to_ascii_lowercase();
+    let mut names = std::iter::successors(Some(lower.as_str()), |name| without_version(name));
+    list.get_key_value(model).or_else(|| names.find_map(|name| list.get_key_value(name)))
+}
+
+/// `9` stands for any digit. A plain number is no version: `claude-opus-4-1` is not `claude-opus-4`.
+fn without_version(name: &str) -> Option<&str> {
+    ["-latest", "-9999-99-99", "-99999999", "@99999999", ":9", "-v1"].into_iter().find_map(|form| {
+        let (rest, end) = name.split_at_checked(name.len().checked_sub(form.len())?)?;
+        let fits = |(wanted, found): (u8, u8)| if wanted == b'9' { found.is_ascii_digit() } else { wanted == found };
+        form.bytes().zip(end.bytes()).all(fits).then_some(rest)
+    })
+}
+
+/// By provider, what `"list"` stands for.
+pub(super) struct Lists<'d>(BTreeMap<&'d str, Arc<ModelPrices>>);
+
+/// A target's one price, or its list where it passes the model through.
+type TargetPrices = (Option<PriceList>, Option<Arc<ModelPrices>>);
+
+impl<'d> Lists<'d> {
+    pub fn of(document: &'d Document) -> Result<Self, ConfigError> {
+        let list = |(provider, models): (&'d String, &Named<PriceSpec>)| {
+            let at = format!("price_lists.{provider}");
+            if !document.providers.0.contains_key(provider) {
+                return Err(ConfigError::unknown(at, "provider", provider, document.providers.0.keys()));
+            }
+            let entry = |(model, price): (&String, _)| Ok((model.clone(), resolve(&format!("{at}.{model}"), price)?));
+            Ok((provider.as_str(), Arc::new(models.0.iter().map(entry).collect::<Result<_, _>>()?)))
+        };
+        document.price_lists.0.iter().map(list).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn for_target(
+        &self,
+        field: &str,
+        written: Option<&PriceSpec>,
+        (provider, model): (&str, &str),
+    ) -> Result<TargetPrices, ConfigError> {
+        let Some(written) = written else { return Ok((None, None)) };
+        if !written.is_list {
+            return Ok((Some(resolve(field, written)?), None));
+        }
+        let list = self.0.get(provider);
+        if model == WILDCARD && list.is_some() {
+            return Ok((None, list.cloned()));
+        }
+        let found = list.and_then(|list| find(list, model)).map(|(_, prices)| (Some(*prices), None));
+        found.ok_or_else(|| {
+            let known = list.into_iter().flat_map(|list| list.keys().map(String::as_str));
+            let advice = nearest(model, known).map(|name| format!("did you mean {name:?}? Or ")).unwrap_or_default();
+            let problem = format!("provider {provider:?} has no list price for the model {model:?}");
+            ConfigError::new(field, format!("{problem}; {advice}write its price, or add it to price_lists"))
+        })
+    }
+
+    /// By provider, the listed prices and those of its targets.
+    pub fn with_targets(&self, document: &'d Document) -> Result<BTreeMap<&'d str, Arc<ModelPrices>>, ConfigError> {
+        let mut providers = self.0.clone();
+        for (name, target) in &document.targets.0 {
+            if let Some(written) = target.price.as_ref().filter(|written| !written.is_list) {
+                let model = target.model.as_deref().unwrap_or(name).trim().to_owned();
+                let prices = resolve(&format!("targets.{name}.price"), written)?;
+                Arc::make_mut(providers.entry(&target.provider).or_default()).insert(model, prices);
+            }
+        }
+        Ok(providers)
+    }
+}
+
+/// Checks the top-level prices, which may apply to no target.
+pub(super) fn check_shared(document: &Document) -> Result<(), ConfigError> {
+    for (field, written) in [("default_price", &document.default_price), ("baseline_price", &document.baseline_price)] {
+        written.iter().filter(|written| !written.is_list).try_for_each(|written| resolve(field, written).map(drop))?;
+    }
+    Ok(())
+}
+
+fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, ConfigError> {
     require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
     let input = or(written.input, 0);
     let usual = Price {
@@ -63,12 +176,12 @@ pub(super) fn list(field: &str, written: &Option<PriceSpec>) -> Result<Option<Pr
     let multiplier = written.fast_multiplier.map(|multiplier| multiplier.0);
     let is_sane = multiplier.is_none_or(|multiplier| (1.0..=100.0).contains(&multiplier));
     require(is_sane, &format!("{field}.fast_multiplier"), "must be from 1 to 100")?;
-    Ok(Some(PriceList {
+    Ok(PriceList {
         tokens,
         long_context: written.long_context.as_ref().map(|long| long_context(field, long, tokens)).transpose()?,
         web_search: or(written.web_search, 0),
         fast_multiplier: multiplier.map(|multiplier| (multiplier * Share::WHOLE as f64).round() as u64),
-    }))
+    })
 }
 
 /// Vendors price the cache as a multiple of the input, so a cache price that is left out rises with the input's.

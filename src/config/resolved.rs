@@ -1,5 +1,6 @@
 //! A whole configuration, with every default filled in and every name resolved.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -18,6 +19,8 @@ pub struct Config {
     pub providers: BTreeMap<String, Arc<Provider>>,
     pub targets: BTreeMap<String, Arc<Target>>,
     pub routes: BTreeMap<String, Arc<Route>>,
+    /// Those whose names end in `*`, the longest first.
+    prefix_routes: Vec<Arc<Route>>,
     pub tenants: BTreeMap<String, Arc<Tenant>>,
     pub tenant_from: Option<TenantFrom>,
     /// In lower case.
@@ -42,7 +45,10 @@ impl Config {
         let providers = routing::providers(document)?;
         let targets = routing::targets(document, &providers)?;
         let routes = routing::routes(document, &targets)?;
+        let mut prefix_routes: Vec<_> = routes.values().filter(|route| route.prefix().is_some()).cloned().collect();
+        prefix_routes.sort_by_key(|route| Reverse(route.name.len()));
         Ok(Self {
+            prefix_routes,
             tenants: access::tenants(document, &routes)?,
             tenant_from: document.tenant_from.as_ref().map(access::tenant_from).transpose()?,
             forward_headers: access::forward_headers(&document.forward_headers)?,
@@ -67,7 +73,9 @@ impl Config {
 
     /// The route that a client's `model` takes.
     pub fn route_for(&self, model: Option<&str>) -> Option<&Arc<Route>> {
-        model.and_then(|model| self.routes.get(model)).or_else(|| self.routes.get(WILDCARD))
+        let model = model.unwrap_or_default();
+        let takes = |route: &&Arc<Route>| route.prefix().is_some_and(|prefix| model.starts_with(prefix));
+        self.routes.get(model).or_else(|| self.prefix_routes.iter().find(takes))
     }
 
     pub(crate) fn has_several_tenants(&self) -> bool {

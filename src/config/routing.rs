@@ -60,18 +60,24 @@ pub struct FailureRule {
     pub means: Fault,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Target {
     pub name: String,
     pub provider: Arc<Provider>,
     pub model: String,
+    /// Its `model` is written as `*`. Each request gets a copy of it that names the model.
+    #[doc(hidden)]
+    pub passes_model: bool,
     /// `None` means that its cost is unknown, not that it is free.
     pub price: Option<Price>,
     pub baseline_price: Option<Price>,
     /// The same two, in full.
     pub(crate) prices: Option<PriceList>,
     pub(crate) baseline_prices: Option<PriceList>,
+    /// Where it passes the model through, and those prices are `"list"`.
+    pub(super) price_list: Option<Arc<ModelPrices>>,
+    pub(super) baseline_list: Option<Arc<ModelPrices>>,
     /// For the other models that a caller can get the provider to use.
     pub(crate) model_prices: Arc<ModelPrices>,
     pub max_output_tokens: u64,
@@ -118,7 +124,7 @@ pub struct Timeouts {
     pub stream: Option<Millis>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Route {
     pub name: String,
@@ -242,6 +248,7 @@ fn default_apis(kind: Kind) -> Vec<Api> {
         Kind::Deepseek => vec![Chat],
         Kind::Gemini | Kind::Mistral => vec![Chat, Embeddings],
         Kind::Groq => vec![Chat, Responses],
+        Kind::Ollama => vec![Chat, Completions, Embeddings, Responses, Messages],
         _ => vec![Chat, Completions, Embeddings, Responses],
     }
 }
@@ -282,21 +289,28 @@ fn connect_timeout(document: &Document, provider: &str) -> Result<Millis, Config
 pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Result<ByName<Target>, ConfigError> {
     let shared_breaker = breaker("breaker", &document.breaker, BreakerSettings::default())?;
     let shared_timeouts = timeouts("timeouts", &document.timeouts, Timeouts::default())?;
-    let default_price = prices::list("default_price", &document.default_price)?;
-    let shared_baseline = prices::list("baseline_price", &document.baseline_price)?;
-    let model_prices = prices::of_models(document)?;
+    prices::check_shared(document)?;
+    let lists = prices::Lists::of(document)?;
+    let model_prices = lists.with_targets(document)?;
     each("targets", &document.targets.0, |at, name, written| {
         let provider = providers.get(&written.provider).ok_or_else(|| {
             ConfigError::unknown(format!("{at}.provider"), "provider", &written.provider, providers.keys())
         })?;
-        let model = clouds::model_name(provider.kind, written.model.as_deref().unwrap_or(name).trim());
+        let written_model = written.model.as_deref().unwrap_or(name).trim();
+        let (model, passes_model) = (clouds::model_name(provider.kind, written_model), written_model == WILDCARD);
+        let check_every = written.check_every.and_then(|every| every.0);
+        let problem = "a check needs a model to ask for, and this target has none of its own; name one in `model`";
+        require(!passes_model || check_every.is_none(), &format!("{at}.check_every"), problem)?;
         let problem = "a body is read before its target is known, so set it in the top-level timeouts";
         require(written.timeouts.upload.is_none(), &format!("{at}.timeouts.upload"), problem)?;
         require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
         check_params(at, &written.params)?;
-        let prices = prices::list(&format!("{at}.price"), &written.price)?.or(default_price);
-        let baseline_prices =
-            prices::list(&format!("{at}.baseline_price"), &written.baseline_price)?.or(shared_baseline);
+        let price = |key, own: &Option<_>, shared: &Option<_>| {
+            lists.for_target(&format!("{at}.{key}"), own.as_ref().or(shared.as_ref()), (&provider.name, written_model))
+        };
+        let (prices, price_list) = price("price", &written.price, &document.default_price)?;
+        let (baseline_prices, baseline_list) =
+            price("baseline_price", &written.baseline_price, &document.baseline_price)?;
         Ok(Target {
             name: name.to_owned(),
             provider: Arc::clone(provider),
@@ -309,14 +323,17 @@ pub(super) fn targets(document: &Document, providers: &ByName<Provider>) -> Resu
             output_limit: positive(&format!("{at}.output_limit"), written.output_limit)?,
             embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
-            limits: target_limits::resolve(at, name, written, prices.is_some())?,
+            limits: target_limits::resolve(at, name, written, prices.is_some() || price_list.is_some())?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
-            check_every: positive_span(&format!("{at}.check_every"), written.check_every.and_then(|every| every.0))?,
+            check_every: positive_span(&format!("{at}.check_every"), check_every)?,
             resume: written.resume,
             params: written.params.clone(),
             breaker: breaker(&format!("{at}.breaker"), &written.breaker, shared_breaker)?,
             timeouts: timeouts(&format!("{at}.timeouts"), &written.timeouts, shared_timeouts)?,
             model,
+            passes_model,
+            price_list,
+            baseline_list,
         })
     })
 }
@@ -404,7 +421,7 @@ pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<By
 }
 
 pub(super) fn require_prices(field: &str, route: &str, stops: &[RouteTarget]) -> Result<(), ConfigError> {
-    match stops.iter().find(|entry| entry.target.price.is_none()) {
+    match stops.iter().find(|entry| !entry.target.has_prices()) {
         None => Ok(()),
         Some(RouteTarget { target, .. }) => Err(ConfigError::new(
             field,

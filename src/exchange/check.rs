@@ -27,9 +27,10 @@ pub struct Check {
 impl Check {
     /// `None` unless the target is due a check, and this worker has claimed it.
     pub fn begin(target: &TargetHandle, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<(Self, Callout)> {
+        let target = &target.may_need_check().then(|| target.to_check())??;
         let (config, provider) = (&target.config, &target.config.provider);
         // A proxy's tunnel is an internal listener.
-        if !target.may_need_check() || (provider.proxy.is_some() && !worker.reaches_listeners) {
+        if provider.proxy.is_some() && !worker.reaches_listeners {
             return None;
         }
         let key =
@@ -107,7 +108,9 @@ impl Check {
             Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
                 Err(AttemptError::new(Reason::CallerError))
             }
-            Verdict::Failed(failure) => Err(AttemptError::from_refusal(failure, provider, status, headers, body)),
+            Verdict::Failed(failure) => {
+                Err(AttemptError::from_refusal(failure, provider, status, headers, body).at(&self.target.config))
+            }
         }
     }
 }

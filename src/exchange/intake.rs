@@ -1,6 +1,7 @@
 //! A request whose body is arriving, and its admission once the body is whole.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::bill::Bill;
 use super::context::EventContext;
@@ -8,7 +9,7 @@ use super::failover::{Candidate, Failover};
 use super::lifecycle::Exchange;
 use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
-use crate::config::{Api, RouteTarget, Strategy, Target, usd_text};
+use crate::config::{Api, Route, RouteTarget, Strategy, Target, usd_text};
 use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, excerpt};
 use crate::policy::account::Denial;
 use crate::policy::demand::Demand;
@@ -28,6 +29,7 @@ pub struct Intake {
 struct Admitted {
     body: Request,
     route: Rc<RouteHandle>,
+    route_config: Arc<Route>,
     candidates: Vec<Candidate>,
     /// The random number, or the conversation's key, that ordered the candidates.
     draw: u64,
@@ -94,13 +96,13 @@ impl Intake {
 
     /// Admits the request and starts its first attempt.
     pub fn open(mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Exchange, Refused> {
-        let Admitted { body, route, candidates, draw, reservation } = match self.admit(body, cx) {
+        let Admitted { body, route, route_config, candidates, draw, reservation } = match self.admit(body, cx) {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(self.refuse(&refusal, cx)),
         };
         self.log.begin_waiting();
         let Self { gateway, head, log, held, .. } = self;
-        let request = ClientRequest { id: cx.worker.rng.u64(..), gateway, route, head, body };
+        let request = ClientRequest { id: cx.worker.rng.u64(..), gateway, route, route_config, head, body };
         let failover = Failover::new(&request, candidates, log.tenant.as_deref().unwrap_or_default(), draw, cx.now.ms);
         Ok(Exchange::start(request, failover, Bill::new(reservation), log, held, cx))
     }
@@ -115,7 +117,8 @@ impl Intake {
         self.log.stream = request.is_stream();
         self.log.model = request.model().map(excerpt);
         let route = self.route(&request)?;
-        let config = &route.config;
+        let route_config = self.with_model(&route.config, &request)?;
+        let config = &route_config;
         if self.gateway.routes.len() > 1 {
             self.held.set_route(&config.name);
             Self::check_size(&self.gateway, &self.held, size as u64)?;
@@ -132,12 +135,16 @@ impl Intake {
         let targets = match order::arrange(config, &request, self.head.max_cost.filter(|_| !is_count), draw, load) {
             Ok(targets) => targets,
             Err(_) if is_count => Vec::new(),
-            Err(cause) => return Err(self.no_target(&route, &request, cause)),
+            Err(cause) => return Err(self.no_target(config, &request, cause)),
         };
-        let candidate = |listed: &&RouteTarget| Some(Candidate::new(handle(&listed.target)?.clone(), listed.retries));
+        let candidate = |listed: &&RouteTarget| {
+            let mut target = handle(&listed.target)?.clone();
+            target.config = Arc::clone(&listed.target);
+            Some(Candidate::new(target, listed.retries))
+        };
         let candidates = targets.iter().filter_map(candidate).collect();
         let reservation = self.reserve(&request, if is_count { &[] } else { &targets }, cx)?;
-        Ok(Admitted { body: request, route, candidates, draw, reservation })
+        Ok(Admitted { body: request, route, route_config, candidates, draw, reservation })
     }
 
     fn route(&mut self, request: &Request) -> Result<Rc<RouteHandle>, Refusal> {
@@ -158,12 +165,35 @@ impl Intake {
         Ok(Rc::clone(route))
     }
 
-    fn no_target(&self, route: &RouteHandle, request: &Request, cause: NoTarget) -> Refusal {
-        let name = &route.config.name;
+    /// A target that cannot be given the client's model is left out. The first choice is never replaced by another model.
+    fn with_model(&self, route: &Arc<Route>, request: &Request) -> Result<Arc<Route>, Refusal> {
+        if !route.passes_model() {
+            return Ok(Arc::clone(route));
+        }
+        let model = request.model().and_then(|model| route.passed_model(model));
+        let can_be_charged = |target: &Target| {
+            let has_budget = self.head.tenant.iter().chain(&target.limits).any(|limits| limits.budget.is_some());
+            !has_budget || target.price.is_some() || self.operation == Operation::CountTokens
+        };
+        let for_model = route.for_model(model, can_be_charged);
+        if for_model.passes_model() || route.stops.first().is_some_and(|first| !first.target.passes_model) {
+            return Ok(Arc::new(for_model));
+        }
+        let name = excerpt(request.model().unwrap_or_default());
+        Err(match model {
+            None => Refusal::new(404, "model_not_found", format!("{name:?} is not the name of a model.")),
+            Some(_) => {
+                let message = format!("The gateway has no price for {name:?}, so it cannot count it against a budget.");
+                Refusal::new(402, "model_not_priced", message)
+            }
+        })
+    }
+
+    fn no_target(&self, route: &Route, request: &Request, cause: NoTarget) -> Refusal {
+        let name = &route.name;
         match cause {
             NoTarget::ServesTheApi => {
-                let mut skips =
-                    route.config.stops.iter().filter_map(|listed| request.fit(&route.config, &listed.target).err());
+                let mut skips = route.stops.iter().filter_map(|listed| request.fit(route, &listed.target).err());
                 let unserved = || {
                     Refusal::new(404, "model_not_found", format!("No target of the route {name:?} serves this API."))
                 };

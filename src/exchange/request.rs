@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::config::{NanoUsd, Tenant};
+use crate::config::{NanoUsd, Route, Tenant};
 use crate::gateway::{Gateway, RouteHandle};
 use crate::wire::{Headers, Operation, Request};
 
@@ -28,6 +28,8 @@ pub struct ClientRequest {
     pub id: u64,
     pub gateway: Rc<Gateway>,
     pub route: Rc<RouteHandle>,
+    /// The route's configuration, with this request's model in the targets that pass it through.
+    pub route_config: Arc<Route>,
     pub head: ClientHead,
     pub body: Request,
 }

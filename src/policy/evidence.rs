@@ -26,6 +26,13 @@ pub struct Caller {
     pub api: u8,
 }
 
+impl Caller {
+    /// Where a target passes the model through, one model can fail alone too. Its hash takes the bits that `api` leaves.
+    pub(crate) fn new(tenant: u32, api: u8, model: u32) -> Self {
+        Self { tenant, api: api | ((model as u8) << 3) }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
     /// Others are succeeding, and nobody confirms the failure.

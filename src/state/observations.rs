@@ -5,11 +5,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::shared::Shared;
-use crate::config::{BreakerSettings, Millis};
+use crate::config::{BreakerSettings, Millis, Target};
 use crate::policy::evidence::{Blame, Evidence, Source};
 use crate::policy::latency::Latency;
 use crate::policy::silence::Silence;
@@ -57,6 +58,8 @@ pub struct Observations {
     stream_due: Cell<Millis>,
     /// A request on this worker has met the silence, so this worker sees to its check.
     pub wants_check: Cell<bool>,
+    /// The target with that request's model, where it passes the model through.
+    pub check_as: RefCell<Option<Arc<Target>>>,
     /// Envoy does not say whether a call got a new connection, so this counts those that calls have left open.
     idle_connections: Cell<u32>,
 }
@@ -72,6 +75,7 @@ impl Observations {
             whole_due: Cell::default(),
             stream_due: Cell::default(),
             wants_check: Cell::default(),
+            check_as: RefCell::default(),
             idle_connections: Cell::default(),
         }
     }

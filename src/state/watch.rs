@@ -1,5 +1,7 @@
 //! What follows from a target's observations: which requests avoid it, and when the gateway checks it by itself.
 
+use std::sync::Arc;
+
 use super::TargetHandle;
 use super::observations::Observed;
 use super::target::{Admission, Health, Permit};
@@ -46,7 +48,7 @@ impl TargetHandle {
     pub(crate) fn note_overdue(&self, began: Millis, is_stream: bool, waits: Waits, now: Now) {
         let (breaker, observations) = (self.state.breaker(), &self.state.observations);
         if !breaker.gave_output_since(began) {
-            observations.wants_check.set(true);
+            self.want_check(true);
             observations.update(now, |observed| {
                 let known = silence(observed, &breaker);
                 observed.silence = Some(Silence::add_overdue_call(known, began, is_stream, waits));
@@ -64,11 +66,11 @@ impl TargetHandle {
         }
         let breaker = self.state.breaker();
         if breaker.forced().is_some() || breaker.circuit(now.ms) == Circuit::Open {
-            observations.wants_check.set(observed.silence.is_some());
+            self.want_check(observed.silence.is_some());
             return None;
         }
         if self.config.breaker.detects_hangs && silence(&observed, &breaker).is_some_and(|it| it.is_avoided(now.ms)) {
-            observations.wants_check.set(true);
+            self.want_check(true);
             return Some(Reason::Timeout);
         }
         keeps_failing.or(self.is_probed_by_checks(&observed, &breaker, now).then_some(Reason::Open))
@@ -77,6 +79,20 @@ impl TargetHandle {
     /// A silence that has lasted long enough for the gateway to check the target.
     pub(crate) fn silence_under_check(&self, breaker: &Breaker, now: Now) -> Option<Silence> {
         silence(&self.state.observations.read(now), breaker).filter(|silence| silence.needs_check(now.ms))
+    }
+
+    fn want_check(&self, is_wanted: bool) {
+        self.state.observations.wants_check.set(is_wanted);
+        self.state.observations.check_as.replace(self.config.passes_model.then(|| Arc::clone(&self.config)));
+    }
+
+    /// With a model to ask for, if it has none of its own: that of the request which met the silence.
+    pub(crate) fn to_check(&self) -> Option<Self> {
+        if !self.config.passes_model {
+            return Some(self.clone());
+        }
+        let met = self.state.observations.check_as.try_borrow().ok()?;
+        Some(Self { config: Arc::new(self.config.for_model(&met.as_ref()?.model)), ..self.clone() })
     }
 
     /// Reads no shared data, so it can be asked often and of every target.

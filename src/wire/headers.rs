@@ -29,7 +29,7 @@ const PRIVATE_IN_RESPONSES: &[&str] = &[
     // Hop by hop.
     "connection", "keep-alive", "proxy-connection", "proxy-authenticate", "te", "trailer", "transfer-encoding", "upgrade",
     // The operator's account.
-    "openai-organization", "openai-project", "anthropic-organization-id",
+    "openai-organization", "openai-project", "anthropic-organization-id", "anthropic-workspace-id",
 ];
 
 /// Statements about the provider's origin, which a client would apply to the gateway's. So are `access-control-*`.

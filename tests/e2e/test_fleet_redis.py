@@ -56,6 +56,17 @@ def test_an_acl_user_keeps_to_its_database_and_prefix(lab, config):
     assert server.client.acl_log() == []
 
 
+def test_a_cluster_needs_a_hash_tag_and_says_so(lab, config):
+    server = Redis(lab, "--cluster-enabled", "yes", "--cluster-port", free_port())
+    server.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    wait_until(lambda: server.client.cluster("info")["cluster_state"] == "ok")
+    assert 'put fleet.prefix in braces, as in "{fusebox}"' in refusal(join(lab, config, server.url))
+    config["fleet"] = {**FLEET, "prefix": "{fusebox}"}
+    gateway = join(lab, config, server.url)
+    gateway.chat("a")
+    wait_until(lambda: server.record("total", prefix="{fusebox}").get("sums", {}).get("cost") == 10**9)
+
+
 @pytest.mark.parametrize(("name", "is_trusted"), [("localhost", True), ("another.test", False)])
 def test_tls_verifies_the_servers_name(lab, config, name, is_trusted):
     port, pem = free_port(), lab.tls_flags(name)[1]

@@ -1,7 +1,7 @@
 //! `fusebox demo`: a rescued stream, an outage and its recovery, through real Envoy.
 
 use std::io::{BufRead, BufReader};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::script::Behaviour;
 use super::server::Provider;
-use crate::cli::render::Site;
+use crate::cli::address::any_port;
 use crate::cli::run::{Gateway, Launch};
 use crate::cli::source::Source;
 use crate::cli::{local_client, print};
@@ -51,11 +51,8 @@ pub fn play(options: &Options) -> Result<()> {
         "routes": { "*": { "targets": ["primary", "backup"] } },
         "breaker": { "failure_threshold": 3, "recovery_timeout": "3s", "jitter": "0s" },
     });
-    let (listen, admin) = free_addresses()?;
-    let module = options.module.clone();
-    let site = Site { listen, admin, tls_cert: None, tls_key: None, access_log: "off".to_owned(), module };
-    let launch = Launch { log_level: Some("error".to_owned()), ..options.launch.clone() };
-    let _gateway = Gateway::start(&Source::parse(config.to_string().as_bytes())?, &site, &launch, || false)?;
+    let source = Source::parse(config.to_string().as_bytes())?;
+    let (_gateway, listen) = Gateway::start_private(&source, &options.launch, options.module.clone())?;
 
     let mut stage = Stage { client: local_client(), gateway: listen, primary, asked: 0 };
     stage.break_in_mid_sentence(backup)?;
@@ -66,15 +63,6 @@ pub fn play(options: &Options) -> Result<()> {
     let recovery = "The primary recovers. After 3 s, two good probes close its breaker, and its traffic ramps back up.";
     stage.act(recovery, &json!({}), ["primary", "closed"], 3)?;
     print(&format!("\nAll {} requests were answered.\n", stage.asked))
-}
-
-fn any_port() -> Result<TcpListener> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?)
-}
-
-fn free_addresses() -> Result<(SocketAddr, SocketAddr)> {
-    let (first, second) = (any_port()?, any_port()?);
-    Ok((first.local_addr()?, second.local_addr()?))
 }
 
 fn start_provider(name: &str) -> Result<SocketAddr> {

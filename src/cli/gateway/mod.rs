@@ -5,6 +5,7 @@ mod cluster_versions;
 mod envoy;
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -102,6 +103,16 @@ impl RunningGateway {
         let refused = envoy.stat(&format!(r"({}|{}|sds\..*)\.update_(rejected|failure)", edge.stats, clusters.stats));
         ensure!(refused.unwrap_or(0) == 0, "Envoy did not accept the configuration; its log is above");
         Ok(Self { envoy, certificates, plan, versions, edge, clusters, files, _directory: directory })
+    }
+
+    /// For this command's own requests: on a free loopback port, which is returned, and with no log but of errors.
+    pub fn start_private(source: &Source, launch: &Launch, module: Option<PathBuf>) -> Result<(Self, SocketAddr)> {
+        let ports = (address::any_port()?, address::any_port()?);
+        let (listen, admin) = (ports.0.local_addr()?, ports.1.local_addr()?);
+        drop(ports);
+        let site = Site { listen, admin, tls_cert: None, tls_key: None, access_log: "off".to_owned(), module };
+        let launch = Launch { log_level: launch.log_level.clone().or(Some("error".to_owned())), ..launch.clone() };
+        Ok((Self::start(source, &site, &launch, || false)?, listen))
     }
 
     /// On an error the earlier configuration keeps serving.

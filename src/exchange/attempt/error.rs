@@ -45,6 +45,15 @@ impl AttemptError {
         Self { is_doubtful: error.is_doubtful && !Failure::is_unmistakable(provider, status, headers, said), ..error }
     }
 
+    /// The client chose the model of a target that passes it through, and the target's other models may be well.
+    pub fn at(self, target: &Target) -> Self {
+        match self.reason {
+            _ if !target.passes_model => self,
+            Reason::UnknownModel => Self { reason: Reason::CallerError, penalty: Penalty::None, ..self },
+            _ => Self { is_doubtful: self.is_doubtful || self.hint().is_some(), ..self },
+        }
+    }
+
     /// The one table from what a provider's error means to what the gateway does about it.
     fn from_failure(failure: Failure, status: u16) -> Self {
         // A hint of zero would spare a target both the cooldown and the count.

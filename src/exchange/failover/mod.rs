@@ -48,8 +48,9 @@ enum Hedge {
 
 impl Failover {
     pub fn new(request: &ClientRequest, mut candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
-        let config = &request.route.config;
-        let caller = Caller { tenant: tag(tenant) as u32, api: request.body.api() as u8 };
+        let config = &request.route_config;
+        let model = request.body.model().filter(|_| config.passes_model());
+        let caller = Caller::new(tag(tenant), request.body.api() as u8, model.map_or(0, tag));
         let source = Source { caller, request: request.body.fingerprint(caller.tenant.into()) as u32 };
         let mut notes = Notes::default();
         for drilled in candidates.extract_if(.., |it| request.head.drilled.contains(&it.target.config.name)) {
@@ -165,8 +166,8 @@ impl Failover {
 
     /// Explains why the targets that lack the request's stored state were never candidates.
     pub fn note_unfit_targets(&mut self, request: &ClientRequest) {
-        for listed in &self.route.config.stops {
-            let skip = request.body.fit(&self.route.config, &listed.target).err();
+        for listed in &request.route_config.stops {
+            let skip = request.body.fit(&request.route_config, &listed.target).err();
             let skip = skip.filter(|skip| skip.cause == SkipCause::StoredState);
             if let Some((target, skip)) = request.gateway.targets.get(&listed.target.name).zip(skip) {
                 self.selection.notes.add(Note::of_skip(target, skip));

@@ -56,7 +56,9 @@ impl Exchange {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let status = attempt.status.unwrap_or(200);
         attempt.read_error(&self.request.gateway, Some(said));
-        let mut error = AttemptError::from_refusal(failure, &attempt.target().provider, status, &attempt.headers, said);
+        let target = attempt.target();
+        let mut error =
+            AttemptError::from_refusal(failure, &target.provider, status, &attempt.headers, said).at(target);
         if status != 200 {
             attempt.handle().state.observations.return_connection();
         }
@@ -89,6 +91,10 @@ impl Exchange {
             error.detail = Some(format!("HTTP {}: {}", rejection.status, excerpt(said.trim())));
         }
         if is_invalid || matches!(failure.fault, Fault::ContextWindow | Fault::UnservedApi) {
+            self.response.rejection.offer(failure.fault, rejection);
+        } else if failure.fault == Fault::UnknownModel && is_first_choice {
+            // Another host may have the client's model, but a misspelt name must not be answered by another model.
+            self.failover.retain(|target| target.passes_model || tries_others);
             self.response.rejection.offer(failure.fault, rejection);
         }
         self.fail(id, error, cx);

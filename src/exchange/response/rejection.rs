@@ -6,10 +6,14 @@ use crate::gateway::Reply;
 #[derive(Default)]
 pub struct Rejection(Option<(Fault, Reply)>);
 
+fn is_of_one_host(fault: Fault) -> bool {
+    matches!(fault, Fault::UnservedApi | Fault::UnknownModel)
+}
+
 impl Rejection {
-    /// The first one stands. The exceptions are a path that is not served, which says least, and another full window.
+    /// The first one stands. The exceptions are what one host lacks, which says least, and another full window.
     pub fn offer(&mut self, fault: Fault, reply: Reply) {
-        let gives_way = |held: Fault| held == Fault::UnservedApi || (held == Fault::ContextWindow && fault == held);
+        let gives_way = |held: Fault| is_of_one_host(held) || (held == Fault::ContextWindow && fault == held);
         if self.0.as_ref().is_none_or(|(held, _)| gives_way(*held)) {
             self.0 = Some((fault, reply));
         }
@@ -17,7 +21,7 @@ impl Rejection {
 
     /// Whether it stands whatever became of the other targets.
     pub fn is_actionable(&self) -> bool {
-        self.0.as_ref().is_some_and(|(fault, _)| *fault != Fault::UnservedApi)
+        self.0.as_ref().is_some_and(|(fault, _)| !is_of_one_host(*fault))
     }
 
     /// `request_is_to_blame` says that no target failed for a reason of its own.

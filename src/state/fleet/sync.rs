@@ -15,6 +15,7 @@ const LONGEST_BACK_OFF: Millis = 1_000;
 /// How soon a batch that should follow at once does.
 const SOON: Millis = 20;
 const LONGEST_ERROR: usize = 200;
+const CLUSTER_ADVICE: &str = "CROSSSLOT: this Redis is a cluster, so put fleet.prefix in braces, as in \"{fusebox}\"";
 
 #[derive(Default)]
 pub struct FleetSync {
@@ -147,6 +148,7 @@ impl FleetSync {
         self.call_at = now.ms + instance.fleet.sync_interval.saturating_mul(self.failures).min(LONGEST_BACK_OFF);
         // A server that does not know a command repeats its arguments, and one of them is the password.
         let error = error.split(", with args beginning with").next().unwrap_or_default();
+        let error = if error.starts_with("CROSSSLOT") { CLUSTER_ADVICE } else { error };
         let error: String = error.chars().filter(|letter| !letter.is_control()).take(LONGEST_ERROR).collect();
         // The main thread's calls always fail, which means nothing while a worker may yet get through.
         let counts = instance.shared.update(link::KEY, |link: &mut Link| {

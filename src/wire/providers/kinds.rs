@@ -134,7 +134,7 @@ const GEMINI_REJECTS: &[&str] = &[
 
 #[rustfmt::skip]
 const MISTRAL_REJECTS: &[&str] = &[
-    "store", "user", "logprobs", "top_logprobs", "logit_bias", "service_tier", "safety_identifier", "prompt_cache_key",
+    "store", "user", "logit_bias", "service_tier", "safety_identifier", "verbosity", "prompt_cache_retention",
 ];
 
 const GROQ_MESSAGE_FIELDS: &[&str] =

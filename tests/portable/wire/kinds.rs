@@ -75,6 +75,7 @@ fn a_clients_key_is_found_in_any_sdks_header() {
 #[test]
 fn a_providers_secrets_stay_out_of_replies() {
     assert!(["set-cookie", "openai-organization", "x-fusebox-target"].into_iter().all(is_private_response_header));
+    assert!(is_private_response_header("anthropic-workspace-id"));
     assert!(!["x-request-id", "retry-after", "content-encoding"].into_iter().any(is_private_response_header));
     assert_eq!(redact(br"sk/12 and sk\/12.", "sk/12").unwrap(), b"[redacted] and [redacted].");
     assert_eq!(redact(b"nothing", "sk/12"), None);
@@ -171,6 +172,14 @@ fn fields_that_a_provider_rejects_are_left_out() {
     assert_eq!(kinds_where(|target| sent(target, fields.clone()) != fields), "gemini mistral");
     assert_eq!(sent(&target("gemini"), fields.clone()), json!({"user": "u", "top_p": 1}));
     assert_eq!(sent(&target("mistral"), fields), json!({"random_seed": 1, "frequency_penalty": 0, "top_p": 1}));
+    let taken = json!({"logprobs": true, "top_logprobs": 2, "prompt_cache_key": "k"});
+    assert_eq!(sent(&target("mistral"), taken.clone()), taken);
+    assert_eq!(sent(&target("mistral"), json!({"verbosity": "low", "prompt_cache_retention": "24h"})), json!({}));
+}
+
+#[test]
+fn ollama_serves_messages() {
+    assert!(target("ollama").provider.apis.contains(&Api::Messages));
 }
 
 #[test]

@@ -21,7 +21,7 @@ _FIELDS = {
     "gemini": _COMMON + "stream_options max_completion_tokens user",
     "deepseek": _COMMON + "stream_options frequency_penalty logprobs top_logprobs user thinking",
     "groq": _COMMON + "stream_options max_completion_tokens frequency_penalty seed user service_tier",
-    "mistral": _COMMON + "frequency_penalty random_seed metadata prompt_cache_key",
+    "mistral": _COMMON + "frequency_penalty random_seed metadata prompt_cache_key logprobs top_logprobs",
 }
 # DeepSeek ignores a field that it does not know, and so do the kinds that are not listed here.
 _MESSAGE_FIELDS = {

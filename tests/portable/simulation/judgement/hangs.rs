@@ -114,3 +114,25 @@ fn the_fastest_target_gets_most_traffic_and_a_change_is_noticed() {
         assert!((5..50).contains(&to_slow), "{to_slow} of 400 went to {slow}");
     }
 }
+
+#[test]
+fn a_target_that_passes_the_model_through_is_checked_with_the_model_that_hangs() {
+    let fields = json!({"model": "hanging"});
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"model": "*"}}}));
+    scenario.always("hanging", Act::Hang);
+    let requests = scenario.traffic(&fields, 500, 60_000, 3_000);
+    assert_eq!((requests.last().unwrap().target(), scenario.is_usable("a")), ("b", false));
+    assert!(scenario.checks() > 0 && scenario.calls.iter().all(|call| !call.is_check || call.target == "hanging"));
+}
+
+#[test]
+fn one_model_that_fails_behind_such_a_target_leaves_its_others_there() {
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"model": "*"}}}));
+    scenario.always("failing", Act::Refuse(529, json!({"error": {"message": "Overloaded"}})));
+    assert_eq!(scenario.traffic(&json!({"model": "well"}), 500, 1_000, 3_000)[0].target(), "a");
+    for number in 0..30 {
+        let asked = scenario.traffic(&json!({"model": "failing", "seed": number}), 100, 100, 3_000);
+        assert_eq!(asked[0].target(), "b");
+    }
+    assert_eq!(scenario.traffic(&json!({"model": "well"}), 500, 1_000, 3_000)[0].target(), "a");
+}

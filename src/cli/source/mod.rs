@@ -1,19 +1,28 @@
 //! A configuration file: its meaning, and its text, which reaches Envoy as its author laid it out.
 
+mod yaml;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
 use fusebox::wire::can_serve;
 use serde_json::value::RawValue;
+
+use super::prices;
+
+const PRICE_LISTS: &str = "price_lists";
 
 pub struct Source {
     text: String,
     /// As if the file had no `rendered` key.
     pub config: Config,
+    /// The date and the source of its list prices, if it has any.
+    pub price_table: Option<String>,
 }
 
 pub fn environment(name: &str) -> Option<String> {
@@ -23,34 +32,45 @@ pub fn environment(name: &str) -> Option<String> {
 impl Source {
     pub fn read(file: &Path) -> Result<Self> {
         let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        Self::parse(&bytes).with_context(|| file.display().to_string())
+        let is_yaml =
+            file.extension().is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"));
+        if is_yaml { Self::parse_yaml(&bytes) } else { Self::parse(&bytes) }.with_context(|| file.display().to_string())
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let Ok(text) = str::from_utf8(bytes) else {
-            return Ok(Self { config: Config::parse(bytes)?, text: String::new() });
+            return Ok(Self { config: Config::parse(bytes)?, text: String::new(), price_table: None });
         };
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let mut fresh = text.clone();
-        if let Some(earlier) = rendered_span(&text) {
+        if let Some(earlier) = span_of(&text, "rendered") {
             // Its line breaks stay, so that errors give the file's own line numbers.
             let breaks = text.get(earlier.clone()).unwrap_or_default().matches('\n').count();
             fresh.replace_range(earlier, &format!("null{}", "\n".repeat(breaks)));
         }
-        Ok(Self { config: Config::parse(fresh.as_bytes())?, text })
+        let document = Document::parse(fresh.as_bytes())?;
+        if prices::listed_models(&document).next().is_none() {
+            return Ok(Self { config: Config::parse(fresh.as_bytes())?, text, price_table: None });
+        }
+        let table = prices::Table::read()?;
+        let written = span_of(&text, PRICE_LISTS).and_then(|span| text.get(span));
+        let mut lists = serde_json::from_str(written.unwrap_or("{}"))?;
+        table.fill(&document, &mut lists);
+        let lists = serde_json::to_string(&lists)?;
+        Ok(Self {
+            config: Config::parse(with_key(&fresh, PRICE_LISTS, &lists).as_bytes())?,
+            text: with_key(&text, PRICE_LISTS, &lists),
+            price_table: Some(format!("{}, from {}", table.date, table.source)),
+        })
+    }
+
+    pub fn json(&self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.text)?)
     }
 
     /// The text with its `rendered` key set.
     pub fn plugin_json(&self, rendered: &Rendered) -> Result<String> {
-        let mut text = self.text.trim().to_owned();
-        let value = serde_json::to_string_pretty(rendered)?.replace('\n', "\n  ");
-        match rendered_span(&text) {
-            Some(earlier) => text.replace_range(earlier, &value),
-            None => {
-                text = format!("{},\n  \"rendered\": {value}\n}}", text.strip_suffix('}').unwrap_or(&text).trim_end())
-            }
-        }
-        Ok(text)
+        Ok(with_key(&self.text, "rendered", &serde_json::to_string_pretty(rendered)?.replace('\n', "\n  ")))
     }
 
     pub fn variables(&self) -> BTreeSet<String> {
@@ -77,7 +97,15 @@ impl Source {
         let proxy_variables = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
         let ignored = proxy_variables.into_iter().find(|name| environment(name).is_some());
         let ignored = ignored.filter(|_| self.config.proxies().next().is_none());
-        bare.chain(ignored.map(|name| format!("{name} is set, but Envoy ignores it; to use a proxy, set \"proxy\"")))
+        let patterns = self.config.targets.values().filter(|it| it.model.contains('*') && !it.passes_model);
+        let patterns = patterns.map(|it| {
+            format!(
+                "targets.{}.model: {:?} is sent as it stands; only \"*\" passes the client's model",
+                it.name, it.model
+            )
+        });
+        bare.chain(patterns)
+            .chain(ignored.map(|name| format!("{name} is set, but Envoy ignores it; to use a proxy, set \"proxy\"")))
     }
 
     /// One message for each route of several targets on which a conversation's API has no second one to go to.
@@ -113,9 +141,19 @@ impl Source {
     }
 }
 
-fn rendered_span(text: &str) -> Option<Range<usize>> {
+/// Sets a top-level key, and leaves the rest as it is laid out.
+fn with_key(text: &str, key: &str, value: &str) -> String {
+    let mut text = text.trim().to_owned();
+    match span_of(&text, key) {
+        Some(earlier) => text.replace_range(earlier, value),
+        None => text = format!("{},\n  \"{key}\": {value}\n}}", text.strip_suffix('}').unwrap_or(&text).trim_end()),
+    }
+    text
+}
+
+fn span_of(text: &str, key: &str) -> Option<Range<usize>> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
-    let value = fields.get("rendered")?.get();
+    let value = fields.get(key)?.get();
     let start = value.as_ptr().addr() - text.as_ptr().addr();
     Some(start..start + value.len())
 }

@@ -1,0 +1,164 @@
+//! An entry of LiteLLM's `model_list`, which becomes a target.
+
+use fusebox::config::{Kind, WILDCARD, find_listed};
+use serde_json::{Map, Value, json};
+
+use super::providers::{Model, Providers, Refusal};
+use super::section::{Section, number, set, texts};
+use crate::cli::prices::Table;
+
+const TOKEN_PRICES: [(&str, &str); 4] = [
+    ("input", "input_cost_per_token"),
+    ("output", "output_cost_per_token"),
+    ("cached_input", "cache_read_input_token_cost"),
+    ("cache_write", "cache_creation_input_token_cost"),
+];
+
+#[derive(Clone)]
+pub struct Deployment {
+    /// Its `model_name`, which clients ask for.
+    pub group: String,
+    pub id: Option<String>,
+    pub vendor: &'static str,
+    /// Its `weight`, `rpm` and `tpm`. The first that any deployment of the group has splits the traffic.
+    pub weights: [Option<f64>; 3],
+    pub order: Option<u64>,
+    pub target: Value,
+}
+
+/// What all deployments are read with.
+pub struct Reader {
+    pub providers: Providers,
+    pub prices: Table,
+    /// The values of `credential_list`, by name.
+    pub credentials: Map<String, Value>,
+}
+
+impl Reader {
+    pub fn deployment(&mut self, mut entry: Section) -> Result<Deployment, Refusal> {
+        let group = entry.text("model_name").ok_or("it has no model_name")?;
+        let (mut params, mut info) = (entry.section("litellm_params"), entry.section("model_info"));
+        if let Some(name) = params.text("litellm_credential_name") {
+            let values = self.credentials.get(&name).and_then(Value::as_object);
+            for (key, value) in values.ok_or("its litellm_credential_name is not in credential_list")? {
+                params.fields.entry(key).or_insert_with(|| value.clone());
+            }
+        }
+        let mode = info.text("mode").unwrap_or_default();
+        if !["", "chat", "completion", "embedding", "responses"].contains(&mode.as_str()) {
+            return Err(format!("Fusebox does not serve the mode {mode:?}"));
+        }
+        let mut model = self.providers.add(&mut params)?;
+        model.name = passed_model(&group, &model.name)?;
+
+        let mut target = json!({ "provider": model.provider, "model": model.name });
+        let [rpm, tpm] = ["rpm", "tpm"].map(|key| params.count(key).or_else(|| entry.count(key)));
+        if rpm.or(tpm).is_some() {
+            let note = "note: rpm and tpm are limits here: past one, traffic moves to the next target, or gets a 429";
+            entry.notes.add(note.to_owned());
+        }
+        set(&mut target, "requests_per_minute", rpm);
+        set(&mut target, "tokens_per_minute", tpm);
+        set(&mut target, "max_concurrency", params.count("max_parallel_requests"));
+        set(&mut target, "output_limit", info.count("max_output_tokens"));
+        for key in ["max_retries", "num_retries"] {
+            set(&mut target, "retries", params.take(key, |it| it.as_u64().filter(|retries| *retries <= 10)));
+        }
+        set(&mut target, "timeouts", timeouts(&mut params, "timeout"));
+        let dropped = params.take("additional_drop_params", texts);
+        set(&mut target, "params", dropped.map(|fields| json!({ "drop": fields })));
+        // LiteLLM spreads a group's embeddings over all of its deployments, whatever each calls the model.
+        let embeds = mode == "embedding" || model.name.contains("embed");
+        set(&mut target, "embedding_space", (embeds && model.name != WILDCARD).then_some(group.as_str()));
+
+        let base_model = info.text("base_model").or_else(|| params.text("base_model"));
+        let price = own_price(&mut params).or_else(|| own_price(&mut info));
+        let price = price.or_else(|| self.list_price(&model, base_model.as_deref()));
+        if price.is_none() {
+            entry
+                .notes
+                .add(format!("note: {} has no known price, so its cost is not counted", entry.field("model_name")));
+        }
+        set(&mut target, "budget", budget(&mut params, ["max_budget", "budget_duration"], price.is_some()));
+        set(&mut target, "price", price);
+
+        let weights = [params.take("weight", number), rpm.map(|it| it as f64), tpm.map(|it| it as f64)];
+        let (id, order) = (info.text("id"), params.take("order", Value::as_u64));
+        [params, info, entry].into_iter().for_each(Section::finish);
+        Ok(Deployment { group, id, vendor: model.vendor, weights, order, target })
+    }
+
+    /// `"list"`, or the figures of `base_model` where the deployment has a name of its own.
+    fn list_price(&self, model: &Model, base_model: Option<&str>) -> Option<Value> {
+        let provider = self.providers.by_name.get(&model.provider)?;
+        let kind: Kind = serde_json::from_value(provider.get("kind")?.clone()).ok()?;
+        let list = self.prices.list_of(kind, provider.get("base_url").and_then(Value::as_str).unwrap_or_default())?;
+        let base_model = base_model.map(|name| name.rsplit('/').next().unwrap_or(name)).filter(|it| *it != model.name);
+        match base_model.and_then(|name| find_listed(list, name)) {
+            Some((_, price)) => serde_json::from_str(price.get()).ok(),
+            None => (model.name == WILDCARD || find_listed(list, &model.name).is_some()).then(|| "list".into()),
+        }
+    }
+
+    /// A wildcard's deployment as it is for one model.
+    pub fn for_model(&self, wildcard: &Deployment, model: &str) -> Deployment {
+        let mut deployment = Deployment { group: model.to_owned(), ..wildcard.clone() };
+        let field = |key| wildcard.target.get(key).and_then(Value::as_str).unwrap_or_default();
+        if field("model") == WILDCARD {
+            let prefix = wildcard.group.strip_suffix('*').filter(|prefix| prefix.ends_with('/'));
+            let name = prefix.and_then(|prefix| model.strip_prefix(prefix)).unwrap_or(model).to_owned();
+            set(&mut deployment.target, "model", Some(name.as_str()));
+            let model = Model { vendor: wildcard.vendor, provider: field("provider").to_owned(), name };
+            let is_unlisted = field("price") == "list" && self.list_price(&model, None).is_none();
+            // Its budget would be a second one, beside the wildcard's.
+            if let Some(fields) = deployment.target.as_object_mut() {
+                fields.retain(|key, _| key != "budget" && !(key == "price" && is_unlisted));
+            }
+        }
+        deployment
+    }
+}
+
+/// LiteLLM puts what the `*` of a group's name matched in the place of the model's `*`.
+fn passed_model(group: &str, model: &str) -> Result<String, Refusal> {
+    let prefix = group.strip_suffix('*');
+    if prefix.unwrap_or(group).contains('*') {
+        return Err("a route's name can have a * only at its end".to_owned());
+    }
+    match prefix {
+        _ if !model.contains('*') => Ok(model.to_owned()),
+        Some(prefix) if model == if prefix.ends_with('/') { WILDCARD } else { group } => Ok(WILDCARD.to_owned()),
+        _ => Err("a target can pass a client's model through, but cannot rewrite it".to_owned()),
+    }
+}
+
+fn own_price(section: &mut Section) -> Option<Value> {
+    if !TOKEN_PRICES.iter().take(2).any(|(_, theirs)| section.fields.get(*theirs).and_then(number).is_some()) {
+        return None;
+    }
+    let mut price = json!({});
+    for (ours, theirs) in TOKEN_PRICES {
+        // Rounded to the nanodollar, so that 3e-06 does not become 2.9999999999999996.
+        set(&mut price, ours, section.take(theirs, number).map(|each| (each * 1e15).round() / 1e9));
+    }
+    Some(price)
+}
+
+pub fn timeouts(section: &mut Section, whole: &str) -> Option<Value> {
+    let mut timeouts = json!({});
+    for (ours, theirs) in [("response", whole), ("first_token", "stream_timeout")] {
+        set(&mut timeouts, ours, section.number(theirs).map(|seconds| format!("{seconds}s")));
+    }
+    Some(timeouts).filter(|timeouts| *timeouts != json!({}))
+}
+
+pub fn budget(section: &mut Section, [amount, period]: [&str; 2], has_prices: bool) -> Option<Value> {
+    let usd = section.take(amount, number)?;
+    let per = match section.text(period).as_deref() {
+        Some("1d" | "24h" | "daily") => Ok("day"),
+        Some("1mo" | "30d" | "monthly") => Ok("month"),
+        _ => Err("a budget is for a UTC day or a calendar month"),
+    };
+    let per = per.and_then(|per| has_prices.then_some(per).ok_or("a budget needs a price for each model under it"));
+    per.inspect_err(|why| section.not_carried(amount, why)).ok().map(|per| json!({ "usd": usd, "per": per }))
+}

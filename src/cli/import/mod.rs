@@ -1,0 +1,144 @@
+//! `fusebox import litellm`: the configuration that matches a LiteLLM proxy's, and a note for all that differs.
+
+mod deployments;
+mod providers;
+mod routes;
+mod section;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fusebox::config::key_hash;
+use serde_json::{Map, Value, json};
+use serde_saphyr::DuplicateKeyPolicy;
+
+use self::deployments::{Deployment, Reader, budget, timeouts};
+use self::providers::{FROM_ENVIRONMENT, Providers};
+use self::routes::{Groups, Rules};
+use self::section::{Notes, Section, set, text};
+use super::io::{print, say};
+use super::prices::Table;
+use super::source::Source;
+use super::yaml::Node;
+
+/// A route's default, in seconds.
+const USUAL_DEADLINE: u64 = 540;
+
+#[derive(clap::Subcommand)]
+pub enum Origin {
+    /// From a LiteLLM proxy's config.yaml. Prints YAML, and names what it could not carry on standard error
+    Litellm { file: PathBuf },
+}
+
+pub fn import(Origin::Litellm { file }: &Origin) -> Result<()> {
+    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    // LiteLLM's reader takes the last of a repeated key. The error's own words could quote a key.
+    let node = Node::read(&bytes, serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins });
+    let node = node.map_err(|error| {
+        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        anyhow!("{}: not valid YAML{}", file.display(), place.unwrap_or_default())
+    })?;
+    let notes = Notes::default();
+    let sections = convert(serde_json::to_value(&node)?, &notes);
+    notes.into_lines().iter().for_each(|note| say(note.replace(char::is_control, " ")));
+    let mut text = "# Imported from LiteLLM by `fusebox import litellm`.\n".to_owned();
+    for (key, value) in sections.with_context(|| file.display().to_string())? {
+        text += &format!("\n{}", serde_saphyr::to_string(&json!({ key: value }))?);
+    }
+    print(&text)?;
+    Source::parse_yaml(text.as_bytes()).map(drop).context("the imported configuration needs an edit")
+}
+
+/// The top-level keys, in the order in which a person would read them.
+fn convert(file: Value, notes: &Notes) -> Result<Vec<(&'static str, Value)>> {
+    ensure!(file.get("model_list").is_some_and(Value::is_array), "there is no model_list, as LiteLLM's file has");
+    let providers = Providers::of(&file);
+    let mut top = Section::new(String::new(), file, notes);
+    let credential = |it: &Value| Some((text(it.get("credential_name")?)?, it.get("credential_values")?.clone()));
+    let credentials = top.take("credential_list", |list| list.as_array()?.iter().map(credential).collect());
+    let mut reader = Reader { providers, prices: Table::read()?, credentials: credentials.unwrap_or_default() };
+    let mut deployments = Vec::new();
+    for (position, entry) in top.sections("model_list").into_iter().enumerate() {
+        let name = entry.fields.get("model_name").and_then(text).unwrap_or_default();
+        let left_out = |why: &String| notes.not_carried(&format!("model_list[{position}] ({name})"), why);
+        deployments.extend(reader.deployment(entry).inspect_err(left_out));
+    }
+    ensure!(!deployments.is_empty(), "no deployment could be carried");
+
+    let [mut router, mut library, mut general] =
+        ["router_settings", "litellm_settings", "general_settings"].map(|key| top.section(key));
+    provider_budgets(router.section("provider_budget_config"), &mut deployments);
+    let mut groups = Groups::new(deployments, &reader, notes);
+    let mut routes = groups.routes(&Rules::take(&mut router, &mut library));
+    let targets = groups.targets;
+    let shared_timeouts = timeouts(&mut router, "timeout").or_else(|| timeouts(&mut library, "request_timeout"));
+    routes.values_mut().for_each(|route| fit_deadline(route, &targets, shared_timeouts.as_ref()));
+    let has_prices = targets.values().all(|target| target.get("price").is_some());
+    let tenants = master_key(&mut general).map(|mut tenant| {
+        set(&mut tenant, "budget", budget(&mut library, ["max_budget", "budget_duration"], has_prices));
+        json!({ "master": tenant })
+    });
+    let breaker = breaker([&mut library, &mut router]);
+    [router, library, general, top].into_iter().for_each(Section::finish);
+
+    let mut providers = reader.providers.by_name;
+    providers.retain(|name, _| targets.values().any(|target| target.get("provider").is_some_and(|it| it == name)));
+    let always = [("providers", providers), ("targets", targets), ("routes", routes)].map(|(key, it)| (key, it.into()));
+    let optional = [("timeouts", shared_timeouts), ("breaker", breaker), ("tenants", tenants)];
+    Ok(always.into_iter().chain(optional.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect())
+}
+
+/// Returns the name: `wish`, or that with a number.
+fn insert_under_free_name(all: &mut Map<String, Value>, wish: &str, value: Value) -> String {
+    let mut names = [wish.to_owned()].into_iter().chain((2..all.len() + 3).map(|number| format!("{wish}-{number}")));
+    let name = names.find(|name| !all.contains_key(name)).unwrap_or_default();
+    all.insert(name.clone(), value);
+    name
+}
+
+/// Clients go on using the key. One that stood in the file is carried as its hash.
+fn master_key(general: &mut Section) -> Option<Value> {
+    let written = general.text("master_key")?;
+    Some(match written.strip_prefix(FROM_ENVIRONMENT) {
+        Some(variable) => json!({ "key_env": variable }),
+        None => json!({ "key_sha256": hex::encode(key_hash(written.as_bytes())) }),
+    })
+}
+
+/// A budget belongs to a target here, so a provider's carries only where it has one deployment.
+fn provider_budgets(mut budgets: Section, deployments: &mut [Deployment]) {
+    let vendors: Vec<String> = budgets.fields.keys().cloned().collect();
+    for vendor in vendors {
+        let mut written = budgets.section(&vendor);
+        let mut own: Vec<_> = deployments.iter_mut().filter(|deployment| deployment.vendor == vendor).collect();
+        match own.as_mut_slice() {
+            [only] if only.target.get("budget").is_none() => {
+                let has_price = only.target.get("price").is_some();
+                set(&mut only.target, "budget", budget(&mut written, ["budget_limit", "time_period"], has_price));
+                written.finish();
+            }
+            _ => budgets.not_carried(&vendor, "a budget is one target's or one tenant's; divide it among the targets"),
+        }
+    }
+}
+
+fn breaker(sections: [&mut Section; 2]) -> Option<Value> {
+    let mut breaker = json!({});
+    for section in sections {
+        // LiteLLM cools a deployment down on the failure after the last one allowed.
+        let allowed = section.take("allowed_fails", Value::as_u64);
+        set(&mut breaker, "failure_threshold", allowed.map(|allowed| allowed.saturating_add(1)));
+        set(&mut breaker, "recovery_timeout", section.number("cooldown_time").map(|seconds| format!("{seconds}s")));
+    }
+    Some(breaker).filter(|breaker| *breaker != json!({}))
+}
+
+/// LiteLLM has no deadline for a whole request, so the route's must leave time for a fallback after a long timeout.
+fn fit_deadline(route: &mut Value, targets: &Map<String, Value>, shared: Option<&Value>) {
+    let seconds = |timeouts: &Value| timeouts.get("response")?.as_str()?.strip_suffix('s')?.parse::<f64>().ok();
+    let listed = route.get("targets").and_then(Value::as_array).into_iter().flatten();
+    let own = listed.filter_map(|name| targets.get(name.as_str()?)?.get("timeouts"));
+    let longest = own.chain(shared).filter_map(seconds).map(|seconds| seconds as u64).max().unwrap_or(0);
+    set(route, "deadline", (longest >= USUAL_DEADLINE).then(|| format!("{}s", longest.saturating_mul(2))));
+}

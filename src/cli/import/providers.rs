@@ -1,0 +1,253 @@
+//! The providers behind LiteLLM's deployments, and their keys.
+
+use std::collections::BTreeMap;
+
+use fusebox::config::Endpoint;
+use serde_json::{Map, Value, json};
+
+use super::section::{Section, set, text};
+use crate::cli::source::environment;
+
+pub const FROM_ENVIRONMENT: &str = "os.environ/";
+/// A shorter value is a placeholder, and would be found in a URL by chance.
+const SHORTEST_KEY: usize = 8;
+/// Any other header may hold a key.
+const PLAIN_HEADERS: [&str; 6] =
+    ["anthropic-beta", "anthropic-version", "openai-beta", "openai-project", "http-referer", "x-title"];
+
+/// LiteLLM's name, the kind, the default URL, and the variable that LiteLLM reads a key from by default.
+const VENDORS: [(&str, &str, &str, &str); 22] = [
+    ("openai", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    ("text-completion-openai", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    ("azure", "azure", "", "AZURE_API_KEY"),
+    ("anthropic", "anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+    ("gemini", "gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
+    ("bedrock", "bedrock", "", ""),
+    ("vertex_ai", "vertex", "", ""),
+    ("deepseek", "deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
+    ("openrouter", "openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    ("groq", "groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    ("mistral", "mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
+    ("hosted_vllm", "vllm", "", ""),
+    ("ollama", "ollama", "http://localhost:11434/v1", ""),
+    ("ollama_chat", "ollama", "http://localhost:11434/v1", ""),
+    ("xai", "compatible", "https://api.x.ai/v1", "XAI_API_KEY"),
+    ("together_ai", "compatible", "https://api.together.xyz/v1", "TOGETHERAI_API_KEY"),
+    ("fireworks_ai", "compatible", "https://api.fireworks.ai/inference/v1", "FIREWORKS_AI_API_KEY"),
+    ("cerebras", "compatible", "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
+    ("deepinfra", "compatible", "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
+    ("lm_studio", "compatible", "", ""),
+    ("openai_like", "compatible", "", ""),
+    ("litellm_proxy", "compatible", "", ""),
+];
+
+/// LiteLLM knows the vendor of a well-known model that has no prefix.
+const BARE_MODELS: [(&str, &[&str]); 4] = [
+    ("openai", &["gpt-", "chatgpt-", "o1", "o3", "o4", "text-embedding-3", "text-embedding-ada", "ft:gpt-"]),
+    ("anthropic", &["claude-"]),
+    ("vertex_ai", &["gemini-"]),
+    ("bedrock", &["anthropic.", "us.anthropic.", "eu.anthropic.", "global.anthropic."]),
+];
+
+/// Why a deployment is left out.
+pub type Refusal = String;
+
+#[derive(Default)]
+pub struct Providers {
+    pub by_name: Map<String, Value>,
+    /// The file's `environment_variables`.
+    variables: BTreeMap<String, String>,
+    /// Every value in the file that may be a key.
+    secrets: Vec<String>,
+    /// The keys that stood in the file, and the variable that each must move to.
+    moved_keys: Vec<(String, String)>,
+}
+
+pub struct Model {
+    pub vendor: &'static str,
+    pub provider: String,
+    pub name: String,
+}
+
+impl Providers {
+    pub fn of(file: &Value) -> Self {
+        let variables = file.get("environment_variables").and_then(Value::as_object).into_iter().flatten();
+        let variables = variables.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect();
+        let mut providers = Self { variables, ..Self::default() };
+        providers.find_secrets(file, false);
+        providers
+    }
+
+    fn find_secrets(&mut self, value: &Value, is_secret: bool) {
+        const WORDS: [&str; 5] = ["key", "token", "secret", "password", "authorization"];
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.find_secrets(item, is_secret)),
+            Value::Object(fields) => fields.iter().for_each(|(name, field)| {
+                self.find_secrets(field, WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word)));
+            }),
+            _ => self.secrets.extend(text(value).filter(|text| is_secret && text.len() >= SHORTEST_KEY)),
+        }
+    }
+
+    fn holds_secret(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| text.contains(secret))
+    }
+
+    /// A value that goes into the output. Fusebox reads only keys from variables, so any other is read now.
+    fn plain(&self, params: &mut Section, key: &str, default_variable: &str) -> Result<Option<String>, Refusal> {
+        let variable = |name: &str| self.variables.get(name).cloned().or_else(|| environment(name));
+        let value = match params.text(key) {
+            None => Some(default_variable).filter(|name| !name.is_empty()).and_then(variable),
+            Some(written) => match written.strip_prefix(FROM_ENVIRONMENT) {
+                Some(name) => Some(variable(name).ok_or(format!("set {name}, for its {key}, and import again"))?),
+                None => Some(written),
+            },
+        };
+        match value {
+            Some(value) if self.holds_secret(&value) => Err(format!("its {key} holds a key")),
+            _ => Ok(value),
+        }
+    }
+
+    /// The variable that holds a key. A key that stands in the file has to move to one.
+    fn variable_for(&mut self, params: &mut Section, key: &str, vendor: &str) -> Option<String> {
+        let written = params.text(key)?;
+        if let Some(name) = written.strip_prefix(FROM_ENVIRONMENT) {
+            return Some(name.to_owned());
+        }
+        if ["", "none", "empty"].contains(&written.to_ascii_lowercase().as_str()) {
+            return Some(String::new());
+        }
+        if let Some((_, name)) = self.moved_keys.iter().find(|(known, _)| *known == written) {
+            return Some(name.clone());
+        }
+        let name = format!("{}_KEY_{}", vendor.to_ascii_uppercase().replace('-', "_"), self.moved_keys.len() + 1);
+        params.notes.add(format!("to do: set {name} to the key in {}", params.field(key)));
+        self.moved_keys.push((written, name.clone()));
+        Some(name)
+    }
+
+    /// Takes the settings that say where a deployment is, and adds its provider if that is new.
+    pub fn add(&mut self, params: &mut Section) -> Result<Model, Refusal> {
+        let written = self.plain(params, "model", "")?.ok_or("it names no model")?;
+        let (prefix, name) = match (params.text("custom_llm_provider"), written.split_once('/')) {
+            (Some(vendor), Some((prefix, name))) if vendor == prefix => (vendor, name),
+            (Some(vendor), _) => (vendor, written.as_str()),
+            (None, Some((prefix, name))) => (prefix.to_owned(), name),
+            (None, None) => {
+                let known = BARE_MODELS.iter().find(|(_, starts)| starts.iter().any(|it| written.starts_with(it)));
+                (known.ok_or("write its model as PROVIDER/MODEL")?.0.to_owned(), written.as_str())
+            }
+        };
+        let known = VENDORS.into_iter().find(|(vendor, ..)| *vendor == prefix);
+        let (vendor, kind, default_url, default_key) = known.ok_or(format!(
+            "Fusebox does not know the provider {prefix:?}; if it serves OpenAI's API, add it with its base_url"
+        ))?;
+        let mut provider = match kind {
+            "bedrock" => self.bedrock(params)?,
+            "vertex" => self.vertex(params)?,
+            _ => self.server(params, vendor, kind, default_url)?,
+        };
+        let key = self.variable_for(params, "api_key", vendor);
+        if provider.get("auth").is_none() {
+            let key = key.unwrap_or_else(|| default_key.to_owned());
+            set(&mut provider, "auth", (kind == "bedrock" && key.is_empty()).then(|| json!({ "aws": {} })));
+            set(&mut provider, "api_key_env", Some(key).filter(|key| !key.is_empty()));
+        }
+        set(&mut provider, "headers", Some(self.headers(params)?).filter(|headers| !headers.is_empty()));
+        let routes = ["converse/", "invoke/", "responses/"].into_iter();
+        let name = routes.filter(|_| kind != "compatible").find_map(|route| name.strip_prefix(route)).unwrap_or(name);
+        let name = match vendor {
+            "fireworks_ai" if !name.starts_with("accounts/") => format!("accounts/fireworks/models/{name}"),
+            _ => name.to_owned(),
+        };
+        let same = self.by_name.iter().find(|(_, known)| **known == provider).map(|(name, _)| name.clone());
+        let provider = same.unwrap_or_else(|| super::insert_under_free_name(&mut self.by_name, vendor, provider));
+        Ok(Model { vendor, provider, name })
+    }
+
+    fn server(&mut self, params: &mut Section, vendor: &str, kind: &str, default_url: &str) -> Result<Value, Refusal> {
+        let key = if params.fields.contains_key("base_url") { "base_url" } else { "api_base" };
+        let url = self.plain(params, key, &format!("{}_API_BASE", vendor.to_ascii_uppercase()))?;
+        let url = url.or((!default_url.is_empty()).then(|| default_url.to_owned())).ok_or("it has no api_base")?;
+        let endpoint = Endpoint::parse(&url).map_err(|problem| format!("its {key}: {problem}"))?;
+        let version = endpoint.query.as_deref().map(|query| {
+            let version = query.strip_prefix("api-version=").filter(|it| kind == "azure" && !it.contains('&'));
+            version.map(str::to_owned).ok_or(format!("its {key} has a query"))
+        });
+        let version = version.transpose()?;
+        let ends = ["/chat/completions", "/completions", "/embeddings", "/responses", "/messages"];
+        let path = ends.into_iter().fold(endpoint.path.trim_end_matches('/'), |path, end| path.trim_end_matches(end));
+        // For these, LiteLLM takes the server's root.
+        let version_path = if matches!(kind, "anthropic" | "ollama") && !path.ends_with("/v1") { "/v1" } else { "" };
+        // `openai/` is also LiteLLM's name for any server that speaks the API.
+        let kind = if kind == "openai" && !endpoint.host.ends_with("api.openai.com") { "compatible" } else { kind };
+        let mut provider = json!({ "kind": kind, "base_url": format!("{}{path}{version_path}", endpoint.origin()) });
+        set(&mut provider, "apis", (vendor == "text-completion-openai").then(|| json!(["completions"])));
+        if kind == "azure" {
+            set(&mut provider, "api_version", self.plain(params, "api_version", "AZURE_API_VERSION")?.or(version));
+            if ["tenant_id", "client_id", "client_secret"].iter().all(|key| params.fields.contains_key(*key)) {
+                let mut entra = json!({ "client_secret_env": self.variable_for(params, "client_secret", vendor) });
+                for (ours, theirs) in [("tenant_id", "tenant_id"), ("client_id", "client_id"), ("scope", "azure_scope")]
+                {
+                    set(&mut entra, ours, self.plain(params, theirs, "")?);
+                }
+                set(&mut provider, "auth", Some(json!({ "entra": entra })));
+            }
+        }
+        Ok(provider)
+    }
+
+    fn bedrock(&self, params: &mut Section) -> Result<Value, Refusal> {
+        let region = self.plain(params, "aws_region_name", "AWS_REGION_NAME")?.or_else(|| environment("AWS_REGION"));
+        let mut provider = json!({ "kind": "bedrock", "region": region.ok_or("it has no aws_region_name")? });
+        set(&mut provider, "base_url", self.url(params, "aws_bedrock_runtime_endpoint")?);
+        for key in ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"] {
+            let usual = key.to_ascii_uppercase();
+            if params.text(key).is_some_and(|written| written.strip_prefix(FROM_ENVIRONMENT) != Some(&usual)) {
+                params.notes.add(format!("to do: set {usual} to the value of {}", params.field(key)));
+            }
+        }
+        Ok(provider)
+    }
+
+    fn vertex(&self, params: &mut Section) -> Result<Value, Refusal> {
+        let project = self.plain(params, "vertex_project", "VERTEXAI_PROJECT")?.ok_or("it has no vertex_project")?;
+        let location = self.plain(params, "vertex_location", "VERTEXAI_LOCATION")?.unwrap_or("us-central1".to_owned());
+        let file = self.plain(params, "vertex_credentials", "GOOGLE_APPLICATION_CREDENTIALS")?;
+        // The setting holds a path, or the credentials themselves.
+        let is_inline = file.as_ref().is_some_and(|file| file.contains(['{', '\n']) || !file.ends_with(".json"));
+        if is_inline || params.fields.contains_key("vertex_credentials") {
+            return Err("put its vertex_credentials in a .json file, and give the path".to_owned());
+        }
+        let google = file.map_or(json!({}), |file| json!({ "credentials_file": file }));
+        let mut provider = json!({ "kind": "vertex", "project": project, "location": location });
+        set(&mut provider, "auth", Some(json!({ "google": google })));
+        set(&mut provider, "base_url", self.url(params, "api_base")?);
+        Ok(provider)
+    }
+
+    /// Without its query, where a key could be.
+    fn url(&self, params: &mut Section, key: &str) -> Result<Option<String>, Refusal> {
+        let Some(url) = self.plain(params, key, "")? else { return Ok(None) };
+        let endpoint = Endpoint::parse(&url).map_err(|problem| format!("its {key}: {problem}"))?;
+        Ok(Some(format!("{}{}", endpoint.origin(), endpoint.path.trim_end_matches('/'))))
+    }
+
+    fn headers(&self, params: &mut Section) -> Result<Map<String, Value>, Refusal> {
+        let mut written = params.section("extra_headers");
+        let mut headers = Map::new();
+        let names: Vec<String> = written.fields.keys().cloned().collect();
+        for name in names {
+            if PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
+                headers.extend(self.plain(&mut written, &name, "")?.map(|value| (name, value.into())));
+            } else {
+                written.fields.remove(&name);
+                written.not_carried(&name, "it may be a key; if it is not, add it to the provider's headers");
+            }
+        }
+        headers.extend(self.plain(params, "organization", "")?.map(|it| ("openai-organization".into(), it.into())));
+        written.finish();
+        Ok(headers)
+    }
+}

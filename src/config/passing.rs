@@ -1,0 +1,70 @@
+//! Routes by prefix, and targets that pass the client's model through.
+
+use std::sync::Arc;
+
+use super::routing::{Route, RouteTarget, Target, WILDCARD};
+use super::{clouds, prices};
+
+const LONGEST_MODEL: usize = 256;
+
+/// A client's model can become part of a provider's path, where `..` would lead elsewhere.
+fn is_model_name(name: &str) -> bool {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/@~+".contains(&byte));
+    is_plain && (1..=LONGEST_MODEL).contains(&name.len()) && !name.starts_with('.') && !name.contains("..")
+}
+
+impl Target {
+    /// A target that passes the model through, as it is for one model.
+    #[doc(hidden)]
+    pub fn for_model(&self, model: &str) -> Self {
+        let listed = |list: &Option<Arc<_>>| prices::find(list.as_deref()?, model).map(|(_, prices)| *prices);
+        let prices = listed(&self.price_list).or(self.prices);
+        let baseline_prices = listed(&self.baseline_list).or(self.baseline_prices);
+        let model = clouds::model_name(self.provider.kind, model);
+        Self {
+            price: prices.map(|prices| prices.tokens.usual),
+            baseline_price: baseline_prices.map(|prices| prices.tokens.usual),
+            prices,
+            baseline_prices,
+            embedding_space: if self.embedding_space == WILDCARD { &model } else { &self.embedding_space }.clone(),
+            model,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn has_prices(&self) -> bool {
+        self.price.is_some() || self.price_list.is_some()
+    }
+}
+
+impl Route {
+    /// What the models that it takes start with, if its name ends in `*`.
+    pub(crate) fn prefix(&self) -> Option<&str> {
+        self.name.strip_suffix(WILDCARD)
+    }
+
+    pub(crate) fn passes_model(&self) -> bool {
+        self.stops.iter().any(|listed| listed.target.passes_model)
+    }
+
+    /// What a target that passes the model through is sent. `None` for a name that no model has.
+    #[doc(hidden)]
+    pub fn passed_model<'m>(&self, model: &'m str) -> Option<&'m str> {
+        let own = self.prefix().filter(|prefix| prefix.ends_with('/')).and_then(|prefix| model.strip_prefix(prefix));
+        Some(own.unwrap_or(model)).filter(|model| is_model_name(model))
+    }
+
+    /// The route as it is for one request. Without a `model`, it loses the targets that pass one through.
+    pub(crate) fn for_model(&self, model: Option<&str>, keep: impl Fn(&Target) -> bool) -> Self {
+        let bind = |listed: &RouteTarget| {
+            if !listed.target.passes_model {
+                return Some(listed.clone());
+            }
+            let target = Some(listed.target.for_model(model?)).filter(&keep)?;
+            Some(RouteTarget { target: Arc::new(target), ..*listed })
+        };
+        let mut route = self.clone();
+        route.stops = self.stops.iter().filter_map(bind).collect();
+        route
+    }
+}

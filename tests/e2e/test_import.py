@@ -1,0 +1,139 @@
+"""`fusebox import litellm`."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness import fusebox, system
+
+SAMPLE = (Path(__file__).parent / "litellm_config.yaml").read_text()
+
+
+def imported(directory, content, **env):
+    (directory / "litellm.yaml").write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+    result = fusebox("import", "litellm", directory / "litellm.yaml", env=env)
+    assert "secret" not in (result.stdout + result.stderr).replace("aws_secret_access_key", "")
+    return result, system.read_yaml(result.stdout)
+
+
+def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
+    result, config = imported(tmp_path, SAMPLE, AZURE_EU="https://eu.openai.azure.com/")
+    assert result.returncode == 0, result.stderr
+    assert config["providers"] == {
+        "azure": {
+            "kind": "azure",
+            "base_url": "https://eu.openai.azure.com",
+            "api_version": "2024-10-21",
+            "api_key_env": "AZURE_KEY_1",
+        },
+        "openai": {
+            "kind": "compatible",
+            "base_url": "http://127.0.0.1:2/v1",
+            "api_key_env": "LOCAL_KEY",
+            "headers": {"X-Title": "Shop"},
+        },
+        "anthropic": {"kind": "anthropic", "base_url": "http://127.0.0.1:3/v1", "api_key_env": "ANTHROPIC_KEY_2"},
+        "bedrock": {"kind": "bedrock", "region": "us-west-2", "auth": {"aws": {}}},
+    }
+    first, second = config["targets"]["chat"], config["targets"]["chat-2"]
+    assert (first["requests_per_minute"], first["budget"]) == (600, {"usd": 50, "per": "day"})
+    assert first["price"]["input"] > 0
+    assert second == {
+        "provider": "openai",
+        "model": "our-model",
+        "max_concurrency": 8,
+        "tokens_per_minute": 100_000,
+        "price": {"input": 3, "output": 15},
+        "timeouts": {"response": "600s"},
+    }
+    assert config["targets"]["anthropic-any"] == {"provider": "anthropic", "model": "*", "price": "list"}
+    assert config["targets"]["sonnet"]["model"] == "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    chat = {
+        "targets": ["chat", "chat-2", "anthropic/claude-haiku-4-5"],
+        "strategy": "weighted",
+        "weights": {"chat": 3, "chat-2": 1},
+        "translate": "always",
+        "deadline": "1200s",
+    }
+    single = {"anthropic/*": {"targets": ["anthropic-any"]}, "sonnet": {"targets": ["sonnet"]}}
+    assert config["routes"] == {"chat": chat, "gpt-4": chat, **single}
+    assert config["tenants"]["master"]["budget"] == {"usd": 1000, "per": "month"}
+    assert config["breaker"] == {"failure_threshold": 3, "recovery_timeout": "45s"}
+
+    left = [line.split(": ")[2] for line in result.stderr.splitlines() if "not carried" in line]
+    names = ["inline", "in-path", "in-query", "with-login", "rewritten-*", "command", "pictures"]
+    assert left == [
+        "model_list[1].litellm_params.extra_headers.Authorization",
+        "model_list[1].litellm_params.temperature",
+        *(f"model_list[{position}] ({name})" for position, name in enumerate(names, 4)),
+        "router_settings.provider_budget_config.bedrock.budget_limit",
+        'the fallback "gone"',
+        "router_settings.redis_password",
+        "litellm_settings.success_callback",
+        "general_settings.database_url",
+        "environment_variables",
+    ]
+    assert "to do: set AZURE_KEY_1 to the key in model_list[0].litellm_params.api_key" in result.stderr
+
+
+def test_an_imported_file_serves_and_fails_over(lab):
+    azure, local, claude = lab.providers("azure", "local", "claude")
+    content = yaml.safe_load(SAMPLE.replace(":2/", f":{local.port}/").replace(':3"', f':{claude.port}"'))
+    content["model_list"][3:] = []
+    _, config = imported(lab.directory, content, AZURE_EU=azure.url.removesuffix("/v1"))
+    gateway = lab.gateway(config, env={"AZURE_KEY_1": "key-1", "LOCAL_KEY": "key-2", "ANTHROPIC_KEY_2": "key-3"})
+    assert gateway.chat("chat").status_code == 401
+    gateway.key = "sk-secret-master"
+    assert gateway.chat("anthropic/claude-opus-4-5", api="messages").status_code == 200
+    azure.always(status=503)
+    local.always(status=503)
+    assert gateway.chat("gpt-4").headers["x-fusebox-target"] == "anthropic/claude-haiku-4-5"
+    assert [(call.path, call.json["model"]) for call in claude.requests()] == [
+        ("/v1/messages", "claude-opus-4-5"),
+        ("/v1/chat/completions", "claude-haiku-4-5"),
+    ]
+    call = azure.requests()[0]
+    assert call.path == "/openai/deployments/chat-eu/chat/completions?api-version=2024-10-21"
+    assert call.headers["api-key"] == "key-1"
+
+
+def deployment(name, **params):
+    return {"model_name": name, "litellm_params": {"model": "gpt-4.1", **params}}
+
+
+@pytest.mark.parametrize(
+    ("deployments", "settings", "route"),
+    [
+        ([{"rpm": 10}, {"rpm": 30}], {}, {"strategy": "weighted", "weights": {"a": 10, "a-2": 30}}),
+        ([{"order": 2}, {"order": 1}], {}, {"targets": ["a-2", "a"]}),
+        ([{}, {}], {"routing_strategy": "latency-based-routing"}, {"strategy": "fastest"}),
+        ([{}], {"default_fallbacks": ["b"]}, {"targets": ["a", "b"]}),
+        ([{}], {"fallbacks": [{"*": ["b"]}, {"a": ["c"]}, {"c": ["a", "b"]}]}, {"targets": ["a", "c", "b"]}),
+        (
+            [{}, {}],
+            {"routing_strategy": "least-busy", "context_window_fallbacks": [{"a": ["c"]}]},
+            {"targets": ["a", "a-2", "c"], "strategy": "least_busy", "weights": {"a": 1, "a-2": 1}},
+        ),
+    ],
+)
+def test_a_route_keeps_litellms_order(tmp_path, deployments, settings, route):
+    models = [*(deployment("a", **params) for params in deployments), deployment("b"), deployment("c")]
+    result, config = imported(tmp_path, {"model_list": models, "router_settings": settings})
+    assert result.returncode == 0, result.stderr
+    assert config["routes"]["a"] == {"targets": ["a", "a-2"], "translate": "always", **route}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("model_list:\n  - api_key: *secret\n", "not valid YAML at line 2"),
+        ("providers: {}\n", "there is no model_list"),
+        (SAMPLE.partition("  - model_name: chat\n    litellm_params:\n      model: openai")[0], "set AZURE_EU"),
+    ],
+    ids=range(3),
+)
+def test_a_file_that_gives_nothing_says_why(tmp_path, content, message):
+    result, config = imported(tmp_path, content)
+    assert (result.returncode, config) == (1, None)
+    assert message in result.stderr
