@@ -11,7 +11,8 @@ FROM envoyproxy/envoy:v1.40.2
 COPY --from=build /out/usr/local /usr/local
 COPY --chmod=644 envoy/envoy.yaml /etc/envoy/envoy.yaml
 # The image's own entry point only drops root, and `docker run --user` must work too.
-USER envoy
+# This is its user envoy, by number, since Kubernetes cannot check a name against runAsNonRoot.
+USER 101:101
 ENTRYPOINT []
 RUN fusebox --version
 CMD ["envoy", "--config-path", "/etc/envoy/envoy.yaml", "--disable-hot-restart", "--file-flush-interval-msec", "100", \

@@ -23,6 +23,8 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: fusebox
           preserve_external_request_id: true
+          # nginx speaks HTTP/1.0 to its upstreams unless it is told otherwise.
+          http_protocol_options: { accept_http_10: true, default_host_for_http_10: fusebox }
           http2_protocol_options: { initial_stream_window_size: 262144 }
           request_headers_timeout: 60s
           # Lets the filter tell a WebSocket client to use HTTP. Envoy's own answer would be 403.

@@ -1,5 +1,6 @@
 //! `GET /v1/costs/summary`: what the tokens really used cost, and what they would have at the baseline prices.
 //! In a fleet, each figure is this instance's count plus the others' as last heard.
+//! With a state directory, it is this run's count plus the earlier runs'.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,7 @@ use crate::policy::utc_text;
 use crate::state::Worker;
 use crate::state::fleet::record::{BASELINE, COST, ESTIMATED, UNPRICED};
 use crate::state::fleet::{CounterSet, Link};
-use crate::state::{AccountState, History, TargetHandle};
+use crate::state::{AccountState, History, TargetHandle, Totals};
 
 #[derive(Serialize)]
 pub struct Costs<'g> {
@@ -64,20 +65,24 @@ impl<'g> Costs<'g> {
         let (summary, shared) = (&worker.summary, &worker.shared);
         let started = History::read(shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
         let fleet_started = gateway.config.fleet.as_ref().map(|_| Link::read(shared).since).filter(|since| *since > 0);
-        let others = CounterSet::Total.elsewhere(shared);
+        let earlier = Totals::earlier(shared).unwrap_or_default();
+        let first_run = Some(earlier.since).filter(|since| *since > 0);
+        let fleet = CounterSet::Total.elsewhere(shared);
+        let others = |figure| fleet(figure).saturating_add(earlier.get(Totals::OVERALL, figure));
         let tenants = gateway.config.tenants.iter().map(|(name, tenant)| {
             let own = gateway.tenant_costs.get(name).map_or(0, |cost| cost.read());
+            let own = own.saturating_add(earlier.get(&Totals::of_tenant(name), COST));
             let total_cost_usd = Dollars::of(own.saturating_add(CounterSet::of_tenant(name).elsewhere(shared)(COST)));
             (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetUse::of(tenant, worker, now) })
         });
         let by_model: BTreeMap<_, _> =
-            gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetCosts::of(target, worker))).collect();
+            gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetCosts::of(target, &earlier, worker))).collect();
         let cost = summary.cost.read().saturating_add(others(COST));
         let lacks_prices = by_model.values().all(|target| target.savings.total_cost_usd.is_none())
             || by_model.values().any(|target| target.unpriced_calls > 0);
         Self {
             is_known: !worker.are_stats_dropped && (cost > 0 || !lacks_prices),
-            since: utc_text(fleet_started.map_or(started, |since| since.min(started))),
+            since: utc_text(fleet_started.or(first_run).map_or(started, |since| since.min(started))),
             savings: Savings::of(cost, summary.baseline_cost.read().saturating_add(others(BASELINE))),
             by_model,
             by_tenant: tenants.collect(),
@@ -97,10 +102,11 @@ impl Savings {
 }
 
 impl TargetCosts {
-    fn of(target: &TargetHandle, worker: &Worker) -> Self {
+    fn of(target: &TargetHandle, earlier: &Totals, worker: &Worker) -> Self {
         let stats = &target.state.stats;
         let others = CounterSet::Model(target.config.name.clone()).elsewhere(&worker.shared);
-        let all = |name, own: u64| own.saturating_add(others(name));
+        let record = Totals::of_target(&target.config.name);
+        let all = |name, own: u64| own.saturating_add(others(name)).saturating_add(earlier.get(&record, name));
         let cost = Some(all(COST, stats.cost.read())).filter(|cost| *cost > 0 || target.config.has_prices());
         Self {
             savings: cost.map(|cost| Savings::of(cost, all(BASELINE, stats.baseline_cost.read()))).unwrap_or_default(),

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 /// A reader that stops early, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -24,6 +24,13 @@ pub fn say(message: impl AsRef<str>) {
 pub fn local_client() -> ureq::Agent {
     let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
     config.timeout_global(Some(Duration::from_secs(10))).build().into()
+}
+
+/// Fit for a key.
+pub fn random_hex() -> Result<String> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(|error| anyhow!("the system gave no random bytes: {error}"))?;
+    Ok(hex::encode(random))
 }
 
 /// By a rename: no reader sees half a file, and it is the only change that Envoy's file watcher notices.

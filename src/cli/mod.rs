@@ -11,6 +11,7 @@ mod probe;
 mod render;
 mod run;
 mod source;
+mod state;
 mod status;
 mod watched;
 mod yaml;
@@ -18,7 +19,7 @@ mod yaml;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Parser;
 use fusebox::config::{document::Document, key_hash};
 
@@ -134,9 +135,7 @@ fn check(file: &Path) -> Result<()> {
 }
 
 fn key() -> Result<()> {
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(|error| anyhow!("the system gave no random bytes: {error}"))?;
-    let key = format!("fbx-{}", hex::encode(random));
+    let key = format!("fbx-{}", io::random_hex()?);
     say("give the key to the tenant, and put key_sha256 in its entry under \"tenants\"");
     print(&format!("key: {key}\nkey_sha256: {}\n", hex::encode(key_hash(key.as_bytes()))))
 }

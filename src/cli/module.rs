@@ -24,10 +24,10 @@ pub fn locate(chosen: Option<&Path>) -> Result<PathBuf> {
     found.context("cannot find fusebox.wasm; build it with `make module`, or give its path with --module")
 }
 
-pub fn verify(path: &Path) -> Result<()> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     let bytes = fs::read(path).with_context(|| format!("cannot read the module {}", path.display()))?;
     ensure!(bytes.starts_with(b"\0asm"), "{} is not a WebAssembly module", path.display());
-    Ok(())
+    Ok(bytes)
 }
 
 /// The name holds the content's hash, so a configuration rendered earlier keeps its own module after an upgrade.

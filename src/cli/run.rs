@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::gateway::RunningGateway;
 pub use super::gateway::{Launch, RunningGateway as Gateway};
@@ -15,7 +15,7 @@ use super::io::say;
 use super::render::Site;
 use super::source::Source;
 use super::watched::Watched;
-use super::{address, demo};
+use super::{address, demo, state};
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -33,6 +33,10 @@ pub struct RunOptions {
     /// How long requests in flight may take to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     drain_timeout: Duration,
+    /// Where spend and forced breakers outlive a restart, or `off` [default: a folder for this file under
+    /// ~/.local/state/fusebox]
+    #[arg(long, value_name = "DIR", env = "FUSEBOX_STATE_DIR")]
+    state_dir: Option<PathBuf>,
     /// Also serve a demo provider at each base_url that is plain HTTP on a loopback address
     #[arg(long)]
     demo_providers: bool,
@@ -60,10 +64,12 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let mut file = Watched::new(&options.file);
     let source = Source::read(&options.file)?;
     options.check_exposure(&source)?;
-    let (stop, reread) = (flag_on(&[SIGTERM, SIGINT])?, flag_on(&[SIGHUP])?);
+    let (stop, reread, reopen) = (flag_on(&[SIGTERM, SIGINT])?, flag_on(&[SIGHUP])?, flag_on(&[SIGUSR1])?);
     let stopping = || stop.load(Ordering::Relaxed);
     let demo_providers = if options.demo_providers { demo::serve_providers_of(&source.config)? } else { Vec::new() };
-    let mut gateway = RunningGateway::start(&source, &options.site, &options.launch, stopping)?;
+    let state_dir = options.state_dir.clone().or_else(|| options.demo_providers.then(|| "off".into()));
+    let open_state = || state::open(state_dir.as_deref(), &options.file, &source);
+    let mut gateway = RunningGateway::start_with_state(&source, &options.site, &options.launch, open_state, stopping)?;
     if stopping() {
         return Ok(());
     }
@@ -74,6 +80,7 @@ pub fn run(options: &RunOptions) -> Result<()> {
     if let Some(first) = demo_providers.first() {
         say(demo::requests_to_try(&url, *first));
     }
+    let mut last_problem = None;
     while !stopping() {
         gateway.envoy.ensure_running()?;
         if file.changed() | reread.swap(false, Ordering::Relaxed) {
@@ -82,12 +89,15 @@ pub fn run(options: &RunOptions) -> Result<()> {
                 Err(error) => say(format!("refused the change, and kept the running configuration: {error:#}")),
             }
         }
-        if let Err(error) = gateway.remove_old_clusters() {
-            say(format!("cannot remove an unused cluster: {error:#}"));
+        if reopen.swap(false, Ordering::Relaxed) {
+            say(gateway
+                .envoy
+                .reopen_logs()
+                .map_or_else(|it| format!("{it:#}"), |()| "reopened the access log".to_owned()));
         }
-        if let Err(error) = gateway.certificates.follow() {
-            say(format!("cannot pass a new certificate on: {error:#}"));
-        }
+        let problem = gateway.maintain().err().map(|error| format!("{error:#}"));
+        problem.iter().filter(|_| problem != last_problem).for_each(say);
+        last_problem = problem;
         sleep(POLL);
     }
 

@@ -141,6 +141,8 @@ objects! {
         pub forward_headers: Vec<String>,
         #[serde(default)]
         pub mount: MountSpec,
+        #[serde(default)]
+        pub cors: CorsSpec,
         /// The variable that holds the key for the operator endpoints.
         pub admin_key_env: Option<String>,
         #[serde(default)]
@@ -434,6 +436,14 @@ objects! {
         pub hosts: Vec<String>,
         /// A path that comes before `/v1` and `/fusebox`.
         pub prefix: Option<String>,
+    }
+
+    #[serde(rename = "Cors")]
+    #[non_exhaustive]
+    pub struct CorsSpec {
+        /// Origins whose pages may call the API, such as `https://app.example.com`, or `*`. Needs tenants.
+        #[serde(default)]
+        pub origins: Vec<String>,
     }
 
     #[serde(rename = "Alerts")]

@@ -5,6 +5,7 @@ mod auth;
 mod checks;
 mod clouds;
 mod compat;
+mod cors;
 pub mod document;
 mod endpoint;
 mod error;
@@ -13,6 +14,7 @@ mod keys;
 mod parse;
 mod passing;
 mod prices;
+#[cfg(not(command_only))]
 mod protobuf;
 mod proxy;
 mod redis_url;

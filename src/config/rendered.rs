@@ -18,6 +18,18 @@ impl Config {
     #[doc(hidden)]
     pub const RENDERED_LISTENERS: (&str, &str) = ("listeners", "pipe, lanes");
 
+    /// Recorded where `fusebox run` keeps state: the token with which the module sends it.
+    #[doc(hidden)]
+    pub const RENDERED_STATE_TOKEN: &str = "state.token";
+
+    /// The state that the last run left, in JSON.
+    #[doc(hidden)]
+    pub const RENDERED_SAVED_STATE: &str = "state.saved";
+
+    pub(crate) fn rendered_setting(&self, name: &str) -> Option<&str> {
+        self.rendered.as_ref()?.settings.get(name).map(String::as_str)
+    }
+
     pub(crate) fn has_pipe(&self) -> bool {
         self.rendered.as_ref().is_some_and(|rendered| rendered.settings.contains_key(Self::RENDERED_LISTENERS.0))
     }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::access::{self, Alerts, Limits, Mount, Tenant, TenantFrom};
-use super::checks;
 use super::document::{Document, Placement, Rendered};
 use super::endpoint::Endpoint;
 use super::error::ConfigError;
 use super::fleet::Fleet;
 use super::proxy::Proxy;
 use super::routing::{self, Provider, Route, Target, WILDCARD};
+use super::{checks, cors};
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -26,6 +26,7 @@ pub struct Config {
     /// In lower case.
     pub forward_headers: Vec<String>,
     pub mount: Mount,
+    pub(crate) cors_origins: Vec<String>,
     pub admin_key_env: Option<String>,
     pub alerts: Alerts,
     pub fleet: Option<Fleet>,
@@ -53,6 +54,7 @@ impl Config {
             tenant_from: document.tenant_from.as_ref().map(access::tenant_from).transpose()?,
             forward_headers: access::forward_headers(&document.forward_headers)?,
             mount: access::mount(&document.mount)?,
+            cors_origins: cors::origins(document)?,
             admin_key_env: checks::variable("admin_key_env", &document.admin_key_env)?,
             alerts: access::alerts(&document.alerts)?,
             fleet: document.fleet.as_ref().map(Fleet::resolve).transpose()?,

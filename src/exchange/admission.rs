@@ -12,7 +12,7 @@ use super::trace;
 use crate::config::{Api, Tenant, usd_to_nanos};
 use crate::gateway::{Caller, Gateway, Refusal, RequestHead, header_text, request_id};
 use crate::state::Outcome;
-use crate::wire::{self, Operation};
+use crate::wire::{self, Compression, Operation};
 
 pub fn admit(
     gateway: &Rc<Gateway>,
@@ -55,8 +55,11 @@ fn check_head(
     if head.method != "POST" {
         return Err(Refusal::new(405, "invalid_request", format!("{} takes only POST.", head.path)));
     }
-    if wire::is_compressed(head.headers) {
-        return Err(Refusal::invalid("The request body is compressed; send it without content-encoding."));
+    let compression = Compression::of(head.headers).map_err(Refusal::invalid)?;
+    if compression.is_some() && !gateway.topology().unpacks_requests {
+        let message = "The request body is compressed, which needs an Envoy configuration from `fusebox render`; \
+                       send it without content-encoding.";
+        return Err(Refusal::invalid(message));
     }
     let cost_limit = |written: &[u8]| {
         let usd = str::from_utf8(written).ok().and_then(|usd| usd.trim().parse().ok());
@@ -69,6 +72,8 @@ fn check_head(
         max_cost: wire::header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
         forwarded: wire::forwardable_in(api, head.headers, &gateway.config.forward_headers),
         query: head.query.map(str::to_owned),
+        compression,
+        deployment: head.deployment.map(str::to_owned),
         authority: copy(":authority", b"fusebox"),
         proto: copy("x-forwarded-proto", b"http"),
         traced_path: gateway.config.collector.as_ref().map(|_| format!("{}{}", gateway.config.mount.prefix, head.path)),

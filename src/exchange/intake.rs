@@ -15,7 +15,7 @@ use crate::policy::account::Denial;
 use crate::policy::demand::Demand;
 use crate::policy::order::{self, NoTarget};
 use crate::state::{HeldBytes, Outcome, Reservation};
-use crate::wire::{Operation, Request, SkipCause, Usage};
+use crate::wire::{self, Operation, Request, SkipCause, UnpackError, Usage};
 
 pub struct Intake {
     gateway: Rc<Gateway>,
@@ -111,7 +111,26 @@ impl Intake {
         (self.log.refuse(&self.gateway, Outcome::Rejected, refusal, cx), Box::new(self.log))
     }
 
+    /// The body as a client that neither compresses nor names its model in the path would have sent it.
+    fn plain_body(&mut self, mut body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+        if let Some(compression) = self.head.compression {
+            let check = |size| Self::check_size(&self.gateway, &self.held, size);
+            let unpacked =
+                compression.unpack(&body, self.gateway.config.limits.max_request_bytes, |it| check(it).is_ok());
+            body = unpacked.map_err(|error| match error {
+                UnpackError::TooLarge(size) => check(size).err().unwrap_or_else(Refusal::overloaded),
+                UnpackError::Malformed(message) => Refusal::invalid(message),
+            })?;
+            self.held.resize(body.len());
+        }
+        Ok(match &self.head.deployment {
+            Some(model) => wire::with_model(body, model),
+            None => body,
+        })
+    }
+
     fn admit(&mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Admitted, Refusal> {
+        let body = self.plain_body(body)?;
         let size = body.len();
         let request = Request::parse_for(self.log.api, self.operation, body).map_err(Refusal::invalid)?;
         self.log.stream = request.is_stream();

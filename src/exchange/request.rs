@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::{NanoUsd, Route, Tenant};
 use crate::gateway::{Gateway, RouteHandle};
-use crate::wire::{Headers, Operation, Request};
+use crate::wire::{Compression, Headers, Operation, Request};
 
 /// What is kept of a request's headers.
 pub struct ClientHead {
@@ -14,6 +14,9 @@ pub struct ClientHead {
     /// The headers that a provider may see.
     pub forwarded: Headers,
     pub query: Option<String>,
+    pub compression: Option<Compression>,
+    /// The model that the path names. It replaces the one in the body.
+    pub deployment: Option<String>,
     pub authority: Vec<u8>,
     /// Envoy matches no route without `x-forwarded-proto`.
     pub proto: Vec<u8>,

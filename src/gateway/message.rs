@@ -10,6 +10,8 @@ pub struct RequestHead<'h> {
     /// Without the mount's prefix and the query.
     pub path: &'h str,
     pub query: Option<&'h str>,
+    /// The model, where the path names it as Azure's do.
+    pub deployment: Option<&'h str>,
     pub headers: &'h Headers,
 }
 

@@ -3,9 +3,11 @@
 //! Requests, operator endpoints and background jobs all stand on it, and share its messages and refusals.
 
 mod caller;
+pub(crate) mod cors;
 pub(crate) mod health;
 mod message;
 mod refusal;
+mod saved_state;
 mod topology;
 
 use std::cell::RefCell;
@@ -80,7 +82,7 @@ impl Gateway {
             handle.state.keys.replace(handle.keys.clone());
             (name.clone(), handle)
         };
-        Self {
+        let gateway = Self {
             targets: config.targets.iter().map(target).collect(),
             key_rings,
             routes,
@@ -89,7 +91,9 @@ impl Gateway {
             tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
             config,
             secrets,
-        }
+        };
+        gateway.restore_state(worker, now);
+        gateway
     }
 
     pub(crate) fn topology(&self) -> Topology {

@@ -17,6 +17,8 @@ pub struct Topology {
     pub holds_replies: bool,
     /// Provider clusters remove the headers that speak for a provider's origin, such as its CORS policy.
     pub strips_origin_headers: bool,
+    /// Envoy's buffer has room for the largest request. Unpacking one past the buffer's limit would re-enter the VM.
+    pub unpacks_requests: bool,
     /// The most that a paused response may be grown to. Growing it past Envoy's buffer limit crashes Envoy.
     pub largest_paused_body: usize,
 }
@@ -31,6 +33,7 @@ impl Topology {
             has_relay: is_full && !has_pipe,
             holds_replies: is_full || has_pipe,
             strips_origin_headers: is_rendered && !is_full,
+            unpacks_requests: is_rendered,
             largest_paused_body: if is_rendered {
                 config.limits.max_reply_bytes.max(Limits::MAX_REPLY_BYTES)
             } else {

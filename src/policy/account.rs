@@ -164,6 +164,14 @@ impl Account {
         amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
     }
 
+    /// Takes the spend of an earlier run, unless this account has more, or a later period's.
+    pub(crate) fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
+        let spend = if period == Period::Day { &mut self.day } else { &mut self.month };
+        if (period_start, amount) > (spend.period_start, spend.amount) {
+            *spend = Spend { period_start, amount };
+        }
+    }
+
     /// Whether four fifths of the budget are spent.
     pub fn is_low(&self, budget: Budget, now: Now) -> bool {
         self.spent(budget.per, now) >= budget.limit - budget.limit / 5

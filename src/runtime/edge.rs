@@ -10,8 +10,9 @@ use super::role::{HttpRole, Proceed};
 use super::session::{BodyReader, EdgeState, Session};
 use super::vm::Vm;
 use crate::exchange::{Carrier, EventContext, Intake, Refused, RequestLog};
-use crate::gateway::{Gateway, REQUEST_ID, pair, request_id, status_of};
+use crate::gateway::{Gateway, REQUEST_ID, Reply, pair, request_id, status_of};
 use crate::policy::Now;
+use crate::wire::Headers;
 
 pub struct Edge {
     vm: Rc<Vm>,
@@ -21,6 +22,8 @@ pub struct Edge {
     stage: RequestStage,
     request_size: usize,
     reader: BodyReader,
+    /// For whichever response the request gets.
+    added_headers: Headers,
 }
 
 #[derive(Default)]
@@ -43,11 +46,17 @@ impl Edge {
             stage: RequestStage::Ignored,
             request_size: 0,
             reader: BodyReader::new(Carrier::Direct),
+            added_headers: Headers::new(),
         }
     }
 
     fn refuse(&mut self, (reply, log): Refused) -> Proceed {
         self.stage = RequestStage::Refused(log);
+        self.answer(reply)
+    }
+
+    fn answer(&mut self, mut reply: Reply) -> Proceed {
+        reply.headers.append(&mut self.added_headers);
         self.vm.host.send_reply(&reply);
         Proceed::Pause
     }
@@ -69,13 +78,14 @@ impl Edge {
         let exchange = intake.open(self.vm.host.bytes(Buffer::Request, 0, self.request_size), &mut cx)?;
         let (id, now, first_actions, mut callback) = (exchange.id(), cx.now, cx.actions, Callback::new(self.id));
         self.stage = RequestStage::Exchanging(id);
-        registry.add_session(Session::new(exchange, self.id, self.root));
+        registry.add_session(Session::new(exchange, self.id, self.root, std::mem::take(&mut self.added_headers)));
         registry.run_at(now, id, &mut callback, |_, cx| cx.actions = first_actions);
         Ok(callback.proceed)
     }
 
     fn await_body(&self, registry: &mut Registry, intake: &Intake, now: Now) {
-        registry.uploads.note_progress(self.id, intake.api(), now.ms + self.gateway.config.limits.upload_timeout);
+        let deadline = now.ms + self.gateway.config.limits.upload_timeout;
+        registry.uploads.note_progress(self.id, intake.api(), &self.added_headers, deadline);
     }
 
     /// `None` where the request has no exchange.
@@ -162,14 +172,15 @@ impl HttpRole for Edge {
         if crate::wire::header(&headers, "x-fusebox-test-trap").is_some() {
             std::process::abort();
         }
+        let vm = Rc::clone(&self.vm);
         let metadata = |path: &[String]| {
-            self.vm
-                .host
+            vm.host
                 .property(["metadata", "filter_metadata"].into_iter().chain(path.iter().map(String::as_str)).collect())
         };
-        let reception = self.vm.with(|registry| {
+        let reception = vm.with(|registry| {
             let mut cx = registry.context();
-            let (mut reception, now) = (receive(&self.gateway, &headers, metadata, &mut cx), cx.now);
+            let (mut reception, now) =
+                (receive(&self.gateway, &headers, metadata, &mut self.added_headers, &mut cx), cx.now);
             match &mut reception {
                 Reception::Read(intake) => self.await_body(registry, intake, now),
                 Reception::Answer(reply) => {
@@ -181,10 +192,7 @@ impl HttpRole for Edge {
         });
         match reception {
             Some(Reception::Pass) => Proceed::Continue,
-            Some(Reception::Answer(reply)) => {
-                self.vm.host.send_reply(&reply);
-                Proceed::Pause
-            }
+            Some(Reception::Answer(reply)) => self.answer(reply),
             Some(Reception::Refuse(reply, log)) => self.refuse((reply, log)),
             Some(Reception::Read(intake)) => {
                 self.stage = RequestStage::Reading(intake);

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use crate::config::{Api, Mount};
 use crate::exchange::{self, EventContext, Intake, RequestLog, SHARED_ROUTE_PREFIX};
-use crate::gateway::{Caller, Gateway, Refusal, Reply, RequestHead, excerpt, header_text};
-use crate::wire::Headers;
+use crate::gateway::{Caller, Gateway, Refusal, Reply, RequestHead, cors, excerpt, header_text};
+use crate::wire::{ClientPath, Headers};
 use crate::{admin, wire};
 
 pub enum Reception {
@@ -17,11 +17,13 @@ pub enum Reception {
     Read(Box<Intake>),
 }
 
-/// `metadata` looks up a path in the request's dynamic metadata.
+/// `metadata` looks up a path in the request's dynamic metadata. `added` gets the headers that every response
+/// to this request must carry.
 pub fn receive(
     gateway: &Rc<Gateway>,
     headers: &Headers,
     metadata: impl FnOnce(&[String]) -> Option<Vec<u8>>,
+    added: &mut Headers,
     cx: &mut EventContext,
 ) -> Reception {
     let target = String::from_utf8_lossy(wire::header(headers, ":path").unwrap_or_default());
@@ -37,10 +39,19 @@ pub fn receive(
         Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
     };
     let Some(path) = mounted_path(&gateway.config.mount, headers, whole_path) else { return not_ours() };
-    let head = RequestHead { method, path, query, headers };
+    // On a shared listener the other forms of a path belong to the user's own routes.
+    let called = if shares_listener { ClientPath::as_written(path, query) } else { ClientPath::resolve(path, query) };
+    let (path, query, deployment) = (&*called.path, called.query.as_deref(), called.deployment.as_deref());
+    let (head, operation) = (RequestHead { method, path, query, deployment, headers }, wire::operation_at(path));
+    if operation.is_some() || matches!(path.trim_end_matches('/'), "/v1/models" | "/v1/usage") {
+        added.extend(cors::response_headers(&gateway.config, headers));
+        if let Some(reply) = (method == "OPTIONS").then(|| cors::preflight(&gateway.config, headers)).flatten() {
+            return Reception::Answer(reply);
+        }
+    }
     let caller = || Caller::identify(&gateway.config, &gateway.secrets, headers, metadata);
-    match wire::operation_at(path) {
-        // A browser's preflight is for the user's CORS filter or route.
+    match operation {
+        // Without `cors.origins`, a browser's preflight is for the user's CORS filter or route.
         Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,
         Some(operation) => exchange::admit(gateway, operation, &head, caller(), cx)
             .map_or_else(|(reply, log)| Reception::Refuse(reply, log), Reception::Read),

@@ -32,6 +32,8 @@ pub struct Session {
     /// The token of the callout whose lane has yet to open.
     pub opening_lane: Option<u32>,
     edge: u32,
+    /// For whichever response the exchange gives.
+    added_headers: Headers,
     /// Envoy lets a closed lane be entered until its loop's round ends, but a reset then destroys it twice and crashes Envoy.
     closed_lanes: Vec<LaneId>,
 }
@@ -101,9 +103,19 @@ pub struct Callouts {
 }
 
 impl Session {
-    pub fn new(exchange: Exchange, edge: u32, root: u32) -> Self {
+    pub fn new(exchange: Exchange, edge: u32, root: u32, added_headers: Headers) -> Self {
         let (timer, pipe, opening_lane, closed_lanes) = Default::default();
-        Self { exchange, root, timer, edge_state: EdgeState::Open, pipe, opening_lane, edge, closed_lanes }
+        Self {
+            exchange,
+            root,
+            timer,
+            edge_state: EdgeState::Open,
+            pipe,
+            opening_lane,
+            edge,
+            added_headers,
+            closed_lanes,
+        }
     }
 
     /// False if the exchange no longer waits for one.
@@ -152,7 +164,12 @@ impl Session {
 
     pub fn perform(&mut self, host: &dyn Host, actions: Vec<Action>, callback: &mut Callback) -> Callouts {
         let mut callouts = Callouts::default();
-        for action in actions {
+        for mut action in actions {
+            if let Action::Reply(Reply { headers, .. }) | Action::Release(headers) | Action::ReleaseStream(headers) =
+                &mut action
+            {
+                headers.extend_from_slice(&self.added_headers);
+            }
             let (context, is_piped) = (action.lane().unwrap_or(self.edge), self.edge_state == EdgeState::Piped);
             // The lanes of callouts outlive the client's stream.
             let is_alive = !self.closed_lanes.contains(&context)

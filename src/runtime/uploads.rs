@@ -7,6 +7,7 @@ use super::host::{HeaderMap, Host};
 use crate::config::{Api, Millis};
 use crate::gateway::{REQUEST_ID, Refusal};
 use crate::state::{Worker, setup};
+use crate::wire::Headers;
 
 /// How many checks in a row must find a body that Envoy has and the filter has not been shown.
 const CHECKS_OF_A_WITHHELD_BODY: u8 = 10;
@@ -22,6 +23,8 @@ pub struct Uploads {
 
 struct Upload {
     api: Api,
+    /// What its response must carry.
+    added_headers: Headers,
     deadline: Millis,
     times_withheld: u8,
     /// What the client has been told.
@@ -29,8 +32,8 @@ struct Upload {
 }
 
 impl Uploads {
-    pub fn note_progress(&mut self, context: u32, api: Api, deadline: Millis) {
-        self.open.insert(context, Upload { api, deadline, times_withheld: 0, refusal: None });
+    pub fn note_progress(&mut self, context: u32, api: Api, added_headers: &Headers, deadline: Millis) {
+        self.open.insert(context, Upload { api, added_headers: added_headers.clone(), deadline, times_withheld: 0, refusal: None });
     }
 
     pub fn note_body(&mut self, worker: &Worker) {
@@ -64,6 +67,7 @@ impl Uploads {
             };
             let mut reply = refusal.reply(upload.api);
             reply.headers.extend(host.headers(HeaderMap::Request).into_iter().filter(|(name, _)| name == REQUEST_ID));
+            reply.headers.append(&mut upload.added_headers);
             host.send_reply(&reply);
             upload.refusal = Some(Box::new(refusal));
         }

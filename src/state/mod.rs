@@ -5,6 +5,7 @@ mod batching;
 mod calls;
 mod changed_accounts;
 mod compat;
+#[cfg(not(command_only))]
 pub mod fleet;
 mod held_bytes;
 mod history;
@@ -17,6 +18,7 @@ pub(crate) mod namespace;
 mod observations;
 mod overall_use;
 mod queue;
+mod saved;
 mod secret;
 pub(crate) mod setup;
 mod shared;
@@ -38,6 +40,9 @@ pub(crate) use key_ring::{Key, KeyId, KeyRing, KeyStatus};
 pub use leader_lease::LeaderLease;
 pub use overall_use::OverallUse;
 pub use queue::Queue;
+#[doc(hidden)]
+pub use saved::SavedState;
+pub(crate) use saved::Totals;
 pub(crate) use secret::SecretSlot;
 pub use shared::{Shared, Store};
 pub use stats::{Family, Meter, Outcome, RouteStats, Stat, StatKind, SummaryStats, TargetStats};

@@ -9,13 +9,17 @@
 //! - `providers`, for how providers differ;
 //! - `syntax`, for JSON, SSE and headers.
 
+#[cfg(not(command_only))]
 mod aws_events;
 mod bodies;
 mod chat;
 mod check;
 mod client_error;
+mod client_path;
 mod clouds;
 mod compat;
+#[cfg(not(command_only))]
+mod compression;
 mod decoder;
 mod embeddings;
 mod encoded_stream;
@@ -31,6 +35,7 @@ mod protocol;
 mod providers;
 mod registry;
 mod request;
+#[cfg(not(command_only))]
 pub mod resp;
 mod responses;
 mod rewrite;
@@ -39,9 +44,15 @@ mod transcript;
 mod translation;
 mod writer;
 
+#[cfg(not(command_only))]
+#[doc(hidden)]
+pub use aws_events::AwsEvents;
 pub use bodies::{SimpleFacts, as_stream, error_body, fallback_body, models_body, simple_body};
 pub(crate) use check::check_request;
+pub(crate) use client_path::{ClientPath, with_model};
 pub use compat::{Continuation, ContinuationError, Forwarder, Gate, NoRest, Rest, judge};
+#[cfg(not(command_only))]
+pub(crate) use compression::{Compression, UnpackError};
 pub use decoder::{Flow, MAX_OPENING_BYTES, Opening, Verdict};
 pub use headers::{
     ORIGIN_HEADERS, client_key, forwardable, is_private_response_header, redact, speaks_for_origin, upstream_headers,
@@ -59,7 +70,6 @@ pub use syntax::http::{Headers, header, is_compressed, is_event_stream};
 pub use syntax::sse::MAX_EVENT_BYTES;
 #[doc(hidden)]
 pub use {
-    aws_events::AwsEvents,
     client_error::ErrorReply,
     decoder::Decoder,
     headers::forwardable_in,

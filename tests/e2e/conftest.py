@@ -3,10 +3,12 @@
 from collections.abc import Generator, Iterator
 
 import pytest
+from playwright.sync_api import Browser
 
 pytest.register_assert_rewrite("harness", "clouds", "reading", "soaking", "translating")
 
 from harness import Lab  # noqa: E402
+from harness.browser import chromium  # noqa: E402
 from harness.vendors import Market  # noqa: E402
 from harness.warm import stop_warm_envoys  # noqa: E402
 
@@ -41,6 +43,12 @@ def module_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
     """The same, for module-scoped fixtures."""
     with Lab(tmp_path_factory.mktemp("lab")) as lab:
         yield lab
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

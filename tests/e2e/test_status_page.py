@@ -1,37 +1,15 @@
 """The status page, in Chromium."""
 
 import json
-import os
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from harness import chain, programs, system
+from harness import chain
 
 ADMIN_KEY = "the-admin-key"
 HOSTILE = '<img src=x onerror="alert(1)">/</script>?#%'
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=system.PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        sandbox = os.geteuid() != 0
-        with playwright.chromium.launch(
-            executable_path=programs.chromium(), args=FLAGS, chromium_sandbox=sandbox
-        ) as it:
-            yield it
 
 
 def is_harmless(line):

@@ -8,13 +8,14 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from harness import ROOT, Lab, chain, text_of
-from harness.system import TARGET
+from harness.system import TARGET, environment
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -40,15 +41,17 @@ def unpack(archive, into):
 
 
 def assert_serves(prefix, directory):
-    """Returns the path of the module that Envoy loaded."""
+    """Returns the path of the module that came with the command."""
     with Lab(directory) as lab:
         down, up = lab.dead_provider("down"), lab.provider("up")
         gateway = lab.prepare(chain(down, up))
         argv = [prefix / "bin/fusebox", "run", "fusebox.json", "--workers", 2, *gateway.addresses()]
-        lab.launch(gateway, argv, {"HOME": str(directory / "home")})
+        home = {"HOME": str(directory / "home")}
+        lab.launch(gateway, argv, home)
         assert text_of(gateway.chat()) == gateway.stream().text == up.answer
-        dump = gateway.admin.get("/config_dump").text
-    [module] = {Path(part) for part in dump.split('"') if part.startswith("/") and part.endswith(".wasm")}
+    argv = [prefix / "bin/fusebox", "render", gateway.config_file]
+    rendered = subprocess.check_output(argv, env=environment(home), text=True)
+    [module] = {Path(part) for part in rendered.split('"') if part.startswith("/") and part.endswith(".wasm")}
     return module
 
 
@@ -66,9 +69,26 @@ def repository(tmp_path_factory):
     return copy
 
 
-def test_the_archive(tmp_path):
-    run("make", "dist", f"DIST_DIR={tmp_path}/dist")
-    [archive] = (tmp_path / "dist").glob("*.tar.gz")
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("dist")
+    run("make", "dist", f"DIST_DIR={directory}")
+    return directory
+
+
+def test_the_wheel_brings_envoy_and_plays_the_demo_with_nothing_on_path(dist, tmp_path):
+    [wheel] = dist.glob("*.whl")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path)
+    run(sys.executable, "-m", "pip", "--python", tmp_path / "bin/python", "install", wheel)
+    argv, env = [tmp_path / "bin/fusebox", "demo", "--workers", "2"], {"PATH": "", "HOME": str(tmp_path / "home")}
+    played = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert played.returncode == 0, played.stderr
+    assert "primary=provider_error" in played.stdout and "requests were answered" in played.stdout
+    assert not (tmp_path / "home").exists()
+
+
+def test_the_archive(dist, tmp_path):
+    [archive] = dist.glob("*.tar.gz")
     digest = hashlib.sha256(archive.read_bytes()).hexdigest()
     assert Path(f"{archive}.sha256").read_text().split() == [digest, archive.name]
 

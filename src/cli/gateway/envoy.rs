@@ -1,6 +1,5 @@
 //! An Envoy child process, and its admin interface.
 
-use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::os::unix::process::CommandExt;
@@ -8,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{self, Pid, Signal};
@@ -38,9 +38,20 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// `pip` puts Envoy beside this command, in a folder that need not be on `PATH`.
+    fn command(&self) -> Command {
+        let own = env::current_exe().and_then(std::fs::canonicalize).ok();
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = env::split_paths(&path).filter(|folder| !folder.as_os_str().is_empty());
+        let mut command = Command::new(&self.envoy);
+        let path = env::join_paths(folders.chain(own.as_deref().and_then(Path::parent).map(Path::to_owned)));
+        command.envs(path.map(|path| ("PATH", path)));
+        command
+    }
+
     fn check_version(&self) -> Result<()> {
         let name = self.envoy.display();
-        let output = match Command::new(&self.envoy).arg("--version").output() {
+        let output = match self.command().arg("--version").output() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("cannot find {name}; {HOW_TO_GET}"),
             result => result.with_context(|| format!("cannot run {name}"))?,
         };
@@ -71,7 +82,7 @@ impl EnvoyProcess {
     /// Call it from the main thread: Linux ties the child's life to the thread that started it.
     pub fn start(launch: &Launch, bootstrap: &Path, admin: SocketAddr) -> Result<Self> {
         launch.check_version()?;
-        let mut command = Command::new(&launch.envoy);
+        let mut command = launch.command();
         command.arg("--config-path").arg(bootstrap);
         command.args(["--disable-hot-restart", "--file-flush-interval-msec", "100"]);
         match &launch.log_level {
@@ -117,6 +128,11 @@ impl EnvoyProcess {
         let request = self.client.get(format!("http://{}/stats", self.admin)).query("filter", format!("^({pattern})$"));
         let text = request.call().ok().filter(|reply| reply.status().is_success())?.body_mut().read_to_string().ok()?;
         Some(text.lines().filter_map(|line| line.rsplit_once(": ")?.1.parse::<u64>().ok()).sum())
+    }
+
+    pub fn reopen_logs(&self) -> Result<()> {
+        let reopened = self.client.post(format!("http://{}/reopen_logs", self.admin)).send_empty();
+        reopened.map(drop).context("cannot reopen the access log")
     }
 
     /// Stops accepting clients, and closes each open connection after its current requests.

@@ -3,26 +3,31 @@
 mod certificates;
 mod cluster_versions;
 mod envoy;
+mod folder;
 
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
 
 use self::certificates::Certificates;
 use self::cluster_versions::ClusterVersions;
 use self::envoy::EnvoyProcess;
 pub use self::envoy::Launch;
+use self::folder::RunFolder;
 use crate::cli::io::{replace_file, say};
 use crate::cli::render::{RenderPlan, Site, clusters};
 use crate::cli::source::Source;
+use crate::cli::state::StateReceiver;
 use crate::cli::{address, module};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(60);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than a worker holds its counts back.
+const COUNTING_DELAY: Duration = Duration::from_millis(200);
 
 /// A file that Envoy watches, and the pattern of the stats that report on it.
 struct ConfigFeed {
@@ -63,25 +68,40 @@ impl ConfigFeed {
 
 pub struct RunningGateway {
     pub envoy: EnvoyProcess,
-    pub certificates: Certificates,
+    certificates: Certificates,
     plan: RenderPlan,
     versions: ClusterVersions,
     edge: ConfigFeed,
     clusters: ConfigFeed,
     files: ConfigFeed,
+    state: Option<StateReceiver>,
     /// Last, so that the files outlive Envoy.
-    _directory: TempDir,
+    folder: RunFolder,
 }
 
 impl RunningGateway {
     /// Returns once clients can connect, or `interrupted` says so.
     pub fn start(source: &Source, site: &Site, launch: &Launch, interrupted: impl Fn() -> bool) -> Result<Self> {
+        Self::start_with_state(source, site, launch, || Ok(None), interrupted)
+    }
+
+    /// `open_state` is called once the other settings have been checked.
+    pub fn start_with_state(
+        source: &Source,
+        site: &Site,
+        launch: &Launch,
+        open_state: impl FnOnce() -> Result<Option<StateReceiver>>,
+        interrupted: impl Fn() -> bool,
+    ) -> Result<Self> {
         check_environment(source)?;
-        let directory = TempDir::with_prefix("fusebox-").context("cannot make a temporary directory")?;
-        let file = |name| directory.path().join(name);
-        let plan = RenderPlan::new(source, site, Some(file("certificates")))?;
-        module::verify(&plan.module)?;
+        let installed = module::locate(site.module.as_deref())?;
+        let folder = RunFolder::create(&installed, module::read(&installed)?)?;
+        let file = |name| folder.path().join(name);
+        let site = &Site { module: Some(folder.module()), ..site.clone() };
+        let mut plan = RenderPlan::new(source, site, Some(folder.path().to_owned()))?;
         check_site(site)?;
+        let state = open_state()?;
+        plan.state = state.as_ref().map(|state| state.link.clone());
 
         let mut versions = ClusterVersions::default();
         let renamed = versions.update(&clusters::of_providers(&source.config)?, Instant::now());
@@ -102,7 +122,7 @@ impl RunningGateway {
         // Envoy starts even when a watched file is refused, and would then fail every request.
         let refused = envoy.stat(&format!(r"({}|{}|sds\..*)\.update_(rejected|failure)", edge.stats, clusters.stats));
         ensure!(refused.unwrap_or(0) == 0, "Envoy did not accept the configuration; its log is above");
-        Ok(Self { envoy, certificates, plan, versions, edge, clusters, files, _directory: directory })
+        Ok(Self { envoy, certificates, plan, versions, edge, clusters, files, state, folder })
     }
 
     /// For this command's own requests: on a free loopback port, which is returned, and with no log but of errors.
@@ -119,6 +139,8 @@ impl RunningGateway {
     pub fn apply(&mut self, source: &Source) -> Result<()> {
         self.plan.check_reload(&source.config)?;
         check_environment(source)?;
+        self.folder.restore()?;
+        self.folder.note_new_module();
         let mut versions = self.versions.clone();
         let renamed = versions.update(&clusters::of_providers(&source.config)?, Instant::now());
         self.certificates.publish(self.plan.secret_feeds(source, true)?)?;
@@ -132,7 +154,15 @@ impl RunningGateway {
         Ok(())
     }
 
-    pub fn remove_old_clusters(&mut self) -> Result<()> {
+    /// The work between changes of the configuration.
+    pub fn maintain(&mut self) -> Result<()> {
+        self.folder.touch();
+        self.folder.ensure_present()?;
+        self.certificates.follow().context("cannot pass a new certificate on")?;
+        self.remove_old_clusters().context("cannot remove an unused cluster")
+    }
+
+    fn remove_old_clusters(&mut self) -> Result<()> {
         if self.versions.remove_expired(Instant::now()) {
             self.clusters.publish(&mut self.envoy, self.plan.live_clusters(&self.versions.clusters())?)?;
         }
@@ -146,8 +176,19 @@ impl RunningGateway {
             |envoy: &EnvoyProcess| envoy.stat(r"http\.fusebox\.downstream_(rq_active|cx_tx_bytes_buffered)") == Some(0);
         self.envoy.wait_for(timeout, |envoy| interrupted() || idle(envoy))?;
         let finished = idle(&self.envoy);
+        self.wait_for_save()?;
         self.wait_for_fleet(interrupted)?;
         Ok(finished)
+    }
+
+    /// Lets the last requests' spend reach the state file.
+    fn wait_for_save(&mut self) -> Result<()> {
+        let Some(state) = &self.state else { return Ok(()) };
+        let counted_by = (SystemTime::now() + COUNTING_DELAY).duration_since(UNIX_EPOCH)?.as_millis() as u64;
+        if !self.envoy.wait_for(SAVE_TIMEOUT, |_| state.has_saved_since(counted_by))? {
+            say("the latest spend was not saved");
+        }
+        Ok(())
     }
 
     /// Lets the last requests' spend reach Redis. The first syncs to end may have begun before it was counted.

@@ -71,6 +71,15 @@ pub struct RenderPlan {
     namespace: Option<String>,
     otlp_url: Option<String>,
     collector: Option<Cluster>,
+    pub state: Option<StateLink>,
+}
+
+/// How the module sends its state to `fusebox run`, and the state from which it starts.
+#[derive(Clone, Serialize)]
+pub struct StateLink {
+    pub port: u16,
+    pub token: String,
+    pub saved: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -114,6 +123,7 @@ impl RenderPlan {
             namespace: config.namespace.clone(),
             otlp_url: config.collector.as_ref().map(Endpoint::url),
             collector: clusters::of_collector(config)?,
+            state: None,
         })
     }
 
@@ -216,6 +226,10 @@ impl RenderPlan {
                 rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
                 rendered.clusters.insert(name.clone(), cluster.clone());
             }
+        }
+        if let Some(StateLink { token, saved, .. }) = self.state.clone() {
+            rendered.settings.insert(Config::RENDERED_STATE_TOKEN.to_owned(), token);
+            rendered.settings.extend(saved.map(|saved| (Config::RENDERED_SAVED_STATE.to_owned(), saved)));
         }
         let redis = clusters::redis_url(&source.config)?;
         rendered.settings.extend(redis.map(|url| (Fleet::RENDERED_SERVER.to_owned(), url.server())));

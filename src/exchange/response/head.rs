@@ -32,6 +32,8 @@ pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answ
     headers.push(log.id_header());
     headers.push(pair("x-fusebox-attempts", failover.attempts_made().to_string()));
     headers.push(pair("x-fusebox-latency-ms", now.ms.saturating_sub(log.began.ms).to_string()));
+    // Without this, nginx holds a stream back until its buffer is full.
+    headers.extend(log.stream.then(|| pair("x-accel-buffering", "no")));
     let left = failover.notes().header(answerer.map(|answerer| &*answerer.target.config));
     headers.extend(left.map(|left| pair("x-fusebox-failover", left)));
     if let Some(answerer) = answerer {

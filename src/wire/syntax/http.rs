@@ -13,7 +13,12 @@ pub fn is_event_stream(headers: &Headers) -> bool {
 }
 
 pub fn is_compressed(headers: &Headers) -> bool {
+    content_codings(headers).next().is_some()
+}
+
+/// Without `identity`.
+pub fn content_codings(headers: &Headers) -> impl Iterator<Item = &[u8]> {
     let values = headers.iter().filter(|(name, _)| name == "content-encoding");
-    let mut codings = values.flat_map(|(_, value)| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
-    codings.any(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
+    let codings = values.flat_map(|(_, value)| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
+    codings.filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))
 }

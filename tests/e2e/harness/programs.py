@@ -31,5 +31,14 @@ def tinyproxy() -> str:
     return _find("TINYPROXY", "tinyproxy")
 
 
+def nginx() -> str:
+    return _find("NGINX", "nginx")
+
+
+def kubernetes(program: str) -> str:
+    """`helm`, `kube-apiserver` or `etcd`."""
+    return _find(program.upper().replace("-", "_"), program)
+
+
 def llama_server() -> str:
     return _find("LLAMA_SERVER", "llama-server")

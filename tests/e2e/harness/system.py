@@ -51,9 +51,12 @@ def envoy() -> str:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """Little of the caller's own, so that no test ever sees a real provider's key or asks a cloud for one."""
+    """Little of the caller's own, so that no test ever sees a real provider's key or asks a cloud for one.
+
+    `fusebox run` keeps no state unless a test asks.
+    """
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
-    return {**kept, "ENVOY": envoy(), **(extra or {}), "AWS_EC2_METADATA_DISABLED": "true"}
+    return {**kept, "ENVOY": envoy(), "FUSEBOX_STATE_DIR": "off", **(extra or {}), "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def fusebox(*args: object, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:

@@ -1,0 +1,105 @@
+//! Takes the state that the module sends to a port on loopback, and saves it.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use fusebox::state::SavedState;
+use http::{Request, Response, StatusCode, header::AUTHORIZATION};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use subtle::ConstantTimeEq;
+
+use super::file::StateFile;
+use crate::cli::io::{random_hex, say};
+use crate::cli::render::StateLink;
+
+const LARGEST_STATE: usize = 64 << 20;
+const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
+
+pub struct StateReceiver {
+    pub link: StateLink,
+    saver: Arc<Saver>,
+}
+
+struct Saver {
+    /// Every user of the machine can reach the port.
+    token: String,
+    /// With the last problem, so that each is said once.
+    file: Mutex<(StateFile, Option<String>)>,
+    /// When the module took the state that was last saved, in Unix milliseconds.
+    taken_at: AtomicU64,
+}
+
+impl StateReceiver {
+    /// Serves on a thread of its own until the process ends.
+    pub fn start(file: StateFile) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let saved = file.saved().map(serde_json::to_string).transpose()?;
+        let link = StateLink { port: listener.local_addr()?.port(), token: random_hex()?, saved };
+        let (token, file) = (link.token.clone(), Mutex::new((file, None)));
+        let saver = Arc::new(Saver { token, file, taken_at: AtomicU64::default() });
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        let serving = Arc::clone(&saver).serve(listener);
+        thread::spawn(move || runtime.block_on(serving));
+        Ok(Self { link, saver })
+    }
+
+    pub fn has_saved_since(&self, unix_ms: u64) -> bool {
+        self.saver.taken_at.load(Ordering::Relaxed) > unix_ms
+    }
+}
+
+impl Saver {
+    async fn serve(self: Arc<Self>, listener: tokio::net::TcpListener) {
+        loop {
+            let saver = Arc::clone(&self);
+            let service = service_fn(move |request| Arc::clone(&saver).respond(request));
+            match listener.accept().await {
+                Ok((socket, _)) => {
+                    drop(tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service)))
+                }
+                Err(_) => tokio::time::sleep(AFTER_FAILED_ACCEPT).await,
+            }
+        }
+    }
+
+    async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<String>, Infallible> {
+        let token = request.headers().get(AUTHORIZATION);
+        let mut response = Response::default();
+        if !token.is_some_and(|token| token.as_bytes().ct_eq(self.token.as_bytes()).into()) {
+            *response.status_mut() = StatusCode::FORBIDDEN;
+            return Ok(response);
+        }
+        let taken_at = request.uri().path().trim_start_matches('/').parse().unwrap_or(0);
+        let body = Limited::new(request.into_body(), LARGEST_STATE).collect().await.map_err(anyhow::Error::from_boxed);
+        self.save(
+            body.and_then(|body| SavedState::parse(&body.to_bytes()).map_err(|problem| anyhow!(problem))),
+            taken_at,
+        );
+        Ok(response)
+    }
+
+    fn save(&self, state: Result<SavedState>, taken_at: u64) {
+        let (file, last_problem) = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let problem = state.and_then(|state| file.save(state)).err().map(|error| format!("{error:#}"));
+        match &problem {
+            _ if problem == *last_problem => {}
+            Some(problem) => say(format!("warning: spend and forced breakers are not being saved: {problem}")),
+            None => say("spend and forced breakers are being saved again"),
+        }
+        if problem.is_none() {
+            self.taken_at.store(taken_at, Ordering::Relaxed);
+        }
+        *last_problem = problem;
+    }
+}
