@@ -75,8 +75,11 @@ impl<'g> Costs<'g> {
             let total_cost_usd = Dollars::of(own.saturating_add(CounterSet::of_tenant(name).elsewhere(shared)(COST)));
             (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetUse::of(tenant, worker, now) })
         });
-        let by_model: BTreeMap<_, _> =
-            gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetCosts::of(target, &earlier, worker))).collect();
+        let by_model: BTreeMap<_, _> = gateway
+            .targets
+            .iter()
+            .map(|(name, target)| (name.as_str(), TargetCosts::of(target, &earlier, worker)))
+            .collect();
         let cost = summary.cost.read().saturating_add(others(COST));
         let lacks_prices = by_model.values().all(|target| target.savings.total_cost_usd.is_none())
             || by_model.values().any(|target| target.unpriced_calls > 0);

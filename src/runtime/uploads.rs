@@ -33,7 +33,10 @@ struct Upload {
 
 impl Uploads {
     pub fn note_progress(&mut self, context: u32, api: Api, added_headers: &Headers, deadline: Millis) {
-        self.open.insert(context, Upload { api, added_headers: added_headers.clone(), deadline, times_withheld: 0, refusal: None });
+        self.open.insert(
+            context,
+            Upload { api, added_headers: added_headers.clone(), deadline, times_withheld: 0, refusal: None },
+        );
     }
 
     pub fn note_body(&mut self, worker: &Worker) {
