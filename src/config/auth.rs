@@ -123,7 +123,7 @@ impl TokenService {
 #[derive(Debug)]
 pub(crate) enum Auth {
     Aws(AwsSigning),
-    Token(TokenService),
+    Token(Box<TokenService>),
 }
 
 impl Provider {
@@ -164,15 +164,15 @@ pub(super) fn resolve(name: &str, written: &ProviderSpec, document: &Document) -
             require(written.kind == Kind::Vertex, &format!("{at}.google"), "applies only to kind vertex")?;
             let Some(path) = credentials_file else {
                 let url = token_url.as_deref().unwrap_or(WORKLOAD_TOKENS);
-                return service("google", url, Grant::Workload, None).map(|it| Some(Auth::Token(it)));
+                return service("google", url, Grant::Workload, None).map(|it| Some(Auth::Token(Box::new(it))));
             };
             let file = SecretField::file(format!("{at}.google.credentials_file"), path)?;
             let url = token_url.as_ref().or(url).map_or(GOOGLE_TOKENS, String::as_str);
             let url_from_file = token_url.is_none().then(|| path.trim().to_owned());
-            Ok(Auth::Token(TokenService {
+            Ok(Auth::Token(Box::new(TokenService {
                 url_from_file,
                 ..service("google", url, Grant::ServiceAccount, Some(file))?
-            }))
+            })))
         }
         AuthSpec::Entra { tenant_id, client_id, client_secret_env, client_secret_file, scope, token_url } => {
             let at = format!("{at}.entra");
@@ -189,7 +189,7 @@ pub(super) fn resolve(name: &str, written: &ProviderSpec, document: &Document) -
                 client_id,
                 scope: scope.as_deref().unwrap_or(AZURE_SCOPE).trim().to_owned(),
             };
-            service("entra", token_url.as_ref().unwrap_or(&usual), grant, Some(secret)).map(Auth::Token)
+            service("entra", token_url.as_ref().unwrap_or(&usual), grant, Some(secret)).map(Box::new).map(Auth::Token)
         }
     }
     .map(Some)

@@ -241,13 +241,7 @@ impl CheckStats {
     pub fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
         let target = ("target", target);
         Self {
-            outcomes: Family::define(
-                meter,
-                "checks_total",
-                target,
-                "outcome",
-                ["ok", "failed", "rejected"].into_iter(),
-            ),
+            outcomes: Family::define(meter, "checks_total", target, "outcome", ["ok", "failed", "rejected"]),
             cost: Stat::define(meter, StatKind::Counter, "checks_nanousd_total", &[target]),
         }
     }

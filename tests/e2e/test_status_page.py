@@ -199,9 +199,8 @@ def test_trouble_comes_first_and_within_reach_among_many_targets(page, lab, coun
     expect(page.locator("#headline")).to_have_text(f"Degraded: trouble at 1 of {count} targets")
     expect(first.locator(".name")).to_contain_text(names[-1])
     expect(first.get_by_role("button", name="Close")).to_be_in_viewport(ratio=1)
-    assert page.evaluate(
-        "[document.documentElement, ...document.querySelectorAll('section')].every(it => it.scrollWidth <= it.clientWidth)"
-    )
+    boxes = "[document.documentElement, ...document.querySelectorAll('section')]"
+    assert page.evaluate(f"{boxes}.every(it => it.scrollWidth <= it.clientWidth)")
     expect(page.locator("#targets tr")).to_have_count(8)
     page.locator("#more-targets").click()
     expect(page.locator("#targets tr")).to_have_count(58)

@@ -83,7 +83,9 @@ def scene(request, module_lab):
     b.always(usage=USAGE, headers={"x-request-id": "req_b"})
     config = chain(a, b, tracing={"otlp_url": collector.url}, breaker={"failure_threshold": 100, "min_requests": 100})
     config["providers"]["b"] |= {"kind": "openai", "api_key_env": "B_KEY"}
-    gateway = module_lab.gateway(config, mode=request.param, env={"B_KEY": "the-SECRET-key"}, edit=flush_at_once, own_process=True, workers=1)
+    gateway = module_lab.gateway(
+        config, mode=request.param, env={"B_KEY": "the-SECRET-key"}, edit=flush_at_once, own_process=True, workers=1
+    )
     yield Scene(gateway, collector, a, b, request.param)
     gateway.stop()
 

@@ -66,7 +66,7 @@ def aws_frame(headers: dict[str, str], payload: Json) -> bytes:
 
 
 class Cloud(ThreadingHTTPServer):
-    """`claude` and `other` answer for its models. `errors` are raised for the next calls, before anything is checked."""
+    """`claude` and `other` answer for its models. `errors` are raised for the next calls, before any check."""
 
     def __init__(self, lab: Lab, name: str, tokens: TokenService, claude: Account, other: Account) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -149,7 +149,8 @@ class Bedrock(Cloud):
 
     def _verify(self, call: CloudCall) -> None:
         """botocore signs the request as it arrived, and must come to the same signature."""
-        form = rf"AWS4-HMAC-SHA256 Credential=(\w+)/\d+/{REGION}/bedrock/aws4_request, ?SignedHeaders=(\S+), ?Signature=(\w+)"
+        credential = rf"Credential=(\w+)/\d+/{REGION}/bedrock/aws4_request"
+        form = rf"AWS4-HMAC-SHA256 {credential}, ?SignedHeaders=(\S+), ?Signature=(\w+)"
         signed = re.fullmatch(form, call.headers.get("authorization", ""))
         if not signed or signed[1] not in self.tokens.aws_keys:
             raise CloudError(403, "UnrecognizedClientException", "The security token in the request is invalid.")
