@@ -24,13 +24,8 @@ pub struct Source {
 pub struct Caller {
     pub tenant: u32,
     pub api: u8,
-}
-
-impl Caller {
-    /// Where a target passes the model through, one model can fail alone too. Its hash takes the bits that `api` leaves.
-    pub(crate) fn new(tenant: u32, api: u8, model: u32) -> Self {
-        Self { tenant, api: api | ((model as u8) << 3) }
-    }
+    /// Where a target passes the model through, one model can fail alone too. Elsewhere it is 0.
+    pub model: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,7 +50,7 @@ impl AttemptError {
         match self.reason {
             _ if !target.passes_model => self,
             Reason::UnknownModel => Self { reason: Reason::CallerError, penalty: Penalty::None, ..self },
-            _ => Self { is_doubtful: self.is_doubtful || self.hint().is_some(), ..self },
+            _ => Self { is_doubtful: self.is_doubtful || self.penalty != Penalty::CoolDownProvider, ..self },
         }
     }
 

@@ -50,7 +50,7 @@ impl Failover {
     pub fn new(request: &ClientRequest, mut candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
         let config = &request.route_config;
         let model = request.body.model().filter(|_| config.passes_model());
-        let caller = Caller::new(tag(tenant), request.body.api() as u8, model.map_or(0, tag));
+        let caller = Caller { tenant: tag(tenant), api: request.body.api() as u8, model: model.map_or(0, tag) };
         let source = Source { caller, request: request.body.fingerprint(caller.tenant.into()) as u32 };
         let mut notes = Notes::default();
         for drilled in candidates.extract_if(.., |it| request.head.drilled.contains(&it.target.config.name)) {

@@ -120,7 +120,7 @@ fn a_target_that_passes_the_model_through_is_checked_with_the_model_that_hangs()
     let fields = json!({"model": "hanging"});
     let mut scenario = Scenario::new(json!({"targets": {"a": {"model": "*"}}}));
     scenario.always("hanging", Act::Hang);
-    let requests = scenario.traffic(&fields, 500, 60_000, 3_000);
+    let requests = scenario.traffic(&fields, 500, 180_000, 3_000);
     assert_eq!((requests.last().unwrap().target(), scenario.is_usable("a")), ("b", false));
     assert!(scenario.checks() > 0 && scenario.calls.iter().all(|call| !call.is_check || call.target == "hanging"));
 }

@@ -21,7 +21,9 @@ fn texts(list: &Value, field: &str) -> Vec<String> {
 }
 
 fn alerts(report: &Value) -> Vec<String> {
-    texts(&report["incidents"], "key")
+    let mut keys = texts(&report["incidents"], "key");
+    keys.sort();
+    keys
 }
 
 fn finding(report: &Value, subject: &str) -> String {
