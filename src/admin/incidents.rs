@@ -30,7 +30,7 @@ struct CauseReport {
 
 impl IncidentReport {
     pub fn of(entry: Entry, is_admin: bool, now: Now) -> Self {
-        let cause = |(Cause { subject, text, words, started }, ended): (Cause, Option<u64>)| CauseReport {
+        let cause = |(Cause { subject, text, words, started, .. }, ended): (Cause, Option<u64>)| CauseReport {
             subject,
             text,
             words: words.filter(|_| is_admin),

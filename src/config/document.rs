@@ -14,7 +14,7 @@ use super::keys::KeySpec;
 use super::prices::PriceOrList;
 use super::prices::price_or_list;
 use super::tracing::TracingSpec;
-use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
+use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
 
 macro_rules! objects {
     ($($item:item)*) => {$(
@@ -244,7 +244,7 @@ objects! {
         /// After this long without a success, the gateway sends a one-token request of its own. The default is off.
         pub check_every: Option<SpanOrOff>,
         /// How it finishes another target's broken stream.
-        #[serde(default)]
+        #[serde(default, deserialize_with = "resume_or_false")]
         pub resume: Resume,
         #[serde(default)]
         pub params: Params,
@@ -377,6 +377,8 @@ objects! {
         pub min_tokens_per_second: Option<Weight>,
         /// Check a target that is silent for far longer than usual, and avoid it if the check hangs too. Default true.
         pub detect_hangs: Option<bool>,
+        /// Count a failure that one request may have caused only once other requests confirm it. Default true.
+        pub confirm_failures: Option<bool>,
     }
 
     #[serde(rename = "Timeouts")]

@@ -37,11 +37,19 @@ impl ConfigError {
         // serde's wording: unknown field `x`, expected one of `a`, `b`
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         match quoted.split_first() {
+            Some((&"api_key", _)) if message.starts_with("unknown field") => Self::new(
+                field,
+                format!("a key cannot stand in the file, as at line {}; use api_key_env or api_key_file", cause.line()),
+            ),
             Some((name, known)) if message.starts_with("unknown ") => {
                 let what = if message.starts_with("unknown field") { "key" } else { "value" };
                 Self::new(field, format!("unknown {what} {name:?} at line {}; {}", cause.line(), advice(name, known)))
             }
-            _ => Self::new(field, message),
+            // Text in a place that takes none is often a key, so it is not repeated.
+            _ => match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected ")) {
+                Some((_, expected)) => Self::new(field, format!("invalid type: string, expected {expected}")),
+                None => Self::new(field, message),
+            },
         }
     }
 }

@@ -109,6 +109,7 @@ pub struct BreakerSettings {
     pub stall_after: Millis,
     pub min_tokens_per_second: Option<f64>,
     pub(crate) detects_hangs: bool,
+    pub(crate) confirms_failures: bool,
     /// `max_recovery_timeout` was written, so the open period doubles after a quick failure too.
     pub(crate) always_backs_off: bool,
 }
@@ -170,6 +171,7 @@ impl Default for BreakerSettings {
             stall_after: 30_000,
             min_tokens_per_second: None,
             detects_hangs: true,
+            confirms_failures: true,
             always_backs_off: false,
         }
     }
@@ -368,6 +370,7 @@ fn breaker(at: &str, written: &document::BreakerSpec, base: BreakerSettings) -> 
         stall_after: span("stall_after", written.stall_after, base.stall_after)?,
         min_tokens_per_second: least_rate.or(base.min_tokens_per_second),
         detects_hangs: written.detect_hangs.unwrap_or(base.detects_hangs),
+        confirms_failures: written.confirm_failures.unwrap_or(base.confirms_failures),
         always_backs_off: base.always_backs_off || written.max_recovery_timeout.is_some(),
     })
 }

@@ -9,6 +9,8 @@ use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::document::Resume;
+
 /// Milliseconds.
 pub type Millis = u64;
 /// Billionths of a US dollar.
@@ -67,6 +69,14 @@ impl<'de> Deserialize<'de> for SpanOrOff {
         Span::deserialize(written)
             .map(|span| Self(Some(span)))
             .map_err(|error| D::Error::custom(format!("{error}, or \"off\"")))
+    }
+}
+
+/// For the same reason.
+pub(super) fn resume_or_false<'de, D: Deserializer<'de>>(input: D) -> Result<Resume, D::Error> {
+    match Value::deserialize(input)? {
+        Value::Bool(false) => Ok(Resume::Off),
+        written => Resume::deserialize(written).map_err(D::Error::custom),
     }
 }
 

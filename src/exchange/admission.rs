@@ -76,7 +76,6 @@ fn check_head(
         deployment: head.deployment.map(str::to_owned),
         authority: copy(":authority", b"fusebox"),
         proto: copy("x-forwarded-proto", b"http"),
-        traced_path: gateway.config.collector.as_ref().map(|_| format!("{}{}", gateway.config.mount.prefix, head.path)),
         drilled: drilled_targets(gateway, head.headers)?,
     })
 }

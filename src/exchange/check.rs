@@ -1,14 +1,16 @@
 //! The gateway's own one-token request to a target, which has no client and no failover.
 
+use std::sync::Arc;
+
 use super::attempt::{AttemptError, ReplyFacts};
 use super::carrier::{ProviderRequest, TIMER_SLACK};
 use super::request_log::RequestLog;
-use crate::config::{Api, Fault};
+use crate::config::{Api, Fault, Route};
 use crate::gateway::{Callout, Gateway, Reply};
 use crate::policy::account::Estimate;
 use crate::policy::{Now, Reason};
 use crate::state::{CheckResult, CheckTicket, Key, Reservation, TargetHandle, Weight, Worker};
-use crate::wire::{Headers, Plan, Request, Usage, Verdict, check_request};
+use crate::wire::{Decoder, Headers, Plan, Request, Usage, Verdict, check_request};
 
 /// In the order in which they are tried. A provider's list does not say which of them one model serves.
 const APIS: [Api; 5] = [Api::Chat, Api::Messages, Api::Responses, Api::Embeddings, Api::Completions];
@@ -36,13 +38,13 @@ impl Check {
         let key =
             target.choose_key(worker.rng.u64(..), &[], now.ms).ok().filter(|_| target.limit_reached(now).is_none())?;
         let ticket = target.claim_check(&mut worker.rng, now)?;
-        let apis: Vec<Api> = APIS.into_iter().filter(|api| provider.apis.contains(api)).collect();
+        let apis: Vec<Api> = APIS.into_iter().filter(|api| config.serves(*api)).collect();
         let api = apis.get(ticket.api_number as usize % apis.len().max(1));
         let Some((request, mut plan)) = api.and_then(|api| check_request(*api, ticket.is_stream, config)) else {
-            target.end_check(ticket, CheckResult::Rejected, &mut worker.rng, now);
+            target.end_check(ticket, CheckResult::Rejected, false, &mut worker.rng, now);
             return None;
         };
-        let (mut body, path) = (plan.body(&request, config, None), plan.path(&request, config, None, false));
+        let (mut body, path) = (plan.check_body(&request, config), plan.path(&request, config, None, false));
         let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
         plan.adapt_to_cloud(&request, config, &mut body, &mut headers);
         let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
@@ -56,12 +58,14 @@ impl Check {
     pub fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
         let state = &self.target.state;
         let (mut tokens, mut cost) = (0, 0);
-        let read = self.read(reply.as_ref(), now);
+        let mut decoder = self.plan.decoder(&self.request, now.unix_ms);
+        let read = self.read(&mut decoder, reply.as_ref(), now);
         self.report(read.as_ref().err(), reply.as_ref(), gateway, now);
         let (outcome, result) = match read {
             Ok(usage) => {
                 let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
-                log.add_usage(&usage, state.stats.charge(&worker.summary, &self.target.config, &usage));
+                let paid = state.stats.charge_with(&worker.summary, &self.target.config, &usage, decoder.extras());
+                log.add_usage(&usage, paid);
                 log.write_late(gateway, worker, now);
                 (tokens, cost) = (usage.total(), log.cost);
                 self.target.note_answer_with(self.key.as_ref(), now.ms);
@@ -78,7 +82,10 @@ impl Check {
         self.reservation.into_iter().for_each(|reservation| reservation.settle(tokens, cost, now));
         state.check_stats.cost.add(cost);
         state.check_stats.outcomes.add(outcome, 1);
-        self.target.end_check(self.ticket, result, &mut worker.rng, now);
+        let is_only_target =
+            |route: &Arc<Route>| route.stops.iter().all(|listed| listed.target.name == self.target.config.name);
+        let is_indispensable = gateway.config.routes.values().any(is_only_target);
+        self.target.end_check(self.ticket, result, is_indispensable, &mut worker.rng, now);
     }
 
     fn report(&self, error: Option<&AttemptError>, reply: Option<&Reply>, gateway: &Gateway, now: Now) {
@@ -86,14 +93,14 @@ impl Check {
         let (provider, mut facts) = (&self.target.config.provider, ReplyFacts::default());
         if let Some(reply) = reply.filter(|_| error.reason != Reason::Timeout) {
             facts = ReplyFacts::of_head(reply.status, &reply.headers, gateway.key_text(provider, self.key.as_ref()));
-            facts.read_error(gateway, provider, &reply.headers, &reply.body);
+            facts.read_error(gateway, (provider, self.key.as_ref()), &reply.headers, &reply.body);
         }
         if error.reason.is_outage() {
             facts.report(&self.target, (error, Weight::Confirmed), None, now);
         }
     }
 
-    fn read(&self, reply: Option<&Reply>, now: Now) -> Result<Usage, AttemptError> {
+    fn read(&self, decoder: &mut Decoder, reply: Option<&Reply>, now: Now) -> Result<Usage, AttemptError> {
         let is_late = now.ms + TIMER_SLACK >= self.began.ms + self.ticket.timeout;
         let Some(&Reply { status, ref headers, ref body }) = reply.filter(|reply| reply.status == 200 || !is_late)
         else {
@@ -103,13 +110,13 @@ impl Check {
             return Err(error);
         }
         let provider = &self.target.config.provider;
-        match self.plan.read_check(&self.request, provider, (status, headers, body), now.unix_ms) {
+        match decoder.read_check(&self.request, provider, (status, headers, body), now.unix_ms) {
             Verdict::Answer(usage) => Ok(usage),
             Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
                 Err(AttemptError::new(Reason::CallerError))
             }
             Verdict::Failed(failure) => {
-                Err(AttemptError::from_refusal(failure, provider, status, headers, body).at(&self.target.config))
+                Err(AttemptError::from_refusal(failure, &self.target.config, status, headers, body))
             }
         }
     }

@@ -80,6 +80,11 @@ fn read_whole(
     now: Now,
 ) -> Decoded {
     let wants_events = request.body.is_stream() && !wire::is_compressed(&attempt.headers);
+    // The headers that would have told the client of the encoding have gone.
+    if has_begun && !wants_events && status == 200 {
+        let detail = Some("a compressed reply".to_owned());
+        return AttemptError { detail, ..AttemptError::new(Reason::ProviderError) }.into();
+    }
     // A stream is known by its first byte, since some servers label theirs wrongly.
     if wants_events && status == 200 && !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
         return read_whole_stream(attempt, request, has_begun, body);
@@ -121,7 +126,7 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
         Flow::Broken(failure) if failure.fault == Fault::ContentFilter => Decoded::Refused { failure, error: None },
         Flow::Broken(failure) => {
             attempt.read_error(&request.gateway, None);
-            AttemptError::from_broken_stream(failure, usage).into()
+            AttemptError::from_broken_stream(failure, attempt.target(), attempt.decoder.error_body(), usage).into()
         }
         _ if has_begun => Decoded::WholeStream(events.to_vec()),
         _ => Decoded::Answer { usage, replacement: Some(changed.unwrap_or_else(|| events.to_vec())) },

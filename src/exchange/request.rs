@@ -22,8 +22,6 @@ pub struct ClientHead {
     pub proto: Vec<u8>,
     /// The targets that `x-fusebox-drill` says to treat as down.
     pub drilled: Vec<String>,
-    /// The request's path, where spans are made.
-    pub traced_path: Option<String>,
 }
 
 pub struct ClientRequest {
@@ -39,7 +37,7 @@ pub struct ClientRequest {
 
 impl ClientRequest {
     pub fn is_traced(&self) -> bool {
-        self.head.traced_path.is_some()
+        self.gateway.config.collector.is_some()
     }
 
     pub fn is_drill(&self) -> bool {

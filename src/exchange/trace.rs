@@ -20,13 +20,12 @@ pub fn trace_id(headers: &Headers) -> Option<String> {
     (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.to_ascii_lowercase())
 }
 
-pub fn request_began(request: &ClientRequest, log: &RequestLog, path: &str) -> Action {
+pub fn request_began(request: &ClientRequest, log: &RequestLog) -> Action {
     let (operation, route) = (operation(log.api, request), &request.route.config.name);
     let attributes = vec![
         (NAME, format!("{operation} {route}")),
         ("gen_ai.operation.name", operation.to_owned()),
         ("gen_ai.request.model", log.model.clone().unwrap_or_default()),
-        ("http.url", path.to_owned()),
         ("fusebox.request_id", log.request_id.clone()),
         ("fusebox.route", route.clone()),
         ("fusebox.tenant", log.tenant.clone().unwrap_or_default()),

@@ -154,13 +154,14 @@ impl Gateway {
         chosen.map(|key| key.value.as_str()).or(self.secrets.provider_key(provider))
     }
 
-    /// A provider's text, without any key of the gateway's.
-    pub(crate) fn without_keys(&self, provider: &Provider, text: String) -> String {
+    /// A provider's text, without any key of the gateway's. `sent` may have left its ring since the call began.
+    pub(crate) fn without_keys(&self, provider: &Provider, sent: Option<&Key>, text: String) -> String {
         let redact = |text: String, key: &str| {
             let redacted = wire::redact(text.as_bytes(), key);
             redacted.map_or(text, |bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
         let of_ring = self.key_rings.get(&provider.name).into_iter().flat_map(|ring| ring.values());
+        let text = sent.iter().fold(text, |text, key| redact(text, &key.value));
         of_ring.fold(self.secrets.all_values().fold(text, redact), |text, key| redact(text, &key))
     }
 

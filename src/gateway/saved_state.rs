@@ -30,7 +30,7 @@ impl Gateway {
         }
         let forced =
             self.targets.iter().filter_map(|(name, target)| Some((name.clone(), target.state.breaker().forced()?)));
-        SavedState::new(totals, forced.collect(), &self.config, shared)
+        SavedState::new(totals, forced.collect(), &self.config, shared).with_alerts(&worker.incidents.read())
     }
 
     /// Only the first VM to load the configuration does it, which is before any request.
@@ -47,6 +47,7 @@ impl Gateway {
                 target.state.force(Some(*force), now);
             }
         }
+        worker.incidents.update(|incidents| saved.restore_alerts(incidents));
         saved.totals.record_as_earlier(&worker.shared);
     }
 }

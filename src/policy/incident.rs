@@ -228,6 +228,20 @@ impl Incidents {
         self.resolve_own(now)
     }
 
+    /// Those whose resolution the webhook has yet to get.
+    pub(crate) fn unresolved(&self) -> impl Iterator<Item = &Incident> {
+        let unsent = self.outbox.iter().map(|delivery| &delivery.notice).filter(|notice| notice.resolved);
+        self.announced_alone.iter().chain(unsent.map(|notice| &notice.incident))
+    }
+
+    /// Takes over an incident that an earlier run announced. The next review keeps it or resolves it.
+    pub(crate) fn inherit(&mut self, incident: &Incident) {
+        if !self.announced_alone.contains(incident) {
+            self.open.extend((!is_among(incident, &self.open)).then(|| incident.clone()));
+            self.announced_alone.push(incident.clone());
+        }
+    }
+
     fn resolve_own(&mut self, now: Now) -> Vec<Notice> {
         let ended = self.announced_alone.extract_if(.., |incident| !is_among(incident, &self.open));
         ended.map(|incident| Notice { incident, resolved: true, unix_ms: now.unix_ms }).collect()

@@ -39,6 +39,11 @@ impl Waits {
     pub fn check_timeout(self) -> Millis {
         self.slow.map_or(30_000, |slow| slow.saturating_mul(4).max(10_000)).min(self.longest)
     }
+
+    /// A standby has no history, and may just be slow.
+    pub fn scheduled_check_timeout(self) -> Millis {
+        if self.slow.is_some() { self.check_timeout() } else { self.longest }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -29,6 +29,8 @@ pub struct Cause {
     /// The provider's, for the admin only.
     pub words: Option<String>,
     pub started: u64,
+    /// The target's breaker has opened, which says more than its first failures did.
+    pub has_tripped: bool,
 }
 
 /// One route's requests, in all APIs.
@@ -43,7 +45,7 @@ pub struct RouteFigures<'n> {
 pub struct Entry {
     pub started: u64,
     pub ended: Option<u64>,
-    /// The first few, as each was first seen, and when it ended.
+    /// The first few, as each was first seen or when it tripped, and when it ended.
     pub causes: Vec<(Cause, Option<u64>)>,
     pub cause_count: u64,
     /// What became of the requests on the routes concerned.
@@ -111,6 +113,10 @@ impl Entry {
             }
         }
         for (cause, ended) in &mut self.causes {
+            let worse = troubles.get(&tag(&cause.subject)).filter(|now| now.cause.has_tripped && !cause.has_tripped);
+            if let Some(worse) = worse.filter(|_| ended.is_none()) {
+                *cause = Cause { started: cause.started, ..worse.cause.clone() };
+            }
             *ended = self.members.get(&tag(&cause.subject)).copied().flatten();
         }
         self.ended = self.members.values().all(Option::is_some).then_some(now);

@@ -10,7 +10,7 @@ use super::role::{HttpRole, Proceed};
 use super::session::{BodyReader, EdgeState, Session};
 use super::vm::Vm;
 use crate::exchange::{Carrier, EventContext, Intake, Refused, RequestLog};
-use crate::gateway::{Gateway, REQUEST_ID, Reply, pair, request_id, status_of};
+use crate::gateway::{Gateway, REQUEST_ID, Reply, header_text, pair, request_id, status_of};
 use crate::policy::Now;
 use crate::wire::Headers;
 
@@ -190,6 +190,11 @@ impl HttpRole for Edge {
             }
             reception
         });
+        if self.gateway.config.collector.is_some() && !matches!(reception, Some(Reception::Pass)) {
+            // Envoy would put the query into the span too, and that may hold a key.
+            let path = header_text(&headers, ":path").and_then(|path| path.split('?').next());
+            vm.host.set_filter_state("http.url", path.unwrap_or("/").as_bytes());
+        }
         match reception {
             Some(Reception::Pass) => Proceed::Continue,
             Some(Reception::Answer(reply)) => self.answer(reply),

@@ -36,7 +36,7 @@ pub struct CheckSchedule {
     pub busy_until: Millis,
     /// When `check_every` is next due.
     pub due_at: Option<Millis>,
-    /// How many were rejected as invalid. Each rejection moves on to the provider's next API.
+    /// How many were rejected as invalid, or perhaps for their API. Each moves on to the provider's next API.
     pub rejections: u32,
     pub last_was_rejected: bool,
 }

@@ -12,6 +12,7 @@ use crate::config::{Config, NanoUsd, Period, WILDCARD};
 use crate::policy::Now;
 use crate::policy::account::Account;
 use crate::policy::breaker::Force;
+use crate::policy::incident::{Incident, IncidentKind, Incidents};
 
 const EARLIER_TOTALS: &str = "fusebox/earlier_totals";
 
@@ -24,6 +25,17 @@ pub struct SavedState {
     accounts: BTreeMap<String, SavedSpend>,
     unlisted: BTreeMap<String, SavedSpend>,
     pub(crate) forced: BTreeMap<String, Force>,
+    #[serde(default)]
+    alerts: Vec<SavedAlert>,
+}
+
+/// One that the webhook has been told of. Its start is part of PagerDuty's key for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SavedAlert {
+    kind: String,
+    subject: String,
+    since: u64,
 }
 
 /// The figures of the cost summary.
@@ -79,7 +91,31 @@ impl SavedState {
         let unlisted = AccountState::read_unlisted(shared, 0..places)
             .filter(|account| !config.tenants.contains_key(&account.owner))
             .filter_map(|account| Some((account.owner.clone(), SavedSpend::of(&account)?)));
-        Self { format: Self::FORMAT, totals, accounts: listed.collect(), unlisted: unlisted.collect(), forced }
+        Self {
+            format: Self::FORMAT,
+            totals,
+            accounts: listed.collect(),
+            unlisted: unlisted.collect(),
+            forced,
+            alerts: Vec::new(),
+        }
+    }
+
+    pub(crate) fn with_alerts(self, incidents: &Incidents) -> Self {
+        let saved = |it: &Incident| SavedAlert {
+            kind: it.kind.label().to_owned(),
+            subject: it.subject.clone(),
+            since: it.since_unix_ms,
+        };
+        Self { alerts: incidents.unresolved().map(saved).collect(), ..self }
+    }
+
+    pub(crate) fn restore_alerts(&self, incidents: &mut Incidents) {
+        for SavedAlert { kind, subject, since } in &self.alerts {
+            let Some(kind) = IncidentKind::labelled(kind) else { continue };
+            let summary = "It was open when the gateway stopped.".to_owned();
+            incidents.inherit(&Incident { kind, subject: subject.clone(), summary, since_unix_ms: *since });
+        }
     }
 
     /// Repeating it changes nothing.

@@ -117,9 +117,14 @@ impl TargetHandle {
         let permit = match self.state.admit(None, || false, || 0, false, now) {
             Admission::Granted(permit) => Some(permit),
             Admission::Barred(_) if may_check_while_barred(&breaker, now) => None,
+            // Calls that hang keep every slot, and waiting requests take each one that comes free.
+            Admission::Full if silent.is_some() => None,
             _ => return None,
         };
-        let timeout = silent.map_or_else(|| self.waits(false, 0, now), |silence| silence.waits).check_timeout();
+        let timeout = match silent {
+            Some(silence) => silence.waits.check_timeout(),
+            None => self.waits(false, 0, now).scheduled_check_timeout(),
+        };
         let is_claimed = observations.update(now, |observed| {
             let is_due = self.is_check_due(observed, &breaker, now);
             if is_due {
@@ -137,7 +142,17 @@ impl TargetHandle {
         Some(CheckTicket { permit, is_stream, timeout, api_number: observed.checks.rejections })
     }
 
-    pub(crate) fn end_check(&self, ticket: CheckTicket, result: CheckResult, rng: &mut fastrand::Rng, now: Now) {
+    /// `is_indispensable` says that a route has no other target. A server with one slot keeps a check waiting behind a
+    /// long answer, so a check's timeout alone must not leave that route with nothing.
+    pub(crate) fn end_check(
+        &self,
+        ticket: CheckTicket,
+        result: CheckResult,
+        is_indispensable: bool,
+        rng: &mut fastrand::Rng,
+        now: Now,
+    ) {
+        let may_trip = result == CheckResult::TimedOut && ticket.permit.is_some() && !is_indispensable;
         let silent = silence(&self.state.observations.read(now), &self.state.breaker());
         let health = match (result, silent) {
             (CheckResult::Answered, _) => Health::Good,
@@ -150,7 +165,7 @@ impl TargetHandle {
             None if health == Health::Good => self.state.end_wait(now),
             None => {}
         }
-        if result == CheckResult::TimedOut && silent.is_some_and(|silence| silence.is_proven_by_a_timeout(now.ms)) {
+        if may_trip && silent.is_some_and(|silence| silence.is_proven_by_a_timeout(now.ms)) {
             self.state.trip(Reason::Timeout, rng, now);
         }
         let is_suspect = matches!(health, Health::Bad(_)) && self.state.breaker().circuit(now.ms) == Circuit::Closed;
@@ -159,7 +174,9 @@ impl TargetHandle {
             let wait = |every: Millis| if is_suspect { every.min(RECHECK_AFTER) } else { every };
             checks.due_at = self.config.check_every.map(|every| now.ms + wait(every));
             checks.busy_until = now.ms + if result == CheckResult::TimedOut { RECHECK_AFTER } else { 0 };
-            checks.rejections = checks.rejections.wrapping_add(is_rejected.into());
+            // A key or a model may be good for only one of the provider's APIs.
+            let may_be_wrong_api = is_rejected || matches!(health, Health::Bad(Reason::Auth | Reason::UnknownModel));
+            checks.rejections = checks.rejections.wrapping_add(may_be_wrong_api.into());
             checks.last_was_rejected = is_rejected;
             observed.silence = observed.silence.filter(|_| result == CheckResult::TimedOut);
         });

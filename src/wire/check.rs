@@ -1,10 +1,12 @@
 //! The smallest request that makes a model work, and the reading of its reply.
 
-use super::decoder::{Flow, Opening, Verdict};
+use super::decoder::{Decoder, Flow, Opening, Verdict};
 use super::plan::Plan;
 use super::providers::failure::Failure;
 use super::request::Request;
+use super::syntax::fields::Fields;
 use super::syntax::http::{Headers, is_event_stream};
+use super::syntax::json::Json;
 use super::writer::StreamWriter;
 use crate::config::{Api, Provider, Target};
 
@@ -23,25 +25,34 @@ pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Requ
 }
 
 impl Plan {
+    /// The target's `params` may ask for more thinking than one token allows.
+    pub(crate) fn check_body(&mut self, request: &Request, target: &Target) -> Vec<u8> {
+        let body = self.body(request, target, None);
+        let mut fields = Fields::of(Json::from_bytes(&body).unwrap_or_default());
+        request.protocol().fit_within_limit(&mut fields);
+        fields.finish().into_bytes()
+    }
+}
+
+impl Decoder {
     /// A stream has arrived in one piece.
     pub(crate) fn read_check(
-        &self,
+        &mut self,
         request: &Request,
         provider: &Provider,
         (status, headers, body): (u16, &Headers, &[u8]),
         unix_ms: u64,
     ) -> Verdict {
-        let mut decoder = self.decoder(request, unix_ms);
         if status != 200 || !is_event_stream(headers) {
-            return decoder.read_whole(request, provider, status, headers, body, unix_ms);
+            return self.read_whole(request, provider, status, headers, body, unix_ms);
         }
-        if let Opening::Failed(failure) = decoder.read_opening(provider, body, true) {
+        if let Opening::Failed(failure) = self.read_opening(provider, body, true) {
             return Verdict::Failed(failure);
         }
-        decoder.rewind();
-        StreamWriter::new(request, false).forward(&mut decoder, request, provider, body, true, &|_| None);
-        match decoder.flow() {
-            Flow::Finished => Verdict::Answer(decoder.usage(request)),
+        self.rewind();
+        StreamWriter::new(request, false).forward(self, request, provider, body, true, &|_| None);
+        match self.flow() {
+            Flow::Finished => Verdict::Answer(self.usage(request)),
             Flow::Broken(failure) => Verdict::Failed(failure),
             Flow::Running => Verdict::Failed(Failure::BROKEN),
         }

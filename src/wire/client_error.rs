@@ -30,17 +30,18 @@ impl Plan {
             |name: &str| header(forwarded, "user-agent").is_some_and(|agent| agent.starts_with(name.as_bytes()));
         let as_stream =
             is_too_long && request.is_stream() && protocol.facts().agent_that_needs_events.is_some_and(is_agent);
-        if !self.is_translated() && !self.rules.is_from_cloud && !as_stream {
+        let (original, needed) = (ProviderError::read(status, body), protocol.facts().overflow_words);
+        // Agents know the errors of the API's own vendor, which have this type.
+        let lacks_words = is_too_long && !original.contains(needed) && !original.has_code("invalid_request_error");
+        if !self.is_translated() && !self.rules.is_from_cloud && !as_stream && !lacks_words {
             return None;
         }
-        let original = ProviderError::read(status, body);
         let (status, code) = match fault {
             Fault::ContextWindow => (400, "context_length_exceeded"),
             Fault::ContentFilter => (400, "content_filter"),
             _ => (original.status, original.codes.first().map_or("provider_error", String::as_str)),
         };
         let mut message = original.words().unwrap_or_else(|| "The provider refused the request.".to_owned());
-        let needed = protocol.facts().overflow_words;
         if is_too_long && !message.contains(needed) {
             message = format!("{needed}: {message}");
         }

@@ -8,7 +8,7 @@ use super::meaning::{self, Meaning};
 use super::protocol::answer::Answer;
 use super::protocol::author::Author;
 use super::protocol::extras::Extras;
-use super::protocol::sent::{Identity, Sent};
+use super::protocol::sent::Sent;
 use super::protocol::summary::Summary;
 use super::protocol::usage::{TokenCounter, Usage, tokens_in};
 use super::protocol::{Operation, Protocol};
@@ -74,11 +74,12 @@ pub struct Decoder {
     output_events: u64,
     /// The output that is not reasoning.
     answer_bytes: u64,
-    opener: Identity,
     dropped_events: u64,
     opening: Opening,
     opening_bytes: usize,
     error_body: Vec<u8>,
+    /// The error came with usage, so the provider bills for the call all the same.
+    is_error_billed: bool,
     feed: Option<Box<AnswerFeed>>,
     client_body: Option<Vec<u8>>,
 }
@@ -111,11 +112,11 @@ impl Decoder {
             finished: 0,
             output_events: 0,
             answer_bytes: 0,
-            opener: Identity::default(),
             dropped_events: 0,
             opening: Opening::Waiting,
             opening_bytes: 0,
             error_body: Vec::new(),
+            is_error_billed: false,
             feed: None,
             client_body: None,
         }
@@ -149,12 +150,6 @@ impl Decoder {
     pub(super) fn is_far_past_limit(&self) -> bool {
         let is_past = |limit: u64| tokens_in(self.answer_bytes) > limit.saturating_mul(4).saturating_add(256);
         self.finished == 0 && self.rules.limit.is_some_and(is_past)
-    }
-
-    /// The id under which the client will get this stream, if its opening has told that and it passes through.
-    pub(super) fn id_for_client(&self) -> Option<String> {
-        let tag = if self.rules.is_home { String::new() } else { self.rules.author.to_string() };
-        (!self.rules.is_translated() && !self.opener.id.is_empty()).then(|| format!("{}{tag}", self.opener.id))
     }
 
     /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
@@ -249,7 +244,10 @@ impl Decoder {
             Meaning::Done if self.protocol.facts().ends_with_done => self.flow = Flow::Finished,
             Meaning::Corrupt | Meaning::Done => self.stop(Failure::BROKEN),
             Meaning::Failed { error, data } => {
-                self.error_body = as_error_body(error, data);
+                let [usage, response] = Json::from_bytes(data).unwrap_or_default().pick(["usage", "response"]);
+                let usage = usage.or(response.get("usage"));
+                self.counter.report(usage);
+                (self.error_body, self.is_error_billed) = (as_error_body(error, data), usage.is_object());
                 self.stop(Failure::in_stream(provider, error));
             }
             Meaning::Data(_, summary) => self.note(summary),
@@ -260,9 +258,6 @@ impl Decoder {
         summary.measure(&mut self.counter);
         self.output_events += u64::from(summary.is_output());
         self.answer_bytes += if summary.is_reasoning { 0 } else { summary.output_bytes as u64 };
-        if self.output_events == 0 {
-            self.opener.learn(&summary.excerpt);
-        }
         self.begun |= summary.choices;
         self.finished |= summary.finished;
         if summary.terminal {
@@ -309,13 +304,21 @@ impl Decoder {
             self.counter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
             return Verdict::Answer(self.usage(request));
         }
-        match meaning::of_reply(self.protocol, reply) {
+        let failure = match meaning::of_reply(self.protocol, reply) {
             Some(Summary { error: Some(error), .. }) => {
-                return Verdict::Failed(self.failure(provider, status, headers, error.raw().as_bytes(), unix_ms));
+                Some(self.failure(provider, status, headers, error.raw().as_bytes(), unix_ms))
             }
-            Some(summary) if summary.is_output() => self.note(&summary),
+            Some(summary) if summary.is_output() => {
+                self.note(&summary);
+                None
+            }
             // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
-            _ => return Verdict::Failed(Failure::without_answer(provider, status, body)),
+            _ => Some(Failure::without_answer(provider, status, body)),
+        };
+        if let Some(failure) = failure {
+            // What a provider has counted, it bills for.
+            self.counter.report(reply.get("usage"));
+            return Verdict::Failed(failure);
         }
         let usage = self.usage(request);
         if self.rules.is_translated() {
@@ -369,9 +372,9 @@ impl Decoder {
         self.counter.extras()
     }
 
-    /// What a call that gave no output has used, if its provider has counted any and has not sent an error.
+    /// What a call that gave no output has used, if its provider has counted any and bills for it.
     pub fn usage_before_output(&self, request: &Request) -> Option<Usage> {
-        (self.counter.has_report() && self.error_body.is_empty()).then(|| self.usage(request))
+        (self.counter.has_report() && (self.error_body.is_empty() || self.is_error_billed)).then(|| self.usage(request))
     }
 
     /// The usage of a reply that is too large to read, from the report in its last bytes.

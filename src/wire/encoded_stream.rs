@@ -22,7 +22,7 @@ pub fn forward(
     let failure = decoder.read_stream(provider, chunk, end, |decoder, decoded| {
         let is_finished = decoder.flow() == Flow::Finished;
         let usage = is_finished.then(|| decoder.counter().usage(pricing.estimate_input));
-        let total = usage.map(|usage| transcript.total(&usage, (pricing.price)(&usage, decoder.extras())));
+        let total = usage.map(|usage| transcript.reported(&usage, (pricing.price)(&usage, decoder.extras())));
         transcript.write(out, decoder.counter().output_tokens(), |answer, on_step| {
             match decoded.meaning {
                 Meaning::Data(data, _) if !feed.read(*data, false, answer, on_step) => return Break(Failure::BROKEN),
@@ -32,7 +32,7 @@ pub fn forward(
                 _ => {}
             }
             let Some((usage, cost)) = total else { return Continue(()) };
-            if !feed.flush(answer, on_step) {
+            if feed.has_half_call() || !feed.flush(answer, on_step) {
                 return Break(Failure::BROKEN);
             }
             if feed.leaves_it_cut(answer) {

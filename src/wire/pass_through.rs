@@ -1,15 +1,17 @@
 //! Forwards a provider's stream in its own bytes: only whole, sound events pass, and its end is never in doubt.
 
-use std::ops::ControlFlow::Continue;
+use std::ops::ControlFlow::{Break, Continue};
 
 use super::chat;
 use super::decoder::{Decoded, Decoder, Flow};
 use super::meaning::Meaning;
 use super::protocol::Protocol;
+use super::protocol::answer::sequence::Sequencer;
 use super::protocol::sent::Identity;
 use super::protocol::summary::Summary;
 use super::protocol::translator::Translator;
 use super::protocol::usage::Pricing;
+use super::providers::failure::Failure;
 use super::syntax::fields::Fields;
 use super::syntax::json::{BOM, Json};
 use super::syntax::patches::Patches;
@@ -63,19 +65,34 @@ impl PassThrough {
         pricing: Pricing,
     ) -> Option<Vec<u8>> {
         let mut output = EditedChunk { chunk, unchanged: 0, changed: (decoder.held_bytes() > 0).then(Vec::new) };
-        decoder.read_stream::<()>(provider, chunk, end, |decoder, decoded| {
+        let failure = decoder.read_stream(provider, chunk, end, |decoder, decoded| {
             if !decoded.is_whole {
                 output.copy();
             }
             if self.holds_calls
                 && (decoder.all_finished() || decoder.flow() == Flow::Finished || self.held_bytes > MOST_HELD_BYTES)
             {
+                if self.held_bytes <= MOST_HELD_BYTES && self.has_half_call(decoded.meaning) {
+                    return Break(Failure::BROKEN);
+                }
                 self.release(transcript, &mut output);
             }
             output.apply(self.edit(transcript, decoder, decoded, pricing), decoded.frame);
             Continue(())
         });
+        failure.into_iter().for_each(|failure| decoder.overrule(Flow::Broken(failure)));
         output.finish()
+    }
+
+    /// Some servers end a stream in good form when their model has died. `last` is the event that ends it.
+    fn has_half_call(&self, last: &Meaning) -> bool {
+        let Some(mut reader) = self.protocol.translator().map(|it| it.reply_reader()) else { return false };
+        let last = if let Meaning::Data(data, _) = last { Some(*data) } else { None };
+        let mut sequencer = Sequencer::default();
+        for event in self.held.iter().map(|(_, data)| Json::new(data)).chain(last) {
+            reader.read_event(event, &mut |event| sequencer.push(event, &mut |_| {}));
+        }
+        sequencer.has_half_call()
     }
 
     fn release(&mut self, transcript: &mut Transcript, output: &mut EditedChunk) {

@@ -50,6 +50,13 @@ impl Transcript {
         (self.earlier.0.plus(usage), self.earlier.1.zip(cost).map(|(earlier, cost)| earlier.saturating_add(cost)))
     }
 
+    /// The same as the client is told it.
+    pub fn reported(&self, usage: &Usage, cost: Option<NanoUsd>) -> (Usage, Option<NanoUsd>) {
+        let (total, cost) = self.total(usage, cost);
+        let last_prompt = Usage { output: total.output, estimated: total.estimated, ..*usage };
+        (if self.translator.is_some_and(|it| it.reports_one_prompt()) { last_prompt } else { total }, cost)
+    }
+
     /// Lets `work` change the answer, and appends the events that say so to `out`.
     pub fn write<T>(
         &mut self,

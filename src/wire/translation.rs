@@ -16,6 +16,8 @@ use super::syntax::json::Json;
 use super::syntax::patches::Patches;
 use crate::config::Api;
 
+const MOST_BLANK_BYTES: usize = 4096;
+
 /// What an attempt's reply has to go through on its way to the client.
 #[derive(Clone)]
 pub struct ReplyRules {
@@ -73,6 +75,8 @@ struct EventAdder {
     has_begun: bool,
     /// Where the reply continues a text that the client has.
     trimmer: Option<Trimmer>,
+    /// Whitespace that no text has followed yet.
+    blank: String,
 }
 
 impl AnswerFeed {
@@ -82,8 +86,14 @@ impl AnswerFeed {
         if !rules.is_translated() {
             reader.keep_items();
         }
-        let adder =
-            EventAdder { rules: rules.clone(), identity: Identity::default(), seed, has_begun: false, trimmer: None };
+        let adder = EventAdder {
+            rules: rules.clone(),
+            identity: Identity::default(),
+            seed,
+            has_begun: false,
+            trimmer: None,
+            blank: String::new(),
+        };
         Some(Self { reader, sequencer: Sequencer::default(), adder })
     }
 
@@ -115,6 +125,10 @@ impl AnswerFeed {
             reader.read_event(reply, &mut push)
         }
         answer.stop != StopReason::Failed && !answer.is_too_large(self.held_bytes())
+    }
+
+    pub fn has_half_call(&self) -> bool {
+        self.sequencer.has_half_call()
     }
 
     /// The reply is complete. False if what had to wait takes the answer past its bounds.
@@ -156,6 +170,15 @@ impl EventAdder {
             }
         }
         match event {
+            // Claude refuses a history with a text block that is all whitespace.
+            Event::Piece(BlockKind::Text, piece)
+                if self.rules.client_api == Api::Messages && !answer.is_in(BlockKind::Text) =>
+            {
+                self.blank.push_str(&piece);
+                if !unescape(&piece).trim().is_empty() || self.blank.len() > MOST_BLANK_BYTES {
+                    answer.add(Event::Piece(BlockKind::Text, std::mem::take(&mut self.blank).into()), origin, on_step);
+                }
+            }
             Event::Item(item) => {
                 let event = format!(r#"{{"item":{item}}}"#);
                 let tagged = self.rules.tags(Json::new(&event)).apply();

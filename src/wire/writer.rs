@@ -10,6 +10,7 @@ use super::protocol::answer::{EventSink, Step};
 use super::protocol::errors::ClientError;
 use super::protocol::params::LIMIT_NAMES;
 use super::protocol::sent::{Identity, Sent};
+use super::protocol::translator::Translator;
 use super::protocol::usage::{Pricer, Pricing, Usage};
 use super::providers::error::ProviderError;
 use super::providers::failure::Failure;
@@ -129,7 +130,7 @@ impl StreamWriter {
             return decoder.overrule(Flow::Broken(Failure::BROKEN));
         }
         let usage = decoder.counter().usage(pricing.estimate_input);
-        let (usage, cost) = self.transcript.total(&usage, (pricing.price)(&usage, decoder.extras()));
+        let (usage, cost) = self.transcript.reported(&usage, (pricing.price)(&usage, decoder.extras()));
         self.transcript.write(out, 0, |answer, on_step| {
             answer.stop = StopReason::Length;
             answer.end(usage, 0, cost, on_step);
@@ -173,21 +174,22 @@ impl StreamWriter {
         if let Source::PassThrough(source) = &self.source { source.identity.clone() } else { Identity::default() }
     }
 
-    /// What resets the idle timers of the API's clients. `opening` is the attempt that is likeliest to answer.
-    pub fn keep_alive(&mut self, request: &Request, opening: Option<&Decoder>, seed: u64, unix_ms: u64) -> Vec<u8> {
+    /// What resets the idle timers of the API's clients.
+    pub fn keep_alive(&mut self, request: &Request, seed: u64, unix_ms: u64) -> Vec<u8> {
+        let must_open =
+            |translator: &dyn Translator| translator.opens_before_keep_alive() && !self.transcript.answer.has_begun();
+        // A stored response needs its provider's id, and an SDK raises if a stream's id changes.
+        let translator = self.transcript.translator.filter(|it| !(must_open(*it) && request.leaves_state()));
+        let Some(must_open) = translator.map(must_open) else { return b": keep-alive\n\n".to_vec() };
         let mut out = Vec::new();
-        match self.transcript.translator {
-            None => out.extend(b": keep-alive\n\n"),
-            Some(translator) => self.transcript.write(&mut out, 0, |answer, on_step| {
-                if answer.has_begun() || !translator.opens_before_keep_alive() {
-                    return on_step(Step::KeepAlive, answer);
-                }
-                let model = request.model().unwrap_or_default().to_owned();
-                answer.client_id = opening.and_then(Decoder::id_for_client);
-                answer.is_id_fixed = !request.leaves_state();
-                answer.begin(&Identity { id: String::new(), created: unix_ms / 1000, model }, seed, on_step);
-            }),
-        }
+        self.transcript.write(&mut out, 0, |answer, on_step| {
+            if !must_open {
+                return on_step(Step::KeepAlive, answer);
+            }
+            let model = request.model().unwrap_or_default().to_owned();
+            answer.is_id_fixed = true;
+            answer.begin(&Identity { id: String::new(), created: unix_ms / 1000, model }, seed, on_step);
+        });
         out
     }
 

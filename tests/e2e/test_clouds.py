@@ -8,7 +8,7 @@ import anthropic
 import pytest
 
 from clouds import BEDROCK_MODEL, VERTEX_MODEL, Hosts
-from harness import text_of
+from harness import text_of, wait_until
 from harness.conversation import converse
 from harness.system import http_client
 from harness.vendors import Answer, Call
@@ -45,6 +45,12 @@ ERRORS = {
         CloudError(400, "FAILED_PRECONDITION", "Publisher Model `x` is not servable in region us-east5."),
         "unknown_model",
     ),
+    "policy": (
+        "vertex",
+        CloudError(400, "FAILED_PRECONDITION", "Constraint vertexai.allowedPartnerModelFeatures violated for `x`."),
+        "caller_error",
+    ),
+    "bad-key": ("bedrock", CloudError(403, "AccessDeniedException", "Please make sure your API Key is valid."), "auth"),
     "denied": ("vertex", CloudError(403, "PERMISSION_DENIED", "Permission 'predict' denied on 'models/x'."), "auth"),
 }
 
@@ -220,6 +226,21 @@ def test_a_refusal_reaches_the_client_in_its_own_apis_shape(gateway, hosts, targ
         gateway.anthropic().messages.create(model=target, **HELLO)
     assert refusal.value.body["error"]["type"] == "invalid_request_error"
     assert "prompt is too long" in refusal.value.body["error"]["message"]
+
+
+def test_a_check_asks_claude_in_its_own_api(lab, hosts):
+    providers = {"bedrock": hosts.at_bedrock(api_key_env="BEDROCK"), "vertex": hosts.at_vertex(api_key_env="VERTEX")}
+    models = {"bedrock": BEDROCK_MODEL, "vertex": VERTEX_MODEL}
+    checked = {"check_every": "1s", "params": {"set": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}}
+    targets = {name: {"provider": name, "model": model, **checked} for name, model in models.items()}
+    config = {"providers": providers, "targets": targets, "routes": {"*": {"targets": list(targets)}}}
+    gateway = lab.gateway(config, env={"BEDROCK": hosts.bedrock.key, "VERTEX": hosts.vertex.key})
+    for name in targets:
+        wait_until(lambda name=name: gateway.stat("fusebox_checks_total", target=name, outcome="ok"))
+        assert hosts.claudes[name].received
+    assert gateway.stat("fusebox_checks_total", outcome="failed") == 0
+    assert gateway.stat("fusebox_checks_total", outcome="rejected") == 0
+    gateway.stop()
 
 
 @pytest.mark.parametrize("mode", ["full", "drop_in"])

@@ -124,6 +124,20 @@ def test_a_route_keeps_litellms_order(tmp_path, deployments, settings, route):
     assert config["routes"]["a"] == {"targets": ["a", "a-2"], "translate": "always", **route}
 
 
+def test_embeddings_fall_back_only_to_the_same_model(tmp_path):
+    sizes = {"a": "small", "b": "small", "c": "large"}
+    models = [deployment(name, model=f"text-embedding-3-{size}") for name, size in sizes.items()]
+    result, config = imported(tmp_path, {"model_list": models, "router_settings": {"fallbacks": [{"a": ["b", "c"]}]}})
+    assert [config["targets"][name]["embedding_space"] for name in sizes] == ["a", "a", "c"]
+    assert 'not carried: the fallback "c" of "a"' in result.stderr
+
+
+def test_a_master_key_in_the_environment_still_guards_the_gateway(tmp_path):
+    result, config = imported(tmp_path, {"model_list": [deployment("a")]}, LITELLM_MASTER_KEY="sk-secret")
+    assert config["tenants"] == {"master": {"key_env": "LITELLM_MASTER_KEY"}}
+    assert "to do: add admin_key_env" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

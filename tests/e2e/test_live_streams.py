@@ -37,7 +37,7 @@ def test_silence_is_covered_and_failover_still_works_after_it(kept_alive, api):
     scene = with_text(kept_alive.take())
     first, second = (scene.b, scene.a) if api == "messages" else (scene.a, scene.b)
     first.always(fault=fault("error", "before_headers", gate="go"))
-    with scene.gateway.open_stream(scene.route, api=api) as stream:
+    with scene.gateway.open_stream(scene.route, api=api, **({"store": False} if api == "responses" else {})) as stream:
         stream.read_until(lambda stream: stream.raw.count(KEEP_ALIVES[api]) >= 3)
         first.release("go")
         assert (stream.read_to_end().text, stream.finished) == (TEXT, True)

@@ -146,7 +146,8 @@ def test_the_readmes_example_keeps_the_clients_model(lab):
     assert gateway.chat("gpt-5-mini", api="messages").json()["model"] == "gpt-5-mini"
     assert gateway.chat("cluade-opus-4-5").status_code == 404
     anthropic.always(status=529)
-    assert gateway.chat("claude-opus-4-5", api="messages").headers["x-fusebox-target"] == "gpt-4.1"
+    assert gateway.chat("claude-opus-4-5", api="messages", max_tokens=128_000).headers["x-fusebox-target"] == "gpt-4.1"
+    assert openai.requests()[-1].json["max_output_tokens"] == 32_768
 
 
 def check(tmp_path, provider, **target):

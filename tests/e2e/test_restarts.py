@@ -10,6 +10,7 @@ import pytest
 
 from harness import chain, fault, fusebox, text_of, wait_until
 from harness.system import command, shipped_module
+from harness.webhook import Webhook
 
 # Its periods begin in the year 2100, apart from blue's, so that its spend counts as current.
 FORMAT_1 = Path(__file__).with_name("frozen") / "state_1.json"
@@ -30,6 +31,21 @@ def start(lab, config_file, *args, env=None, launcher=()):
 
 def costs(gateway):
     return gateway.http.get("/v1/costs/summary", headers=ADMIN).json()
+
+
+def test_an_alert_from_before_a_restart_is_resolved_under_its_own_key(lab):
+    hook, file = Webhook(lab), lab.directory / "fusebox.json"
+    alerts = {"webhook_url_env": "HOOK", "format": "pagerduty", "routing_key_env": "RED"}
+    file.write_text(json.dumps(chain(lab.provider(status=401), alerts=alerts)))
+    run = [file, "--state-dir", lab.directory / "state"]
+    gateway = start(lab, *run, env={"HOOK": hook.url})
+    gateway.chat()
+    wait_until(lambda: hook.bodies, "the alert")
+    gateway.stop()
+    start(lab, *run, env={"HOOK": hook.url})
+    wait_until(lambda: len(hook.bodies) > 1, "its resolution")
+    key = hook.bodies[0]["dedup_key"]
+    assert [(body["event_action"], body["dedup_key"]) for body in hook.bodies] == [("trigger", key), ("resolve", key)]
 
 
 def test_spend_and_a_forced_breaker_outlive_a_stop_and_a_kill_and_no_secret_is_saved(lab):

@@ -144,6 +144,11 @@ def test_health_checks_and_unsampled_requests_leave_no_span(scene):
     assert len(scene.collector.spans) == before + 2
 
 
+def test_a_refusals_span_has_no_query(scene):
+    [span] = scene.trace(scene.gateway.http.post("/v1/chat/completions?api-key=SECRET", content="{"), attempts=0)
+    assert attributes(span)["http.url"] == "/v1/chat/completions"
+
+
 def test_a_dead_collector_costs_no_request_and_a_refusal_has_its_trace_id(lab):
     gateway = lab.gateway(chain(lab.provider(), tracing={"otlp_url": lab.dead_provider("gone").url}))
     assert {gateway.chat().status_code for _ in range(12)} == {200}

@@ -432,3 +432,16 @@ fn a_cloud_needs_its_place_and_one_way_to_sign_in() {
         ("providers.p.auth", json!({"entra": {"tenant_id": "t", "client_id": "c"}}), ".entra", "client_secret_env"),
     ]);
 }
+
+#[test]
+fn a_key_in_the_wrong_place_is_not_repeated() {
+    for path in ["providers.p.api_key", "providers.p.api_keys", "tenants.t"] {
+        let error = parse(&set(smallest(), path, json!("sk-secret"))).unwrap_err();
+        assert!(error.field == path && !error.problem.contains("secret"), "{error}");
+    }
+}
+
+#[test]
+fn resume_may_be_the_false_that_yaml_makes_of_off() {
+    assert_eq!(with("targets.small.resume", json!(false)).targets["small"].resume, fusebox::config::Resume::Off);
+}

@@ -75,9 +75,7 @@ impl Reader {
         let price = own_price(&mut params).or_else(|| own_price(&mut info));
         let price = price.or_else(|| self.list_price(&model, base_model.as_deref()));
         if price.is_none() {
-            entry
-                .notes
-                .add(format!("note: {} has no known price, so its cost is not counted", entry.field("model_name")));
+            entry.notes.add(format!("note: {group:?} has no known price, so its cost is not counted"));
         }
         set(&mut target, "budget", budget(&mut params, ["max_budget", "budget_duration"], price.is_some()));
         set(&mut target, "price", price);

@@ -19,11 +19,12 @@ use self::routes::{Groups, Rules};
 use self::section::{Notes, Section, set, text};
 use super::io::{print, say};
 use super::prices::Table;
-use super::source::Source;
+use super::source::{Source, environment};
 use super::yaml::Node;
 
 /// A route's default, in seconds.
 const USUAL_DEADLINE: u64 = 540;
+const MASTER_KEY_VARIABLE: &str = "LITELLM_MASTER_KEY";
 
 #[derive(clap::Subcommand)]
 pub enum Origin {
@@ -71,14 +72,25 @@ fn convert(file: Value, notes: &Notes) -> Result<Vec<(&'static str, Value)>> {
     provider_budgets(router.section("provider_budget_config"), &mut deployments);
     let mut groups = Groups::new(deployments, &reader, notes);
     let mut routes = groups.routes(&Rules::take(&mut router, &mut library));
-    let targets = groups.targets;
+    let mut targets = groups.targets;
+    routes.iter().for_each(|(name, route)| join_embedding_spaces(name, route, &mut targets, notes));
+    if routes.keys().any(|name| name.ends_with("/*")) {
+        notes.add(
+            "note: a route such as openai/* takes only names with its prefix; for bare names add one such as gpt-*"
+                .to_owned(),
+        );
+    }
     let shared_timeouts = timeouts(&mut router, "timeout").or_else(|| timeouts(&mut library, "request_timeout"));
     routes.values_mut().for_each(|route| fit_deadline(route, &targets, shared_timeouts.as_ref()));
     let has_prices = targets.values().all(|target| target.get("price").is_some());
     let tenants = master_key(&mut general).map(|mut tenant| {
         set(&mut tenant, "budget", budget(&mut library, ["max_budget", "budget_duration"], has_prices));
+        notes.add("to do: add admin_key_env, since with a tenant the status page needs an admin key".to_owned());
         json!({ "master": tenant })
     });
+    if tenants.is_none() {
+        notes.add(format!("note: there is no master_key and no ${MASTER_KEY_VARIABLE}, so clients need no key"));
+    }
     let breaker = breaker([&mut library, &mut router]);
     [router, library, general, top].into_iter().for_each(Section::finish);
 
@@ -99,11 +111,36 @@ fn insert_under_free_name(all: &mut Map<String, Value>, wish: &str, value: Value
 
 /// Clients go on using the key. One that stood in the file is carried as its hash.
 fn master_key(general: &mut Section) -> Option<Value> {
-    let written = general.text("master_key")?;
+    let of_environment =
+        || environment(MASTER_KEY_VARIABLE).map(|_| format!("{FROM_ENVIRONMENT}{MASTER_KEY_VARIABLE}"));
+    let written = general.text("master_key").or_else(of_environment)?;
     Some(match written.strip_prefix(FROM_ENVIRONMENT) {
         Some(variable) => json!({ "key_env": variable }),
         None => json!({ "key_sha256": hex::encode(key_hash(written.as_bytes())) }),
     })
+}
+
+/// Embeddings fail over only within one space, which a fallback shares if it has the same model.
+fn join_embedding_spaces(name: &str, route: &Value, targets: &mut Map<String, Value>, notes: &Notes) {
+    let facts = |target: &Value, all: &Map<String, Value>| {
+        let target = all.get(target.as_str()?)?;
+        Some((target.get("embedding_space")?.clone(), target.get("model")?.clone()))
+    };
+    let mut listed = route.get("targets").and_then(Value::as_array).into_iter().flatten();
+    let Some((space, model)) = listed.next().and_then(|first| facts(first, targets)) else { return };
+    for fallback in listed {
+        match facts(fallback, targets) {
+            Some((other, _)) if other == space => {}
+            Some((other, same)) if same == model => {
+                let spaces = targets.values_mut().filter_map(|target| target.get_mut("embedding_space"));
+                spaces.filter(|it| **it == other).for_each(|it| it.clone_from(&space));
+            }
+            _ => notes.not_carried(
+                &format!("the fallback {fallback} of {name:?}"),
+                "its vectors may differ; if they do not, give both targets one embedding_space",
+            ),
+        }
+    }
 }
 
 /// A budget belongs to a target here, so a provider's carries only where it has one deployment.

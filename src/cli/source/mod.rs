@@ -104,7 +104,9 @@ impl Source {
                 it.name, it.model
             )
         });
+        let routes = self.config.routes.keys().filter(|name| name.trim_end_matches('*').contains('*'));
         bare.chain(patterns)
+            .chain(routes.map(|name| format!("routes.{name}: only a * at the end stands for other text")))
             .chain(ignored.map(|name| format!("{name} is set, but Envoy ignores it; to use a proxy, set \"proxy\"")))
     }
 
@@ -115,6 +117,12 @@ impl Source {
             let apis = [Api::Chat, Api::Responses, Api::Messages].into_iter().filter(|api| servers(*api) == 1);
             let apis = apis.map(Api::label).collect::<Vec<_>>().join(", ");
             let name = &route.name;
+            let mut spaces = route.stops.iter().map(|listed| &listed.target.embedding_space);
+            if spaces.next().is_some_and(|first| first.contains("embed") && spaces.all(|other| other != first)) {
+                return Some(format!(
+                    "routes.{name}: no fallback has the first target's embedding_space, so none is used"
+                ));
+            }
             (!apis.is_empty())
                 .then(|| format!("routes.{name}: these APIs have only one target, and so no fallback: {apis}"))
         })

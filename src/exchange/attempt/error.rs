@@ -1,6 +1,6 @@
 //! Why an attempt failed, and what that does to its target.
 
-use crate::config::{Fault, Millis, Provider, Target};
+use crate::config::{Fault, Millis, Target};
 use crate::gateway::Gateway;
 use crate::policy::breaker::LONGEST_COOLDOWN;
 use crate::policy::evidence::{Blame, Source};
@@ -35,22 +35,21 @@ pub enum Penalty {
 
 impl AttemptError {
     pub fn new(reason: Reason) -> Self {
-        let is_doubtful = !matches!(reason, Reason::Connect | Reason::Reset);
-        Self { reason, penalty: Penalty::Count, is_doubtful, detail: None, usage: None }
+        Self { reason, penalty: Penalty::Count, is_doubtful: reason != Reason::Connect, detail: None, usage: None }
     }
 
     /// `said` is the provider's error. A wait that it asks for is taken at its word.
-    pub fn from_refusal(failure: Failure, provider: &Provider, status: u16, headers: &Headers, said: &[u8]) -> Self {
+    pub fn from_refusal(failure: Failure, target: &Target, status: u16, headers: &Headers, said: &[u8]) -> Self {
         let error = Self::from_failure(failure, status);
-        Self { is_doubtful: error.is_doubtful && !Failure::is_unmistakable(provider, status, headers, said), ..error }
-    }
-
-    /// The client chose the model of a target that passes it through, and the target's other models may be well.
-    pub fn at(self, target: &Target) -> Self {
-        match self.reason {
-            _ if !target.passes_model => self,
-            Reason::UnknownModel => Self { reason: Reason::CallerError, penalty: Penalty::None, ..self },
-            _ => Self { is_doubtful: self.is_doubtful || self.penalty != Penalty::CoolDownProvider, ..self },
+        let is_doubtful = error.is_doubtful && !Failure::is_unmistakable(&target.provider, status, headers, said);
+        match error.reason {
+            _ if !target.passes_model => Self { is_doubtful, ..error },
+            // The client chose the model. A 403 is about the gateway's rights, which are no business of the client's.
+            Reason::UnknownModel if status != 403 => {
+                Self { reason: Reason::CallerError, penalty: Penalty::None, ..error }
+            }
+            // The target's other models may be well.
+            _ => Self { is_doubtful: is_doubtful || error.penalty != Penalty::CoolDownProvider, ..error },
         }
     }
 
@@ -76,8 +75,8 @@ impl AttemptError {
         Self { reason, penalty, is_doubtful, detail, usage: None }
     }
 
-    pub fn from_broken_stream(failure: Failure, usage: Usage) -> Self {
-        let error = Self::from_failure(failure, 200);
+    pub fn from_broken_stream(failure: Failure, target: &Target, said: &[u8], usage: Usage) -> Self {
+        let error = Self::from_refusal(failure, target, 200, &Headers::new(), said);
         let reason = if error.reason == Reason::ProviderError { Reason::BrokenStream } else { error.reason };
         Self { reason, usage: Some(usage), ..error }
     }
@@ -113,15 +112,17 @@ impl AttemptError {
     }
 
     /// Lifts the penalty of a doubtful failure, unless other requests confirm it. A cooldown needs a whole run of them.
-    pub fn weigh(&mut self, target: &TargetHandle, source: Source, now: Now) -> Weight {
+    /// `source` gives `None` if this request has been weighed at this target before, since it cannot confirm itself.
+    pub fn weigh(&mut self, target: &TargetHandle, source: impl FnOnce() -> Option<Source>, now: Now) -> Weight {
         if self.penalty == Penalty::None {
             return Weight::None;
         }
-        if !self.is_doubtful {
+        let settings = &target.config.breaker;
+        if !self.is_doubtful || !settings.confirms_failures {
             return Weight::Confirmed;
         }
-        let settings = &target.config.breaker;
-        let blame = target.state.observations.judge(source, self.reason, settings, now);
+        let judge = |source| target.state.observations.judge(source, self.reason, settings, now);
+        let blame = source().map_or(Blame::Request, judge);
         match blame {
             Blame::Target { in_a_row } if self.penalty == Penalty::Count || in_a_row >= settings.failure_threshold => {}
             _ => self.penalty = Penalty::None,

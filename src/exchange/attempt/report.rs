@@ -5,7 +5,7 @@ use crate::config::Provider;
 use crate::gateway::{Gateway, echoes_key};
 use crate::policy::Now;
 use crate::policy::calls::LastError;
-use crate::state::{TargetHandle, Weight};
+use crate::state::{Key, TargetHandle, Weight};
 use crate::wire::{self, Complaint, Headers};
 
 /// What is known of a call's reply.
@@ -25,9 +25,15 @@ impl ReplyFacts {
     }
 
     /// `said` is the reply's body, or the error in its stream.
-    pub fn read_error(&mut self, gateway: &Gateway, provider: &Provider, headers: &Headers, said: &[u8]) {
+    pub fn read_error(
+        &mut self,
+        gateway: &Gateway,
+        (provider, key): (&Provider, Option<&Key>),
+        headers: &Headers,
+        said: &[u8],
+    ) {
         let status = self.status.unwrap_or(200);
-        self.complaint = Complaint::read(status, headers, said, |text| gateway.without_keys(provider, text));
+        self.complaint = Complaint::read(status, headers, said, |text| gateway.without_keys(provider, key, text));
         self.status = self.status.filter(|_| AttemptError::from_envoy_reply(status, said).is_none());
     }
 

@@ -250,7 +250,7 @@ impl Attempt {
     /// Keeps what the provider said, for the operator. Without `said`, that is the error in its stream.
     pub fn read_error(&mut self, gateway: &Gateway, said: Option<&[u8]>) {
         let (provider, said) = (&self.candidate.target.config.provider, said.unwrap_or(self.decoder.error_body()));
-        self.reply.read_error(gateway, provider, &self.headers, said);
+        self.reply.read_error(gateway, (provider, self.key.as_ref()), &self.headers, said);
     }
 
     pub fn reading(&self) -> Reading {

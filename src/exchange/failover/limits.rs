@@ -32,6 +32,6 @@ fn note(target: &TargetHandle, denial: Denial, now: Now) -> Note {
         Denial::Requests { wait } | Denial::Tokens { wait } => (Reason::RateLimit, wait),
         Denial::Budget { wait, .. } => (Reason::Quota, wait),
     };
-    let detail = Some(format!("its {} is used up", denial.setting()));
+    let detail = Some(format!("its {} is used up, or reserved by requests under way", denial.setting()));
     Note { cause: Some(cause), until: Some(now.ms + wait), detail, ..Note::new(target, Reason::Full) }
 }

@@ -18,7 +18,7 @@ use super::request::ClientRequest;
 use crate::config::{Millis, Target};
 use crate::gateway::{Refusal, RouteHandle};
 use crate::policy::evidence::{Caller, Source};
-use crate::policy::queue::tag;
+use crate::policy::queue::{Tag, tag};
 use crate::policy::{Now, Reason};
 use crate::state::{Outcome, TargetHandle};
 use crate::wire::{Plan, Request, SkipCause};
@@ -35,6 +35,8 @@ pub struct Failover {
     /// The end of the current search, which is for the first output or for a stream's continuation.
     deadline: Millis,
     attempts_made: u32,
+    /// The targets that have weighed a doubtful failure of this request.
+    doubted_at: Vec<Tag>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +66,7 @@ impl Failover {
             hedge: if config.hedge_after.is_some() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
+            doubted_at: Vec::new(),
         }
     }
 
@@ -77,6 +80,14 @@ impl Failover {
 
     pub fn source(&self) -> Source {
         self.selection.source
+    }
+
+    /// `None` after the first call for a target.
+    pub fn source_once_for(&mut self, target: &TargetHandle) -> Option<Source> {
+        (!self.doubted_at.contains(&target.state.tag)).then(|| {
+            self.doubted_at.push(target.state.tag);
+            self.source()
+        })
     }
 
     pub fn attempts_left(&self) -> u64 {
@@ -242,6 +253,7 @@ impl Failover {
         let retry_after = soonest.filter(|_| known).map(|until| until.saturating_sub(now));
         let needs_a_person = |note: &&Note| {
             note.until.is_some()
+                && note.reason != Reason::Full
                 && matches!(note.cause.unwrap_or(note.reason), Reason::Auth | Reason::Quota | Reason::UnknownModel)
         };
         let is_long_wait = retry_after.is_some_and(|wait| wait > LONGEST_SDK_WAIT || notes.iter().all(needs_a_person));

@@ -31,8 +31,8 @@ impl Exchange {
         let (attempts, transport, response) =
             (Attempts::default(), Transport::default(), Response::new(failover.first_target()));
         let mut exchange = Self { request, failover, attempts, transport, response, bill, log, held };
-        if let Some(path) = &exchange.request.head.traced_path {
-            cx.actions.push(trace::request_began(&exchange.request, &exchange.log, path));
+        if exchange.request.is_traced() {
+            cx.actions.push(trace::request_began(&exchange.request, &exchange.log));
         }
         exchange.advance(cx);
         exchange

@@ -64,7 +64,7 @@ impl Exchange {
         if self.request.is_drill() {
             error.penalty = Penalty::None;
         }
-        let weight = error.weigh(attempt.handle(), self.failover.source(), cx.now);
+        let weight = error.weigh(attempt.handle(), || self.failover.source_once_for(attempt.handle()), cx.now);
         if concerns_target {
             attempt.reply.report(attempt.handle(), (&error, weight), Some(&self.log.request_id), cx.now);
         }

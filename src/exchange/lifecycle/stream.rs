@@ -121,7 +121,8 @@ impl Exchange {
         let Some(attempt) = stream.source().and_then(|source| self.attempts.get_mut(source)) else { return };
         attempt.read_error(&self.request.gateway, None);
         let usage = attempt.decoder.usage(&self.request.body);
-        let mut error = AttemptError::from_broken_stream(failure, usage);
+        let mut error =
+            AttemptError::from_broken_stream(failure, attempt.target(), attempt.decoder.error_body(), usage);
         if !blames_provider {
             error.penalty = Penalty::None;
         }
@@ -151,9 +152,8 @@ impl Exchange {
             let headers = vec![pair("content-type", "text/event-stream"), pair("cache-control", "no-cache")];
             self.response.release_stream(headers, own_headers(&self.log, &self.failover, None, cx.now), cx);
         }
-        let opening = self.attempts.pending().next().map(|attempt| &attempt.decoder);
         if let Some(stream) = self.response.stream_mut() {
-            stream.keep_alive(&self.request, opening, cx);
+            stream.keep_alive(&self.request, cx);
         }
     }
 

@@ -7,7 +7,7 @@ use crate::exchange::context::EventContext;
 use crate::exchange::response::{Answerer, body, copied_headers, own_headers, public_headers};
 use crate::gateway::{Reply, excerpt, pair, replace_headers};
 use crate::policy::Reason;
-use crate::state::{Health, Outcome};
+use crate::state::{Health, Outcome, Weight};
 use crate::wire::{self, Failure, Usage};
 
 /// How much of a provider's error is read for the gateway's own message.
@@ -56,9 +56,7 @@ impl Exchange {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let status = attempt.status.unwrap_or(200);
         attempt.read_error(&self.request.gateway, Some(said));
-        let target = attempt.target();
-        let mut error =
-            AttemptError::from_refusal(failure, &target.provider, status, &attempt.headers, said).at(target);
+        let mut error = AttemptError::from_refusal(failure, attempt.target(), status, &attempt.headers, said);
         if status != 200 {
             attempt.handle().state.observations.return_connection();
         }
@@ -79,6 +77,13 @@ impl Exchange {
         let is_first_choice = !self.failover.is_fallback(&answerer.target.config)
             && !self.attempts.pending().any(|rival| rival.id != id && rival.began <= began);
         let is_invalid = failure.fault == Fault::CallerError && is_first_choice;
+        if failure.fault == Fault::CallerError
+            && !is_first_choice
+            && let Some(attempt) = self.attempts.get(id)
+        {
+            // Nobody is to blame, but this is why the fallback does not help.
+            attempt.reply.report(attempt.handle(), (&error, Weight::None), Some(&self.log.request_id), cx.now);
+        }
         let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
         if failure.fault == Fault::ContentFilter || (is_invalid && !tries_others) {
             self.cancel_rivals(id, cx);

@@ -7,7 +7,7 @@ use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
 use crate::policy::cost;
-use crate::wire::{Decoder, Pricing, Request, StreamWriter, Usage};
+use crate::wire::{Pricing, Request, StreamWriter, Usage};
 
 pub struct Stream {
     pub writer: StreamWriter,
@@ -99,8 +99,8 @@ impl Stream {
         None
     }
 
-    pub fn keep_alive(&mut self, request: &ClientRequest, opening: Option<&Decoder>, cx: &mut EventContext) {
-        let bytes = self.writer.keep_alive(&request.body, opening, request.id, cx.now.unix_ms);
+    pub fn keep_alive(&mut self, request: &ClientRequest, cx: &mut EventContext) {
+        let bytes = self.writer.keep_alive(&request.body, request.id, cx.now.unix_ms);
         self.silent_since = cx.now.ms;
         self.write(bytes, cx);
     }

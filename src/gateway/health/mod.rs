@@ -101,7 +101,7 @@ impl<'g> Assessment<'g> {
         for route in self.routes_of(name).filter(|_| target.is_out) {
             for api in route.apis.iter().filter(|api| api.targets.contains(&name)) {
                 let (label, answering) = (route.label(api), api.answering());
-                match (answering.is_empty(), api.usable.is_empty()) {
+                match (answering.is_empty(), api.level == Level::Down) {
                     (_, true) => stranded.push(label),
                     (true, _) => moved.push(format!(" Route {label} can still use {}.", listed(&api.usable))),
                     (false, _) => moved.push(format!(" Route {label} is answered by {}.", listed(&answering))),

@@ -44,6 +44,9 @@ impl<'g> RouteHealth<'g> {
         let config = &route.config;
         let judge = |api: Option<Api>, traffic: &Traffic| {
             let serving = config.stops.iter().filter(|it| api.is_none_or(|api| can_serve(config, &it.target, api)));
+            let space = serving.clone().next().map(|first| &first.target.embedding_space);
+            let serving =
+                serving.filter(|it| api != Some(Api::Embeddings) || Some(&it.target.embedding_space) == space);
             let targets: Vec<_> = serving.filter_map(|listed| all.get(listed.target.name.as_str())).collect();
             (!targets.is_empty()).then(|| ApiHealth::of(api, traffic, &targets, now))
         };

@@ -57,12 +57,17 @@ pub fn conditions(assessment: &Assessment, open_for: Millis, now: Now) -> Vec<Al
 pub fn update_timeline(assessment: &Assessment, worker: &Worker, now: Now) {
     let cause = |subject, text, since: Option<Millis>| {
         let started = now.unix_ms.saturating_sub(now.ms.saturating_sub(since.unwrap_or(now.ms)));
-        Cause { subject, text, words: None, started }
+        Cause { subject, text, words: None, started, has_tripped: false }
     };
     let mut troubles = Vec::new();
     for (name, target) in assessment.targets.iter().filter(|(_, target)| target.is_serious) {
         let words = target.error().and_then(|error| error.message.clone());
-        let cause = Cause { words, ..cause(format!("Target {name}"), format!("{}.", target.problem), target.since) };
+        let has_tripped = target.breaker.circuit(now.ms) != Circuit::Closed;
+        let cause = Cause {
+            words,
+            has_tripped,
+            ..cause(format!("Target {name}"), format!("{}.", target.problem), target.since)
+        };
         troubles.push(Trouble { cause, routes: assessment.routes_of(name).map(|route| route.name).collect() });
     }
     for (route, text) in assessment.all_routes().filter_map(|route| Some((route, harm_text(route)?))) {
@@ -71,7 +76,8 @@ pub fn update_timeline(assessment: &Assessment, worker: &Worker, now: Now) {
     for (_, subject, text) in &assessment.faults {
         troubles.push(Trouble { cause: cause((*subject).to_owned(), text.clone(), None), routes: Vec::new() });
     }
-    let figures: BTreeMap<_, _> = assessment.all_routes().map(|route| (route.name, figures_of(route))).collect();
+    let figures: BTreeMap<_, _> =
+        assessment.all_routes().map(|route| (route.name, figures_of(route, assessment))).collect();
     worker.incidents.update_timeline(|timeline| timeline.review(&troubles, &figures, now.unix_ms));
 }
 
@@ -85,11 +91,12 @@ fn harm_text(route: &RouteHealth) -> Option<String> {
     sentences.reduce(|text, sentence| format!("{text} {sentence}"))
 }
 
-fn figures_of<'g>(route: &RouteHealth<'g>) -> RouteFigures<'g> {
+fn figures_of<'g>(route: &RouteHealth<'g>, assessment: &Assessment) -> RouteFigures<'g> {
+    let is_well = |name: &&str| assessment.targets.get(name).is_some_and(|target| !target.is_serious);
     let mut figures = RouteFigures::default();
     for api in &route.apis {
         (figures.total, figures.recent) = (figures.total.plus(api.total), figures.recent.plus(api.recent));
-        figures.answered_by.extend(api.answering());
+        figures.answered_by.extend(api.answering().into_iter().filter(is_well));
     }
     figures
 }

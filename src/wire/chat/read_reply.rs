@@ -1,7 +1,8 @@
 //! Reads a chat completion, whole or in chunks, as events.
 
-use crate::wire::protocol::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
+use crate::wire::protocol::answer::event::{BlockKind, Emit, Event, ReplyReader, emit_piece};
 use crate::wire::protocol::conversation::part::Arguments;
+use crate::wire::protocol::finish::stop_reason;
 use crate::wire::syntax::json::Json;
 
 /// A piece of a call is looked for among this many of the latest.
@@ -52,11 +53,8 @@ impl ChatReader {
         });
         emit_piece(emit, BlockKind::Refusal, refusal);
         calls.each(|call| self.read_call(call, is_whole, emit));
-        match finish.escaped() {
-            "" => {}
-            "length" | "model_length" | "max_tokens" => emit(Event::Stop(StopReason::Length)),
-            "content_filter" => emit(Event::Stop(StopReason::Filtered)),
-            _ => emit(Event::Stop(StopReason::End)),
+        if finish.string_len() > 0 {
+            emit(Event::Stop(stop_reason(finish.escaped())));
         }
     }
 

@@ -3,6 +3,7 @@
 use super::thinking::REDACTED;
 use crate::wire::protocol::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
 use crate::wire::protocol::conversation::part::Arguments;
+use crate::wire::protocol::finish::stop_reason;
 use crate::wire::syntax::json::Json;
 
 pub struct MessagesReader;
@@ -58,9 +59,7 @@ fn read_block(key: u64, block: Json, emit: Emit) {
 fn read_stop(reason: Json, emit: Emit) {
     emit(Event::Stop(match reason.escaped() {
         "" => return,
-        "max_tokens" | "model_context_window_exceeded" | "pause_turn" => StopReason::Length,
-        "refusal" => StopReason::Filtered,
         "schema_enforcement_failed" => StopReason::Failed,
-        _ => StopReason::End,
+        other => stop_reason(other),
     }));
 }

@@ -1,5 +1,6 @@
 //! Which requests another model can finish, and the request for that.
 
+use super::thinking;
 use crate::config::{Resume, Target};
 use crate::wire::overlap::{self, ResumeMethod};
 use crate::wire::protocol::sent::Sent;
@@ -31,7 +32,7 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
         fields.push_items("messages", &format!("{},{}", turn("assistant", sent.text()), turn("user", &instruction)));
     } else {
         // A prefill cannot follow thinking.
-        fields.remove("thinking");
+        thinking::turn_off(fields);
         fields.push_items("messages", &turn("assistant", sent.text().trim_end()));
     }
 }

@@ -35,6 +35,10 @@ impl Translator for MessagesTranslator {
         summary.is_delta || follow::follow(event, answer)
     }
 
+    fn reports_one_prompt(&self) -> bool {
+        true
+    }
+
     fn write_reply(&self, answer: &Answer) -> String {
         write_reply::write_reply(answer)
     }

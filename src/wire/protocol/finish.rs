@@ -1,28 +1,36 @@
-//! Finish reasons that report a failure. Servers make up their own, so they are known by the words in them.
+//! What a finish reason says. Servers make up their own, so they are known by the words in them.
 
-const FAILURE_WORDS: [&str; 17] = [
-    "abort",
-    "cancel",
-    "crash",
-    "disconnect",
-    "error",
-    "exception",
-    "fail",
-    "insufficient",
-    "interrupt",
-    "kill",
-    "malformed",
-    "overload",
-    "timed_out",
-    "timed out",
-    "timeout",
-    "unavailable",
-    "upstream",
+use super::answer::event::StopReason;
+
+#[rustfmt::skip]
+const FAILURE_WORDS: &[&str] = &[
+    "abort", "cancel", "crash", "deadline", "disconnect", "error", "exception", "fail", "insufficient", "interrupt",
+    "kill", "malformed", "overload", "rate_limit", "reset", "throttl", "timed_out", "timed out", "timeout",
+    "unavailable", "upstream",
+];
+
+/// The first row with a word in the reason decides.
+#[rustfmt::skip]
+const STOP_WORDS: &[(&[&str], StopReason)] = &[
+    (&["block", "filter", "guardrail", "prohibited", "recitation", "refusal", "safety", "sensitive"], StopReason::Filtered),
+    (&["incomplete", "length", "limit", "max"], StopReason::Length),
+    (&["complete", "done", "end", "eos", "finish", "function", "none", "normal", "null", "stop", "success", "tool"], StopReason::End),
 ];
 /// Longer text is no label, and is not searched.
 const LONGEST_REASON: usize = 128;
 
+fn label(reason: &str) -> String {
+    reason.get(..reason.floor_char_boundary(LONGEST_REASON)).unwrap_or_default().to_ascii_lowercase()
+}
+
 pub fn reports_failure(reason: &str) -> bool {
-    let reason = reason.get(..reason.floor_char_boundary(LONGEST_REASON)).unwrap_or_default().to_ascii_lowercase();
+    let reason = label(reason);
     FAILURE_WORDS.iter().any(|word| reason.contains(word))
+}
+
+/// For a client that will not see the reason itself. An unknown one may mean a cut answer, which must not look whole.
+pub fn stop_reason(reason: &str) -> StopReason {
+    let reason = label(reason);
+    let row = STOP_WORDS.iter().find(|(words, _)| words.iter().any(|word| reason.contains(word)));
+    row.map_or(StopReason::Length, |(_, stop)| *stop)
 }

@@ -1,5 +1,7 @@
 //! What a reply or an event says, in terms that are the same for every API.
 
+use memchr::memchr_iter;
+
 use super::usage::TokenCounter;
 use crate::wire::syntax::json::Json;
 
@@ -67,6 +69,9 @@ impl<'a> Summary<'a> {
 
     pub fn add_text(&mut self, text: Json) {
         self.has_output |= text.string_len() > 0;
-        self.output_bytes += text.string_len();
+        // Python's servers write each letter outside ASCII in six bytes, where UTF-8 takes about two.
+        let written = text.escaped().as_bytes();
+        let escapes = memchr_iter(b'\\', written).filter(|at| written.get(at + 1) == Some(&b'u')).count();
+        self.output_bytes += written.len().saturating_sub(4 * escapes);
     }
 }

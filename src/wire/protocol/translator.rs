@@ -32,6 +32,11 @@ pub trait Translator: Sync + std::panic::RefUnwindSafe {
         false
     }
 
+    /// Whether the API's agents take the input tokens for the size of their context, and would compact on a sum.
+    fn reports_one_prompt(&self) -> bool {
+        false
+    }
+
     /// Fits an event that passes through in after the gateway's own. False if the client has its like already.
     fn rejoin<'a>(&self, _event: Json<'a>, _answer: &Answer, _number: u64, _patches: &mut Patches<'a>) -> bool {
         true

@@ -1,7 +1,7 @@
 //! What Bedrock and Vertex accept of Claude's betas, and how they say no.
 
 use super::error::ProviderError;
-use crate::config::Fault::{self, Auth, ContextWindow, Quota, RateLimit, UnknownModel};
+use crate::config::Fault::{self, Auth, ContextWindow, Quota, RateLimit, UnknownModel, UnservedApi};
 use crate::config::Kind;
 use crate::wire::syntax::http::{Headers, header};
 
@@ -38,7 +38,7 @@ const AWS_ERRORS: &[(&[&str], Fault)] = &[
     ], Auth),
 ];
 
-/// By the words of a 400, which would otherwise be taken for the caller's fault, or on Vertex for the key's.
+/// By the words of a 400 or a 403, which would otherwise be taken for the caller's fault or the key's.
 #[rustfmt::skip]
 const WORDS: &[(&[&str], Fault)] = &[
     (&["input is too long", "too many total text bytes"], ContextWindow),
@@ -46,18 +46,27 @@ const WORDS: &[(&[&str], Fault)] = &[
         "model identifier is invalid", "on-demand throughput", "reached the end of its life", "not servable in region",
         "not allowed to use publisher model", "use case details have not been submitted",
     ], UnknownModel),
-    (&["operation not allowed"], Auth),
+    (&["operation not allowed", "make sure your api key is valid"], Auth),
+    // An organisation's policy forbids a feature that this caller asked for.
+    (&["allowedpartnermodelfeatures", "disallowed feature"], UnservedApi),
 ];
 
-/// `None` leaves the error to the table that all kinds share.
-pub fn fault(kind: Kind, headers: &Headers, error: &ProviderError) -> Option<Fault> {
+/// The class, and whether the sign is unmistakable. `None` leaves the error to the table that all kinds share.
+pub fn fault(kind: Kind, headers: &Headers, error: &ProviderError) -> Option<(Fault, bool)> {
     if !kind.is_cloud() {
         return None;
     }
     let name = header(headers, "x-amzn-errortype").unwrap_or_default();
     let by_name = AWS_ERRORS.iter().find(|(names, _)| names.iter().any(|known| name.starts_with(known.as_bytes())));
-    let has_own_words = error.status == 400 && !error.echoes_request;
+    let has_own_words = matches!(error.status, 400 | 403) && !error.echoes_request;
     let by_words =
         || WORDS.iter().find(|(words, _)| has_own_words && words.iter().any(|it| error.message.contains(it)));
-    by_name.or_else(by_words).map(|(_, fault)| *fault).or(error.has_code("billing_disabled").then_some(Quota))
+    let known =
+        by_name.or_else(by_words).map(|(_, fault)| *fault).or(error.has_code("billing_disabled").then_some(Quota));
+    // A cloud's permissions and policies can forbid one action, such as streaming, and allow the others.
+    let doubtful = || {
+        let is_forbidden = has_own_words && error.message.contains("is not authorized to perform");
+        is_forbidden.then_some(UnknownModel).or(error.has_code("failed_precondition").then_some(Auth))
+    };
+    known.map(|fault| (fault, true)).or_else(|| doubtful().map(|fault| (fault, false)))
 }

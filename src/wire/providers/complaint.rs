@@ -28,8 +28,11 @@ impl Complaint {
         let plain = || String::from_utf8_lossy(body.get(..READ_CHARS).unwrap_or(body)).into_owned();
         let words = error.words().or_else(|| (!error.is_json).then(plain)).unwrap_or_default();
         let words = redact(words.chars().take(READ_CHARS).collect());
-        let words: Vec<_> =
-            words.split(|it: char| it.is_whitespace() || it.is_control()).filter(|it| !it.is_empty()).collect();
+        let sets_direction = |it| matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let words: Vec<_> = words
+            .split(|it: char| it.is_whitespace() || it.is_control() || sets_direction(it))
+            .filter(|it| !it.is_empty())
+            .collect();
         let words = words
             .into_iter()
             .map(|word| if looks_like_key(word) { REDACTED } else { word })
@@ -50,8 +53,9 @@ impl Complaint {
 
 /// For keys that the gateway does not know: a user's own in a prompt, or one that the provider has half masked.
 fn looks_like_key(word: &str) -> bool {
-    let has_prefix =
-        word.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').any(|part| part.starts_with("sk-"));
+    let has_prefix = word
+        .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
+        .any(|part| part.starts_with("sk-") || part.starts_with("AIza"));
     let is_random = |run: &str| run.len() >= 20 && run.contains(|it: char| it.is_ascii_digit());
     has_prefix || word.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random)
 }

@@ -101,6 +101,8 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     ]), UnservedApi),
     // The model's chat template cannot render this conversation, which another model's may.
     (&[500], Text(&["jinja exception"]), UnservedApi),
+    // Bedrock says the same of a model that it lacks and of one that lacks this API.
+    (&[404], Doubtful(&Text(&["support this api"])), UnknownModel),
 
     (ANY_STATUS, Code(&[
         "model_not_found", "deploymentnotfound", "model_decommissioned", "invalid_model",
@@ -129,7 +131,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[402], Always, Quota),
     (&[403], Doubtful(&Always), Auth),
     (&[404, 410], Doubtful(&Always), UnknownModel),
-    (&[502, 503, 529], Always, Fault::ProviderError),
+    (&[503, 529], Always, Fault::ProviderError),
     (ANY_STATUS, Code(&["overloaded_error", "server_is_overloaded"]), Fault::ProviderError),
     // The caller's `accept`, query and tracing headers are passed on, so 406, 414 and 431 are its doing too.
     (&[400, 406, 413, 414, 422, 431], Always, CallerError),
@@ -166,7 +168,7 @@ fn classify(error: &ProviderError, headers: &Headers, provider: &Provider, is_op
         let row = rows.find(|(_, sign, _)| sign.is_in(error, headers, provider, is_optional_api));
         row.map(|(_, sign, fault)| (*fault, !matches!(sign, Doubtful(_))))
     };
-    let of_cloud = || clouds::fault(provider.kind, headers, error).map(|fault| (fault, true));
+    let of_cloud = || clouds::fault(provider.kind, headers, error);
     configured.or_else(of_cloud).or_else(built_in).unwrap_or((Fault::ProviderError, false))
 }
 

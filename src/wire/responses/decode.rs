@@ -79,7 +79,6 @@ pub fn summarize_event(event: Json) -> Option<Summary> {
             // An item's text is counted from the deltas.
             summary.output_bytes = 0;
         }
-        "response.created" => summary.excerpt.id = response.get("id"),
         "response.audio.delta" => (summary.has_output, summary.excerpt.beyond_text) = (true, true),
         kind => {
             summary.is_reasoning = kind.starts_with("response.reasoning");

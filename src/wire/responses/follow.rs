@@ -64,7 +64,6 @@ fn block_for(item: Json) -> Block {
 pub fn rejoin<'a>(event: Json<'a>, answer: &Answer, number: u64, patches: &mut Patches<'a>) -> bool {
     let [kind, sequence_number, response] = event.pick(["type", "sequence_number", "response"]);
     patches.replace(sequence_number, number.to_string());
-    // A stored response has to keep its own id, by which the next request refers to it.
     if answer.is_id_fixed {
         patches.replace_whole(response.get("id"), format!("\"{}\"", super::write_reply::response_id(answer)));
     }

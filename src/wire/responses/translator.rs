@@ -45,6 +45,10 @@ impl Translator for ResponsesTranslator {
         follow::rejoin(event, answer, number, patches)
     }
 
+    fn reports_one_prompt(&self) -> bool {
+        true
+    }
+
     fn write_reply(&self, answer: &Answer) -> String {
         write_reply::write_reply(answer)
     }

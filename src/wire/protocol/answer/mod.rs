@@ -186,7 +186,7 @@ impl Answer {
         format!("call_{}_{}", self.identity.id, self.blocks.len())
     }
 
-    fn is_in(&self, kind: BlockKind) -> bool {
+    pub fn is_in(&self, kind: BlockKind) -> bool {
         self.is_open && self.blocks.last().is_some_and(|block| block.kind == kind)
     }
 

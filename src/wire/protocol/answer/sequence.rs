@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::event::{Emit, Event};
+use super::event::{Emit, Event, StopReason};
 use crate::wire::syntax::compose::unescape;
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub struct Sequencer {
     /// Everything from the first call on waits for the end of the reply.
     pub holds_calls: bool,
     is_holding: bool,
+    has_passed_half_call: bool,
+    stop: StopReason,
 }
 
 #[derive(Default)]
@@ -31,11 +33,18 @@ struct OpenCall {
     in_string: bool,
     after_backslash: bool,
     is_whole: bool,
+    /// Whether the arguments open as an object. A custom tool's may be bare text, with any brackets.
+    is_object: Option<bool>,
 }
 
 impl OpenCall {
+    fn is_half(&self) -> bool {
+        self.is_object == Some(true) && self.depth > 0
+    }
+
     fn follow(&mut self, piece: &str) {
         for byte in unescape(piece).bytes() {
+            self.is_object = self.is_object.or((!byte.is_ascii_whitespace()).then_some(byte == b'{'));
             match byte {
                 _ if self.after_backslash => self.after_backslash = false,
                 b'\\' => self.after_backslash = self.in_string,
@@ -70,7 +79,14 @@ impl Sequencer {
             Event::BlockEnd { key } if self.arguments.contains_key(&key) => {
                 self.arguments.entry(key).or_default().has_ended = true;
             }
-            Event::Stop(_) | Event::KeepAlive => emit(event),
+            // It comes after what waits, since it marks the block that is then open as cut.
+            Event::Stop(reason) => {
+                self.stop = reason;
+                if self.waiting.is_empty() || reason == StopReason::Failed {
+                    emit(event)
+                }
+            }
+            Event::KeepAlive => emit(event),
             _ if self.is_blocked() => {
                 if let Event::Call { key, .. } = event {
                     self.arguments.insert(key, WaitingCall::default());
@@ -86,6 +102,22 @@ impl Sequencer {
     /// The reply is over, so nothing has to wait any longer.
     pub fn flush(&mut self, emit: Emit) {
         while self.release_next(emit) {}
+        if self.stop != StopReason::End {
+            emit(Event::Stop(self.stop));
+        }
+    }
+
+    /// Whether a call stops in mid-argument, though no limit or filter has ended the reply.
+    pub fn has_half_call(&self) -> bool {
+        let is_half = |waiting: &WaitingCall| {
+            let mut call = OpenCall::default();
+            call.follow(&waiting.arguments);
+            call.is_half()
+        };
+        self.stop == StopReason::End
+            && (self.has_passed_half_call
+                || self.open.iter().any(OpenCall::is_half)
+                || self.arguments.values().any(is_half))
     }
 
     fn is_blocked(&self) -> bool {
@@ -108,6 +140,8 @@ impl Sequencer {
     }
 
     fn pass(&mut self, event: Event, emit: Emit) {
+        self.has_passed_half_call |=
+            !matches!(event, Event::Arguments { .. }) && self.open.iter().any(OpenCall::is_half);
         match (&event, &mut self.open) {
             (Event::Call { key, .. }, open) => *open = Some(OpenCall { key: *key, ..OpenCall::default() }),
             (Event::Arguments { piece, .. }, Some(call)) => call.follow(piece),

@@ -104,7 +104,11 @@ impl<'a> Conversation<'a> {
     /// Reads what every API names alike.
     pub fn begin(body: &'a JsonBody, rules: &FieldRules, limit_names: &[&str]) -> Result<Self, Skip> {
         let mut conversation = Self::default();
-        for (name, _) in body.members().filter(|(_, value)| value.is_set()) {
+        // These two ask for something even as `0` and `{}`.
+        let is_meant = |name: &str, value: Json| {
+            value.is_set() || (!value.is_null() && ["seed", "web_search_options"].contains(&name))
+        };
+        for (name, _) in body.members().filter(|(name, value)| is_meant(name, *value)) {
             if rules.unsupported.contains(&&*name) {
                 return Err(Skip::unsupported(&name));
             }

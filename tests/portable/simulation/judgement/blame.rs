@@ -12,7 +12,7 @@ fn coded(status: u16, code: &str) -> Act {
     )
 }
 
-/// What one request can draw from a healthy target. The last two are in no table.
+/// What one request can draw from a healthy target. The last four are in no table.
 fn own_troubles() -> Vec<Act> {
     vec![
         coded(403, "organization_media_urls_disabled"),
@@ -23,6 +23,8 @@ fn own_troubles() -> Vec<Act> {
         refusal(500, "Error: Jinja Exception: Conversation roles must alternate"),
         refusal(404, "Something that nobody has seen yet"),
         refusal(500, "Something that nobody has seen yet"),
+        refusal(502, "Bad Gateway"),
+        Act::Reset,
     ]
 }
 
@@ -99,6 +101,42 @@ fn an_unmistakable_sign_rests_the_provider_at_once() {
 }
 
 #[test]
+fn a_requests_own_retries_confirm_nothing_unless_confirming_is_off() {
+    for confirms in [true, false] {
+        let settings = json!({"routes": {"*": {"targets": ["a"]}}, "breaker": {"confirm_failures": confirms}});
+        let mut scenario = failing_for_bad(settings, refusal(500, "Oops"));
+        (0..3).for_each(|_| _ = scenario.ask(json!({"user": "bad"})));
+        assert_eq!(scenario.is_usable("a"), confirms);
+    }
+}
+
+#[test]
+fn a_permission_that_a_passing_target_has_lost_fails_over_and_is_found() {
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"model": "*"}}}));
+    scenario.always("any", refusal(403, "The role is not authorized to perform: bedrock:InvokeModel"));
+    assert!(scenario.traffic(&json!({}), 100, 1_000, 5_000).iter().all(|request| request.target() == "b"));
+    assert!(!scenario.is_usable("a"));
+}
+
+#[test]
+fn a_budget_that_is_only_reserved_lets_an_sdk_try_again() {
+    let target = json!({"budget": {"usd": 1, "per": "day"}, "max_output_tokens": 300_000});
+    let mut scenario = Scenario::new(json!({"targets": {"a": target}, "routes": {"*": {"targets": ["a"]}}}));
+    scenario.always("a", Act::AnswerAfter(5_000));
+    let requests = scenario.traffic(&json!({"max_tokens": 300_000}), 10, 20, 60_000);
+    assert_eq!((requests[1].header(":status"), requests[1].header("x-should-retry")), ("503", ""));
+}
+
+#[test]
+fn the_usage_in_a_failed_reply_is_charged() {
+    let mut scenario = Scenario::new(json!({}));
+    let choice = json!({"index": 0, "message": {"content": ""}, "finish_reason": "error"});
+    scenario.always("a", Act::Refuse(200, json!({"choices": [choice], "usage": {"prompt_tokens": 1000}})));
+    assert_eq!(scenario.ask(json!({})).target(), "b");
+    assert_eq!(scenario.stat(&["fusebox_cost_nanousd_total", "target=a"]), 1_000_000);
+}
+
+#[test]
 fn an_operators_rule_is_unmistakable() {
     let rule = json!({"providers": {"a": {"failures": [{"status": 403, "means": "auth"}]}}});
     let mut scenario = failing_for_bad(rule, refusal(403, "Forbidden"));
@@ -128,7 +166,10 @@ fn a_real_outage_lets_at_most_30_of_1000_requests_through_whoever_sends_them() {
             scenario.wait(4);
         }
         assert!(scenario.calls_to("a") <= 30, "{} calls from {during:?}", scenario.calls_to("a"));
-        assert_eq!(scenario.is_usable("a"), during[0] != *before && matches!(outage, Act::Refuse(500 | 403 | 429, _)));
+        assert_eq!(
+            scenario.is_usable("a"),
+            during[0] != *before && matches!(outage, Act::Refuse(500 | 403 | 429, _) | Act::Reset)
+        );
     }
 }
 

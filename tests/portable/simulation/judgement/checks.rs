@@ -75,3 +75,20 @@ fn a_check_keeps_to_a_wait_that_the_provider_asked_for() {
     scenario.wait(59_000);
     assert_eq!(scenario.checks(), 0);
 }
+
+#[test]
+fn a_slow_standby_stays_usable() {
+    let mut scenario = Scenario::new(json!({"targets": {"b": {"check_every": "1s"}}}));
+    scenario.always("b", Act::AnswerAfter(90_000));
+    scenario.wait(600_000);
+    assert!(scenario.checks() > 5 && scenario.is_usable("b"));
+}
+
+#[test]
+fn a_check_moves_on_from_an_api_that_the_key_lacks() {
+    let apis = json!({"providers": {"b": {"apis": ["chat", "completions"]}}, "targets": {"b": {"check_every": "1s"}}});
+    let mut scenario = Scenario::new(apis);
+    scenario.script("b", |body| refusal(if body["prompt"].is_null() { 401 } else { 429 }, "Missing scopes: flex"));
+    scenario.wait(30_000);
+    assert!(scenario.checks() > 10 && scenario.is_usable("b"));
+}

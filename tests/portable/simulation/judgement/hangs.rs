@@ -136,3 +136,19 @@ fn one_model_that_fails_behind_such_a_target_leaves_its_others_there() {
     }
     assert_eq!(scenario.traffic(&json!({"model": "well"}), 500, 1_000, 3_000)[0].target(), "a");
 }
+
+#[test]
+fn a_check_that_waits_behind_long_answers_leaves_a_routes_only_target_usable() {
+    let mut scenario = with_history(json!({"routes": {"*": {"targets": ["a"]}}}), &json!({}), 200);
+    scenario.always("a", Act::AnswerAfter(30_000));
+    let requests = scenario.traffic(&json!({}), 3_000, 27_000, 60_000);
+    assert!(scenario.checks() > 0 && requests.iter().all(|request| request.target() == "a"));
+}
+
+#[test]
+fn a_hang_that_fills_every_slot_is_found() {
+    let settings = json!({"targets": {"a": {"max_concurrency": 4}}, "routes": {"*": {"spill_after": "500ms"}}});
+    let mut scenario = with_history(settings, &json!({}), 1_000);
+    scenario.always("a", Act::Hang);
+    assert!(unanswered_for(&scenario.traffic(&json!({}), 250, 60_000, 3_000)) < 12_000);
+}

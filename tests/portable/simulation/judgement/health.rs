@@ -79,6 +79,28 @@ fn a_few_users_who_leave_or_send_nonsense_are_no_trouble() {
 }
 
 #[test]
+fn a_fallback_that_rejects_every_request_shows_why_and_is_not_called_usable() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.always("a", refusal(529, "Overloaded"));
+    scenario.always("b", refusal(400, "max_tokens is too large"));
+    scenario.traffic(&json!({}), 1_000, 10_000, MINUTE);
+    let report = status(&mut scenario);
+    assert!(finding(&report, "Target a").ends_with("No other target is left for: *."), "{report}");
+    assert_eq!(report["targets"][1]["last_error"]["status"], 400);
+}
+
+#[test]
+fn an_incident_tells_of_the_breaker_and_names_only_those_who_stood_in() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.traffic(&json!({}), 1_000, 3_000, MINUTE);
+    scenario.always("a", refusal(503, "Down"));
+    scenario.traffic(&json!({}), 1_000, 20_000, MINUTE);
+    let incident = &status(&mut scenario)["incident_history"][0];
+    assert!(incident["causes"][0]["text"].as_str().unwrap().contains("breaker is open"), "{incident}");
+    assert_eq!(incident["answered_by"], json!(["b"]));
+}
+
+#[test]
 fn ten_minutes_of_three_targets_are_one_incident_that_stays_readable() {
     let mut scenario =
         with_c(json!({"*": {"targets": ["a", "b", "c"]}, "b": {"targets": ["b"]}, "c": {"targets": ["c"]}}));

@@ -234,7 +234,7 @@ fn keep_alives_fit_in_anywhere() {
         let mut writer = StreamWriter::for_rescue(&request, true, holds_calls);
         let (mut decoder, mut received) = (from.plan(&request).decoder(&request, NOW), Vec::new());
         for event in full_stream(first, &answer) {
-            let keep_alive = String::from_utf8(writer.keep_alive(&request, None, 1, NOW)).unwrap();
+            let keep_alive = String::from_utf8(writer.keep_alive(&request, 1, NOW)).unwrap();
             let sign = match client {
                 Messages => "event: ping",
                 Responses => "event: response.in_progress",
@@ -252,6 +252,83 @@ fn keep_alives_fit_in_anywhere() {
         }
         assert_eq!(said(client, &accumulate(client, str::from_utf8(&received).unwrap())), answer, "{client:?}");
     }
+}
+
+#[test]
+fn a_stored_response_has_only_its_providers_id() {
+    let (request, from) = (streamed(Responses), only(Responses));
+    let mut rescue = Rescue::new(streamed(Responses), false);
+    assert_eq!(rescue.writer.keep_alive(&request, 1, NOW), b": keep-alive\n\n");
+    let events = full_stream(Responses, &[text("Hello")]);
+    rescue.play(&from, &events);
+    assert_eq!(rescue.received.split("\n\n").next(), events[0].strip_suffix("\n\n"));
+}
+
+fn chat_chunks(deltas: &[Value], finish: &str) -> Vec<String> {
+    let choices = deltas.iter().map(|delta| json!({"index": 0, "delta": delta}));
+    let choices = choices.chain([json!({"index": 0, "delta": {}, "finish_reason": finish})]);
+    let data = choices.map(|choice| json!({"id": "c", "model": "m", "choices": [choice]}).to_string());
+    data.chain(["[DONE]".to_owned()]).map(|data| format!("data: {data}\n\n")).collect()
+}
+
+fn calling(arguments: &str) -> Value {
+    json!({"tool_calls": [{"index": 0, "id": "call_first", "function": {"name": "f", "arguments": arguments}}]})
+}
+
+#[test]
+fn half_a_call_in_a_stream_that_ends_in_good_form_is_a_break_unless_a_limit_cut_it() {
+    for (client, finish) in APIS.into_iter().flat_map(|api| [(api, "stop"), (api, "tool_calls"), (api, "length")]) {
+        let mut rescue = Rescue::new(streamed(client), true);
+        let events = chat_chunks(&[json!({"content": "So."}), calling(r#"{"mode":"w","text":"half"#)], finish);
+        let is_broken = matches!(rescue.play(&only(Chat), &events).1, Flow::Broken(_));
+        assert_eq!((is_broken, rescue.received.contains("half")), (finish != "length", finish == "length"));
+        assert!(!is_broken || rescue.sent() == "So.");
+    }
+}
+
+#[test]
+fn a_messages_client_gets_no_block_of_whitespace() {
+    let blank = json!({"content": "\n\n"});
+    let made = call("call_first", "f", json!({}));
+    for (next, expected) in [(calling("{}"), made), (json!({"content": "Hi"}), text("\n\nHi"))] {
+        let mut rescue = Rescue::new(streamed(Messages), false);
+        rescue.play(&only(Chat), &chat_chunks(&[blank.clone(), next], "stop"));
+        assert_eq!(rescue.answer(), [expected]);
+    }
+}
+
+#[test]
+fn only_a_harmless_finish_reason_is_translated_as_an_end() {
+    let cut = ["truncated", "incomplete", "repetition", "MAX_TOKENS"].map(|reason| (reason, "max_tokens"));
+    let others = [("SAFETY", "refusal"), ("content_filter: RECITATION", "refusal"), ("eos", "end_turn")];
+    for (reason, expected) in cut.into_iter().chain(others) {
+        let mut rescue = Rescue::new(streamed(Messages), false);
+        rescue.play(&only(Chat), &chat_chunks(&[json!({"content": "Hi"})], reason));
+        assert_eq!(stop(&accumulate(Messages, &rescue.received)), expected, "{reason}");
+    }
+}
+
+#[test]
+fn an_agent_is_told_of_one_prompt_and_a_chat_client_of_all() {
+    for (client, name, added) in
+        [(Messages, "input_tokens", 0), (Responses, "input_tokens", 0), (Chat, "prompt_tokens", 10)]
+    {
+        let input = |mut rescue: Rescue| {
+            rescue.play(&only(Chat), &stream(Chat, &[text(ANSWER)]));
+            accumulate(client, &rescue.received)["usage"][name].as_u64().unwrap()
+        };
+        let broken = breaks(client, Chat, &[text(ANSWER)], false).next().unwrap();
+        assert_eq!(input(broken), input(Rescue::new(streamed(client), false)) + added);
+    }
+}
+
+#[test]
+fn escapes_do_not_make_a_stream_seem_endless() {
+    let mut rescue = Rescue::new(ask(Chat, json!({"stream": true, "max_tokens": 200})), false);
+    let events = chat_chunks(&[json!({"content": "LETTERS"})], "stop");
+    rescue
+        .play(&only(Chat), &events.iter().map(|it| it.replace("LETTERS", &"\\u0436".repeat(1000))).collect::<Vec<_>>());
+    assert_eq!(stop(&accumulate(Chat, &rescue.received)), "stop");
 }
 
 #[test]
@@ -275,7 +352,9 @@ fn a_stream_far_past_its_limit_ends_as_length_but_reasoning_may_run_on() {
 fn a_finish_reason_that_speaks_of_a_failure_breaks_the_stream() {
     for (api, usual) in [(Chat, r#""stop""#), (Messages, r#""end_turn""#), (Responses, r#""incomplete_details":null"#)]
     {
-        for (reason, is_failure) in [("upstream_timeout", true), ("MALFORMED_FUNCTION_CALL", true), ("eos", false)] {
+        for (reason, is_failure) in
+            [("upstream_timeout", true), ("MALFORMED_FUNCTION_CALL", true), ("connection_reset", true), ("eos", false)]
+        {
             let unusual = match api {
                 Responses => format!(r#""incomplete_details":{{"reason":"{reason}"}}"#),
                 _ => format!("\"{reason}\""),
