@@ -34,7 +34,7 @@ LAST_PRICE = {"input": 3, "output": 7}
 KINDS = ["reset", "end", "error", "corrupt"]
 POINTS = ["before_headers", "after_headers", "after_opener", "after_text", "mid_event", "after_finish", "mid_body"]
 COMMON = [
-    *({"fault": fault(kind, at, after=3)} for kind, at in product(KINDS, [*POINTS, "in_tool_call"])),
+    *({"fault": fault(kind, at, after=3)} for kind, at in product(KINDS, POINTS)),
     *({"status": status} for status in (408, 429, 500, 502, 503, 504, 529)),
     {"status": 503, "body": ""},
     {"status": 429, "headers": {"retry-after-ms": "20"}},
@@ -44,12 +44,14 @@ COMMON = [
     {"continuation": "restart"},
     {"delay_ms": 150},
 ]
+# Without a call this point lies after the last word, where a continuation has nothing to add and so fails.
+IN_A_CALL = [{"fault": fault(kind, "in_tool_call")} for kind in KINDS]
 SLOW = [{"fault": fault("stall", at, after=3)} for at in POINTS]
 LASTING = [{"status": status} for status in (401, 402, 403, 404)]
 
 
 def behaviour(rng, group):
-    (choices,) = rng.choices([[{}], COMMON, SLOW], [65, 34, 1])
+    (choices,) = rng.choices([[{}], COMMON + IN_A_CALL * (group == "tools"), SLOW], [65, 34, 1])
     return {**GROUPS[group], **rng.choice(choices)}
 
 

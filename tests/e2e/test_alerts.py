@@ -91,7 +91,8 @@ class TestOneGateway:
         assert gateway.chat(headers={"x-tenant": "ann"}).status_code == 200
         hook.wait_for("ann", ("firing", "budget_low"))
         assert hook.bodies[-1]["summary"] == "Tenant ann has reached 80% of its budget: $9 of $10 a month."
-        assert gateway.chat(headers={"x-tenant": "ann"}, max_tokens=600_000).status_code == 402
+        providers["good"].once(usage={"input": 1_000_000})
+        assert [gateway.chat(headers={"x-tenant": "ann"}).status_code for _ in range(2)] == [200, 402]
         fired = [("firing", "budget_low"), ("firing", "budget_exhausted")]
         hook.wait_for("ann", *fired)
         config["tenants"]["*"]["budget"]["usd"] = 100

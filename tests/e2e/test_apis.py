@@ -120,7 +120,7 @@ def test_a_response_tied_to_stored_state_does_not_move(gateway, pair, state):
     pair.a.always(status=500)
     assert gateway.chat(pair.route, api="responses", **state).status_code == 503
     assert gateway.stream(pair.route, api="responses", **state).status_code == 503
-    assert pair.calls() == (3, 0)
+    assert pair.calls() == (1 + 3 + 3, 0)
     assert text_of(gateway.chat(pair.route, api="responses")) == pair.b.answer
 
 

@@ -114,7 +114,8 @@ def test_cheapest_first(lab):
     apology = gateway.chat()
     assert text_of(apology).startswith("Sorry, ")
     assert apology.headers["x-fusebox-fallback"] == "true"
-    assert calls(aggregator)[-4:] == [
+    # The last of them is tried twice more.
+    assert calls(aggregator)[-6:-2] == [
         ("/v1/chat/completions", model, "Bearer value-of-HOLYSHEEP_API_KEY") for model in costs
     ]
 
@@ -131,7 +132,7 @@ def test_weighted_split(lab):
     assert billed(gateway.chat("claude-opus-4.7", max_tokens=30_000))[0] == "gpt-5.5"
     assert gateway.chat(max_tokens=50_000).json()["error"]["code"] == "cost_limit_exceeded"
 
-    aggregator.for_model("gpt-5.5").always(status=500)
+    aggregator.for_model("gpt-5.5").always(status=503)
     reasons = [gateway.chat("gpt-5.5").headers["x-fusebox-failover"] for _ in range(5)]
     assert reasons == ["gpt-5.5=provider_error"] * 4 + ["gpt-5.5=open"]
 

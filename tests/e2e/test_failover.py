@@ -206,12 +206,11 @@ def test_when_every_target_fails_the_error_names_each(scene, stream):
     assert (reply.status_code, error["code"]) == (503, "all_targets_failed")
     assert f"{scene.route}-a: provider_error" in error["message"]
     assert f"{scene.route}-b: reset" in error["message"]
-    assert reply.headers["x-should-retry"] == "false"
 
     again = scene.chat(stream=stream)
     assert (again.status_code, again.headers["x-fusebox-attempts"]) == (503, "0")
     assert 3500 < int(again.headers["retry-after"]) <= 3603
-    assert "x-should-retry" not in again.headers
+    assert again.headers["x-should-retry"] == "false"
     assert scene.outcomes() == {"failed": 2}
 
 
@@ -268,7 +267,7 @@ def test_route_limits(lab, mode):
         assert reply.headers["x-fusebox-failover"] == "dead=connect,a=provider_error,b=provider_error"
 
         reply, calls = ask("two", stream)
-        assert (reply.status_code, calls) == (503, [1, 1, 0])
+        assert (reply.status_code, calls) == (503, [1, 3, 0])
 
         reply, calls = ask("alone", stream)
         assert (reply.status_code, calls) == (503, [3, 0, 0])

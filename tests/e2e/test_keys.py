@@ -114,7 +114,7 @@ def test_a_provider_whose_file_comes_late_is_passed_over_with_an_alert(gateway, 
 def test_replacing_a_refused_key_ends_its_rest_at_once(gateway, provider, files):
     provider.refusals["sk-refused-0"] = (401, {})
     assert [gateway.chat("refused").headers["x-fusebox-failover"] for _ in "ab"] == ["refused=auth", "refused=resting"]
-    gateway.wait_for_stat("fusebox_target_resting", 1, target="refused")
+    gateway.wait_for_stat("fusebox_resting", 1, target="refused")
     rename_over(files["refused"], "sk-refused-1")
     wait_until(lambda: states(gateway, "refused") == ["ready"], "the new key", 20)
     assert answerer(gateway.chat("refused")) == "refused"

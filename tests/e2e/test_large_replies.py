@@ -30,7 +30,7 @@ def test_a_full_batch_of_embeddings_is_served_on_the_first_try_and_after_a_reset
     reply = scene.chat(**BATCH)
     assert (reply.text == body, reply.headers["x-fusebox-cost-usd"]) == (True, "0.3")
     assert not scene.is_open(scene.a)
-    scene.a.once(steps=[{"send": body[:-1]}, {"wait_ms": 500}, "reset"])
+    scene.a.always(steps=[{"send": body[:-1]}, {"wait_ms": 500}, "reset"])
     scene.b.once(body=body)
     reply = scene.chat(**BATCH)
     assert (reply.text == body, reply.headers["x-fusebox-target"]) == (True, scene.target(scene.b))

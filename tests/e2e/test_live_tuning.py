@@ -47,7 +47,7 @@ def test_prices_routes_thresholds_and_providers_change(gateway, pair):
     # "Applied" must mean on every worker.
     assert {gateway.chat().headers["x-fusebox-cost-usd"] for _ in range(10)} == {"0.007"}
     assert b.requests()[0].headers["authorization"] == "Bearer known-key"
-    b.once(status=500)
+    b.once(status=503)
     assert gateway.stream().text == a.answer
     assert gateway.chat().headers["x-fusebox-failover"] == f"{b.name}=open"
 
@@ -196,7 +196,8 @@ def test_spend_carries_over(gateway, pair):
 def test_a_bad_file_or_a_change_that_needs_a_restart_is_refused_and_the_old_one_serves(gateway, pair):
     a, b = pair
     gateway.reconfigure(chain(a))
-    other = chain(b)
+    other, damaged = chain(b), gateway.directory / "damaged.pem"
+    damaged.write_text("\n".join(f"-----{edge} CERTIFICATE-----" for edge in ("BEGIN", "END")))
 
     def with_provider(**fields):
         return other | {"providers": {b.name: {"base_url": b.url, **fields}}}
@@ -207,7 +208,8 @@ def test_a_bad_file_or_a_change_that_needs_a_restart_is_refused_and_the_old_one_
         (other | {"breakers": {}}, 'did you mean "breaker"?'),
         (with_provider(api_key_env="NEW_KEY"), "api_key_env: the new variable NEW_KEY needs a restart"),
         (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file="missing.pem"), "ca_file: cannot read"),
-        (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file=__file__), "Envoy did not accept the change"),
+        (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file=__file__), "holds no certificate"),
+        (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file=str(damaged)), "Envoy did not accept"),
         (other | {"limits": {"max_request_bytes": 100 << 20}}, "limits.max_request_bytes: "),
         (other | {"timeouts": {"response": "2h"}}, "needs a restart"),
     ]:

@@ -228,7 +228,7 @@ def test_the_figures_are_exact_across_workers_and_reloads(lab):
     assert gateway.chat().status_code == 400
     for failing in ([cheap], [cheap, dear], [cheap, dear, unpriced]):
         for provider in failing:
-            provider.once(status=500)
+            provider.once(status=500, times=3 if provider is unpriced else 1)
         gateway.chat()
     gateway.wait_for_stat("fusebox_requests_total", 20)
 

@@ -69,8 +69,9 @@ def test_it_carries_a_failover(gateway, proxy, providers):
     assert text_of(gateway.chat("a")) == a.answer
     a.once(status=503)
     assert text_of(gateway.chat("a")) == b.answer
-    a.once(fault=fault("reset", "mid_body"))
+    a.always(fault=fault("reset", "mid_body"))
     assert text_of(gateway.chat("a")) == b.answer
+    a.always()
     a.once(fault=fault("reset", "after_text", after=2))
     stream = gateway.stream("a")
     assert stream.finished and stream.text.endswith("by b.")

@@ -88,7 +88,7 @@ fn a_slow_standby_stays_usable() {
 fn a_check_moves_on_from_an_api_that_the_key_lacks() {
     let apis = json!({"providers": {"b": {"apis": ["chat", "completions"]}}, "targets": {"b": {"check_every": "1s"}}});
     let mut scenario = Scenario::new(apis);
-    scenario.script("b", |body| refusal(if body["prompt"].is_null() { 401 } else { 429 }, "Missing scopes: flex"));
+    scenario.script("b", |body| if body["prompt"].is_null() { refusal(401, "Missing scopes") } else { ANSWER });
     scenario.wait(30_000);
     assert!(scenario.checks() > 10 && scenario.is_usable("b"));
 }

@@ -97,7 +97,7 @@ fn an_incident_tells_of_the_breaker_and_names_only_those_who_stood_in() {
     scenario.traffic(&json!({}), 1_000, 20_000, MINUTE);
     let incident = &status(&mut scenario)["incident_history"][0];
     assert!(incident["causes"][0]["text"].as_str().unwrap().contains("breaker is open"), "{incident}");
-    assert_eq!(incident["answered_by"], json!(["b"]));
+    assert!(incident["effect"].as_str().unwrap().contains("failed over to b"), "{incident}");
 }
 
 #[test]

@@ -314,7 +314,7 @@ fn an_agent_is_told_of_one_prompt_and_a_chat_client_of_all() {
         [(Messages, "input_tokens", 0), (Responses, "input_tokens", 0), (Chat, "prompt_tokens", 10)]
     {
         let input = |mut rescue: Rescue| {
-            rescue.play(&only(Chat), &stream(Chat, &[text(ANSWER)]));
+            rescue.play(&only(Chat), &full_stream(Chat, &[text(ANSWER)]));
             accumulate(client, &rescue.received)["usage"][name].as_u64().unwrap()
         };
         let broken = breaks(client, Chat, &[text(ANSWER)], false).next().unwrap();
@@ -325,9 +325,8 @@ fn an_agent_is_told_of_one_prompt_and_a_chat_client_of_all() {
 #[test]
 fn escapes_do_not_make_a_stream_seem_endless() {
     let mut rescue = Rescue::new(ask(Chat, json!({"stream": true, "max_tokens": 200})), false);
-    let events = chat_chunks(&[json!({"content": "LETTERS"})], "stop");
-    rescue
-        .play(&only(Chat), &events.iter().map(|it| it.replace("LETTERS", &"\\u0436".repeat(1000))).collect::<Vec<_>>());
+    let events = full_stream(Chat, &[text("Z")]);
+    rescue.play(&only(Chat), &events.iter().map(|it| it.replace('Z', &"\\u0436".repeat(1000))).collect::<Vec<_>>());
     assert_eq!(stop(&accumulate(Chat, &rescue.received)), "stop");
 }
 
