@@ -98,16 +98,11 @@ static_resources:
           # One JSON line for each API request, as edge wrote it.
           access_log:
           - name: fusebox
-            filter:
-              extension_filter:
-                name: envoy.access_loggers.extension_filters.cel
-                typed_config:
-                  "@type": type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                  expression: "'wasm.fusebox_log' in filter_state"
             typed_config:
               "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
               log_format:
-                text_format_source: { inline_string: "%FILTER_STATE(wasm.fusebox_log:PLAIN)%\n" }
+                omit_empty_values: true
+                text_format_source: { inline_string: "%FILTER_STATE(wasm.fusebox_log:PLAIN)%" }
 
   # Inside this process only: neither has a socket. Their vm_config must equal edge's, since the roles meet in one VM.
   # The exchange writes its response to a connection here, and `echo` sends that back to the router.

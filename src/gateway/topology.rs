@@ -19,6 +19,8 @@ pub struct Topology {
     pub strips_origin_headers: bool,
     /// Envoy's buffer has room for the largest request. Unpacking one past the buffer's limit would re-enter the VM.
     pub unpacks_requests: bool,
+    /// The access log has no filter and writes only what it is given, so a line has to bring its own end.
+    pub ends_log_lines: bool,
     /// The most that a paused response may be grown to. Growing it past Envoy's buffer limit crashes Envoy.
     pub largest_paused_body: usize,
 }
@@ -34,6 +36,7 @@ impl Topology {
             holds_replies: is_full || has_pipe,
             strips_origin_headers: is_rendered && !is_full,
             unpacks_requests: is_rendered,
+            ends_log_lines: is_full && has_pipe,
             largest_paused_body: if is_rendered {
                 config.limits.max_reply_bytes.max(Limits::MAX_REPLY_BYTES)
             } else {

@@ -268,7 +268,8 @@ impl HttpRole for Edge {
         let own = self.finish(self.gateway.config.has_access_log());
         let late = self.vm.with(|registry| registry.worker.late_lines.take()).into_iter().flatten();
         let lines = own.into_iter().chain(late.map(String::into_bytes));
-        if let Some(text) = lines.reduce(|text, line| [text, line].join(&b'\n')) {
+        if let Some(mut text) = lines.reduce(|text, line| [text, line].join(&b'\n')) {
+            text.extend(self.gateway.topology().ends_log_lines.then_some(b'\n'));
             self.vm.host.set_log_line(&text);
         }
     }

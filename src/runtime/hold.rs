@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::host::{HeaderMap, Host};
 use super::role::{HttpRole, Proceed};
 use crate::config::Limits;
-use crate::gateway::{Reply, status_of};
+use crate::gateway::{Reply, pair, status_of};
 use crate::wire;
 
 const DIRECT_ROUTE: &[u8] = b"fusebox_direct";
@@ -33,8 +33,8 @@ impl Hold {
 
 impl HttpRole for Hold {
     fn on_response_headers(&mut self, end: bool) -> Proceed {
-        let mut headers = self.host.headers(HeaderMap::Response);
         if end {
+            let mut headers = self.host.headers(HeaderMap::Response);
             // The edge can put another target's answer only in place of a response that has a body.
             let status = status_of(&headers);
             headers.retain(|(name, _)| !name.starts_with(':') && !name.starts_with("content-"));
@@ -43,7 +43,8 @@ impl HttpRole for Hold {
         }
         // Some servers label a whole reply as a stream, and only whole replies take the direct route.
         let is_direct = || self.host.property(vec!["xds", "route_name"]).is_some_and(|name| name == DIRECT_ROUTE);
-        self.holding = !wire::is_event_stream(&headers) || is_direct();
+        let content_type = pair("content-type", self.host.response_header("content-type").unwrap_or_default());
+        self.holding = !wire::is_event_stream(&vec![content_type]) || is_direct();
         if self.holding { Proceed::Pause } else { Proceed::Continue }
     }
 

@@ -153,7 +153,7 @@ def test_messages_go_first_or_only_to_targets_that_speak_them(pairs, gateway):
 
 def test_embeddings_never_move_to_another_space(pairs, gateway):
     pair = pairs.take("two-spaces")
-    pair.a.always(status=500)
+    pair.a.always(status=503)
     assert {gateway.chat(pair.route, api="embeddings").status_code for _ in range(7)} == {503}
     assert pair.calls() == (5, 0)
 

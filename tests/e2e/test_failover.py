@@ -149,9 +149,12 @@ def test_a_body_that_breaks_off_fails_over(stage, name, http2):
 def test_dropped_in_a_body_that_breaks_off_is_an_error_that_counts(stage, name):
     scene = stage.take(impatient=name == "stall")
     scene.a.always(fault=FAULTS_IN_A_BODY[name][0])
-    assert scene.chat().status_code in (502, 503, 504)
+    reply = scene.chat()
+    # In a stall the filter's timer can come before Envoy's, and then there is still time for a failover.
+    is_rescued = name == "stall" and reply.status_code == 200
+    assert text_of(reply) == scene.b.answer if is_rescued else reply.status_code in (502, 503, 504)
     wait_until(lambda: scene.is_open(scene.a))
-    assert scene.outcomes() == {"failed": 1}
+    assert scene.outcomes() == {"failed_over" if is_rescued else "failed": 1}
     assert text_of(scene.chat()) == scene.b.answer
 
 

@@ -82,7 +82,7 @@ def scraped(module_lab):
     try:
         prometheus = Prometheus(port)
         wait_until(prometheus.has_scraped, "the first scrape", 90)
-        a.always(status=500)
+        a.always(status=503)
         unpriced.always(omit_usage=True)
         for model in ["any"] * 6 + ["local"]:
             assert gateway.stream(model).finished

@@ -145,7 +145,9 @@ def test_health_checks_and_unsampled_requests_leave_no_span(scene):
 
 
 def test_a_refusals_span_has_no_query(scene):
-    [span] = scene.trace(scene.gateway.http.post("/v1/chat/completions?api-key=SECRET", content="{"), attempts=0)
+    parent = {"traceparent": f"00-{'2' * 32}-{PARENT_ID}-01"}
+    refused = scene.gateway.http.post("/v1/chat/completions?api-key=SECRET", content="{", headers=parent)
+    [span] = scene.trace(refused, attempts=0)
     assert attributes(span)["http.url"] == "/v1/chat/completions"
 
 

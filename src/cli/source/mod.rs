@@ -12,6 +12,9 @@ use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
 use fusebox::wire::can_serve;
 use serde_json::value::RawValue;
+use tokio_rustls::rustls::RootCertStore;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
 
 use super::prices;
 
@@ -135,8 +138,8 @@ impl Source {
         let authorities = providers.chain(fleet).filter_map(|(at, file)| {
             let file = file.as_ref()?;
             match fs::read(file) {
-                Ok(pem) if memchr::memmem::find(&pem, b"CERTIFICATE-----").is_some() => None,
-                Ok(_) => Some(format!("{at}.ca_file: {file:?} holds no certificate in PEM")),
+                Ok(pem) if holds_authorities(&pem) => None,
+                Ok(_) => Some(format!("{at}.ca_file: {file:?} holds no certificate in PEM, or a damaged one")),
                 Err(error) => Some(format!("{at}.ca_file: cannot read {file:?}: {error}")),
             }
         });
@@ -147,6 +150,13 @@ impl Source {
         });
         authorities.chain(secrets)
     }
+}
+
+/// Envoy loads a bundle after it has accepted the change that names it. It also reads labels that rustls skips.
+fn holds_authorities(pem: &[u8]) -> bool {
+    let Ok(read) = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() else { return false };
+    let (sound, damaged) = RootCertStore::empty().add_parsable_certificates(read);
+    sound > 0 || (damaged == 0 && memchr::memmem::find(pem, b"CERTIFICATE-----").is_some())
 }
 
 /// Sets a top-level key, and leaves the rest as it is laid out.

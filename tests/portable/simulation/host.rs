@@ -131,6 +131,10 @@ impl Host for FakeHost {
         self.here(|data| data.maps.get(&map).cloned().unwrap_or_default())
     }
 
+    fn response_header(&self, name: &str) -> Option<Vec<u8>> {
+        fusebox::wire::header(&self.headers(HeaderMap::Response), name).map(<[u8]>::to_vec)
+    }
+
     fn set_headers(&self, map: HeaderMap, headers: &Headers) {
         self.here(|data| data.maps.get_mut(&map).map(|held| held.clone_from(headers)));
     }
