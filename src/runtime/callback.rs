@@ -9,11 +9,17 @@ pub struct Callback {
     /// The context that calls to the host act on.
     effective: u32,
     pub proceed: Proceed,
+    /// The context is being destroyed, perhaps with its whole worker.
+    pub is_closing: bool,
 }
 
 impl Callback {
     pub fn new(context: u32) -> Self {
-        Self { context, effective: context, proceed: Proceed::Pause }
+        Self { context, effective: context, proceed: Proceed::Pause, is_closing: false }
+    }
+
+    pub fn closing(context: u32) -> Self {
+        Self { is_closing: true, ..Self::new(context) }
     }
 
     /// For a callback whose return value lets nothing go on, so that every context has to be resumed.

@@ -24,8 +24,12 @@ impl Lane {
     }
 
     /// `None` if the exchange is gone.
-    fn run(&mut self, event: impl FnOnce(&mut Session, &mut BodyReader, &mut EventContext)) -> Option<Proceed> {
-        let (id, mut callback) = (self.exchange?, Callback::new(self.id));
+    fn run(
+        &mut self,
+        mut callback: Callback,
+        event: impl FnOnce(&mut Session, &mut BodyReader, &mut EventContext),
+    ) -> Option<Proceed> {
+        let id = self.exchange?;
         let ran = self
             .vm
             .with(|registry| registry.run(id, &mut callback, |session, cx| event(session, &mut self.reader, cx)));
@@ -35,7 +39,7 @@ impl Lane {
     /// The response stays paused until its end, and then the callout gets an empty one.
     fn read(&mut self, size: usize, end: bool) -> Proceed {
         let (host, lane) = (Rc::clone(&self.vm.host), self.id);
-        let read = self.run(|session, reader, cx| {
+        let read = self.run(Callback::new(lane), |session, reader, cx| {
             if end {
                 session.forget_lane(lane);
             }
@@ -66,7 +70,7 @@ impl HttpRole for Lane {
             return Proceed::Pause;
         }
         let lane = self.id;
-        self.run(|session, _, cx| session.open_lane(lane, cx)).unwrap_or_else(|| {
+        self.run(Callback::new(lane), |session, _, cx| session.open_lane(lane, cx)).unwrap_or_else(|| {
             self.exchange = None;
             self.vm.host.send_reply(&Reply { status: 500, headers: Vec::new(), body: Vec::new() });
             Proceed::Pause
@@ -92,7 +96,7 @@ impl HttpRole for Lane {
 
     fn on_log(&mut self) {
         let (lane, carrier) = (self.id, self.reader.carrier);
-        self.run(|session, _, cx| {
+        self.run(Callback::closing(lane), |session, _, cx| {
             session.forget_lane(lane);
             session.exchange.carrier_closed(carrier, cx);
         });

@@ -43,6 +43,9 @@ struct RootState {
     /// Each with the time at which it was asked for. A large one has no body yet.
     unsent: Vec<(u64, CalloutId, Callout, Millis)>,
     sent: BTreeMap<u32, (u64, CalloutId)>,
+    /// The callouts for lanes that were asked for while another closed. A worker that is stopping closes its lanes with
+    /// their listener, and hangs on a call to that. It has no further tick.
+    unopened_lanes: Vec<(u64, Callout)>,
 }
 
 impl Registry {
@@ -157,11 +160,14 @@ impl Registry {
         let session = self.sessions.get_mut(&id)?;
         let (mut cx, awaited_lane) = (EventContext::new(&mut self.worker, now), session.opening_lane);
         let result = event(session, &mut cx);
-        let callouts = session.perform(&*self.host, cx.actions, callback);
+        let mut callouts = session.perform(&*self.host, cx.actions, callback);
         if let Some(token) = awaited_lane.filter(|_| session.opening_lane.is_none() || session.is_over()) {
             self.lane_callouts.remove(&token);
         }
         self.backlogs.note(id, session.backlog(), session.exchange.gateway().config.limits.max_buffered_bytes);
+        if let Some(root) = self.roots.get_mut(&session.root).filter(|_| callback.is_closing) {
+            root.unopened_lanes.extend(callouts.of_lane.take().map(|callout| (id, callout)));
+        }
         self.schedule(now, id, callouts.of_attempts, callback);
         if let Some(callout) = callouts.of_lane {
             self.open_lane(now, id, &callout, callback);
@@ -183,7 +189,7 @@ impl Registry {
             wake_at = wake_at.min(due);
         }
         if let Some(root) = self.roots.get_mut(&session.root) {
-            if !callouts.is_empty() {
+            if !callouts.is_empty() || !root.unopened_lanes.is_empty() {
                 wake_at = now.ms;
             }
             for (callout_id, mut callout) in callouts {
@@ -247,6 +253,12 @@ impl Registry {
             self.run(id, callback, |session, cx| session.exchange.tick(cx));
         }
         self.uploads.end_stalled(&*self.host, callback, &self.worker, now.ms);
+        for (id, callout) in
+            self.roots.get_mut(&root).map(|it| std::mem::take(&mut it.unopened_lanes)).unwrap_or_default()
+        {
+            self.open_lane(now, id, &callout, callback);
+        }
+        callback.restore_context(&*self.host);
         self.send_callouts(root, callback, now);
         let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
 

@@ -1,6 +1,6 @@
 """The gateway comes back from a crash of its VM, and from the loss of what that VM held."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import httpx2
 import pytest
@@ -52,6 +52,17 @@ def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab, role,
     assert gateway.stream().text == a.answer
     assert gateway.envoy_stat(f"cluster.{listener}.upstream_rq_total") == 1
     wait_until(lambda: f"the listener {listener}" in gateway.log())
+
+
+def test_envoy_exits_on_sigterm_while_streams_could_still_fail_over(lab):
+    a, b = lab.provider("a", fault=fault("stall", "after_text")), lab.provider("b")
+    gateway = lab.gateway(chain(a, b), own_process=True, workers=1)
+    with ExitStack() as clients:
+        for _ in range(100):
+            clients.enter_context(gateway.pending(stream=True))
+        a.wait_for(active=100)
+        gateway.stop()
+    assert gateway.process.returncode == 0
 
 
 def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):
