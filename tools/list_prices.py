@@ -1,6 +1,5 @@
 """Prints src/cli/prices/table.json from the data in the package genai-prices. `make prices` runs it."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterator
@@ -45,7 +44,7 @@ def names_of(provider: Any) -> list[str]:
 
 
 def base(price: Any) -> float:
-    return float(price.base if dataclasses.is_dataclass(price) else price or 0)
+    return float(getattr(price, "base", price) or 0)
 
 
 def price_of(model: Any) -> dict[str, Any] | None:

@@ -123,6 +123,7 @@ def test_the_vercel_sdk(desk, vendor):
     if vendor == "anthropic":
         program = program.replace("createOpenAI", "createAnthropic").replace("@ai-sdk/openai", "@ai-sdk/anthropic")
         program = program.replace("gpt-5.1", "claude-sonnet-4-6")
+        program = program.replace("openai: { store: false }", 'anthropic: { thinking: { type: "adaptive" } }')
     (desk.home / "task.mjs").write_text(program)
     (desk.home / "node_modules").symlink_to(REAL / "node_modules")
     desk.finish_task("node task.mjs", vendor, lambda _: Call("readNote", {}))
