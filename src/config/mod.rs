@@ -25,6 +25,7 @@ mod secrets;
 mod target_limits;
 mod tracing;
 mod units;
+mod words;
 
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
 pub(crate) use auth::Grant;

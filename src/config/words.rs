@@ -1,0 +1,106 @@
+//! The settings whose value is one of a few words.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! words {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+        #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
+        #[serde(rename_all = "snake_case")]
+        $item
+    )*};
+}
+
+words! {
+    #[non_exhaustive]
+    pub enum Kind {
+        #[default]
+        Compatible, Openai, Azure, Anthropic, Gemini, Deepseek, Openrouter, Groq, Mistral, Vllm, Ollama, Llamacpp,
+        Bedrock, Vertex,
+    }
+
+    pub enum Api {
+        #[default]
+        Chat, Completions, Embeddings, Responses, Messages,
+    }
+
+    /// What a provider's refusal means.
+    pub enum Fault {
+        #[default]
+        ProviderError,
+        RateLimit,
+        /// This one request exceeds a token rate limit, so waiting would not help.
+        OverRateLimit,
+        Quota,
+        Auth,
+        UnknownModel,
+        ContextWindow,
+        /// The model or the server does not serve the API that was called, though it may serve another.
+        UnservedApi,
+        ContentFilter,
+        CallerError,
+    }
+
+    pub enum Resume {
+        #[default]
+        Instruct, Prefill, Off,
+    }
+
+    pub enum Translate {
+        /// Targets that speak the client's API come first.
+        #[default]
+        Fallback,
+        /// The route's own order holds.
+        Always,
+        /// Only targets that speak the client's API are used.
+        Never,
+    }
+
+    #[non_exhaustive]
+    pub enum Strategy {
+        #[default]
+        Ordered, Cheapest, Weighted, LeastBusy, Fastest,
+    }
+
+    pub enum Period {
+        #[default]
+        Day, Month,
+    }
+
+    pub enum AlertFormat {
+        #[default]
+        Json, Slack, Pagerduty,
+    }
+
+    pub enum Placement {
+        /// The edge role alone, in somebody's existing Envoy.
+        #[default]
+        DropIn,
+        /// Every role, as `fusebox render` writes them.
+        Full,
+    }
+}
+
+impl Period {
+    /// As a configuration writes it.
+    pub(crate) fn label(self) -> &'static str {
+        match self {
+            Self::Day => "day",
+            Self::Month => "month",
+        }
+    }
+}
+
+impl Api {
+    /// As a configuration writes it.
+    #[doc(hidden)]
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Completions => "completions",
+            Self::Embeddings => "embeddings",
+            Self::Responses => "responses",
+            Self::Messages => "messages",
+        }
+    }
+}
