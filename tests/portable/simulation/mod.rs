@@ -47,7 +47,9 @@ fn every_call_and_request_is_counted_once() {
         for tenant in TENANTS {
             assert!(world.spent(tenant) >= world.tally.invoices[tenant] * 9 / 10, "{world}: {tenant} paid too little");
         }
-        let spent: u64 = TENANTS.map(|tenant| world.spent(tenant)).iter().sum();
+        assert_eq!(world.stat(&["fusebox_checks_total"]), world.tally.checks, "{world}");
+        let on_checks = world.stat(&["fusebox_checks_nanousd_total"]);
+        let spent = TENANTS.map(|tenant| world.spent(tenant)).iter().sum::<u64>() + on_checks;
         assert_eq!(world.stat(&["fusebox_cost_nanousd_total"]), spent, "{world}: the accounts differ from the stats");
         world.check_health();
         assert_eq!(world.tally.logged_cost, spent, "{world}: the access log differs from the accounts");
@@ -94,7 +96,9 @@ fn while_one_target_is_healthy_every_patient_client_is_answered() {
         ..Hazards::default()
     };
     for world in worlds(hazards) {
-        let failed = world.tally.log_lines.iter().find(|line| line["outcome"] == "failed");
+        // A broken stream is not continued for a tenant whose budget cannot pay for that.
+        let is_unpaid = |line: &&serde_json::Value| line["tenant"] == "poor" && line["error"] == "stream_broken";
+        let failed = world.tally.log_lines.iter().find(|line| line["outcome"] == "failed" && !is_unpaid(line));
         assert!(failed.is_none(), "{world}: {}", failed.unwrap());
         assert!(world.stat(&["fusebox_requests_total", "outcome=failed_over"]) > 0, "{world}");
     }

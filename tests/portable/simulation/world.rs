@@ -45,6 +45,7 @@ pub struct Tally {
     pub requests: u64,
     pub answers: u64,
     pub calls: u64,
+    pub checks: u64,
     pub probes: u64,
     pub traps: u64,
     /// What the providers charged each tenant for the answers that they delivered whole.
@@ -57,7 +58,7 @@ pub struct Tally {
 impl Tally {
     fn add_line(&mut self, line: Value) {
         self.logged_cost += (line["cost_usd"].as_f64().unwrap() * 1e9).round() as u64;
-        self.log_lines.extend((line["outcome"] != "late_usage").then_some(line));
+        self.log_lines.extend((line["outcome"] != "late_usage" && line["outcome"] != "check").then_some(line));
     }
 }
 
@@ -232,8 +233,8 @@ impl World {
             Happening::To((place, _), event) => {
                 if let Event::Upstream(connection, Part::Body(_, true)) = event
                     && self.workers[place].1.connection(connection).is_some()
+                    && let Some(call) = self.calls.get(&(place, connection))
                 {
-                    let call = &self.calls[&(place, connection)];
                     *self.tally.invoices.entry(call.tenant.clone()).or_default() += call.cost;
                 }
                 self.workers[place].1.handle(event);
@@ -296,8 +297,9 @@ impl World {
     }
 
     fn call(&mut self, place: usize, connection: u32, body: &Value) {
-        self.tally.calls += 1;
-        let [target, tenant] = ["model", "user"].map(|field| body[field].as_str().unwrap().to_owned());
+        // A check is the gateway's own call, so it has no tenant and takes no slot.
+        let (target, tenant) = (body["model"].as_str().unwrap().to_owned(), body["user"].as_str().map(str::to_owned));
+        *if tenant.is_some() { &mut self.tally.calls } else { &mut self.tally.checks } += 1;
         let Some(downstream) = self.workers[place].1.connection(connection).map(|open| open.downstream) else { return };
         let is_callout = matches!(downstream, Downstream::Callout(_));
         if self.hazards.accidents && is_callout && self.rng.u8(..10) == 0 {
@@ -314,6 +316,7 @@ impl World {
             delay += wait;
             self.tell_later(delay, place, Event::Upstream(connection, part));
         }
+        let Some(tenant) = tenant else { return };
         // A lane opens a moment after its call was admitted, perhaps under an earlier state of the breaker.
         let is_lane = matches!(downstream, Downstream::Stream(stream) if !self.clients.contains_key(&(place, stream)));
         let breaker = self.observer.1.targets[&target].state.breaker();
