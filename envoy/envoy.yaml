@@ -160,6 +160,9 @@ static_resources:
             virtual_hosts:
             - name: fusebox_lanes
               domains: ["*"]
+              # A lane holds its reply by itself, so the hold role would only cost time for each event.
+              typed_per_filter_config:
+                fusebox-hold: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
               request_body_buffer_limit: 138412032
               routes:
               - name: fusebox_lane

@@ -64,7 +64,7 @@ pub struct Envoy {
     pub vm: Rc<Vm>,
     pub effects: Vec<Effect>,
     pub(super) host: Rc<FakeHost>,
-    /// Provider clusters have the hold role.
+    /// Provider clusters have the hold role, which the lanes listener turns off.
     pub(super) holds_replies: bool,
     pub(super) streams: BTreeMap<u32, (HttpStream, Downstream)>,
     pub(super) relays: BTreeMap<u32, Relay>,

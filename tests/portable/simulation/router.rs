@@ -67,11 +67,13 @@ impl Envoy {
     pub(super) fn hear(&mut self, id: u32, part: Part) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let (downstream, is_last) = (connection.downstream, matches!(part, Part::Body(_, true)));
+        let is_on_lanes = |stream| matches!(self.streams.get(&stream), Some((_, Downstream::Callout(_))));
+        let holds = self.holds_replies && !matches!(downstream, Downstream::Stream(stream) if is_on_lanes(stream));
         match &part {
             Part::Reset => {
                 return self.fail(id, 503, "upstream connect error", "upstream_reset_after_response_started");
             }
-            Part::Head(headers) if self.holds_replies && !wire::is_event_stream(headers) => {
+            Part::Head(headers) if holds && !wire::is_event_stream(headers) => {
                 connection.held = Some(Vec::new());
             }
             _ => {}
