@@ -50,7 +50,8 @@ impl Check {
         let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
         let reservation = account.and_then(|account| account.admit(Estimate::default(), now)?.0.ok());
         let timeout = ticket.timeout;
-        let outbound = ProviderRequest { provider, path, headers, body, timeout }.into_outbound(None);
+        let outbound =
+            ProviderRequest { provider, path, headers, body: body.into(), timeout }.into_outbound(None, &request);
         let check = Self { target: target.clone(), ticket, key, reservation, request, plan, began: now };
         Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
     }

@@ -10,6 +10,9 @@ use crate::exchange::{
 use crate::gateway::{Callout, Reply, pair, replace_headers};
 use crate::wire::Headers;
 
+/// Envoy allocates each piece of a body whole, and only small ones fit into the memory that the client's body has left.
+const LARGEST_PIECE: usize = 128 << 10;
+
 /// The state of the response on the client's stream, as Envoy has it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum EdgeState {
@@ -200,8 +203,13 @@ impl Session {
         match action {
             Action::Route(request) | Action::SendOnLane(_, request) => {
                 host.set_headers(HeaderMap::Request, &request.headers);
-                host.replace_bytes(Buffer::Request, &request.body);
+                let (first, rest) = request.body.split_at_checked(LARGEST_PIECE).unwrap_or((&request.body, &[]));
+                host.replace_bytes(Buffer::Request, first);
+                add_to_request(host, rest);
                 callback.let_go(|| host.resume_request());
+            }
+            Action::AddBody(_, body) => {
+                body.each_piece(self.exchange.request_text(), |piece| add_to_request(host, piece));
             }
             // The lane gets bare headers, because a provider's own could forbid the retry or forge the mark.
             Action::AbandonLane(lane) if lane == callback.context => {
@@ -252,5 +260,11 @@ impl Session {
 
     fn fits(&self, body: &[u8]) -> bool {
         body.len() <= self.exchange.gateway().topology().largest_paused_body
+    }
+}
+
+fn add_to_request(host: &dyn Host, bytes: &[u8]) {
+    for piece in bytes.chunks(LARGEST_PIECE) {
+        host.append_bytes(Buffer::Request, piece);
     }
 }

@@ -78,5 +78,6 @@ pub use {
     protocol::Operation,
     protocol::extras::Extras,
     protocol::skip::{Skip, SkipCause},
+    syntax::draft::Draft,
     writer::StreamWriter,
 };

@@ -15,6 +15,7 @@ use super::providers::models::is_same_claude;
 use super::registry::protocol;
 use super::request::Request;
 use super::syntax::compose::escape;
+use super::syntax::draft::Draft;
 use super::syntax::http::Headers;
 use super::translation::ReplyRules;
 use super::{clouds, headers, overlap, rewrite};
@@ -34,7 +35,7 @@ pub struct Plan {
     takes_reasoning: bool,
     dropped: Dropped,
     /// Writing the body is how a plan learns what is dropped, so the first call takes that copy.
-    body: Option<Vec<u8>>,
+    body: Option<Draft>,
 }
 
 /// The APIs that a client's request can be translated into for `target`, best first.
@@ -133,7 +134,7 @@ impl Plan {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.body.as_ref().map_or(0, Vec::len)
+        self.body.as_ref().map_or(0, Draft::held_bytes)
     }
 
     /// A body past this size is written again rather than kept while its attempt waits. In an outage every request fails
@@ -141,11 +142,15 @@ impl Plan {
     pub(crate) const LARGE_BODY: usize = 1 << 20;
 
     pub(crate) fn drop_large_body(&mut self) {
-        self.body.take_if(|body| body.len() > Self::LARGE_BODY);
+        self.body.take_if(|body| body.held_bytes() > Self::LARGE_BODY);
     }
 
     /// With `sent`, the request for the continuation of a broken stream.
     pub fn body(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
+        self.draft(request, target, sent).into_bytes(request.text())
+    }
+
+    pub(crate) fn draft(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Draft {
         let written = self.body.take().filter(|_| sent.is_none());
         // The same request was written once already, so it cannot be refused now.
         written.unwrap_or_else(|| self.write(request, target, sent).unwrap_or_default())
@@ -191,8 +196,9 @@ impl Plan {
             let (rules, dropped) = (self.rules.clone(), Dropped::default());
             Self { rules, takes_reasoning, dropped, body: None }.with_body(request, target).ok()
         };
-        let refused = rewritten(true)?.body;
-        rewritten(false).filter(|plan| plan.body != refused)
+        let body_of = |plan: &Self| plan.body.clone().map(|body| body.into_bytes(request.text()));
+        let refused = body_of(&rewritten(true)?);
+        rewritten(false).filter(|plan| body_of(plan) != refused)
     }
 
     fn with_body(mut self, request: &Request, target: &Target) -> Result<Self, Skip> {
@@ -200,12 +206,12 @@ impl Plan {
         Ok(self)
     }
 
-    fn write(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Result<Vec<u8>, Skip> {
+    fn write(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Result<Draft, Skip> {
         let (is_home, takes_reasoning) = (self.rules.is_home, self.takes_reasoning);
         let needs_sorting = !is_home || !takes_reasoning || request.has_tags();
         let to = Recipient { target, author: self.rules.author, is_home, takes_reasoning, needs_sorting };
         if self.is_translated() {
-            self.translate(request, protocol(self.api()), &to, sent)
+            self.translate(request, protocol(self.api()), &to, sent).map(Draft::from)
         } else {
             Ok(rewrite::pass_through(request, &to, sent, &mut self.dropped))
         }

@@ -85,6 +85,11 @@ impl Request {
         self.body.text().len()
     }
 
+    /// The source of its drafts.
+    pub(crate) fn text(&self) -> &str {
+        self.body.text()
+    }
+
     /// A stream of one plain text, which another model could finish.
     pub(super) fn asks_for_one_text(&self) -> bool {
         self.stream && self.choices() == 1 && self.protocol().asks_for_plain_text(&self.body)

@@ -7,12 +7,13 @@ use super::protocol::sent::Sent;
 use super::protocol::skip::Dropped;
 use super::protocol::{Operation, Protocol};
 use super::request::Request;
+use super::syntax::draft::Draft;
 use super::syntax::fields::Fields;
 use super::syntax::json::quoted;
 use crate::config::Target;
 
 /// The body for a target that speaks the client's API, always made from the client's original bytes.
-pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Vec<u8> {
+pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {
     let (protocol, target) = (request.protocol(), to.target);
     let mut fields = request.body().fields();
     // The other operations refuse the settings of an answer.
@@ -26,7 +27,7 @@ pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, drop
     if let Some(sent) = sent {
         protocol.ask_to_continue(&mut fields, target, sent);
     }
-    fields.finish().into_bytes()
+    fields.draft(request.text())
 }
 
 pub fn finish_translation(

@@ -14,7 +14,7 @@ use crate::policy::Now;
 use crate::policy::breaker::Circuit;
 use crate::policy::silence::Waits;
 use crate::state::{Health, Key, Permit, Reservation, TargetHandle};
-use crate::wire::{self, Decoder, Flow, Headers, Plan, Sent};
+use crate::wire::{self, Decoder, Draft, Flow, Headers, Plan, Sent};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
@@ -216,16 +216,19 @@ impl Attempt {
         let (headers, body) = self.write(request, sent);
         let (target, timeout) = (self.target(), self.first_token_deadline.saturating_sub(cx.now.ms).max(1));
         let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
-        cx.actions
-            .push(carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request));
+        carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request, cx);
     }
 
     /// Its request's headers and body.
-    pub fn write(&mut self, request: &ClientRequest, sent: Option<&Sent>) -> (Headers, Vec<u8>) {
+    pub fn write(&mut self, request: &ClientRequest, sent: Option<&Sent>) -> (Headers, Draft) {
         let target = &self.candidate.target.config;
-        let mut body = self.plan.body(&request.body, target, sent);
+        let mut body = self.plan.draft(&request.body, target, sent);
         let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, self.key_text(&request.gateway));
-        self.plan.adapt_to_cloud(&request.body, target, &mut body, &mut headers);
+        if target.provider.kind.is_cloud() {
+            let mut bytes = body.into_bytes(request.body.text());
+            self.plan.adapt_to_cloud(&request.body, target, &mut bytes, &mut headers);
+            body = bytes.into();
+        }
         (headers, body)
     }
 

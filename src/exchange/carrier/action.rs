@@ -1,7 +1,7 @@
 //! The carriers by name, and what an exchange asks the runtime to do with them.
 
 use crate::gateway::{Callout, Outbound, Reply};
-use crate::wire::Headers;
+use crate::wire::{Draft, Headers};
 
 /// One request to an internal listener, which carries one attempt.
 pub type LaneId = u32;
@@ -63,6 +63,9 @@ pub enum Action {
     /// Set attributes of a lane's span, or of the request's. An empty value leaves one out.
     #[doc(hidden)]
     Annotate(Option<LaneId>, Vec<(&'static str, String)>),
+    /// Give its body to the request that has just been sent without one: on a lane, or the client's own.
+    #[doc(hidden)]
+    AddBody(Option<LaneId>, Draft),
 }
 
 impl Action {
@@ -73,7 +76,7 @@ impl Action {
             | Self::AbandonLane(lane)
             | Self::CommitLane(lane)
             | Self::Cut(Carrier::Lane(lane) | Carrier::CalloutLane(lane)) => Some(*lane),
-            Self::Annotate(lane, _) => *lane,
+            Self::Annotate(lane, _) | Self::AddBody(lane, _) => *lane,
             _ => None,
         }
     }

@@ -16,7 +16,10 @@ pub const SPEC: CarrierSpec = CarrierSpec {
     send,
 };
 
-fn send(id: u32, request: ProviderRequest, _: &ClientRequest) -> Action {
+fn send(id: u32, request: ProviderRequest, client: &ClientRequest, actions: &mut Vec<Action>) {
     let (cluster, timeout) = (request.provider.cluster.clone(), request.timeout);
-    Action::SendCallout(id, Callout { cluster, request: request.into_outbound(None), timeout })
+    actions.push(Action::SendCallout(
+        id,
+        Callout { cluster, request: request.into_outbound(None, &client.body), timeout },
+    ));
 }

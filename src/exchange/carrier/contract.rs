@@ -1,10 +1,10 @@
 //! What every carrier states about itself, and what it is given to send.
 
-use super::action::Action;
+use super::action::{Action, LaneId};
 use crate::config::{Millis, Provider};
 use crate::exchange::request::ClientRequest;
 use crate::gateway::{Outbound, pair};
-use crate::wire::Headers;
+use crate::wire::{Draft, Headers, Request};
 
 /// Names the Envoy cluster, for a `cluster_header` route.
 pub const CLUSTER_HEADER: &str = "x-fusebox-cluster";
@@ -41,37 +41,50 @@ pub struct ProviderRequest<'p> {
     pub path: String,
     /// Without the pseudo-headers.
     pub headers: Headers,
-    pub body: Vec<u8>,
+    pub body: Draft,
     /// How long the attempt may go without output.
     pub timeout: Millis,
 }
 
-/// A carrier's abilities, and the function that turns its id and a request into the action that sends it.
+/// A carrier's abilities, and the function that turns its id and a request into the actions that send it.
 pub struct CarrierSpec {
     pub abilities: Abilities,
-    pub send: fn(u32, ProviderRequest, &ClientRequest) -> Action,
+    pub send: fn(u32, ProviderRequest, &ClientRequest, &mut Vec<Action>),
 }
 
 impl ProviderRequest<'_> {
     /// As the provider will see it, unless `authority` is given.
-    pub fn into_outbound(self, authority: Option<&[u8]>) -> Outbound {
+    pub fn into_outbound(self, authority: Option<&[u8]>, source: &Request) -> Outbound {
         let endpoint = &self.provider.endpoint;
         let mut headers =
             request_line(endpoint.scheme(), authority.unwrap_or(endpoint.authority.as_bytes()), self.path);
         headers.extend(self.headers);
-        Outbound { headers, body: self.body }
+        Outbound { headers, body: self.body.into_bytes(source.text()) }
     }
 
-    /// With what a `cluster_header` route needs.
-    pub fn into_routed(self, authority: Option<&[u8]>, client: &ClientRequest) -> Outbound {
+    /// Sends it to a `cluster_header` route, on a lane or as the client's own request.
+    pub fn route(
+        mut self,
+        lane: Option<LaneId>,
+        authority: Option<&[u8]>,
+        client: &ClientRequest,
+        actions: &mut Vec<Action>,
+    ) {
         let routing = [
             pair("x-forwarded-proto", client.head.proto.clone()),
             pair(CLUSTER_HEADER, self.provider.cluster.clone()),
-            pair("content-length", self.body.len().to_string()),
+            pair("content-length", self.body.size().to_string()),
         ];
-        let mut request = self.into_outbound(authority);
+        // Hidden actions come only with the pipe, so that a program written for release 0.1 meets none.
+        let is_added = self.body.has_gaps() && client.gateway.topology().has_pipe;
+        let added = is_added.then(|| Action::AddBody(lane, std::mem::take(&mut self.body)));
+        let mut request = self.into_outbound(authority, &client.body);
         request.headers.extend(routing);
-        request
+        actions.push(match lane {
+            Some(lane) => Action::SendOnLane(lane, request),
+            None => Action::Route(request),
+        });
+        actions.extend(added);
     }
 }
 

@@ -19,7 +19,7 @@ pub const SPEC: CarrierSpec = CarrierSpec {
     send,
 };
 
-fn send(_: u32, mut request: ProviderRequest, client: &ClientRequest) -> Action {
+fn send(_: u32, mut request: ProviderRequest, client: &ClientRequest, actions: &mut Vec<Action>) {
     let topology = client.gateway.topology();
     // The whole request's timer would outlive the local reply that `hold` makes, and fire during the failover.
     let timer = match client.body.is_stream() || topology.holds_replies {
@@ -31,5 +31,5 @@ fn send(_: u32, mut request: ProviderRequest, client: &ClientRequest) -> Action 
         request.path = format!("{SHARED_ROUTE_PREFIX}{}{}", request.provider.endpoint.authority, request.path);
         request.headers.push(pair("x-envoy-max-retries", "0"));
     }
-    Action::Route(request.into_routed(topology.shares_listener.then_some(&client.head.authority), client))
+    request.route(None, topology.shares_listener.then_some(&client.head.authority), client, actions);
 }

@@ -22,8 +22,8 @@ pub const SPEC: CarrierSpec = CarrierSpec {
     send,
 };
 
-fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest) -> Action {
-    Action::SendOnLane(lane, request.into_routed(None, client))
+fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest, actions: &mut Vec<Action>) {
+    request.route(Some(lane), None, client, actions);
 }
 
 /// The callout has one byte of body, because a filter can replace a body but cannot add one. It has no timeout.

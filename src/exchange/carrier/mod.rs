@@ -19,6 +19,7 @@ pub use self::direct::SHARED_ROUTE_PREFIX;
 pub use self::pipe::PIPE_REQUEST_BODY;
 pub use self::relay::{COMMITTED_HEADER, EXCHANGE_HEADER};
 pub use self::transport::{EdgeResponse, Transport};
+use super::context::EventContext;
 use super::request::ClientRequest;
 
 impl Carrier {
@@ -35,8 +36,8 @@ impl Carrier {
         self.spec().0.abilities
     }
 
-    pub(super) fn send(self, request: ProviderRequest, client: &ClientRequest) -> Action {
+    pub(super) fn send(self, request: ProviderRequest, client: &ClientRequest, cx: &mut EventContext) {
         let (spec, id) = self.spec();
-        (spec.send)(id, request, client)
+        (spec.send)(id, request, client, &mut cx.actions);
     }
 }

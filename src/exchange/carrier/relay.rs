@@ -26,8 +26,8 @@ pub const SPEC: CarrierSpec = CarrierSpec {
     send,
 };
 
-fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest) -> Action {
-    Action::SendOnLane(lane, request.into_routed(None, client))
+fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest, actions: &mut Vec<Action>) {
+    request.route(Some(lane), None, client, actions);
 }
 
 /// The body stays in the exchange, where the attempt role finds it, so the router buffers one byte for its retries.

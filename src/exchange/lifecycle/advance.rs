@@ -78,7 +78,7 @@ impl Exchange {
     pub(crate) fn rewrite_body(&mut self, carrier: Carrier) -> Option<Vec<u8>> {
         let attempt = self.attempts.on_carrier(carrier).filter(|attempt| attempt.is_pending())?;
         let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
-        Some(attempt.write(&self.request, sent).1)
+        Some(attempt.write(&self.request, sent).1.into_bytes(self.request.body.text()))
     }
 
     fn give_up(&mut self, cx: &mut EventContext) {

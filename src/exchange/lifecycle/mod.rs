@@ -60,6 +60,11 @@ impl Exchange {
         self.bill.is_settled()
     }
 
+    /// The source of the drafts in its actions.
+    pub(crate) fn request_text(&self) -> &str {
+        self.request.body.text()
+    }
+
     /// Whether a header of a response that is being replaced must go.
     pub(crate) fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
         let providers = self.request.route.config.stops.iter().map(|listed| &listed.target.provider);

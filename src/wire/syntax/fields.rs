@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::draft::Draft;
 use super::json::{Json, quoted};
 
 const MOST_MEMBERS: usize = 1024;
@@ -153,6 +154,11 @@ impl<'a> Fields<'a> {
         let mut text = String::with_capacity(size);
         self.write(|piece| text.push_str(piece));
         text
+    }
+
+    /// As `finish`, without the long runs that are still as they stand in `source`.
+    pub fn draft(&self, source: &str) -> Draft {
+        Draft::new(source, |put| self.write(put))
     }
 
     fn write(&self, mut put: impl FnMut(&str)) {

@@ -192,15 +192,20 @@ impl<'a> Json<'a> {
 
     /// Where this value lies in the text that it was read from.
     pub fn span_in(self, whole: &str) -> Option<Range<usize>> {
-        let start = self.0.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
-        let end = start.checked_add(self.0.len())?;
-        (end <= whole.len()).then_some(start..end)
+        span_in(self.0, whole)
     }
 
     /// Brackets and strings in the order written, at any depth.
     pub fn tokens(self) -> Tokens<'a> {
         Tokens { text: self.0, at: 0 }
     }
+}
+
+/// `None` unless `part` is a slice of `whole`.
+pub fn span_in(part: &str, whole: &str) -> Option<Range<usize>> {
+    let start = part.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
+    let end = start.checked_add(part.len())?;
+    (end <= whole.len()).then_some(start..end)
 }
 
 pub fn quoted(text: &str) -> String {

@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod compose;
+pub mod draft;
 pub mod fields;
 pub mod http;
 pub mod json;
