@@ -171,7 +171,12 @@ class Bench:
                 costs.append((cpu_seconds(contender.pid) - before) / (count * EVENTS) * 1e6)
             return costs
 
-        figures = self._in_turns(self._everyone(replace(self.setup, ports=(provider.port,) * 2)), measure)
+        setup = replace(self.setup, ports=(provider.port,) * 2)
+        others = {
+            name: {"base_url": url, "api_key_env": "KEY", "apis": ["messages"]} for name, url in setup.urls.items()
+        }
+        translated = {"fusebox, from Messages to chat": (ours, replace(setup, settings={"providers": others}))}
+        figures = self._in_turns(self._everyone(setup) | translated, measure)
         for count, costs in zip(STREAMS, figures, strict=True):
             report(f"{count} streams at 50 events a second: µs of CPU for each event", costs)
 
