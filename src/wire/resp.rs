@@ -2,6 +2,7 @@
 //!
 //! The request's body is a pipeline of commands, and the response's body is their replies.
 
+use memchr::memmem;
 use redis_protocol::resp2::decode::{decode, decode_range};
 use redis_protocol::resp2::encode::encode_borrowed;
 pub use redis_protocol::resp2::types::OwnedFrame as Frame;
@@ -9,6 +10,9 @@ use redis_protocol::resp2::types::{BorrowedFrame, RangeFrame};
 
 /// Far above the largest sync.
 const LONGEST_MESSAGE: usize = 8 << 20;
+/// The library reads an array by recursion without a limit, and a stack overflow is a trap.
+const DEEPEST_ARRAY: usize = 16;
+const NOT_RESP: &str = "the reply is not RESP";
 
 pub fn push_command(pipeline: &mut Vec<u8>, words: &[&[u8]]) {
     let words: Vec<BorrowedFrame> = words.iter().map(|word| BorrowedFrame::BulkString(word)).collect();
@@ -21,8 +25,9 @@ pub fn push_command(pipeline: &mut Vec<u8>, words: &[&[u8]]) {
 
 /// The last reply of a pipeline, or its first error.
 pub fn last_reply(mut replies: &[u8]) -> Result<Frame, String> {
+    count_frames(replies).map_err(|Garbled| NOT_RESP)?;
     loop {
-        let (frame, length) = decode(replies).ok().flatten().ok_or("the reply is not RESP")?;
+        let (frame, length) = decode(replies).ok().flatten().ok_or(NOT_RESP)?;
         replies = replies.get(length..).unwrap_or_default();
         match frame {
             Frame::Error(error) => return Err(error),
@@ -82,10 +87,42 @@ fn append(buffer: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Garbled> {
 /// The whole frames, and whether one is an error.
 fn count_frames(mut bytes: &[u8]) -> Result<(usize, bool), Garbled> {
     let (mut count, mut failed) = (0, false);
-    while let Some((frame, length)) = decode_range(bytes).map_err(|_| Garbled)? {
-        count += 1;
-        failed |= matches!(frame, RangeFrame::Error(_));
+    // For each open array, how many items are still to come.
+    let mut unread: Vec<u64> = Vec::new();
+    while let Some((token, length)) = next_token(bytes)? {
         bytes = bytes.get(length..).unwrap_or_default();
+        match token {
+            Token::Array(_) if unread.len() == DEEPEST_ARRAY => return Err(Garbled),
+            Token::Array(items) => unread.push(items),
+            Token::Value { is_error } => {
+                failed |= is_error && unread.is_empty();
+                while unread.pop_if(|items| *items == 1).is_some() {}
+                match unread.last_mut() {
+                    Some(items) => *items -= 1,
+                    None => count += 1,
+                }
+            }
+        }
     }
     Ok((count, failed))
+}
+
+enum Token {
+    /// The start of an array with this many items, at least one.
+    Array(u64),
+    Value {
+        is_error: bool,
+    },
+}
+
+/// The next token and its length, if all of it has arrived.
+fn next_token(bytes: &[u8]) -> Result<Option<(Token, usize)>, Garbled> {
+    if let Some(rest) = bytes.strip_prefix(b"*") {
+        let Some(digits) = memmem::find(rest, b"\r\n").and_then(|end| rest.get(..end)) else { return Ok(None) };
+        if let Some(items @ 1..) = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()) {
+            return Ok(Some((Token::Array(items), digits.len() + 3)));
+        }
+    }
+    let frame = decode_range(bytes).map_err(|_| Garbled)?;
+    Ok(frame.map(|(frame, length)| (Token::Value { is_error: matches!(frame, RangeFrame::Error(_)) }, length)))
 }

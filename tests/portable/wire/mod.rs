@@ -11,6 +11,7 @@ mod gate;
 mod hints;
 mod kinds;
 mod requests;
+mod resp;
 mod resume;
 mod splicing;
 mod streams;
