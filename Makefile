@@ -132,7 +132,7 @@ lint: rust-tools $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints and 
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
 
-FUZZ ?= stream request translate failure config
+FUZZ ?= stream request translate failure framing config
 FUZZ_SECONDS ?= 90
 # The code under test is safe Rust, so a sanitizer would only slow the search.
 FUZZ_RUN := PATH="$$PATH:$(TOOLS)/bin" cargo +nightly fuzz run --sanitizer none --codegen-units 16

@@ -52,7 +52,8 @@ pub(crate) use check::check_request;
 pub(crate) use client_path::{ClientPath, with_model};
 pub use compat::{Continuation, ContinuationError, Forwarder, Gate, NoRest, Rest, judge};
 #[cfg(not(command_only))]
-pub(crate) use compression::{Compression, UnpackError};
+#[doc(hidden)]
+pub use compression::{Compression, UnpackError};
 pub use decoder::{Flow, MAX_OPENING_BYTES, Opening, Verdict};
 pub use headers::{
     ORIGIN_HEADERS, client_key, forwardable, is_private_response_header, redact, speaks_for_origin, upstream_headers,

@@ -6,6 +6,8 @@ use fusebox::config::Fault;
 use fusebox::wire::{Verdict, as_stream, judge};
 use fusebox_fuzz::{TARGETS, api, has_error, is_object, request, sound_events, tree, without_bom};
 
+const HINTS: [&str; 5] =
+    ["retry-after", "retry-after-ms", "x-ms-retry-after-ms", "x-ratelimit-reset-tokens", "x-ratelimit-reset"];
 const STATUSES: [u16; 10] = [200, 400, 401, 402, 403, 404, 413, 429, 500, 503];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -13,7 +15,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some(line_end) = rest.iter().position(|byte| *byte == b'\n') else { return };
     let (hint, body) = (&rest[..line_end], &rest[line_end + 1..]);
     let status = STATUSES[usize::from(status.wrapping_sub(b'0')) % STATUSES.len()];
-    let headers = Vec::from_iter((!hint.is_empty()).then(|| ("retry-after".to_owned(), hint.to_vec())));
+    let name = HINTS[usize::from(*choice) / 10 % HINTS.len()];
+    let headers = [(name, hint), ("x-ratelimit-remaining", b"0"), ("x-ratelimit-remaining-tokens", b"0")];
+    let headers = headers.map(|(name, value)| (name.to_owned(), value.to_vec())).to_vec();
     let request = request(api(*choice), true, true);
     let read = |body: &[u8]| judge(&request, &TARGETS[0].provider, status, &headers, body, 1_800_000_000_000);
 

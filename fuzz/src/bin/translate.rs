@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 
 use fusebox::config::{Api, Config, Route, Target};
-use fusebox::wire::{Flow, Plan, Request, StreamWriter};
+use fusebox::wire::{Flow, Opening, Plan, Request, StreamWriter};
 use fusebox_fuzz::{has_error, is_object, sound_events, tree};
 use serde_json::{Value, json};
 
@@ -20,6 +20,8 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         ("gemini", &[Api::Chat]),
         ("deepseek", &[Api::Chat]),
         ("mistral", &[Api::Chat]),
+        ("bedrock", &[Api::Messages]),
+        ("vertex", &[Api::Messages]),
     ];
     let mut config = json!({"routes": {"*": {"targets": providers.map(|(kind, _)| kind)}}});
     for (kind, apis) in providers {
@@ -27,14 +29,19 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         config["targets"][kind] =
             json!({"provider": kind, "model": "claude-sonnet-4-5", "resume": "prefill", "output_limit": 4096});
     }
+    config["providers"]["bedrock"] = json!({"kind": "bedrock", "region": "eu-west-1", "api_key_env": "KEY"});
+    config["providers"]["vertex"] =
+        json!({"kind": "vertex", "project": "p", "location": "global", "api_key_env": "KEY"});
     Config::parse(config.to_string().as_bytes()).unwrap()
 });
 
 fn check_request(request: &Request, route: &Route, target: &Target) {
     let Ok(mut plan) = request.plan(route, target) else { return };
-    let body = plan.body(request, target, None);
+    let mut body = plan.body(request, target, None);
     assert!(is_object(&body), "{}", String::from_utf8_lossy(&body));
     assert_eq!(plan.body(request, target, None), body);
+    plan.adapt_to_cloud(request, target, &mut body, &mut Vec::new());
+    assert!(is_object(&body));
     assert!(plan.dropped().is_none_or(|names| names.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())));
     if let Some(mut retry) = plan.without_reasoning(request, target, 400, b"invalid signature") {
         assert!(is_object(&retry.body(request, target, None)));
@@ -56,6 +63,32 @@ fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], s
     events.retain(|event| event["type"] != "ping" && event["type"] != "response.in_progress");
     events.iter_mut().for_each(|event| event["sequence_number"] = Value::Null);
     (decoder.flow(), events)
+}
+
+/// Each attempt's stream goes on from what the client has of those before it.
+fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8]) {
+    let (mut writer, mut received) = (StreamWriter::for_rescue(request, true, first.is_multiple_of(3)), Vec::new());
+    for (number, stream) in streams.split(|byte| *byte == 0).take(3).enumerate() {
+        let target = &route.stops[(first + number * (first / 8)) % route.stops.len()].target;
+        let mut plan = request.plan(route, target).unwrap();
+        let mut decoder = plan.decoder(request, 0);
+        if number > 0 {
+            let Some(sent) = writer.sent() else { break };
+            assert!(is_object(&plan.body(request, target, Some(sent))));
+            decoder.note_continuation(sent);
+        }
+        if decoder.read_opening(&target.provider, stream, true) != Opening::Output {
+            continue;
+        }
+        decoder.rewind();
+        let changed = writer.forward(&mut decoder, request, &target.provider, stream, true, &|_| Some(1));
+        received.extend_from_slice(changed.as_deref().unwrap_or(stream));
+        if decoder.flow() == Flow::Finished {
+            break;
+        }
+        writer.interrupt(&decoder.usage(request), Some(1));
+    }
+    assert!(!sound_events(&received).iter().any(|data| has_error(data.as_bytes())));
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -80,4 +113,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let at_once = read_stream(&request, &plan, target, bytes, usize::MAX);
     assert!(at_once.0 != Flow::Running);
     assert_eq!(read_stream(&request, &plan, target, bytes, usize::from(*choice % 32) + 1), at_once);
+    continue_stream(&request, route, usize::from(*choice), bytes);
 });
