@@ -187,6 +187,7 @@ def forget_peak_memory(pid: int) -> None:
     Path(f"/proc/{pid}/clear_refs").write_text("5")
 
 
-def memory_kb(pid: int, field: str = "VmRSS") -> int:
+def memory_kb(pid: int, field: str = "VmRSS") -> float:
+    """In thousands of bytes. The kernel counts in 1,024s."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field))
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1.024

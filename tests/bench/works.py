@@ -8,6 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 from statistics import median
 
+import httpx2
+
 from harness import PATHS, Json, Lab, fault, flood, question, wait_until
 from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_syncs
 from harness.system import stop
@@ -114,11 +116,17 @@ class Bench:
         never_opens = {"breaker": {"failure_threshold": 10**9, "min_requests": 10**9}}
         failing = replace(self.setup, ports=(self.failing_port, self.setup.ports[0]), settings=never_opens)
 
+        attempts: set[str] = set()
+
         def measure(contender: Contender) -> list[float]:
+            reply = httpx2.post(contender.url, json=request(contender, 1000), trust_env=False)
+            attempts.add(reply.headers["x-fusebox-attempts"])
             alone, loaded = self._load(contender, 1000, 1), self._load(contender, 1000, 16)
             return [alone.median_ms, loaded.median_ms, loaded.p99_ms]
 
         figures = self._in_turns({"healthy": (ours, self.setup), "every request fails over": (ours, failing)}, measure)
+        if attempts != {"1", "2"}:
+            raise SystemExit(f"requests took {sorted(attempts)} attempts, so the figures would mean nothing")
         titles = ["one connection: median", "16 connections: median", "16 connections: 99th percentile"]
         for title, column in zip(titles, figures, strict=True):
             report(f"Fusebox, {title} ms for the whole request", column, ratios=False)
@@ -154,6 +162,7 @@ class Bench:
     def short_streams(self) -> None:
         def measure(contender: Contender) -> list[float]:
             body = {**request(contender, 1000), "stream": True}
+            read_streams(self.setup.directory, contender.url, body, 1)
             run = wrk(self.setup.directory, contender.url, body, 32, self.seconds)
             return [run.requests / run.seconds]
 

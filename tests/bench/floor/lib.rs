@@ -1,4 +1,4 @@
-//! A filter that only moves a whole request's bytes, in Fusebox's own `envoy.yaml`. No gateway there can cost less.
+//! A filter that only moves a whole request's bytes, in Fusebox's own `envoy.yaml`.
 
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{Action, ContextType};
