@@ -72,9 +72,10 @@ impl Question {
             None => format!("This is a demo answer, sent one word at a time by {provider}."),
         };
         let text = self.rest_of(&text, behaviour.continuation);
+        let output = words(&text).count() + 2 * usize::from(tool_call.is_some());
         let counted = Usage {
             input: request_bytes.div_ceil(BYTES_IN_A_TOKEN) as u64,
-            output: (words(&text).count() + 2 * usize::from(tool_call.is_some())) as u64,
+            output: if api == Api::Embeddings { 0 } else { output as u64 },
             ..Usage::default()
         };
         let usage = (!behaviour.omit_usage).then(|| behaviour.usage.unwrap_or(counted));
