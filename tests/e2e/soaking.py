@@ -23,21 +23,27 @@ TOOLS = {
     "responses": {"type": "function", "name": "weather", "parameters": SCHEMA},
     "messages": {"name": "weather", "input_schema": SCHEMA},
 }
+UNTRANSLATED = ["completions", "embeddings"]
 # The last provider is always healthy.
-API_OF = {"a": "chat", "b": "messages", "c": "responses"}
-# What the targets of each group answer. Calls to the `exact` ones are never cancelled.
-GROUPS = {"exact": {"text": TEXT}, "loose": {"text": TEXT}, "tools": {"text": TEXT, "tool_call": CALL}}
+APIS_OF = {"a": ["chat", *UNTRANSLATED], "b": ["messages"], "c": ["responses", *UNTRANSLATED]}
+# What the targets of each group answer. Calls to the `exact` ones are never cancelled, and the `billed` ones fail
+# only before they have used a token.
+GROUPS = {name: {"text": TEXT} for name in ("exact", "loose", "billed")} | {"tools": {"text": TEXT, "tool_call": CALL}}
 TENANTS = ["first", "second", "poor"]
-POOR_BUDGET_USD = 0.02
+POOR_BUDGET_USD = 0.005
 LAST_PRICE = {"input": 3, "output": 7}
 
 KINDS = ["reset", "end", "error", "corrupt"]
 POINTS = ["before_headers", "after_headers", "after_opener", "after_text", "mid_event", "after_finish", "mid_body"]
-COMMON = [
-    *({"fault": fault(kind, at, after=3)} for kind, at in product(KINDS, POINTS)),
+REFUSALS = [
     *({"status": status} for status in (408, 429, 500, 502, 503, 504, 529)),
     {"status": 503, "body": ""},
     {"status": 429, "headers": {"retry-after-ms": "20"}},
+]
+BEFORE_USAGE = [*REFUSALS, *({"fault": fault(kind, "before_headers")} for kind in ("reset", "end", "error"))]
+COMMON = [
+    *({"fault": fault(kind, at, after=3)} for kind, at in product(KINDS, POINTS)),
+    *REFUSALS,
     {"status": 400, "body": '{"error":{"code":"context_length_exceeded","message":"too long"}}'},
     {"body": "\n\n"},
     {"omit_usage": True},
@@ -51,8 +57,13 @@ LASTING = [{"status": status} for status in (401, 402, 403, 404)]
 
 
 def behaviour(rng, group):
-    (choices,) = rng.choices([[{}], COMMON + IN_A_CALL * (group == "tools"), SLOW], [65, 34, 1])
+    faults = [BEFORE_USAGE] * 2 if group == "billed" else [COMMON + IN_A_CALL * (group == "tools"), SLOW]
+    (choices,) = rng.choices([[{}], *faults], [65, 34, 1])
     return {**GROUPS[group], **rng.choice(choices)}
+
+
+def has_fixed_price(group, name):
+    return name == "c" or group == "billed"
 
 
 def configuration(providers, unusable_urls, key_file, round_number):
@@ -61,20 +72,23 @@ def configuration(providers, unusable_urls, key_file, round_number):
     config["providers"] = {name: {"base_url": url} for name, url in unusable_urls.items()}
     config["targets"] = {name: {"provider": name, "price": LAST_PRICE} for name in unusable_urls}
     for provider in providers:
-        keyed = {"base_url": provider.url, "apis": [API_OF[provider.name]], "api_key_file": str(key_file)}
+        keyed = {"base_url": provider.url, "apis": APIS_OF[provider.name], "api_key_file": str(key_file)}
         config["providers"][provider.name] = keyed
-    for group, name in product(GROUPS, API_OF):
+    for group, name in product(GROUPS, APIS_OF):
         timeouts = {"first_token": "2s", "idle": "2s", "response": "2s"}
         faulty = {"price": {"input": 1, "output": 2 + round_number}, "max_concurrency": 20, "timeouts": timeouts}
-        config["targets"][f"{group}-{name}"] = {"provider": name, **({"price": LAST_PRICE} if name == "c" else faulty)}
+        settings = {"price": LAST_PRICE} if has_fixed_price(group, name) else faulty
+        config["targets"][f"{group}-{name}"] = {"provider": name, **settings}
+        config["targets"][f"{group}-{name}"] |= {"embedding_space": "one"} if group == "billed" else {}
     config["targets"]["long"] = {"provider": "a", "price": LAST_PRICE}
 
-    exact, loose, tools = ([f"{group}-{name}" for name in API_OF] for group in GROUPS)
+    exact, loose, billed, tools = ([f"{group}-{name}" for name in APIS_OF] for group in GROUPS)
     routes = {
         "ordered": {"targets": [*unusable_urls, *exact]},
         "weighted": {"targets": exact, "strategy": "weighted", "weights": {"exact-a": 1, "exact-b": 1}},
         "hedged": {"targets": loose, "hedge_after": "100ms", "hedge_share": 0.5},
         "tools": {"targets": tools, "hold_tool_calls": True},
+        "billed": {"targets": billed},
         "long": {"targets": ["long"]},
     }
     config["routes"] = {name: {**route, "translate": "always"} for name, route in routes.items()}
@@ -96,27 +110,33 @@ class Ask:
     body: dict
 
     @classmethod
-    def draw(cls, rng, routes=("ordered", "weighted", "hedged", "tools")):
-        api, route = rng.choice(list(TOOLS)), rng.choice(routes)
+    def draw(cls, rng, routes=("ordered", "weighted", "hedged", "billed", "tools")):
+        route = rng.choice(routes)
+        api = rng.choice([*TOOLS, *UNTRANSLATED * (route == "billed")])
         prompt = "x" * (300_000 if rng.random() < 0.005 else rng.randrange(10, 2000))
-        fields = {"input": prompt} if api == "responses" else {"messages": [{"role": "user", "content": prompt}]}
+        name = {"responses": "input", "embeddings": "input", "completions": "prompt"}.get(api)
+        fields = {name: prompt} if name else {"messages": [{"role": "user", "content": prompt}]}
+        fields |= {} if api == "embeddings" else {"stream": rng.random() < 0.5}
         fields |= {"tools": [TOOLS[api]]} if route == "tools" else {}
         fields |= {"max_tokens": 200_000} if route == "long" and api == "messages" else {}
         (tenant,) = rng.choices(TENANTS, [60, 38, 2])
-        return cls(api, tenant, question(api, route, stream=rng.random() < 0.5, **fields))
+        return cls(api, tenant, question(api, route, **fields))
 
     def fault_in(self, status, content):
         """What is wrong with this response, or None."""
         if (self.tenant, status) == ("poor", 402):
             return None
         response, route = httpx2.Response(status, content=content), self.body["model"]
-        stream = Stream(response).read_to_end() if self.body["stream"] and status == 200 else None
+        if self.api == "embeddings" and status == 200:
+            return None if response.json()["data"][0]["embedding"] else f"no vector: {content[:6000]!r}"
+        stream = Stream(response).read_to_end() if self.body.get("stream") and status == 200 else None
         is_whole = stream.finished if stream else status == 200
         is_right = is_whole and (stream.text if stream else text_of(response)) == (
             LONG_TEXT if route == "long" else TEXT
         )
         if is_right and route == "tools":
             is_right = calls_in(stream.chunks if stream else [response.json()]) == [CALL["arguments"]]
+            is_right = is_right and re.search(rb'"name": ?"weather"', content)
         return None if is_right else f"{self.api} to {route}: {status} {content[:6000]!r}"
 
 
@@ -154,11 +174,11 @@ def over_http2(gateway, rng, count):
         return [send(client, Ask.draw(rng)) for _ in range(count)]
 
 
-def five_at_once(gateway, count, send):
+def five_at_once(gateway, count, send, is_narrow=False):
     async def client():
         results = []
         for _ in range(count // 5):
-            connection = await Connection.open(gateway.port)
+            connection = await Connection.open(gateway.port, is_narrow)
             with suppress(TimeoutError):
                 results.append(await send(connection))
             connection.close()
@@ -186,4 +206,4 @@ def reading_slowly(gateway, rng, count):
         answer = await connection.chat(ask.body, TENANTS[0], ask.api)
         return ask.fault_in(answer.status, answer.body)
 
-    return five_at_once(gateway, max(count, 5), send)
+    return five_at_once(gateway, max(count, 5), send, is_narrow=True)

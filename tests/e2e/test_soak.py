@@ -14,9 +14,9 @@ from itertools import product
 import pytest
 
 import soaking
-from harness import wait_until
+from harness import PATHS, question, wait_until
 from harness.dns import name_server
-from soaking import GROUPS, LAST_PRICE, TENANTS
+from soaking import GROUPS, LAST_PRICE, POOR_BUDGET_USD, TENANTS
 
 # For each placement.
 REQUESTS = int(os.environ.get("FUSEBOX_SOAK_REQUESTS", 2000))
@@ -29,7 +29,7 @@ CLIENTS = {soaking.over_http1: 928, soaking.over_http2: 20, soaking.hanging_up: 
 @pytest.mark.timeout(600 + REQUESTS // 20)
 @pytest.mark.parametrize("mode", ["run", "listeners"])
 def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
-    providers = a, _, _ = lab.providers(*soaking.API_OF)
+    providers = a, _, _ = lab.providers(*soaking.APIS_OF)
     views = {(group, each.name): each.for_model(f"{group}-{each.name}") for group, each in product(GROUPS, providers)}
     for (group, _), view in views.items():
         view.always(**GROUPS[group])
@@ -62,16 +62,25 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
             assert [wrong for wrong in results if wrong][:3] == []
             seen += len(results)
             memory.append(gateway.resident_bytes())
+        assert not options or "no-such-name.test" in names.asked
 
+    def key_in_use():
+        gateway.http.post(PATHS["chat"], json=question(model="long"), headers={"authorization": f"Bearer {TENANTS[0]}"})
+        asked.append(1)
+        return a.for_model("long").requests()[-1].headers["authorization"]
+
+    asked = []
+    wait_until(lambda: key_in_use() == f"Bearer the-key-of-round-{ROUNDS}", "the last key to be used")
     assert_nothing_is_held(gateway, views)
     assert_calls_and_money_add_up(gateway, views)
-    assert views["exact", "c"].requests()[-1].headers["authorization"] != "Bearer the-key-of-round-0"
+    assert_budgets_held(gateway)
+    assert_every_trouble_was_met(gateway, unusable)
     outcomes = Counter()
     for labels, count in gateway.samples("fusebox_requests_total"):
         outcomes[labels["outcome"]] += int(count)
     print(f"\n{dict(+outcomes)}; resident MB after each round: {[size >> 20 for size in memory]}")
     assert set(+outcomes) == {"ok", "failed_over", "resumed", "cancelled", "rejected"}
-    assert seen <= outcomes.total() <= REQUESTS + 5 * ROUNDS
+    assert seen <= outcomes.total() <= REQUESTS + 5 * ROUNDS + len(asked)
     assert memory[-1] < max(memory[: ROUNDS // 2]) * 1.15
 
 
@@ -83,6 +92,32 @@ def assert_nothing_is_held(gateway, views):
     gateway.wait_for_stat("fusebox_in_flight", 0)
     wait_until(lambda: not any(view.counts().active for view in views.values()), "every call to end")
     wait_until(lambda: not any(usage_of(gateway, it)["budget"]["reserved_usd"] for it in TENANTS), "nothing reserved")
+    calls = r"cluster\..*\.upstream_rq_(pending_)?active|http\.(?:fusebox).*\.downstream_rq_active"
+    assert gateway.envoy_stats(calls)
+    wait_until(lambda: not any(gateway.envoy_stats(calls).values()), "Envoy to hold no request")
+
+
+def assert_every_trouble_was_met(gateway, unusable):
+    assert gateway.stat("fusebox_hedges_total") > 0
+    assert (
+        sum(
+            gateway.envoy_stats(
+                r"http\..*\.downstream_flow_control_paused_reading_total|cluster\..*\.upstream_flow_control_paused_reading_total"
+            ).values()
+        )
+        > 0
+    )
+    for target in unusable:
+        assert gateway.stat("fusebox_attempts_total", target=target) > 0
+        assert gateway.stat("fusebox_attempts_total", target=target, outcome="ok") == 0
+
+
+def assert_budgets_held(gateway):
+    spent = {tenant: usage_of(gateway, tenant)["budget"]["spent_usd"] for tenant in TENANTS}
+    for tenant, usd in spent.items():
+        assert round(usd * 10**9) == gateway.stat("fusebox_tenant_cost_nanousd_total", tenant=tenant)
+    # A request reserves for one attempt, and may need several.
+    assert 0 < spent["poor"] <= 2 * POOR_BUDGET_USD
 
 
 def assert_calls_and_money_add_up(gateway, views):
@@ -93,9 +128,12 @@ def assert_calls_and_money_add_up(gateway, views):
         assert attempts - unsure <= calls <= attempts + checks, target
         assert group != "exact" or gateway.stat("fusebox_attempts_total", target=target, outcome="cancelled") == 0
 
-    reported = views["exact", "c"].counts().tokens
-    billed = 1000 * sum(reported[kind] * price for kind, price in LAST_PRICE.items())
-    assert gateway.stat("fusebox_cost_nanousd_total", target="exact-c") == billed
+        if soaking.has_fixed_price(group, name):
+            counted = {kind: gateway.stat("fusebox_tokens_total", target=target, type=kind) for kind in LAST_PRICE}
+            cost = 1000 * sum(counted[kind] * price for kind, price in LAST_PRICE.items())
+            assert gateway.stat("fusebox_cost_nanousd_total", target=target) == cost > 0, target
+            # A provider reports nothing for a call that is cancelled, and the gateway estimates it.
+            assert group not in ("exact", "billed") or counted.items() <= view.counts().tokens.items(), target
 
     spent, on_checks = (gateway.stat(f"fusebox_{kind}_nanousd_total") for kind in ("cost", "checks"))
     assert gateway.stat("fusebox_tenant_cost_nanousd_total") == spent - on_checks

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -39,8 +40,16 @@ class Connection(asyncio.Protocol):
         self.is_reusable = True
 
     @classmethod
-    async def open(cls, port: int) -> "Connection":
-        transport, connection = await asyncio.get_running_loop().create_connection(cls, "127.0.0.1", port)
+    async def open(cls, port: int, is_narrow: bool = False) -> "Connection":
+        """On a narrow connection the kernel holds little, where on loopback it would take megabytes."""
+        loop, line = asyncio.get_running_loop(), socket.socket()
+        line.setblocking(False)
+        if is_narrow:
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1000)
+        await loop.sock_connect(line, ("127.0.0.1", port))
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        transport, connection = await loop.create_connection(cls, sock=line)
         connection._transport = transport
         return connection
 
