@@ -10,7 +10,7 @@ use crate::exchange::{
 use crate::gateway::{Callout, Reply, pair, replace_headers};
 use crate::wire::Headers;
 
-/// Envoy allocates each piece of a body whole, and only small ones fit into the memory that the client's body has left.
+/// A body goes to Envoy in pieces this small, so that they can reuse the memory freed from the client's body.
 const LARGEST_PIECE: usize = 128 << 10;
 
 /// The state of the response on the client's stream, as Envoy has it.
@@ -208,6 +208,7 @@ impl Session {
                 add_to_request(host, rest);
                 callback.let_go(|| host.resume_request());
             }
+            // `AddBody` follows a resume, which Envoy defers until the callback ends.
             Action::AddBody(_, body) => {
                 body.each_piece(self.exchange.request_text(), |piece| add_to_request(host, piece));
             }

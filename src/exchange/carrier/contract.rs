@@ -75,7 +75,7 @@ impl ProviderRequest<'_> {
             pair(CLUSTER_HEADER, self.provider.cluster.clone()),
             pair("content-length", self.body.size().to_string()),
         ];
-        // Hidden actions come only with the pipe, so that a program written for release 0.1 meets none.
+        // `#[doc(hidden)]` actions come only with the pipe, so that a program written for release 0.1 meets none.
         let is_added = self.body.has_gaps() && client.gateway.topology().has_pipe;
         let added = is_added.then(|| Action::AddBody(lane, std::mem::take(&mut self.body)));
         let mut request = self.into_outbound(authority, &client.body);
