@@ -92,21 +92,14 @@ def assert_nothing_is_held(gateway, views):
     gateway.wait_for_stat("fusebox_in_flight", 0)
     wait_until(lambda: not any(view.counts().active for view in views.values()), "every call to end")
     wait_until(lambda: not any(usage_of(gateway, it)["budget"]["reserved_usd"] for it in TENANTS), "nothing reserved")
-    calls = r"cluster\..*\.upstream_rq_(pending_)?active|http\.(?:fusebox).*\.downstream_rq_active"
+    calls = r"cluster\..*\.upstream_rq_(pending_)?active|http\.fusebox.*\.downstream_rq_active"
     assert gateway.envoy_stats(calls)
     wait_until(lambda: not any(gateway.envoy_stats(calls).values()), "Envoy to hold no request")
 
 
 def assert_every_trouble_was_met(gateway, unusable):
     assert gateway.stat("fusebox_hedges_total") > 0
-    assert (
-        sum(
-            gateway.envoy_stats(
-                r"http\..*\.downstream_flow_control_paused_reading_total|cluster\..*\.upstream_flow_control_paused_reading_total"
-            ).values()
-        )
-        > 0
-    )
+    assert any(gateway.envoy_stats(r".*_flow_control_paused_reading_total").values())
     for target in unusable:
         assert gateway.stat("fusebox_attempts_total", target=target) > 0
         assert gateway.stat("fusebox_attempts_total", target=target, outcome="ok") == 0
