@@ -156,7 +156,10 @@ impl Source {
 fn holds_authorities(pem: &[u8]) -> bool {
     let Ok(read) = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() else { return false };
     let (sound, damaged) = RootCertStore::empty().add_parsable_certificates(read);
-    sound > 0 || (damaged == 0 && memchr::memmem::find(pem, b"CERTIFICATE-----").is_some())
+    let has_other_label = ["-----BEGIN TRUSTED CERTIFICATE-----", "-----BEGIN X509 CERTIFICATE-----"]
+        .iter()
+        .any(|label| memchr::memmem::find(pem, label.as_bytes()).is_some());
+    sound > 0 || (damaged == 0 && has_other_label)
 }
 
 /// Sets a top-level key, and leaves the rest as it is laid out.
