@@ -2,6 +2,7 @@
 
 use super::host::Host;
 use super::role::Proceed;
+use crate::gateway::Reply;
 
 pub struct Callback {
     /// The context that Envoy called.
@@ -11,11 +12,13 @@ pub struct Callback {
     pub proceed: Proceed,
     /// The context is being destroyed, perhaps with its whole worker.
     pub is_closing: bool,
+    /// After a local reply, on whichever stream, Envoy pauses this context whatever the callback returns.
+    pub has_replied: bool,
 }
 
 impl Callback {
     pub fn new(context: u32) -> Self {
-        Self { context, effective: context, proceed: Proceed::Pause, is_closing: false }
+        Self { context, effective: context, proceed: Proceed::Pause, is_closing: false, has_replied: false }
     }
 
     pub fn closing(context: u32) -> Self {
@@ -38,6 +41,12 @@ impl Callback {
 
     pub fn restore_context(&mut self, host: &dyn Host) {
         self.enter(host, self.context);
+    }
+
+    /// Answers the effective context with a local reply.
+    pub fn send_reply(&mut self, host: &dyn Host, reply: &Reply) {
+        self.has_replied = true;
+        host.send_reply(reply);
     }
 
     /// Lets the effective context go on. The callback's own goes on by its return value, and any other is resumed.

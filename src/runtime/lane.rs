@@ -28,12 +28,12 @@ impl Lane {
         &mut self,
         mut callback: Callback,
         event: impl FnOnce(&mut Session, &mut BodyReader, &mut EventContext),
-    ) -> Option<Proceed> {
+    ) -> Option<Callback> {
         let id = self.exchange?;
         let ran = self
             .vm
             .with(|registry| registry.run(id, &mut callback, |session, cx| event(session, &mut self.reader, cx)));
-        ran.flatten().map(|()| callback.proceed)
+        ran.flatten().map(|()| callback)
     }
 
     /// The response stays paused until its end, and then the callout gets an empty one.
@@ -45,10 +45,12 @@ impl Lane {
             }
             reader.read_lane(&*host, &mut session.exchange, size, end, cx);
         });
-        if !end {
-            if read.is_none() {
-                host.reset_response();
-            }
+        // Nobody else would end a lane whose exchange is gone, or whose last piece Envoy does not let pass.
+        let is_stuck = if end { read.is_some_and(|callback| callback.has_replied) } else { read.is_none() };
+        if is_stuck {
+            host.reset_response();
+        }
+        if is_stuck || !end {
             return Proceed::Pause;
         }
         host.replace_bytes(Buffer::Response, &[]);
@@ -70,7 +72,8 @@ impl HttpRole for Lane {
             return Proceed::Pause;
         }
         let lane = self.id;
-        self.run(Callback::new(lane), |session, _, cx| session.open_lane(lane, cx)).unwrap_or_else(|| {
+        let opened = self.run(Callback::new(lane), |session, _, cx| session.open_lane(lane, cx));
+        opened.map(|callback| callback.proceed).unwrap_or_else(|| {
             self.exchange = None;
             self.vm.host.send_reply(&Reply { status: 500, headers: Vec::new(), body: Vec::new() });
             Proceed::Pause

@@ -217,7 +217,9 @@ impl Session {
                 host.set_headers(HeaderMap::Response, &vec![pair(":status", "502")]);
                 callback.let_go(|| host.resume_response());
             }
-            Action::AbandonLane(_) => host.send_reply(&Reply { status: 502, headers: Vec::new(), body: Vec::new() }),
+            Action::AbandonLane(_) => {
+                callback.send_reply(host, &Reply { status: 502, headers: Vec::new(), body: Vec::new() });
+            }
             Action::CommitLane(_) => {
                 host.remove_response_header("content-length");
                 host.set_response_header(COMMITTED_HEADER, b"1");
@@ -249,7 +251,7 @@ impl Session {
     fn reply(&mut self, host: &dyn Host, mut reply: Reply, callback: &mut Callback) {
         let replaceable = std::mem::replace(&mut self.edge_state, EdgeState::Passing) == EdgeState::HeldWhole;
         if !(replaceable && self.fits(&reply.body) && host.replace_bytes(Buffer::Response, &reply.body)) {
-            return host.send_reply(&reply);
+            return callback.send_reply(host, &reply);
         }
         let mut headers = host.headers(HeaderMap::Response);
         headers.retain(|header| !self.exchange.is_stale_header(header));

@@ -98,6 +98,7 @@ def assert_failed_over(scene, reply, reason):
     assert scene.stat("fusebox_cost_nanousd_total", scene.a) == 0
     assert scene.stat("fusebox_cost_nanousd_total", scene.b) == 2_000_000
     scene.a.wait_for(active=0)
+    scene.gateway.wait_until_at_rest()
 
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])

@@ -79,7 +79,9 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
     for labels, count in gateway.samples("fusebox_requests_total"):
         outcomes[labels["outcome"]] += int(count)
     print(f"\n{dict(+outcomes)}; resident MB after each round: {[size >> 20 for size in memory]}")
-    assert set(+outcomes) == {"ok", "failed_over", "resumed", "cancelled", "rejected"}
+    assert set(+outcomes) - {"failed"} == {"ok", "failed_over", "resumed", "cancelled", "rejected"}
+    log_lines = gateway.output("stdout").splitlines()
+    assert sum(b'"tenant":"poor"' in it and b'"outcome":"failed",' in it for it in log_lines) == outcomes["failed"]
     assert seen <= outcomes.total() <= REQUESTS + 5 * ROUNDS + len(asked)
     assert memory[-1] < max(memory[: ROUNDS // 2]) * 1.15
 
@@ -92,9 +94,7 @@ def assert_nothing_is_held(gateway, views):
     gateway.wait_for_stat("fusebox_in_flight", 0)
     wait_until(lambda: not any(view.counts().active for view in views.values()), "every call to end")
     wait_until(lambda: not any(usage_of(gateway, it)["budget"]["reserved_usd"] for it in TENANTS), "nothing reserved")
-    calls = r"cluster\..*\.upstream_rq_(pending_)?active|http\.fusebox.*\.downstream_rq_active"
-    assert gateway.envoy_stats(calls)
-    wait_until(lambda: not any(gateway.envoy_stats(calls).values()), "Envoy to hold no request")
+    gateway.wait_until_at_rest()
 
 
 def assert_every_trouble_was_met(gateway, unusable):

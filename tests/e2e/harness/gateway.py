@@ -186,6 +186,12 @@ class Gateway:
             raise NoSuchStat(name)
         return found[name]
 
+    def wait_until_at_rest(self) -> None:
+        """Every request that Envoy has made has ended, to a provider or to one of its own listeners."""
+        calls = r"cluster\..*\.upstream_rq_(pending_)?active"
+        assert self.envoy_stats(calls)
+        wait_until(lambda: not any(self.envoy_stats(calls).values()), "Envoy to hold no request")
+
     def resident_bytes(self) -> int:
         """Envoy's. It is either the process itself, or the only child of `fusebox run`."""
         process = psutil.Process(self.process.pid)

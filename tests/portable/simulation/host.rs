@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use fusebox::exchange::{Callout, Outbound, Reply, pair};
 use fusebox::policy::Now;
-use fusebox::runtime::{Buffer, HeaderMap, Host};
+use fusebox::runtime::{Buffer, HeaderMap, Host, Proceed};
 use fusebox::state::{Meter, StatKind, Store};
 use fusebox::wire::Headers;
 
@@ -79,6 +79,14 @@ impl FakeHost {
         let result = callback();
         assert_eq!(self.effective.get(), context, "a callback left another context in effect");
         result
+    }
+
+    /// The same for a callback that may let its stream go on, which Envoy pauses after a local reply on any stream.
+    pub fn filter(&self, context: u32, callback: impl FnOnce() -> Proceed) -> Proceed {
+        let earlier = self.commands.borrow().len();
+        let proceed = self.call(context, callback);
+        let has_replied = self.commands.borrow().iter().skip(earlier).any(|(_, it)| matches!(it, Command::Reply(_)));
+        if has_replied { Proceed::Pause } else { proceed }
     }
 
     pub fn next_command(&self) -> Option<(u32, Command)> {

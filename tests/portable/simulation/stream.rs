@@ -50,12 +50,12 @@ impl HttpStream {
     pub fn receive_request(&mut self, Outbound { headers, body }: Outbound) -> Option<Outbound> {
         let size = body.len();
         self.host.data(self.id, |data| data.maps.insert(HeaderMap::Request, headers));
-        assert_eq!(self.host.call(self.id, || self.role.on_request_headers(false)), Proceed::Pause);
+        assert_eq!(self.host.filter(self.id, || self.role.on_request_headers(false)), Proceed::Pause);
         if size == 0 {
             return None;
         }
         self.host.data(self.id, |data| data.buffers.insert(Buffer::Request, body));
-        (self.host.call(self.id, || self.role.on_request_body(size, true)) == Proceed::Continue)
+        (self.host.filter(self.id, || self.role.on_request_body(size, true)) == Proceed::Continue)
             .then(|| self.resume_request())
     }
 
@@ -72,7 +72,7 @@ impl HttpStream {
             Part::Head(headers) => {
                 self.has_response = true;
                 self.host.data(self.id, |data| data.maps.insert(HeaderMap::Response, headers));
-                self.host.call(self.id, || self.role.on_response_headers(false))
+                self.host.filter(self.id, || self.role.on_response_headers(false))
             }
             Part::Body(bytes, end) => {
                 self.has_end = end;
@@ -81,7 +81,7 @@ impl HttpStream {
                     held.extend(bytes);
                     held.len()
                 });
-                self.host.call(self.id, || self.role.on_response_body(size, end))
+                self.host.filter(self.id, || self.role.on_response_body(size, end))
             }
             Part::Reset => return vec![Part::Reset],
         };

@@ -207,6 +207,7 @@ impl World {
         for (_, envoy) in &self.workers {
             let held = envoy.vm.inspect(|worker, exchanges| (exchanges.len(), worker.hold_bytes(1).has_room_for(1)));
             assert_eq!(held, Some((0, true)), "{self}: an exchange never ended, or its bytes are still counted");
+            assert!(self.hazards.accidents || envoy.streams.is_empty(), "{self}: a lane was left open");
             assert!(self.hazards.accidents || envoy.replaced_plugins() == 0, "{self}: a replaced plugin never left");
         }
         for (name, target) in &gateway.targets {
