@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from harness import DROPPED_IN, FULL, Stage, chain, fault, text_of, wait_until
+from harness.bootstrap import objects_with
 
 USAGE = {"input": 100, "output": 50}
 
@@ -143,6 +144,20 @@ def test_a_body_that_breaks_off_fails_over(stage, name, http2):
     reply = scene.chat(http2=http2)
     assert text_of(reply) == scene.b.answer
     assert_failed_over(scene, reply, reason)
+
+
+def test_a_lane_ends_when_its_answer_has_to_be_a_local_reply(lab):
+    """That is so when the filter's timer beats Envoy's. Without the hold role, a failure with no body does the same."""
+
+    def remove_hold(bootstrap):
+        for holder in objects_with("http_filters", bootstrap):
+            holder["http_filters"] = [each for each in holder["http_filters"] if each["name"] != "fusebox-hold"]
+
+    a, b = lab.provider("a", status=503, body=""), lab.provider("b")
+    gateway = lab.gateway(chain(a, b), edit=remove_hold)
+    assert text_of(gateway.chat()) == b.answer
+    assert gateway.envoy_stat("cluster.fusebox_lanes.upstream_rq_total") == 1
+    gateway.wait_until_at_rest()
 
 
 @pytest.mark.parametrize("name", ["reset", "stall"])
