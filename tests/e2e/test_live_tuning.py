@@ -210,7 +210,7 @@ def test_a_bad_file_or_a_change_that_needs_a_restart_is_refused_and_the_old_one_
         (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file="missing.pem"), "ca_file: cannot read"),
         (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file=__file__), "holds no certificate"),
         (with_provider(base_url=f"https://127.0.0.1:{b.port}", ca_file=str(damaged)), "a damaged one"),
-        (other | {"limits": {"max_request_bytes": 100 << 20}}, "limits.max_request_bytes: "),
+        (other | {"limits": {"max_reply_bytes": 160 << 20}}, "limits.max_reply_bytes: "),
         (other | {"timeouts": {"response": "2h"}}, "needs a restart"),
     ]:
         verdict = gateway.try_reconfigure(changed)
