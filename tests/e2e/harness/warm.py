@@ -115,7 +115,9 @@ class WarmEnvoy(Gateway):
 
         self._publish("listeners", [])
         self._publish("clusters", [])
-        wait_until(lambda: self.envoy_stat(_ACTIVE_VMS) == self._idle_vms, "the gateway's VMs to go")
+        # In Envoy 1.37 this gauge can stay above its idle value after the gateway's stats have gone.
+        if "/1.37." not in self.admin.get("/server_info").json()["version"]:
+            wait_until(lambda: self.envoy_stat(_ACTIVE_VMS) == self._idle_vms, "the gateway's VMs to go")
         wait_until(lambda: not leftovers(), "its stats to go")
         wait_until(lambda: self.envoy_stat("filesystem.write_total_buffered") == 0, "its access log to be written")
         self.is_free = True
