@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -34,8 +33,8 @@ def run(*argv, cwd=ROOT):
 
 
 def unpack(archive, into):
-    with tarfile.open(archive) as packed:
-        packed.extractall(into, filter="data")
+    into.mkdir(exist_ok=True)
+    run("tar", "-xzf", archive, "-C", into)
     [top] = into.iterdir()
     return top
 
