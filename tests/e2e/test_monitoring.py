@@ -5,6 +5,7 @@ import math
 import re
 import subprocess
 from contextlib import suppress
+from functools import partial
 
 import httpx2
 import pytest
@@ -60,7 +61,8 @@ def scraped(module_lab):
     """A Prometheus with the shipped configuration that has watched an outage."""
     a, b, unpriced = module_lab.providers("a", "b", "unpriced")
     breaker = {"recovery_timeout": "1h", "max_recovery_timeout": "1h"}
-    config = chain(b, unpriced, breaker=breaker, baseline_price={"input": 5, "output": 20}, alerts={"open_for": 0})
+    # How many incidents a failing target opens depends on when the scans fall, so only the refused key opens one.
+    config = chain(b, unpriced, breaker=breaker, baseline_price={"input": 5, "output": 20}, alerts={"open_for": "1h"})
     config["providers"]["a"] = {"base_url": a.url}
     config["targets"][DOWN] = {"provider": "a", "price": {"input": 2}}
     del config["targets"]["unpriced"]["price"]
@@ -86,11 +88,11 @@ def scraped(module_lab):
         unpriced.always(omit_usage=True)
         for model in ["any"] * 6 + ["local"]:
             assert gateway.stream(model).finished
-        unpriced.once(status=401)
+        unpriced.always(status=401)
         assert gateway.chat("local").status_code == 503
         # Envoy merges its histograms every five seconds.
-        settled = "sum(fusebox_latency_ms_count) == 7 and sum(fusebox_open_incidents) == 2"
-        wait_until(lambda: prometheus.query(settled), "the outage to be scraped", 90)
+        for settled in ("sum(fusebox_latency_ms_count) == 7", "sum(fusebox_open_incidents) == 1"):
+            wait_until(partial(prometheus.query, settled), settled, 90)
         yield prometheus
     finally:
         system.stop(process)
