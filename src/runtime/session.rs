@@ -174,10 +174,8 @@ impl Session {
                 headers.extend_from_slice(&self.added_headers);
             }
             let (context, is_piped) = (action.lane().unwrap_or(self.edge), self.edge_state == EdgeState::Piped);
-            // The lanes of callouts outlive the client's stream.
             let is_alive = !self.closed_lanes.contains(&context)
-                && (self.edge_state != EdgeState::ClientGone
-                    || matches!(action, Action::Cut(Carrier::CalloutLane(_)) | Action::Annotate(Some(_), _)));
+                && (self.edge_state != EdgeState::ClientGone || action.outlives_client());
             match action {
                 Action::SendCallout(id, callout) => callouts.of_attempts.push((id, callout)),
                 Action::OpenLane(callout) => callouts.of_lane = Some(callout),
@@ -231,11 +229,13 @@ impl Session {
             Action::EndStream(last) if self.fits(&last) && host.append_bytes(Buffer::Response, &last) => {
                 callback.let_go(|| host.resume_response());
             }
-            Action::Cut(Carrier::CalloutLane(lane)) => {
-                self.forget_lane(lane);
+            Action::Cut(carrier) => {
+                if let Some(lane) = carrier.detached_lane() {
+                    self.forget_lane(lane);
+                }
                 host.reset_response();
             }
-            Action::Cut(_) | Action::EndStream(_) | Action::ResetClient => host.reset_response(),
+            Action::EndStream(_) | Action::ResetClient => host.reset_response(),
             Action::SendCallout(..) | Action::OpenLane(_) | Action::Write(_) | Action::Annotate(..) => {}
         }
     }

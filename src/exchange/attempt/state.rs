@@ -200,7 +200,7 @@ impl Attempt {
         cx: &mut EventContext,
     ) {
         (self.carrier, self.state) = (Some(carrier), AttemptState::Sent);
-        if let (Carrier::CalloutLane(lane), true) = (carrier, request.is_traced()) {
+        if let Some(lane) = carrier.detached_lane().filter(|_| request.is_traced()) {
             self.span = Some(lane);
             cx.actions.push(trace::attempt_began(lane, request, self.target(), self.plan.api()));
         }

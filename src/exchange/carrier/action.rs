@@ -80,4 +80,13 @@ impl Action {
             _ => None,
         }
     }
+
+    /// Whether it still has something to act on after the client has gone.
+    pub(crate) fn outlives_client(&self) -> bool {
+        match self {
+            Self::Cut(carrier) => carrier.detached_lane().is_some(),
+            Self::Annotate(lane, _) => lane.is_some(),
+            _ => false,
+        }
+    }
 }

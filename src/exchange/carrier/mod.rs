@@ -36,6 +36,14 @@ impl Carrier {
         self.spec().0.abilities
     }
 
+    /// Its lane, if that is a request apart from the client's: one with its own span, which outlives the client's stream.
+    pub(crate) fn detached_lane(self) -> Option<LaneId> {
+        match self {
+            Self::CalloutLane(lane) => Some(lane),
+            _ => None,
+        }
+    }
+
     pub(super) fn send(self, request: ProviderRequest, client: &ClientRequest, cx: &mut EventContext) {
         let (spec, id) = self.spec();
         (spec.send)(id, request, client, &mut cx.actions);
