@@ -131,7 +131,7 @@ class Ask:
             return None if response.json()["data"][0]["embedding"] else f"no vector: {content[:6000]!r}"
         stream = Stream(response).read_to_end() if self.body.get("stream") and status == 200 else None
         # No continuation is made that the budget cannot pay for.
-        if self.tenant == "poor" and stream and b"could not be finished" in content and TEXT.startswith(stream.text):
+        if self.tenant == "poor" and stream and b"could not pay" in content and TEXT.startswith(stream.text):
             return None
         is_whole = stream.finished if stream else status == 200
         is_right = is_whole and (stream.text if stream else text_of(response)) == (

@@ -175,6 +175,7 @@ def test_a_continuation_is_made_only_if_the_budget_can_pay_for_the_text_again(la
     gateway = start(lab, priced(a, b, price={"input": 1000}), daily(usd))
     stream = gateway.stream(messages=[{"role": "user", "content": "x" * 3985}])
     assert (stream.finished, b.counts().requests) == (is_continued, is_continued)
+    assert (b"could not pay for a continuation" in stream.raw) != is_continued
     assert_all_say(gateway, "2.2" if is_continued else "1")
 
 

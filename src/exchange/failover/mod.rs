@@ -37,6 +37,7 @@ pub struct Failover {
     attempts_made: u32,
     /// The targets that have weighed a doubtful failure of this request.
     doubted_at: Vec<Tag>,
+    has_unaffordable_target: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +68,7 @@ impl Failover {
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
             doubted_at: Vec::new(),
+            has_unaffordable_target: false,
         }
     }
 
@@ -217,6 +219,15 @@ impl Failover {
         self.selection.retain(keep);
     }
 
+    /// Rules out every target whose continuation cannot be paid for.
+    pub fn retain_affordable(&mut self, mut can_pay: impl FnMut(&Target) -> bool) {
+        self.selection.retain(|target| {
+            let is_affordable = can_pay(target);
+            self.has_unaffordable_target |= !is_affordable;
+            is_affordable
+        });
+    }
+
     /// Gives the search for a continuation a whole deadline of its own.
     pub fn restart(&mut self, now: Millis) {
         self.deadline = now + self.route.config.deadline;
@@ -239,6 +250,15 @@ impl Failover {
 
     pub fn outcome_of_answer_by(&self, target: &Target) -> Outcome {
         if self.notes().about_others(target).next().is_some() { Outcome::FailedOver } else { Outcome::Ok }
+    }
+
+    /// The error's message for a stream that no target continued.
+    pub fn why_unfinished(&self) -> String {
+        let limit = match self.has_unaffordable_target {
+            true => " The budget, tokens_per_minute or max_cost_usd could not pay for a continuation.",
+            false => "",
+        };
+        format!("The answer broke off and could not be finished. {}.{limit}", self.notes().describe())
     }
 
     /// The error for a request that no target answered.

@@ -18,8 +18,7 @@ impl Exchange {
                 Next::Attempt(choice) => self.start_attempt(*choice, cx),
                 Next::Wait => self.transport.prepare(&self.request, false, &mut cx.actions),
                 Next::Exhausted | Next::QueueFull if self.response.has_output() => {
-                    let reasons = self.failover.notes().describe();
-                    self.end_with_error(&format!("The answer broke off and could not be finished. {reasons}."), cx);
+                    self.end_with_error(&self.failover.why_unfinished(), cx);
                 }
                 Next::Exhausted | Next::QueueFull if self.request.is_count() => {
                     self.reply(Outcome::Ok, body::estimated_count(&self.request), None, None, cx);

@@ -134,8 +134,8 @@ impl Exchange {
         let id = attempt.id;
         self.record_failure(id, error, cx);
         let sent = self.response.stream().and_then(|stream| stream.writer.sent());
-        self.failover
-            .retain(|target| is_resumable && self.bill.reserve_for(&self.request, (target, None), sent, cx.now));
+        self.failover.retain(|_| is_resumable);
+        self.failover.retain_affordable(|target| self.bill.reserve_for(&self.request, (target, None), sent, cx.now));
         self.failover.restart(cx.now.ms);
     }
 
