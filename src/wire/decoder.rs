@@ -418,8 +418,8 @@ impl Decoder {
 fn as_error_body(error: &[u8], data: &[u8]) -> Vec<u8> {
     let [error_json, data_json] = [error, data].map(|bytes| Json::from_bytes(bytes).unwrap_or_default());
     match data_json.try_pick(["error"]) {
-        Some([top]) if top.is_set() || error == data => data.to_vec(),
-        _ if error_json.try_pick([]).is_some() => [b"{\"error\":", error, b"}"].concat(),
+        Some([top]) if top.is_set() || error == data => data_json.raw().into(),
+        _ if error_json.try_pick([]).is_some() => format!(r#"{{"error":{}}}"#, error_json.raw()).into(),
         _ => {
             let message = error_json.string().unwrap_or_else(|| String::from_utf8_lossy(error));
             format!(r#"{{"error":{{"message":{}}}}}"#, quoted(&message)).into_bytes()

@@ -112,6 +112,8 @@ fn an_error_event_becomes_a_body_that_an_sdk_can_read() {
     assert_eq!(json_of(after_opening(Api::Responses, &failed, false).1.error_body()), json!({"error": error}));
     let (_, gate) = after_opening(Api::Chat, "event: error\ndata: it \"broke\"\n\n", false);
     assert_eq!(json_of(gate.error_body()), json!({"error": {"message": "it \"broke\""}}));
+    let (_, gate) = after_opening(Api::Chat, "event: error\ndata: \u{feff}{\"message\":\"No.\"}\n\n", false);
+    assert_eq!(gate.error_body(), br#"{"message":"No."}"#);
 }
 
 #[test]
