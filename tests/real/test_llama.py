@@ -1,5 +1,6 @@
 """Real model servers: each client API gets an answer, and an answer outlives the server that began it."""
 
+import json
 import re
 import selectors
 import socket
@@ -44,13 +45,13 @@ class Llama:
 
 
 class Stopwatch(socketserver.ThreadingTCPServer):
-    """Relays to a server, and notes when it was first asked and when it first sent text."""
+    """Relays to a server, and notes when it was first asked and when it sent what."""
 
     daemon_threads = True
 
     def __init__(self, lab, port):
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
-        self.port, self._behind, self.times = self.server_address[1], port, {}
+        self.port, self._behind, self.asked, self._reads = self.server_address[1], port, None, []
         threading.Thread(target=self.serve_forever).start()
         lab.on_exit(self.server_close)
         lab.on_exit(self.shutdown)
@@ -65,10 +66,19 @@ class Stopwatch(socketserver.ThreadingTCPServer):
                 for ready, _ in selector.select():
                     if not (data := ready.fileobj.recv(65536)):
                         return
-                    self.times.setdefault("asked", time.monotonic())
-                    if ready.fileobj is server and re.search(rb'"(content|delta|text)":"[^"]', data):
-                        self.times.setdefault("first token", time.monotonic())
+                    self.asked = self.asked or time.monotonic()
+                    if ready.fileobj is server:
+                        self._reads.append((time.monotonic(), data))
                     ready.data.sendall(data)
+
+    def character_times(self):
+        """When the server sent each character of its text."""
+        stream, times = b"", []
+        for at, data in self._reads:
+            stream += data
+            text = "".join(map(json.loads, re.findall(rb'"content":("(?:[^"\\]|\\.)*")', stream)))
+            times += [at] * (len(text) - len(times))
+        return times
 
 
 def provider(port, **settings):
@@ -125,19 +135,22 @@ def test_an_answer_goes_on_when_its_server_is_killed(lab, survivor, client, resu
     }
     gateway, arrivals = lab.gateway(config), []
 
-    def on_text(_):
-        arrivals.append(time.monotonic())
+    def on_text(text):
+        arrivals.append((time.monotonic(), text))
         if len(arrivals) == KILLED_AFTER:
             doomed.process.kill()
 
     reply = converse(gateway, client, "any", stream=True, limit=TOKENS, on_text=on_text).say(STORY)
-    first_token = stopwatch.times["first token"] - stopwatch.times["asked"]
-    pause = max(later - earlier for earlier, later in pairwise(arrivals))
-    continued = sum(arrival > stopwatch.times["first token"] for arrival in arrivals)
+    written = stopwatch.character_times()
+    rest = [text for at, text in arrivals if at > written[0]]
+    repeated = max(0, len(written) - len("".join(rest)))
+    first_token, first_new_token = (written[index] - stopwatch.asked for index in (0, repeated))
+    pause = max(later - earlier for (earlier, _), (later, _) in pairwise(arrivals))
     print(
-        f"\n{client}, {resume}: longest pause {pause:.2f} s, the survivor's first token {first_token:.2f} s,", end=" "
+        f"\n{client}, {resume}: longest pause {pause:.2f} s; the survivor's first token {first_token:.2f} s,",
+        f"its first new one {first_new_token:.2f} s after {repeated} repeated characters; then {len(rest)} pieces",
     )
-    print(f"then {continued} pieces of text")
     assert gateway.access_log(1)[0]["outcome"] == "resumed"
-    assert reply.stop in ("stop", "length") and continued >= 10, reply.text
-    assert pause <= first_token + 1, reply.text
+    assert reply.stop in ("stop", "length") and len(rest) >= 10, reply.text
+    # An instructed model repeats itself at the machine's speed, and meanwhile the gateway has nothing to send.
+    assert pause <= (first_token if resume == "prefill" else first_new_token) + 1, reply.text
