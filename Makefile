@@ -96,8 +96,9 @@ test-portable: target-wasm32-unknown-unknown node wasm-runner ## Run tests/porta
 test-e2e: module trap-module command envoy programs $(VENV)/.installed ## Run the tests in real Envoy; PYTEST_ARGS selects some
 	FUSEBOX_TRAP_MODULE="$(TRAP_MODULE)" "$(VENV)/bin/pytest" -n $(PYTEST_WORKERS) $(PYTEST_ARGS)
 
+# Tracing needs a newer Envoy.
 test-oldest-envoy: .tools/oldest-envoy/.installed ## Run the tests in the oldest Envoy that is supported
-	ENVOY="$(TOOLS)/oldest-envoy/bin/envoy" $(MAKE) test-e2e
+	ENVOY="$(TOOLS)/oldest-envoy/bin/envoy" PYTEST_ADDOPTS=--ignore=tests/e2e/test_tracing.py $(MAKE) test-e2e
 
 test-release: module command envoy program-git $(VENV)/.installed ## Install in every supported way, and serve a request from each
 	"$(VENV)/bin/pytest" tests/release

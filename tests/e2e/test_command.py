@@ -84,6 +84,20 @@ def test_a_bad_argument_is_refused_with_advice(lab, config, args, advice):
     assert advice in refusal_to_run(lab, config, *args)
 
 
+@pytest.mark.parametrize(
+    ("version", "settings", "advice"),
+    [
+        ("1.36.4", {}, "is Envoy 1.36, and Fusebox needs 1.37 or later"),
+        ("1.39.3", {"tracing": {"otlp_url": "http://127.0.0.1:1"}}, "1.39, and tracing.otlp_url needs 1.40 or later"),
+    ],
+)
+def test_an_envoy_that_is_too_old_is_refused(lab, config, version, settings, advice):
+    envoy = lab.directory / "old-envoy"
+    envoy.write_text(f"#!/bin/sh\necho 'envoy  version: 0/{version}/Clean/RELEASE/BoringSSL'\n")
+    envoy.chmod(0o755)
+    assert advice in refusal_to_run(lab, config | settings, "--envoy", str(envoy))
+
+
 def test_a_port_in_use_is_refused(lab, config):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
         port = taken.getsockname()[1]
