@@ -54,7 +54,7 @@ class Scene:
         return self.logged(lambda: self.gateway.stream(messages=PROMPT, **options))
 
 
-@pytest.fixture(scope="module", params=["full", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "filter_alone"])
 def scene(request, module_lab):
     scene = Scene(module_lab, request.param)
     yield scene

@@ -34,7 +34,7 @@ def alerting(*providers, **alerts):
     return chain(*providers, admin_key_env="ADMIN", breaker=QUICK_BREAKER, alerts=alerts)
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_an_outage_is_one_alert_and_one_resolution_for_all_workers(lab, hook, mode):
     a, b = lab.providers("a", "b")
     gateway = lab.gateway(alerting(a, b, open_for="1s"), mode=mode, env=env(hook), workers=4)

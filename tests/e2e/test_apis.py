@@ -201,14 +201,14 @@ def test_a_fallback_message_comes_in_every_api_that_has_text(pairs, gateway):
     assert gateway.chat(pair.route, api="embeddings").status_code == 503
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_models_keys_and_other_paths_in_each_placement(lab, mode):
     a, b, app = lab.providers("a", "b", "app")
     config = chain(a, b, tenants={"team": {"key_env": "TEAM_KEY"}})
     config["routes"]["fast"] = {"targets": ["b"]}
     config["providers"]["a"] |= {"kind": "anthropic", "api_key_env": "KEY_A"}
     env = {"TEAM_KEY": "the-teams-own-key-123", "KEY_A": KEYS["a"]}
-    gateway = lab.gateway(config, mode=mode, env=env, app_port=app.port if mode == "drop_in" else None)
+    gateway = lab.gateway(config, mode=mode, env=env, app_port=app.port if mode == "filter_alone" else None)
     bearer = {"authorization": f"Bearer {env['TEAM_KEY']}"}
 
     models = gateway.http.get("/v1/models", headers=bearer).json()

@@ -154,7 +154,7 @@ def test_the_azure_client(gateway, providers):
 
 def test_dropped_in_it_unpacks_and_leaves_the_other_paths_to_their_owner(lab, providers):
     a, b, site = providers
-    gateway = lab.gateway(configuration(a, b), mode="drop_in", env={"KEY": KEY}, app_port=site.port)
+    gateway = lab.gateway(configuration(a, b), mode="filter_alone", env={"KEY": KEY}, app_port=site.port)
     body = json.dumps(question()).encode().ljust(LIMIT)
     assert text_of(post_packed(gateway, "gzip", gzip.compress(body))) == a.answer
     assert text_of(gateway.http.post("/chat/completions", json=question())) == site.answer

@@ -243,7 +243,7 @@ def test_a_check_asks_claude_in_its_own_api(lab, hosts):
     gateway.stop()
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_a_large_request_is_signed_on_every_carrier(lab, gateway, hosts, mode):
     gateway = gateway if mode == "full" else start(lab, hosts, mode)
     large = {"messages": [{"role": "user", "content": "word " * 1_000_000}]}

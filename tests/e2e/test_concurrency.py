@@ -33,7 +33,7 @@ def test_a_burst_of_500_never_exceeds_the_caps_and_loses_nothing(lab):
     gateway.wait_for_stat("fusebox_in_flight", 0)
 
 
-@pytest.fixture(params=["full", "drop_in"])
+@pytest.fixture(params=["full", "filter_alone"])
 def new_scene(lab, request):
     def new_scene(queue_timeout="100s", **settings):
         route = {"queue": {"size": 1, "timeout": queue_timeout}}

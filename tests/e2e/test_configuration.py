@@ -96,7 +96,7 @@ def test_envoy_refuses_a_bad_hand_edit_and_names_the_field(lab, old, new, messag
 def test_dropped_in_a_hand_edit_of_the_prefix_is_refused(lab):
     config = chain(lab.dead_provider("a"), mount={"prefix": "/llm"})
     with pytest.raises(Refused, match=re.escape("configuration refused: mount.prefix: this also shapes")):
-        lab.gateway(config, mode="drop_in", edit=hand_edit('"prefix": "/llm"', '"prefix": "/ai"'))
+        lab.gateway(config, mode="filter_alone", edit=hand_edit('"prefix": "/llm"', '"prefix": "/ai"'))
 
 
 def test_envoy_does_not_start_with_a_configuration_that_is_refused(lab):

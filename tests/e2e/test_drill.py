@@ -13,7 +13,7 @@ def providers(module_lab):
     return module_lab.providers("a", "b", "c")
 
 
-@pytest.fixture(scope="module", params=["full", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "filter_alone"])
 def gateway(request, module_lab, providers):
     def without_ids(bootstrap):
         connection_manager(bootstrap)["generate_request_id"] = request.param == "full"

@@ -1,4 +1,4 @@
-"""A request that its first target fails is finished by the second, in both placements, as rendered now and by 0.1.0."""
+"""A request that its first target fails is finished by the second, in full and with the filter alone."""
 
 import json
 from functools import cache
@@ -6,7 +6,7 @@ from functools import cache
 import openai
 import pytest
 
-from harness import DROPPED_IN, FULL, Stage, chain, fault, text_of, wait_until
+from harness import Stage, chain, fault, text_of, wait_until
 from harness.bootstrap import objects_with
 
 USAGE = {"input": 100, "output": 50}
@@ -61,16 +61,10 @@ SHORT_TIMEOUTS = {"response": "3s", "first_token": "3s"}
 
 @pytest.fixture(scope="module")
 def stages(module_lab):
-    @cache
-    def stage(mode):
-        # `fusebox run` is slow to start, so one gateway has all its scenes.
-        sizes = {"size": 4 * len(FAULTS) + 30, "impatient_size": 6} if mode == "run" else {"impatient_size": 2}
-        return Stage(module_lab, mode=mode, short_timeouts=SHORT_TIMEOUTS, **sizes)
-
-    return stage
+    return cache(lambda mode: Stage(module_lab, mode=mode, impatient_size=2, short_timeouts=SHORT_TIMEOUTS))
 
 
-@pytest.fixture(params=FULL + DROPPED_IN)
+@pytest.fixture(params=["full", "filter_alone"])
 def mode(request):
     return request.param
 
@@ -135,7 +129,7 @@ def test_a_stream_fails_over_before_it_begins(stage, name, http2):
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("name", FAULTS_IN_A_BODY)
-@pytest.mark.parametrize("mode", FULL)
+@pytest.mark.parametrize("mode", ["full"])
 def test_a_body_that_breaks_off_fails_over(stage, name, http2):
     scene = stage.take(impatient=name == "stall")
     broken, reason = FAULTS_IN_A_BODY[name]
@@ -161,7 +155,7 @@ def test_a_lane_ends_when_its_answer_has_to_be_a_local_reply(lab):
 
 
 @pytest.mark.parametrize("name", ["reset", "stall"])
-@pytest.mark.parametrize("mode", DROPPED_IN)
+@pytest.mark.parametrize("mode", ["filter_alone"])
 def test_dropped_in_a_body_that_breaks_off_is_an_error_that_counts(stage, name):
     scene = stage.take(impatient=name == "stall")
     scene.a.always(fault=FAULTS_IN_A_BODY[name][0])
@@ -174,7 +168,7 @@ def test_dropped_in_a_body_that_breaks_off_is_an_error_that_counts(stage, name):
     assert text_of(scene.chat()) == scene.b.answer
 
 
-@pytest.mark.parametrize("mode", FULL)
+@pytest.mark.parametrize("mode", ["full"])
 def test_a_stream_that_failed_over_is_still_live(scene):
     scene.a.always(status=503)
     scene.b.always(fault=fault("pause", "after_text", after=2, gate="go"))
@@ -259,7 +253,7 @@ def test_the_official_sdk_does_not_triple_an_outage(scene):
     assert scene.outcomes() == {"failed": 1}
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_route_limits(lab, mode):
     a, b, c = lab.providers("a", "b", "c")
     config = chain(lab.dead_provider("dead"), a, b, c, breaker={"failure_threshold": 1000, "min_requests": 1000})

@@ -44,7 +44,7 @@ def test_a_tenants_stalled_uploads_leave_room_for_the_others(lab):
     wait_until(lambda: ask("rude").status_code == 200)
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_an_upload_that_stalls_ends_and_a_slow_one_does_not(lab, mode):
     a = lab.provider()
     gateway = lab.gateway(chain(a, timeouts={"upload": "3s"}), mode=mode)
@@ -91,7 +91,7 @@ def test_one_routes_queue_leaves_room_for_an_idle_route(lab):
     assert {reply.result().status_code for reply in replies} == {200, 503}
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_large_requests_that_fail_over_at_once_stay_under_twice_the_budget_of_bytes(lab, mode):
     a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")
     config = chain(a, b, breaker={"failure_threshold": 100})
@@ -122,7 +122,7 @@ def two_gateways(lab, mode, namespaces):
     return lab.gateway(config, mode=mode, edit=add_second), second, a, b
 
 
-@pytest.mark.parametrize("mode", ["drop_in", "listeners"])
+@pytest.mark.parametrize("mode", ["filter_alone", "drop_in"])
 @pytest.mark.parametrize("namespaces", [("one", "two"), ("one", None), (None, None)], ids=str)
 def test_a_namespace_keeps_two_gateways_apart_and_without_one_there_is_a_warning(lab, mode, namespaces):
     first, second, a, b = two_gateways(lab, mode, namespaces)

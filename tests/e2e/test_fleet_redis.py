@@ -117,7 +117,7 @@ def test_format_v1_opens_whole(lab):
     """The sample is what users have stored. Never change it: a later format gets a sample of its own."""
     now = int(time.time() * 1000)
     month = datetime.now(UTC).replace(day=1).timestamp() // 86_400
-    sample = Template((Path(__file__).parent / "fleet_v1.json.template").read_text())
+    sample = Template((Path(__file__).parent / "stored/fleet_v1.json.template").read_text())
     records = json.loads(sample.substitute(now=now, soon=now + 200_000, month=int(month)))
     server, hook = Redis(lab), Webhook(lab)
     for version, (name, record) in enumerate(records.items(), now * 1000):

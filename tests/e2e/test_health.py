@@ -29,7 +29,7 @@ def providers(module_lab):
     return module_lab.providers("a", "b")
 
 
-@pytest.fixture(scope="module", params=["full", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "filter_alone"])
 def gateway(request, module_lab, providers):
     config = chain(*providers, admin_key_env="FUSEBOX_ADMIN_KEY", breaker={"failure_threshold": 100})
     config["providers"]["a"]["api_key_env"] = "A_KEY"
@@ -124,7 +124,7 @@ def test_a_filter_that_is_never_shown_a_body_says_why(lab):
     def forget_the_flag(bootstrap):
         del plugins(bootstrap, "edge")[0]["allow_on_headers_stop_iteration"]
 
-    gateway = lab.gateway(chain(lab.provider()), mode="drop_in", edit=forget_the_flag)
+    gateway = lab.gateway(chain(lab.provider()), mode="filter_alone", edit=forget_the_flag)
     reply = gateway.chat()
     assert (reply.status_code, reply.json()["error"]["code"]) == (500, "misconfigured")
     for text in (reply.text, gateway.log(), status_of(gateway)["findings"][0]["text"]):
@@ -138,7 +138,7 @@ def test_stats_that_envoy_drops_are_an_error_and_not_zero(lab):
     def drop_stats(bootstrap):
         bootstrap["stats_config"]["stats_matcher"] = {"exclusion_list": {"patterns": [{"prefix": "wasmcustom."}]}}
 
-    gateway = lab.gateway(chain(lab.provider()), mode="drop_in", edit=drop_stats, own_process=True, workers=1)
+    gateway = lab.gateway(chain(lab.provider()), mode="filter_alone", edit=drop_stats, own_process=True, workers=1)
     assert gateway.chat().status_code == 200
     costs = gateway.http.get("/v1/costs/summary")
     assert costs.status_code == 500 and "stats_matcher" in costs.text and "stats_matcher" in gateway.log()

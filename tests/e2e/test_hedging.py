@@ -11,7 +11,7 @@ pytestmark = pytest.mark.parametrize("stream", [False, True], ids=["whole", "str
 @pytest.fixture(scope="module")
 def stages(module_lab):
     options = {"route": {"hedge_after": "100ms"}, "a": {"max_concurrency": 1}}
-    return {mode: Stage(module_lab, mode=mode, **options) for mode in ("full", "drop_in", "listeners")}
+    return {mode: Stage(module_lab, mode=mode, **options) for mode in ("full", "filter_alone", "drop_in")}
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def race(scene, stream, meanwhile):
     return in_parallel(lambda number: meanwhile() if number else ask(scene, stream), 2)[0]
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in", "listeners"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone", "drop_in"])
 @pytest.mark.parametrize("at", ["before_headers", "after_headers"])
 def test_the_loser_is_cancelled_and_counts_as_no_failure(stages, stream, mode, at):
     scene = stages[mode].take()

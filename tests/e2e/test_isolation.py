@@ -22,7 +22,7 @@ FORGED = {
 EXPECTED = {"host", "authorization", "content-type", "content-length", "accept", "accept-encoding", "user-agent"}
 
 
-@pytest.fixture(scope="module", params=["run", "drop_in", "listeners"])
+@pytest.fixture(scope="module", params=["run", "filter_alone", "drop_in"])
 def keyed(module_lab, request):
     a, b, c = module_lab.providers("a", "b", "c")
     config = chain(a, b, c, breaker={"failure_threshold": 100, "min_requests": 100}, forward_headers=["X-Team"])
@@ -72,7 +72,7 @@ def test_forged_routing_reaches_no_provider(keyed, path):
     assert [provider.counts().requests for provider in providers] == before
 
 
-@pytest.fixture(scope="module", params=["drop_in", "listeners"])
+@pytest.fixture(scope="module", params=["filter_alone", "drop_in"])
 def behind_jwt(module_lab, request):
     a, b, app = module_lab.providers("a", "b", "app")
     config = chain(a, b, breaker={"failure_threshold": 100, "min_requests": 100}, mount={"hosts": ["127.0.0.1"]})

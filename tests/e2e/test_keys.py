@@ -203,7 +203,7 @@ def test_dropped_in_a_client_cannot_ask_the_listener_for_the_files(lab):
     file.write_text("sk-secret")
     config = chain(lab.provider("a"))
     config["providers"]["a"] = {"base_url": keyed.url, "api_key_file": str(file)}
-    gateway = lab.gateway(config, mode="drop_in", edit=copy_route)
+    gateway = lab.gateway(config, mode="filter_alone", edit=copy_route)
     assert answerer(gateway.chat()) == "a" and keyed.keys == ["sk-secret"]
     reply = gateway.http.get("/copied", headers={"x-fusebox-cluster": "fusebox_files"})
     assert (reply.status_code, reply.content) == (200, b"")

@@ -22,7 +22,7 @@ def stage(lab, mode, **settings):
     return Stage(lab, 1, mode, a=SAME_SPACE, b=SAME_SPACE, settings=settings).take()
 
 
-@pytest.mark.parametrize("mode", ["full", "listeners"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_a_full_batch_of_embeddings_is_served_on_the_first_try_and_after_a_reset(lab, mode):
     scene, body = stage(lab, mode), vectors(2400)
     assert len(body) > 36 * MEGABYTE
@@ -36,7 +36,7 @@ def test_a_full_batch_of_embeddings_is_served_on_the_first_try_and_after_a_reset
     assert (reply.text == body, reply.headers["x-fusebox-target"]) == (True, scene.target(scene.b))
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in", "frozen_full"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_a_reply_past_the_limit_is_one_call_with_a_clear_error_its_cost_and_no_blame(lab, mode):
     scene = stage(lab, mode, limits={"max_reply_bytes": len(vectors(60))})
     scene.a.script([{"body": vectors(60)}, {"body": vectors(61)}, {"status": 503}])
@@ -51,10 +51,8 @@ def test_a_reply_past_the_limit_is_one_call_with_a_clear_error_its_cost_and_no_b
     assert (scene.a.counts().requests, scene.b.counts().requests) == (3, 1)
 
 
-@pytest.mark.parametrize("mode", ["full", "frozen_full"])
-def test_a_reply_past_envoys_own_buffer_gets_the_same_error(lab, mode):
-    # The frozen file has small buffers, which lower the default.
-    scene = stage(lab, mode, **{"limits": {"max_reply_bytes": MEGABYTE}} if mode == "full" else {})
+def test_a_reply_past_envoys_own_buffer_gets_the_same_error(lab):
+    scene = stage(lab, "full", limits={"max_reply_bytes": MEGABYTE})
     scene.a.once(body=vectors(2400, end="]}"))
     assert scene.chat(**BATCH).json()["error"]["code"] == "reply_too_large"
     assert (scene.is_open(scene.a), scene.b.counts().requests) == (False, 0)
@@ -70,7 +68,7 @@ def test_an_error_past_the_limit_is_still_a_failure(lab):
 
 def test_a_callout_that_envoy_resets_for_its_size_blames_nobody_but_another_reset_does(lab):
     never_opens = {"breaker": {"failure_threshold": 100}}
-    scene = Stage(lab, 1, "drop_in", a=SAME_SPACE | never_opens, b=SAME_SPACE).take()
+    scene = Stage(lab, 1, "filter_alone", a=SAME_SPACE | never_opens, b=SAME_SPACE).take()
     scene.a.always(status=503)
     scene.b.script([{"body": vectors(2048)}, {"fault": fault("reset", "mid_body")}])
     assert "32 MiB" in scene.chat(**BATCH).json()["error"]["message"]

@@ -29,7 +29,7 @@ def scene(scenes):
 @pytest.fixture(scope="module")
 def kept_alive(module_lab):
     options = {"settings": {"timeouts": {"keep_alive": "100ms"}}, "route": {"hold_tool_calls": True}}
-    return Stage(module_lab, 16, "listeners", apis={"a": "chat", "b": "messages"}, **options)
+    return Stage(module_lab, 16, "drop_in", apis={"a": "chat", "b": "messages"}, **options)
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -137,14 +137,14 @@ def test_a_stream_with_very_many_headers_is_served_or_fails_over(scene, extra):
     Reading(scene).assert_whole()
 
 
-@pytest.mark.parametrize("mode", ["full", "listeners"])
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
 def test_a_whole_reply_labelled_as_a_stream_fails_over_when_it_is_reset(lab, mode):
     a, b = lab.providers("a", "b")
     a.always(headers={"content-type": "text/event-stream"}, fault=fault("reset", "mid_body"))
     assert text_of(lab.gateway(chain(a, b), mode=mode).chat()) == b.answer
 
 
-@pytest.mark.parametrize("mode", ["drop_in", "listeners"])
+@pytest.mark.parametrize("mode", ["filter_alone", "drop_in"])
 @pytest.mark.parametrize("bad", ['data: {"error":{"message":"overloaded"}}\n\n', 'data: {"choices": [\n\n'])
 def test_dropped_in_a_provider_that_stays_connected_after_its_error_is_resumed(lab, mode, bad):
     scene = with_text(Stage(lab, 1, mode).take())
@@ -153,7 +153,7 @@ def test_dropped_in_a_provider_that_stays_connected_after_its_error_is_resumed(l
     assert scene.outcomes() == {"resumed": 1}
 
 
-@pytest.mark.parametrize("mode", ["drop_in", "listeners"])
+@pytest.mark.parametrize("mode", ["filter_alone", "drop_in"])
 def test_dropped_in_the_loser_of_a_race_finishes_the_winners_answer(lab, mode):
     scene = with_text(Stage(lab, 1, mode, route={"hedge_after": "50ms"}).take())
     scene.a.always(steps=[{"wait_for": "go"}, *sends(OPENER, chunk_of({"content": SENT}))])

@@ -179,7 +179,7 @@ def test_a_continuation_is_made_only_if_the_budget_can_pay_for_the_text_again(la
     assert_all_say(gateway, "2.2" if is_continued else "1")
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_the_log_has_the_cost_of_a_failovers_call_whose_client_left(lab, mode):
     a, b = lab.provider("a", status=503), lab.provider("b", usage={"input": 200_000, "output": 0}, fault=WAITS)
     gateway = start(lab, priced(a, b, breaker={"failure_threshold": 100}), mode=mode)
@@ -192,7 +192,7 @@ def test_the_log_has_the_cost_of_a_failovers_call_whose_client_left(lab, mode):
     # A lane is cancelled, and its prompt of 5 tokens is estimated. A callout runs on, and reports its usage.
     assert_all_say(gateway, "0.000075" if mode == "full" else "3")
     late = [line["request_id"] for line in gateway.access_log() if line["outcome"] == "late_usage"]
-    assert sorted(late) == sorted(line["request_id"] for line in lines if mode == "drop_in")
+    assert sorted(late) == sorted(line["request_id"] for line in lines if mode == "filter_alone")
 
 
 def test_the_log_keeps_the_priced_part_of_a_request_that_also_used_an_unpriced_target(lab):

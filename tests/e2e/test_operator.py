@@ -44,7 +44,7 @@ def providers(module_lab):
 
 
 @pytest.fixture(
-    scope="module", params=[("full", ""), ("full", "/llm"), ("drop_in", ""), ("drop_in", "/ai/llm")], ids=str
+    scope="module", params=[("full", ""), ("full", "/llm"), ("filter_alone", ""), ("filter_alone", "/ai/llm")], ids=str
 )
 def shared_gateway(request, module_lab, providers):
     mode, prefix = request.param

@@ -123,7 +123,7 @@ def test_it_works_dropped_in(lab, module_lab, proxy, providers):
     a, b = providers["a"], providers["b"]
     config = chain(a, b, proxy=proxy.url, proxy_login_env="PROXY_LOGIN")
     config["providers"] = {"a": secure(module_lab, a), "b": secure(module_lab, b)}
-    gateway = lab.gateway(config, mode="drop_in", env={"PROXY_LOGIN": LOGIN})
+    gateway = lab.gateway(config, mode="filter_alone", env={"PROXY_LOGIN": LOGIN})
     a.once(status=503)
     assert [text_of(gateway.chat()) for _ in "ba"] == [b.answer, a.answer]
     assert sum(gateway.envoy_stats(r"cluster\.fusebox_proxy_.*\.upstream_cx_total").values()) >= 2

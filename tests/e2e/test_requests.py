@@ -15,7 +15,7 @@ CHAT = PATHS["chat"]
 MEGABYTE = 1 << 20
 
 
-@pytest.fixture(scope="module", params=["full", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "filter_alone"])
 def scenes(module_lab, request):
     return Stage(module_lab, mode=request.param)
 

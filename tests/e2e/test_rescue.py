@@ -16,9 +16,9 @@ SETUPS = [
     ("full", "chat", "messages"),
     ("full", "responses", "chat"),
     ("full", "messages", "messages"),
-    ("listeners", "chat", "chat"),
-    ("listeners", "responses", "responses"),
-    ("listeners", "messages", "responses"),
+    ("drop_in", "chat", "chat"),
+    ("drop_in", "responses", "responses"),
+    ("drop_in", "messages", "responses"),
 ]
 pytestmark = pytest.mark.parametrize(
     "setup", [pytest.param(each, id="-".join(each), marks=pytest.mark.xdist_group(each[1])) for each in SETUPS]
@@ -28,7 +28,7 @@ pytestmark = pytest.mark.parametrize(
 @pytest.fixture(scope="module")
 def stages(module_lab):
     def stage(mode, api, other):
-        options = {"apis": {"a": api, "b": other}, "jwt": mode == "listeners", "route": {"hold_tool_calls": True}}
+        options = {"apis": {"a": api, "b": other}, "jwt": mode == "drop_in", "route": {"hold_tool_calls": True}}
         timeouts = {**SHORT_TIMEOUTS, "response": "3s"}
         return Stage(module_lab, 32, mode, impatient_size=8, short_timeouts=timeouts, **options)
 
@@ -50,7 +50,7 @@ def ask(scene, setup, *, stream=True, after=SENT, **options):
             scene.a.release("seen")
 
     reply = converse(scene.gateway, setup[1], scene.route, stream=stream, on_text=on_text, **options).say("Count.")
-    assert ("access-control-allow-origin" in reply.headers) == (setup[0] == "listeners")
+    assert ("access-control-allow-origin" in reply.headers) == (setup[0] == "drop_in")
     return reply
 
 

@@ -13,7 +13,7 @@ from harness.system import command, shipped_module
 from harness.webhook import Webhook
 
 # Its periods begin in the year 2100, apart from blue's, so that its spend counts as current.
-FORMAT_1 = Path(__file__).with_name("frozen") / "state_1.json"
+FORMAT_1 = Path(__file__).with_name("stored") / "state_1.json"
 BY_DEFAULT = ["env", "-u", "FUSEBOX_STATE_DIR"]
 USAGE = {"input": 0, "output": 500_000}
 SECRETS = {"A_KEY": "sk-secret-in-a-variable", "ADMIN": "secret-of-the-admin", "RED": "secret-of-red"}

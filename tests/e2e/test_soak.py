@@ -27,7 +27,7 @@ CLIENTS = {soaking.over_http1: 928, soaking.over_http2: 20, soaking.hanging_up: 
 
 
 @pytest.mark.timeout(600 + REQUESTS // 20)
-@pytest.mark.parametrize("mode", ["run", "listeners"])
+@pytest.mark.parametrize("mode", ["run", "drop_in"])
 def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
     providers = a, _, _ = lab.providers(*soaking.APIS_OF)
     views = {(group, each.name): each.for_model(f"{group}-{each.name}") for group, each in product(GROUPS, providers)}
@@ -43,7 +43,7 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
 
     with name_server() as names:
         # Only a configuration that the test can edit is given a host name, so that no query leaves loopback.
-        options = {"edit": names.serve} if mode == "listeners" else {}
+        options = {"edit": names.serve} if mode == "drop_in" else {}
         unusable |= {"nameless": "http://no-such-name.test/v1"} if options else {}
         gateway = lab.gateway(soaking.configuration(providers, unusable, key_file, 0), mode=mode, workers=4, **options)
         for number in range(1, ROUNDS + 1):

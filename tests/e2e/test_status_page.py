@@ -42,7 +42,7 @@ def guarded(module_lab, providers):
     config["targets"][HOSTILE] = {"provider": "b", "model": HOSTILE, "price": {"input": 1}}
     config["routes"][HOSTILE] = {"targets": [HOSTILE]}
     config["tenants"] = {HOSTILE: {"key_env": "TENANT", "budget": {"usd": 50, "per": "day"}}}
-    gateway = module_lab.gateway(config, mode="drop_in", env={"ADMIN": ADMIN_KEY, "TENANT": "the-tenant-key"})
+    gateway = module_lab.gateway(config, mode="filter_alone", env={"ADMIN": ADMIN_KEY, "TENANT": "the-tenant-key"})
     gateway.key = "the-tenant-key"
     return gateway
 

@@ -1,14 +1,18 @@
-"""Each fault at each point of a chat stream, in both placements, as rendered now and by 0.1.0."""
+"""Each fault at each point of a chat stream, in full and with the filter alone."""
 
 from functools import cache
 
 import pytest
 
-from harness import DROPPED_IN, FULL, Stage, fault, wait_until
+from harness import Stage, fault, wait_until
 from reading import MESSAGES, SENT, SHORT_TIMEOUTS, TEXT, Reading, break_after_text, with_text
 
 TOOL_CALL = {"name": "weather", "arguments": {"city": "Paris"}}
 KINDS = ["reset", "end", "error", "stall", "corrupt"]
+# The filter alone can act only on a stream that ends cleanly.
+CLEAN_ENDS = ["end", "error", "corrupt"]
+RESCUES = [("full", kind) for kind in KINDS] + [("filter_alone", kind) for kind in CLEAN_ENDS]
+every_rescue = pytest.mark.parametrize(("mode", "kind"), RESCUES)
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +27,7 @@ def scene(stages, mode, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("at", ["before_headers", "after_headers", "after_opener", "mid_event"])
-@pytest.mark.parametrize("mode", FULL)
+@pytest.mark.parametrize("mode", ["full"])
 def test_before_output_a_fault_fails_over_unseen(scene, at, kind):
     scene.a.always(text=TEXT, fault=fault(kind, at, after=0))
     reading = Reading(scene)
@@ -39,9 +43,8 @@ def test_before_output_a_fault_fails_over_unseen(scene, at, kind):
     scene.a.wait_for(active=0)
 
 
-@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("at", ["after_text", "mid_event"])
-@pytest.mark.parametrize("mode", FULL)
+@every_rescue
 def test_after_output_the_next_target_finishes_the_answer(scene, at, kind):
     break_after_text(scene, kind, at)
     scene.b.always(text=TEXT, usage={"input": 100, "output": 7})
@@ -69,8 +72,7 @@ def test_after_output_the_next_target_finishes_the_answer(scene, at, kind):
     scene.a.wait_for(active=0)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("mode", FULL)
+@every_rescue
 def test_a_tool_call_that_breaks_off_is_an_error(scene, kind):
     scene.a.always(tool_call=TOOL_CALL, fault=fault(kind, "in_tool_call", gate="seen"))
     Reading(scene).assert_cut("")
@@ -80,8 +82,7 @@ def test_a_tool_call_that_breaks_off_is_an_error(scene, kind):
     assert scene.is_open(scene.a)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("mode", FULL)
+@every_rescue
 def test_after_the_finish_a_fault_does_no_harm(scene, kind):
     scene.a.always(text=TEXT, fault=fault(kind, "after_finish", gate="seen"))
     Reading(scene, after=TEXT).assert_whole()
@@ -92,7 +93,7 @@ def test_after_the_finish_a_fault_does_no_harm(scene, kind):
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("kind", ["reset", "end", "error"])
-@pytest.mark.parametrize("mode", FULL)
+@pytest.mark.parametrize("mode", ["full"])
 def test_a_fault_right_behind_the_text_loses_and_repeats_nothing(scene, kind, http2):
     scene.a.always(text=TEXT, fault=fault(kind, "after_text", after=3))
     stream = scene.stream(http2=http2)
@@ -100,9 +101,9 @@ def test_a_fault_right_behind_the_text_loses_and_repeats_nothing(scene, kind, ht
     assert stream.raw.count(b"[DONE]") == 1
 
 
-@pytest.mark.parametrize("kind", ["end", "error", "corrupt"])
+@pytest.mark.parametrize("kind", CLEAN_ENDS)
 @pytest.mark.parametrize("at", ["after_opener", "after_text"])
-@pytest.mark.parametrize("mode", DROPPED_IN)
+@pytest.mark.parametrize("mode", ["filter_alone"])
 def test_dropped_in_a_stream_that_ends_cleanly_is_rescued(scene, at, kind):
     scene.a.always(text=TEXT, fault=fault(kind, at, after=3))
     Reading(scene).assert_whole()
@@ -111,7 +112,7 @@ def test_dropped_in_a_stream_that_ends_cleanly_is_rescued(scene, at, kind):
 
 @pytest.mark.parametrize("kind", ["reset", "stall"])
 @pytest.mark.parametrize("at", ["after_opener", "after_text"])
-@pytest.mark.parametrize("mode", DROPPED_IN)
+@pytest.mark.parametrize("mode", ["filter_alone"])
 def test_dropped_in_a_reset_or_a_stall_counts_even_where_it_is_not_rescued(scene, at, kind):
     scene.a.always(text=TEXT, fault=fault(kind, at, after=3, gate="seen" if at == "after_text" else None))
     reading = Reading(scene)

@@ -202,7 +202,7 @@ def test_a_client_that_leaves_cancels_the_rescue(scene):
 
 
 def test_a_rescue_that_cannot_be_cancelled_leaks_nothing(lab):
-    scene = Stage(lab, 1, "frozen_full").take()
+    scene = Stage(lab, 1, "filter_alone").take()
     scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
     scene.b.always(text=TEXT, usage={"input": 100, "output": 7}, fault=fault("pause", "before_headers", gate="go"))
     with scene.gateway.open_stream(scene.route):
@@ -213,12 +213,11 @@ def test_a_rescue_that_cannot_be_cancelled_leaks_nothing(lab):
     scene.gateway.wait_for_stat("fusebox_in_flight", 0, target=scene.target(scene.b))
 
 
-@pytest.mark.parametrize("mode", ["frozen_full", "drop_in"])
-def test_without_the_pipe_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab, mode):
+def test_without_the_pipe_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab):
     a = lab.provider("a", steps=sends(OPENER, *[chunk_of({"content": "x" * 20_000})] * 2000, FINISH, DONE))
     config = chain(a, lab.dead_provider("b"), timeouts={"idle": "3s"}, breaker={"failure_threshold": 1})
     config["routes"]["*"]["targets"] = ["a"]
-    gateway = lab.gateway(config, mode=mode)
+    gateway = lab.gateway(config, mode="filter_alone")
     body = json.dumps(question(stream=True))
     with socket.create_connection(("127.0.0.1", gateway.port), timeout=60) as client:
         head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\nconnection: close\r\ncontent-length: {len(body)}"
@@ -229,8 +228,9 @@ def test_without_the_pipe_a_slow_client_holds_its_provider_back_and_is_not_blame
         assert gateway.stream().finished
         assert gateway.envoy_stat("cluster.a.upstream_cx_rx_bytes_total") < 20_000_000
         received = client.makefile("rb").read()
-    # Dropped in, the filter cannot tell who is idle, so it ends the stream and blames nobody.
-    assert (received.count(b"x") >= 40_000_000) == (b"[DONE]" in received[-100:]) == (mode == "frozen_full")
+    # The filter alone cannot tell who is idle, so it ends the stream and blames nobody.
+    assert received.count(b"x") < 40_000_000
+    assert b"[DONE]" not in received[-100:]
     assert gateway.stat("fusebox_breaker_state") == 0
 
 
@@ -296,7 +296,7 @@ class TestStreamsThatLinger:
         Reading(scene).assert_whole(SENT + "word " * 25)
 
     def test_without_lanes_a_rest_that_is_too_long_is_no_fault_of_its_target(self, lab):
-        scene = Stage(lab, 1, "frozen_full", b={"timeouts": {"response": "2s"}}).take()
+        scene = Stage(lab, 1, "filter_alone", b={"timeouts": {"response": "2s"}}).take()
         scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
         scene.b.always(steps=[*sends(OPENER), *self.FLOWS])
         assert isinstance(Reading(scene).error, openai.APIError)

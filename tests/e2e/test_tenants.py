@@ -145,7 +145,7 @@ def test_a_budget_needs_prices(tmp_path):
 def test_jwt_authn_names_the_tenant(lab, source):
     tenants = {"big": {}, "*": {"requests_per_minute": 1}}
     gateway = lab.gateway(
-        chain(lab.provider(), tenants=tenants, tenant_from=source), mode="drop_in", jwt=True, workers=4
+        chain(lab.provider(), tenants=tenants, tenant_from=source), mode="filter_alone", jwt=True, workers=4
     )
 
     def statuses(**claims):

@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from harness import chain, fault, fusebox, wait_until
+from harness.lab import DROP_IN_FLAGS
 
 PROMPT = [{"role": "user", "content": "My SECRET prompt"}]
 USAGE = {"input": 1000, "cached_input": 200, "output": 500}
@@ -77,7 +78,7 @@ def flush_at_once(bootstrap):
     bootstrap["layered_runtime"] = {"layers": [layer]}
 
 
-@pytest.fixture(scope="module", params=["full", "listeners"])
+@pytest.fixture(scope="module", params=["full", "drop_in"])
 def scene(request, module_lab):
     collector, (a, b) = Collector(module_lab), module_lab.providers("a", "b")
     b.always(usage=USAGE, headers={"x-request-id": "req_b"})
@@ -161,7 +162,7 @@ def test_a_dead_collector_costs_no_request_and_a_refusal_has_its_trace_id(lab):
 def test_mistakes_are_named(lab):
     for url, flags, words in [
         ("collector:4318", [], "whole URL"),
-        ("http://127.0.0.1:1", ["--drop-in"], "--with-listeners"),
+        ("http://127.0.0.1:1", DROP_IN_FLAGS["filter_alone"], "--with-listeners"),
     ]:
         gateway = lab.prepare(chain(lab.dead_provider("a"), tracing={"otlp_url": url}))
         rendered = fusebox("render", gateway.config_file, "--module", "fusebox.wasm", *flags)

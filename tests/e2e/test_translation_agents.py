@@ -23,11 +23,6 @@ CODEX_HEADERS = {
     "session-id": "a-session",
     "thread-id": "a-thread",
 }
-PLACEMENTS = {
-    "full": {},
-    "drop_in": {"mode": "drop_in"},
-    "listeners": {"mode": "listeners"},
-}
 
 
 @pytest.fixture(scope="module")
@@ -35,10 +30,10 @@ def shared_market(module_lab):
     return Market(module_lab, {name: {} for name in ROUTES})
 
 
-@pytest.fixture(scope="module", params=PLACEMENTS)
+@pytest.fixture(scope="module", params=["full", "filter_alone", "drop_in"])
 def placed_market(module_lab, request):
     routes = ["claude,claude-2", "gpt,claude", "gpt,gpt-2", "claude,gpt-2", "gemini"]
-    market = Market(module_lab, {name: {} for name in routes}, **PLACEMENTS[request.param])
+    market = Market(module_lab, {name: {} for name in routes}, request.param)
     yield market
     market.gateway.stop()
 

@@ -84,7 +84,7 @@ def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):
     assert all(b"stream_broken" in answer.body for answer in answers)
 
 
-@pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_the_timer_of_a_call_that_failed_without_a_body_does_not_end_the_failover(lab, mode):
     a, b = lab.provider("a", status=503, body=""), lab.provider("b", delay_ms=1500)
     config = chain(a, b)

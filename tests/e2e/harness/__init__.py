@@ -17,10 +17,9 @@ To act in the middle of a call, script a gate, `fault=fault("reset", "after_text
 `lab.gateway(config, mode=...)` has these modes:
 
 - "full" (the default) gives Envoy the output of `fusebox render`.
-- "drop_in" pastes the output of `fusebox render --drop-in` into the hand-written configuration of `drop_in.py`.
+- "drop_in" pastes the filter and its listeners into the hand-written configuration of `drop_in.py`.
   With `jwt=True` that has jwt_authn, and `token(...)` signs claims for it.
-- "listeners" does the same with `--drop-in --with-listeners`.
-- "frozen_full" and "frozen_drop_in" do the same with what version 0.1.0 rendered; see `frozen.py`.
+- "filter_alone" does the same without the listeners.
 - "run" is `fusebox run`. `reconfigure(config)` changes it live.
 
 All but "run" take `edit`, a function that changes the bootstrap before Envoy reads it.
@@ -48,12 +47,10 @@ from .gateway import Gateway
 from .lab import Lab, chain
 from .load import flood
 from .provider import Provider, fault
-from .stage import DROPPED_IN, FULL, Scene, Stage
+from .stage import Scene, Stage
 from .system import ROOT, Json, free_port, fusebox, in_parallel, trap_module, wait_until
 
 __all__ = [
-    "DROPPED_IN",
-    "FULL",
     "JWT_METADATA",
     "PATHS",
     "ROOT",

@@ -186,7 +186,7 @@ def join(lab: Lab, config: Json, url: str, env: dict[str, str] | None = None, **
 def start_fleet(lab: Lab, server: Redis, provider: Provider, configs: Sequence[Json], **options: Any) -> Fleet:
     """Three gateways, one in each of the harness's modes."""
     wires = [Wire(lab, server.port) for _ in configs]
-    members = zip(configs, wires, ["run", "full", "drop_in"], strict=True)
+    members = zip(configs, wires, ["run", "full", "filter_alone"], strict=True)
     gateways = [join(lab, config, wire.url, mode=mode, **options) for config, wire, mode in members]
     wait_for_fleet(gateways)
     return Fleet(server, wires, gateways, provider)

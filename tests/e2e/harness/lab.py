@@ -12,14 +12,16 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import trustme
 
-from . import drop_in, frozen, system
+from . import drop_in, system
 from .gateway import ENVOY_FLAGS, Gateway
 from .provider import Provider
 from .system import Json
 from .warm import WarmGateway
 
 G = TypeVar("G", bound=Gateway)
-Mode = Literal["full", "drop_in", "listeners", "run", "frozen_full", "frozen_drop_in"]
+Mode = Literal["full", "drop_in", "filter_alone", "run"]
+# The flags of `fusebox render` for each mode that is pasted into another configuration.
+DROP_IN_FLAGS = {"drop_in": ["--drop-in", "--with-listeners"], "filter_alone": ["--drop-in"]}
 
 
 def chain(*providers: Provider, route: Json | None = None, **top_level: Any) -> Json:
@@ -150,15 +152,14 @@ class Lab:
         app_port: int | None = None,
     ) -> Gateway:
         """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for the dropped-in modes."""
-        dropped_in = mode.endswith("drop_in") or mode == "listeners"
+        dropped_in = mode in DROP_IN_FLAGS
         assert dropped_in or not (jwt or app_port), "jwt and app_port need a dropped-in mode"
         is_warm = not (mode == "run" or own_process or module)
         trust = ssl.create_default_context(cafile=self.ca_file) if tls else None
         gateway = self._prepare(WarmGateway if is_warm else Gateway, config, trust=trust, allow_traps=allow_traps)
         module = module or system.shipped_module()
         flags = [gateway.config_file, "--module", module, *args]
-        flags += ["--drop-in"] if dropped_in else gateway.addresses()
-        flags += ["--with-listeners"] if mode == "listeners" else []
+        flags += DROP_IN_FLAGS[mode] if dropped_in else gateway.addresses()
         flags += self.tls_flags("127.0.0.1") if tls and "--tls-cert" not in args else []
         if mode == "run":
             assert edit is None, "`fusebox run` writes its own bootstrap"
@@ -167,15 +168,11 @@ class Lab:
             system.wait_until(lambda: "fusebox: serving" in gateway.log(), "`fusebox run` to say that it serves")
             return gateway
 
-        if mode.startswith("frozen"):
-            bootstrap = frozen.fill(mode.removeprefix("frozen_"), config, gateway, module)
-            env = {**frozen.KEYS, **(env or {})}
-        else:
-            rendered = system.fusebox("render", *flags, env=env)
-            assert rendered.returncode == 0, rendered.stderr
-            if not (is_warm or dropped_in or edit):
-                return self.launch_envoy(gateway, rendered.stdout, env, workers)
-            bootstrap = system.read_yaml(rendered.stdout)
+        rendered = system.fusebox("render", *flags, env=env)
+        assert rendered.returncode == 0, rendered.stderr
+        if not (is_warm or dropped_in or edit):
+            return self.launch_envoy(gateway, rendered.stdout, env, workers)
+        bootstrap = system.read_yaml(rendered.stdout)
         if dropped_in:
             ports = {"port": gateway.port, "admin_port": gateway.admin_port, "app_port": app_port or system.free_port()}
             bootstrap = drop_in.paste(bootstrap, jwt=jwt, **ports)

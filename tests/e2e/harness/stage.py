@@ -7,7 +7,6 @@ from itertools import count, islice
 from typing import Any
 
 import httpx2
-import pytest
 
 from .client import Stream
 from .drop_in import token
@@ -17,10 +16,6 @@ from .provider import Provider
 from .system import Json
 
 PRICES = {"a": {"input": 1, "output": 2}, "b": {"input": 10, "output": 20}}
-
-# The modes of a fault table. Each runs beside the others.
-FULL = [pytest.param(mode, marks=pytest.mark.xdist_group(mode)) for mode in ("run", "frozen_full")]
-DROPPED_IN = [pytest.param(mode, marks=pytest.mark.xdist_group(mode)) for mode in ("drop_in", "frozen_drop_in")]
 
 
 @dataclass
@@ -85,21 +80,12 @@ class Stage:
 
     def take(self, *, impatient: bool = False) -> Scene:
         """Only a test of a timeout should be impatient: on a busy machine, any other could run into it."""
-        if self._gateway and (not self._unused[impatient] or self._shares_a_resting_provider(self._gateway)):
+        if self._gateway and not self._unused[impatient]:
             self._gateway.stop()
         if not self._gateway or self._gateway.stopped:
             self._gateway = self._start()
         name = self._unused[impatient].pop()
         return Scene(self._gateway, name, *(each.for_model(f"{name}-{each.name}") for each in self._providers))
-
-    @property
-    def _is_frozen(self) -> bool:
-        """A frozen file has just two providers. In the other modes, each scene has its own."""
-        return self.mode.startswith("frozen")
-
-    def _shares_a_resting_provider(self, gateway: Gateway) -> bool:
-        causes = ("auth", "quota")
-        return self._is_frozen and any(gateway.stat("fusebox_attempts_total", outcome=cause) for cause in causes)
 
     @cached_property
     def _providers(self) -> list[Provider]:
@@ -113,10 +99,9 @@ class Stage:
         for name in names:
             for provider, extra in zip(self._providers, (self.a, self.b), strict=True):
                 target = f"{name}-{provider.name}"
-                owner = provider.name if self._is_frozen else target
-                config["providers"][owner] = {"base_url": provider.url, "cluster": provider.name}
-                config["providers"][owner] |= {"apis": [self.apis[provider.name]]} if self.apis else {}
-                config["targets"][target] = {"provider": owner, "price": PRICES[provider.name], **extra}
+                config["providers"][target] = {"base_url": provider.url, "cluster": provider.name}
+                config["providers"][target] |= {"apis": [self.apis[provider.name]]} if self.apis else {}
+                config["targets"][target] = {"provider": target, "price": PRICES[provider.name], **extra}
             config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **self.route}
         for name in self._unused[True]:
             config["targets"][f"{name}-a"]["timeouts"] = self.short_timeouts
