@@ -15,12 +15,11 @@ pub mod exchange;
 #[cfg(target_os = "wasi")]
 mod filter;
 #[cfg(not(command_only))]
-mod gateway;
+pub mod gateway;
 #[cfg(not(command_only))]
-mod jobs;
+pub mod jobs;
 pub mod policy;
 #[cfg(not(command_only))]
-#[doc(hidden)]
 pub mod runtime;
 pub mod state;
 pub mod wire;

@@ -13,7 +13,6 @@ const MIB: u64 = 1 << 20;
 const LONGEST_NAMESPACE: usize = 64;
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Tenant {
     pub name: String,
     pub key_env: Option<String>,
@@ -76,7 +75,6 @@ pub struct SpendAlert {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Limits {
     pub max_request_bytes: usize,
     pub max_reply_bytes: usize,

@@ -127,12 +127,10 @@ pub(crate) enum Auth {
 }
 
 impl Provider {
-    #[doc(hidden)]
     pub fn aws_signing(&self) -> Option<&AwsSigning> {
         if let Some(Auth::Aws(signing)) = &self.auth { Some(signing) } else { None }
     }
 
-    #[doc(hidden)]
     pub fn token_service(&self) -> Option<&TokenService> {
         if let Some(Auth::Token(service)) = &self.auth { Some(service) } else { None }
     }

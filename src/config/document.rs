@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::auth::AuthSpec;
-pub use super::compat::document::*;
 use super::keys::KeySpec;
 #[cfg(not(target_family = "wasm"))]
 use super::prices::PriceOrList;
@@ -28,7 +27,6 @@ macro_rules! objects {
 
 objects! {
     /// The Fusebox plugin configuration.
-    #[non_exhaustive]
     pub struct Document {
         /// For editors; the gateway does not read it.
         #[serde(rename = "$schema")]
@@ -84,7 +82,6 @@ objects! {
     }
 
     #[serde(rename = "Provider")]
-    #[non_exhaustive]
     pub struct ProviderSpec {
         /// The client's path after `/v1` is appended to this. Only the kinds `bedrock` and `vertex` have a default.
         #[serde(default)]
@@ -138,7 +135,6 @@ objects! {
     }
 
     #[serde(rename = "Target")]
-    #[non_exhaustive]
     pub struct TargetSpec {
         pub provider: String,
         /// The provider's name for the model. The default is the target's name. `*` sends the client's own.
@@ -178,7 +174,6 @@ objects! {
 
     /// US dollars per million tokens.
     #[serde(rename = "Price")]
-    #[non_exhaustive]
     pub struct PriceSpec {
         pub input: Option<Usd>,
         pub output: Option<Usd>,
@@ -194,14 +189,12 @@ objects! {
         /// Multiplies the prices of tokens in a fast mode. Default 6 for Anthropic's `speed`, 2 for OpenAI's priority tier.
         pub fast_multiplier: Option<Weight>,
         /// It was written as `"list"`.
-        #[doc(hidden)]
         #[serde(skip)]
         pub is_list: bool,
     }
 
     /// The prices of a call with a long prompt. A cache price that is left out rises in step with `input`.
     #[serde(rename = "LongContext")]
-    #[non_exhaustive]
     pub struct LongContextSpec {
         /// They apply to a prompt of more tokens than this, cached ones included.
         pub above: Count,
@@ -223,7 +216,6 @@ objects! {
     }
 
     #[serde(rename = "Route")]
-    #[non_exhaustive]
     pub struct RouteSpec {
         /// In order of preference.
         pub targets: Vec<String>,
@@ -273,7 +265,6 @@ objects! {
     }
 
     #[serde(rename = "Breaker")]
-    #[non_exhaustive]
     pub struct BreakerSpec {
         /// Opens on this many failures in a row. Default 5.
         pub failure_threshold: Option<Count>,
@@ -304,7 +295,6 @@ objects! {
     }
 
     #[serde(rename = "Timeouts")]
-    #[non_exhaustive]
     pub struct TimeoutsSpec {
         /// Default 5s.
         pub connect: Option<Span>,
@@ -363,7 +353,6 @@ objects! {
     }
 
     #[serde(rename = "Cors")]
-    #[non_exhaustive]
     pub struct CorsSpec {
         /// Origins whose pages may call the API, such as `https://app.example.com`, or `*`. Needs tenants.
         #[serde(default)]
@@ -406,7 +395,6 @@ objects! {
     }
 
     #[serde(rename = "Limits")]
-    #[non_exhaustive]
     pub struct LimitsSpec {
         /// One request's body. Default 32 MiB.
         pub max_request_bytes: Option<Count>,

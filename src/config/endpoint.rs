@@ -50,7 +50,6 @@ impl Endpoint {
         format!("{}://{}", self.scheme(), self.authority)
     }
 
-    #[doc(hidden)]
     pub fn url(&self) -> String {
         self.origin() + &self.path_and_query()
     }

@@ -92,7 +92,6 @@ impl Config {
     }
 
     /// Every file of secrets that the configuration names, with the field that names it.
-    #[doc(hidden)]
     pub fn secret_files(&self) -> impl Iterator<Item = (&str, &str)> {
         self.secret_fields().filter_map(|secret| match &secret.source {
             SecretSource::File(path) => Some((secret.field.as_str(), path.as_str())),
@@ -101,7 +100,6 @@ impl Config {
     }
 
     /// Whether Envoy must have the listener `fusebox_files`. An answer from it also tells a VM that it is a worker's.
-    #[doc(hidden)]
     pub fn needs_files_listener(&self) -> bool {
         let needs_worker = |provider: &Arc<Provider>| provider.token_service().is_some() || provider.proxy.is_some();
         self.secret_files().next().is_some() || self.providers.values().any(needs_worker) || self.has_proxied_webhook()

@@ -4,7 +4,6 @@ mod access;
 mod auth;
 mod checks;
 mod clouds;
-mod compat;
 mod cors;
 pub mod document;
 mod endpoint;
@@ -29,20 +28,15 @@ mod words;
 
 pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
 pub(crate) use auth::Grant;
-#[doc(hidden)]
 pub use auth::{AwsSigning, TokenService};
-#[expect(deprecated)]
-pub use compat::{Nanos, Stop};
 pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Rendered, Resume, Strategy, Translate};
 pub use endpoint::Endpoint;
 pub use error::ConfigError;
 pub use fleet::Fleet;
 pub(crate) use keys::SecretSource;
 pub use prices::Price;
-#[doc(hidden)]
 pub use prices::find as find_listed;
 pub(crate) use prices::{PriceList, TokenPrices};
-#[doc(hidden)]
 pub use proxy::Proxy;
 pub use redis_url::RedisUrl;
 pub use resolved::Config;

@@ -24,7 +24,6 @@ impl Config {
 }
 
 impl Document {
-    #[doc(hidden)]
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let text = str::from_utf8(json)

@@ -15,7 +15,6 @@ fn is_model_name(name: &str) -> bool {
 
 impl Target {
     /// A target that passes the model through, as it is for one model.
-    #[doc(hidden)]
     pub fn for_model(&self, model: &str) -> Self {
         let listed = |list: &Option<Arc<_>>| prices::find(list.as_deref()?, model).map(|(_, prices)| *prices);
         let prices = listed(&self.price_list).or(self.prices);
@@ -48,7 +47,6 @@ impl Route {
     }
 
     /// What a target that passes the model through is sent. `None` for a name that no model has.
-    #[doc(hidden)]
     pub fn passed_model<'m>(&self, model: &'m str) -> Option<&'m str> {
         let own = self.prefix().filter(|prefix| prefix.ends_with('/')).and_then(|prefix| model.strip_prefix(prefix));
         Some(own.unwrap_or(model)).filter(|model| is_model_name(model))

@@ -7,7 +7,6 @@ use super::error::{ConfigError, require};
 use super::resolved::Config;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Proxy {
     pub endpoint: Endpoint,
     /// The variable that holds `USER:PASSWORD`.
@@ -42,7 +41,6 @@ impl Proxy {
 
 impl Config {
     /// The shared proxy and each provider's, with the name of its field.
-    #[doc(hidden)]
     pub fn proxies(&self) -> impl Iterator<Item = (String, &Proxy)> {
         let own =
             self.providers.values().map(|provider| (format!("providers.{}.proxy", provider.name), &provider.proxy));

@@ -15,15 +15,12 @@ impl Config {
     pub const RENDERED_PREFIX: &str = "mount.prefix";
 
     /// Recorded where Envoy has the pipe and lanes listeners.
-    #[doc(hidden)]
     pub const RENDERED_LISTENERS: (&str, &str) = ("listeners", "pipe, lanes");
 
     /// Recorded where `fusebox run` keeps state: the token with which the module sends it.
-    #[doc(hidden)]
     pub const RENDERED_STATE_TOKEN: &str = "state.token";
 
     /// The state that the last run left, in JSON.
-    #[doc(hidden)]
     pub const RENDERED_SAVED_STATE: &str = "state.saved";
 
     pub(crate) fn rendered_setting(&self, name: &str) -> Option<&str> {

@@ -14,7 +14,6 @@ use super::routing::{self, Provider, Route, Target, WILDCARD};
 use super::{checks, cors};
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Config {
     pub providers: BTreeMap<String, Arc<Provider>>,
     pub targets: BTreeMap<String, Arc<Target>>,
@@ -31,11 +30,9 @@ pub struct Config {
     pub alerts: Alerts,
     pub fleet: Option<Fleet>,
     pub limits: Limits,
-    #[doc(hidden)]
     pub proxy: Option<Proxy>,
     pub namespace: Option<String>,
     /// Where spans go.
-    #[doc(hidden)]
     pub collector: Option<Endpoint>,
     /// Absent where the Envoy configuration was written by hand.
     pub rendered: Option<Rendered>,

@@ -27,7 +27,6 @@ const RETRIES_OF_AN_ONLY_TARGET: u64 = 2;
 type ByName<T> = BTreeMap<String, Arc<T>>;
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Provider {
     pub name: String,
     /// Its path has no trailing slash, and it has no query.
@@ -45,7 +44,6 @@ pub struct Provider {
     /// Names are in lower case.
     pub headers: Vec<(String, String)>,
     pub ca_file: Option<String>,
-    #[doc(hidden)]
     pub proxy: Option<Proxy>,
     pub failures: Vec<FailureRule>,
     /// A cluster has one, so all of a provider's targets agree on it.
@@ -61,13 +59,11 @@ pub struct FailureRule {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Target {
     pub name: String,
     pub provider: Arc<Provider>,
     pub model: String,
     /// Its `model` is written as `*`. Each request gets a copy of it that names the model.
-    #[doc(hidden)]
     pub passes_model: bool,
     /// `None` means that its cost is unknown, not that it is free.
     pub price: Option<Price>,
@@ -95,7 +91,6 @@ pub struct Target {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct BreakerSettings {
     pub failure_threshold: u64,
     pub error_rate_threshold: Share,
@@ -115,7 +110,6 @@ pub struct BreakerSettings {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Timeouts {
     pub first_token: Millis,
     pub idle: Millis,
@@ -126,7 +120,6 @@ pub struct Timeouts {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Route {
     pub name: String,
     pub stops: Vec<RouteTarget>,

@@ -9,7 +9,6 @@ use super::error::ConfigError;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(rename = "Tracing", deny_unknown_fields, expecting = "an object")]
-#[non_exhaustive]
 pub struct TracingSpec {
     /// A collector's URL for OTLP over HTTP. One without a path gets `/v1/traces`.
     pub otlp_url: Option<String>,

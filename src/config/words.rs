@@ -12,7 +12,6 @@ macro_rules! words {
 }
 
 words! {
-    #[non_exhaustive]
     pub enum Kind {
         #[default]
         Compatible, Openai, Azure, Anthropic, Gemini, Deepseek, Openrouter, Groq, Mistral, Vllm, Ollama, Llamacpp,
@@ -56,7 +55,6 @@ words! {
         Never,
     }
 
-    #[non_exhaustive]
     pub enum Strategy {
         #[default]
         Ordered, Cheapest, Weighted, LeastBusy, Fastest,
@@ -93,7 +91,6 @@ impl Period {
 
 impl Api {
     /// As a configuration writes it.
-    #[doc(hidden)]
     pub fn label(self) -> &'static str {
         match self {
             Self::Chat => "chat",

@@ -35,7 +35,7 @@ impl Bill {
         cx: &mut EventContext,
     ) -> Option<NanoUsd> {
         let stats = &attempt.handle().state.stats;
-        let cost = stats.charge_with(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
+        let cost = stats.charge(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
         attempt.settle_limits(usage.total(), cost.unwrap_or(0), cx.now);
         self.tokens = self.tokens.saturating_add(usage.total());
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));

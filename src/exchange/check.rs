@@ -65,7 +65,7 @@ impl Check {
         let (outcome, result) = match read {
             Ok(usage) => {
                 let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
-                let paid = state.stats.charge_with(&worker.summary, &self.target.config, &usage, decoder.extras());
+                let paid = state.stats.charge(&worker.summary, &self.target.config, &usage, decoder.extras());
                 log.add_usage(&usage, paid);
                 log.write_late(gateway, worker, now);
                 (tokens, cost) = (usage.total(), log.cost);

@@ -29,7 +29,6 @@ use crate::wire;
 /// The `route` label of requests that were refused before they had one.
 const NO_ROUTE: &str = "-";
 
-#[non_exhaustive]
 pub struct Gateway {
     pub config: Config,
     pub secrets: Secrets,
@@ -43,7 +42,6 @@ pub struct Gateway {
     pub(crate) key_rings: BTreeMap<String, Rc<KeyRing>>,
 }
 
-#[non_exhaustive]
 pub struct RouteHandle {
     pub config: Arc<Route>,
     pub stats: RouteStats,
@@ -113,14 +111,10 @@ impl Gateway {
         self.secrets.provider_key(provider).is_some_and(echoes) || (wire::is_private_response_header(name) && !is_users)
     }
 
-    /// Whether a header of a response that is being replaced must go. On a shared listener only the headers known to
-    /// be a provider's go, because those that the user's routes added look no different.
-    pub fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
-        self.is_stale_header_of(self.config.providers.values(), header)
-    }
 
-    /// The same, for a response that came from one of these providers.
-    pub(crate) fn is_stale_header_of<'p>(
+    /// Whether a header must go from a response that came from one of these providers and is being replaced. On a shared
+    /// listener only the headers known to be a provider's go, because those that the user's routes added look no different.
+    pub(crate) fn is_stale_header<'p>(
         &self,
         mut providers: impl Iterator<Item = &'p Arc<Provider>>,
         header @ (name, value): &(String, Vec<u8>),

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 pub use self::types::{Access, Change, Circuit, Cooldown, Force, Position, ProbeLimit, Unavailable};
 use super::Reason;
-pub use super::compat::breaker::*;
 use super::lease::{Holdings, WorkerId};
 use super::window::Window;
 use crate::config::{BreakerSettings, Millis};

@@ -79,7 +79,6 @@ pub fn at(target: &Target, usage: &Usage) -> Option<NanoUsd> {
 }
 
 /// The cost by the target's prices, or the provider's own figure if that is higher. `None` where there is neither.
-#[doc(hidden)]
 pub fn billed(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
     target.prices.as_ref().map(|prices| of_call(target, prices, usage, extras)).max(extras.reported_cost)
 }

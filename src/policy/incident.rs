@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Now;
-pub use super::compat::incident::*;
 use crate::config::Millis;
 
 pub const MOST_TRIES: u32 = 8;
@@ -18,7 +17,6 @@ const LONGEST_BACKOFF: Millis = 64_000;
 
 /// Stored in shared data by position: add new kinds at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum IncidentKind {
     BreakerOpen,
     BadKey,
@@ -31,12 +29,11 @@ pub enum IncidentKind {
 }
 
 impl IncidentKind {
-    /// Those of version 0.1.0. The length is part of the type, so later kinds are not here.
-    pub const ALL: [Self; 6] =
-        [Self::BreakerOpen, Self::BadKey, Self::EmptyAccount, Self::HighSpend, Self::BudgetLow, Self::BudgetExhausted];
+    const ALL: [Self; 8] =
+        [Self::BreakerOpen, Self::BadKey, Self::EmptyAccount, Self::HighSpend, Self::BudgetLow, Self::BudgetExhausted, Self::TargetFailing, Self::RouteFailing];
 
     pub fn labelled(label: &str) -> Option<Self> {
-        Self::ALL.into_iter().chain([Self::TargetFailing, Self::RouteFailing]).find(|kind| kind.label() == label)
+        Self::ALL.into_iter().find(|kind| kind.label() == label)
     }
 
     pub fn label(self) -> &'static str {

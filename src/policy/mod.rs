@@ -3,7 +3,6 @@
 pub mod account;
 pub mod breaker;
 pub(crate) mod calls;
-mod compat;
 pub mod cost;
 pub(crate) mod demand;
 pub(crate) mod evidence;
@@ -20,7 +19,5 @@ pub(crate) mod timeline;
 pub(crate) mod traffic;
 pub mod window;
 
-#[expect(deprecated)]
-pub use compat::line;
 pub use reason::Reason;
 pub use time::{Now, utc_text};

@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::cost;
 use crate::config::{Api, NanoUsd, Route, RouteTarget, Strategy, Target, Translate};
-use crate::wire::{Fit, Request};
+use crate::wire::Request;
 
 /// The share of requests that `fastest` gives to the other targets, to keep their figures fresh.
 const EXPLORED_SHARE: f64 = 0.05;
@@ -15,17 +15,6 @@ pub enum NoTarget {
     WithinTheCost,
 }
 
-/// The targets that speak the request's own API, in the order in which a caller that cannot translate should try them.
-pub fn choose<'r>(
-    route: &'r Route,
-    request: &Request,
-    max_cost: Option<NanoUsd>,
-    draw: u64,
-    in_flight: impl Fn(&Target) -> u64,
-) -> Result<Vec<&'r RouteTarget>, NoTarget> {
-    let is_native = |entry: &&RouteTarget| request.fit(route, &entry.target) == Ok(Fit::Native);
-    order(route, route.stops.iter().filter(is_native).collect(), request, max_cost, draw, in_flight)
-}
 
 /// Every target that can take the request. `draw` is random, or with affinity the conversation's key.
 /// `load` is a target's calls in flight, or for the strategy `fastest` its usual time to first output.

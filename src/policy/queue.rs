@@ -2,15 +2,12 @@
 //!
 //! Each worker keeps its own `tickets`, and tells the others a `summary` whose size does not depend on their number.
 
-mod compat;
 pub(crate) mod summary;
 pub(crate) mod tickets;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-#[doc(hidden)]
-pub use self::compat::WaitQueue;
 use super::lease::WorkerId;
 use crate::config::Millis;
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::callback::Callback;
 use super::host::{Buffer, HeaderMap};
-use super::reception::{Reception, receive_adding};
+use super::reception::{Reception, receive};
 use super::registry::Registry;
 use super::role::{HttpRole, Proceed};
 use super::session::{BodyReader, EdgeState, Session};
@@ -180,7 +180,7 @@ impl HttpRole for Edge {
         let reception = vm.with(|registry| {
             let mut cx = registry.context();
             let (mut reception, now) =
-                (receive_adding(&self.gateway, &headers, metadata, &mut self.added_headers, &mut cx), cx.now);
+                (receive(&self.gateway, &headers, metadata, &mut self.added_headers, &mut cx), cx.now);
             match &mut reception {
                 Reception::Read(intake) => self.await_body(registry, intake, now),
                 Reception::Answer(reply) => {

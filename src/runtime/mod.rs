@@ -26,6 +26,6 @@ mod vm;
 
 pub use self::host::{Buffer, HeaderMap, Host};
 pub use self::plugin::Plugin;
-pub use self::reception::{Reception, receive};
+
 pub use self::role::{HttpRole, NetworkRole, Proceed};
 pub use self::vm::Vm;

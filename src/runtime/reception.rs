@@ -17,18 +17,10 @@ pub enum Reception {
     Read(Box<Intake>),
 }
 
-/// `metadata` looks up a path in the request's dynamic metadata.
-pub fn receive(
-    gateway: &Rc<Gateway>,
-    headers: &Headers,
-    metadata: impl FnOnce(&[String]) -> Option<Vec<u8>>,
-    cx: &mut EventContext,
-) -> Reception {
-    receive_adding(gateway, headers, metadata, &mut Headers::new(), cx)
-}
 
-/// `added` gets the headers that every response to this request must carry.
-pub(super) fn receive_adding(
+/// `metadata` looks up a path in the request's dynamic metadata. `added` gets the headers that every response to this
+/// request must carry.
+pub(super) fn receive(
     gateway: &Rc<Gateway>,
     headers: &Headers,
     metadata: impl FnOnce(&[String]) -> Option<Vec<u8>>,

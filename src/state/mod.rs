@@ -4,7 +4,6 @@ mod accounts;
 mod batching;
 mod calls;
 mod changed_accounts;
-mod compat;
 #[cfg(not(command_only))]
 pub mod fleet;
 mod held_bytes;
@@ -31,8 +30,6 @@ mod worker;
 
 pub use accounts::{AccountState, Reservation, UNLISTED_ACCOUNTS};
 pub(crate) use calls::Weight;
-#[expect(deprecated)]
-pub use compat::{Duty, Moment, Summary};
 pub use held_bytes::HeldBytes;
 pub use history::{BreakerEvent, History};
 pub use incidents::IncidentLog;
@@ -40,7 +37,6 @@ pub(crate) use key_ring::{Key, KeyId, KeyRing, KeyStatus};
 pub use leader_lease::LeaderLease;
 pub use overall_use::OverallUse;
 pub use queue::Queue;
-#[doc(hidden)]
 pub use saved::SavedState;
 pub(crate) use saved::Totals;
 pub(crate) use secret::SecretSlot;

@@ -34,7 +34,7 @@ impl Record {
 
 pub struct Queue {
     shared: Rc<Shared>,
-    pub(super) tickets: Tickets,
+    tickets: Tickets,
     /// Requests that have lost their place, and have yet to learn of it.
     pushed_out: BTreeSet<u64>,
     /// The records whose last write lost every race.
@@ -53,7 +53,6 @@ impl Queue {
     }
 
     /// The requests that wait on a route, across all workers.
-    #[doc(hidden)]
     pub fn len_of(&self, route: Tag, now: Now) -> u64 {
         self.route(route).count(now.ms)
     }

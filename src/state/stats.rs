@@ -200,13 +200,9 @@ impl TargetStats {
         }
     }
 
-    /// Counts what one call used, and returns its cost if the target has a price.
-    pub fn charge(&self, summary: &SummaryStats, target: &Target, usage: &Usage) -> Option<NanoUsd> {
-        self.charge_with(summary, target, usage, &Extras::default())
-    }
 
-    /// The same, with what the provider has reported beside the tokens.
-    pub(crate) fn charge_with(
+    /// Counts what one call used, and returns its cost if the target has a price.
+    pub(crate) fn charge(
         &self,
         summary: &SummaryStats,
         target: &Target,

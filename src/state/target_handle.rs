@@ -13,7 +13,6 @@ use crate::policy::breaker::{Access, Unavailable};
 
 /// A target as one configuration describes it, with the state that all configurations share.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct TargetHandle {
     pub config: Arc<Target>,
     pub state: Rc<TargetState>,

@@ -45,14 +45,12 @@ mod translation;
 mod writer;
 
 #[cfg(not(command_only))]
-#[doc(hidden)]
 pub use aws_events::AwsEvents;
 pub use bodies::{SimpleFacts, as_stream, error_body, fallback_body, models_body, simple_body};
 pub(crate) use check::check_request;
 pub(crate) use client_path::{ClientPath, with_model};
 pub use compat::{Continuation, ContinuationError, Forwarder, Gate, NoRest, Rest, judge};
 #[cfg(not(command_only))]
-#[doc(hidden)]
 pub use compression::{Compression, UnpackError};
 pub use decoder::{Flow, MAX_OPENING_BYTES, Opening, Verdict};
 pub use headers::{
@@ -69,7 +67,6 @@ pub use providers::failure::Failure;
 pub use request::Request;
 pub use syntax::http::{Headers, header, is_compressed, is_event_stream};
 pub use syntax::sse::MAX_EVENT_BYTES;
-#[doc(hidden)]
 pub use {
     client_error::ErrorReply,
     decoder::Decoder,

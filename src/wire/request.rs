@@ -38,7 +38,6 @@ impl Request {
     }
 
     /// As `parse`, for any of an API's operations.
-    #[doc(hidden)]
     pub fn parse_for(api: Api, operation: Operation, body: Vec<u8>) -> Result<Self, String> {
         let request = Self::parse(api, body)?;
         Ok(Self { operation, stream: request.stream && operation == Operation::Generate, ..request })
@@ -64,7 +63,6 @@ impl Request {
         self.api
     }
 
-    #[doc(hidden)]
     pub fn operation(&self) -> Operation {
         self.operation
     }
@@ -132,7 +130,6 @@ impl Request {
     }
 
     /// The answer to a request for a count, where no target gives one.
-    #[doc(hidden)]
     pub fn estimated_count_body(&self) -> Vec<u8> {
         format!(r#"{{"input_tokens":{},"estimated":true}}"#, self.estimated_input_tokens()).into_bytes()
     }

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use fusebox::config::{Config, Millis, Secrets};
-use fusebox::exchange::{Alerter, Gateway, Job, Reply, pair};
+use fusebox::gateway::{Gateway, Reply, pair};
+use fusebox::jobs::{Alerter, Job};
 use fusebox::policy::account::Estimate;
 use fusebox::policy::breaker::Force;
 use fusebox::policy::incident::{

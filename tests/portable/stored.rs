@@ -9,7 +9,7 @@ use fusebox::policy::account::Account;
 use fusebox::policy::breaker::Breaker;
 use fusebox::policy::incident::Incidents;
 use fusebox::policy::lease::Holdings;
-use fusebox::policy::queue::WaitQueue;
+
 use fusebox::state::fleet::{AlertDedup, BreakerSync, CounterLedger, Link, Progress};
 use fusebox::state::{History, OverallUse, Shared, Store};
 use serde::de::DeserializeOwned;
@@ -33,7 +33,7 @@ fn format_1_opens_whole() {
     assert_opens::<Holdings>("slots");
     assert_opens::<Breaker>("breaker");
     assert_opens::<Account>("account");
-    assert_opens::<WaitQueue>("line");
+    
     assert_opens::<History>("history");
     assert_opens::<Incidents>("incidents");
     assert_opens::<OverallUse>("overall_use");

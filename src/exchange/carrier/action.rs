@@ -9,7 +9,6 @@ pub type CalloutId = u32;
 
 /// What moves one attempt's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Carrier {
     /// The client's own request, through the router. There is only one.
     Direct,
@@ -17,7 +16,6 @@ pub enum Carrier {
     Lane(LaneId),
     Callout(CalloutId),
     /// A lane of the lanes listener, which a callout opened.
-    #[doc(hidden)]
     CalloutLane(LaneId),
 }
 
@@ -32,7 +30,6 @@ pub enum Reading {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Action {
     /// Replace the client's request and let it go to the router: to a provider, the pipe or the relay.
     Route(Outbound),
@@ -53,18 +50,13 @@ pub enum Action {
     /// Send a stream's last bytes: to the pipe, or after what the edge holds.
     EndStream(Vec<u8>),
     /// Send the next bytes of a stream to the pipe.
-    #[doc(hidden)]
     Write(Vec<u8>),
-    #[doc(hidden)]
     ResetClient,
     /// Make the callout that opens a lane.
-    #[doc(hidden)]
     OpenLane(Callout),
     /// Set attributes of a lane's span, or of the request's. An empty value leaves one out.
-    #[doc(hidden)]
     Annotate(Option<LaneId>, Vec<(&'static str, String)>),
     /// Give its body to the request that has just been sent without one: on a lane, or the client's own.
-    #[doc(hidden)]
     AddBody(Option<LaneId>, Draft),
 }
 

@@ -68,7 +68,7 @@ impl Exchange {
     /// Whether a header of a response that is being replaced must go.
     pub(crate) fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
         let providers = self.request.route.config.stops.iter().map(|listed| &listed.target.provider);
-        self.request.gateway.is_stale_header_of(providers, header)
+        self.request.gateway.is_stale_header(providers, header)
     }
 
     /// Counts what the parts hold against the worker's byte budget. False if the worker has no room for it.

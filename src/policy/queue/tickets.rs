@@ -29,9 +29,6 @@ impl Tickets {
         self.by_id.get(&id)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &(Position, Ticket)> {
-        self.by_id.values()
-    }
 
     pub fn targets(&self) -> impl Iterator<Item = Tag> {
         self.by_target.keys().copied()

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::compat::message::*;
 use super::record::Sums;
 use crate::config::{Millis, NanoUsd};
 use crate::wire::resp::Frame;

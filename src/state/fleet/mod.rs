@@ -5,7 +5,6 @@
 
 mod alert_dedup;
 mod breaker_sync;
-mod compat;
 mod counters;
 mod instance;
 mod ledger;
@@ -18,8 +17,6 @@ mod sync;
 pub use super::membership::Membership;
 pub use alert_dedup::{AlertDedup, AlertDedupContext};
 pub use breaker_sync::{BreakerSync, BreakerSyncContext};
-#[expect(deprecated)]
-pub use compat::{Accord, Book, Herald, Ledger, Seat, Standpoint, Sync, Tally, Viewpoint};
 pub use counters::CounterSet;
 pub use instance::Instance;
 pub use ledger::{CounterLedger, LocalCounts};

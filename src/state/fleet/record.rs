@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use super::compat::record::*;
 use crate::config::{NanoUsd, Period};
 use crate::policy::Reason;
 use crate::policy::breaker::Force;

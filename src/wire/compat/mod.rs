@@ -13,10 +13,8 @@ use super::syntax::http::{Headers, is_compressed};
 use super::writer::StreamWriter;
 use crate::config::{Api, NanoUsd, Provider, Target};
 
-#[doc(hidden)]
 pub type Rest = Continuation;
 
-#[doc(hidden)]
 pub type NoRest = ContinuationError;
 
 impl Request {

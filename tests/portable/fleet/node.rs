@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use fusebox::config::{Config, Millis, NanoUsd, Period, Secrets};
-use fusebox::exchange::{Callout, Gateway, Job, Reply, all_jobs};
+use fusebox::gateway::{Callout, Gateway, Reply};
+use fusebox::jobs::{Job, all_jobs};
 use fusebox::policy::Now;
 use fusebox::policy::account::Estimate;
 use fusebox::policy::breaker::{Circuit, Force};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fusebox::config::Millis;
-use fusebox::exchange::{Callout, Reply};
+use fusebox::gateway::{Callout, Reply};
 use fusebox::state::fleet::LinkState;
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use fusebox::exchange::{Callout, Outbound};
+use fusebox::gateway::{Callout, Outbound};
 use fusebox::runtime::{Buffer, HeaderMap, NetworkRole, Plugin, Vm};
 use fusebox::wire::Headers;
 

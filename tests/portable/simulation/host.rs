@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use fusebox::exchange::{Callout, Outbound, Reply, pair};
+use fusebox::gateway::{Callout, Outbound, Reply, pair};
 use fusebox::policy::Now;
 use fusebox::runtime::{Buffer, HeaderMap, Host, Proceed};
 use fusebox::state::{Meter, StatKind, Store};

@@ -1,6 +1,6 @@
 //! The pipe listener: pooled connections whose filter's bytes are echoed back, and read as HTTP/1.1 responses.
 
-use fusebox::exchange::{Outbound, pair};
+use fusebox::gateway::{Outbound, pair};
 use fusebox::runtime::{Buffer, NetworkRole, Proceed};
 
 use super::envoy::{Effect, Envoy, Event};

@@ -1,6 +1,7 @@
 //! Envoy's router: connections to providers with their timers, and the relay with its retries and hedges.
 
-use fusebox::exchange::{COMMITTED_HEADER, EXCHANGE_HEADER, Outbound};
+use fusebox::exchange::{COMMITTED_HEADER, EXCHANGE_HEADER};
+use fusebox::gateway::{Outbound};
 use fusebox::wire::{self, Headers};
 
 use super::envoy::{Downstream, Effect, Envoy, Event};

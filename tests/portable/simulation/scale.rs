@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use fusebox::exchange::{Outbound, pair};
+use fusebox::gateway::{Outbound, pair};
 use fusebox::policy::Now;
 use serde_json::{Map, Value, json};
 

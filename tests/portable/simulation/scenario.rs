@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::config::Config;
-use fusebox::exchange::{Outbound, Reply, pair};
+use fusebox::gateway::{Outbound, Reply, pair};
 use fusebox::policy::Now;
 use fusebox::wire::{self, Headers};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fusebox::exchange::{Outbound, Reply, pair};
+use fusebox::gateway::{Outbound, Reply, pair};
 use fusebox::runtime::{Buffer, HeaderMap, HttpRole, Plugin, Proceed};
 use fusebox::wire::Headers;
 

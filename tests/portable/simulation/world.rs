@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::config::{Config, Period, Secrets};
-use fusebox::exchange::{Gateway, Outbound, pair};
+use fusebox::gateway::{Gateway, Outbound, pair};
 use fusebox::policy::Now;
 use fusebox::policy::breaker::Circuit;
 use fusebox::policy::lease::LEASE;
