@@ -30,7 +30,7 @@ mod response;
 mod trace;
 
 pub(crate) use self::admission::admit;
-pub use self::carrier::{Action, COMMITTED_HEADER, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Reading};
+pub use self::carrier::{Action, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Reading};
 pub(crate) use self::carrier::{PIPE_REQUEST_BODY, SHARED_ROUTE_PREFIX};
 pub(crate) use self::check::Check;
 pub use self::context::EventContext;

@@ -108,8 +108,8 @@ impl StreamContext for NetworkAdapter {
         Action::Continue
     }
 
-    fn on_downstream_data(&mut self, size: usize, end: bool) -> Action {
-        action(self.0.on_downstream_data(size, end))
+    fn on_downstream_data(&mut self, size: usize, _: bool) -> Action {
+        action(self.0.on_downstream_data(size))
     }
 
     fn on_upstream_data(&mut self, size: usize, _: bool) -> Action {

@@ -111,7 +111,6 @@ impl Gateway {
         self.secrets.provider_key(provider).is_some_and(echoes) || (wire::is_private_response_header(name) && !is_users)
     }
 
-
     /// Whether a header must go from a response that came from one of these providers and is being replaced. On a shared
     /// listener only the headers known to be a provider's go, because those that the user's routes added look no different.
     pub(crate) fn is_stale_header<'p>(

@@ -9,12 +9,9 @@ const SMALLEST_BUFFER: usize = 16 << 10;
 pub struct Topology {
     /// Other routes and filters use the listener too, so requests and headers that are not the gateway's must be left alone.
     pub shares_listener: bool,
-    /// The pipe and lanes listeners are there.
+    /// The pipe and lanes listeners are there, and provider clusters have the hold role.
     pub has_pipe: bool,
-    /// The relay listener is there instead.
-    pub has_relay: bool,
-    /// Provider clusters have the hold role.
-    pub holds_replies: bool,
+
     /// Provider clusters remove the headers that speak for a provider's origin, such as its CORS policy.
     pub strips_origin_headers: bool,
     /// Envoy's buffer has room for the largest request. Unpacking one past the buffer's limit would re-enter the VM.
@@ -32,11 +29,10 @@ impl Topology {
         Self {
             has_pipe,
             shares_listener: !is_full,
-            has_relay: is_full && !has_pipe,
-            holds_replies: is_full || has_pipe,
+
             strips_origin_headers: is_rendered && !is_full,
             unpacks_requests: is_rendered,
-            ends_log_lines: is_full && has_pipe,
+            ends_log_lines: is_full,
             largest_paused_body: if is_rendered {
                 config.limits.max_reply_bytes.max(Limits::MAX_REPLY_BYTES)
             } else {

@@ -29,8 +29,16 @@ pub enum IncidentKind {
 }
 
 impl IncidentKind {
-    const ALL: [Self; 8] =
-        [Self::BreakerOpen, Self::BadKey, Self::EmptyAccount, Self::HighSpend, Self::BudgetLow, Self::BudgetExhausted, Self::TargetFailing, Self::RouteFailing];
+    const ALL: [Self; 8] = [
+        Self::BreakerOpen,
+        Self::BadKey,
+        Self::EmptyAccount,
+        Self::HighSpend,
+        Self::BudgetLow,
+        Self::BudgetExhausted,
+        Self::TargetFailing,
+        Self::RouteFailing,
+    ];
 
     pub fn labelled(label: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.label() == label)

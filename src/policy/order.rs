@@ -15,7 +15,6 @@ pub enum NoTarget {
     WithinTheCost,
 }
 
-
 /// Every target that can take the request. `draw` is random, or with affinity the conversation's key.
 /// `load` is a target's calls in flight, or for the strategy `fastest` its usual time to first output.
 pub(crate) fn arrange<'r>(

@@ -20,7 +20,7 @@ pub struct Lane {
 
 impl Lane {
     pub fn new(vm: Rc<Vm>, id: u32) -> Self {
-        Self { vm, id, exchange: None, reader: BodyReader::new(Carrier::CalloutLane(id)) }
+        Self { vm, id, exchange: None, reader: BodyReader::new(Carrier::Lane(id)) }
     }
 
     /// `None` if the exchange is gone.

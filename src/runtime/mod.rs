@@ -17,10 +17,10 @@ mod proxy_login;
 mod reception;
 mod redis;
 mod registry;
-mod relay;
+
 mod role;
 mod session;
-mod unchunk;
+
 mod uploads;
 mod vm;
 

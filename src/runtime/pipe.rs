@@ -30,7 +30,7 @@ impl Pipe {
 
 impl NetworkRole for Pipe {
     /// It always pauses, since Envoy forgets the buffer of a filter that continues.
-    fn on_downstream_data(&mut self, size: usize, _: bool) -> Proceed {
+    fn on_downstream_data(&mut self, size: usize) -> Proceed {
         let (host, mut headers) = (&self.vm.host, [httparse::EMPTY_HEADER; MOST_HEADERS]);
         let (bytes, mut request) = (host.bytes(Buffer::Downstream, 0, size), httparse::Request::new(&mut headers));
         match request.parse(&bytes) {

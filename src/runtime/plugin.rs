@@ -10,9 +10,7 @@ use super::lane::Lane;
 use super::pipe::Pipe;
 use super::proxy_login::ProxyLogin;
 use super::redis::Redis;
-use super::relay::RelayLane;
 use super::role::{HttpRole, NetworkRole};
-use super::unchunk::Unchunk;
 use super::vm::Vm;
 use crate::config::{Config, ConfigError, Secrets};
 use crate::gateway::{Gateway, Reply, status_of};
@@ -27,36 +25,33 @@ pub struct Plugin {
 }
 
 enum Role {
-    /// Also the role of a plugin whose configuration was refused, since a lane that finds no exchange answers with an error.
-    Attempt,
     Edge(Rc<Gateway>),
+    /// Also the role of a plugin whose configuration was refused, since a lane that finds no exchange answers with an error.
     Lane,
     Pipe,
     /// With the most that it holds.
     Hold(usize),
     AwsEvents,
-    Unchunk,
     Redis,
     ProxyLogin,
 }
 
 impl Plugin {
     pub fn new(vm: Rc<Vm>, id: u32) -> Self {
-        Self { vm, id, role: Role::Attempt, retiring: false }
+        Self { vm, id, role: Role::Lane, retiring: false }
     }
 
     /// False if the configuration is refused.
     pub fn configure(&mut self, size: usize) -> bool {
         let name = self.vm.host.property(vec!["plugin_root_id"]).unwrap_or_default();
         let role = match name.as_slice() {
-            b"attempt" => Ok(Role::Attempt),
             b"lane" => Ok(Role::Lane),
             b"pipe" => Ok(Role::Pipe),
             b"hold" => Ok(Role::Hold(Hold::limit_in(&self.vm.host.bytes(Buffer::Configuration, 0, size)))),
             b"aws-events" => Ok(Role::AwsEvents),
             b"redis" => Ok(Role::Redis),
             b"proxy-login" => Ok(Role::ProxyLogin),
-            b"unchunk" => Ok(Role::Unchunk),
+
             _ => self.configure_edge(&self.vm.host.bytes(Buffer::Configuration, 0, size)),
         };
         role.map(|role| self.role = role).inspect_err(|error| log::error!("configuration refused: {error}")).is_ok()
@@ -84,7 +79,7 @@ impl Plugin {
     }
 
     pub fn is_network_filter(&self) -> bool {
-        matches!(self.role, Role::Pipe | Role::Unchunk | Role::Redis | Role::ProxyLogin)
+        matches!(self.role, Role::Pipe | Role::Redis | Role::ProxyLogin)
     }
 
     pub fn new_stream(&self, id: u32) -> Box<dyn HttpRole> {
@@ -96,20 +91,16 @@ impl Plugin {
             }
             Role::Hold(limit) => Box::new(Hold::new(Rc::clone(&vm.host), *limit)),
             Role::AwsEvents => Box::new(AwsEventsRole::new(Rc::clone(&vm.host))),
-            Role::Lane => Box::new(Lane::new(vm, id)),
-            Role::Attempt | Role::Pipe | Role::Unchunk | Role::Redis | Role::ProxyLogin => {
-                Box::new(RelayLane::new(vm, id))
-            }
+            Role::Lane | Role::Pipe | Role::Redis | Role::ProxyLogin => Box::new(Lane::new(vm, id)),
         }
     }
 
     pub fn new_connection(&self, id: u32) -> Box<dyn NetworkRole> {
         let host = Rc::clone(&self.vm.host);
         match self.role {
-            Role::Pipe => Box::new(Pipe::new(Rc::clone(&self.vm), id)),
             Role::Redis => Box::new(Redis::new(host)),
             Role::ProxyLogin => Box::new(ProxyLogin(host)),
-            _ => Box::new(Unchunk::new(host)),
+            _ => Box::new(Pipe::new(Rc::clone(&self.vm), id)),
         }
     }
 

@@ -21,7 +21,7 @@ impl NetworkRole for ProxyLogin {
         }
     }
 
-    fn on_downstream_data(&mut self, _: usize, _: bool) -> Proceed {
+    fn on_downstream_data(&mut self, _: usize) -> Proceed {
         Proceed::Continue
     }
 }

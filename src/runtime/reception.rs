@@ -17,7 +17,6 @@ pub enum Reception {
     Read(Box<Intake>),
 }
 
-
 /// `metadata` looks up a path in the request's dynamic metadata. `added` gets the headers that every response to this
 /// request must carry.
 pub(super) fn receive(

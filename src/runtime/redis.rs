@@ -18,7 +18,7 @@ impl Redis {
 }
 
 impl NetworkRole for Redis {
-    fn on_downstream_data(&mut self, size: usize, _: bool) -> Proceed {
+    fn on_downstream_data(&mut self, size: usize) -> Proceed {
         let commands = self.tunnel.to_redis(&self.host.bytes(Buffer::Downstream, 0, size));
         self.host.replace_bytes(Buffer::Downstream, &commands.unwrap_or_default());
         Proceed::Continue

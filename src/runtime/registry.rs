@@ -1,4 +1,4 @@
-//! This VM's exchanges, their timers and their callouts. The edge and the attempt role meet here.
+//! This VM's exchanges, their timers and their callouts. The edge, pipe and lane roles meet here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

@@ -37,7 +37,7 @@ pub trait HttpRole {
 pub trait NetworkRole {
     fn on_open(&mut self) {}
 
-    fn on_downstream_data(&mut self, size: usize, end: bool) -> Proceed;
+    fn on_downstream_data(&mut self, size: usize) -> Proceed;
 
     fn on_upstream_data(&mut self, _size: usize) -> Proceed {
         Proceed::Continue

@@ -4,9 +4,7 @@ use super::callback::Callback;
 use super::host::{Buffer, HeaderMap, Host};
 use super::pipe_writer::PipeWriter;
 use crate::config::Millis;
-use crate::exchange::{
-    Action, COMMITTED_HEADER, CalloutId, Carrier, EventContext, Exchange, LaneId, OversizedReply, Reading,
-};
+use crate::exchange::{Action, CalloutId, Carrier, EventContext, Exchange, LaneId, OversizedReply, Reading};
 use crate::gateway::{Callout, Reply, pair, replace_headers};
 use crate::wire::Headers;
 
@@ -133,7 +131,7 @@ impl Session {
 
     pub fn open_lane(&mut self, lane: LaneId, cx: &mut EventContext) {
         self.opening_lane = None;
-        self.exchange.callout_lane_opened(lane, cx);
+        self.exchange.lane_opened(lane, cx);
     }
 
     /// Nothing more may be done to this lane.
@@ -210,19 +208,6 @@ impl Session {
             Action::AddBody(_, body) => {
                 body.each_piece(self.exchange.request_text(), |piece| add_to_request(host, piece));
             }
-            // The lane gets bare headers, because a provider's own could forbid the retry or forge the mark.
-            Action::AbandonLane(lane) if lane == callback.context => {
-                host.set_headers(HeaderMap::Response, &vec![pair(":status", "502")]);
-                callback.let_go(|| host.resume_response());
-            }
-            Action::AbandonLane(_) => {
-                callback.send_reply(host, &Reply { status: 502, headers: Vec::new(), body: Vec::new() });
-            }
-            Action::CommitLane(_) => {
-                host.remove_response_header("content-length");
-                host.set_response_header(COMMITTED_HEADER, b"1");
-                callback.let_go(|| host.resume_response());
-            }
             Action::Release(headers) => self.release(host, &headers, EdgeState::Passing, callback),
             Action::ReleaseStream(headers) => self.release(host, &headers, EdgeState::Streaming, callback),
             Action::Reply(reply) => self.reply(host, reply, callback),
@@ -230,7 +215,7 @@ impl Session {
                 callback.let_go(|| host.resume_response());
             }
             Action::Cut(carrier) => {
-                if let Some(lane) = carrier.detached_lane() {
+                if let Some(lane) = carrier.lane() {
                     self.forget_lane(lane);
                 }
                 host.reset_response();

@@ -200,7 +200,6 @@ impl TargetStats {
         }
     }
 
-
     /// Counts what one call used, and returns its cost if the target has a price.
     pub(crate) fn charge(
         &self,

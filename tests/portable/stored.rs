@@ -33,7 +33,7 @@ fn format_1_opens_whole() {
     assert_opens::<Holdings>("slots");
     assert_opens::<Breaker>("breaker");
     assert_opens::<Account>("account");
-    
+
     assert_opens::<History>("history");
     assert_opens::<Incidents>("incidents");
     assert_opens::<OverallUse>("overall_use");

@@ -21,9 +21,7 @@ pub struct StreamProgress {
     ends_at: Option<Millis>,
     /// The start of the current window for the rate, and the tokens written before it.
     window: Option<(Millis, u64)>,
-    /// Bytes that the attempt role let through, and bytes that reached the edge. A gap between them means a slow client.
-    pub relayed: u64,
-    received: u64,
+    received_bytes: u64,
 }
 
 impl StreamProgress {
@@ -34,15 +32,14 @@ impl StreamProgress {
             idle_at: Some(now + target.timeouts.idle),
             ends_at: target.timeouts.stream.map(|longest| began + longest),
             window: target.breaker.min_tokens_per_second.map(|_| (now, 0)),
-            relayed: 0,
-            received: 0,
+            received_bytes: 0,
         }
     }
 
     /// Any bytes put off the idle timeout, but keep-alives cannot do so for ever.
     pub fn note_piece(&mut self, size: usize, is_epilogue: bool, timeouts: Timeouts, now: Millis) {
         let longest_gap = if is_epilogue { LONGEST_EPILOGUE } else { timeouts.response.max(timeouts.idle) };
-        self.received += size as u64;
+        self.received_bytes += size as u64;
         self.idle_at = Some((now + timeouts.idle).min(self.last_output_at + longest_gap));
     }
 
@@ -64,22 +61,15 @@ impl StreamProgress {
             is_slow = target.breaker.min_tokens_per_second.is_some_and(|least| rate < least);
             self.window = Some((now, tokens));
         }
-        if self.is_held_up() {
-            self.idle_at = self.idle_at.map(|_| now + target.timeouts.idle);
-        }
+
         let is_late = self.idle_at.into_iter().chain(self.ends_at).any(|due| due <= now);
         let has_expired = is_late || (is_slow && !self.may_be_held_up(carrier));
         self.idle_at.take_if(|_| has_expired).is_some()
     }
 
-    /// Whether bytes are known to be waiting for the client to read.
-    fn is_held_up(&self) -> bool {
-        self.relayed > self.received
-    }
-
     /// Whether a silence may come from a client that does not read, rather than from the provider.
     pub fn may_be_held_up(&self, carrier: Abilities) -> bool {
-        if carrier.is_client_response { self.received >= FILLS_NO_BUFFER } else { self.is_held_up() }
+        carrier.is_client_response && self.received_bytes >= FILLS_NO_BUFFER
     }
 }
 

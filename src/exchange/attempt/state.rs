@@ -200,7 +200,7 @@ impl Attempt {
         cx: &mut EventContext,
     ) {
         (self.carrier, self.state) = (Some(carrier), AttemptState::Sent);
-        if let Some(lane) = carrier.detached_lane().filter(|_| request.is_traced()) {
+        if let Some(lane) = carrier.lane().filter(|_| request.is_traced()) {
             self.span = Some(lane);
             cx.actions.push(trace::attempt_began(lane, request, self.target(), self.plan.api()));
         }
@@ -270,12 +270,6 @@ impl Attempt {
         self.handle().state.note_output(now);
         self.decoder.rewind();
         self.state = AttemptState::Streaming(StreamProgress::new(self.target(), self.began, now.ms));
-    }
-
-    pub fn note_relayed(&mut self, bytes: usize) {
-        if let AttemptState::Streaming(progress) = &mut self.state {
-            progress.relayed += bytes as u64;
-        }
     }
 
     /// The decoder has read another piece of the flowing stream.

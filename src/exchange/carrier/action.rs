@@ -12,11 +12,9 @@ pub type CalloutId = u32;
 pub enum Carrier {
     /// The client's own request, through the router. There is only one.
     Direct,
-    /// A lane of the relay, which a retry by the outer router opened.
+    /// A request to the lanes listener, which a callout opened.
     Lane(LaneId),
     Callout(CalloutId),
-    /// A lane of the lanes listener, which a callout opened.
-    CalloutLane(LaneId),
 }
 
 /// How the runtime should read a carrier's response body.
@@ -31,14 +29,11 @@ pub enum Reading {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Replace the client's request and let it go to the router: to a provider, the pipe or the relay.
+    /// Replace the client's request and let it go to the router: to a provider or the pipe.
     Route(Outbound),
     SendOnLane(LaneId, Outbound),
     SendCallout(CalloutId, Callout),
-    /// End the lane without the mark, so that the outer router opens another.
-    AbandonLane(LaneId),
-    /// Mark the lane's response and let it flow to the edge.
-    CommitLane(LaneId),
+
     /// Let the response that the edge holds go to the client, with these headers.
     Release(Headers),
     /// Send a stream's headers. Without a pipe, all of its bytes go through `Exchange::forward` from now on.
@@ -64,10 +59,7 @@ impl Action {
     /// The lane that this acts on. All other actions, callouts aside, act on the client's stream.
     pub(crate) fn lane(&self) -> Option<LaneId> {
         match self {
-            Self::SendOnLane(lane, _)
-            | Self::AbandonLane(lane)
-            | Self::CommitLane(lane)
-            | Self::Cut(Carrier::Lane(lane) | Carrier::CalloutLane(lane)) => Some(*lane),
+            Self::SendOnLane(lane, _) | Self::Cut(Carrier::Lane(lane)) => Some(*lane),
             Self::Annotate(lane, _) | Self::AddBody(lane, _) => *lane,
             _ => None,
         }
@@ -76,7 +68,7 @@ impl Action {
     /// Whether it still has something to act on after the client has gone.
     pub(crate) fn outlives_client(&self) -> bool {
         match self {
-            Self::Cut(carrier) => carrier.detached_lane().is_some(),
+            Self::Cut(carrier) => carrier.lane().is_some(),
             Self::Annotate(lane, _) => lane.is_some(),
             _ => false,
         }

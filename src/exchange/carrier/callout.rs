@@ -11,7 +11,6 @@ pub const SPEC: CarrierSpec = CarrierSpec {
         cancel: Cancel::Never,
         survives_reset: true,
         is_client_response: false,
-        passes_edge: false,
     },
     send,
 };

@@ -8,6 +8,8 @@ use crate::wire::{Draft, Headers, Request};
 
 /// Names the Envoy cluster, for a `cluster_header` route.
 pub const CLUSTER_HEADER: &str = "x-fusebox-cluster";
+/// Tells a role on an internal listener whose request it has.
+pub const EXCHANGE_HEADER: &str = "x-fusebox-exchange";
 
 /// Envoy's timers count from the start of its event loop's round, so they can fire this much before the filter's.
 pub const TIMER_SLACK: Millis = 50;
@@ -20,10 +22,9 @@ pub struct Abilities {
     pub cancel: Cancel,
     /// A stream that is reset or cut reaches the exchange as a clean end, and the client's response lives on.
     pub survives_reset: bool,
-    /// The reply arrives as the client's own response, so it can be released with no copy.
+    /// The reply arrives as the client's own response. A whole one can be released with no copy, and the edge edits a
+    /// stream on its way. On other carriers the exchange writes the response.
     pub is_client_response: bool,
-    /// A stream reaches the client through the edge, which edits it on its way. Otherwise the exchange writes it.
-    pub passes_edge: bool,
 }
 
 /// How an attempt can be stopped before its provider has finished.
@@ -75,9 +76,7 @@ impl ProviderRequest<'_> {
             pair(CLUSTER_HEADER, self.provider.cluster.clone()),
             pair("content-length", self.body.size().to_string()),
         ];
-        // `#[doc(hidden)]` actions come only with the pipe, so that a program written for release 0.1 meets none.
-        let is_added = self.body.has_gaps() && client.gateway.topology().has_pipe;
-        let added = is_added.then(|| Action::AddBody(lane, std::mem::take(&mut self.body)));
+        let added = self.body.has_gaps().then(|| Action::AddBody(lane, std::mem::take(&mut self.body)));
         let mut request = self.into_outbound(authority, &client.body);
         request.headers.extend(routing);
         actions.push(match lane {

@@ -14,7 +14,6 @@ pub const SPEC: CarrierSpec = CarrierSpec {
         cancel: Cancel::ByTimer,
         survives_reset: false,
         is_client_response: true,
-        passes_edge: true,
     },
     send,
 };
@@ -22,7 +21,7 @@ pub const SPEC: CarrierSpec = CarrierSpec {
 fn send(_: u32, mut request: ProviderRequest, client: &ClientRequest, actions: &mut Vec<Action>) {
     let topology = client.gateway.topology();
     // The whole request's timer would outlive the local reply that `hold` makes, and fire during the failover.
-    let timer = match client.body.is_stream() || topology.holds_replies {
+    let timer = match client.body.is_stream() || topology.has_pipe {
         true => "x-envoy-upstream-rq-per-try-timeout-ms",
         false => "x-envoy-upstream-rq-timeout-ms",
     };

@@ -3,8 +3,8 @@
 //! The role hands each piece of the reply to the exchange, so the callout's own reply stays empty.
 
 use super::action::{Action, LaneId};
-use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest, request_line};
-use super::relay::EXCHANGE_HEADER;
+use super::contract::{Abilities, Cancel, CarrierSpec, EXCHANGE_HEADER, ProviderRequest, request_line};
+
 use crate::exchange::request::ClientRequest;
 use crate::gateway::{Callout, Outbound, pair};
 use crate::wire::Headers;
@@ -17,7 +17,6 @@ pub const SPEC: CarrierSpec = CarrierSpec {
         cancel: Cancel::AtWill,
         survives_reset: true,
         is_client_response: false,
-        passes_edge: false,
     },
     send,
 };

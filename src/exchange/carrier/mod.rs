@@ -9,15 +9,15 @@ mod contract;
 mod direct;
 mod lanes;
 mod pipe;
-mod relay;
+
 mod transport;
 
 pub use self::action::{Action, CalloutId, Carrier, LaneId, Reading};
 use self::contract::CarrierSpec;
-pub use self::contract::{Abilities, Cancel, ProviderRequest, TIMER_SLACK};
+pub use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK};
 pub use self::direct::SHARED_ROUTE_PREFIX;
 pub use self::pipe::PIPE_REQUEST_BODY;
-pub use self::relay::{COMMITTED_HEADER, EXCHANGE_HEADER};
+
 pub use self::transport::{EdgeResponse, Transport};
 use super::context::EventContext;
 use super::request::ClientRequest;
@@ -26,8 +26,8 @@ impl Carrier {
     fn spec(self) -> (&'static CarrierSpec, u32) {
         match self {
             Self::Direct => (&direct::SPEC, 0),
-            Self::Lane(lane) => (&relay::SPEC, lane),
-            Self::CalloutLane(lane) => (&lanes::SPEC, lane),
+
+            Self::Lane(lane) => (&lanes::SPEC, lane),
             Self::Callout(id) => (&callout::SPEC, id),
         }
     }
@@ -36,10 +36,10 @@ impl Carrier {
         self.spec().0.abilities
     }
 
-    /// Its lane, if that is a request apart from the client's: one with its own span, which outlives the client's stream.
-    pub(crate) fn detached_lane(self) -> Option<LaneId> {
+    /// A lane is a request apart from the client's. It has its own span, and outlives the client's stream.
+    pub(crate) fn lane(self) -> Option<LaneId> {
         match self {
-            Self::CalloutLane(lane) => Some(lane),
+            Self::Lane(lane) => Some(lane),
             _ => None,
         }
     }

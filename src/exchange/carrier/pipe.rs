@@ -1,9 +1,9 @@
 //! The client's request to the pipe listener, on whose connection the exchange can then write the response at will.
 
 use super::action::Action;
-use super::contract::{CLUSTER_HEADER, request_line};
+use super::contract::{CLUSTER_HEADER, EXCHANGE_HEADER, request_line};
 use super::direct::SHARED_ROUTE_PREFIX;
-use super::relay::EXCHANGE_HEADER;
+
 use crate::exchange::request::ClientRequest;
 use crate::gateway::{Outbound, pair};
 

@@ -64,7 +64,7 @@ impl Exchange {
     pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
             let (request, left) = (&self.request, self.failover.attempts_left());
-            let Some(carrier) = self.transport.choose(request, &self.log.request_id, left, cx) else {
+            let Some(carrier) = self.transport.choose(request, left, cx) else {
                 return attempt.plan.drop_large_body();
             };
             let sent =

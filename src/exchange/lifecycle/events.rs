@@ -7,7 +7,7 @@ use super::stream::STREAM_BROKEN;
 use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Attempts, Penalty};
 use crate::exchange::bill::Bill;
-use crate::exchange::carrier::{Carrier, EdgeResponse, LaneId, Reading, TIMER_SLACK, Transport};
+use crate::exchange::carrier::{Carrier, EdgeResponse, Reading, TIMER_SLACK, Transport};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::Failover;
 use crate::exchange::reply::{self, Decoded};
@@ -73,37 +73,16 @@ impl Exchange {
         }
     }
 
-    /// A lane of the relay has opened.
-    pub fn lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
-        self.transport.lane_opened(lane);
-        self.send_unsent(cx);
-    }
-
-    /// On the relay, a reset of a lane's connection to its provider shows only as this.
-    pub fn lane_closed(&mut self, lane: LaneId, cx: &mut EventContext) {
-        self.transport.lane_closed(lane);
-        self.carrier_failed(Transport::relay_carrier(lane), Reason::Reset, cx);
-    }
-
-    /// The attempt role let this many more bytes of a committed stream through.
-    pub fn relayed(&mut self, lane: LaneId, bytes: usize) {
-        if let Some(attempt) = self.attempts.on_carrier(Transport::relay_carrier(lane)) {
-            attempt.note_relayed(bytes);
-        }
-    }
-
-    /// Response headers have reached the edge: a provider's, the relay's or Envoy's own.
+    /// Response headers have reached the edge: a provider's or Envoy's own.
     pub fn edge_head(&mut self, status: u16, headers: Headers, cx: &mut EventContext) {
-        match self.transport.edge_response(&headers) {
+        match self.transport.edge_response() {
             EdgeResponse::Reply(carrier) => drop(self.head(carrier, status, headers)),
-            EdgeResponse::Committed => self.release_stream(headers, cx),
-            EdgeResponse::CommitLost => self.withdraw_stream(cx),
-            EdgeResponse::RelayFailed => self.fall_back_to_callouts(Penalty::Count, cx),
+
             EdgeResponse::PipeFailed => {
                 log::error!(
                     "the listener fusebox_pipe answered {status}, so this response cannot be live; {CHECK_LISTENERS}"
                 );
-                self.fall_back_to_callouts(Penalty::None, cx);
+                self.fall_back_to_callouts(cx);
             }
             EdgeResponse::Local => {
                 self.conclude(Outcome::Failed, status, None, cx);
@@ -113,9 +92,9 @@ impl Exchange {
         self.advance(cx);
     }
 
-    fn fall_back_to_callouts(&mut self, penalty: Penalty, cx: &mut EventContext) {
+    fn fall_back_to_callouts(&mut self, cx: &mut EventContext) {
         for id in self.attempts.ids(|attempt| attempt.is_pending() && attempt.carrier().is_some()) {
-            self.fail(id, AttemptError { penalty, ..AttemptError::new(Reason::Reset) }, cx);
+            self.fail(id, AttemptError { penalty: Penalty::None, ..AttemptError::new(Reason::Reset) }, cx);
         }
         self.send_unsent(cx);
     }
@@ -176,8 +155,8 @@ impl Exchange {
         let Some(id) = self.response.stream().and_then(Stream::carried_by) else { return Forwarded::default() };
         let is_source = self.source().is_some_and(|source| source.id == id);
         let replacement = if is_source { self.feed_stream(id, (piece, end), cx) } else { Some(Vec::new()) };
-        // A carrier that cannot be cut may never send another piece.
-        let is_last_chance = end || self.attempts.get(id).is_some_and(|it| it.carrier_can(|can| !can.survives_reset));
+        // Its carrier cannot be cut, and may never send another piece.
+        let is_last_chance = end || self.attempts.get(id).is_some();
         if end {
             self.close_attempt(id);
         }

@@ -29,7 +29,7 @@ impl Exchange {
         }
     }
 
-    pub(crate) fn callout_lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
+    pub(crate) fn lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
         self.transport.lane_opened(lane);
         self.send_unsent(cx);
         cx.actions.extend(self.transport.surplus(lane));

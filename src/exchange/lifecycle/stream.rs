@@ -9,7 +9,7 @@ use crate::exchange::response::{Answerer, Stream, own_headers, public_headers};
 use crate::gateway::{Reply, pair};
 use crate::policy::{Reason, cost};
 use crate::state::Outcome;
-use crate::wire::{Decoder, Failure, Flow, Headers};
+use crate::wire::{Decoder, Failure, Flow};
 
 /// The access log's code for a stream that ended without its answer.
 pub(super) const STREAM_BROKEN: Option<&str> = Some("stream_broken");
@@ -30,30 +30,14 @@ impl Exchange {
             attempt.is_continuation = stream.has_output();
             return stream.connect(id);
         }
-        let carried_by = attempt.carrier_can(|carrier| carrier.passes_edge).then_some(id);
+        let carried_by = attempt.carrier_can(|carrier| carrier.is_client_response).then_some(id);
         let mut stream = Stream::new(&self.request, self.failover.attempts_left() > 0, carried_by, cx.now.ms);
         stream.connect(id);
         self.response.begin_stream(stream);
         let headers = std::mem::take(&mut attempt.headers);
-        match attempt.carrier().and_then(|carrier| self.transport.commit(carrier)) {
-            Some(commit) => cx.actions.push(commit),
-            None => self.release_stream(headers, cx),
-        }
-    }
-
-    pub(super) fn release_stream(&mut self, headers: Headers, cx: &mut EventContext) {
-        let Some(answerer) = self.source().map(Answerer::of) else { return };
+        let answerer = Answerer::of(attempt);
         let headers = public_headers(headers, &self.request.gateway, &answerer.target.config);
         self.response.release_stream(headers, own_headers(&self.log, &self.failover, Some(&answerer), cx.now), cx);
-    }
-
-    /// The stream was reset before its headers reached the client, so the search for a first output goes on.
-    pub(super) fn withdraw_stream(&mut self, cx: &mut EventContext) {
-        let Some(source) = self.source().map(|source| source.id) else { return };
-        self.response.withdraw_stream();
-        self.log.first_token_ms = None;
-        self.fail(source, AttemptError::new(Reason::Reset), cx);
-        self.close_attempt(source);
     }
 
     /// Reads a piece of the source's stream. Returns what `Stream::feed` does.
@@ -189,8 +173,7 @@ impl Exchange {
     fn end_stream(&mut self, last: Vec<u8>, is_answered: bool, cx: &mut EventContext) {
         let Some(stream) = self.response.stream_mut() else { return };
         stream.end(last, cx);
-        let carrying = stream.carried_by().and_then(|id| self.attempts.get_mut(id));
-        if let Some(attempt) = carrying.filter(|attempt| attempt.carrier_can(|carrier| !carrier.survives_reset)) {
+        if let Some(attempt) = stream.carried_by().and_then(|id| self.attempts.get_mut(id)) {
             attempt.linger(is_answered, cx.now.ms);
         }
     }

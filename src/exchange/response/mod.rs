@@ -101,11 +101,6 @@ impl Response {
         cx.actions.push(Action::ReleaseStream(headers));
     }
 
-    /// Takes back a stream whose headers never reached the client.
-    pub fn withdraw_stream(&mut self) {
-        self.state = ResponseState::Unsent;
-    }
-
     pub fn client_left(&mut self) {
         self.state = ResponseState::Done;
     }

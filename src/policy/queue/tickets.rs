@@ -29,7 +29,6 @@ impl Tickets {
         self.by_id.get(&id)
     }
 
-
     pub fn targets(&self) -> impl Iterator<Item = Tag> {
         self.by_target.keys().copied()
     }

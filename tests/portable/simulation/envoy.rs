@@ -9,7 +9,7 @@ use fusebox::wire::Headers;
 
 use super::host::{Command, FakeHost, Process};
 use super::pipe::PipeConnection;
-use super::router::{Connection, Relay};
+use super::router::Connection;
 use super::stream::{HttpStream, Part, reply_parts};
 
 /// What happens to a worker.
@@ -19,16 +19,14 @@ pub enum Event {
     Upstream(u32, Part),
     /// One of the router's timers for a connection, with whether it is the per-try timer.
     Timeout(u32, bool),
-    /// A lane sends this to the stream that opened it.
-    Relayed(u32, u32, Part),
-    OpenLane(u32),
+
     /// A stream's request reaches the pipe listener.
     OpenPipe(u32, Vec<u8>),
     /// The pipe sends this to a stream.
     Piped(u32, Part),
     /// A callout reaches the lanes listener.
-    OpenCalloutLane(u32, Headers),
-    HedgeTimer(u32, u64),
+    OpenLane(u32, Headers),
+
     /// A root's tick, and the number of the period that set it.
     Tick(u32, u32),
     EndStream(u32),
@@ -67,7 +65,7 @@ pub struct Envoy {
     /// Provider clusters have the hold role, which the lanes listener turns off.
     pub(super) holds_replies: bool,
     pub(super) streams: BTreeMap<u32, (HttpStream, Downstream)>,
-    pub(super) relays: BTreeMap<u32, Relay>,
+
     pub(super) connections: BTreeMap<u32, Connection>,
     pub(super) pipes: BTreeMap<u32, PipeConnection>,
     roots: BTreeMap<u32, Root>,
@@ -80,11 +78,11 @@ pub struct Envoy {
 impl Envoy {
     pub fn new(process: &Process, seed: u64, config: &str, holds_replies: bool) -> Self {
         let host = FakeHost::new(process, seed);
-        let (effects, streams, relays, connections, pipes, roots, current, callouts) = Default::default();
+        let (effects, streams, connections, pipes, roots, current, callouts) = Default::default();
         let vm = Vm::new(host.clone());
         let mut envoy =
-            Self { vm, effects, host, holds_replies, streams, relays, connections, pipes, roots, current, callouts };
-        ["attempt", "lane", "pipe"].into_iter().for_each(|role| envoy.add_root(role, ""));
+            Self { vm, effects, host, holds_replies, streams, connections, pipes, roots, current, callouts };
+        ["lane", "pipe"].into_iter().for_each(|role| envoy.add_root(role, ""));
         envoy.reload(config);
         envoy
     }
@@ -118,10 +116,6 @@ impl Envoy {
         id
     }
 
-    pub(super) fn open_relay_lane(&mut self, request: Outbound, outer: u32) -> u32 {
-        self.open("attempt", request, Downstream::Stream(outer))
-    }
-
     pub(super) fn new_pipe_role(&self, context: u32) -> Box<dyn NetworkRole> {
         self.roots[&self.current["pipe"]].plugin.new_connection(context)
     }
@@ -139,14 +133,13 @@ impl Envoy {
         match event {
             Event::Upstream(connection, part) => self.hear(connection, part),
             Event::Timeout(connection, is_per_try) => self.time_out(connection, is_per_try),
-            Event::Relayed(stream, lane, part) => self.hear_lane(stream, lane, part),
-            Event::OpenLane(stream) => self.retry_relay(stream),
+
             Event::OpenPipe(stream, request) => self.open_pipe(stream, request),
             Event::Piped(stream, part) => self.deliver(Downstream::Stream(stream), part),
-            Event::OpenCalloutLane(token, headers) => {
+            Event::OpenLane(token, headers) => {
                 self.open("lane", Outbound { headers, body: b"-".to_vec() }, Downstream::Callout(token));
             }
-            Event::HedgeTimer(stream, period) => self.hedge(stream, period),
+
             Event::Tick(id, number) => {
                 if let Some(root) = self.roots.get_mut(&id).filter(|root| root.period.0 == number) {
                     self.effects.push(Effect::After(root.period.1, Event::Tick(id, number)));
@@ -203,7 +196,7 @@ impl Envoy {
 
     fn dispatch(&mut self, root: u32, token: u32, callout: Callout) {
         if callout.cluster == "fusebox_lanes" {
-            return self.effects.push(Effect::After(0, Event::OpenCalloutLane(token, callout.request.headers)));
+            return self.effects.push(Effect::After(0, Event::OpenLane(token, callout.request.headers)));
         }
         self.callouts.insert(token, (root, Vec::new()));
         let connection = self.connect(Downstream::Callout(token), callout.request.body);
@@ -239,7 +232,7 @@ impl Envoy {
         for part in parts {
             let is_last = matches!(part, Part::Body(_, true) | Part::Reset);
             match downstream {
-                Downstream::Stream(outer) => self.effects.push(Effect::After(0, Event::Relayed(outer, id, part))),
+                Downstream::Stream(_) => panic!("only a connection answers a stream"),
                 Downstream::Client => self.effects.push(Effect::ToClient(id, part)),
                 Downstream::Callout(_) => {
                     let is_json = matches!(&part, Part::Body(bytes, _) if bytes.contains(&b'{'));

@@ -61,7 +61,7 @@ impl Envoy {
                 held.extend(piece);
                 held.len()
             });
-            assert_eq!(self.host.call(id, || pipe.role.on_downstream_data(size, false)), Proceed::Pause);
+            assert_eq!(self.host.call(id, || pipe.role.on_downstream_data(size)), Proceed::Pause);
         }
     }
 

@@ -1,7 +1,6 @@
-//! Envoy's router: connections to providers with their timers, and the relay with its retries and hedges.
+//! Envoy's router: connections to providers with their timers.
 
-use fusebox::exchange::{COMMITTED_HEADER, EXCHANGE_HEADER};
-use fusebox::gateway::{Outbound};
+use fusebox::gateway::Outbound;
 use fusebox::wire::{self, Headers};
 
 use super::envoy::{Downstream, Effect, Envoy, Event};
@@ -14,14 +13,6 @@ pub struct Connection {
     /// A whole reply, while the hold role keeps it back.
     held: Option<Vec<Part>>,
     has_begun: bool,
-}
-
-/// A request that the router sends to the relay listener again and again.
-pub struct Relay {
-    request: Outbound,
-    tries_left: u64,
-    lanes: Vec<u32>,
-    committed: Option<u32>,
 }
 
 fn number(headers: &Headers, name: &str) -> Option<u64> {
@@ -37,12 +28,6 @@ impl Envoy {
         let per_try = number(&request.headers, "x-envoy-upstream-rq-per-try-timeout-ms");
         if wire::header(&request.headers, "x-fusebox-cluster") == Some(b"fusebox_pipe") {
             return self.effects.push(Effect::After(0, Event::OpenPipe(stream, pipe::serialize(&request))));
-        }
-        if wire::header(&request.headers, EXCHANGE_HEADER).is_some() {
-            let tries_left = 1 + number(&request.headers, "x-envoy-max-retries").unwrap();
-            self.relays.insert(stream, Relay { request, tries_left, lanes: Vec::new(), committed: None });
-            self.effects.push(Effect::After(0, Event::OpenLane(stream)));
-            return self.effects.extend(per_try.map(|period| Effect::After(period, Event::HedgeTimer(stream, period))));
         }
         let whole = number(&request.headers, "x-envoy-upstream-rq-timeout-ms");
         let connection = self.connect(Downstream::Stream(stream), request.body);
@@ -62,7 +47,6 @@ impl Envoy {
     pub(super) fn drop_upstream(&mut self, stream: u32) {
         self.close_pipe_of(stream);
         self.connections.retain(|_, connection| connection.downstream != Downstream::Stream(stream));
-        self.relays.remove(&stream).into_iter().flat_map(|relay| relay.lanes).for_each(|lane| self.end_stream(lane));
     }
 
     pub(super) fn hear(&mut self, id: u32, part: Part) {
@@ -116,49 +100,6 @@ impl Envoy {
                 stream.reply_locally(envoy_reply(status, text))
             }),
             _ => self.deliver(downstream, Part::Reset),
-        }
-    }
-
-    pub(super) fn retry_relay(&mut self, stream: u32) {
-        let Some(relay) = self.relays.get_mut(&stream).filter(|relay| relay.committed.is_none()) else { return };
-        if relay.tries_left > 0 {
-            relay.tries_left -= 1;
-            let request = Outbound { headers: relay.request.headers.clone(), body: relay.request.body.clone() };
-            let lane = self.open_relay_lane(request, stream);
-            self.relays.get_mut(&stream).unwrap().lanes.push(lane);
-        } else if relay.lanes.is_empty() {
-            self.relays.remove(&stream);
-            envoy_reply(502, "").into_iter().for_each(|part| self.deliver(Downstream::Stream(stream), part));
-        }
-    }
-
-    /// The hedge timer opens a lane whether an attempt wants one or not, and is set again with each try.
-    pub(super) fn hedge(&mut self, stream: u32, period: u64) {
-        if self.relays.get(&stream).is_some_and(|relay| relay.tries_left > 0 && relay.committed.is_none()) {
-            self.retry_relay(stream);
-            self.effects.push(Effect::After(period, Event::HedgeTimer(stream, period)));
-        }
-    }
-
-    pub(super) fn hear_lane(&mut self, stream: u32, lane: u32, part: Part) {
-        let Some(relay) = self.relays.get_mut(&stream).filter(|relay| relay.lanes.contains(&lane)) else { return };
-        match part {
-            Part::Head(ref headers) if wire::header(headers, COMMITTED_HEADER).is_some() => {
-                relay.committed = Some(lane);
-                let rivals = std::mem::replace(&mut relay.lanes, vec![lane]);
-                rivals.into_iter().filter(|rival| *rival != lane).for_each(|rival| self.end_stream(rival));
-                self.deliver(Downstream::Stream(stream), part);
-            }
-            // Over HTTP/1.0 a reset looks like a clean end.
-            Part::Reset if relay.committed.is_some() => {
-                self.deliver(Downstream::Stream(stream), Part::Body(Vec::new(), true));
-            }
-            Part::Body(..) if relay.committed.is_some() => self.deliver(Downstream::Stream(stream), part),
-            _ => {
-                relay.lanes.retain(|open| *open != lane);
-                self.end_stream(lane);
-                self.effects.push(Effect::After(1, Event::OpenLane(stream)));
-            }
         }
     }
 }

@@ -15,20 +15,18 @@ pub const TENANTS: [&str; 2] = ["rich", "poor"];
 pub enum Setup {
     Full,
     DroppedInWithListeners,
-    /// The full placement as release 0.1 rendered it.
-    Relay,
+
     DroppedIn,
     /// Dropped in by hand, with no word from `fusebox render`.
     Unrendered,
 }
 
 impl Setup {
-    pub const ALL: [Self; 5] =
-        [Self::Full, Self::DroppedInWithListeners, Self::Relay, Self::DroppedIn, Self::Unrendered];
+    pub const ALL: [Self; 4] = [Self::Full, Self::DroppedInWithListeners, Self::DroppedIn, Self::Unrendered];
 
     /// Whether a provider's reset or silence after its headers can be hidden from the client.
     pub fn rescues_every_fault(self) -> bool {
-        matches!(self, Self::Full | Self::DroppedInWithListeners | Self::Relay)
+        matches!(self, Self::Full | Self::DroppedInWithListeners)
     }
 
     pub fn plugin_json(self) -> String {
@@ -59,7 +57,7 @@ impl Setup {
             settings.insert(key.to_owned(), value.to_owned());
         }
         match self {
-            Self::Full | Self::Relay => document["rendered"] = json!({"placement": "full", "settings": settings}),
+            Self::Full => document["rendered"] = json!({"placement": "full", "settings": settings}),
             Self::DroppedIn | Self::DroppedInWithListeners => {
                 document["rendered"] = json!({"placement": "drop_in", "settings": settings})
             }
