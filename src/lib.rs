@@ -1,25 +1,33 @@
 //! Fusebox: an LLM failover gateway that runs as a proxy-wasm filter in Envoy.
 //!
-//! Imports point down this list only: `filter`, `runtime`, then `exchange`, `admin` and `jobs` side by side, `gateway`,
-//! `state`, `policy`, `wire`, `config`. Nothing below `filter` touches the SDK, a clock or ambient randomness.
-//!
-//! With `--cfg command_only`, all that only the filter needs is left out, so that `make run` builds sooner.
+//! This library is no public interface: it exports only what the command, the tests and the fuzzers need.
+//! docs/architecture.md lists the folders, and the one direction in which they import each other.
 
-#![cfg_attr(command_only, allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "filter"), allow(dead_code, unused_imports))]
 
-#[cfg(not(command_only))]
+#[cfg(feature = "filter")]
 mod admin;
+pub mod api;
+pub mod billing;
+pub mod breaker;
+pub mod clock;
 pub mod config;
-#[cfg(not(command_only))]
+#[cfg(feature = "filter")]
 pub mod exchange;
-#[cfg(target_os = "wasi")]
-mod filter;
-#[cfg(not(command_only))]
+#[cfg(feature = "filter")]
+pub mod filters;
+pub mod fit;
+#[cfg(feature = "filter")]
+pub mod fleet;
+#[cfg(feature = "filter")]
 pub mod gateway;
-#[cfg(not(command_only))]
-pub mod jobs;
-pub mod policy;
-#[cfg(not(command_only))]
-pub mod runtime;
-pub mod state;
-pub mod wire;
+#[cfg(feature = "filter")]
+pub mod health;
+pub mod provider;
+#[cfg(all(feature = "filter", target_os = "wasi"))]
+mod proxy_wasm;
+pub mod routing;
+pub mod saved_state;
+pub mod store;
+pub mod stream;
+pub mod syntax;

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Target};
-use fusebox::wire::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 

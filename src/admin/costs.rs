@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::money::{Dollars, ratio};
+use crate::billing::{AccountState, BASELINE, COST, ESTIMATED, UNPRICED};
+use crate::breaker::{History, TargetHandle};
+use crate::clock::{Now, utc_text};
 use crate::config::{NanoUsd, Tenant, WILDCARD};
-use crate::gateway::Gateway;
-use crate::policy::Now;
-use crate::policy::utc_text;
-use crate::state::Worker;
-use crate::state::fleet::record::{BASELINE, COST, ESTIMATED, UNPRICED};
-use crate::state::fleet::{CounterSet, Link};
-use crate::state::{AccountState, History, TargetHandle, Totals};
+use crate::fleet::{CounterSet, Link};
+use crate::gateway::{Gateway, Worker};
+use crate::saved_state::Totals;
 
 #[derive(Serialize)]
 pub struct Costs<'g> {
@@ -106,7 +105,7 @@ impl Savings {
 
 impl TargetCosts {
     fn of(target: &TargetHandle, earlier: &Totals, worker: &Worker) -> Self {
-        let stats = &target.state.stats;
+        let stats = &target.state.costs;
         let others = CounterSet::Model(target.config.name.clone()).elsewhere(&worker.shared);
         let record = Totals::of_target(&target.config.name);
         let all = |name, own: u64| own.saturating_add(others(name)).saturating_add(earlier.get(&record, name));

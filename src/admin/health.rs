@@ -2,12 +2,11 @@
 
 use serde::Serialize;
 
-use crate::gateway::Gateway;
-use crate::gateway::health::{Assessment, Level};
-use crate::policy::Now;
-use crate::policy::breaker::Circuit;
-use crate::state::Worker;
-use crate::state::fleet::Link;
+use crate::breaker::Circuit;
+use crate::clock::Now;
+use crate::fleet::Link;
+use crate::gateway::{Gateway, Worker};
+use crate::health::{Assessment, Level};
 
 #[derive(Serialize)]
 pub struct HealthReport {

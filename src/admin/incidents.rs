@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use crate::policy::timeline::{Cause, Entry};
-use crate::policy::traffic::Counts;
-use crate::policy::{Now, utc_text};
+use crate::clock::{Now, utc_text};
+use crate::health::{Cause, Entry};
+use crate::routing::Counts;
 
 #[derive(Serialize)]
 pub struct IncidentReport {

@@ -6,11 +6,10 @@ use serde::Serialize;
 
 use super::health::worst_circuit;
 use super::money::{Dollars, ratio};
-use crate::gateway::Gateway;
-use crate::policy::Now;
-use crate::policy::Reason;
-use crate::state::Worker;
-use crate::state::{History, TargetHandle};
+use crate::breaker::{History, TargetHandle};
+use crate::clock::Now;
+use crate::gateway::{Gateway, Worker};
+use crate::provider::reason::Reason;
 
 #[derive(Serialize)]
 pub struct Metrics<'g> {
@@ -73,7 +72,7 @@ impl TargetMetrics {
         let count = |outcome| attempts.get(outcome).copied().unwrap_or(0);
         let faults = Reason::OF_CALLS.into_iter().filter(|reason| reason.is_outage());
         let requests = attempts.values().sum();
-        let cost = Some(stats.cost.read()).filter(|cost| *cost > 0 || target.config.has_prices());
+        let cost = Some(target.state.costs.cost.read()).filter(|cost| *cost > 0 || target.config.has_prices());
         Self {
             requests,
             errors: faults.map(|reason| count(reason.label())).sum(),

@@ -18,13 +18,15 @@ use serde_json::json;
 use self::health::HealthReport;
 pub use self::models::models;
 pub use self::usage::usage;
+use crate::api::headers::client_key;
+use crate::breaker::Force;
+use crate::clock::Now;
 use crate::config::Api;
-use crate::gateway::health::Assessment;
-use crate::gateway::{Gateway, Refusal, Reply, RequestHead, excerpt, pair};
-use crate::policy::Now;
-use crate::policy::breaker::Force;
-use crate::state::{Worker, setup};
-use crate::wire;
+use crate::gateway::setup;
+use crate::gateway::{Gateway, Refusal, Worker};
+use crate::health::Assessment;
+use crate::syntax::http::header;
+use crate::syntax::message::{Reply, RequestHead, excerpt, pair};
 
 #[derive(Clone, Copy)]
 enum AdminEndpoint<'p> {
@@ -125,8 +127,8 @@ fn require_admin(gateway: &Gateway, head: &RequestHead) -> Result<(), Refusal> {
         let message = "This needs the admin key, and the gateway has none; set admin_key_env in its configuration.";
         return Err(Refusal::new(403, "admin_key_not_set", message));
     }
-    let own_header = wire::header(head.headers, "x-fusebox-admin-key").map(<[u8]>::trim_ascii);
-    if own_header.into_iter().chain(wire::client_key(head.headers)).any(|key| gateway.secrets.is_admin_key(key)) {
+    let own_header = header(head.headers, "x-fusebox-admin-key").map(<[u8]>::trim_ascii);
+    if own_header.into_iter().chain(client_key(head.headers)).any(|key| gateway.secrets.is_admin_key(key)) {
         return Ok(());
     }
     let message = "The admin key is missing or wrong; send it as a bearer or in x-fusebox-admin-key.";

@@ -1,8 +1,9 @@
 //! `GET /v1/models`: the names that a caller may put in `model`.
 
+use crate::api::bodies::models_body;
 use crate::config::Tenant;
-use crate::gateway::{Gateway, Reply};
-use crate::wire;
+use crate::gateway::Gateway;
+use crate::syntax::message::Reply;
 
 /// A name that ends in `*` is none that a client could choose, so the targets that it leads to are listed in its place.
 pub fn models(gateway: &Gateway, tenant: Option<&Tenant>) -> Reply {
@@ -17,5 +18,5 @@ pub fn models(gateway: &Gateway, tenant: Option<&Tenant>) -> Reply {
             names.push(&route.name);
         }
     }
-    Reply::json(200, wire::models_body(names.into_iter()))
+    Reply::json(200, models_body(names.into_iter()))
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
-use crate::gateway::{Reply, pair};
+use crate::syntax::message::{Reply, pair};
 
 const FRAME: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");

@@ -9,19 +9,17 @@ use super::health::HealthReport;
 use super::incidents::IncidentReport;
 use super::metrics::{RequestTotals, TargetMetrics};
 use super::verdict::Verdict;
+use crate::billing::Denial;
+use crate::breaker::{BreakerEvent, Force, History, LastError};
+use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis};
-use crate::gateway::Gateway;
-use crate::gateway::health::{ApiHealth, Assessment, Level, TargetHealth};
-use crate::policy::account::Denial;
-use crate::policy::breaker::Force;
-use crate::policy::calls::LastError;
-use crate::policy::incident::Incident;
-use crate::policy::queue::tag;
-use crate::policy::traffic::Counts;
-use crate::policy::{Now, Reason, utc_text};
-use crate::state::Worker;
-use crate::state::fleet::Link;
-use crate::state::{BreakerEvent, Family, History, KeyStatus};
+use crate::fleet::Link;
+use crate::gateway::{Gateway, Worker};
+use crate::health::{ApiHealth, Assessment, Incident, Incidents, Level, TargetHealth, Timeline};
+use crate::provider::key_ring::KeyStatus;
+use crate::provider::reason::Reason;
+use crate::routing::Counts;
+use crate::store::{Family, tag};
 
 #[derive(Serialize)]
 pub struct StatusReport<'g> {
@@ -181,9 +179,7 @@ impl<'g> StatusReport<'g> {
             last_minute: apis().map(|api| api.recent).fold(Counts::default(), Counts::plus),
             since_start: apis().map(|api| api.total).fold(Counts::default(), Counts::plus),
             awaiting_output: apis().map(|api| api.waiting).sum(),
-            incident_history: worker
-                .incidents
-                .timeline()
+            incident_history: Timeline::read(&worker.shared)
                 .entries
                 .into_iter()
                 .map(|it| IncidentReport::of(it, is_admin, now))
@@ -195,7 +191,7 @@ impl<'g> StatusReport<'g> {
             targets: assessment.targets.values().map(|target| TargetStatus::of(target, is_admin, now)).collect(),
             routes: routes.collect(),
             costs: Costs::of(gateway, worker, now),
-            incidents: worker.incidents.read().open.into_iter().map(incident).collect(),
+            incidents: Incidents::read(&worker.shared).open.into_iter().map(incident).collect(),
             changes: history.changes.into_iter().map(change).collect(),
         }
     }
@@ -254,8 +250,8 @@ impl<'g> TargetStatus<'g> {
             resting: cooldown.or_else(of_keys).map(Reason::label),
             next_probe_ms: bar.and_then(|bar| bar.until).map(|until| until.saturating_sub(now.ms)),
             tripped_for_ms: breaker.tripped_at().map(|at| now.ms.saturating_sub(at)),
-            in_flight: target.state.in_flight(now),
-            max_concurrency: target.state.cap(),
+            in_flight: target.state.slots.in_flight(now),
+            max_concurrency: target.state.slots.cap(),
             limit_reached: health.limit.map(Denial::setting),
             keys: health.keys.iter().enumerate().map(key).collect(),
             attempts: seen(&stats.attempts),

@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use super::money::Dollars;
 use super::report;
+use crate::billing::{RateReading, period_bounds};
+use crate::clock::{Now, utc_text};
 use crate::config::Period;
-use crate::gateway::{Caller, Gateway, Reply, pair};
-use crate::policy::account::{RateReading, period_bounds};
-use crate::policy::{Now, utc_text};
-use crate::state::Worker;
+use crate::gateway::{Caller, Gateway, Worker};
+use crate::syntax::message::{Reply, pair};
 
 #[derive(Serialize)]
 struct TenantUsage<'c> {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::gateway::health::{Assessment, Level};
+use crate::health::{Assessment, Level};
 
 const MOST_FINDINGS: usize = 50;
 

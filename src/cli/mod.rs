@@ -21,7 +21,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use fusebox::config::{document::Document, key_hash};
+use fusebox::config::document::Document;
+use fusebox::config::key_hash;
 
 use io::{local_client, print, say};
 use render::certificates::SecretFeed;

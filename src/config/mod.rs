@@ -13,7 +13,7 @@ mod keys;
 mod parse;
 mod passing;
 mod prices;
-#[cfg(not(command_only))]
+#[cfg(feature = "filter")]
 mod protobuf;
 mod proxy;
 mod redis_url;

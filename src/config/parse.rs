@@ -2,13 +2,13 @@
 
 use super::document::Document;
 use super::error::{ConfigError, require};
-#[cfg(not(command_only))]
+#[cfg(feature = "filter")]
 use super::protobuf;
 use super::resolved::Config;
 
 impl Config {
     /// What Envoy gives a plugin: JSON text, or a `Struct`.
-    #[cfg(not(command_only))]
+    #[cfg(feature = "filter")]
     pub fn from_envoy(bytes: &[u8]) -> Result<Self, ConfigError> {
         match protobuf::struct_to_json(bytes) {
             Some(json) => Self::parse(json.as_bytes()).and_then(protobuf::check_params),

@@ -9,10 +9,14 @@ use super::intake::{Intake, Refused};
 use super::request::ClientHead;
 use super::request_log::RequestLog;
 use super::trace;
+use crate::api::headers::forwardable_in;
+use crate::api::protocol::Operation;
 use crate::config::{Api, Tenant, usd_to_nanos};
-use crate::gateway::{Caller, Gateway, Refusal, RequestHead, header_text, request_id};
-use crate::state::Outcome;
-use crate::wire::{self, Compression, Operation};
+use crate::gateway::{Caller, Gateway, Refusal};
+use crate::routing::Outcome;
+use crate::syntax::compression::Compression;
+use crate::syntax::http::header;
+use crate::syntax::message::{RequestHead, header_text, request_id};
 
 pub fn admit(
     gateway: &Rc<Gateway>,
@@ -66,11 +70,11 @@ fn check_head(
         usd.and_then(usd_to_nanos)
             .ok_or_else(|| Refusal::invalid("x-fusebox-max-cost-usd must be a number, such as 0.05."))
     };
-    let copy = |name, default: &[u8]| wire::header(head.headers, name).unwrap_or(default).to_vec();
+    let copy = |name, default: &[u8]| header(head.headers, name).unwrap_or(default).to_vec();
     Ok(ClientHead {
         tenant,
-        max_cost: wire::header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
-        forwarded: wire::forwardable_in(api, head.headers, &gateway.config.forward_headers),
+        max_cost: header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
+        forwarded: forwardable_in(api, head.headers, &gateway.config.forward_headers),
         query: head.query.map(str::to_owned),
         compression,
         deployment: head.deployment.map(str::to_owned),

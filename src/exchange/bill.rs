@@ -5,12 +5,11 @@ use super::context::EventContext;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
 use super::trace;
+use crate::api::protocol::sent::Sent;
+use crate::api::protocol::usage::Usage;
+use crate::billing::{Demand, Estimate, Reservation};
+use crate::clock::Now;
 use crate::config::{NanoUsd, Target};
-use crate::policy::Now;
-use crate::policy::account::Estimate;
-use crate::policy::demand::Demand;
-use crate::state::Reservation;
-use crate::wire::{Sent, Usage};
 
 pub struct Bill {
     /// The estimate that the tenant's account holds until the bill is settled.
@@ -34,8 +33,8 @@ impl Bill {
         log: &mut RequestLog,
         cx: &mut EventContext,
     ) -> Option<NanoUsd> {
-        let stats = &attempt.handle().state.stats;
-        let cost = stats.charge(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
+        let costs = &attempt.handle().state.costs;
+        let cost = costs.charge(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
         attempt.settle_limits(usage.total(), cost.unwrap_or(0), cx.now);
         self.tokens = self.tokens.saturating_add(usage.total());
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));

@@ -2,15 +2,23 @@
 
 use std::sync::Arc;
 
-use super::attempt::{AttemptError, ReplyFacts};
+use super::attempt::ReplyFacts;
 use super::carrier::{ProviderRequest, TIMER_SLACK};
 use super::request_log::RequestLog;
+use crate::api::protocol::usage::Usage;
+use crate::api::request::Request;
+use crate::billing::{Estimate, Reservation};
+use crate::breaker::{AttemptError, CheckResult, CheckTicket, TargetHandle, Weight};
+use crate::clock::Now;
 use crate::config::{Api, Fault, Route};
-use crate::gateway::{Callout, Gateway, Reply};
-use crate::policy::account::Estimate;
-use crate::policy::{Now, Reason};
-use crate::state::{CheckResult, CheckTicket, Key, Reservation, TargetHandle, Weight, Worker};
-use crate::wire::{Decoder, Headers, Plan, Request, Usage, Verdict, check_request};
+use crate::fit::check::check_request;
+use crate::fit::plan::Plan;
+use crate::gateway::{Gateway, Worker};
+use crate::provider::key_ring::Key;
+use crate::provider::reason::Reason;
+use crate::stream::decoder::{Decoder, Verdict};
+use crate::syntax::http::Headers;
+use crate::syntax::message::{Callout, Reply};
 
 /// In the order in which they are tried. A provider's list does not say which of them one model serves.
 const APIS: [Api; 5] = [Api::Chat, Api::Messages, Api::Responses, Api::Embeddings, Api::Completions];
@@ -65,7 +73,7 @@ impl Check {
         let (outcome, result) = match read {
             Ok(usage) => {
                 let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
-                let paid = state.stats.charge(&worker.summary, &self.target.config, &usage, decoder.extras());
+                let paid = state.costs.charge(&worker.summary, &self.target.config, &usage, decoder.extras());
                 log.add_usage(&usage, paid);
                 log.write_late(gateway, worker, now);
                 (tokens, cost) = (usage.total(), log.cost);
@@ -77,7 +85,7 @@ impl Check {
             Err(error) => {
                 let mut error = error.of_a_check();
                 error.penalize_key(&self.target, self.key.as_ref(), now);
-                ("failed", CheckResult::Failed(error.penalize(&self.target, gateway, now)))
+                ("failed", CheckResult::Failed(error.penalize(&self.target, &gateway.targets, now)))
             }
         };
         self.reservation.into_iter().for_each(|reservation| reservation.settle(tokens, cost, now));

@@ -1,8 +1,8 @@
 //! What an exchange is given with each event.
 
 use super::carrier::Action;
-use crate::policy::Now;
-use crate::state::Worker;
+use crate::clock::Now;
+use crate::gateway::Worker;
 
 /// One event's time, the worker's state, and the actions that the event leads to.
 pub struct EventContext<'w> {

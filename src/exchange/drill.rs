@@ -2,8 +2,9 @@
 
 use percent_encoding::percent_decode;
 
-use crate::gateway::{Gateway, Refusal, excerpt};
-use crate::wire::{self, Headers};
+use crate::gateway::{Gateway, Refusal};
+use crate::syntax::http::{Headers, header};
+use crate::syntax::message::excerpt;
 
 /// The targets that the request treats as down. Names are written as in `x-fusebox-failover`.
 pub fn drilled_targets(gateway: &Gateway, headers: &Headers) -> Result<Vec<String>, Refusal> {
@@ -15,7 +16,7 @@ pub fn drilled_targets(gateway: &Gateway, headers: &Headers) -> Result<Vec<Strin
         let message = "x-fusebox-drill needs the admin key, and the gateway has none; set admin_key_env.";
         return Err(Refusal::new(403, "admin_key_not_set", message));
     }
-    if !wire::header(headers, "x-fusebox-admin-key").is_some_and(|key| gateway.secrets.is_admin_key(key.trim_ascii())) {
+    if !header(headers, "x-fusebox-admin-key").is_some_and(|key| gateway.secrets.is_admin_key(key.trim_ascii())) {
         return Err(Refusal::new(
             401,
             "invalid_api_key",

@@ -9,13 +9,18 @@ use super::failover::{Candidate, Failover};
 use super::lifecycle::Exchange;
 use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
+use crate::api::client_path::with_model;
+use crate::api::protocol::Operation;
+use crate::api::protocol::skip::SkipCause;
+use crate::api::protocol::usage::Usage;
+use crate::api::request::Request;
+use crate::billing::{Demand, Denial, Reservation};
 use crate::config::{Api, Route, RouteTarget, Strategy, Target, usd_text};
-use crate::gateway::{Gateway, Refusal, Reply, RouteHandle, excerpt};
-use crate::policy::account::Denial;
-use crate::policy::demand::Demand;
-use crate::policy::order::{self, NoTarget};
-use crate::state::{HeldBytes, Outcome, Reservation};
-use crate::wire::{self, Operation, Request, SkipCause, UnpackError, Usage};
+use crate::gateway::{Gateway, HeldBytes, Refusal, RouteHandle};
+use crate::routing::order;
+use crate::routing::{NoTarget, Outcome};
+use crate::syntax::compression::UnpackError;
+use crate::syntax::message::{Reply, excerpt};
 
 pub struct Intake {
     gateway: Rc<Gateway>,
@@ -85,12 +90,12 @@ impl Intake {
         self.log
     }
 
-    pub(crate) fn api(&self) -> Api {
+    pub fn api(&self) -> Api {
         self.log.api
     }
 
     /// The client has been sent this refusal, because its body did not arrive.
-    pub(crate) fn stalled(self, refusal: &Refusal, cx: &EventContext) -> RequestLog {
+    pub fn stalled(self, refusal: &Refusal, cx: &EventContext) -> RequestLog {
         *self.refuse(refusal, cx).1
     }
 
@@ -124,7 +129,7 @@ impl Intake {
             self.held.resize(body.len());
         }
         Ok(match &self.head.deployment {
-            Some(model) => wire::with_model(body, model),
+            Some(model) => with_model(body, model),
             None => body,
         })
     }
@@ -147,7 +152,7 @@ impl Intake {
         let handle = |target: &Target| self.gateway.targets.get(&target.name);
         let load = |target: &Target| match (handle(target), config.strategy) {
             (Some(target), Strategy::Fastest) => target.usual_time(request.is_stream(), request.size(), cx.now),
-            (target, _) => target.map_or(0, |target| target.state.in_flight(cx.now)),
+            (target, _) => target.map_or(0, |target| target.state.slots.in_flight(cx.now)),
         };
         // A count costs nothing, and is estimated where no target has one.
         let is_count = self.operation == Operation::CountTokens;

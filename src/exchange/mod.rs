@@ -18,6 +18,7 @@ mod attempt;
 mod bill;
 mod carrier;
 mod check;
+mod checker;
 mod context;
 mod drill;
 mod failover;
@@ -29,13 +30,13 @@ mod request_log;
 mod response;
 mod trace;
 
-pub(crate) use self::admission::admit;
-pub use self::carrier::{Action, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Reading};
-pub(crate) use self::carrier::{PIPE_REQUEST_BODY, SHARED_ROUTE_PREFIX};
-pub(crate) use self::check::Check;
+pub use self::admission::admit;
+pub use self::carrier::{
+    Action, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, PIPE_REQUEST_BODY, Reading, SHARED_ROUTE_PREFIX,
+};
+pub use self::checker::Checker;
 pub use self::context::EventContext;
 pub use self::intake::{Intake, Refused};
-pub use self::lifecycle::Exchange;
-pub(crate) use self::lifecycle::OversizedReply;
+pub use self::lifecycle::{Exchange, OversizedReply};
 pub use self::request_log::RequestLog;
 pub use self::response::Forwarded;

@@ -1,10 +1,17 @@
 //! The one place where a reply is read before it reaches the client: whole, or as a stream's opening.
 
-use super::attempt::{Attempt, AttemptError, AttemptState};
+use super::attempt::{Attempt, AttemptState};
 use super::request::ClientRequest;
+use crate::api::protocol::usage::{Pricing, Usage};
+use crate::billing::cost;
+use crate::breaker::AttemptError;
+use crate::clock::Now;
 use crate::config::Fault;
-use crate::policy::{Now, Reason, cost};
-use crate::wire::{self, Failure, Flow, Opening, Pricing, StreamWriter, Usage, Verdict};
+use crate::provider::failure::Failure;
+use crate::provider::reason::Reason;
+use crate::stream::decoder::{Flow, Opening, Verdict};
+use crate::stream::writer::StreamWriter;
+use crate::syntax::http::is_compressed;
 
 /// What the bytes so far amount to.
 pub enum Decoded {
@@ -79,7 +86,7 @@ fn read_whole(
     body: &[u8],
     now: Now,
 ) -> Decoded {
-    let wants_events = request.body.is_stream() && !wire::is_compressed(&attempt.headers);
+    let wants_events = request.body.is_stream() && !is_compressed(&attempt.headers);
     // The headers that would have told the client of the encoding have gone.
     if has_begun && !wants_events && status == 200 {
         let detail = Some("a compressed reply".to_owned());

@@ -3,9 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::api::protocol::Operation;
+use crate::api::request::Request;
 use crate::config::{NanoUsd, Route, Tenant};
 use crate::gateway::{Gateway, RouteHandle};
-use crate::wire::{Compression, Headers, Operation, Request};
+use crate::syntax::compression::Compression;
+use crate::syntax::http::Headers;
 
 /// What is kept of a request's headers.
 pub struct ClientHead {

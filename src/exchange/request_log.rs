@@ -7,14 +7,14 @@ use serde_json::value::RawValue;
 
 use super::attempt::Attempt;
 use super::context::EventContext;
+use crate::api::protocol::usage::Usage;
+use crate::billing::Rates;
+use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis, NanoUsd, usd_text};
-use crate::gateway::{Gateway, REQUEST_ID, Refusal, Reply, RouteHandle, pair, rate_headers};
-use crate::policy::account::Rates;
-use crate::policy::queue::tag;
-use crate::policy::traffic::Fate;
-use crate::policy::{Now, utc_text};
-use crate::state::{Outcome, Waiter, Worker};
-use crate::wire::Usage;
+use crate::gateway::{Gateway, Refusal, RouteHandle, Worker, rate_headers};
+use crate::routing::{Fate, Outcome, Waiter};
+use crate::store::tag;
+use crate::syntax::message::{REQUEST_ID, Reply, pair};
 
 /// A client that leaves sooner has changed its mind, and has not given up waiting.
 const SHORTEST_WAIT: Millis = 500;

@@ -6,9 +6,10 @@
 use super::carrier::{Action, LaneId};
 use super::request::ClientRequest;
 use super::request_log::{AttemptLog, RequestLog};
+use crate::api::protocol::usage::Usage;
 use crate::config::{Api, Kind, NanoUsd, Provider, Target, usd_text};
-use crate::gateway::header_text;
-use crate::wire::{Headers, Usage};
+use crate::syntax::http::Headers;
+use crate::syntax::message::header_text;
 
 /// The filter state that Envoy's configuration turns into a span's name.
 const NAME: &str = "fusebox.span";

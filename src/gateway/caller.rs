@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::refusal::Refusal;
+use crate::api::headers::client_key;
 use crate::config::{Config, Secrets, Tenant, TenantFrom, WILDCARD};
-use crate::wire::{self, Headers};
+use crate::syntax::http::Headers;
 
 const LONGEST_TENANT_NAME: usize = 128;
 
@@ -27,7 +28,7 @@ impl Caller {
         let name = match &config.tenant_from {
             _ if !config.has_tenants() => return Ok(None),
             None => {
-                let tenant = wire::client_key(headers).into_iter().find_map(|key| secrets.tenant_with_key(key));
+                let tenant = client_key(headers).into_iter().find_map(|key| secrets.tenant_with_key(key));
                 let tenant =
                     tenant.ok_or_else(|| unauthorized("The API key is missing or is not one of this gateway's."))?;
                 return Ok(Some(Self { tenant: Arc::clone(tenant), name: tenant.name.clone() }));

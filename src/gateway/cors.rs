@@ -1,9 +1,9 @@
 //! What a browser needs to hear before it lets a page call the API.
 
-use super::message::{Reply, header_text, pair};
-use super::refusal::{Refusal, excerpt};
+use super::refusal::Refusal;
 use crate::config::{Api, Config, WILDCARD};
-use crate::wire::{self, Headers};
+use crate::syntax::http::{Headers, header};
+use crate::syntax::message::{Reply, excerpt, header_text, pair};
 
 /// The longest that Chromium keeps a preflight's answer.
 const MAX_AGE_SECONDS: &str = "7200";
@@ -26,7 +26,7 @@ pub fn response_headers(config: &Config, request: &Headers) -> Headers {
 
 /// The answer to an `OPTIONS` request. `None` if it is no preflight, or the gateway has no origins.
 pub fn preflight(config: &Config, request: &Headers) -> Option<Reply> {
-    wire::header(request, "access-control-request-method").filter(|_| !config.cors_origins.is_empty())?;
+    header(request, "access-control-request-method").filter(|_| !config.cors_origins.is_empty())?;
     if allowed_origin(config, request).is_none() {
         let origin = excerpt(header_text(request, "origin").unwrap_or_default());
         let message = format!("The origin {origin:?} is not in the gateway's cors.origins.");
@@ -35,7 +35,7 @@ pub fn preflight(config: &Config, request: &Headers) -> Option<Reply> {
     let mut headers =
         vec![pair("access-control-allow-methods", "GET, POST"), pair("access-control-max-age", MAX_AGE_SECONDS)];
     // A `*` here would not cover `authorization`.
-    let wanted = wire::header(request, "access-control-request-headers");
+    let wanted = header(request, "access-control-request-headers");
     headers.extend(wanted.map(|names| pair("access-control-allow-headers", names)));
     Some(Reply { status: 204, headers, body: Vec::new() })
 }

@@ -1,52 +1,60 @@
 //! One configuration, ready to serve: its keys, and its names bound to a worker's state and stats.
 //!
-//! Requests, operator endpoints and background jobs all stand on it, and share its messages and refusals.
+//! Requests, operator endpoints and background jobs all stand on it, and share its refusals.
 
 mod caller;
-pub(crate) mod cors;
-pub(crate) mod health;
-mod message;
+pub mod cors;
+mod held_bytes;
+mod job;
+mod late_lines;
 mod refusal;
-mod saved_state;
+mod second_gateway;
+pub mod setup;
 mod topology;
+mod worker;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use self::caller::Caller;
-pub use self::message::{Callout, Outbound, Reply, pair};
-pub(crate) use self::message::{REQUEST_ID, RequestHead, header_text, replace_headers, request_id, status_of};
-pub(crate) use self::refusal::{Refusal, excerpt, rate_headers};
-pub(crate) use self::topology::Topology;
+pub use self::caller::Caller;
+pub use self::held_bytes::HeldBytes;
+pub use self::job::Job;
+pub use self::refusal::{Refusal, rate_headers};
+pub use self::second_gateway::is_second_gateway;
+pub use self::topology::Topology;
+pub use self::worker::Worker;
+use crate::api::headers::{is_private_response_header, redact, speaks_for_origin};
+use crate::billing::AccountState;
+use crate::breaker::{TargetHandle, Targets};
+use crate::clock::Now;
 use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
-use crate::policy::Now;
-use crate::policy::hedge::HedgeAllowance;
-use crate::state::{AccountState, Key, KeyRing, RouteStats, RouteTraffic, Stat, StatKind, TargetHandle, Worker, setup};
-use crate::wire;
+use crate::provider::key_ring::{Key, KeyRing};
+use crate::routing::{HedgeAllowance, RouteStats, RouteTraffic};
+use crate::store::{Stat, StatKind};
 
 /// The `route` label of requests that were refused before they had one.
-const NO_ROUTE: &str = "-";
+pub const NO_ROUTE: &str = "-";
 
 pub struct Gateway {
     pub config: Config,
     pub secrets: Secrets,
-    pub targets: BTreeMap<String, TargetHandle>,
+    pub targets: Targets,
     pub routes: BTreeMap<String, Rc<RouteHandle>>,
     pub unrouted: RouteStats,
-    pub(crate) unrouted_traffic: Rc<RouteTraffic>,
+    pub unrouted_traffic: Rc<RouteTraffic>,
     /// What each listed tenant has spent; `*` counts for all the unlisted ones.
     pub tenant_costs: BTreeMap<String, Stat>,
     /// By provider.
-    pub(crate) key_rings: BTreeMap<String, Rc<KeyRing>>,
+    pub key_rings: BTreeMap<String, Rc<KeyRing>>,
 }
 
 pub struct RouteHandle {
     pub config: Arc<Route>,
     pub stats: RouteStats,
     pub hedges: RefCell<HedgeAllowance>,
-    pub(crate) traffic: Rc<RouteTraffic>,
+    pub traffic: Rc<RouteTraffic>,
 }
 
 impl Gateway {
@@ -80,7 +88,7 @@ impl Gateway {
             handle.state.keys.replace(handle.keys.clone());
             (name.clone(), handle)
         };
-        let gateway = Self {
+        Self {
             targets: config.targets.iter().map(target).collect(),
             key_rings,
             routes,
@@ -89,31 +97,29 @@ impl Gateway {
             tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
             config,
             secrets,
-        };
-        gateway.restore_state(worker, now);
-        gateway
+        }
     }
 
-    pub(crate) fn topology(&self) -> Topology {
+    pub fn topology(&self) -> Topology {
         Topology::of(&self.config)
     }
 
     /// `name` is the caller's own, which differs from the tenant's where that is `*`.
-    pub(crate) fn account(&self, tenant: &Arc<Tenant>, name: &str, worker: &mut Worker, now: Now) -> Rc<AccountState> {
+    pub fn account(&self, tenant: &Arc<Tenant>, name: &str, worker: &mut Worker, now: Now) -> Rc<AccountState> {
         worker.account(tenant, name, self.config.alerts.spend.map(|spend| spend.window), now)
     }
 
     /// Whether a response header must be kept from the client.
     pub fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
         // Where the clusters have removed a provider's origin headers, any that remain come from the user's routes.
-        let is_users = self.topology().strips_origin_headers && wire::speaks_for_origin(name);
+        let is_users = self.topology().strips_origin_headers && speaks_for_origin(name);
         let echoes = |key| echoes_key(value, key);
-        self.secrets.provider_key(provider).is_some_and(echoes) || (wire::is_private_response_header(name) && !is_users)
+        self.secrets.provider_key(provider).is_some_and(echoes) || (is_private_response_header(name) && !is_users)
     }
 
     /// Whether a header must go from a response that came from one of these providers and is being replaced. On a shared
     /// listener only the headers known to be a provider's go, because those that the user's routes added look no different.
-    pub(crate) fn is_stale_header<'p>(
+    pub fn is_stale_header<'p>(
         &self,
         mut providers: impl Iterator<Item = &'p Arc<Provider>>,
         header @ (name, value): &(String, Vec<u8>),
@@ -143,14 +149,14 @@ impl Gateway {
     }
 
     /// `chosen` is from the provider's ring, if it has one.
-    pub(crate) fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
+    pub fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
         chosen.map(|key| key.value.as_str()).or(self.secrets.provider_key(provider))
     }
 
     /// A provider's text, without any key of the gateway's. `sent` may have left its ring since the call began.
-    pub(crate) fn without_keys(&self, provider: &Provider, sent: Option<&Key>, text: String) -> String {
+    pub fn without_keys(&self, provider: &Provider, sent: Option<&Key>, text: String) -> String {
         let redact = |text: String, key: &str| {
-            let redacted = wire::redact(text.as_bytes(), key);
+            let redacted = redact(text.as_bytes(), key);
             redacted.map_or(text, |bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
         let of_ring = self.key_rings.get(&provider.name).into_iter().flat_map(|ring| ring.values());
@@ -164,6 +170,6 @@ impl Gateway {
 }
 
 /// A short key, as local servers take, would match by chance.
-pub(crate) fn echoes_key(value: &[u8], key: &str) -> bool {
-    key.len() >= 8 && value.len() >= key.len() && wire::redact(value, key).is_some()
+pub fn echoes_key(value: &[u8], key: &str) -> bool {
+    key.len() >= 8 && value.len() >= key.len() && redact(value, key).is_some()
 }

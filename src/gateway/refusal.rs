@@ -1,9 +1,11 @@
 //! The gateway's own errors.
 
-use super::message::{Reply, pair};
+use crate::api::bodies::error_body;
+use crate::api::protocol::skip::Skip;
+use crate::billing::{Denial, Rates};
 use crate::config::{Api, Budget, Millis, NanoUsd, usd_text};
-use crate::policy::account::{Denial, Rates};
-use crate::wire::{self, Headers, Skip};
+use crate::syntax::http::Headers;
+use crate::syntax::message::{Reply, pair};
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -73,7 +75,7 @@ impl Refusal {
     }
 
     pub fn reply(&self, api: Api) -> Reply {
-        let mut reply = Reply::json(self.status, wire::error_body(api, self.status, self.code, &self.message));
+        let mut reply = Reply::json(self.status, error_body(api, self.status, self.code, &self.message));
         reply.headers.extend(self.retry_after.map(|wait| pair("retry-after", wait.div_ceil(1000).max(1).to_string())));
         reply.headers.extend(self.is_final.then(|| pair("x-should-retry", "false")));
         // The SDKs never retry a 402 unasked, and a budget that is only reserved is soon free again.
@@ -81,11 +83,6 @@ impl Refusal {
         reply.headers.extend(is_brief.then(|| pair("x-should-retry", "true")));
         reply
     }
-}
-
-/// A client's text, cut short enough to repeat in a message.
-pub fn excerpt(text: &str) -> String {
-    text.chars().take(300).collect()
 }
 
 /// OpenAI's `x-ratelimit-*` headers.

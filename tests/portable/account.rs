@@ -1,11 +1,11 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use fusebox::billing::{Account, Denial, Estimate, Settlement, period_bounds};
+use fusebox::clock::Now;
 use fusebox::config::{Config, Period, Tenant};
-use fusebox::policy::Now;
-use fusebox::policy::account::{Account, Denial, Estimate, Settlement, period_bounds};
-use fusebox::policy::lease::LEASE;
-use fusebox::state::Worker;
+use fusebox::gateway::Worker;
+use fusebox::store::LEASE;
 use serde_json::{Value, json};
 
 use crate::fakes::{FakeMeter, FakeStore};

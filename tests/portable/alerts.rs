@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
+use fusebox::billing::Estimate;
+use fusebox::breaker::{Admission, Force, Health, TargetState};
+use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, Secrets};
-use fusebox::gateway::{Gateway, Reply, pair};
-use fusebox::jobs::{Alerter, Job};
-use fusebox::policy::account::Estimate;
-use fusebox::policy::breaker::Force;
-use fusebox::policy::incident::{
-    AlertCondition, IncidentKind, Incidents, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES,
+use fusebox::gateway::{Gateway, Job, Worker};
+use fusebox::health::{
+    AlertCondition, Alerter, IncidentKind, Incidents, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES,
 };
-use fusebox::policy::{Now, Reason};
-use fusebox::state::{Admission, Health, TargetState, Worker};
+use fusebox::provider::reason::Reason;
+use fusebox::syntax::message::{Reply, pair};
 use serde_json::{Value, json};
 
 use crate::fakes::{FakeMeter, FakeStore};
@@ -56,7 +56,7 @@ impl Process {
             let config = Config::parse(document.to_string().as_bytes()).unwrap();
             let secrets = Secrets::read(&config, |_| Some("http://127.0.0.1/hook".to_owned())).unwrap();
             let mut worker = Worker::new(store.clone(), meter.clone(), seed, at(0));
-            Vm { gateway: Gateway::new(config, secrets, &mut worker, at(0)), worker, alerter: Alerter::default() }
+            Vm { gateway: Gateway::new(config, secrets, &mut worker, at(0)), alerter: Alerter::new(&worker), worker }
         };
         Self { vms: (0..3).map(vm).collect(), ms: 0, webhook: || Some(Reply::json(200, vec![])), tries: vec![] }
     }

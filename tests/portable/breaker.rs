@@ -1,7 +1,7 @@
+use fusebox::breaker::{Access, Breaker, Change, Circuit, Force, LONGEST_COOLDOWN};
 use fusebox::config::BreakerSettings;
-use fusebox::policy::Reason;
-use fusebox::policy::breaker::{Access, Breaker, Change, Circuit, Force, LONGEST_COOLDOWN};
-use fusebox::policy::lease::LEASE;
+use fusebox::provider::reason::Reason;
+use fusebox::store::LEASE;
 
 use crate::test;
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use fusebox::state::{Meter, StatKind, Store};
+use fusebox::store::{Meter, StatKind, Store};
 
 #[derive(Default)]
 pub struct FakeStore {

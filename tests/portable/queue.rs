@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use fusebox::breaker::TargetHandle;
+use fusebox::clock::Now;
 use fusebox::config::Config;
-use fusebox::policy::Now;
-use fusebox::policy::lease::LEASE;
-use fusebox::policy::queue::{Ticket, tag};
-use fusebox::state::{TargetHandle, Worker};
+use fusebox::gateway::Worker;
+use fusebox::routing::Ticket;
+use fusebox::store::{LEASE, tag};
 
 use crate::fakes::{FakeMeter, FakeStore};
 use crate::test;

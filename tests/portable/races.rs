@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use fusebox::billing::Estimate;
+use fusebox::breaker::{Admission, Circuit, Health, Permit, TargetState};
+use fusebox::clock::Now;
 use fusebox::config::{Config, Millis};
-use fusebox::policy::account::Estimate;
-use fusebox::policy::breaker::Circuit;
-use fusebox::policy::{Now, Reason};
-use fusebox::state::{Admission, Health, Permit, TargetState, Worker};
+use fusebox::gateway::Worker;
+use fusebox::provider::reason::Reason;
 use serde_json::json;
 
 use crate::fakes::{FakeMeter, FakeStore};
@@ -72,7 +73,7 @@ fn the_last_slot_goes_to_one_worker() {
     let mut pair = Pair::new();
     let [ours, theirs] = pair.views("capped");
     assert!(pair.overtaken(move || assert!(admit(&theirs, 1).is_some()), || admit(&ours, 1)).is_none());
-    assert_eq!(ours.in_flight(at(1)), 1);
+    assert_eq!(ours.slots.in_flight(at(1)), 1);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
-use fusebox::policy::Now;
-use fusebox::state::Worker;
+use fusebox::clock::Now;
+use fusebox::gateway::Worker;
 
 use crate::fakes::{FakeMeter, FakeStore};
 use crate::test;

@@ -5,13 +5,12 @@
 use std::fmt::Debug;
 use std::rc::Rc;
 
-use fusebox::policy::account::Account;
-use fusebox::policy::breaker::Breaker;
-use fusebox::policy::incident::Incidents;
-use fusebox::policy::lease::Holdings;
+use fusebox::billing::Account;
+use fusebox::breaker::{Breaker, History};
+use fusebox::fleet::{BreakerSync, CounterLedger, Link, Progress};
+use fusebox::health::{AlertDedup, Incidents, OverallUse};
+use fusebox::store::{Holdings, Shared, Store};
 
-use fusebox::state::fleet::{AlertDedup, BreakerSync, CounterLedger, Link, Progress};
-use fusebox::state::{History, OverallUse, Shared, Store};
 use serde::de::DeserializeOwned;
 
 use crate::fakes::{FakeMeter, FakeStore};

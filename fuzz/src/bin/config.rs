@@ -2,8 +2,8 @@
 
 #![no_main]
 
+use fusebox::api::headers::upstream_headers;
 use fusebox::config::{Api, Config};
-use fusebox::wire::upstream_headers;
 use fusebox_fuzz::{is_object, request, without_bom};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

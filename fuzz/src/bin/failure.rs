@@ -2,8 +2,10 @@
 
 #![no_main]
 
+use fusebox::api::bodies::as_stream;
 use fusebox::config::Fault;
-use fusebox::wire::{Verdict, as_stream, judge};
+use fusebox::stream::compat::judge;
+use fusebox::stream::decoder::Verdict;
 use fusebox_fuzz::{TARGETS, api, has_error, is_object, request, sound_events, tree, without_bom};
 
 const HINTS: [&str; 5] =

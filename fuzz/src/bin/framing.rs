@@ -6,9 +6,9 @@ use aws_smithy_eventstream::frame::write_message_to;
 use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use fusebox::state::fleet::message::SyncResult;
-use fusebox::wire::resp::{Tunnel, last_reply};
-use fusebox::wire::{AwsEvents, Compression};
+use fusebox::fleet::{SyncResult, Tunnel, last_reply};
+use fusebox::stream::aws_events::AwsEvents;
+use fusebox::syntax::compression::Compression;
 use serde_json::json;
 
 const LIMIT: usize = 1 << 20;

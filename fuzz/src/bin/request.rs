@@ -2,8 +2,8 @@
 
 #![no_main]
 
+use fusebox::api::request::Request;
 use fusebox::config::Api;
-use fusebox::wire::Request;
 use fusebox_fuzz::{TARGETS, api, is_object, tree, without_bom};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -2,8 +2,10 @@
 
 #![no_main]
 
+use fusebox::api::request::Request;
 use fusebox::config::Api;
-use fusebox::wire::{Flow, Forwarder, Gate, Opening, Request};
+use fusebox::stream::compat::{Forwarder, Gate};
+use fusebox::stream::decoder::{Flow, Opening};
 use fusebox_fuzz::{TARGETS, api, has_error, is_object, request, sound_events, tree};
 
 fn read(request: &Request, stream: &[u8], size: usize) -> (Opening, Forwarder, Vec<String>) {

@@ -4,8 +4,11 @@
 
 use std::sync::LazyLock;
 
+use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Route, Target};
-use fusebox::wire::{Flow, Opening, Plan, Request, StreamWriter};
+use fusebox::fit::plan::Plan;
+use fusebox::stream::decoder::{Flow, Opening};
+use fusebox::stream::writer::StreamWriter;
 use fusebox_fuzz::{has_error, is_object, sound_events, tree};
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fusebox::config::{Api, Config, Route, Target, Translate};
-use fusebox::wire::can_serve;
+use fusebox::fit::plan::can_serve;
 use serde_json::{Map, Value, json};
 
 const CONVERSATION_APIS: [Api; 3] = [Api::Chat, Api::Responses, Api::Messages];

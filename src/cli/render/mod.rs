@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use fusebox::api::headers::ORIGIN_HEADERS;
 use fusebox::config::{Config, Endpoint, Fleet, Millis, Placement, Rendered, TokenService};
 use serde::Serialize;
 use serde_json::json;
@@ -117,7 +118,7 @@ impl RenderPlan {
             alerts: clusters::of_alerts(config)?,
             has_proxy: config.proxies().next().is_some(),
             has_proxy_login: has_proxy_login(config),
-            origin_headers: fusebox::wire::ORIGIN_HEADERS,
+            origin_headers: ORIGIN_HEADERS,
             redis: clusters::of_fleet(config)?,
             fleet_prefix: config.fleet.as_ref().map(|fleet| fleet.prefix.clone()),
             namespace: config.namespace.clone(),

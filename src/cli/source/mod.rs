@@ -10,7 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
-use fusebox::wire::can_serve;
+use fusebox::fit::plan::can_serve;
 use serde_json::value::RawValue;
 use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::CertificateDer;

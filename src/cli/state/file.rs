@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use fusebox::state::SavedState;
+use fusebox::saved_state::SavedState;
 
 pub struct StateFile {
     folder: PathBuf,

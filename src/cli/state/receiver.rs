@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use fusebox::state::SavedState;
+use fusebox::saved_state::SavedState;
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;

@@ -1,12 +1,10 @@
 //! An attempt is one call to one target. It stays in its exchange's table, with its slot, until its carrier closes.
 
-mod error;
 mod key;
 mod progress;
 mod report;
 mod state;
 
-pub use self::error::{AttemptError, Penalty};
 pub use self::report::ReplyFacts;
 pub use self::state::{Attempt, AttemptId, AttemptState};
 use super::carrier::{Carrier, Transport};

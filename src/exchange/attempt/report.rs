@@ -1,12 +1,12 @@
 //! What the operator is told of a failed call.
 
-use super::error::AttemptError;
+use crate::breaker::{AttemptError, LastError, TargetHandle, Weight};
+use crate::clock::Now;
 use crate::config::Provider;
 use crate::gateway::{Gateway, echoes_key};
-use crate::policy::Now;
-use crate::policy::calls::LastError;
-use crate::state::{Key, TargetHandle, Weight};
-use crate::wire::{self, Complaint, Headers};
+use crate::provider::complaint::{Complaint, provider_request_id};
+use crate::provider::key_ring::Key;
+use crate::syntax::http::Headers;
 
 /// What is known of a call's reply.
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct ReplyFacts {
 impl ReplyFacts {
     /// `key` is the one that the call was sent with.
     pub fn of_head(status: u16, headers: &Headers, key: Option<&str>) -> Self {
-        let id = wire::provider_request_id(headers).filter(|id| !key.is_some_and(|key| echoes_key(id.as_bytes(), key)));
+        let id = provider_request_id(headers).filter(|id| !key.is_some_and(|key| echoes_key(id.as_bytes(), key)));
         Self { status: Some(status), request_id: id.map(str::to_owned), complaint: Complaint::default() }
     }
 

@@ -2,6 +2,10 @@
 
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
+use crate::api::protocol::sent::Sent;
+use crate::billing::Reservation;
+use crate::breaker::{Circuit, Health, Permit, TargetHandle, Waits};
+use crate::clock::Now;
 use crate::config::{Millis, NanoUsd, Target};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
@@ -9,12 +13,12 @@ use crate::exchange::failover::{Candidate, Choice, Failover};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
 use crate::exchange::trace;
+use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, echoes_key};
-use crate::policy::Now;
-use crate::policy::breaker::Circuit;
-use crate::policy::silence::Waits;
-use crate::state::{Health, Key, Permit, Reservation, TargetHandle};
-use crate::wire::{self, Decoder, Draft, Flow, Headers, Plan, Sent};
+use crate::provider::key_ring::Key;
+use crate::stream::decoder::{Decoder, Flow};
+use crate::syntax::draft::Draft;
+use crate::syntax::http::{Headers, is_compressed, is_event_stream};
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
@@ -234,7 +238,7 @@ impl Attempt {
 
     /// False if the attempt waits for no headers.
     pub fn receive_head(&mut self, status: u16, mut headers: Headers, request: &ClientRequest) -> bool {
-        let has_events = status == 200 && wire::is_event_stream(&headers) && !wire::is_compressed(&headers);
+        let has_events = status == 200 && is_event_stream(&headers) && !is_compressed(&headers);
         let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
         match self.state {
             AttemptState::Sent | AttemptState::Opening if is_live => self.state = AttemptState::Opening,

@@ -1,7 +1,8 @@
 //! The carriers by name, and what an exchange asks the runtime to do with them.
 
-use crate::gateway::{Callout, Outbound, Reply};
-use crate::wire::{Draft, Headers};
+use crate::syntax::draft::Draft;
+use crate::syntax::http::Headers;
+use crate::syntax::message::{Callout, Outbound, Reply};
 
 /// One request to an internal listener, which carries one attempt.
 pub type LaneId = u32;
@@ -57,7 +58,7 @@ pub enum Action {
 
 impl Action {
     /// The lane that this acts on. All other actions, callouts aside, act on the client's stream.
-    pub(crate) fn lane(&self) -> Option<LaneId> {
+    pub fn lane(&self) -> Option<LaneId> {
         match self {
             Self::SendOnLane(lane, _) | Self::Cut(Carrier::Lane(lane)) => Some(*lane),
             Self::Annotate(lane, _) | Self::AddBody(lane, _) => *lane,
@@ -66,7 +67,7 @@ impl Action {
     }
 
     /// Whether it still has something to act on after the client has gone.
-    pub(crate) fn outlives_client(&self) -> bool {
+    pub fn outlives_client(&self) -> bool {
         match self {
             Self::Cut(carrier) => carrier.lane().is_some(),
             Self::Annotate(lane, _) => lane.is_some(),

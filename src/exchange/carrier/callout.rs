@@ -3,7 +3,7 @@
 use super::action::Action;
 use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest};
 use crate::exchange::request::ClientRequest;
-use crate::gateway::Callout;
+use crate::syntax::message::Callout;
 
 pub const SPEC: CarrierSpec = CarrierSpec {
     abilities: Abilities {

@@ -1,10 +1,12 @@
 //! What every carrier states about itself, and what it is given to send.
 
 use super::action::{Action, LaneId};
+use crate::api::request::Request;
 use crate::config::{Millis, Provider};
 use crate::exchange::request::ClientRequest;
-use crate::gateway::{Outbound, pair};
-use crate::wire::{Draft, Headers, Request};
+use crate::syntax::draft::Draft;
+use crate::syntax::http::Headers;
+use crate::syntax::message::{Outbound, pair};
 
 /// Names the Envoy cluster, for a `cluster_header` route.
 pub const CLUSTER_HEADER: &str = "x-fusebox-cluster";

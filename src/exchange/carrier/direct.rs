@@ -3,7 +3,7 @@
 use super::action::Action;
 use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest};
 use crate::exchange::request::ClientRequest;
-use crate::gateway::pair;
+use crate::syntax::message::pair;
 
 /// On a shared listener a provider's host and path travel under this prefix, so that the user's virtual host still matches.
 pub const SHARED_ROUTE_PREFIX: &str = "/.fusebox/";

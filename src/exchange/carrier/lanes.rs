@@ -4,10 +4,9 @@
 
 use super::action::{Action, LaneId};
 use super::contract::{Abilities, Cancel, CarrierSpec, EXCHANGE_HEADER, ProviderRequest, request_line};
-
 use crate::exchange::request::ClientRequest;
-use crate::gateway::{Callout, Outbound, pair};
-use crate::wire::Headers;
+use crate::syntax::http::Headers;
+use crate::syntax::message::{Callout, Outbound, pair};
 
 const CLUSTER: &str = "fusebox_lanes";
 

@@ -17,7 +17,6 @@ use self::contract::CarrierSpec;
 pub use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK};
 pub use self::direct::SHARED_ROUTE_PREFIX;
 pub use self::pipe::PIPE_REQUEST_BODY;
-
 pub use self::transport::{EdgeResponse, Transport};
 use super::context::EventContext;
 use super::request::ClientRequest;
@@ -37,7 +36,7 @@ impl Carrier {
     }
 
     /// A lane is a request apart from the client's. It has its own span, and outlives the client's stream.
-    pub(crate) fn lane(self) -> Option<LaneId> {
+    pub fn lane(self) -> Option<LaneId> {
         match self {
             Self::Lane(lane) => Some(lane),
             _ => None,

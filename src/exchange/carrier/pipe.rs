@@ -3,9 +3,8 @@
 use super::action::Action;
 use super::contract::{CLUSTER_HEADER, EXCHANGE_HEADER, request_line};
 use super::direct::SHARED_ROUTE_PREFIX;
-
 use crate::exchange::request::ClientRequest;
-use crate::gateway::{Outbound, pair};
+use crate::syntax::message::{Outbound, pair};
 
 const CLUSTER: &str = "fusebox_pipe";
 /// The whole body. A filter cannot take a request's body away, only replace it.

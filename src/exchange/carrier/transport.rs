@@ -4,10 +4,11 @@
 //! their attempts take lanes, as do all later ones. Where Envoy has no such listeners, callouts stand in.
 
 use super::action::{Action, Carrier, LaneId};
-use super::{lanes, pipe};
+use super::lanes;
+use super::pipe;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
-use crate::wire::Headers;
+use crate::syntax::http::Headers;
 
 #[derive(Default)]
 pub struct Transport {

@@ -1,12 +1,14 @@
 //! A target's own rates and budget, as one attempt meets them.
 
 use super::notes::Note;
+use crate::api::protocol::Operation;
+use crate::api::protocol::usage::Usage;
+use crate::api::request::Request;
+use crate::billing::{Demand, Denial, Reservation};
+use crate::breaker::TargetHandle;
+use crate::clock::Now;
 use crate::exchange::context::EventContext;
-use crate::policy::account::Denial;
-use crate::policy::demand::Demand;
-use crate::policy::{Now, Reason};
-use crate::state::{Reservation, TargetHandle};
-use crate::wire::{Operation, Request, Usage};
+use crate::provider::reason::Reason;
 
 /// Takes the attempt's estimate from the target's account, if it has one. The error says why the target is passed over.
 pub fn reserve(

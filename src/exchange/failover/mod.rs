@@ -15,13 +15,16 @@ pub use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;
+use crate::api::protocol::skip::SkipCause;
+use crate::api::request::Request;
+use crate::breaker::{Caller, Source, TargetHandle};
+use crate::clock::Now;
 use crate::config::{Millis, Target};
+use crate::fit::plan::Plan;
 use crate::gateway::{Refusal, RouteHandle};
-use crate::policy::evidence::{Caller, Source};
-use crate::policy::queue::{Tag, tag};
-use crate::policy::{Now, Reason};
-use crate::state::{Outcome, TargetHandle};
-use crate::wire::{Plan, Request, SkipCause};
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
+use crate::store::{Tag, tag};
 
 /// A count has an estimate to fall back on, and an agent waits for it.
 const COUNT_DEADLINE: Millis = 10_000;

@@ -1,9 +1,9 @@
 //! Further tries of a target that has failed: its own `retries`, those of an SDK, and one on a new connection.
 
 use super::selection::Candidate;
+use crate::breaker::Access;
 use crate::config::Millis;
 use crate::exchange::context::EventContext;
-use crate::policy::breaker::Access;
 
 /// What the official SDKs make by default.
 const SDK_RETRIES: u64 = 2;

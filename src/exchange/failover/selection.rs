@@ -5,15 +5,17 @@ use std::sync::Arc;
 use super::limits;
 use super::notes::{Note, Notes};
 use super::retries::{Retries, Setback};
+use crate::api::request::Request;
+use crate::billing::Reservation;
+use crate::breaker::{Admission, Health, Permit, Source, TargetHandle};
+use crate::clock::Now;
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
-use crate::policy::breaker::Unavailable;
-use crate::policy::evidence::Source;
-use crate::policy::order::uniform;
-use crate::policy::queue::{Tag, Ticket, tag};
-use crate::policy::{Now, Reason};
-use crate::state::{Admission, Health, Key, KeyId, Permit, Reservation, TargetHandle};
-use crate::wire::{Plan, Request};
+use crate::fit::plan::Plan;
+use crate::provider::key_ring::{Key, KeyId};
+use crate::provider::reason::{Reason, Unavailable};
+use crate::routing::{Ticket, uniform};
+use crate::store::{Tag, tag};
 
 /// How often one request tries a target again because its connection had been closed.
 const MOST_RECONNECTS: u32 = 8;

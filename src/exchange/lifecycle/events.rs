@@ -4,8 +4,9 @@ use super::Exchange;
 use super::listeners::CHECK_LISTENERS;
 use super::oversized::excuse_reset;
 use super::stream::STREAM_BROKEN;
+use crate::breaker::{AttemptError, Penalty};
 use crate::config::Millis;
-use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Attempts, Penalty};
+use crate::exchange::attempt::{Attempt, AttemptId, AttemptState, Attempts};
 use crate::exchange::bill::Bill;
 use crate::exchange::carrier::{Carrier, EdgeResponse, Reading, TIMER_SLACK, Transport};
 use crate::exchange::context::EventContext;
@@ -15,9 +16,11 @@ use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
 use crate::exchange::response::{Forwarded, Response, Stream};
 use crate::exchange::trace;
-use crate::policy::Reason;
-use crate::state::{HeldBytes, Outcome};
-use crate::wire::{Failure, Headers};
+use crate::gateway::HeldBytes;
+use crate::provider::failure::Failure;
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
+use crate::syntax::http::Headers;
 
 impl Exchange {
     pub(in crate::exchange) fn start(

@@ -11,7 +11,7 @@ mod settle;
 mod stream;
 mod whole;
 
-pub(crate) use self::oversized::OversizedReply;
+pub use self::oversized::OversizedReply;
 use super::attempt::Attempts;
 use super::bill::Bill;
 use super::carrier::Transport;
@@ -19,8 +19,7 @@ use super::failover::Failover;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
 use super::response::{Response, Stream};
-use crate::gateway::Gateway;
-use crate::state::HeldBytes;
+use crate::gateway::{Gateway, HeldBytes};
 
 pub struct Exchange {
     request: ClientRequest,
@@ -61,12 +60,12 @@ impl Exchange {
     }
 
     /// The source of the drafts in its actions.
-    pub(crate) fn request_text(&self) -> &str {
+    pub fn request_text(&self) -> &str {
         self.request.body.text()
     }
 
     /// Whether a header of a response that is being replaced must go.
-    pub(crate) fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
+    pub fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
         let providers = self.request.route.config.stops.iter().map(|listed| &listed.target.provider);
         self.request.gateway.is_stale_header(providers, header)
     }

@@ -1,22 +1,24 @@
 //! Whole replies past `limits.max_reply_bytes`. The provider did as it was asked, and another would do the same.
 
 use super::Exchange;
+use crate::billing::cost;
+use crate::breaker::{AttemptError, Penalty};
 use crate::config::Limits;
-use crate::exchange::attempt::{Attempt, AttemptError, Penalty};
+use crate::exchange::attempt::Attempt;
 use crate::exchange::carrier::{Carrier, Reading};
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
 use crate::exchange::response::Answerer;
 use crate::gateway::Refusal;
-use crate::policy::{Reason, cost};
-use crate::state::Outcome;
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
 
 /// No more than this is read in search of the usage.
 const LONGEST: usize = 1 << 30;
 
 /// It is read to its end and thrown away, all but its last bytes, where providers put the usage.
 #[derive(Default)]
-pub(crate) struct OversizedReply {
+pub struct OversizedReply {
     size: usize,
     tail: Vec<u8>,
 }
@@ -50,7 +52,7 @@ pub(super) fn excuse_reset(attempt: &Attempt, request: &ClientRequest, error: At
 
 impl Exchange {
     /// A reply that has arrived in one piece.
-    pub(crate) fn whole_body(&mut self, carrier: Carrier, body: &[u8], cx: &mut EventContext) {
+    pub fn whole_body(&mut self, carrier: Carrier, body: &[u8], cx: &mut EventContext) {
         if body.len() <= self.request.gateway.config.limits.max_reply_bytes || self.reading(carrier) != Reading::Whole {
             return self.body(carrier, body, true, cx);
         }
@@ -59,7 +61,7 @@ impl Exchange {
         self.reply_too_large(carrier, &reply, cx);
     }
 
-    pub(crate) fn reply_too_large(&mut self, carrier: Carrier, reply: &OversizedReply, cx: &mut EventContext) {
+    pub fn reply_too_large(&mut self, carrier: Carrier, reply: &OversizedReply, cx: &mut EventContext) {
         let is_answer = |attempt: &&mut Attempt| attempt.is_pending() && matches!(attempt.status, Some(200..300));
         let Some(attempt) = self.attempts.on_carrier(carrier).filter(is_answer) else {
             return self.carrier_failed(carrier, Reason::ProviderError, cx);

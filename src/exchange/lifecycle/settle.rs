@@ -1,14 +1,15 @@
 //! The three ways in which an attempt ends, and the one way in which a request does.
 
 use super::Exchange;
+use crate::api::protocol::usage::Usage;
+use crate::breaker::{AttemptError, Health, Penalty};
 use crate::config::NanoUsd;
-use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, AttemptState, Penalty};
+use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
 use crate::exchange::carrier::Cancel;
 use crate::exchange::context::EventContext;
 use crate::exchange::trace;
-use crate::policy::Reason;
-use crate::state::{Health, Outcome};
-use crate::wire::Usage;
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
 
 impl Exchange {
     /// Returns the attempt's cost, if its target has a price.
@@ -69,7 +70,7 @@ impl Exchange {
             attempt.reply.report(attempt.handle(), (&error, weight), Some(&self.log.request_id), cx.now);
         }
         error.penalize_key(attempt.handle(), attempt.key.as_ref(), cx.now);
-        let health = error.penalize(attempt.handle(), &self.request.gateway, cx.now);
+        let health = error.penalize(attempt.handle(), &self.request.gateway.targets, cx.now);
         if let Some(usage) = error.usage.or_else(|| attempt.decoder.usage_before_output(&self.request.body)) {
             self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
         }

@@ -1,15 +1,18 @@
 //! A streamed response: its start, its pieces, its break, and its continuation by another target.
 
 use super::Exchange;
+use crate::billing::cost;
+use crate::breaker::{AttemptError, Penalty};
 use crate::config::{Fault, Millis, Resume};
-use crate::exchange::attempt::{Attempt, AttemptError, AttemptId, Penalty};
+use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::response::{Answerer, Stream, own_headers, public_headers};
-use crate::gateway::{Reply, pair};
-use crate::policy::{Reason, cost};
-use crate::state::Outcome;
-use crate::wire::{Decoder, Failure, Flow};
+use crate::provider::failure::Failure;
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
+use crate::stream::decoder::{Decoder, Flow};
+use crate::syntax::message::{Reply, pair};
 
 /// The access log's code for a stream that ended without its answer.
 pub(super) const STREAM_BROKEN: Option<&str> = Some("stream_broken");

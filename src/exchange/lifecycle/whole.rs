@@ -1,14 +1,18 @@
 //! Replies that reach the client in one piece: an answer, or a provider's refusal.
 
 use super::Exchange;
+use crate::api::protocol::usage::Usage;
+use crate::breaker::{AttemptError, Health, Penalty, Weight};
 use crate::config::Fault;
-use crate::exchange::attempt::{AttemptError, AttemptId, Penalty};
+use crate::exchange::attempt::AttemptId;
 use crate::exchange::context::EventContext;
-use crate::exchange::response::{Answerer, body, copied_headers, own_headers, public_headers};
-use crate::gateway::{Reply, excerpt, pair, replace_headers};
-use crate::policy::Reason;
-use crate::state::{Health, Outcome, Weight};
-use crate::wire::{self, Failure, Usage};
+use crate::exchange::response::body;
+use crate::exchange::response::{Answerer, copied_headers, own_headers, public_headers};
+use crate::provider::failure::Failure;
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
+use crate::syntax::http::is_compressed;
+use crate::syntax::message::{Reply, excerpt, pair, replace_headers};
 
 /// How much of a provider's error is read for the gateway's own message.
 const QUOTED_BYTES: usize = 2048;
@@ -91,7 +95,7 @@ impl Exchange {
             self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), Health::Unknown, cx)));
             return self.reply(Outcome::CallerError, rejection, None, Some(&answerer), cx);
         }
-        if !wire::is_compressed(&rejection.headers) {
+        if !is_compressed(&rejection.headers) {
             let said = String::from_utf8_lossy(rejection.body.get(..QUOTED_BYTES).unwrap_or(&rejection.body));
             error.detail = Some(format!("HTTP {}: {}", rejection.status, excerpt(said.trim())));
         }

@@ -1,20 +1,22 @@
 //! The whole responses that are not a provider's answer as it came.
 
 use super::head::{Answerer, copied_headers};
+use crate::api::bodies::{SimpleFacts, error_body, fallback_body, simple_body};
+use crate::api::headers::redact;
+use crate::api::protocol::usage::Usage;
+use crate::breaker::Circuit;
+use crate::clock::Now;
 use crate::config::Fault;
 use crate::exchange::attempt::Attempt;
 use crate::exchange::failover::Notes;
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
-use crate::gateway::{Reply, pair};
-use crate::policy::Now;
-use crate::policy::breaker::Circuit;
-use crate::wire::{self, SimpleFacts, Usage};
+use crate::syntax::message::{Reply, pair};
 
 /// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.
 pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
     let (gateway, target) = (&request.gateway, attempt.target());
-    let redacted = attempt.key_text(gateway).and_then(|key| wire::redact(said, key));
+    let redacted = attempt.key_text(gateway).and_then(|key| redact(said, key));
     let (status, body) = (attempt.status.unwrap_or(200), redacted.unwrap_or_else(|| said.to_vec()));
     let mut headers = copied_headers(attempt.headers.clone(), gateway, target);
     if let Some(error) = attempt.plan.client_error(&request.body, &request.head.forwarded, fault, status, &body) {
@@ -27,7 +29,7 @@ pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said:
         _ if body.trim_ascii_start().starts_with(b"{") => Reply::json(400, body),
         _ => Reply::json(
             400,
-            wire::error_body(request.body.api(), 400, "invalid_request", "The provider refused the request."),
+            error_body(request.body.api(), 400, "invalid_request", "The provider refused the request."),
         ),
     }
 }
@@ -35,11 +37,11 @@ pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said:
 /// The route's `fallback_message` as an answer, if it has one and the API can carry it.
 pub fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: Now) -> Option<Reply> {
     let text = request.route.config.fallback_message.as_deref()?;
-    let mut body = wire::fallback_body(&request.body, text, request.id, now.unix_ms)?;
+    let mut body = fallback_body(&request.body, text, request.id, now.unix_ms)?;
     if request.body.is_simple() {
         let worst = notes.all().iter().map(|note| note.target.state.breaker().circuit(now.ms)).max();
         let facts = SimpleFacts { circuit: worst.unwrap_or(Circuit::Closed).label(), ..fallback_facts(log, now) };
-        body = wire::simple_body(&body, &facts);
+        body = simple_body(&body, &facts);
     }
     let content_type = if request.body.is_stream() { "text/event-stream" } else { "application/json" };
     let headers = vec![pair("content-type", content_type), pair("x-fusebox-fallback", "true")];
@@ -63,7 +65,7 @@ pub fn simple_answer(completion: &[u8], answerer: &Answerer, usage: &Usage, log:
         fallback: false,
         ..fallback_facts(log, now)
     };
-    wire::simple_body(completion, &facts)
+    simple_body(completion, &facts)
 }
 
 fn fallback_facts(log: &RequestLog, now: Now) -> SimpleFacts<'static> {

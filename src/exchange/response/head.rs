@@ -1,14 +1,14 @@
 //! The headers that a client gets: a provider's, less the private ones, and the gateway's own.
 
+use crate::breaker::{Circuit, TargetHandle};
+use crate::clock::Now;
 use crate::config::{Api, NanoUsd, Target, usd_text};
 use crate::exchange::attempt::Attempt;
 use crate::exchange::failover::{Failover, name_in_header};
 use crate::exchange::request_log::RequestLog;
-use crate::gateway::{Gateway, pair, rate_headers};
-use crate::policy::Now;
-use crate::policy::breaker::Circuit;
-use crate::state::TargetHandle;
-use crate::wire::Headers;
+use crate::gateway::{Gateway, rate_headers};
+use crate::syntax::http::Headers;
+use crate::syntax::message::pair;
 
 /// The target whose reply goes to the client.
 pub struct Answerer {

@@ -13,8 +13,8 @@ pub use self::stream::Stream;
 use super::carrier::Action;
 use super::context::EventContext;
 use crate::config::{Millis, Target};
-use crate::gateway::{Reply, replace_headers};
-use crate::wire::Headers;
+use crate::syntax::http::Headers;
+use crate::syntax::message::{Reply, replace_headers};
 
 /// The most that a stream which has begun stays silent. Clients' idle timers start with the headers.
 const LONGEST_SILENCE: Millis = 15_000;

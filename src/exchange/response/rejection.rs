@@ -1,7 +1,7 @@
 //! The provider's error that a client gets if no target answers, because the client can do something about it.
 
 use crate::config::Fault;
-use crate::gateway::Reply;
+use crate::syntax::message::Reply;
 
 #[derive(Default)]
 pub struct Rejection(Option<(Fault, Reply)>);

@@ -1,13 +1,15 @@
 //! A streamed response that has begun. It outlives the attempts that feed it.
 
 use super::edge_outlet::{EdgeOutlet, Forwarded};
+use crate::api::protocol::usage::{Pricing, Usage};
+use crate::api::request::Request;
+use crate::billing::cost;
 use crate::config::{Millis, NanoUsd};
 use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
-use crate::policy::cost;
-use crate::wire::{Pricing, Request, StreamWriter, Usage};
+use crate::stream::writer::StreamWriter;
 
 pub struct Stream {
     pub writer: StreamWriter,

@@ -1,9 +1,8 @@
 //! The fleet says each alert once, and resolves it once.
 
-use fusebox::policy::Reason;
-use fusebox::policy::breaker::{Circuit, Force};
-use fusebox::state::Health;
-use fusebox::state::fleet::LinkState;
+use fusebox::breaker::{Circuit, Force, Health};
+use fusebox::fleet::LinkState;
+use fusebox::provider::reason::Reason;
 
 use super::node::DOLLAR;
 use super::redis::FakeRedis;

@@ -1,8 +1,7 @@
 //! Breakers open, cool down, probe and close together.
 
-use fusebox::policy::Reason;
-use fusebox::policy::breaker::{Circuit, Force};
-use fusebox::state::Health;
+use fusebox::breaker::{Circuit, Force, Health};
+use fusebox::provider::reason::Reason;
 
 use super::node::Node;
 use super::redis::FakeRedis;
@@ -150,7 +149,7 @@ fn an_instance_that_loses_redis_probes_without_waiting_for_a_turn() {
 #[test]
 fn slots_are_divided_among_the_live_instances_and_one_that_is_cut_off_keeps_its_share() {
     let mut rig = Rig::new();
-    let caps = |rig: &Rig| rig.each(|node| node.target("b").cap().unwrap());
+    let caps = |rig: &Rig| rig.each(|node| node.target("b").slots.cap().unwrap());
     assert_eq!(caps(&rig), [4, 3, 3]);
     rig.disconnect(0);
     assert_eq!(caps(&rig), [4, 3, 3]);

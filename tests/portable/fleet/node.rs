@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
+use fusebox::billing::{AccountState, COST, Estimate, Reservation};
+use fusebox::breaker::{Admission, Circuit, Force, Health, Permit, TargetState};
+use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, NanoUsd, Period, Secrets};
-use fusebox::gateway::{Callout, Gateway, Reply};
-use fusebox::jobs::{Job, all_jobs};
-use fusebox::policy::Now;
-use fusebox::policy::account::Estimate;
-use fusebox::policy::breaker::{Circuit, Force};
-use fusebox::state::fleet::record::COST;
-use fusebox::state::fleet::{CounterSet, Link, LinkState};
-use fusebox::state::{AccountState, Admission, Health, Permit, Reservation, TargetState, Worker};
+use fusebox::filters::all_jobs;
+use fusebox::fleet::{CounterSet, Link, LinkState};
+use fusebox::gateway::{Gateway, Job, Worker};
+use fusebox::syntax::message::{Callout, Reply};
 use serde_json::json;
 
 use crate::fakes::{FakeMeter, FakeStore};
@@ -56,7 +55,7 @@ impl Node {
 
     fn on(store: Rc<FakeStore>, meter: Rc<FakeMeter>, seed: u64, now: Now) -> Self {
         let mut worker = Worker::new(store.clone(), meter.clone(), seed, now);
-        Self { now, gateway: gateway(&mut worker, now), worker, jobs: all_jobs(), store, meter }
+        Self { now, gateway: gateway(&mut worker, now), jobs: all_jobs(&worker), worker, store, meter }
     }
 
     /// As after a trap: shared data and stats stay, and all else is new.

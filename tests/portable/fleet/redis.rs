@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fusebox::state::fleet::message::Entry;
-use fusebox::state::fleet::record::Sums;
+use fusebox::fleet::{Entry, Sums};
 use redis_protocol::resp2::decode::decode;
 use redis_protocol::resp2::encode::encode;
 use redis_protocol::resp2::types::{OwnedFrame as Frame, Resp2Frame};

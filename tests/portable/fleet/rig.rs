@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use fusebox::config::Millis;
-use fusebox::gateway::{Callout, Reply};
-use fusebox::state::fleet::LinkState;
+use fusebox::fleet::LinkState;
+use fusebox::syntax::message::{Callout, Reply};
 use serde_json::Value;
 
 use super::node::{Node, START};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use fusebox::gateway::{Callout, Outbound};
-use fusebox::runtime::{Buffer, HeaderMap, NetworkRole, Plugin, Vm};
-use fusebox::wire::Headers;
+use fusebox::filters::{Buffer, HeaderMap, NetworkRole, Plugin, Vm};
+use fusebox::syntax::http::Headers;
+use fusebox::syntax::message::{Callout, Outbound};
 
 use super::host::{Command, FakeHost, Process};
 use super::pipe::PipeConnection;

@@ -4,11 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use fusebox::gateway::{Callout, Outbound, Reply, pair};
-use fusebox::policy::Now;
-use fusebox::runtime::{Buffer, HeaderMap, Host, Proceed};
-use fusebox::state::{Meter, StatKind, Store};
-use fusebox::wire::Headers;
+use fusebox::clock::Now;
+use fusebox::filters::{Buffer, HeaderMap, Host, Proceed};
+use fusebox::store::{Meter, StatKind, Store};
+use fusebox::syntax::http::{Headers, header};
+use fusebox::syntax::message::{Callout, Outbound, Reply, pair};
 
 use crate::fakes::{FakeMeter, FakeStore};
 
@@ -140,7 +140,7 @@ impl Host for FakeHost {
     }
 
     fn response_header(&self, name: &str) -> Option<Vec<u8>> {
-        fusebox::wire::header(&self.headers(HeaderMap::Response), name).map(<[u8]>::to_vec)
+        header(&self.headers(HeaderMap::Response), name).map(<[u8]>::to_vec)
     }
 
     fn set_headers(&self, map: HeaderMap, headers: &Headers) {

@@ -1,7 +1,7 @@
 //! The pipe listener: pooled connections whose filter's bytes are echoed back, and read as HTTP/1.1 responses.
 
-use fusebox::gateway::{Outbound, pair};
-use fusebox::runtime::{Buffer, NetworkRole, Proceed};
+use fusebox::filters::{Buffer, NetworkRole, Proceed};
+use fusebox::syntax::message::{Outbound, pair};
 
 use super::envoy::{Effect, Envoy, Event};
 use super::stream::Part;

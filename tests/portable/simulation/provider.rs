@@ -1,6 +1,6 @@
 //! What a simulated provider sends, and when.
 
-use fusebox::gateway::{Reply, pair};
+use fusebox::syntax::message::{Reply, pair};
 use serde_json::{Value, json};
 
 use super::stream::{Part, reply_parts};

@@ -1,7 +1,7 @@
 //! Envoy's router: connections to providers with their timers.
 
-use fusebox::gateway::Outbound;
-use fusebox::wire::{self, Headers};
+use fusebox::syntax::http::{Headers, header, is_event_stream};
+use fusebox::syntax::message::Outbound;
 
 use super::envoy::{Downstream, Effect, Envoy, Event};
 use super::pipe;
@@ -16,7 +16,7 @@ pub struct Connection {
 }
 
 fn number(headers: &Headers, name: &str) -> Option<u64> {
-    str::from_utf8(wire::header(headers, name)?).ok()?.parse().ok()
+    str::from_utf8(header(headers, name)?).ok()?.parse().ok()
 }
 
 impl Envoy {
@@ -26,7 +26,7 @@ impl Envoy {
 
     pub(super) fn route(&mut self, stream: u32, request: Outbound) {
         let per_try = number(&request.headers, "x-envoy-upstream-rq-per-try-timeout-ms");
-        if wire::header(&request.headers, "x-fusebox-cluster") == Some(b"fusebox_pipe") {
+        if header(&request.headers, "x-fusebox-cluster") == Some(b"fusebox_pipe") {
             return self.effects.push(Effect::After(0, Event::OpenPipe(stream, pipe::serialize(&request))));
         }
         let whole = number(&request.headers, "x-envoy-upstream-rq-timeout-ms");
@@ -58,7 +58,7 @@ impl Envoy {
             Part::Reset => {
                 return self.fail(id, 503, "upstream connect error", "upstream_reset_after_response_started");
             }
-            Part::Head(headers) if holds && !wire::is_event_stream(headers) => {
+            Part::Head(headers) if holds && !is_event_stream(headers) => {
                 connection.held = Some(Vec::new());
             }
             _ => {}

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use fusebox::gateway::{Outbound, pair};
-use fusebox::policy::Now;
+use fusebox::clock::Now;
+use fusebox::syntax::message::{Outbound, pair};
 use serde_json::{Map, Value, json};
 
 use super::envoy::{Effect, Envoy, Event};

@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use fusebox::clock::Now;
 use fusebox::config::Config;
-use fusebox::gateway::{Outbound, Reply, pair};
-use fusebox::policy::Now;
-use fusebox::wire::{self, Headers};
+use fusebox::syntax::http::{Headers, header};
+use fusebox::syntax::message::{Outbound, Reply, pair};
+
 use serde_json::{Value, json};
 
 use super::envoy::{Effect, Envoy, Event};
@@ -43,7 +44,7 @@ pub struct Answered {
 impl Answered {
     /// Empty if there is no such header, as for a caller that gave up.
     pub fn header(&self, name: &str) -> &str {
-        str::from_utf8(wire::header(&self.headers, name).unwrap_or_default()).unwrap()
+        str::from_utf8(header(&self.headers, name).unwrap_or_default()).unwrap()
     }
 
     pub fn target(&self) -> &str {

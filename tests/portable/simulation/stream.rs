@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use fusebox::gateway::{Outbound, Reply, pair};
-use fusebox::runtime::{Buffer, HeaderMap, HttpRole, Plugin, Proceed};
-use fusebox::wire::Headers;
+use fusebox::filters::{Buffer, HeaderMap, HttpRole, Plugin, Proceed};
+use fusebox::syntax::http::Headers;
+use fusebox::syntax::message::{Outbound, Reply, pair};
 
 use super::host::FakeHost;
 

@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use fusebox::billing::AccountState;
+use fusebox::breaker::{Admission, Circuit};
+use fusebox::clock::Now;
 use fusebox::config::{Config, Period, Secrets};
-use fusebox::gateway::{Gateway, Outbound, pair};
-use fusebox::policy::Now;
-use fusebox::policy::breaker::Circuit;
-use fusebox::policy::lease::LEASE;
-use fusebox::policy::queue::tag;
-use fusebox::state::{AccountState, Admission, Worker};
-use fusebox::wire;
+use fusebox::gateway::{Gateway, Worker};
+use fusebox::store::{LEASE, tag};
+use fusebox::syntax::http::header;
+use fusebox::syntax::message::{Outbound, pair};
 use serde_json::{Value, json};
 
 use super::envoy::{Downstream, Effect, Envoy, Event};
@@ -211,7 +211,7 @@ impl World {
             assert!(self.hazards.accidents || envoy.replaced_plugins() == 0, "{self}: a replaced plugin never left");
         }
         for (name, target) in &gateway.targets {
-            assert_eq!(target.state.in_flight(now), 0, "{self}: {name} lost a slot");
+            assert_eq!(target.state.slots.in_flight(now), 0, "{self}: {name} lost a slot");
             let admissions = [(); PROBES].map(|()| target.state.admit(None, || true, || 0, false, now));
             let all_granted = admissions.iter().all(|admission| matches!(admission, Admission::Granted(_)));
             assert!(all_granted, "{self}: {name} lost a probe");
@@ -335,7 +335,7 @@ impl World {
         match part {
             Part::Head(headers) => {
                 assert!(client.status.is_empty(), "a client was answered twice");
-                client.status = wire::header(&headers, ":status").unwrap().to_vec();
+                client.status = header(&headers, ":status").unwrap().to_vec();
             }
             Part::Body(bytes, end) => {
                 client.body.extend(bytes);

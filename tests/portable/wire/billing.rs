@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use fusebox::billing::cost;
 use fusebox::config::{Api, Config, Target, usd_text};
-use fusebox::policy::cost;
-use fusebox::wire::{Decoder, Verdict};
+use fusebox::stream::decoder::{Decoder, Verdict};
 use serde_json::{Value, json};
 
 use super::{NOW, merged, request};

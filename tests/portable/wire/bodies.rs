@@ -1,7 +1,8 @@
 //! The bodies that the gateway writes itself.
 
+use fusebox::api::bodies::{SimpleFacts, as_stream, error_body, fallback_body, simple_body};
 use fusebox::config::Api;
-use fusebox::wire::{Flow, SimpleFacts, Verdict, as_stream, error_body, fallback_body, simple_body};
+use fusebox::stream::decoder::{Flow, Verdict};
 use serde_json::{Value, json};
 
 use super::streams::STREAMING;

@@ -3,7 +3,7 @@ use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use fusebox::config::Api;
-use fusebox::wire::AwsEvents;
+use fusebox::stream::aws_events::AwsEvents;
 use serde_json::{Value, json};
 
 use super::{headers, merged, request, target_with};

@@ -1,5 +1,6 @@
 use fusebox::config::{Api, Fault};
-use fusebox::wire::{Verdict, judge};
+use fusebox::stream::compat::judge;
+use fusebox::stream::decoder::Verdict;
 use serde_json::{Value, json};
 
 use super::{NOW, failure, headers, request, target_with, verdict};

@@ -1,5 +1,9 @@
+use fusebox::api::request::Request;
 use fusebox::config::{Api, Fault};
-use fusebox::wire::{Failure, Flow, Forwarder, MAX_EVENT_BYTES, Request};
+use fusebox::provider::failure::Failure;
+use fusebox::stream::compat::Forwarder;
+use fusebox::stream::decoder::Flow;
+use fusebox::syntax::sse::MAX_EVENT_BYTES;
 use serde_json::json;
 
 use super::streams::{DONE, STREAMING, Sample, chunk_with, event, finish, opener, text, usage};

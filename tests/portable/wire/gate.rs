@@ -1,5 +1,6 @@
 use fusebox::config::{Api, Fault};
-use fusebox::wire::{Gate, MAX_OPENING_BYTES, Opening};
+use fusebox::stream::compat::Gate;
+use fusebox::stream::decoder::{MAX_OPENING_BYTES, Opening};
 use serde_json::{Value, json};
 
 use super::streams::{DONE, STREAMING, Sample, chunk_with, delta, event, finish, opener, text};

@@ -1,7 +1,8 @@
 //! What each kind of provider is sent.
 
+use fusebox::api::headers::{client_key, forwardable, is_private_response_header, redact, upstream_headers};
 use fusebox::config::{Api, Target};
-use fusebox::wire::{client_key, forwardable, is_compressed, is_private_response_header, redact, upstream_headers};
+use fusebox::syntax::http::is_compressed;
 use serde_json::{Value, json};
 
 use super::{headers, json_of, request, target, target_with};

@@ -20,8 +20,13 @@ mod usage;
 
 use std::sync::Arc;
 
+use fusebox::api::protocol::usage::Usage;
+use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Target};
-use fusebox::wire::{Failure, Flow, Forwarder, Headers, Request, Usage, Verdict, judge};
+use fusebox::provider::failure::Failure;
+use fusebox::stream::compat::{Forwarder, judge};
+use fusebox::stream::decoder::{Flow, Verdict};
+use fusebox::syntax::http::Headers;
 use serde_json::{Value, json};
 
 /// 2027-01-15T08:00:00Z

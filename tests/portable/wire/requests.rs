@@ -1,5 +1,6 @@
+use fusebox::api::path::api_at;
+use fusebox::api::request::Request;
 use fusebox::config::Api;
-use fusebox::wire::{Request, api_at};
 use serde_json::{Value, json};
 
 use super::{json_of, parse, request, target};

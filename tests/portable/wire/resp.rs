@@ -1,4 +1,4 @@
-use fusebox::wire::resp::{Garbled, Tunnel, last_reply};
+use fusebox::fleet::{Garbled, Tunnel, last_reply};
 
 use crate::test;
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use fusebox::api::protocol::sent::MAX_RESUMED_TEXT_BYTES;
+use fusebox::api::request::Request;
 use fusebox::config::{Api, Fault, Target};
-use fusebox::wire::{Failure, MAX_RESUMED_TEXT_BYTES, Request};
+use fusebox::provider::failure::Failure;
 use serde_json::{Value, json};
 
 use super::streams::{DONE, chunk_with, delta, event, finish, opener, text, usage};

@@ -1,7 +1,8 @@
 //! A realistic stream of each API, and the proof that it does not matter where one is split.
 
 use fusebox::config::Api;
-use fusebox::wire::{Flow, Forwarder, Gate, Opening};
+use fusebox::stream::compat::{Forwarder, Gate};
+use fusebox::stream::decoder::{Flow, Opening};
 use serde_json::{Value, json};
 
 use super::{Client, merged, request, stream_request, target, tokens};

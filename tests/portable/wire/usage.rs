@@ -1,5 +1,7 @@
+use fusebox::api::protocol::usage::Usage;
 use fusebox::config::Api;
-use fusebox::wire::{Usage, Verdict, judge};
+use fusebox::stream::compat::judge;
+use fusebox::stream::decoder::Verdict;
 use serde_json::{Value, json};
 
 use super::streams::{DONE, Sample, chunk_with, event, finish, text};

@@ -1,7 +1,10 @@
 //! A provider's refusal, as a client of another API gets it.
 
-use fusebox::config::Api::{self, Chat, Messages, Responses};
-use fusebox::wire::{ErrorReply, Request, Verdict};
+use fusebox::api::request::Request;
+use fusebox::config::Api;
+use fusebox::config::Api::{Chat, Messages, Responses};
+use fusebox::fit::client_error::ErrorReply;
+use fusebox::stream::decoder::Verdict;
 use serde_json::{Value, json};
 
 use super::{ask, directions, only, streamed};

@@ -13,8 +13,12 @@ mod state;
 
 use std::sync::Arc;
 
+use fusebox::api::protocol::skip::Skip;
+use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Route, Target};
-use fusebox::wire::{Flow, Opening, Plan, Request, Skip, StreamWriter, Verdict};
+use fusebox::fit::plan::Plan;
+use fusebox::stream::decoder::{Flow, Opening, Verdict};
+use fusebox::stream::writer::StreamWriter;
 use serde_json::{Value, json};
 
 use super::{NOW, json_of, merged, parse, price};

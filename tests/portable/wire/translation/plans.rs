@@ -1,9 +1,16 @@
 //! Which API a target is spoken to in, when it is skipped, and which path and headers it gets.
 
-use fusebox::config::Api::{self, Chat, Messages, Responses};
-use fusebox::config::Fault;
-use fusebox::wire::SkipCause::{Invalid, UnservedApi, Unsupported};
-use fusebox::wire::{Fit, Operation, Request, Usage, Verdict, can_serve, forwardable_in, header, operation_at};
+use fusebox::api::headers::forwardable_in;
+use fusebox::api::path::operation_at;
+use fusebox::api::protocol::Operation;
+use fusebox::api::protocol::skip::SkipCause::{Invalid, UnservedApi, Unsupported};
+use fusebox::api::protocol::usage::Usage;
+use fusebox::api::request::Request;
+use fusebox::config::Api::{Chat, Messages, Responses};
+use fusebox::config::{Api, Fault};
+use fusebox::fit::plan::{Fit, can_serve};
+use fusebox::stream::decoder::Verdict;
+use fusebox::syntax::http::header;
 use serde_json::{Value, json};
 
 use super::{ask, destination, kind, only, route, serving, turns};

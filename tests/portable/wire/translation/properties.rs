@@ -1,8 +1,11 @@
 //! What holds for any conversation and any answer. The seeds are fixed, so a failure can be run again.
 
 use fastrand::Rng;
-use fusebox::config::Api::{self, Chat, Messages, Responses};
-use fusebox::wire::{Flow, StreamWriter};
+use fusebox::config::Api;
+use fusebox::config::Api::{Chat, Messages, Responses};
+use fusebox::stream::decoder::Flow;
+use fusebox::stream::writer::StreamWriter;
+
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, follow_up, list, said};

@@ -1,7 +1,10 @@
 //! Replies in each direction, whole and streamed.
 
-use fusebox::config::Api::{self, Chat, Messages, Responses};
-use fusebox::wire::{Flow, StreamWriter, as_stream};
+use fusebox::api::bodies::as_stream;
+use fusebox::config::Api;
+use fusebox::config::Api::{Chat, Messages, Responses};
+use fusebox::stream::decoder::Flow;
+use fusebox::stream::writer::StreamWriter;
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, said, stop};

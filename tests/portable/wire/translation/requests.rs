@@ -1,6 +1,7 @@
 //! What a request's settings, tools and media become in each API.
 
-use fusebox::config::Api::{self, Chat, Messages, Responses};
+use fusebox::config::Api;
+use fusebox::config::Api::{Chat, Messages, Responses};
 use serde_json::{Value, json};
 
 use super::{ask, destination, directions, kind, only, turns};

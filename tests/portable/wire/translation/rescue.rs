@@ -1,14 +1,20 @@
 //! One client's stream that several targets write, each going on where the last broke off.
 
-use fusebox::config::Api::{self, Chat, Messages, Responses};
-use fusebox::wire::{Failure, Flow, Request, StreamWriter, Usage};
+use fusebox::api::protocol::usage::Usage;
+use fusebox::api::request::Request;
+use fusebox::config::Api;
+use fusebox::config::Api::{Chat, Messages, Responses};
+use fusebox::provider::failure::Failure;
+use fusebox::stream::decoder::{Flow, Opening};
+use fusebox::stream::writer::StreamWriter;
+
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, said, stop};
 use super::providers::{Said, call, chunk, stream, text, thought};
 use super::{APIS, Destination, ask, destination, only, streamed};
 use crate::test;
-use crate::wire::{NOW, json_of, price};
+use crate::wire::{NOW, events_in, json_of, price};
 
 const ANSWER: &str = "The quick brown fox jumps over the lazy dog, and then it sleeps.";
 
@@ -43,7 +49,7 @@ impl Rescue {
 
     fn has_output(&self, from: &Destination, events: &[String]) -> bool {
         let mut decoder = from.plan(&self.request).decoder(&self.request, NOW);
-        decoder.read_opening(&from.target.provider, events.concat().as_bytes(), false) == fusebox::wire::Opening::Output
+        decoder.read_opening(&from.target.provider, events.concat().as_bytes(), false) == Opening::Output
     }
 
     fn sent(&self) -> String {
@@ -133,7 +139,7 @@ fn a_call_of_a_kind_that_only_the_clients_api_has_survives_a_continuation() {
     let of_item = |step| json!({"type": format!("response.output_item.{step}"), "output_index": 0, "item": item});
     events.splice(1..1, ["added", "done"].map(|step| super::providers::event(of_item(step))));
     assert_eq!(rescue.play(&only(Responses), &events).1, Flow::Finished);
-    let completed = crate::wire::events_in(rescue.received.as_bytes()).pop().unwrap();
+    let completed = events_in(rescue.received.as_bytes()).pop().unwrap();
     assert_eq!(completed["response"]["output"][1], item);
 }
 
@@ -144,7 +150,7 @@ fn trimmed(sent: &str, pieces: &[&str]) -> Vec<String> {
     rescue.play(&only(Chat), &[content(sent)]);
     let events: Vec<_> = pieces.iter().map(|piece| content(piece)).chain([chunk(json!({}), Some("stop"))]).collect();
     let text_in = |received: &String| {
-        let chunks = crate::wire::events_in(received.as_bytes());
+        let chunks = events_in(received.as_bytes());
         chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str().map(str::to_owned)).collect()
     };
     rescue.play(&only(Chat), &events).0.iter().take(pieces.len()).map(text_in).collect()

@@ -1,7 +1,10 @@
 //! Signed reasoning and stored state go back to their author, and to nobody else.
 
-use fusebox::config::Api::{self, Chat, Messages, Responses};
-use fusebox::wire::{Fit, Request, SkipCause};
+use fusebox::api::protocol::skip::SkipCause;
+use fusebox::api::request::Request;
+use fusebox::config::Api;
+use fusebox::config::Api::{Chat, Messages, Responses};
+use fusebox::fit::plan::Fit;
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, follow_up, list};

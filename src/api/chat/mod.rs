@@ -1,0 +1,103 @@
+//! OpenAI's chat completions, and the legacy completions that they grew from.
+
+pub mod decode;
+pub mod encode;
+mod history;
+pub mod legacy;
+mod read_reply;
+mod read_request;
+mod request;
+mod translator;
+pub mod write_reply;
+mod write_request;
+
+use serde_json::{Value, json};
+
+use super::protocol::author::Recipient;
+use super::protocol::events::EventList;
+use super::protocol::sent::{Identity, Sent};
+use super::protocol::skip::Dropped;
+use super::protocol::summary::Summary;
+use super::protocol::translator::Translator;
+use super::protocol::usage::Usage;
+use super::protocol::{ApiFacts, CannedAnswer, Protocol};
+use crate::config::{NanoUsd, Target};
+use crate::provider::kinds::Quirks;
+use crate::stream::overlap::ResumeMethod;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+pub struct Chat;
+
+impl Protocol for Chat {
+    fn facts(&self) -> &'static ApiFacts {
+        &ApiFacts {
+            path: "/chat/completions",
+            is_optional: false,
+            limit_names: &["max_completion_tokens", "max_tokens"],
+            ends_with_done: true,
+            terminal_event: encode::DONE,
+            ..ApiFacts::USUAL
+        }
+    }
+
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        Some(&translator::ChatTranslator)
+    }
+
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _dropped: &mut Dropped) {
+        history::adapt(fields, to);
+    }
+
+    fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+        history::each_signature(reply, visit);
+    }
+
+    fn wants_usage(&self, body: &JsonBody) -> bool {
+        request::wants_usage(body)
+    }
+
+    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
+        request::asks_for_plain_text(body)
+    }
+
+    fn can_be_encoded(&self, body: &JsonBody) -> bool {
+        request::can_be_encoded(body)
+    }
+
+    fn resume_method(&self, target: &Target, is_translated: bool) -> ResumeMethod {
+        request::resume_method(target, is_translated)
+    }
+
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, dropped: &mut Dropped) {
+        request::adapt_fields(fields, &Quirks::of(&target.provider), &target.params, dropped);
+        request::adapt_stream_options(fields, target, stream);
+    }
+
+    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, sent: &Sent) {
+        request::ask_to_continue(fields, target, sent);
+    }
+
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize(reply)
+    }
+
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize(event)
+    }
+
+    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
+        encode::restream(reply, encode::CHUNK, encode::choice_as_delta, events)
+    }
+
+    fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
+        let message = json!({"role": "assistant", "content": answer.text});
+        let choice = json!({"index": 0, "message": message, "finish_reason": "stop"});
+        Some(encode::canned_reply(answer, "chatcmpl-", "chat.completion", &choice))
+    }
+
+    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>) -> Option<Vec<u8>> {
+        Some(encode::usage_event(identity, encode::CHUNK, usage, cost))
+    }
+}

@@ -1,0 +1,51 @@
+//! Joins this API's readers and writers into its `Translator`.
+
+use super::read_reply;
+use super::read_request;
+use super::write_reply;
+use super::write_request;
+use crate::api::protocol::answer::event::ReplyReader;
+use crate::api::protocol::answer::{Answer, EventSink, Step};
+use crate::api::protocol::author::Recipient;
+use crate::api::protocol::conversation::Conversation;
+use crate::api::protocol::sent::Identity;
+use crate::api::protocol::skip::Skip;
+use crate::api::protocol::summary::Summary;
+use crate::api::protocol::translator::Translator;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+pub struct ChatTranslator;
+
+impl Translator for ChatTranslator {
+    fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip> {
+        read_request::read(body)
+    }
+
+    fn write_request(&self, conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+        write_request::write(conversation, to)
+    }
+
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::ChatReader::default())
+    }
+
+    fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink) {
+        write_reply::write_step(step, answer, out);
+    }
+
+    /// Chunks have no blocks, so a continuation needs only what they have in common.
+    fn follow(&self, _event: Json, summary: &Summary, answer: &mut Answer) -> bool {
+        if !answer.has_begun() && summary.choices != 0 {
+            let mut identity = Identity::default();
+            identity.learn(&summary.excerpt);
+            answer.adopt(&identity, Some(identity.id.clone()));
+        }
+        true
+    }
+
+    fn write_reply(&self, answer: &Answer) -> String {
+        write_reply::write_reply(answer)
+    }
+}

@@ -1,0 +1,55 @@
+//! The other paths at which clients look for an API: those without `/v1`, and those of Azure's SDKs.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use super::path::operation_at;
+use crate::syntax::body::JsonBody;
+use crate::syntax::json::quoted;
+
+pub struct ClientPath<'p> {
+    /// Starts with `/v1` if it is an API's.
+    pub path: Cow<'p, str>,
+    pub query: Option<Cow<'p, str>>,
+    /// The model, where the path names it.
+    pub deployment: Option<Cow<'p, str>>,
+}
+
+impl<'p> ClientPath<'p> {
+    pub fn as_written(path: &'p str, query: Option<&'p str>) -> Self {
+        Self { path: path.into(), query: query.map(Cow::from), deployment: None }
+    }
+
+    pub fn resolve(path: &'p str, query: Option<&'p str>) -> Self {
+        let other_form = (!path.starts_with("/v1/")).then(|| Self::of_other_form(path, query));
+        other_form.flatten().unwrap_or_else(|| Self::as_written(path, query))
+    }
+
+    fn of_other_form(path: &'p str, query: Option<&'p str>) -> Option<Self> {
+        let rest = path.strip_prefix("/openai/").or_else(|| path.strip_prefix('/'))?;
+        let (deployment, rest) = match rest.strip_prefix("deployments/") {
+            Some(named) => named.split_once('/').map(|(name, rest)| (Some(name), rest))?,
+            None => (None, rest.strip_prefix("v1/").unwrap_or(rest)),
+        };
+        let path = format!("/v1/{rest}");
+        // The version is of the API that the client believes it calls, and some providers refuse an unknown parameter.
+        let kept =
+            |query: &str| Vec::from_iter(query.split('&').filter(|it| !it.starts_with("api-version="))).join("&");
+        (operation_at(&path).is_some() || rest.trim_end_matches('/') == "models").then(|| Self {
+            path: path.into(),
+            query: query.map(|query| kept(query).into()),
+            deployment: deployment.map(|name| percent_decode_str(name).decode_utf8_lossy()),
+        })
+    }
+}
+
+/// The body with this model in place of any that it names. One that is not valid is left for the parser to refuse.
+pub fn with_model(body: Vec<u8>, model: &str) -> Vec<u8> {
+    let indexed = str::from_utf8(&body).ok().and_then(|text| JsonBody::index(text.to_owned()).ok());
+    indexed.map_or(body, |indexed| {
+        let mut fields = indexed.fields();
+        fields.set("model", quoted(model));
+        fields.finish().into_bytes()
+    })
+}

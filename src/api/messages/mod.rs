@@ -1,0 +1,101 @@
+//! Anthropic's Messages API.
+
+mod decode;
+mod encode;
+mod follow;
+mod history;
+mod read_reply;
+mod read_request;
+mod resume;
+mod thinking;
+mod translator;
+mod write_reply;
+mod write_request;
+
+use serde_json::Value;
+
+use super::protocol::author::Recipient;
+use super::protocol::errors::{ClientError, event_of};
+use super::protocol::events::EventList;
+use super::protocol::sent::Sent;
+use super::protocol::skip::Dropped;
+use super::protocol::summary::Summary;
+use super::protocol::translator::Translator;
+use super::protocol::usage::UsageRules;
+use super::protocol::{ApiFacts, CannedAnswer, Operation, Protocol};
+use crate::config::Target;
+use crate::stream::overlap::ResumeMethod;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+pub struct Messages;
+
+impl Protocol for Messages {
+    fn facts(&self) -> &'static ApiFacts {
+        &ApiFacts {
+            path: "/messages",
+            operations: &[(Operation::CountTokens, "/count_tokens")],
+            agent_headers: &["x-claude-code-", "x-app", "anthropic-dangerous-direct-browser-access"],
+            overflow_words: "prompt is too long",
+            required_headers: &[("anthropic-version", "2023-06-01")],
+            key_header: Some("x-api-key"),
+            usage: UsageRules { cache_is_beside_input: true, has_no_output: false },
+            terminal_event: b"event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n",
+            ..ApiFacts::USUAL
+        }
+    }
+
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        Some(&translator::MessagesTranslator)
+    }
+
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _dropped: &mut Dropped) {
+        history::adapt(fields, to);
+    }
+
+    fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+        history::each_signature(reply, visit);
+    }
+
+    fn fit_within_limit(&self, fields: &mut Fields) {
+        thinking::fit_budget(fields);
+    }
+
+    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
+        resume::asks_for_plain_text(body)
+    }
+
+    fn resume_method(&self, target: &Target, _is_translated: bool) -> ResumeMethod {
+        resume::method(target)
+    }
+
+    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, sent: &Sent) {
+        resume::ask_to_continue(fields, target, sent);
+        thinking::fit_budget(fields);
+    }
+
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize_reply(reply)
+    }
+
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize_event(event)
+    }
+
+    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
+        encode::restream(reply, events)
+    }
+
+    fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
+        Some(encode::canned_reply(answer))
+    }
+
+    fn error_body(&self, error: &ClientError) -> Value {
+        encode::error_body(error)
+    }
+
+    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
+        event_of("error", &encode::error_body(error))
+    }
+}

@@ -1,0 +1,85 @@
+//! Writes an answer as a message, whole or streamed.
+
+use crate::api::protocol::answer::event::{BlockKind, StopReason};
+use crate::api::protocol::answer::{Answer, Block, EventSink, Step};
+use crate::api::protocol::conversation::part::Arguments;
+use crate::api::protocol::usage::{Usage, cost_members};
+use crate::syntax::compose::put_item;
+
+pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
+    let index = answer.blocks.len().saturating_sub(1);
+    let mut delta = |kind: &str, member: &str, text: &str| {
+        let delta = format_args!(r#"{{"type":"{kind}_delta","{member}":"{text}"}}"#);
+        out.typed("content_block_delta", format_args!(r#","index":{index},"delta":{delta}"#));
+    };
+    match (step, answer.blocks.last()) {
+        (Step::Begin, _) => out.typed("message_start", format_args!(r#","message":{}"#, message(answer, "[]", "null"))),
+        (Step::Open, Some(block)) => {
+            out.typed(
+                "content_block_start",
+                format_args!(r#","index":{index},"content_block":{}"#, content(block, "")),
+            );
+        }
+        (Step::Piece(piece), Some(block)) => match block.kind {
+            BlockKind::Text | BlockKind::Refusal => delta("text", "text", piece),
+            BlockKind::Reasoning => delta("thinking", "thinking", piece),
+            BlockKind::Call => delta("input_json", "partial_json", piece),
+        },
+        (Step::Close, Some(block)) => {
+            if !block.signature.is_empty() {
+                delta("signature", "signature", &block.signature);
+            }
+            out.typed("content_block_stop", format_args!(r#","index":{index}"#));
+        }
+        (Step::End, _) => {
+            let delta = format_args!(r#"{{"stop_reason":{},"stop_sequence":null}}"#, stop_reason(answer));
+            out.typed("message_delta", format_args!(r#","delta":{delta},"usage":{}"#, usage(answer)));
+            out.typed("message_stop", format_args!(""));
+        }
+        (Step::KeepAlive, _) => out.typed("ping", format_args!("")),
+        (_, None) => {}
+    }
+}
+
+pub fn write_reply(answer: &Answer) -> String {
+    let mut blocks = String::from("[");
+    answer.blocks.iter().for_each(|block| put_item!(&mut blocks, "{}", content(block, &block.signature)));
+    message(answer, &(blocks + "]"), stop_reason(answer))
+}
+
+fn message(answer: &Answer, content: &str, stop_reason: &str) -> String {
+    let (id, model, usage) = (&answer.identity.id, answer.model(), usage(answer));
+    let head = format_args!(r#""id":"msg_{id}","type":"message","role":"assistant","model":"{model}""#);
+    format!(r#"{{{head},"content":{content},"stop_reason":{stop_reason},"stop_sequence":null,"usage":{usage}}}"#)
+}
+
+fn content(block: &Block, signature: &str) -> String {
+    let text = &block.text;
+    match block.kind {
+        BlockKind::Text | BlockKind::Refusal => format!(r#"{{"type":"text","text":"{text}"}}"#),
+        BlockKind::Reasoning => format!(r#"{{"type":"thinking","thinking":"{text}","signature":"{signature}"}}"#),
+        BlockKind::Call => {
+            let (id, name, input) = (&block.call_id, &block.tool.name, Arguments::Text(text).as_object());
+            format!(r#"{{"type":"tool_use","id":"{id}","name":"{name}","input":{input}}}"#)
+        }
+    }
+}
+
+fn usage(answer: &Answer) -> String {
+    let Usage { input, cached_input, cache_write, output, .. } = answer.usage;
+    let cache = format_args!(r#""cache_creation_input_tokens":{cache_write},"cache_read_input_tokens":{cached_input}"#);
+    format!(
+        r#"{{"input_tokens":{input},{cache},"output_tokens":{output}{}}}"#,
+        cost_members(&answer.usage, answer.cost)
+    )
+}
+
+fn stop_reason(answer: &Answer) -> &'static str {
+    match answer.stop {
+        StopReason::End if answer.blocks.iter().any(|block| block.kind == BlockKind::Refusal) => "\"refusal\"",
+        StopReason::End | StopReason::Failed => "\"end_turn\"",
+        StopReason::ToolUse => "\"tool_use\"",
+        StopReason::Length => "\"max_tokens\"",
+        StopReason::Filtered => "\"refusal\"",
+    }
+}

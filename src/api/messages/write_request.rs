@@ -1,0 +1,228 @@
+//! Writes a conversation as a Messages request.
+
+use super::thinking::{REDACTED, SMALLEST_BUDGET};
+use crate::api::protocol::author::Recipient;
+use crate::api::protocol::conversation::history::{Role, Turn};
+use crate::api::protocol::conversation::part::{Part, Source};
+use crate::api::protocol::conversation::schema;
+use crate::api::protocol::conversation::tools::ToolChoice;
+use crate::api::protocol::conversation::{Conversation, Format, hashed};
+use crate::api::protocol::skip::Skip;
+use crate::config::Kind;
+use crate::provider::kinds::{Prefill, ToolIds};
+use crate::provider::models::ModelTraits;
+use crate::syntax::compose::{put, put_item};
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+const ONLY_JSON: &str = "Reply with one JSON object and nothing else: no comment and no code fence.";
+/// The API needs a user's turn first, and takes an assistant's turn at the end for a prefill.
+const GO_ON: &str = r#"{"role":"user","content":[{"type":"text","text":"Go on."}]}"#;
+
+pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+    let model = ModelTraits::of(to.target);
+    if conversation.has_prefill && Prefill::of(to.target).is_none() {
+        return Err(Skip::prefill());
+    }
+    let mut fields = Fields::of(Json::default());
+    let all_turns = conversation.history.take_turns(false);
+    let (system, turns) = match all_turns.split_first() {
+        Some((first, rest)) if first.role == Role::System => (first.parts.as_slice(), rest),
+        _ => (&[][..], all_turns.as_slice()),
+    };
+    let mut blocks = String::from("[");
+    write_parts(&mut blocks, system, to)?;
+    if matches!(conversation.format, Format::AnyObject) {
+        conversation.dropped.add("json_object");
+        write_parts(&mut blocks, &[Part::Text(ONLY_JSON.into())], to)?;
+    }
+    if blocks.len() > 1 {
+        fields.set("system", blocks + "]");
+    }
+    fields.set("messages", write_messages(turns, conversation.has_prefill, to)?);
+    write_tools(&mut fields, conversation);
+
+    let limit = conversation.limit.unwrap_or(model.default_limit).min(to.target.output_limit.unwrap_or(u64::MAX));
+    fields.set("max_tokens", limit.to_string());
+    let mut config = String::from("{");
+    let thinks = write_thinking(&mut fields, &mut config, conversation, &model, limit, may_think(turns, to));
+    if let Format::Schema(output) = conversation.format {
+        let schema = schema::closed(output.schema, &mut conversation.dropped);
+        put_item!(&mut config, r#""format":{{"type":"json_schema","schema":{schema}}}"#);
+    }
+    if config.len() > 1 {
+        fields.set("output_config", config + "}");
+    }
+    write_settings(&mut fields, conversation, model.takes_sampling && !thinks);
+    // OpenAI's APIs cache without being asked, so their clients mark nothing.
+    if to.target.provider.kind == Kind::Anthropic {
+        fields.set("cache_control", r#"{"type":"ephemeral"}"#);
+    }
+    Ok(fields)
+}
+
+fn write_settings(fields: &mut Fields, conversation: &mut Conversation, takes_sampling: bool) {
+    // The temperature ends at 1, and some models refuse it together with `top_p`.
+    if conversation.temperature.number() > Some(1.0) {
+        conversation.temperature = Json::new("1");
+    }
+    if !conversation.temperature.is_null()
+        && std::mem::take(&mut conversation.top_p).number().is_some_and(|top| top < 1.0)
+    {
+        conversation.dropped.add("top_p");
+    }
+    conversation.write_sampling(fields, takes_sampling);
+    if let Some(stop) = conversation.stop_list() {
+        fields.set("stop_sequences", stop);
+    }
+    if !conversation.user.is_empty() {
+        fields.set("metadata", format!(r#"{{"user_id":{}}}"#, hashed(conversation.user)));
+    }
+    if conversation.verbosity.is_set() {
+        conversation.dropped.add("verbosity");
+    }
+}
+
+/// With a budget, a tool loop that is under way must have opened with the model's own thinking.
+fn may_think(turns: &[Turn], to: &Recipient) -> bool {
+    let in_loop =
+        turns.iter().rev().skip_while(|turn| turn.role == Role::User).take_while(|turn| turn.calls().next().is_some());
+    in_loop.last().is_none_or(|turn| match turn.parts.first() {
+        Some(Part::Reasoning { signature, .. }) => to.own_reasoning(signature).is_some_and(|own| !own.is_empty()),
+        _ => false,
+    })
+}
+
+/// Returns whether the model will think.
+fn write_thinking(
+    fields: &mut Fields,
+    config: &mut String,
+    conversation: &mut Conversation,
+    model: &ModelTraits,
+    limit: u64,
+    loop_allows_budget: bool,
+) -> bool {
+    let (effort, budget) = match conversation.effort_for(model) {
+        None | Some("none") => return false,
+        Some("minimal" | "low") => ("low", 2048),
+        Some("medium") => ("medium", 8192),
+        Some("max") => ("max", 16_384),
+        Some(_) => ("high", 16_384),
+    };
+    // Half of the limit is left for the answer.
+    let budget = budget.min(limit / 2);
+    let is_forced = matches!(conversation.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+    let fits_budget = loop_allows_budget && budget >= SMALLEST_BUDGET;
+    if is_forced || conversation.has_prefill || (model.thinks_within_budget && !fits_budget) {
+        conversation.dropped.add("reasoning");
+        return false;
+    }
+    if model.thinks_within_budget {
+        fields.set("thinking", format!(r#"{{"type":"enabled","budget_tokens":{budget}}}"#));
+    } else {
+        let display = if conversation.wants_summary { r#","display":"summarized""# } else { "" };
+        fields.set("thinking", format!(r#"{{"type":"adaptive"{display}}}"#));
+        put_item!(config, r#""effort":"{effort}""#);
+    }
+    true
+}
+
+fn write_messages(turns: &[Turn], has_prefill: bool, to: &Recipient) -> Result<String, Skip> {
+    let mut messages = String::from("[");
+    let out = &mut messages;
+    if turns.first().is_none_or(|turn| turn.role == Role::Assistant) {
+        out.push_str(GO_ON);
+    }
+    // The role of the message that is open. A user's words go in one message with the results before them.
+    let mut open = None;
+    let mut enter = |out: &mut String, role| {
+        if open != Some(role) {
+            out.push_str(if open.replace(role).is_some() { "]}" } else { "" });
+            put_item!(out, r#"{{"role":"{role}","content":["#);
+        }
+    };
+    for turn in turns {
+        enter(out, if turn.role == Role::Assistant { "assistant" } else { "user" });
+        write_parts(out, &turn.parts, to)?;
+        for call in turn.calls() {
+            enter(out, "user");
+            put_item!(out, r#"{{"type":"tool_result","tool_use_id":"{}""#, call.id_for(ToolIds::WordCharacters));
+            if !call.result.is_empty() {
+                out.push_str(r#","content":["#);
+                write_parts(out, &call.result, to)?;
+                out.push(']');
+            }
+            out.push_str(if call.is_error { r#","is_error":true}"# } else { "}" });
+        }
+    }
+    if let Some(role) = open {
+        out.push_str("]}");
+        if role == "assistant" && !has_prefill {
+            put_item!(out, "{GO_ON}");
+        }
+    }
+    Ok(messages + "]")
+}
+
+fn write_parts(out: &mut String, parts: &[Part], to: &Recipient) -> Result<(), Skip> {
+    for part in parts {
+        match part {
+            Part::Text(text) => put_item!(out, r#"{{"type":"text","text":"{text}"}}"#),
+            Part::Image { source, .. } => write_media(out, "image", source),
+            Part::File { source: Source::Base64 { media_type, .. }, .. } if !media_type.ends_with("/pdf") => {
+                return Err(Skip::unsupported("file_data"));
+            }
+            Part::File { source, .. } => write_media(out, "document", source),
+            Part::Call(call) => {
+                let (id, name, input) = (call.id_for(ToolIds::WordCharacters), &call.name, call.arguments.as_object());
+                put_item!(out, r#"{{"type":"tool_use","id":"{id}","name":"{name}","input":{input}}}"#);
+            }
+            Part::Reasoning { text, signature } => match to
+                .own_reasoning(signature)
+                .map(|own| (own, own.strip_prefix(REDACTED)))
+            {
+                None | Some(("", _)) => {}
+                Some((_, Some(data))) => put_item!(out, r#"{{"type":"redacted_thinking","data":"{data}"}}"#),
+                Some((own, None)) => put_item!(out, r#"{{"type":"thinking","thinking":"{text}","signature":"{own}"}}"#),
+            },
+        }
+    }
+    Ok(())
+}
+
+fn write_media(out: &mut String, kind: &str, source: &Source) {
+    put_item!(out, r#"{{"type":"{kind}","source":"#);
+    match source {
+        Source::Url(url) => put!(out, r#"{{"type":"url","url":"{url}"}}}}"#),
+        Source::Base64 { media_type, data } => {
+            // OpenAI takes this common misspelling, and Anthropic does not.
+            let media_type = if media_type.ends_with("/jpg") { "image/jpeg" } else { media_type };
+            put!(out, r#"{{"type":"base64","media_type":"{media_type}","data":"{data}"}}}}"#);
+        }
+    }
+}
+
+/// No tool is strict, since Claude takes few strict tools and refuses many schemas that OpenAI enforces.
+fn write_tools(fields: &mut Fields, conversation: &mut Conversation) {
+    if !conversation.tools.any_offered() {
+        return;
+    }
+    let mut tools = String::from("[");
+    for tool in conversation.tools.offered() {
+        put_item!(&mut tools, "{{");
+        tool.write(&mut tools, "input_schema");
+        tools.push('}');
+        if tool.is_strict {
+            conversation.dropped.add("strict");
+        }
+    }
+    fields.set("tools", tools + "]");
+    let serial = if conversation.parallel_calls == Some(false) { r#","disable_parallel_tool_use":true"# } else { "" };
+    match &conversation.tool_choice {
+        ToolChoice::Auto if serial.is_empty() => {}
+        ToolChoice::Auto => fields.set("tool_choice", format!(r#"{{"type":"auto"{serial}}}"#)),
+        ToolChoice::None => fields.set("tool_choice", r#"{"type":"none"}"#),
+        ToolChoice::Required => fields.set("tool_choice", format!(r#"{{"type":"any"{serial}}}"#)),
+        ToolChoice::Named(name) => fields.set("tool_choice", format!(r#"{{"type":"tool","name":"{name}"{serial}}}"#)),
+    }
+}

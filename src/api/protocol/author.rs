@@ -1,0 +1,94 @@
+//! Who wrote a signature or an id, and so who may be sent it again.
+//!
+//! The gateway stores nothing, so the author travels in the value: as a tag at its end. A route's home provider,
+//! spoken to in the client's own API, gets no tag, and so owns every value that has none.
+
+use std::fmt;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::config::{Api, Provider, Target};
+use crate::syntax::json::Json;
+use crate::syntax::patches::Patches;
+
+/// A tag is this, a letter for the API, and eight hex digits. All of them may stand in an id.
+pub const TAG_MARK: &str = "_fbx";
+const TAG_BYTES: usize = TAG_MARK.len() + 9;
+const API_LETTERS: [(Api, char); 3] = [(Api::Chat, 'c'), (Api::Responses, 'r'), (Api::Messages, 'm')];
+
+/// A provider, and the API that it was spoken to in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Author {
+    provider: u32,
+    pub api: Api,
+}
+
+impl Author {
+    /// The author of ids that the gateway made up, under which nothing is stored anywhere.
+    pub const GATEWAY: Self = Self { provider: 0, api: Api::Chat };
+
+    /// For a home provider, which is never named in a tag.
+    pub fn unnamed(api: Api) -> Self {
+        Self { provider: 0, api }
+    }
+
+    pub fn new(provider: &Provider, api: Api) -> Self {
+        Self { provider: xxh3_64(provider.name.as_bytes()) as u32 | 1, api }
+    }
+
+    /// A value as its author wrote it, and the author that its tag names.
+    pub fn split(value: &str) -> (&str, Option<Self>) {
+        let tagged = || {
+            let (original, tag) = value.split_at_checked(value.len().checked_sub(TAG_BYTES)?)?;
+            let tag = tag.strip_prefix(TAG_MARK)?;
+            let (api, digits) =
+                API_LETTERS.iter().find_map(|(api, letter)| Some((*api, tag.strip_prefix(*letter)?)))?;
+            Some((original, Some(Self { provider: u32::from_str_radix(digits, 16).ok()?, api })))
+        };
+        tagged().unwrap_or((value, None))
+    }
+}
+
+/// The tag.
+impl fmt::Display for Author {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let letter = API_LETTERS.iter().find(|(api, _)| *api == self.api).map_or('c', |(_, letter)| *letter);
+        write!(out, "{TAG_MARK}{letter}{:08x}", self.provider)
+    }
+}
+
+/// The target that a request is written for.
+#[derive(Clone, Copy)]
+pub struct Recipient<'a> {
+    pub target: &'a Target,
+    pub author: Author,
+    pub is_home: bool,
+    /// False once it has refused the reasoning in this history.
+    pub takes_reasoning: bool,
+    /// Whether the history may hold something that the recipient must not get as it stands.
+    pub needs_sorting: bool,
+}
+
+impl Recipient<'_> {
+    /// The value without its tag, if the recipient wrote it.
+    pub fn own<'v>(&self, value: &'v str) -> Option<&'v str> {
+        let (original, author) = Author::split(value);
+        author.map_or(self.is_home, |author| author == self.author).then_some(original)
+    }
+
+    pub fn own_reasoning<'v>(&self, signature: &'v str) -> Option<&'v str> {
+        self.own(signature).filter(|_| self.takes_reasoning)
+    }
+}
+
+pub fn remove_tag(patches: &mut Patches, value: Json) {
+    patches.truncate(value, Author::split(value.escaped()).0.len());
+}
+
+/// A request's reference to something that one provider's account holds.
+#[derive(Clone, Copy)]
+pub struct StoredState {
+    pub field: &'static str,
+    /// `None` for the route's home provider.
+    pub holder: Option<Author>,
+}

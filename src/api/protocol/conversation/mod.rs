@@ -1,0 +1,182 @@
+//! A request in terms that belong to no API. It borrows from the client's body.
+
+pub mod history;
+pub mod part;
+pub mod schema;
+pub mod tools;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::history::History;
+use self::tools::{ToolChoice, Tools};
+use super::skip::{Dropped, Skip};
+use crate::provider::models::ModelTraits;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+#[derive(Default)]
+pub struct Conversation<'a> {
+    pub history: History<'a>,
+    pub tools: Tools<'a>,
+    pub tool_choice: ToolChoice,
+    pub parallel_calls: Option<bool>,
+    pub format: Format<'a>,
+    /// In OpenAI's words, from `none` to `max`.
+    pub effort: Option<&'a str>,
+    /// The client asked for a summary of the reasoning.
+    pub wants_summary: bool,
+    /// The client must not get reasoning that a model gives unasked.
+    pub hides_reasoning: bool,
+    /// The client sends signed reasoning back in later turns.
+    pub returns_reasoning: bool,
+    /// The model is to go on with the last turn, which is its own.
+    pub has_prefill: bool,
+    pub limit: Option<u64>,
+    pub temperature: Json<'a>,
+    pub top_p: Json<'a>,
+    /// A string, or a list of them.
+    pub stop: Json<'a>,
+    /// The client's name for `stop`.
+    pub stop_field: &'static str,
+    pub verbosity: Json<'a>,
+    pub user: &'a str,
+    pub cache_key: &'a str,
+    pub dropped: Dropped,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Format<'a> {
+    #[default]
+    Text,
+    AnyObject,
+    Schema(OutputSchema<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub struct OutputSchema<'a> {
+    pub name: &'a str,
+    pub description: &'a str,
+    pub schema: Json<'a>,
+    pub is_strict: bool,
+}
+
+impl OutputSchema<'_> {
+    pub fn openai_members(&self, dropped: &mut Dropped) -> String {
+        let Self { name, description, schema, is_strict } = *self;
+        let strict = schema::stays_strict(schema, is_strict, dropped);
+        let about = if description.is_empty() { String::new() } else { format!(r#","description":"{description}""#) };
+        format!(r#""name":"{name}"{about},"schema":{},"strict":{strict}"#, schema.raw())
+    }
+}
+
+impl<'a> Format<'a> {
+    /// Reads OpenAI's form. `details` is the object that holds the schema.
+    pub fn read(kind: Json, details: Json<'a>) -> Result<Self, Skip> {
+        let [name, description, schema, strict] = details.pick(["name", "description", "schema", "strict"]);
+        match kind.escaped() {
+            "" | "text" => Ok(Self::Text),
+            "json_object" => Ok(Self::AnyObject),
+            "json_schema" if schema.is_object() => {
+                let name = if name.string_len() > 0 { name.escaped() } else { "output" };
+                Ok(Self::Schema(OutputSchema {
+                    name,
+                    description: description.escaped(),
+                    schema,
+                    is_strict: strict.is_true(),
+                }))
+            }
+            "json_schema" => Err(Skip::invalid("", "needs a schema")),
+            _ => Err(Skip::unsupported("type")),
+        }
+    }
+}
+
+/// How an API's top-level fields fare in a translation. Any other field is dropped and named.
+pub struct FieldRules {
+    /// The reader takes these, or nobody would miss them.
+    pub known: &'static [&'static str],
+    /// These change the answer, and no other API has them.
+    pub unsupported: &'static [&'static str],
+}
+
+impl<'a> Conversation<'a> {
+    /// Reads what every API names alike.
+    pub fn begin(body: &'a JsonBody, rules: &FieldRules, limit_names: &[&str]) -> Result<Self, Skip> {
+        let mut conversation = Self::default();
+        // These two ask for something even as `0` and `{}`.
+        let is_meant = |name: &str, value: Json| {
+            value.is_set() || (!value.is_null() && ["seed", "web_search_options"].contains(&name))
+        };
+        for (name, _) in body.members().filter(|(name, value)| is_meant(name, *value)) {
+            if rules.unsupported.contains(&&*name) {
+                return Err(Skip::unsupported(&name));
+            }
+            let common = ["model", "stream", "temperature", "top_p", "tools", "tool_choice", "metadata"];
+            if ![&common, rules.known, limit_names].iter().any(|names| names.contains(&&*name)) {
+                conversation.dropped.add(&name);
+            }
+        }
+        let number = |name| match body.field(name) {
+            value if value.is_null() || value.number().is_some_and(|number| number >= 0.0) => Ok(value),
+            _ => Err(Skip::invalid(name, "must be a number, 0 or more")),
+        };
+        (conversation.temperature, conversation.top_p) = (number("temperature")?, number("top_p")?);
+        // Local servers take -1 for no limit.
+        conversation.limit = limit_names.iter().find_map(|name| body.field(name).count()).filter(|limit| *limit > 0);
+        Ok(conversation)
+    }
+
+    /// Reads what OpenAI's two APIs name alike.
+    pub fn read_openai_hints(&mut self, body: &'a JsonBody) {
+        self.parallel_calls = body.field("parallel_tool_calls").boolean();
+        self.user = body.field("safety_identifier").or(body.field("user")).escaped();
+        self.cache_key = body.field("prompt_cache_key").escaped();
+        if body.field("store").is_true() {
+            self.dropped.add("store");
+        }
+    }
+
+    /// Writes the sampling settings and the hints that OpenAI's two APIs name alike.
+    pub fn write_openai_hints(&mut self, fields: &mut Fields, model: &ModelTraits, is_openai: bool) {
+        self.write_sampling(fields, model.takes_sampling);
+        if let Some(parallel) = self.parallel_calls.filter(|_| self.tools.any_offered()) {
+            fields.set("parallel_tool_calls", parallel.to_string());
+        }
+        let cache_key = if self.cache_key.is_empty() { self.user } else { self.cache_key };
+        for (name, value) in [("user", self.user), ("prompt_cache_key", cache_key)] {
+            if is_openai && !value.is_empty() {
+                fields.set(name, hashed(value));
+            }
+        }
+    }
+
+    pub fn write_sampling(&mut self, fields: &mut Fields, is_taken: bool) {
+        for (name, value) in [("temperature", self.temperature), ("top_p", self.top_p)] {
+            match value.number() {
+                Some(_) if is_taken => fields.set(name, value.raw().to_owned()),
+                Some(number) if number != 1.0 => self.dropped.add(name),
+                _ => {}
+            }
+        }
+    }
+
+    /// The effort, if the model takes one.
+    pub fn effort_for(&mut self, model: &ModelTraits) -> Option<&'a str> {
+        if !model.takes_effort && self.effort.take().is_some_and(|effort| effort != "none") {
+            self.dropped.add("reasoning");
+        }
+        self.effort
+    }
+
+    /// The stop sequences as a list.
+    pub fn stop_list(&self) -> Option<String> {
+        let stop = self.stop.raw();
+        self.stop.is_set().then(|| if self.stop.is_array() { stop.to_owned() } else { format!("[{stop}]") })
+    }
+}
+
+/// A JSON string that stands for an id. Providers differ in how long an id may be, and some refuse an email address.
+pub fn hashed(id: &str) -> String {
+    format!("\"{:016x}\"", xxh3_64(id.as_bytes()))
+}

@@ -1,0 +1,212 @@
+//! The `Protocol` trait, and the terms that are the same for every API.
+
+pub mod answer;
+pub mod author;
+pub mod conversation;
+pub mod errors;
+pub mod events;
+pub mod extras;
+pub mod finish;
+pub mod params;
+pub mod sent;
+pub mod skip;
+pub mod summary;
+pub mod translator;
+pub mod usage;
+
+use std::panic::RefUnwindSafe;
+
+use serde_json::Value;
+
+use self::author::{Recipient, StoredState};
+use self::errors::{ClientError, event_of};
+use self::events::EventList;
+use self::sent::{Identity, Sent};
+use self::skip::Dropped;
+use self::summary::Summary;
+use self::translator::Translator;
+use self::usage::{Usage, UsageRules};
+use crate::config::{Api, NanoUsd, Target};
+use crate::stream::overlap::ResumeMethod;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+/// What a request asks an API to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Generate,
+    CountTokens,
+    Compact,
+}
+
+/// What is true of every call to one API.
+pub struct ApiFacts {
+    /// After the provider's base URL, and after `/v1` at the gateway.
+    pub path: &'static str,
+    /// Its other operations, with what each adds to the path.
+    pub operations: &'static [(Operation, &'static str)],
+    /// The field that holds the conversation.
+    pub history_field: &'static str,
+    /// The headers that its agents send, which mean nothing in another API. A name that ends in `-` is a prefix.
+    pub agent_headers: &'static [&'static str],
+    /// The words by which its agent knows that the context window is full.
+    pub overflow_words: &'static str,
+    /// How the `user-agent` begins of an agent that learns that only from an event.
+    pub agent_that_needs_events: Option<&'static str>,
+    /// Many servers lack this API, so a 404 may be about the path.
+    pub is_optional: bool,
+    /// Azure's dated versions serve this API under a deployment's path.
+    pub is_under_deployment: bool,
+    /// Sent with these values unless the client gave its own.
+    pub required_headers: &'static [(&'static str, &'static str)],
+    /// Where the API's own vendor takes the key; `None` for a bearer.
+    pub key_header: Option<&'static str>,
+    /// The names of the output limit. A server may well ignore another API's name for it.
+    pub limit_names: &'static [&'static str],
+    pub usage: UsageRules,
+    pub streams: bool,
+    /// A stream ends with `[DONE]`. In any other API that event comes too early.
+    pub ends_with_done: bool,
+    /// The event that ends a stream, where it carries nothing.
+    pub terminal_event: &'static [u8],
+}
+
+impl ApiFacts {
+    pub const USUAL: Self = Self {
+        path: "",
+        operations: &[],
+        history_field: "messages",
+        agent_headers: &[],
+        overflow_words: "",
+        agent_that_needs_events: None,
+        is_optional: true,
+        is_under_deployment: true,
+        required_headers: &[],
+        key_header: None,
+        limit_names: &["max_tokens"],
+        usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
+        streams: true,
+        ends_with_done: false,
+        terminal_event: b"",
+    };
+}
+
+/// An answer that the gateway gives in place of a model.
+pub struct CannedAnswer<'a> {
+    pub text: &'a str,
+    /// Without the API's prefix.
+    pub id: &'a str,
+    pub created: u64,
+    pub model: &'a str,
+    pub with_usage: bool,
+}
+
+/// One API: its request form, decoder, encoder and errors.
+pub trait Protocol: Sync + RefUnwindSafe {
+    fn facts(&self) -> &'static ApiFacts;
+
+    /// `None` for an API that has no counterpart.
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        None
+    }
+
+    /// For a request to the simple API, which shares this one's path: the API and body that it stands for.
+    fn expand_simple(&self, _body: &JsonBody) -> Option<Result<(Api, String), String>> {
+        None
+    }
+
+    /// How many prompts the request holds, each of which is answered.
+    fn prompts(&self, _body: &JsonBody) -> u64 {
+        1
+    }
+
+    /// Whether the client expects usage in its stream.
+    fn wants_usage(&self, _body: &JsonBody) -> bool {
+        true
+    }
+
+    /// Whether the request asks for one plain text, which another model could finish.
+    fn asks_for_plain_text(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    fn stored_state(&self, _body: &JsonBody) -> Option<StoredState> {
+        None
+    }
+
+    /// Whether the request holds encrypted or stored reasoning.
+    fn has_private_reasoning(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    /// Whether the provider keeps the reply, so that a later request can refer to it.
+    fn leaves_state(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    fn runs_in_background(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    /// Changes what the target's kind of provider would refuse.
+    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool, _dropped: &mut Dropped) {}
+
+    /// Changes what the recipient would refuse in a history that passes through, which others may have written.
+    fn adapt_history(&self, _fields: &mut Fields, _to: &Recipient, _dropped: &mut Dropped) {}
+
+    /// Changes what depends on the output limit, after that was lowered.
+    fn fit_within_limit(&self, _fields: &mut Fields) {}
+
+    /// Visits the values in a reply or an event that only their author can use: signatures, and ids of what it stores.
+    fn each_private_value<'a>(&self, _reply: Json<'a>, _visit: &mut dyn FnMut(Json<'a>)) {}
+
+    /// Whether all that the answer may hold can be written anew from its events, as a continuation is.
+    fn can_be_encoded(&self, _body: &JsonBody) -> bool {
+        true
+    }
+
+    /// How the target is asked to continue a text in this API.
+    fn resume_method(&self, _target: &Target, _is_translated: bool) -> ResumeMethod {
+        ResumeMethod::Instruct
+    }
+
+    /// Turns the request into one for the continuation of `sent`.
+    fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
+
+    /// `None` for a body that is not a JSON object.
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>>;
+
+    /// `None` for data that is not a JSON object.
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>>;
+
+    /// Cuts a whole answer into events. `None` if `reply` is not an answer of this API.
+    fn restream(&self, _reply: Json, _events: &mut EventList) -> Option<()> {
+        None
+    }
+
+    fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
+        let mut events = EventList::default();
+        self.restream(Json::from_bytes(whole)?, &mut events)?;
+        events.finish(self.facts().terminal_event)
+    }
+
+    /// `None` where the API has no text to give.
+    fn canned_reply(&self, _answer: &CannedAnswer) -> Option<Value> {
+        None
+    }
+
+    /// The event that carries only usage, where the API has one.
+    fn usage_event(&self, _identity: &Identity, _usage: &Usage, _cost: Option<NanoUsd>) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn error_body(&self, error: &ClientError) -> Value {
+        error.in_openai_shape()
+    }
+
+    /// Ends a broken stream, after `events_sent` events, so that the API's official SDK raises.
+    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
+        event_of("", &self.error_body(error))
+    }
+}

@@ -1,0 +1,124 @@
+//! Why a target cannot take a request.
+
+use std::fmt;
+
+use crate::syntax::json::Json;
+
+/// Of a name that a client chose, only this much is repeated in a header or a message.
+const LONGEST_NAME: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SkipCause {
+    UnservedApi,
+    /// The request asks for something that changes the answer, and that the target's API lacks.
+    Unsupported,
+    StoredState,
+    /// No translation of the request exists.
+    Invalid,
+}
+
+impl SkipCause {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::UnservedApi => "unserved_api",
+            Self::Unsupported => "unsupported",
+            Self::StoredState => "stored_state",
+            Self::Invalid => "untranslatable",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skip {
+    pub cause: SkipCause,
+    /// A path in the request, such as `messages[2].content[0].type`.
+    pub field: String,
+    problem: &'static str,
+}
+
+impl Skip {
+    pub fn new(cause: SkipCause, field: &str, problem: &'static str) -> Self {
+        Self { cause, field: field.to_owned(), problem }
+    }
+
+    pub fn unsupported(field: &str) -> Self {
+        Self::new(SkipCause::Unsupported, field, "has no counterpart in the target's API")
+    }
+
+    pub fn prefill() -> Self {
+        Self::new(SkipCause::Unsupported, "messages", "ends with a prefill, which the target is not set to continue")
+    }
+
+    pub fn invalid(field: &str, problem: &'static str) -> Self {
+        Self::new(SkipCause::Invalid, field, problem)
+    }
+
+    pub fn inside(mut self, parent: &str) -> Self {
+        self.field = if self.field.is_empty() { parent.to_owned() } else { format!("{parent}.{}", self.field) };
+        self
+    }
+
+    /// The `code` of the error that a client gets. Clients answer OpenAI's own code by sending the whole history.
+    pub fn code(&self) -> &'static str {
+        match self.cause {
+            SkipCause::Invalid | SkipCause::StoredState if self.field == "previous_response_id" => {
+                "previous_response_not_found"
+            }
+            _ => "untranslatable",
+        }
+    }
+}
+
+impl fmt::Display for Skip {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.field.as_str() {
+            "" => out.write_str(self.problem),
+            field => write!(out, "\"{field}\" {}", self.problem),
+        }
+    }
+}
+
+/// Reads each item of the list `name`, which may be absent, up to the first that fails.
+pub fn each_item<'a>(
+    name: &str,
+    list: Json<'a>,
+    read: &mut dyn FnMut(Json<'a>) -> Result<(), Skip>,
+) -> Result<(), Skip> {
+    if !list.is_array() && !list.is_null() {
+        return Err(Skip::invalid(name, "must be a list"));
+    }
+    let (mut position, mut outcome) = (0, Ok(()));
+    list.each(|item| {
+        if outcome.is_ok() {
+            let read = if item.is_object() { read(item) } else { Err(Skip::invalid("", "must be an object")) };
+            outcome = read.map_err(|skip| skip.inside(&format!("{name}[{position}]")));
+            position += 1;
+        }
+    });
+    outcome
+}
+
+/// The text of a field that must be a string, as written.
+pub fn required<'a>(name: &str, value: Json<'a>) -> Result<&'a str, Skip> {
+    if value.is_string() { Ok(value.escaped()) } else { Err(Skip::invalid(name, "must be a string")) }
+}
+
+/// What a request asked for that a target is not sent.
+#[derive(Clone, Default)]
+pub struct Dropped(Vec<String>);
+
+impl Dropped {
+    const MOST_NAMES: usize = 32;
+
+    pub fn add(&mut self, name: &str) {
+        let safe = |letter: char| if letter.is_ascii_alphanumeric() || "_-.".contains(letter) { letter } else { '_' };
+        let name: String = name.chars().take(LONGEST_NAME).map(safe).collect();
+        if self.0.len() < Self::MOST_NAMES && !name.is_empty() && !self.0.contains(&name) {
+            self.0.push(name);
+        }
+    }
+
+    pub fn as_header(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| self.0.join(", "))
+    }
+}

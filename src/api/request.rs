@@ -1,0 +1,176 @@
+//! A client's request: its bytes, and what the gateway needs to know of them.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use std::sync::OnceLock;
+
+use memchr::memmem;
+
+use super::prompt;
+use super::protocol::author::{StoredState, TAG_MARK};
+use super::protocol::{Operation, Protocol};
+use super::registry::protocol;
+use crate::config::Api;
+use crate::syntax::body::JsonBody;
+
+/// Has no `Debug`, so that a prompt cannot end up in a log.
+pub struct Request {
+    api: Api,
+    operation: Operation,
+    body: JsonBody,
+    model: Option<String>,
+    stream: bool,
+    simple: bool,
+    input_tokens: OnceLock<u64>,
+    stored_state: OnceLock<Option<StoredState>>,
+}
+
+impl Request {
+    /// The error is the message of a 400.
+    pub fn parse(api: Api, body: Vec<u8>) -> Result<Self, String> {
+        let text = String::from_utf8(body)
+            .map_err(|error| format!("the request body is not UTF-8 at byte {}", error.utf8_error().valid_up_to()))?;
+        let request = Self::index(api, text)?;
+        match request.protocol().expand_simple(&request.body).transpose()? {
+            Some((api, text)) => Ok(Self { simple: true, ..Self::index(api, text)? }),
+            None => Ok(request),
+        }
+    }
+
+    /// As `parse`, for any of an API's operations.
+    pub fn parse_for(api: Api, operation: Operation, body: Vec<u8>) -> Result<Self, String> {
+        let request = Self::parse(api, body)?;
+        Ok(Self { operation, stream: request.stream && operation == Operation::Generate, ..request })
+    }
+
+    fn index(api: Api, text: String) -> Result<Self, String> {
+        let body = JsonBody::index(text)?;
+        let model = body.only("model")?;
+        if !model.is_null() && !model.is_string() {
+            return Err("\"model\" must be a string".into());
+        }
+        let stream = body.only("stream")?;
+        if !matches!(stream.raw(), "true" | "false" | "null") {
+            return Err("\"stream\" must be true or false".into());
+        }
+        let (model, stream) = (model.string().map(String::from), stream.is_true() && protocol(api).facts().streams);
+        let (input_tokens, stored_state) = Default::default();
+        Ok(Self { api, operation: Operation::Generate, body, model, stream, simple: false, input_tokens, stored_state })
+    }
+
+    /// `Chat` for the simple API.
+    pub fn api(&self) -> Api {
+        self.api
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    pub fn model(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.stream
+    }
+
+    pub fn is_simple(&self) -> bool {
+        self.simple
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.text().len()
+    }
+
+    /// The source of its drafts.
+    pub fn text(&self) -> &str {
+        self.body.text()
+    }
+
+    /// A stream of one plain text, which another model could finish.
+    pub fn asks_for_one_text(&self) -> bool {
+        self.stream && self.choices() == 1 && self.protocol().asks_for_plain_text(&self.body)
+    }
+
+    /// Whether another target could take its stream over, at least before any text.
+    pub fn can_be_taken_over(&self) -> bool {
+        self.stream && self.choices() == 1 && self.protocol().can_be_encoded(&self.body)
+    }
+
+    /// Whether the request refers to something that only one provider's account holds.
+    pub fn is_stateful(&self) -> bool {
+        self.stored_state().is_some() || self.protocol().has_private_reasoning(&self.body)
+    }
+
+    /// Whether the provider keeps the reply, so that a later request can refer to it.
+    pub fn leaves_state(&self) -> bool {
+        self.protocol().leaves_state(&self.body)
+    }
+
+    pub fn runs_in_background(&self) -> bool {
+        self.protocol().runs_in_background(&self.body)
+    }
+
+    pub fn estimated_input_tokens(&self) -> u64 {
+        *self.input_tokens.get_or_init(|| prompt::estimated_tokens(&self.body))
+    }
+
+    /// About how large the reply is, if this asks for embeddings.
+    pub fn embeddings_bytes(&self) -> u64 {
+        /// That of the largest models in common use.
+        const DIMENSIONS: u64 = 3072;
+        let mut vectors = 0_u64;
+        if self.api == Api::Embeddings {
+            self.body.field("input").each(|input| vectors += u64::from(input.is_string() || input.is_array()));
+        }
+        let bytes_per_number = if self.body.field("encoding_format").is("base64") { 6 } else { 24 };
+        (vectors * bytes_per_number)
+            .saturating_mul(self.body.field("dimensions").count().unwrap_or(DIMENSIONS).min(2 * DIMENSIONS))
+    }
+
+    /// The answer to a request for a count, where no target gives one.
+    pub fn estimated_count_body(&self) -> Vec<u8> {
+        format!(r#"{{"input_tokens":{},"estimated":true}}"#, self.estimated_input_tokens()).into_bytes()
+    }
+
+    /// The same for every turn of one conversation.
+    pub fn conversation_key(&self) -> u64 {
+        prompt::conversation_key(&self.body)
+    }
+
+    /// Tells one request from another at a cost that does not grow with its size.
+    pub fn fingerprint(&self, seed: u64) -> u64 {
+        const SAMPLE_BYTES: usize = 1024;
+        let bytes = self.body.text().as_bytes();
+        let (start, rest) = bytes.split_at_checked(SAMPLE_BYTES).unwrap_or((bytes, &[]));
+        let end = rest.get(rest.len().saturating_sub(SAMPLE_BYTES)..).unwrap_or_default();
+        xxh3_64_with_seed(end, xxh3_64_with_seed(start, seed ^ bytes.len() as u64))
+    }
+
+    pub fn protocol(&self) -> &'static dyn Protocol {
+        protocol(self.api)
+    }
+
+    pub fn body(&self) -> &JsonBody {
+        &self.body
+    }
+
+    pub fn stored_state(&self) -> Option<StoredState> {
+        *self.stored_state.get_or_init(|| self.protocol().stored_state(&self.body))
+    }
+
+    /// Whether a value in the request may have an author's tag.
+    pub fn has_tags(&self) -> bool {
+        self.protocol().translator().is_some()
+            && memmem::find(self.body.text().as_bytes(), TAG_MARK.as_bytes()).is_some()
+    }
+
+    pub fn choices(&self) -> u64 {
+        self.body.field("n").count().unwrap_or(1).max(1).saturating_mul(self.protocol().prompts(&self.body))
+    }
+
+    pub fn wants_usage(&self) -> bool {
+        self.protocol().wants_usage(&self.body)
+    }
+}

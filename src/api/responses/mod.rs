@@ -1,0 +1,111 @@
+//! OpenAI's Responses API.
+
+mod decode;
+mod encode;
+mod follow;
+mod read_reply;
+mod read_request;
+mod resume;
+mod state;
+mod translator;
+mod write_reply;
+mod write_request;
+
+use serde_json::Value;
+
+use super::protocol::author::{Recipient, StoredState};
+use super::protocol::errors::ClientError;
+use super::protocol::events::EventList;
+use super::protocol::sent::Sent;
+use super::protocol::skip::Dropped;
+use super::protocol::summary::Summary;
+use super::protocol::translator::Translator;
+use super::protocol::{ApiFacts, CannedAnswer, Operation, Protocol};
+use crate::config::Target;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+pub struct Responses;
+
+impl Protocol for Responses {
+    fn facts(&self) -> &'static ApiFacts {
+        &ApiFacts {
+            path: "/responses",
+            operations: &[(Operation::CountTokens, "/input_tokens"), (Operation::Compact, "/compact")],
+            history_field: "input",
+            agent_headers: &[
+                "x-codex-",
+                "x-openai-internal-codex-",
+                "x-openai-subagent",
+                "originator",
+                "session-id",
+                "thread-id",
+            ],
+            agent_that_needs_events: Some("codex"),
+            is_under_deployment: false,
+            limit_names: &["max_output_tokens"],
+            ..ApiFacts::USUAL
+        }
+    }
+
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        Some(&translator::ResponsesTranslator)
+    }
+
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
+        state::adapt(fields, to, dropped);
+    }
+
+    fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+        state::each_reference(reply, visit);
+    }
+
+    fn stored_state(&self, body: &JsonBody) -> Option<StoredState> {
+        state::stored_state(body)
+    }
+
+    fn has_private_reasoning(&self, body: &JsonBody) -> bool {
+        state::has_private_reasoning(body)
+    }
+
+    fn leaves_state(&self, body: &JsonBody) -> bool {
+        body.field("store").raw() != "false"
+    }
+
+    fn runs_in_background(&self, body: &JsonBody) -> bool {
+        body.field("background").is_true()
+    }
+
+    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
+        resume::asks_for_plain_text(body)
+    }
+
+    fn can_be_encoded(&self, body: &JsonBody) -> bool {
+        resume::can_be_encoded(body)
+    }
+
+    fn ask_to_continue(&self, fields: &mut Fields, _target: &Target, sent: &Sent) {
+        resume::ask_to_continue(fields, sent);
+    }
+
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize_reply(reply)
+    }
+
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize_event(event)
+    }
+
+    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
+        encode::restream(reply, events)
+    }
+
+    fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
+        Some(encode::canned_reply(answer))
+    }
+
+    fn error_event(&self, error: &ClientError, events_sent: u64) -> Vec<u8> {
+        encode::error_event(error, events_sent)
+    }
+}

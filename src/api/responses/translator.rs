@@ -1,0 +1,63 @@
+//! Joins this API's readers and writers into its `Translator`.
+
+use super::follow;
+use super::read_reply;
+use super::read_request;
+use super::write_reply;
+use super::write_request;
+use crate::api::protocol::answer::event::ReplyReader;
+use crate::api::protocol::answer::{Answer, EventSink, Step};
+use crate::api::protocol::author::Recipient;
+use crate::api::protocol::conversation::Conversation;
+use crate::api::protocol::errors::ClientError;
+use crate::api::protocol::skip::Skip;
+use crate::api::protocol::summary::Summary;
+use crate::api::protocol::translator::Translator;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+use crate::syntax::patches::Patches;
+
+pub struct ResponsesTranslator;
+
+impl Translator for ResponsesTranslator {
+    fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip> {
+        read_request::read(body)
+    }
+
+    fn write_request(&self, conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+        write_request::write(conversation, to)
+    }
+
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::ResponsesReader::default())
+    }
+
+    fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink) {
+        write_reply::write_step(step, answer, out);
+    }
+
+    fn follow(&self, event: Json, summary: &Summary, answer: &mut Answer) -> bool {
+        follow::follow(event, summary, answer)
+    }
+
+    fn opens_before_keep_alive(&self) -> bool {
+        true
+    }
+
+    fn rejoin<'a>(&self, event: Json<'a>, answer: &Answer, number: u64, patches: &mut Patches<'a>) -> bool {
+        follow::rejoin(event, answer, number, patches)
+    }
+
+    fn reports_one_prompt(&self) -> bool {
+        true
+    }
+
+    fn write_reply(&self, answer: &Answer) -> String {
+        write_reply::write_reply(answer)
+    }
+
+    fn write_failure(&self, error: &ClientError, answer: &Answer, out: &mut EventSink) {
+        write_reply::write_failure(error, answer, out);
+    }
+}

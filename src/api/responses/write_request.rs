@@ -1,0 +1,154 @@
+//! Writes a conversation as a Responses request, which leaves nothing stored.
+
+use crate::api::protocol::author::Recipient;
+use crate::api::protocol::conversation::history::{Role, Turn};
+use crate::api::protocol::conversation::part::{Call, Part, Source, text_in};
+use crate::api::protocol::conversation::tools::ToolChoice;
+use crate::api::protocol::conversation::{Conversation, Format};
+use crate::api::protocol::skip::Skip;
+use crate::provider::kinds::{Quirks, ToolIds};
+use crate::provider::models::ModelTraits;
+use crate::syntax::compose::{put, put_item};
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+
+const SMALLEST_LIMIT: u64 = 16;
+
+pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+    if conversation.has_prefill {
+        return Err(Skip::prefill());
+    }
+    if conversation.stop.is_set() {
+        return Err(Skip::unsupported(conversation.stop_field));
+    }
+    let (is_openai, model) = (Quirks::of(&to.target.provider).is_openai, ModelTraits::of(to.target));
+    let mut fields = Fields::of(Json::default());
+    let mut input = String::from("[");
+    conversation.history.take_turns(is_openai).iter().for_each(|turn| write_turn(&mut input, turn, to));
+    fields.set("input", input + "]");
+    fields.set("store", "false");
+    write_tools(&mut fields, conversation);
+    if let Some(limit) = conversation.limit {
+        fields.set("max_output_tokens", limit.max(SMALLEST_LIMIT).to_string());
+    }
+    let (mut reasoning, mut text) = (String::from("{"), String::from("{"));
+    if let Some(effort) = conversation.effort_for(&model) {
+        put_item!(&mut reasoning, r#""effort":"{effort}""#);
+    }
+    if model.takes_effort && conversation.wants_summary {
+        put_item!(&mut reasoning, r#""summary":"auto""#);
+    }
+    if model.takes_effort && conversation.returns_reasoning {
+        fields.set("include", r#"["reasoning.encrypted_content"]"#);
+    }
+    match conversation.format {
+        Format::Text => {}
+        Format::AnyObject => put_item!(&mut text, r#""format":{{"type":"json_object"}}"#),
+        Format::Schema(output) => {
+            put_item!(
+                &mut text,
+                r#""format":{{"type":"json_schema",{}}}"#,
+                output.openai_members(&mut conversation.dropped)
+            );
+        }
+    }
+    if conversation.verbosity.is_set() {
+        put_item!(&mut text, r#""verbosity":{}"#, conversation.verbosity.raw());
+    }
+    for (name, members) in [("reasoning", reasoning), ("text", text)] {
+        if members.len() > 1 {
+            fields.set(name, members + "}");
+        }
+    }
+    conversation.write_openai_hints(&mut fields, &model, is_openai);
+    Ok(fields)
+}
+
+fn write_turn(out: &mut String, turn: &Turn, to: &Recipient) {
+    match turn.role {
+        Role::System => put_item!(out, r#"{{"type":"message","role":"system","content":"{}"}}"#, text_in(&turn.parts)),
+        Role::User => {
+            put_item!(out, r#"{{"type":"message","role":"user","content":["#);
+            turn.parts.iter().for_each(|part| write_input(out, part));
+            out.push_str("]}");
+        }
+        Role::Assistant => {
+            turn.parts.iter().for_each(|part| write_output(out, part, to));
+            turn.calls().for_each(|call| write_result(out, call));
+        }
+    }
+}
+
+fn write_input(out: &mut String, part: &Part) {
+    match part {
+        Part::Text(text) => put_item!(out, r#"{{"type":"input_text","text":"{text}"}}"#),
+        Part::Image { source, detail } => {
+            let detail = if detail.is_empty() { "auto" } else { detail };
+            put_item!(out, r#"{{"type":"input_image","image_url":"{source}","detail":"{detail}"}}"#);
+        }
+        Part::File { source: Source::Url(url), .. } => put_item!(out, r#"{{"type":"input_file","file_url":"{url}"}}"#),
+        Part::File { source, name } => {
+            let name = if name.is_empty() { "document.pdf" } else { name };
+            put_item!(out, r#"{{"type":"input_file","filename":"{name}","file_data":"{source}"}}"#);
+        }
+        Part::Call(_) | Part::Reasoning { .. } => {}
+    }
+}
+
+fn write_output(out: &mut String, part: &Part, to: &Recipient) {
+    match part {
+        Part::Text(text) => {
+            put_item!(
+                out,
+                r#"{{"type":"message","role":"assistant","content":[{{"type":"output_text","text":"{text}"}}]}}"#
+            );
+        }
+        Part::Call(call) => {
+            let (id, name, arguments) = (call.id_for(ToolIds::AtMost64Bytes), &call.name, call.arguments.as_text());
+            put_item!(out, r#"{{"type":"function_call","call_id":"{id}","name":"{name}","arguments":"{arguments}"}}"#);
+        }
+        Part::Reasoning { text, signature } => {
+            if let Some(encrypted) = to.own_reasoning(signature).filter(|own| !own.is_empty()) {
+                put_item!(out, r#"{{"type":"reasoning","encrypted_content":"{encrypted}","summary":["#);
+                if !text.is_empty() {
+                    put!(out, r#"{{"type":"summary_text","text":"{text}"}}"#);
+                }
+                out.push_str("]}");
+            }
+        }
+        Part::Image { .. } | Part::File { .. } => {}
+    }
+}
+
+fn write_result(out: &mut String, call: &Call) {
+    put_item!(out, r#"{{"type":"function_call_output","call_id":"{}","output":"#, call.id_for(ToolIds::AtMost64Bytes));
+    if !call.result.iter().any(Part::is_media) {
+        return put!(out, "\"{}\"}}", call.result_text());
+    }
+    out.push('[');
+    if call.is_error {
+        write_input(out, &Part::Text("Error:".into()));
+    }
+    call.result.iter().for_each(|part| write_input(out, part));
+    out.push_str("]}");
+}
+
+fn write_tools(fields: &mut Fields, conversation: &mut Conversation) {
+    if !conversation.tools.any_offered() {
+        return;
+    }
+    let mut tools = String::from("[");
+    for tool in conversation.tools.offered() {
+        put_item!(&mut tools, r#"{{"type":"function","#);
+        tool.write(&mut tools, "parameters");
+        // This API takes a tool for strict unless it is told otherwise.
+        put!(&mut tools, r#","strict":{}}}"#, tool.stays_strict(&mut conversation.dropped));
+    }
+    fields.set("tools", tools + "]");
+    match &conversation.tool_choice {
+        ToolChoice::Auto => {}
+        ToolChoice::None => fields.set("tool_choice", "\"none\""),
+        ToolChoice::Required => fields.set("tool_choice", "\"required\""),
+        ToolChoice::Named(name) => fields.set("tool_choice", format!(r#"{{"type":"function","name":"{name}"}}"#)),
+    }
+}

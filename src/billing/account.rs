@@ -1,0 +1,350 @@
+//! One tenant's rates and spend. An estimate is taken on admission and replaced by the real usage afterwards.
+
+use jiff::{Timestamp, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+
+use super::sharing::{Elsewhere, Sharing};
+use crate::clock::Now;
+use crate::config::{Budget, Millis, NanoUsd, Period, Tenant};
+use crate::store::{Holdings, Window, WorkerId};
+
+const MINUTE: u128 = 60_000;
+pub const IDLE_AFTER: Millis = 600_000;
+
+/// What was used of a per-minute limit. It drains evenly, so a whole minute's worth can come as one burst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct RateBucket {
+    /// In sixty-thousandths, so that a millisecond drains a whole number.
+    level: u128,
+    at: Millis,
+}
+
+impl RateBucket {
+    fn drain(&mut self, limit: Option<u64>, now: Millis) {
+        let drained = limit.map_or(u128::MAX, |limit| u128::from(now.saturating_sub(self.at)) * u128::from(limit));
+        *self = Self { level: self.level.saturating_sub(drained), at: self.at.max(now) };
+    }
+
+    fn adjust(&mut self, more: u64, less: u64) {
+        self.level = self.level.saturating_add(u128::from(more) * MINUTE).saturating_sub(u128::from(less) * MINUTE);
+    }
+
+    fn wait_for(&self, amount: u64, limit: u64) -> Millis {
+        let room = u128::from(limit.saturating_sub(amount)) * MINUTE;
+        Millis::try_from(self.level.saturating_sub(room).div_ceil(u128::from(limit.max(1)))).unwrap_or(Millis::MAX)
+    }
+
+    fn reading(&self, limit: u64) -> RateReading {
+        let used = u64::try_from(self.level.div_ceil(MINUTE)).unwrap_or(u64::MAX);
+        RateReading { limit, remaining: limit.saturating_sub(used), reset: self.wait_for(limit, limit) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RateReading {
+    pub limit: u64,
+    pub remaining: u64,
+    pub reset: Millis,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rates {
+    pub requests: Option<RateReading>,
+    pub tokens: Option<RateReading>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Estimate {
+    pub input_tokens: u64,
+    pub tokens: u64,
+    pub cost: NanoUsd,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Settlement {
+    pub estimated_tokens: u64,
+    pub tokens: u64,
+    pub cost: NanoUsd,
+}
+
+impl Settlement {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
+            tokens: self.tokens.saturating_add(other.tokens),
+            cost: self.cost.saturating_add(other.cost),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Requests {
+        wait: Millis,
+    },
+    Tokens {
+        wait: Millis,
+    },
+    /// `left` is what neither was spent nor is reserved by requests in flight.
+    Budget {
+        left: NanoUsd,
+        wait: Millis,
+    },
+}
+
+impl Denial {
+    /// The limit's name in the configuration.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Requests { .. } => "requests_per_minute",
+            Self::Tokens { .. } => "tokens_per_minute",
+            Self::Budget { .. } => "budget",
+        }
+    }
+}
+
+/// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
+pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
+    const DAY: u64 = 86_400_000;
+    let midnight = unix_ms - unix_ms % DAY;
+    match period {
+        Period::Day => (midnight, midnight + DAY),
+        Period::Month => {
+            let date = TimeZone::UTC.to_datetime(Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default());
+            let first = midnight.saturating_sub((date.day() as u64 - 1) * DAY);
+            (first, first + date.days_in_month() as u64 * DAY)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Spend {
+    period_start: u64,
+    amount: NanoUsd,
+}
+
+impl Spend {
+    /// A clock that steps back over midnight must not bring a fresh budget, so only a later period resets it.
+    fn current(self, period: Period, now: Now) -> Self {
+        let (period_start, _) = period_bounds(period, now.unix_ms);
+        if period_start > self.period_start { Self { period_start, amount: 0 } } else { self }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    /// Whose it is, where it lies in the table of unlisted tenants.
+    pub owner: String,
+    requests: RateBucket,
+    tokens: RateBucket,
+    /// Both are kept, so that a budget can be added or change its period without losing count.
+    day: Spend,
+    month: Spend,
+    reserved: Holdings,
+    /// Cost and tokens, for `alerts.spend`.
+    recent: Window,
+    /// The start of the period in which, and the limit at which, what was left did not cover a request.
+    fell_short: Option<(u64, NanoUsd)>,
+    /// Only in a fleet.
+    sharing: Option<Box<Sharing>>,
+}
+
+impl Account {
+    pub fn of(owner: &str, now: Millis) -> Self {
+        let unused = RateBucket { level: 0, at: now };
+        Self { owner: owner.to_owned(), requests: unused, tokens: unused, ..Self::default() }
+    }
+
+    pub fn spent(&self, period: Period, now: Now) -> NanoUsd {
+        let spend = if period == Period::Day { self.day } else { self.month };
+        let Spend { period_start, amount } = spend.current(period, now);
+        amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
+    }
+
+    /// Takes the spend of an earlier run, unless this account has more, or a later period's.
+    pub fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
+        let spend = if period == Period::Day { &mut self.day } else { &mut self.month };
+        if (period_start, amount) > (spend.period_start, spend.amount) {
+            *spend = Spend { period_start, amount };
+        }
+    }
+
+    /// Whether four fifths of the budget are spent.
+    pub fn is_low(&self, budget: Budget, now: Now) -> bool {
+        self.spent(budget.per, now) >= budget.limit - budget.limit / 5
+    }
+
+    /// Requests are admitted by their estimate, so they are refused a little before the last cent is spent.
+    pub fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
+        let this_budget = (period_bounds(budget.per, now.unix_ms).0, budget.limit);
+        self.spent(budget.per, now) >= budget.limit || self.fell_short == Some(this_budget)
+    }
+
+    /// One outsize request against a budget that is far from spent says nothing about the budget.
+    pub fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
+        if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
+            self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
+        }
+    }
+
+    pub fn reserved(&self, now: Millis) -> NanoUsd {
+        self.reserved.total(now)
+    }
+
+    /// What the whole fleet has reserved, where this worker has `held`.
+    pub fn reserved_with(&self, (worker, held): (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
+        let elsewhere = self.sharing().map_or(0, |sharing| sharing.reserved(now));
+        self.reserved.of_others(worker, now).saturating_add(held).saturating_add(elsewhere)
+    }
+
+    /// Cost and tokens.
+    pub fn recent_use(&self, span: Millis, now: Millis) -> (NanoUsd, u64) {
+        self.recent.sums(span, now)
+    }
+
+    /// Whether forgetting it would give its owner nothing.
+    pub fn is_idle(&self, tenant: &Tenant, now: Now) -> bool {
+        let owes = tenant.budget.is_some_and(|budget| self.spent(budget.per, now) > 0);
+        !owes && self.reserved(now.ms) == 0 && self.requests.at + IDLE_AFTER < now.ms
+    }
+
+    /// `held` is what this worker has reserved already.
+    pub fn admit(
+        &mut self,
+        tenant: &Tenant,
+        estimate: Estimate,
+        (worker, held): (WorkerId, NanoUsd),
+        now: Now,
+    ) -> Result<(), Denial> {
+        self.drain(tenant, now.ms);
+        if let Some(budget) = tenant.budget {
+            let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
+            let left = unspent.saturating_sub(self.reserved_with((worker, held), now.ms));
+            if estimate.cost > left || unspent == 0 {
+                let only_reserved = estimate.cost <= unspent && unspent > 0;
+                let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
+                return Err(Denial::Budget { left, wait });
+            }
+        }
+        if let Some(wait @ 1..) = tenant.requests_per_minute.map(|limit| self.requests.wait_for(1, limit)) {
+            return Err(Denial::Requests { wait });
+        }
+        // Only the prompt must fit: most answers stay far below their limit, and the rest is given back.
+        let prompt = estimate.input_tokens.max(1);
+        if let Some(wait @ 1..) = tenant.tokens_per_minute.map(|limit| self.tokens.wait_for(prompt, limit)) {
+            return Err(Denial::Tokens { wait: wait.min(MINUTE as Millis) });
+        }
+        self.requests.adjust(1, 0);
+        self.tokens.adjust(estimate.tokens, 0);
+        self.sharing.iter_mut().for_each(|sharing| sharing.admit(estimate.tokens));
+        self.reserve(worker, held.saturating_add(estimate.cost), now.ms);
+        Ok(())
+    }
+
+    /// Takes `more` for a further call of a request that was admitted, if the limits have room for `needed`.
+    pub fn extend(
+        &mut self,
+        tenant: &Tenant,
+        (needed, more): (NanoUsd, Estimate),
+        (worker, held): (WorkerId, NanoUsd),
+        now: Now,
+    ) -> bool {
+        self.drain(tenant, now.ms);
+        let taken =
+            |budget: Budget| self.spent(budget.per, now).saturating_add(self.reserved_with((worker, held), now.ms));
+        let has_money = tenant.budget.is_none_or(|budget| needed <= budget.limit.saturating_sub(taken(budget)));
+        let has_tokens = |limit| more.input_tokens == 0 || self.tokens.wait_for(more.input_tokens, limit) == 0;
+        let fits = has_money && tenant.tokens_per_minute.is_none_or(has_tokens);
+        if fits {
+            self.tokens.adjust(more.tokens, 0);
+            self.sharing.iter_mut().for_each(|sharing| sharing.meter_tokens(more.tokens));
+            self.reserve(worker, held.saturating_add(more.cost), now.ms);
+        }
+        fits
+    }
+
+    pub fn reserve(&mut self, worker: WorkerId, amount: NanoUsd, now: Millis) {
+        self.reserved.set(worker, amount, now);
+    }
+
+    pub fn settle(&mut self, tenant: &Tenant, used: Settlement, alert_span: Option<Millis>, now: Now) {
+        self.drain(tenant, now.ms);
+        self.tokens.adjust(used.tokens, used.estimated_tokens);
+        self.sharing.iter_mut().for_each(|sharing| sharing.settle(used.cost, used.tokens, used.estimated_tokens));
+        for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
+            *spend = spend.current(period, now);
+            spend.amount = spend.amount.saturating_add(used.cost);
+        }
+        if let Some(span) = alert_span {
+            self.recent.add((used.cost, used.tokens), span, now.ms);
+        }
+    }
+
+    pub fn rates(&self, tenant: &Tenant) -> Rates {
+        Rates {
+            requests: tenant.requests_per_minute.map(|limit| self.requests.reading(limit)),
+            tokens: tenant.tokens_per_minute.map(|limit| self.tokens.reading(limit)),
+        }
+    }
+
+    pub fn drain(&mut self, tenant: &Tenant, now: Millis) {
+        self.requests.drain(tenant.requests_per_minute, now);
+        self.tokens.drain(tenant.tokens_per_minute, now);
+    }
+}
+
+/// The account's part in a fleet.
+impl Account {
+    pub fn sharing(&self) -> Option<&Sharing> {
+        self.sharing.as_deref()
+    }
+
+    pub fn share(&mut self, now: Millis) -> &mut Sharing {
+        self.sharing.get_or_insert_with(|| Box::new(Sharing { opened_at: now, ..Sharing::default() }))
+    }
+
+    /// Call it before each change in a fleet. True if the sync has to be told.
+    pub fn begin_change(&mut self, now: Millis) -> bool {
+        let changed_at = &mut self.share(now).changed_at;
+        let is_first = changed_at.is_none();
+        changed_at.get_or_insert(now);
+        is_first
+    }
+
+    /// This instance's spend in the last day and the last month in which it had any, with their starts.
+    pub fn own_spend(&self) -> [(Period, u64, NanoUsd); 2] {
+        let of = |period, spend: Spend| (period, spend.period_start, spend.amount);
+        [of(Period::Day, self.day), of(Period::Month, self.month)]
+    }
+
+    /// What is used of the request and the token rate, in sixty-thousandths.
+    pub fn levels(&self, tenant: &Tenant, now: Millis) -> [u64; 2] {
+        let level = |mut bucket: RateBucket, limit| {
+            bucket.drain(limit, now);
+            u64::try_from(bucket.level).unwrap_or(u64::MAX)
+        };
+        [level(self.requests, tenant.requests_per_minute), level(self.tokens, tenant.tokens_per_minute)]
+    }
+
+    /// Takes the fleet's levels, and adds what was metered here beyond `reported`, which they hold already.
+    pub fn follow_levels(&mut self, levels: [u64; 2], reported: [i64; 2], now: Millis) {
+        let metered = self.share(now).metered;
+        let unreported = metered.into_iter().zip(reported).map(|(all, reported)| all.wrapping_sub(reported));
+        let buckets = [&mut self.requests, &mut self.tokens];
+        for (bucket, (level, more)) in buckets.into_iter().zip(levels.into_iter().zip(unreported)) {
+            let level = u128::from(level).saturating_add_signed(i128::from(more) * MINUTE as i128);
+            *bucket = RateBucket { level, at: now };
+        }
+    }
+
+    /// `old` is the cost and the tokens in `elsewhere` that are too old for a spend alert.
+    pub fn follow_use(&mut self, elsewhere: Elsewhere, old: (NanoUsd, u64), alert_span: Option<Millis>, now: Now) {
+        let before = &mut self.share(now.ms).elsewhere;
+        let cost = elsewhere.cost.saturating_sub(before.cost.max(old.0));
+        let tokens = elsewhere.tokens.saturating_sub(before.tokens.max(old.1));
+        *before = elsewhere;
+        if let Some(span) = alert_span.filter(|_| (cost, tokens) != (0, 0)) {
+            self.recent.add((cost, tokens), span, now.ms);
+        }
+    }
+}

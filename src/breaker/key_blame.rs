@@ -1,0 +1,41 @@
+//! The failures that are one key's alone, where a provider has a ring of keys.
+
+use super::blame::{AttemptError, LONG_COOLDOWN, Penalty};
+use super::target_handle::TargetHandle;
+use crate::clock::Now;
+use crate::config::Millis;
+use crate::provider::key_ring::Key;
+use crate::provider::reason::Reason;
+
+/// For a key of a pool that is rate-limited with no hint.
+const SHORT_COOLDOWN: Millis = 2_000;
+
+impl AttemptError {
+    /// A lone key's rate limit is its target's, and is left to the breaker.
+    pub fn is_fault_of_key(&self, target: &TargetHandle) -> bool {
+        target.keys.as_ref().is_some_and(|ring| match self.penalty {
+            Penalty::None => false,
+            Penalty::CoolDownProvider => true,
+            _ => self.reason == Reason::RateLimit && ring.is_pool(),
+        })
+    }
+
+    /// Moves the penalty from the target to the key, if the fault is the key's.
+    pub fn penalize_key(&mut self, target: &TargetHandle, key: Option<&Key>, now: Now) {
+        if let Some(key) = key.filter(|_| self.is_fault_of_key(target)) {
+            cool_down_key(target, key, self.reason, self.hint(), now);
+            self.penalty = Penalty::None;
+        }
+    }
+}
+
+pub fn cool_down_key(target: &TargetHandle, key: &Key, reason: Reason, hint: Option<Millis>, now: Now) {
+    let Some(ring) = &target.keys else { return };
+    if reason == Reason::RateLimit {
+        ring.cool_down(key, Some(target.state.tag), reason, now.ms + hint.unwrap_or(SHORT_COOLDOWN), now.ms);
+    } else if ring.cool_down(key, None, reason, now.ms + LONG_COOLDOWN, now.ms) {
+        let problem = if reason == Reason::Auth { "is refused" } else { "is out of money or quota" };
+        let (provider, name, rest) = (&target.config.provider.name, ring.name_of(key.position), LONG_COOLDOWN / 1000);
+        log::error!("{name} of provider {provider} {problem}; it rests for {rest}s, or until it changes");
+    }
+}

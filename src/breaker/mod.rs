@@ -1,0 +1,34 @@
+//! Whether a target may be called, and what each call teaches about it.
+//!
+//! `circuit` is the breaker's state machine, and `target` keeps it in shared data. `blame` says what a failure does to
+//! a target, and `evidence` whether the request was at fault instead. `silence` finds hangs, and `checks` decides when
+//! the gateway calls a target by itself.
+
+mod blame;
+mod call_log;
+mod calls;
+mod checks;
+mod circuit;
+mod evidence;
+mod history;
+mod key_blame;
+mod latency;
+mod observations;
+mod silence;
+mod stats;
+mod target;
+mod target_handle;
+mod types;
+
+pub use self::blame::{AttemptError, Penalty};
+pub use self::call_log::Weight;
+pub use self::calls::{Calls, LastError, OUTPUT_COUNTS_FOR, Streak};
+pub use self::checks::{CheckResult, CheckTicket};
+pub use self::circuit::{Breaker, LONGEST_COOLDOWN};
+pub use self::evidence::{Caller, Source};
+pub use self::history::{BreakerEvent, History};
+pub use self::key_blame::cool_down_key;
+pub use self::silence::Waits;
+pub use self::target::{Admission, Health, Permit, TargetState};
+pub use self::target_handle::{TargetHandle, Targets};
+pub use self::types::{Access, Change, Circuit, Force, Position, ProbeLimit};

@@ -1,0 +1,96 @@
+//! The background jobs that each VM runs. Those of features below the gateway get their part of it here.
+
+use crate::clock::Now;
+use crate::config::Millis;
+use crate::exchange::Checker;
+use crate::fleet::{FleetSync, Instance};
+use crate::gateway::{Gateway, Job, Worker};
+use crate::health::{Alerter, IncidentLog};
+use crate::provider::key_files::FileJob;
+use crate::provider::tokens::{Credentials, TokenJob};
+use crate::saved_state::SaveJob;
+use crate::syntax::message::{Callout, Reply};
+
+/// For each VM.
+const RENEWALS_AT_ONCE: usize = 3;
+
+/// So that one target that hangs does not hold up the checks of others.
+const CHECKS_AT_ONCE: usize = 4;
+
+pub fn all_jobs(worker: &Worker) -> Vec<Box<dyn Job>> {
+    let mut jobs: Vec<Box<dyn Job>> = vec![
+        Box::new(FleetJob { sync: FleetSync::default(), incidents: IncidentLog::new(&worker.shared) }),
+        Box::new(Alerter::new(worker)),
+        Box::new(FileJob::default()),
+        Box::new(SaveJob::default()),
+    ];
+    jobs.extend((0..RENEWALS_AT_ONCE).map(|_| Box::new(TokenJob::default()) as Box<dyn Job>));
+    jobs.extend((0..CHECKS_AT_ONCE).map(|_| Box::new(Checker::default()) as Box<dyn Job>));
+    jobs
+}
+
+struct FleetJob {
+    sync: FleetSync,
+    incidents: IncidentLog,
+}
+
+/// `None` without a fleet.
+fn instance<'a>(gateway: &'a Gateway, worker: &'a Worker, incidents: &'a IncidentLog) -> Option<Instance<'a>> {
+    Some(Instance {
+        config: &gateway.config,
+        fleet: gateway.config.fleet.as_ref()?,
+        shared: &worker.shared,
+        summary: &worker.summary,
+        alerts: incidents,
+        targets: &gateway.targets,
+        tenant_costs: &gateway.tenant_costs,
+    })
+}
+
+impl Job for FleetJob {
+    fn wake_at(&self) -> Millis {
+        self.sync.wake_at()
+    }
+
+    fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
+        let instance = instance(gateway, worker, &self.incidents);
+        let Some((instance, url)) = instance.zip(gateway.secrets.redis.as_ref()) else {
+            self.sync.disable(&worker.shared, now);
+            return None;
+        };
+        self.sync.tick(&instance, url, now)
+    }
+
+    fn callout_ended(&mut self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        self.sync.callout_ended(reply, instance(gateway, worker, &self.incidents).as_ref(), now);
+    }
+}
+
+impl Job for FileJob {
+    fn wake_at(&self) -> Millis {
+        Self::wake_at(self)
+    }
+
+    fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
+        Self::tick(self, &gateway.config, &worker.shared, worker.reaches_listeners, now)
+    }
+
+    fn callout_ended(&mut self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        worker.reaches_listeners |= Self::callout_ended(self, reply, &gateway.config, &worker.shared, now);
+    }
+}
+
+impl Job for TokenJob {
+    fn wake_at(&self) -> Millis {
+        Self::wake_at(self)
+    }
+
+    fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
+        let Gateway { config, secrets, key_rings, .. } = gateway;
+        Self::tick(self, Credentials { config, secrets, key_rings }, &worker.shared, worker.reaches_listeners, now)
+    }
+
+    fn callout_ended(&mut self, reply: Option<Reply>, _: &Gateway, worker: &mut Worker, now: Now) {
+        Self::callout_ended(self, reply, &worker.shared, now);
+    }
+}

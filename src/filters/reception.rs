@@ -1,0 +1,89 @@
+//! Where a request on the client's listener goes: to an exchange, to an operator endpoint, or past the gateway.
+
+use std::rc::Rc;
+
+use crate::admin;
+use crate::api::client_path::ClientPath;
+use crate::api::path::operation_at;
+use crate::config::{Api, Mount};
+use crate::exchange::{self, EventContext, Intake, RequestLog, SHARED_ROUTE_PREFIX};
+use crate::gateway::cors;
+use crate::gateway::{Caller, Gateway, Refusal};
+use crate::syntax::http::{Headers, header};
+use crate::syntax::message::{Reply, RequestHead, excerpt, header_text};
+
+pub enum Reception {
+    /// Not the gateway's business.
+    Pass,
+    Answer(Reply),
+    /// An API request that ends here, with its record for the access log.
+    Refuse(Reply, Box<RequestLog>),
+    Read(Box<Intake>),
+}
+
+/// `metadata` looks up a path in the request's dynamic metadata. `added` gets the headers that every response to this
+/// request must carry.
+pub(super) fn receive(
+    gateway: &Rc<Gateway>,
+    headers: &Headers,
+    metadata: impl FnOnce(&[String]) -> Option<Vec<u8>>,
+    added: &mut Headers,
+    cx: &mut EventContext,
+) -> Reception {
+    let target = String::from_utf8_lossy(header(headers, ":path").unwrap_or_default());
+    let (whole_path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
+    let (method, shares_listener) =
+        (header_text(headers, ":method").unwrap_or_default(), gateway.topology().shares_listener);
+    let not_ours = || {
+        if shares_listener && !whole_path.starts_with(SHARED_ROUTE_PREFIX) {
+            return Reception::Pass;
+        }
+        let (path, prefix) = (excerpt(whole_path), &gateway.config.mount.prefix);
+        let message = format!("The gateway does not serve {path} on this host. Its base URL ends in {prefix}/v1.");
+        Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
+    };
+    let Some(path) = mounted_path(&gateway.config.mount, headers, whole_path) else { return not_ours() };
+    // On a shared listener the other forms of a path belong to the user's own routes.
+    let called = if shares_listener { ClientPath::as_written(path, query) } else { ClientPath::resolve(path, query) };
+    let (path, query, deployment) = (&*called.path, called.query.as_deref(), called.deployment.as_deref());
+    let (head, operation) = (RequestHead { method, path, query, deployment, headers }, operation_at(path));
+    if operation.is_some() || matches!(path.trim_end_matches('/'), "/v1/models" | "/v1/usage") {
+        added.extend(cors::response_headers(&gateway.config, headers));
+        if let Some(reply) = (method == "OPTIONS").then(|| cors::preflight(&gateway.config, headers)).flatten() {
+            return Reception::Answer(reply);
+        }
+    }
+    let caller = || Caller::identify(&gateway.config, &gateway.secrets, headers, metadata);
+    match operation {
+        // Without `cors.origins`, a browser's preflight is for the user's CORS filter or route.
+        Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,
+        Some(operation) => exchange::admit(gateway, operation, &head, caller(), cx)
+            .map_or_else(|(reply, log)| Reception::Refuse(reply, log), Reception::Read),
+        None if method == "GET" && path.trim_end_matches('/') == "/v1/models" => Reception::Answer(match caller() {
+            Ok(caller) => admin::models(gateway, caller.as_ref().map(|caller| &*caller.tenant)),
+            Err(refusal) => refusal.reply(Api::Chat),
+        }),
+        None if method == "GET" && path.trim_end_matches('/') == "/v1/usage" => match caller() {
+            Ok(Some(caller)) => Reception::Answer(admin::usage(gateway, &caller, cx.worker, cx.now)),
+            Ok(None) if shares_listener => Reception::Pass,
+            Ok(None) => {
+                let message = "The gateway has no tenants; GET /v1/costs/summary shows what it has spent.";
+                Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
+            }
+            Err(refusal) => Reception::Answer(refusal.reply(Api::Chat)),
+        },
+        None => admin::serve(gateway, &head, cx.worker, cx.now).map_or_else(not_ours, Reception::Answer),
+    }
+}
+
+fn mounted_path<'p>(mount: &Mount, headers: &Headers, path: &'p str) -> Option<&'p str> {
+    let is_mounted_host = || {
+        let authority = header_text(headers, ":authority").unwrap_or_default().to_ascii_lowercase();
+        let without_port = authority.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+        let names = [authority.as_str(), without_port.map_or(&authority, |(host, _)| host)];
+        let matches =
+            |pattern: &String, name: &str| pattern.strip_prefix('*').map_or(pattern == name, |end| name.ends_with(end));
+        mount.hosts.iter().any(|pattern| names.iter().any(|name| matches(pattern, name)))
+    };
+    path.strip_prefix(&mount.prefix).filter(|_| mount.hosts.is_empty() || is_mounted_host())
+}

@@ -1,0 +1,318 @@
+//! This VM's exchanges, their timers and their callouts. The edge, pipe and lane roles meet here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::background::Background;
+use super::backlogs::Backlogs;
+use super::callback::Callback;
+use super::host::Host;
+use super::session::Session;
+use super::uploads::Uploads;
+use crate::clock::Now;
+use crate::config::{Config, Millis, Secrets};
+use crate::exchange::{CalloutId, Carrier, EventContext, Exchange};
+use crate::fit::plan::Plan;
+use crate::gateway::{Gateway, Worker};
+use crate::provider::reason::Reason;
+use crate::saved_state::restore;
+use crate::store::Namespace;
+use crate::syntax::message::{Callout, Reply};
+
+pub struct Registry {
+    host: Rc<dyn Host>,
+    pub worker: Worker,
+    pub uploads: Uploads,
+    /// The wall clock minus the monotonic one, read on each tick, so that an event needs one clock call and not two.
+    wall_offset: u64,
+    sessions: BTreeMap<u64, Box<Session>>,
+    timers: BTreeSet<(Millis, u64)>,
+    /// After a reload the old root lives on, for as long as it has streams.
+    roots: BTreeMap<u32, RootState>,
+    /// The root whose caps and breaker settings the worker has.
+    in_force: u32,
+    background: Background,
+    backlogs: Backlogs,
+    /// By the token of their callout, the exchanges that have asked for a lane.
+    lane_callouts: BTreeMap<u32, u64>,
+}
+
+/// Callouts are made from the root's tick. One made from a stream's callback would have its reply dropped if the client
+/// left, and with it the usage and the moment at which the provider's slot is free.
+#[derive(Default)]
+struct RootState {
+    ticks_at: Millis,
+    /// Each with the time at which it was asked for. A large one has no body yet.
+    unsent: Vec<(u64, CalloutId, Callout, Millis)>,
+    sent: BTreeMap<u32, (u64, CalloutId)>,
+    /// The callouts for lanes that were asked for while another closed. A worker that is stopping closes its lanes with
+    /// their listener, and hangs on a call to that. It has no further tick.
+    unopened_lanes: Vec<(u64, Callout)>,
+}
+
+impl Registry {
+    pub fn new(host: &Rc<dyn Host>, namespace: Option<&str>, seed: u64) -> Self {
+        let now = Now { ms: host.monotonic_ms(), unix_ms: host.unix_ms() };
+        let worker = match namespace
+            .map(|name| Rc::new(Namespace { name: name.to_owned(), store: host.clone(), meter: host.clone() }))
+        {
+            Some(namespace) => Worker::new(namespace.clone(), namespace, seed, now),
+            None => Worker::new(host.clone(), host.clone(), seed, now),
+        };
+        Self {
+            host: Rc::clone(host),
+            background: Background::new(&worker),
+            worker,
+            uploads: Uploads::default(),
+            wall_offset: now.unix_ms.wrapping_sub(now.ms),
+            sessions: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            roots: BTreeMap::new(),
+            in_force: 0,
+
+            backlogs: Backlogs::default(),
+            lane_callouts: BTreeMap::new(),
+        }
+    }
+
+    fn now(&self) -> Now {
+        let ms = self.host.monotonic_ms();
+        Now { ms, unix_ms: ms.wrapping_add(self.wall_offset) }
+    }
+
+    pub fn context(&mut self) -> EventContext<'_> {
+        let now = self.now();
+        EventContext::new(&mut self.worker, now)
+    }
+
+    pub fn add_root(&mut self, root: u32, config: Config, secrets: Secrets) -> Rc<Gateway> {
+        let now = self.now();
+        self.roots.insert(root, RootState { ticks_at: now.ms + Worker::FLUSH_EVERY, ..RootState::default() });
+        self.host.tick_in(Worker::FLUSH_EVERY);
+        let gateway = Rc::new(Gateway::new(config, secrets, &mut self.worker, now));
+        restore(&gateway, &self.worker, now);
+        self.in_force = root;
+        self.uploads.has_seen_body = false;
+        self.background.add_root(root, &gateway);
+        gateway
+    }
+
+    /// When a change is undone while the old root still lives, Envoy uses that root again without configuring it.
+    pub fn serve_from(&mut self, root: u32, gateway: &Gateway) {
+        if std::mem::replace(&mut self.in_force, root) != root {
+            for target in gateway.config.targets.values() {
+                self.worker.register_target(target);
+            }
+        }
+    }
+
+    /// Returns whether the root has gone. It stays while it has callouts for clients that left, or their slots would leak.
+    pub fn remove_root(&mut self, root: u32) -> bool {
+        let now = self.now();
+        self.background.remove_root(root, &mut self.worker, now);
+        self.roots.retain(|id, state| *id != root || !state.sent.is_empty() || !state.unsent.is_empty());
+        !self.roots.contains_key(&root)
+    }
+
+    pub fn add_session(&mut self, session: Session) {
+        self.background.note_request(session.root);
+        self.sessions.insert(session.exchange.id(), Box::new(session));
+    }
+
+    pub fn exchange(&mut self, id: u64) -> Option<&mut Exchange> {
+        self.sessions.get_mut(&id).map(|session| &mut session.exchange)
+    }
+
+    pub fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
+        self.sessions.values().map(|session| &session.exchange)
+    }
+
+    pub fn session(&mut self, id: u64) -> Option<&mut Session> {
+        self.sessions.get_mut(&id).map(|session| &mut **session)
+    }
+
+    /// Gives an exchange one event and carries out its actions. `None` if there is no such exchange.
+    pub fn run<T>(
+        &mut self,
+        id: u64,
+        callback: &mut Callback,
+        event: impl FnOnce(&mut Session, &mut EventContext) -> T,
+    ) -> Option<T> {
+        self.run_at(self.now(), id, callback, event)
+    }
+
+    /// As `run`, where the time has been read already.
+    pub fn run_at<T>(
+        &mut self,
+        now: Now,
+        id: u64,
+        callback: &mut Callback,
+        event: impl FnOnce(&mut Session, &mut EventContext) -> T,
+    ) -> Option<T> {
+        let result = self.apply(now, id, callback, event);
+        self.limit_backlogs(callback);
+        result
+    }
+
+    fn apply<T>(
+        &mut self,
+        now: Now,
+        id: u64,
+        callback: &mut Callback,
+        event: impl FnOnce(&mut Session, &mut EventContext) -> T,
+    ) -> Option<T> {
+        let session = self.sessions.get_mut(&id)?;
+        let (mut cx, awaited_lane) = (EventContext::new(&mut self.worker, now), session.opening_lane);
+        let result = event(session, &mut cx);
+        let mut callouts = session.perform(&*self.host, cx.actions, callback);
+        if let Some(token) = awaited_lane.filter(|_| session.opening_lane.is_none() || session.is_over()) {
+            self.lane_callouts.remove(&token);
+        }
+        self.backlogs.note(id, session.backlog(), session.exchange.gateway().config.limits.max_buffered_bytes);
+        if let Some(root) = self.roots.get_mut(&session.root).filter(|_| callback.is_closing) {
+            root.unopened_lanes.extend(callouts.of_lane.take().map(|callout| (id, callout)));
+        }
+        self.schedule(now, id, callouts.of_attempts, callback);
+        if let Some(callout) = callouts.of_lane {
+            self.open_lane(now, id, &callout, callback);
+        }
+        Some(result)
+    }
+
+    /// Sets the exchange's timer and its root's next tick, or removes the exchange if it is over.
+    fn schedule(&mut self, now: Now, id: u64, callouts: Vec<(CalloutId, Callout)>, callback: &mut Callback) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let mut wake_at = self.worker.wake_at(now);
+
+        // A later time leaves the timer alone: a stream moves its deadline with each event, and an early tick is harmless.
+        if let Some(due) = session.exchange.wake_at().filter(|due| session.timer.is_none_or(|set| *due < set)) {
+            if let Some(set) = session.timer.replace(due) {
+                self.timers.remove(&(set, id));
+            }
+            self.timers.insert((due, id));
+            wake_at = wake_at.min(due);
+        }
+        if let Some(root) = self.roots.get_mut(&session.root) {
+            if !callouts.is_empty() || !root.unopened_lanes.is_empty() {
+                wake_at = now.ms;
+            }
+            for (callout_id, mut callout) in callouts {
+                if callout.request.body.len() > Plan::LARGE_BODY {
+                    callout.request.body = Vec::new();
+                }
+                root.unsent.push((id, callout_id, callout, now.ms));
+            }
+            let delay = wake_at.saturating_sub(now.ms).max(1);
+            if now.ms + delay < root.ticks_at && callback.enter(&*self.host, session.root) {
+                root.ticks_at = now.ms + delay;
+                self.host.tick_in(delay);
+            }
+        }
+        if session.is_over() {
+            if let Some(set) = session.timer {
+                self.timers.remove(&(set, id));
+            }
+            self.sessions.remove(&id);
+        }
+    }
+
+    /// A lane's callout belongs to the root, so that it can outlive the client. It needs no tick, since its reply is empty.
+    fn open_lane(&mut self, now: Now, id: u64, callout: &Callout, callback: &mut Callback) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.opening_lane = callback.enter(&*self.host, session.root).then(|| self.host.dispatch(callout)).flatten();
+        match session.opening_lane {
+            Some(token) => drop(self.lane_callouts.insert(token, id)),
+            None => drop(self.apply(now, id, callback, lanes_failed)),
+        }
+    }
+
+    /// Returns whether it was the callout of a lane that never opened.
+    pub fn lane_callout_ended(&mut self, token: u32) -> bool {
+        let waiting = self.lane_callouts.remove(&token);
+        waiting.map(|id| self.run(id, &mut Callback::detached(), lanes_failed)).is_some()
+    }
+
+    /// Cuts the clients that are furthest behind, until the backlogs of the others fit.
+    pub fn limit_backlogs(&mut self, callback: &mut Callback) {
+        while let Some(id) =
+            self.backlogs.furthest_behind(&self.worker, |id| self.sessions.get(&id).map_or(0, |it| it.backlog()))
+        {
+            self.apply(self.now(), id, callback, Session::cut_client);
+        }
+        callback.restore_context(&*self.host);
+    }
+
+    pub fn tick(&mut self, root: u32) {
+        let now = Now { ms: self.host.monotonic_ms(), unix_ms: self.host.unix_ms() };
+        self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
+        let callback = &mut Callback::new(root);
+        let later = self.timers.split_off(&(now.ms + 1, 0));
+        for (_, id) in std::mem::replace(&mut self.timers, later) {
+            self.run(id, callback, |session, cx| {
+                session.timer = None;
+                session.exchange.tick(cx);
+            });
+        }
+        for id in self.worker.tick(now) {
+            self.run(id, callback, |session, cx| session.exchange.tick(cx));
+        }
+        self.uploads.end_stalled(&*self.host, callback, &self.worker, now.ms);
+        for (id, callout) in
+            self.roots.get_mut(&root).map(|it| std::mem::take(&mut it.unopened_lanes)).unwrap_or_default()
+        {
+            self.open_lane(now, id, &callout, callback);
+        }
+        callback.restore_context(&*self.host);
+        self.send_callouts(root, callback, now);
+        let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
+
+        let now = self.now();
+        let Some(state) = self.roots.get_mut(&root) else { return };
+        let timers = self.timers.first().map(|(due, _)| *due).into_iter();
+        let unsent = (!state.unsent.is_empty()).then_some(now.ms);
+        state.ticks_at = timers.chain(unsent).chain(jobs).fold(self.worker.wake_at(now), Millis::min).max(now.ms + 1);
+        self.host.tick_in(state.ticks_at - now.ms);
+    }
+
+    fn send_callouts(&mut self, root: u32, callback: &mut Callback, now: Now) {
+        let unsent = self.roots.get_mut(&root).map(|state| std::mem::take(&mut state.unsent));
+        for (id, callout_id, mut callout, asked_at) in unsent.into_iter().flatten() {
+            // It must end with its attempt, which gives its slot back then.
+            callout.timeout = callout.timeout.saturating_sub(now.ms.saturating_sub(asked_at)).max(1);
+            if callout.request.body.is_empty() {
+                let body = self.exchange(id).and_then(|exchange| exchange.rewrite_body(Carrier::Callout(callout_id)));
+                callout.request.body = body.unwrap_or_default();
+            }
+            let token = (!callout.request.body.is_empty()).then(|| self.host.dispatch(&callout)).flatten();
+            match (token, self.roots.get_mut(&root)) {
+                (Some(token), Some(state)) => drop(state.sent.insert(token, (id, callout_id))),
+                _ => drop(self.run(id, callback, |session, cx| {
+                    session.exchange.carrier_failed(Carrier::Callout(callout_id), Reason::Connect, cx);
+                })),
+            }
+        }
+    }
+
+    pub fn callout_ended(&mut self, root: u32, token: u32, reply: Option<Reply>) {
+        if self.lane_callout_ended(token) {
+            return;
+        }
+        let Some((id, callout_id)) = self.roots.get_mut(&root).and_then(|state| state.sent.remove(&token)) else {
+            let now = self.now();
+            return self.background.callout_ended((root, token), reply, &mut self.worker, now);
+        };
+        let carrier = Carrier::Callout(callout_id);
+        self.run(id, &mut Callback::new(root), |session, cx| match reply {
+            Some(Reply { status, headers, body }) => {
+                session.exchange.head(carrier, status, headers);
+                session.exchange.whole_body(carrier, &body, cx);
+            }
+            None => session.exchange.carrier_failed(carrier, Reason::Reset, cx),
+        });
+    }
+}
+
+fn lanes_failed(session: &mut Session, cx: &mut EventContext) {
+    session.opening_lane = None;
+    session.exchange.lanes_failed(cx);
+}

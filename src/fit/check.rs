@@ -1,0 +1,60 @@
+//! The smallest request that makes a model work, and the reading of its reply.
+
+use super::plan::Plan;
+use crate::api::request::Request;
+use crate::config::{Api, Provider, Target};
+use crate::provider::failure::Failure;
+use crate::stream::decoder::{Decoder, Flow, Opening, Verdict};
+use crate::stream::writer::StreamWriter;
+use crate::syntax::fields::Fields;
+use crate::syntax::http::{Headers, is_event_stream};
+use crate::syntax::json::Json;
+
+pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Request, Plan)> {
+    let fields = match api {
+        Api::Chat | Api::Messages => r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#,
+        // Responses refuses a lower limit.
+        Api::Responses => r#""input":"Hi","max_output_tokens":16,"store":false"#,
+        Api::Completions => r#""prompt":"Hi","max_tokens":1"#,
+        Api::Embeddings => r#""input":"Hi""#,
+    };
+    let stream = if is_stream && api != Api::Embeddings { r#","stream":true"# } else { "" };
+    let request = Request::parse(api, format!(r#"{{"model":"check",{fields}{stream}}}"#).into_bytes()).ok()?;
+    let plan = Plan::for_home(api, api, target);
+    Some((request, plan))
+}
+
+impl Plan {
+    /// The target's `params` may ask for more thinking than one token allows.
+    pub fn check_body(&mut self, request: &Request, target: &Target) -> Vec<u8> {
+        let body = self.body(request, target, None);
+        let mut fields = Fields::of(Json::from_bytes(&body).unwrap_or_default());
+        request.protocol().fit_within_limit(&mut fields);
+        fields.finish().into_bytes()
+    }
+}
+
+impl Decoder {
+    /// A stream has arrived in one piece.
+    pub fn read_check(
+        &mut self,
+        request: &Request,
+        provider: &Provider,
+        (status, headers, body): (u16, &Headers, &[u8]),
+        unix_ms: u64,
+    ) -> Verdict {
+        if status != 200 || !is_event_stream(headers) {
+            return self.read_whole(request, provider, status, headers, body, unix_ms);
+        }
+        if let Opening::Failed(failure) = self.read_opening(provider, body, true) {
+            return Verdict::Failed(failure);
+        }
+        self.rewind();
+        StreamWriter::new(request, false).forward(self, request, provider, body, true, &|_| None);
+        match self.flow() {
+            Flow::Finished => Verdict::Answer(self.usage(request)),
+            Flow::Broken(failure) => Verdict::Failed(failure),
+            Flow::Running => Verdict::Failed(Failure::BROKEN),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The changes that a target needs in a body: its model, its limit, its `params` and its kind's quirks.
+
+use crate::api::protocol::author::Recipient;
+use crate::api::protocol::extras::FastMode;
+use crate::api::protocol::params::{LIMIT_NAMES, decides, limit_names};
+use crate::api::protocol::sent::Sent;
+use crate::api::protocol::skip::Dropped;
+use crate::api::protocol::{Operation, Protocol};
+use crate::api::request::Request;
+use crate::config::Target;
+use crate::syntax::draft::Draft;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::quoted;
+
+/// The body for a target that speaks the client's API, always made from the client's original bytes.
+pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {
+    let (protocol, target) = (request.protocol(), to.target);
+    let mut fields = request.body().fields();
+    // The other operations refuse the settings of an answer.
+    let is_lowered = request.operation() == Operation::Generate && apply_settings(&mut fields, target);
+    fields.set("model", quoted(&target.model));
+    protocol.adapt(&mut fields, target, request.is_stream(), dropped);
+    protocol.adapt_history(&mut fields, to, dropped);
+    if is_lowered {
+        protocol.fit_within_limit(&mut fields);
+    }
+    if let Some(sent) = sent {
+        protocol.ask_to_continue(&mut fields, target, sent);
+    }
+    fields.draft(request.text())
+}
+
+pub fn finish_translation(
+    mut fields: Fields,
+    protocol: &dyn Protocol,
+    target: &Target,
+    stream: bool,
+    dropped: &mut Dropped,
+) -> Vec<u8> {
+    fields.set("model", quoted(&target.model));
+    if stream {
+        fields.set("stream", "true");
+    }
+    apply_settings(&mut fields, target);
+    // The operator may have named the limit for another of the target's APIs.
+    let own_names = protocol.facts().limit_names;
+    for name in LIMIT_NAMES.iter().filter(|name| !own_names.contains(name)) {
+        fields.rename(name, own_names.last().unwrap_or(name));
+    }
+    protocol.adapt(&mut fields, target, stream, dropped);
+    protocol.fit_within_limit(&mut fields);
+    fields.finish().into_bytes()
+}
+
+/// Returns whether the request's limit was above the target's `output_limit`.
+fn apply_settings(fields: &mut Fields, target: &Target) -> bool {
+    let (params, mut is_lowered) = (&target.params, false);
+    if let Some(most) = target.output_limit {
+        for name in LIMIT_NAMES {
+            if fields.get(name).count() > Some(most) {
+                fields.set(name, most.to_string());
+                is_lowered = true;
+            }
+        }
+    }
+    params.drop.iter().for_each(|name| fields.remove(name));
+    params.rename.iter().for_each(|(from, to)| fields.rename(from, to));
+    if LIMIT_NAMES.iter().any(|name| params.set.contains_key(*name)) {
+        // The operator's limit holds whichever name the client used.
+        LIMIT_NAMES.iter().filter(|name| !params.set.contains_key(**name)).for_each(|name| fields.remove(name));
+    }
+    params.set.iter().for_each(|(name, value)| fields.set(name, value.to_string()));
+    is_lowered
+}
+
+impl Request {
+    /// The most that `target` could write for this request, over all choices.
+    pub fn most_output_tokens(&self, target: &Target) -> u64 {
+        let facts = self.protocol().facts();
+        if facts.usage.has_no_output || self.operation() == Operation::CountTokens {
+            return 0;
+        }
+        let assumed = target.max_output_tokens.min(target.output_limit.unwrap_or(u64::MAX));
+        let (limit, answers) = self.limit_and_answers(target);
+        limit.unwrap_or(assumed).saturating_mul(answers)
+    }
+
+    /// The same, if no answer is longer than the target's `max_output_tokens`.
+    pub fn likely_output_tokens(&self, target: &Target) -> u64 {
+        let (_, answers) = self.limit_and_answers(target);
+        self.most_output_tokens(target).min(target.max_output_tokens.saturating_mul(answers))
+    }
+
+    /// The dearer mode that the request asks for.
+    pub fn fast_mode(&self) -> Option<FastMode> {
+        FastMode::of(self.body().field("speed"), self.body().field("service_tier"))
+    }
+
+    /// Whether `target` is sent the client's own value of this top-level field.
+    pub fn passes_field(&self, name: &str, target: &Target) -> bool {
+        self.body().field(name).is_set() && target.provider.apis.contains(&self.api()) && !decides(&target.params, name)
+    }
+
+    /// The same as `most_output_tokens` where the target is sent a limit.
+    pub fn stated_output_limit(&self, target: &Target) -> Option<u64> {
+        let (limit, answers) = self.limit_and_answers(target);
+        limit.map(|limit| limit.saturating_mul(answers))
+    }
+
+    fn limit_and_answers(&self, target: &Target) -> (Option<u64>, u64) {
+        let (mut fields, facts) = (self.body().fields(), self.protocol().facts());
+        apply_settings(&mut fields, target);
+        // Providers differ in which of two limits they obey.
+        let names = limit_names(&target.params)
+            .filter(|name| decides(&target.params, name) || facts.limit_names.contains(name));
+        let limit = names.filter_map(|name| fields.get(name).count()).max();
+        let choices = ["n", "best_of"].iter().filter_map(|name| fields.get(name).count()).max().unwrap_or(1).max(1);
+        (limit.filter(|limit| *limit > 0), choices.saturating_mul(self.protocol().prompts(self.body())))
+    }
+}

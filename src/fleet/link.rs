@@ -1,0 +1,60 @@
+//! How this instance stands with the fleet, for every worker to read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Now;
+use crate::config::{Fleet, Millis};
+use crate::store::{Membership, Shared};
+
+pub const KEY: &str = "fusebox/fleet/link";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LinkState {
+    #[default]
+    Connecting,
+    Connected,
+    Disconnected,
+}
+
+impl LinkState {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Connected => "connected",
+            Self::Disconnected => "disconnected",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    /// Random, and new for each process.
+    pub instance: String,
+    /// The last one known, also while Redis is away.
+    pub seat: Membership,
+    pub synced_at: Option<Millis>,
+    /// Why the last try failed.
+    pub error: Option<String>,
+    /// When the fleet began counting, in Unix milliseconds; 0 before the first sync.
+    pub since: u64,
+    pub began_at: Millis,
+    /// Redis's clock minus the monotonic one.
+    pub offset: u64,
+    pub logged: LinkState,
+}
+
+impl Link {
+    pub fn read(shared: &Shared) -> Self {
+        shared.read(KEY)
+    }
+
+    pub fn state(&self, fleet: &Fleet, now: Now) -> LinkState {
+        let overdue =
+            !self.instance.is_empty() && now.ms > self.synced_at.unwrap_or(self.began_at) + fleet.disconnect_after();
+        match (overdue, self.synced_at) {
+            (true, _) => LinkState::Disconnected,
+            (false, Some(_)) => LinkState::Connected,
+            (false, None) => LinkState::Connecting,
+        }
+    }
+}

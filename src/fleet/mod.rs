@@ -1,0 +1,26 @@
+//! The merge of this instance's state with the fleet's. docs/fleet.md describes the protocol and the stored format.
+//!
+//! Requests only ever read and write local records. Once an interval, `sync` sends one batch to `sync.lua` and writes
+//! the answer into those records: `ledger` for whatever is added up, `breaker_sync` for breakers, `alert_dedup` for alerts.
+
+mod breaker_sync;
+mod counters;
+mod instance;
+mod ledger;
+mod link;
+mod message;
+mod record;
+mod resp;
+mod round;
+mod sync;
+
+pub use self::breaker_sync::BreakerSync;
+pub use self::counters::CounterSet;
+pub use self::instance::{Instance, Round, SharedAlerts};
+pub use self::ledger::CounterLedger;
+pub use self::link::{Link, LinkState};
+pub use self::message::{Entry, Swap, SyncResult};
+pub use self::record::{ALERTS, Sums};
+pub use self::resp::{Garbled, Tunnel, last_reply};
+pub use self::round::Progress;
+pub use self::sync::FleetSync;

@@ -1,0 +1,204 @@
+//! One round with Redis: making a batch, and taking in its answer. All that it remembers is in shared data, so any
+//! worker can carry on where another stopped.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::breaker_sync::{BreakerSync, BreakerSyncContext};
+use super::counters::CounterSet;
+use super::instance::{Instance, Round};
+use super::ledger::CounterLedger;
+use super::link::{self, Link, LinkState};
+use super::message::{Batch, Swap, SyncResult};
+use super::record::ALERTS;
+use crate::billing::changed_accounts;
+use crate::breaker::TargetHandle;
+use crate::clock::Now;
+use crate::config::{Fleet, Millis};
+use crate::store::Membership;
+
+const KEY: &str = "fusebox/fleet/progress";
+/// Of accounts. These keep one sync short, both for Redis and for the worker.
+const MOST_ENTRIES: usize = 128;
+const SLOW_SWEEP: usize = 16;
+const FAST_SWEEP: usize = 512;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    finished: u64,
+    /// The counter sets of the batch after `finished`, once they are chosen, and how often it was sent.
+    sets: Option<BTreeSet<CounterSet>>,
+    tries: u64,
+    /// 0 before the first answer.
+    epoch: u64,
+    cursor: u64,
+    joined: u64,
+    /// The sweep visits the accounts in turn, for ever. After a new epoch or a new join, one pass of it is fast.
+    swept: u64,
+    fast_sweep: bool,
+    /// A hash of the names that the cursor was moved on for.
+    names: u64,
+}
+
+impl Instance<'_> {
+    /// `None` if shared data is too contended just now.
+    pub fn batch(&self, link: &Link, now: Now) -> Option<Batch> {
+        let alerts_only = self.alerts.go_first(&self.round(link, self.shared.read::<Progress>(KEY).epoch, now));
+        let progress = self.shared.update(KEY, |progress: &mut Progress| {
+            if progress.sets.is_none() {
+                progress.sets = Some(if alerts_only { BTreeSet::new() } else { self.choose_sets(progress, now) });
+            }
+            progress.tries += 1;
+            progress.clone()
+        })?;
+        let (number, sets) = (progress.finished + 1, progress.sets.unwrap_or_default());
+        if progress.tries == 1 {
+            changed_accounts::remove(self.shared, |key| sets.contains(&CounterSet::Account(key.to_owned())));
+        }
+        let entries = sets.iter().map(|set| self.stage(set, number, progress.epoch, now));
+        let mut swaps = self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now);
+        if alerts_only {
+            swaps.clear();
+        }
+        swaps.extend(self.alerts.offer(&self.round(link, progress.epoch, now)));
+        Some(Batch {
+            instance: link.instance.clone(),
+            number,
+            epoch: progress.epoch,
+            cursor: progress.cursor,
+            lease: self.fleet.disconnect_after() + Fleet::TIMEOUT,
+            since: link.since,
+            entries: entries.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect(),
+            swaps,
+        })
+    }
+
+    /// While there is no answer, notes when each breaker changed.
+    pub fn note_breaker_changes(&self, link: &Link, now: Now) {
+        self.merge_breakers(link, self.shared.read::<Progress>(KEY).epoch, &BTreeMap::new(), now);
+    }
+
+    /// Returns whether the next batch should follow at once.
+    pub fn take(&self, batch: &Batch, result: &SyncResult, sent_at: Millis, now: Now) -> Option<bool> {
+        let (status, progress) = (&result.status, self.shared.read::<Progress>(KEY));
+        if progress.finished >= batch.number {
+            return Some(false);
+        }
+        let applied = status.epoch == batch.epoch;
+        for set in progress.sets.iter().flatten() {
+            self.shared.update(&set.ledger_key(), |ledger: &mut CounterLedger| match progress.tries {
+                _ if applied => ledger.applied(batch.number, status.epoch, status.joined),
+                1 => ledger.refused(batch.number),
+                _ => ledger.in_doubt(batch.number),
+            })?;
+        }
+        for (name, text) in result.records.iter().filter(|(name, _)| !name.starts_with("target:") && *name != ALERTS) {
+            if let Ok(totals) = serde_json::from_str(text) {
+                self.receive_totals(name, &totals, status.epoch, status.now, now);
+            }
+        }
+        let before = self.shared.update(link::KEY, |link: &mut Link| {
+            link.offset = status.now.wrapping_sub(sent_at.midpoint(now.ms));
+            link.seat = Membership { rank: status.rank, instances: status.instances };
+            link.since = status.since;
+            let before = link.clone();
+            (link.synced_at, link.error) = (Some(now.ms), None);
+            before
+        })?;
+        let offers = self.merge_breakers(&before, status.epoch, &result.records, now);
+        let round = self.round(&before, status.epoch, now);
+        self.alerts.receive(result.records.get(ALERTS).map(String::as_str), &round);
+        if !applied && batch.epoch > 0 {
+            log::warn!("fleet: Redis has lost data; restoring what this instance knows");
+        }
+        let fast_sweep = self.shared.update(KEY, |progress: &mut Progress| {
+            if progress.finished < batch.number {
+                if (status.epoch, status.joined) != (progress.epoch, progress.joined) {
+                    (progress.swept, progress.fast_sweep) = (0, true);
+                }
+                (progress.finished, progress.sets, progress.tries) = (batch.number, None, 0);
+                (progress.epoch, progress.cursor, progress.joined) = (status.epoch, status.cursor, status.joined);
+            }
+            progress.fast_sweep
+        })?;
+        let backlog = progress.sets.is_some_and(|sets| sets.len() >= MOST_ENTRIES);
+        let has_withheld = self.alerts.go_first(&round);
+        Some(fast_sweep || backlog || has_withheld || status.left > 0 || !offers.is_empty())
+    }
+
+    fn choose_sets(&self, progress: &mut Progress, now: Now) -> BTreeSet<CounterSet> {
+        let mut names = Xxh3Default::new();
+        let accounts = self.config.listed_accounts().map(|account| &account.name);
+        accounts.chain(self.targets.keys()).for_each(|name| name.hash(&mut names));
+        if std::mem::replace(&mut progress.names, names.finish()) != progress.names {
+            progress.cursor = 0;
+        }
+        if progress.epoch == 0 {
+            return BTreeSet::new();
+        }
+        let (epoch, joined) = (progress.epoch, progress.joined);
+        let needs_sync = |set: &CounterSet| self.needs_sync(set, epoch, joined, now);
+        let changed = changed_accounts::read(self.shared).into_iter().take(MOST_ENTRIES);
+        let mut sets: BTreeSet<CounterSet> = changed.map(CounterSet::Account).collect();
+        let mut sweep = self.account_sets(progress.swept);
+        for _ in 0..if progress.fast_sweep { FAST_SWEEP } else { SLOW_SWEEP } {
+            if sets.len() >= 2 * MOST_ENTRIES {
+                break;
+            }
+            let Some(set) = sweep.next() else {
+                (progress.swept, progress.fast_sweep) = (0, false);
+                break;
+            };
+            progress.swept += 1;
+            sets.extend(Some(set).filter(needs_sync));
+        }
+        sets.extend(self.cost_sets().filter(needs_sync));
+        sets
+    }
+
+    fn round<'r>(&'r self, link: &'r Link, epoch: u64, now: Now) -> Round<'r> {
+        Round {
+            config: self.config,
+            instance: &link.instance,
+            link_state: link.state(self.fleet, now),
+            epoch,
+            now,
+            redis_now: now.ms.wrapping_add(link.offset),
+            patience: self.fleet.disconnect_after(),
+        }
+    }
+
+    /// Returns what there is to tell Redis afterwards.
+    fn merge_breakers(&self, link: &Link, epoch: u64, records: &BTreeMap<String, String>, now: Now) -> Vec<Swap> {
+        let merge = |target: &TargetHandle| {
+            let context = BreakerSyncContext {
+                instance: &link.instance,
+                instances: link.seat.instances,
+                connected: link.state(self.fleet, now) == LinkState::Connected,
+                epoch,
+                now: now.ms,
+                redis_now: now.ms.wrapping_add(link.offset),
+                patience: self.fleet.disconnect_after(),
+                settings: target.config.breaker,
+            };
+            let name = format!("target:{}", target.config.name);
+            let key = format!("fusebox/fleet/{name}");
+            let before: BreakerSync = self.shared.read(&key);
+            let (sync, offer) = target.state.amend_breaker(now, |breaker| {
+                let mut sync = before.clone();
+                let changes = sync.merge(breaker, records.get(&name).map(String::as_str), &context);
+                let offer = sync.offer(breaker, &context);
+                ((sync, offer), changes)
+            })?;
+            if sync != before {
+                self.shared.update(&key, |stored: &mut BreakerSync| stored.clone_from(&sync));
+            }
+            offer.map(|(expected, text)| Swap { name, expected, text })
+        };
+        // Before the first answer, Redis's clock is unknown.
+        self.targets.values().filter(|_| epoch > 0).filter_map(merge).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! All that one VM keeps between requests. It outlives each configuration, which is how slots and spend carry over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::held_bytes::{ByteTotals, HeldBytes};
+use super::late_lines::LateLines;
+use super::setup;
+use crate::billing::{AccountState, Accounts};
+use crate::breaker::{History, TargetHandle, TargetState};
+use crate::clock::Now;
+use crate::config::{Millis, Target, Tenant};
+use crate::routing::{Queue, RouteTraffic};
+use crate::store::{BatchingMeter, Meter, Shared, Store, SummaryStats, Tag, tag};
+
+/// How many of the targets that have had no calls each flush visits, to keep their gauges current.
+const IDLE_TARGETS_PER_FLUSH: usize = 16;
+
+pub struct Worker {
+    pub shared: Rc<Shared>,
+    pub rng: fastrand::Rng,
+    pub summary: SummaryStats,
+    pub queue: Queue,
+
+    /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
+    pub reaches_listeners: bool,
+    pub late_lines: LateLines,
+    pub are_stats_dropped: bool,
+    routes: BTreeMap<String, Rc<RouteTraffic>>,
+    /// The tag comes first, since the queue knows targets only by that.
+    targets: BTreeMap<(Tag, String), Rc<TargetState>>,
+    accounts: Accounts,
+    meter: Rc<BatchingMeter>,
+    held_bytes: Rc<ByteTotals>,
+    flush_at: Millis,
+    flushes: usize,
+}
+
+impl Worker {
+    pub const FLUSH_EVERY: Millis = 100;
+    /// How soon a slot that another worker gave back is noticed.
+    const QUEUE_POLL: Millis = 4;
+
+    pub fn new(store: Rc<dyn Store>, meter: Rc<dyn Meter>, seed: u64, now: Now) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let meter = Rc::new(BatchingMeter::new(meter));
+        let shared = Rc::new(Shared::new(store, meter.clone(), rng.u64(..)));
+        History::begin(&shared, now);
+        Self {
+            summary: SummaryStats::define(&shared.meter),
+            queue: Queue::new(&shared),
+
+            reaches_listeners: false,
+            late_lines: LateLines::new(&shared),
+            are_stats_dropped: setup::are_stats_dropped(&shared),
+            routes: BTreeMap::new(),
+            targets: BTreeMap::new(),
+            accounts: Accounts::default(),
+            held_bytes: Rc::default(),
+            flush_at: now.ms,
+            flushes: 0,
+            meter,
+            shared,
+            rng,
+        }
+    }
+
+    pub fn register_target(&mut self, target: &Arc<Target>) -> TargetHandle {
+        let entry = self.targets.entry((tag(&target.name), target.name.clone()));
+        let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, target)));
+        state.reconfigure(target);
+        TargetHandle { config: Arc::clone(target), state: Rc::clone(state), keys: None }
+    }
+
+    pub fn register_route(&mut self, name: &str) -> Rc<RouteTraffic> {
+        Rc::clone(self.routes.entry(name.to_owned()).or_insert_with(|| Rc::new(RouteTraffic::new(&self.shared, name))))
+    }
+
+    pub fn account(
+        &mut self,
+        tenant: &Arc<Tenant>,
+        name: &str,
+        alert_span: Option<Millis>,
+        now: Now,
+    ) -> Rc<AccountState> {
+        self.accounts.open(&self.shared, (tenant, name), alert_span, now)
+    }
+
+    pub fn hold_bytes(&self, limit: usize) -> HeldBytes {
+        HeldBytes::new(&self.held_bytes, limit)
+    }
+
+    pub fn wake_at(&self, now: Now) -> Millis {
+        if self.queue.is_empty() { self.flush_at } else { self.flush_at.min(now.ms + Self::QUEUE_POLL) }
+    }
+
+    /// Does the periodic work, and returns the waiting requests that should try again.
+    pub fn tick(&mut self, now: Now) -> BTreeSet<u64> {
+        if now.ms >= self.flush_at {
+            self.flush_at = now.ms + Self::FLUSH_EVERY;
+            self.meter.flush();
+            self.queue.flush(now);
+            self.accounts.flush(now);
+            self.late_lines.refresh();
+            self.flush_targets(now);
+            self.routes.retain(|_, route| {
+                route.flush(now.ms);
+                Rc::strong_count(route) > 1
+            });
+        }
+        // Requests stop waiting for a target that has no cap any more, or that cannot be called at all.
+        let room =
+            |target: &Rc<TargetState>| target.slots.free(now).filter(|_| target.is_usable(now)).unwrap_or(u64::MAX);
+        let room_at = |tag| {
+            let from_tag = self.targets.range((tag, String::new())..).map(|(_, target)| target);
+            from_tag.take_while(|target| target.tag == tag).map(room).max().unwrap_or(0)
+        };
+        self.queue.due(room_at, now)
+    }
+
+    fn flush_targets(&mut self, now: Now) {
+        self.flushes = self.flushes.wrapping_add(1);
+        let (mut turn, every) = (self.flushes, self.targets.len().div_ceil(IDLE_TARGETS_PER_FLUSH));
+        self.targets.retain(|_, target| {
+            turn = turn.wrapping_add(1);
+            let in_use = Rc::strong_count(target) > 1;
+            if target.slots.were_used() || turn.is_multiple_of(every) || !in_use {
+                target.flush(now);
+            }
+            if !in_use {
+                target.retire();
+            }
+            in_use
+        });
+    }
+}

@@ -1,0 +1,143 @@
+//! Makes the fleet say each alert once.
+//!
+//! An incident is in the fleet's `alerts` record for as long as any instance has its condition. The instance whose swap
+//! puts it there, or marks it resolved, is the one that tells the webhook. Each learns that from the record itself, so
+//! a lost reply changes nothing.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::incident::{Incident, IncidentKind, Incidents, MOST_NOTICES, Notice};
+use crate::config::Millis;
+
+const RESOLVED_KEPT: Millis = 60_000;
+
+/// The fleet's incidents, by their keys. Redis stores this as JSON: add fields with defaults, and change none.
+pub type AlertRecord = BTreeMap<String, AlertEntry>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AlertEntry {
+    pub kind: String,
+    pub subject: String,
+    pub summary: String,
+    pub since: u64,
+    pub resolved: bool,
+    /// The instance that is to tell the webhook, and when it was chosen.
+    pub by: String,
+    pub at: u64,
+    /// When some instance last had the condition.
+    pub seen_at: u64,
+}
+
+/// The instance and the moment, on Redis's clock.
+#[derive(Clone, Copy)]
+pub struct AlertDedupContext<'a> {
+    pub instance: &'a str,
+    pub epoch: u64,
+    pub redis_now: u64,
+    /// `Fleet::disconnect_after`.
+    pub patience: Millis,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AlertDedup {
+    /// The record as Redis last gave it, and in which epoch.
+    text: String,
+    epoch: u64,
+    /// The same, except that it outlasts Redis's loss of the record.
+    known: AlertRecord,
+    /// The first and the last answer of the present run of syncs.
+    synced_span: (u64, u64),
+}
+
+impl AlertDedup {
+    /// Takes in an answer, with the record if it came. Returns the notices that this instance is to send.
+    pub fn receive(&mut self, text: Option<&str>, context: AlertDedupContext) -> Vec<Notice> {
+        let (since, last) = self.synced_span;
+        // Kept coarse, so that most syncs write nothing.
+        if context.redis_now > last + context.patience / 4 {
+            let is_continuous = context.redis_now <= last + context.patience && self.epoch == context.epoch;
+            self.synced_span = (if is_continuous { since } else { context.redis_now }, context.redis_now);
+        }
+        if self.epoch != context.epoch {
+            (self.text, self.epoch, self.synced_span) =
+                (String::new(), context.epoch, (context.redis_now, context.redis_now));
+        }
+        let Some(text) = text else { return Vec::new() };
+        self.text = text.to_owned();
+        let Ok(record) = serde_json::from_str::<AlertRecord>(text) else { return Vec::new() };
+        let before = std::mem::replace(&mut self.known, record);
+        let is_new = |key, entry: &AlertEntry| before.get(key).is_none_or(|known| known.at != entry.at);
+        let won = self.known.iter().filter(|(key, entry)| entry.by == context.instance && is_new(*key, entry));
+        won.filter_map(|(_, entry)| notice(entry)).collect()
+    }
+
+    pub fn has_announced(&self, incident: &Incident) -> bool {
+        self.known.get(&incident.key()).is_some_and(|entry| !entry.resolved)
+    }
+
+    /// Whether the fleet's alert for the same condition has another start.
+    pub fn began_elsewhere(&self, incident: &Incident) -> bool {
+        self.known.get(&incident.key()).is_some_and(|entry| entry.since != incident.since_unix_ms)
+    }
+
+    /// Whether the fleet has yet to learn of an alert that this instance sent alone. It is true only for a short time
+    /// after a break, so that a record which is full or contended cannot hold up the rest of the sync.
+    pub fn is_catching_up(&self, incidents: &Incidents, context: AlertDedupContext) -> bool {
+        let is_unshared = |incident| incidents.was_announced_alone(incident) && !self.has_announced(incident);
+        context.redis_now < self.synced_span.0.saturating_add(context.patience)
+            && incidents.open.iter().any(is_unshared)
+    }
+
+    /// The text that Redis should have and the one to put in its place, if there is anything to tell.
+    pub fn offer(&self, incidents: &Incidents, context: AlertDedupContext) -> Option<(String, String)> {
+        let (now, mut record) = (context.redis_now, self.known.clone());
+        // After a start or a break, the instances that still have a condition need time to say so.
+        let unseen_for = |entry: &AlertEntry| now.saturating_sub(entry.seen_at.max(self.synced_span.0));
+        record.retain(|_, entry| !entry.resolved || now < entry.at.saturating_add(RESOLVED_KEPT));
+        for entry in record.values_mut().filter(|entry| !entry.resolved) {
+            let Some(kind) = IncidentKind::labelled(&entry.kind) else { continue };
+            if incidents.has_condition(kind, &entry.subject) {
+                if now > entry.seen_at.saturating_add(context.patience / 2) {
+                    entry.seen_at = now;
+                }
+            } else if unseen_for(entry) > 2 * context.patience {
+                (entry.resolved, entry.at, entry.by) = (true, now, context.instance.to_owned());
+            }
+        }
+        for incident in incidents.open.iter().filter(|incident| !self.has_announced(incident)) {
+            if record.len() < MOST_NOTICES {
+                // One that this instance announced while it was on its own is for nobody to say again.
+                let by = if incidents.was_announced_alone(incident) { "" } else { context.instance };
+                record.insert(incident.key(), firing_entry(incident, by, now));
+            }
+        }
+        let is_lost = self.text.is_empty() && !record.is_empty();
+        (record != self.known || is_lost).then(|| Some((self.text.clone(), serde_json::to_string(&record).ok()?)))?
+    }
+}
+
+fn firing_entry(incident: &Incident, by: &str, now: u64) -> AlertEntry {
+    AlertEntry {
+        kind: incident.kind.label().to_owned(),
+        subject: incident.subject.clone(),
+        summary: incident.summary.clone(),
+        since: incident.since_unix_ms,
+        resolved: false,
+        by: by.to_owned(),
+        at: now,
+        seen_at: now,
+    }
+}
+
+fn notice(entry: &AlertEntry) -> Option<Notice> {
+    let incident = Incident {
+        kind: IncidentKind::labelled(&entry.kind)?,
+        subject: entry.subject.clone(),
+        summary: entry.summary.clone(),
+        since_unix_ms: entry.since,
+    };
+    Some(Notice { incident, resolved: entry.resolved, unix_ms: entry.at })
+}

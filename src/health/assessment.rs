@@ -1,0 +1,154 @@
+//! The one judgement of how the gateway is doing. Health, the status page, the command and the alerts all report it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::route::RouteHealth;
+use super::target::TargetHealth;
+use crate::breaker::Breaker;
+use crate::clock::Now;
+use crate::config::Millis;
+use crate::fleet::{Link, LinkState};
+use crate::gateway::setup;
+use crate::gateway::{Gateway, NO_ROUTE, Worker};
+use crate::provider::reason::Reason;
+
+/// How many names one sentence lists.
+const MOST_NAMED: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Healthy,
+    /// Worth showing, but as the operator has set it up.
+    Notice,
+    Degraded,
+    Down,
+}
+
+pub struct Assessment<'g> {
+    /// Never `Notice`.
+    pub level: Level,
+    pub targets: BTreeMap<&'g str, TargetHealth<'g>>,
+    pub routes: Vec<RouteHealth<'g>>,
+    /// The requests that were refused before they had a route.
+    pub unrouted: RouteHealth<'g>,
+    /// The providers that refuse the gateway's one key, or whose account is empty.
+    pub refusals: BTreeMap<&'g str, Reason>,
+    /// What is wrong around the filter: a level, a subject and a sentence.
+    pub faults: Vec<(Level, &'static str, String)>,
+    /// For each target that is not healthy, its routes' positions.
+    routes_of: BTreeMap<&'g str, Vec<usize>>,
+}
+
+impl<'g> Assessment<'g> {
+    pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+        let breakers: Vec<Breaker> = gateway.targets.values().map(|target| target.state.breaker()).collect();
+        let mut by_provider: BTreeMap<&str, Vec<&Breaker>> = BTreeMap::new();
+        for (target, breaker) in gateway.targets.values().zip(&breakers) {
+            by_provider.entry(&target.config.provider.name).or_default().push(breaker);
+        }
+        let refusals: BTreeMap<_, _> =
+            by_provider.into_iter().filter_map(|(name, breakers)| Some((name, refusal(&breakers)?))).collect();
+        let targets = gateway.targets.iter().zip(breakers).map(|((name, target), breaker)| {
+            let refusal = refusals.get(target.config.provider.name.as_str()).copied();
+            (name.as_str(), TargetHealth::of(target, breaker, refusal, now))
+        });
+        let targets: BTreeMap<_, _> = targets.collect();
+        let routes: Vec<_> = gateway.routes.values().map(|route| RouteHealth::of(route, &targets, now.ms)).collect();
+        let mut routes_of: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+        for (position, route) in gateway.routes.values().enumerate() {
+            let names = route.config.stops.iter().map(|listed| listed.target.name.as_str());
+            for name in names.filter(|name| targets.get(name).is_some_and(|it| it.level > Level::Healthy)) {
+                routes_of.entry(name).or_default().push(position);
+            }
+        }
+        let unrouted = RouteHealth::without_targets(NO_ROUTE, &gateway.unrouted_traffic, now.ms);
+        let faults = faults(gateway, worker, now);
+        let parts = targets.values().map(|it| it.level).chain(routes.iter().chain([&unrouted]).map(|it| it.level));
+        let worst_fault = faults.iter().map(|(level, ..)| *level).max();
+        let level = match parts.chain(worst_fault).max() {
+            _ if worst_fault == Some(Level::Down) || routes.iter().all(|it| it.level == Level::Down) => Level::Down,
+            Some(Level::Degraded | Level::Down) => Level::Degraded,
+            _ => Level::Healthy,
+        };
+        Self { level, targets, routes, unrouted, refusals, faults, routes_of }
+    }
+
+    /// Whether any target of a route would be called now. A target that is down may be, as a probe.
+    pub fn takes_calls(&self) -> bool {
+        let mut routed = self.routes.iter().flat_map(|route| &route.apis).flat_map(|api| &api.targets);
+        routed.any(|name| self.targets.get(name).is_some_and(|target| target.bar.is_none()))
+    }
+
+    pub fn all_routes(&self) -> impl Iterator<Item = &RouteHealth<'g>> {
+        self.routes.iter().chain([&self.unrouted])
+    }
+
+    /// Empty for a healthy target.
+    pub fn routes_of(&self, target: &str) -> impl Iterator<Item = &RouteHealth<'g>> {
+        self.routes_of.get(target).into_iter().flatten().filter_map(|position| self.routes.get(*position))
+    }
+
+    /// What a target's trouble is, and where its traffic goes instead.
+    pub fn describe(&self, target: &TargetHealth) -> String {
+        let name = target.handle.config.name.as_str();
+        let (mut moved, mut stranded) = (Vec::new(), Vec::new());
+        for route in self.routes_of(name).filter(|_| target.is_out) {
+            for api in route.apis.iter().filter(|api| api.targets.contains(&name)) {
+                let (label, answering) = (route.label(api), api.answering());
+                match (answering.is_empty(), api.level == Level::Down) {
+                    (_, true) => stranded.push(label),
+                    (true, _) => moved.push(format!(" Route {label} can still use {}.", listed(&api.usable))),
+                    (false, _) => moved.push(format!(" Route {label} is answered by {}.", listed(&answering))),
+                }
+            }
+        }
+        let more = moved.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
+        moved.truncate(MOST_NAMED);
+        moved.extend(more.map(|more| format!(" {more} more routes have another target.")));
+        moved.extend((!stranded.is_empty()).then(|| format!(" No other target is left for: {}.", listed(&stranded))));
+        format!("{}.{}", target.problem, moved.concat())
+    }
+}
+
+/// A key and an account are the provider's, so an answer from any of its targets shows that they work again.
+fn refusal(breakers: &[&Breaker]) -> Option<Reason> {
+    let cooldown_of =
+        |breaker: &&Breaker| breaker.last_cooldown().filter(|it| matches!(it.reason, Reason::Auth | Reason::Quota));
+    let cooldown = breakers.iter().filter_map(cooldown_of).max_by_key(|cooldown| cooldown.until)?;
+    let has_recovered = breakers.iter().any(|it| cooldown_of(it).is_none() && it.gave_output_since(cooldown.until));
+    (!has_recovered).then_some(cooldown.reason)
+}
+
+fn faults(gateway: &Gateway, worker: &Worker, now: Now) -> Vec<(Level, &'static str, String)> {
+    let mut found = Vec::new();
+    if setup::are_bodies_withheld(&worker.shared) {
+        found.push((Level::Down, "Setup", setup::BODIES_WITHHELD.to_owned()));
+    }
+    if worker.are_stats_dropped {
+        found.push((Level::Degraded, "Setup", setup::STATS_DROPPED.to_owned()));
+    }
+    let link = gateway.config.fleet.as_ref().map(|fleet| (fleet, Link::read(&worker.shared)));
+    if let Some((_, link)) = link.filter(|(fleet, link)| link.state(fleet, now) == LinkState::Disconnected) {
+        let error = link.error.as_deref().unwrap_or("no answer yet");
+        let text = format!("Out of reach: {error}. This instance serves on its own breakers, limits and spend.");
+        found.push((Level::Degraded, "Redis", text));
+    }
+    found
+}
+
+fn listed(names: &[impl AsRef<str>]) -> String {
+    let named = names.iter().take(MOST_NAMED).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// To the second.
+pub(super) fn span_text(span: Millis) -> impl std::fmt::Display {
+    humantime::format_duration(Duration::from_secs(span / 1000))
+}

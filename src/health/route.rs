@@ -1,0 +1,146 @@
+//! How one route is doing in each API that its clients use, from what becomes of their requests.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::assessment::{Level, span_text};
+use super::target::TargetHealth;
+use crate::config::{Api, Millis};
+use crate::fit::plan::can_serve;
+use crate::gateway::RouteHandle;
+use crate::routing::{Counts, RECENT, RouteTraffic, Traffic};
+
+/// After this many lost requests with no output between them, a route is down whatever its targets' states.
+const LOST_IN_A_ROW: u64 = 5;
+/// This many requests that wait a whole minute, with no output for any, are trouble though none has failed yet.
+const STUCK_REQUESTS: u64 = 3;
+
+pub struct RouteHealth<'g> {
+    pub name: &'g str,
+    pub level: Level,
+    pub apis: Vec<ApiHealth<'g>>,
+}
+
+pub struct ApiHealth<'g> {
+    /// `None` for a route that has had no request, which is judged by all its targets.
+    pub api: Option<Api>,
+    pub level: Level,
+    /// A sentence without its full stop. Empty if it is healthy.
+    pub problem: String,
+    /// The targets that can serve the API, and those of them that are not out.
+    pub targets: Vec<&'g str>,
+    pub usable: Vec<&'g str>,
+    /// In the last minute, most answers first.
+    pub answered_by: Vec<(&'g str, u64)>,
+    pub recent: Counts,
+    pub total: Counts,
+    pub waiting: u64,
+    /// When a request was last lost, or now if requests are stuck. `None` unless the requests themselves show trouble.
+    pub last_harm: Option<Millis>,
+}
+
+impl<'g> RouteHealth<'g> {
+    pub fn of(route: &'g RouteHandle, all: &BTreeMap<&str, TargetHealth<'g>>, now: Millis) -> Self {
+        let config = &route.config;
+        let judge = |api: Option<Api>, traffic: &Traffic| {
+            let serving = config.stops.iter().filter(|it| api.is_none_or(|api| can_serve(config, &it.target, api)));
+            let space = serving.clone().next().map(|first| &first.target.embedding_space);
+            let serving =
+                serving.filter(|it| api != Some(Api::Embeddings) || Some(&it.target.embedding_space) == space);
+            let targets: Vec<_> = serving.filter_map(|listed| all.get(listed.target.name.as_str())).collect();
+            (!targets.is_empty()).then(|| ApiHealth::of(api, traffic, &targets, now))
+        };
+        let used = route.traffic.read().filter(|(_, traffic)| traffic.has_had_requests());
+        let mut apis: Vec<_> = used.filter_map(|(api, traffic)| judge(Some(api), &traffic)).collect();
+        if apis.is_empty() {
+            apis.extend(judge(None, &Traffic::default()));
+        }
+        Self::new(&config.name, apis)
+    }
+
+    pub fn without_targets(name: &'g str, traffic: &RouteTraffic, now: Millis) -> Self {
+        let used = traffic.read().filter(|(_, traffic)| traffic.has_had_requests());
+        Self::new(name, used.map(|(api, traffic)| ApiHealth::of(Some(api), &traffic, &[], now)).collect())
+    }
+
+    fn new(name: &'g str, apis: Vec<ApiHealth<'g>>) -> Self {
+        let levels = || apis.iter().map(|api| api.level);
+        let level = match (levels().min(), levels().max()) {
+            (Some(Level::Down), _) => Level::Down,
+            (_, worst) => worst.unwrap_or(Level::Healthy).min(Level::Degraded),
+        };
+        Self { name, level, apis }
+    }
+
+    /// Its name, with the API unless it is used for chat alone.
+    pub fn label(&self, api: &ApiHealth) -> String {
+        match api.api.filter(|api| *api != Api::Chat || self.apis.len() > 1) {
+            Some(api) => format!("{} ({})", self.name, api.label()),
+            None => self.name.to_owned(),
+        }
+    }
+}
+
+impl<'g> ApiHealth<'g> {
+    fn of(api: Option<Api>, traffic: &Traffic, targets: &[&TargetHealth<'g>], now: Millis) -> Self {
+        let name = |target: &&TargetHealth<'g>| target.handle.config.name.as_str();
+        let usable: Vec<_> = targets.iter().filter(|target| !target.is_out).map(name).collect();
+        let (tally, (waiting, waited)) = (traffic.recent(now), traffic.waiting(now));
+        let named =
+            |(tag, count): &(_, u64)| Some((name(targets.iter().find(|it| it.handle.state.tag == *tag)?), *count));
+        let mut answered_by: Vec<_> = tally.answerers.iter().filter_map(named).collect();
+        answered_by.sort_by_key(|(_, count)| Reverse(*count));
+
+        // Losses are over once a target has come back, or, when they are old, once one has answered anyone.
+        let is_over = |at: Millis| {
+            let has_answered = |target: &TargetHealth| now >= at + RECENT && target.breaker.gave_output_since(at);
+            targets.iter().any(|target| target.calls.recovered_at >= Some(at) || has_answered(target))
+        };
+        let last_loss = traffic.last_loss.filter(|at| !is_over(*at));
+        let (recent, in_a_row) = (tally.counts, traffic.lost_in_a_row);
+        let is_losing = last_loss.is_some() && recent.loses_too_many();
+        let loses_all = last_loss.is_some() && in_a_row >= LOST_IN_A_ROW;
+        let is_stuck = waiting >= STUCK_REQUESTS && waited >= RECENT;
+        let has_no_target = usable.is_empty() && !targets.is_empty();
+        let problems = [
+            has_no_target.then(|| "No target that can answer it is left".to_owned()),
+            (loses_all && !is_losing).then(|| format!("Its last {in_a_row} requests got no answer")),
+            is_losing.then(|| losses_text(recent)),
+            is_stuck
+                .then(|| format!("{waiting} requests are waiting, and none has had output for {}", span_text(waited))),
+        ];
+        let level = match (has_no_target || loses_all, is_losing || is_stuck) {
+            (true, _) => Level::Down,
+            (_, true) => Level::Degraded,
+            _ => Level::Healthy,
+        };
+        Self {
+            problem: problems.into_iter().flatten().collect::<Vec<_>>().join(". "),
+            targets: targets.iter().map(name).collect(),
+            total: traffic.total,
+            last_harm: is_stuck.then_some(now).or(last_loss.filter(|_| is_losing || loses_all)),
+            api,
+            level,
+            usable,
+            answered_by,
+            recent,
+            waiting,
+        }
+    }
+
+    /// The targets that have answered lately, and still can.
+    pub fn answering(&self) -> Vec<&'g str> {
+        self.answered_by.iter().map(|(name, _)| *name).filter(|name| self.usable.contains(name)).collect()
+    }
+}
+
+fn losses_text(counts: Counts) -> String {
+    let kinds = [
+        (counts.unanswered, "got no answer from any target"),
+        (counts.refused, "were refused for lack of room"),
+        (counts.abandoned, "were given up by their clients"),
+    ];
+    let parts: Vec<_> =
+        kinds.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    format!("Of {} requests in the last minute, {}", counts.all(), parts.join(" and "))
+}

@@ -1,0 +1,18 @@
+//! How providers differ: in the requests that they accept, and in how they say no.
+//!
+//! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
+
+pub mod clouds;
+pub mod complaint;
+pub mod error;
+pub mod failure;
+pub mod hints;
+#[cfg(feature = "filter")]
+pub mod key_files;
+pub mod key_ring;
+pub mod kinds;
+pub mod models;
+pub mod reason;
+pub mod secret;
+#[cfg(feature = "filter")]
+pub mod tokens;

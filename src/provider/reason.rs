@@ -1,0 +1,76 @@
+//! Why a target was left.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Millis;
+
+/// Stored in shared data by position: add new reasons at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Connect,
+    Reset,
+    Timeout,
+    ProviderError,
+    BrokenStream,
+    RateLimit,
+    Quota,
+    Auth,
+    UnknownModel,
+    ContextWindow,
+    CallerError,
+    Open,
+    Resting,
+    Full,
+}
+
+impl Reason {
+    /// The ways in which a call can fail.
+    pub const OF_CALLS: [Self; 11] = [
+        Self::Connect,
+        Self::Reset,
+        Self::Timeout,
+        Self::ProviderError,
+        Self::BrokenStream,
+        Self::RateLimit,
+        Self::Quota,
+        Self::Auth,
+        Self::UnknownModel,
+        Self::ContextWindow,
+        Self::CallerError,
+    ];
+    /// The reasons for which a target is not called at all.
+    pub const OF_SKIPS: [Self; 3] = [Self::Open, Self::Resting, Self::Full];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Reset => "reset",
+            Self::Timeout => "timeout",
+            Self::ProviderError => "provider_error",
+            Self::BrokenStream => "broken_stream",
+            Self::RateLimit => "rate_limit",
+            Self::Quota => "quota",
+            Self::Auth => "auth",
+            Self::UnknownModel => "unknown_model",
+            Self::ContextWindow => "context_window",
+            Self::CallerError => "caller_error",
+            Self::Open => "open",
+            Self::Resting => "resting",
+            Self::Full => "full",
+        }
+    }
+
+    /// Whether it says something about the target, rather than about the request or the load.
+    pub fn is_outage(self) -> bool {
+        !matches!(self, Self::ContextWindow | Self::CallerError | Self::Full)
+    }
+}
+
+/// Why a target cannot be called now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unavailable {
+    pub reason: Reason,
+    /// The reason for the cooldown, if that is what bars the target.
+    pub cause: Option<Reason>,
+    pub until: Option<Millis>,
+}

@@ -1,0 +1,173 @@
+//! What has lately become of one route's requests in one API.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Millis;
+use crate::store::{Holdings, Tag, WorkerId};
+
+/// How far back "recent" reaches, for requests and for calls.
+pub const RECENT: Millis = 60_000;
+const BUCKET: Millis = RECENT / 10;
+const MOST_ANSWERERS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Answered,
+    /// Answered, but not by the first target alone.
+    FailedOver,
+    /// The gateway had no room for it.
+    Refused,
+    Unanswered,
+    /// Its client gave up before any output.
+    Abandoned,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Includes those that failed over.
+    pub answered: u64,
+    pub failed_over: u64,
+    pub refused: u64,
+    pub unanswered: u64,
+    pub abandoned: u64,
+}
+
+impl Counts {
+    pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            answered: operation(self.answered, other.answered),
+            failed_over: operation(self.failed_over, other.failed_over),
+            refused: operation(self.refused, other.refused),
+            unanswered: operation(self.unanswered, other.unanswered),
+            abandoned: operation(self.abandoned, other.abandoned),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+
+    pub fn lost(self) -> u64 {
+        self.refused + self.unanswered + self.abandoned
+    }
+
+    pub fn all(self) -> u64 {
+        self.answered + self.lost()
+    }
+
+    /// Users stop their own requests all the time, so it takes many more of those.
+    pub fn loses_too_many(self) -> bool {
+        let is_share = |lost: u64, one_in: u64| lost >= 3 && lost.saturating_mul(one_in) >= self.all();
+        is_share(self.refused + self.unanswered, 20) || is_share(self.lost(), 4)
+    }
+}
+
+/// The requests that ended within a short time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub counts: Counts,
+    /// How many each target answered.
+    pub answerers: Vec<(Tag, u64)>,
+}
+
+impl Tally {
+    fn add_answers(&mut self, target: Tag, count: u64) {
+        let has_room = self.answerers.len() < MOST_ANSWERERS;
+        match self.answerers.iter_mut().find(|(known, _)| *known == target) {
+            Some((_, sum)) => *sum += count,
+            None => self.answerers.extend(has_room.then_some((target, count))),
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.counts = self.counts.plus(other.counts);
+        other.answerers.iter().for_each(|(target, count)| self.add_answers(*target, *count));
+    }
+}
+
+/// What one worker has seen since it last wrote.
+#[derive(Default)]
+pub struct Batch {
+    tally: Tally,
+    has_output: bool,
+    lost_in_a_row: u64,
+    last_loss: Option<Millis>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        !self.has_output && self.last_loss.is_none()
+    }
+
+    pub fn note_output(&mut self) {
+        (self.has_output, self.lost_in_a_row) = (true, 0);
+    }
+
+    pub fn note(&mut self, fate: Fate, answerer: Option<Tag>, now: Millis) {
+        let counts = &mut self.tally.counts;
+        counts.failed_over += u64::from(fate == Fate::FailedOver);
+        *match fate {
+            Fate::Answered | Fate::FailedOver => &mut counts.answered,
+            Fate::Refused => &mut counts.refused,
+            Fate::Unanswered => &mut counts.unanswered,
+            Fate::Abandoned => &mut counts.abandoned,
+        } += 1;
+        if let Fate::Answered | Fate::FailedOver = fate {
+            self.note_output();
+            answerer.into_iter().for_each(|target| self.tally.add_answers(target, 1));
+        } else {
+            // A refusal means that the targets are busy with others.
+            self.lost_in_a_row += u64::from(fate != Fate::Refused);
+            self.last_loss = Some(now);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Each with its start.
+    buckets: Vec<(Millis, Tally)>,
+    pub total: Counts,
+    /// Since any request last had output.
+    pub lost_in_a_row: u64,
+    pub last_loss: Option<Millis>,
+    /// The requests that have had no output yet.
+    waiting: Holdings,
+    /// Since when some have been waiting, and none has had output.
+    waiting_since: Option<Millis>,
+}
+
+impl Traffic {
+    pub fn add(&mut self, batch: &Batch, (worker, waiting): (WorkerId, u64), now: Millis) {
+        self.buckets.retain(|(start, _)| start + RECENT > now);
+        match self.buckets.last_mut() {
+            Some((start, newest)) if now < *start + BUCKET => newest.add(&batch.tally),
+            _ => self.buckets.push((now, batch.tally.clone())),
+        }
+        self.total = self.total.plus(batch.tally.counts);
+        self.lost_in_a_row = batch.lost_in_a_row + if batch.has_output { 0 } else { self.lost_in_a_row };
+        self.last_loss = self.last_loss.max(batch.last_loss);
+        let since = self.waiting_since.filter(|_| !batch.has_output && self.waiting.total(now) > 0);
+        self.waiting.set(worker, waiting, now);
+        self.waiting_since = Some(since.unwrap_or(now));
+    }
+
+    pub fn has_had_requests(&self) -> bool {
+        self.waiting_since.is_some()
+    }
+
+    pub fn recent(&self, now: Millis) -> Tally {
+        let mut sum = Tally::default();
+        self.buckets.iter().filter(|(start, _)| start + RECENT > now).for_each(|(_, tally)| sum.add(tally));
+        sum
+    }
+
+    /// How many requests wait, and for how long none has had output.
+    pub fn waiting(&self, now: Millis) -> (u64, Millis) {
+        (self.waiting.total(now), self.waiting_since.map_or(0, |since| now.saturating_sub(since)))
+    }
+}

@@ -1,0 +1,84 @@
+//! One worker's side of what becomes of a route's requests. A request touches only memory, and `flush` writes.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use super::traffic::{Batch, Fate, Traffic};
+use crate::config::{Api, Millis};
+use crate::store::{RENEW_EVERY, Shared, Tag};
+
+/// In the order of `Api`, which is that of the stored record.
+const APIS: [Api; 5] = [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages];
+
+pub struct RouteTraffic {
+    shared: Rc<Shared>,
+    key: String,
+    apis: [ApiTraffic; APIS.len()],
+}
+
+#[derive(Default)]
+struct ApiTraffic {
+    batch: RefCell<Batch>,
+    waiting: Cell<u64>,
+    /// The waiting requests last written, and when.
+    published: Cell<(u64, Millis)>,
+}
+
+/// Counts one request as waiting for output, until it is dropped.
+pub struct Waiter(Rc<RouteTraffic>, Api);
+
+impl RouteTraffic {
+    pub fn new(shared: &Rc<Shared>, route: &str) -> Self {
+        Self { shared: Rc::clone(shared), key: format!("fusebox/traffic/{route}"), apis: Default::default() }
+    }
+
+    pub fn read(&self) -> impl Iterator<Item = (Api, Traffic)> + use<> {
+        APIS.into_iter().zip(self.shared.read::<[Traffic; APIS.len()]>(&self.key))
+    }
+
+    pub fn wait(self: &Rc<Self>, api: Api) -> Waiter {
+        self.of(api).into_iter().for_each(|api| api.waiting.update(|count| count + 1));
+        Waiter(Rc::clone(self), api)
+    }
+
+    pub fn note(&self, api: Api, fate: Fate, answerer: Option<Tag>, now: Millis) {
+        self.change_batch(api, |batch| batch.note(fate, answerer, now));
+    }
+
+    pub fn flush(&self, now: Millis) {
+        for (position, api) in self.apis.iter().enumerate() {
+            let (waiting, (published, at)) = (api.waiting.get(), api.published.get());
+            let has_news = api.batch.try_borrow().is_ok_and(|batch| !batch.is_empty());
+            if !has_news && waiting == published && (waiting == 0 || now < at + RENEW_EVERY) {
+                continue;
+            }
+            let batch = api.batch.take();
+            self.shared.update(&self.key, |all: &mut [Traffic; APIS.len()]| {
+                all.get_mut(position).into_iter().for_each(|it| it.add(&batch, (self.shared.worker, waiting), now));
+            });
+            api.published.set((waiting, now));
+        }
+    }
+
+    fn of(&self, api: Api) -> Option<&ApiTraffic> {
+        self.apis.get(api as usize)
+    }
+
+    fn change_batch(&self, api: Api, change: impl FnOnce(&mut Batch)) {
+        if let Some(mut batch) = self.of(api).and_then(|api| api.batch.try_borrow_mut().ok()) {
+            change(&mut batch);
+        }
+    }
+}
+
+impl Waiter {
+    pub fn end_with_output(self) {
+        self.0.change_batch(self.1, Batch::note_output);
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.of(self.1).into_iter().for_each(|api| api.waiting.update(|count| count.saturating_sub(1)));
+    }
+}

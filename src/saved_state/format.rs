@@ -1,0 +1,158 @@
+//! The state file's format.
+//!
+//! It is built field by field and is never a copy of shared data, so that no secret can reach it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::billing::accounts;
+use crate::billing::{Account, AccountState, UNLISTED_ACCOUNTS};
+use crate::breaker::Force;
+use crate::clock::Now;
+use crate::config::{Config, NanoUsd, Period, WILDCARD};
+use crate::store::Shared;
+
+const EARLIER_TOTALS: &str = "fusebox/earlier_totals";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SavedState {
+    format: u32,
+    pub totals: Totals,
+    /// Of listed tenants, and of targets with limits of their own.
+    accounts: BTreeMap<String, SavedSpend>,
+    unlisted: BTreeMap<String, SavedSpend>,
+    pub forced: BTreeMap<String, Force>,
+    #[serde(default)]
+    pub(super) alerts: Vec<SavedAlert>,
+}
+
+/// One that the webhook has been told of. Its start is part of PagerDuty's key for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SavedAlert {
+    pub kind: String,
+    pub subject: String,
+    pub since: u64,
+}
+
+/// The figures of the cost summary.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Totals {
+    /// In Unix milliseconds.
+    pub since: u64,
+    /// By record and then by figure.
+    sums: BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+/// Each period's start in Unix milliseconds, and the spend in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SavedSpend {
+    day: (u64, NanoUsd),
+    month: (u64, NanoUsd),
+}
+
+impl SavedState {
+    const FORMAT: u32 = 1;
+
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: u32,
+        }
+        match serde_json::from_slice(json).map_err(|error| error.to_string())? {
+            Head { format: Self::FORMAT } => serde_json::from_slice(json).map_err(|error| error.to_string()),
+            Head { format } => Err(format!("it has format {format}, and this version reads format {}", Self::FORMAT)),
+        }
+    }
+
+    /// Keeps the spend of names that the running configuration lacks, so that a mistake in it loses nothing.
+    pub fn keep_missing_from(&mut self, earlier: &Self) {
+        for (name, spend) in &earlier.accounts {
+            self.accounts.entry(name.clone()).or_insert(*spend);
+        }
+        for (record, sums) in &earlier.totals.sums {
+            self.totals.sums.entry(record.clone()).or_insert_with(|| sums.clone());
+        }
+        if self.unlisted.is_empty() {
+            self.unlisted.clone_from(&earlier.unlisted);
+        }
+    }
+
+    pub fn new(totals: Totals, forced: BTreeMap<String, Force>, config: &Config, shared: &Shared) -> Self {
+        let listed = config.listed_accounts().filter_map(|limits| {
+            Some((limits.name.clone(), SavedSpend::of(&AccountState::read_listed(shared, &limits.name))?))
+        });
+        let places = if config.tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
+        let unlisted = AccountState::read_unlisted(shared, 0..places)
+            .filter(|account| !config.tenants.contains_key(&account.owner))
+            .filter_map(|account| Some((account.owner.clone(), SavedSpend::of(&account)?)));
+        Self {
+            format: Self::FORMAT,
+            totals,
+            accounts: listed.collect(),
+            unlisted: unlisted.collect(),
+            forced,
+            alerts: Vec::new(),
+        }
+    }
+
+    /// Repeating it changes nothing.
+    pub fn restore_spend(&self, config: &Config, shared: &Shared, now: Now) {
+        let key_of_unlisted = |name: &String| match config.tenants.contains_key(name) {
+            true => Some(accounts::listed_key(name)),
+            false => accounts::find_unlisted(shared, config.tenants.get(WILDCARD)?, name, now),
+        };
+        let listed = self.accounts.iter().map(|(name, spend)| (accounts::listed_key(name), spend));
+        let unlisted = self.unlisted.iter().filter_map(|(name, spend)| Some((key_of_unlisted(name)?, spend)));
+        for (key, spend) in listed.chain(unlisted) {
+            shared.update(&key, |account: &mut Account| {
+                account.restore_spend(Period::Day, spend.day);
+                account.restore_spend(Period::Month, spend.month);
+            });
+        }
+    }
+}
+
+impl SavedSpend {
+    fn of(account: &Account) -> Option<Self> {
+        let [day, month] = account.own_spend().map(|(_, start, amount)| (start, amount));
+        (month.1 > 0).then_some(Self { day, month })
+    }
+}
+
+impl Totals {
+    pub const OVERALL: &str = "total";
+
+    pub fn of_target(name: &str) -> String {
+        format!("model:{name}")
+    }
+
+    pub fn of_tenant(name: &str) -> String {
+        format!("tenant:{name}")
+    }
+
+    /// What the runs before this one counted. `None` unless a state has been restored.
+    pub fn earlier(shared: &Shared) -> Option<Self> {
+        shared.read(EARLIER_TOTALS)
+    }
+
+    /// They stay out of Envoy's counters, where Prometheus would take them for new spend.
+    pub fn record_as_earlier(&self, shared: &Shared) {
+        shared.update(EARLIER_TOTALS, |earlier: &mut Option<Self>| *earlier = Some(self.clone()));
+    }
+
+    pub fn get(&self, record: &str, figure: &str) -> u64 {
+        self.sums.get(record).and_then(|sums| sums.get(figure)).copied().unwrap_or(0)
+    }
+
+    pub fn add<'f>(&mut self, record: &str, figures: impl IntoIterator<Item = (&'f str, u64)>) {
+        for (figure, amount) in figures.into_iter().filter(|(_, amount)| *amount > 0) {
+            let sum = self.sums.entry(record.to_owned()).or_default().entry(figure.to_owned()).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+    }
+}

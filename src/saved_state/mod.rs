@@ -1,0 +1,13 @@
+//! The state that outlives a restart without Redis: spend, forced breakers and open alerts.
+
+mod format;
+#[cfg(feature = "filter")]
+mod job;
+#[cfg(feature = "filter")]
+mod snapshot;
+
+pub use self::format::{SavedState, Totals};
+#[cfg(feature = "filter")]
+pub use self::job::SaveJob;
+#[cfg(feature = "filter")]
+pub use self::snapshot::restore;

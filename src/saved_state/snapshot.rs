@@ -1,0 +1,64 @@
+//! Takes the state that `fusebox run` saves, and puts it back after a restart.
+
+use super::format::{SavedAlert, SavedState, Totals};
+use crate::billing::{COST, overall_figures};
+use crate::breaker::History;
+use crate::clock::Now;
+use crate::config::Config;
+use crate::gateway::{Gateway, Worker};
+use crate::health::{Incident, IncidentKind, IncidentLog, Incidents};
+
+pub(super) fn take(gateway: &Gateway, worker: &Worker, now: Now) -> SavedState {
+    let forced =
+        gateway.targets.iter().filter_map(|(name, target)| Some((name.clone(), target.state.breaker().forced()?)));
+    let mut state = SavedState::new(totals(gateway, worker, now), forced.collect(), &gateway.config, &worker.shared);
+    let saved = |incident: &Incident| SavedAlert {
+        kind: incident.kind.label().to_owned(),
+        subject: incident.subject.clone(),
+        since: incident.since_unix_ms,
+    };
+    state.alerts = Incidents::read(&worker.shared).unresolved().map(saved).collect();
+    state
+}
+
+/// This run's figures, added to those of the earlier runs.
+fn totals(gateway: &Gateway, worker: &Worker, now: Now) -> Totals {
+    let mut totals = Totals::earlier(&worker.shared).unwrap_or_default();
+    if totals.since == 0 {
+        totals.since = History::read(&worker.shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
+    }
+    totals.add(Totals::OVERALL, overall_figures(&worker.summary));
+    for (name, target) in &gateway.targets {
+        totals.add(&Totals::of_target(name), target.state.costs.figures());
+    }
+    for (name, cost) in &gateway.tenant_costs {
+        totals.add(&Totals::of_tenant(name), [(COST, cost.read())]);
+    }
+    totals
+}
+
+/// Only the first VM to load the configuration does it, which is before any request.
+pub fn restore(gateway: &Gateway, worker: &Worker, now: Now) {
+    let json = gateway.config.rendered_setting(Config::RENDERED_SAVED_STATE);
+    let Some(json) = json.filter(|_| Totals::earlier(&worker.shared).is_none()) else { return };
+    let saved = match SavedState::parse(json.as_bytes()) {
+        Ok(saved) => saved,
+        Err(problem) => return log::error!("the saved state cannot be restored: {problem}"),
+    };
+    saved.restore_spend(&gateway.config, &worker.shared, now);
+    for (name, target) in &gateway.targets {
+        if let Some(force) = saved.forced.get(name) {
+            target.state.force(Some(*force), now);
+        }
+    }
+    IncidentLog::new(&worker.shared).update(|incidents| restore_alerts(&saved.alerts, incidents));
+    saved.totals.record_as_earlier(&worker.shared);
+}
+
+fn restore_alerts(alerts: &[SavedAlert], incidents: &mut Incidents) {
+    for SavedAlert { kind, subject, since } in alerts {
+        let Some(kind) = IncidentKind::labelled(kind) else { continue };
+        let summary = "It was open when the gateway stopped.".to_owned();
+        incidents.inherit(&Incident { kind, subject: subject.clone(), summary, since_unix_ms: *since });
+    }
+}

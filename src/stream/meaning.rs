@@ -1,0 +1,66 @@
+//! What a provider's whole reply or one of its events means, including what no API allows.
+
+use crate::api::protocol::Protocol;
+use crate::api::protocol::summary::Summary;
+use crate::syntax::json::Json;
+use crate::syntax::sse::SseEvent;
+
+/// `None` for a body that is not a JSON object.
+pub fn of_reply<'a>(protocol: &dyn Protocol, reply: Json<'a>) -> Option<Summary<'a>> {
+    error_in_array(reply).map(Summary::failed).or_else(|| protocol.summarize_reply(reply))
+}
+
+/// Gemini wraps its errors in an array.
+fn error_in_array(body: Json) -> Option<Json> {
+    Some(body.first().get("error")).filter(|error| error.is_set())
+}
+
+#[allow(clippy::large_enum_variant, reason = "one lives on the stack for each event; a box would allocate")]
+pub enum Meaning<'a> {
+    Comment,
+    /// Not an event of this API, and harmful to an SDK.
+    Noise,
+    Corrupt,
+    /// `[DONE]`
+    Done,
+    Failed {
+        error: &'a [u8],
+        data: &'a [u8],
+    },
+    Data(Json<'a>, Summary<'a>),
+}
+
+pub fn of_event<'a>(protocol: &dyn Protocol, event: &'a SseEvent, frame: &'a [u8]) -> Meaning<'a> {
+    let data = match &event.data {
+        Some(data) => &**data,
+        None if event.name == b"error" => b"",
+        None if event.has_other_lines => return read_bare(frame),
+        None if str::from_utf8(frame).is_err() => return Meaning::Noise,
+        None => return Meaning::Comment,
+    };
+    if event.name == b"error" {
+        return Meaning::Failed { error: data, data };
+    }
+    if data.trim_ascii() == b"[DONE]" {
+        return Meaning::Done;
+    }
+    if !data.trim_ascii_start().starts_with(b"{") {
+        return read_bare(data);
+    }
+    let Some(json) = Json::from_bytes(data) else { return Meaning::Corrupt };
+    match protocol.summarize_event(json) {
+        None => Meaning::Corrupt,
+        Some(Summary { error: Some(error), .. }) => Meaning::Failed { error: error.raw().as_bytes(), data },
+        Some(summary) if summary.is_noise => Meaning::Noise,
+        Some(summary) => Meaning::Data(json, summary),
+    }
+}
+
+/// A server that fails in mid-stream may write its ordinary error body, with no framing.
+fn read_bare(data: &[u8]) -> Meaning<'_> {
+    let json = Json::from_bytes(data).unwrap_or_default();
+    match error_in_array(json).or(Some(json.get("error"))).filter(|error| error.is_set()) {
+        Some(error) => Meaning::Failed { error: error.raw().as_bytes(), data: json.raw().as_bytes() },
+        None => Meaning::Noise,
+    }
+}
