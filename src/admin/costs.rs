@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::money::{Dollars, ratio};
 use crate::billing::{AccountState, BASELINE, COST, ESTIMATED, UNPRICED};
-use crate::breaker::{History, TargetHandle};
+use crate::breaker::{BreakerHistory, TargetHandle};
 use crate::clock::{Now, utc_text};
 use crate::config::{NanoUsd, Tenant, WILDCARD};
 use crate::fleet::{CounterSet, Link};
@@ -49,11 +49,11 @@ struct TargetCosts {
 #[derive(Serialize)]
 struct TenantCosts {
     total_cost_usd: Dollars,
-    budget: Option<BudgetUse>,
+    budget: Option<BudgetSpend>,
 }
 
 #[derive(Serialize)]
-struct BudgetUse {
+struct BudgetSpend {
     usd: Dollars,
     per: &'static str,
     spent_usd: Dollars,
@@ -62,7 +62,7 @@ struct BudgetUse {
 impl<'g> Costs<'g> {
     pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
         let (summary, shared) = (&worker.summary, &worker.shared);
-        let started = History::read(shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
+        let started = BreakerHistory::read(shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
         let fleet_started = gateway.config.fleet.as_ref().map(|_| Link::read(shared).since).filter(|since| *since > 0);
         let earlier = Totals::earlier(shared).unwrap_or_default();
         let first_run = Some(earlier.since).filter(|since| *since > 0);
@@ -72,7 +72,7 @@ impl<'g> Costs<'g> {
             let own = gateway.tenant_costs.get(name).map_or(0, |cost| cost.read());
             let own = own.saturating_add(earlier.get(&Totals::of_tenant(name), COST));
             let total_cost_usd = Dollars::of(own.saturating_add(CounterSet::of_tenant(name).elsewhere(shared)(COST)));
-            (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetUse::of(tenant, worker, now) })
+            (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetSpend::of(tenant, worker, now) })
         });
         let by_model: BTreeMap<_, _> = gateway
             .targets
@@ -119,7 +119,7 @@ impl TargetCosts {
     }
 }
 
-impl BudgetUse {
+impl BudgetSpend {
     /// Each name under `*` has a budget of its own, so `*` has no one figure.
     fn of(tenant: &Tenant, worker: &Worker, now: Now) -> Option<Self> {
         let budget = tenant.budget.filter(|_| tenant.name != WILDCARD)?;

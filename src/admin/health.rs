@@ -30,7 +30,7 @@ impl HealthReport {
             let link = Link::read(&worker.shared);
             FleetHealth {
                 state: link.state(fleet, now).label(),
-                instances: link.seat.instances,
+                instances: link.membership.instances,
                 last_sync_ms_ago: link.synced_at.map(|at| now.ms.saturating_sub(at)),
             }
         });

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use crate::clock::{Now, utc_text};
-use crate::health::{Cause, Entry};
-use crate::routing::Counts;
+use crate::health::{Cause, TimelineEntry};
+use crate::routing::RequestCounts;
 
 #[derive(Serialize)]
 pub struct IncidentReport {
@@ -16,7 +16,7 @@ pub struct IncidentReport {
     causes_left_out: u64,
     /// In a sentence, and in figures.
     effect: String,
-    requests: Counts,
+    requests: RequestCounts,
 }
 
 #[derive(Serialize)]
@@ -29,7 +29,7 @@ struct CauseReport {
 }
 
 impl IncidentReport {
-    pub fn of(entry: Entry, is_admin: bool, now: Now) -> Self {
+    pub fn of(entry: TimelineEntry, is_admin: bool, now: Now) -> Self {
         let cause = |(Cause { subject, text, words, started, .. }, ended): (Cause, Option<u64>)| CauseReport {
             subject,
             text,
@@ -49,7 +49,7 @@ impl IncidentReport {
     }
 }
 
-fn effect_text(Entry { effect, routes, answered_by, .. }: &Entry) -> String {
+fn effect_text(TimelineEntry { effect, routes, answered_by, .. }: &TimelineEntry) -> String {
     if routes.is_empty() {
         return "No request failed over or was lost.".to_owned();
     }

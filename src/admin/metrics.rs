@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::health::worst_circuit;
 use super::money::{Dollars, ratio};
-use crate::breaker::{History, TargetHandle};
+use crate::breaker::{BreakerHistory, TargetHandle};
 use crate::clock::Now;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::reason::Reason;
@@ -44,7 +44,7 @@ impl<'g> Metrics<'g> {
     pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
         let targets = gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetMetrics::of(target, now)));
         Self {
-            totals: RequestTotals::of(&History::read(&worker.shared), worker, now),
+            totals: RequestTotals::of(&BreakerHistory::read(&worker.shared), worker, now),
             total_cost_usd: Dollars::of(worker.summary.cost.read()),
             circuit_state: worst_circuit(gateway.targets.values().map(|target| target.state.breaker().circuit(now.ms))),
             by_model: targets.collect(),
@@ -53,7 +53,7 @@ impl<'g> Metrics<'g> {
 }
 
 impl RequestTotals {
-    pub fn of(history: &History, worker: &Worker, now: Now) -> Self {
+    pub fn of(history: &BreakerHistory, worker: &Worker, now: Now) -> Self {
         // Errors first: a request that ends between the two reads must not push the rate past 100.
         let (errors, requests) = (worker.summary.errors.read(), worker.summary.requests.read());
         Self {

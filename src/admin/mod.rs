@@ -1,6 +1,7 @@
 //! The operator endpoints: their paths, and who may call them. Each answers for the whole process.
 
 mod costs;
+mod findings;
 mod health;
 mod incidents;
 mod metrics;
@@ -9,7 +10,6 @@ mod money;
 mod page;
 mod status;
 mod usage;
-mod verdict;
 
 use percent_encoding::percent_decode_str;
 use serde::Serialize;

@@ -11,7 +11,7 @@ pub fn models(gateway: &Gateway, tenant: Option<&Tenant>) -> Reply {
     let mut names = Vec::new();
     for route in routes.values().filter(|route| tenant.is_none_or(|tenant| tenant.may_use(&route.name))) {
         if route.prefix().is_some() {
-            let targets = route.stops.iter().map(|listed| &listed.target).filter(|target| !target.passes_model);
+            let targets = route.targets.iter().map(|listed| &listed.target).filter(|target| !target.passes_model);
             let leads_here = |name: &&str| gateway.config.route_for(Some(name)).is_some_and(|it| it.name == route.name);
             names.extend(targets.map(|target| target.name.as_str()).filter(leads_here));
         } else {

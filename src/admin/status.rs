@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::costs::Costs;
+use super::findings::Findings;
 use super::health::HealthReport;
 use super::incidents::IncidentReport;
 use super::metrics::{RequestTotals, TargetMetrics};
-use super::verdict::Verdict;
 use crate::billing::Denial;
-use crate::breaker::{BreakerEvent, Force, History, LastError};
+use crate::breaker::{BreakerEvent, BreakerHistory, Force, LastError};
 use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis};
 use crate::fleet::Link;
@@ -18,7 +18,7 @@ use crate::gateway::{Gateway, Worker};
 use crate::health::{ApiHealth, Assessment, Incident, Incidents, Level, TargetHealth, Timeline};
 use crate::provider::key_ring::KeyStatus;
 use crate::provider::reason::Reason;
-use crate::routing::Counts;
+use crate::routing::RequestCounts;
 use crate::store::{Family, tag};
 
 #[derive(Serialize)]
@@ -30,12 +30,12 @@ pub struct StatusReport<'g> {
     #[serde(flatten)]
     health: HealthReport,
     #[serde(flatten)]
-    verdict: Verdict<'g>,
+    findings: Findings<'g>,
     #[serde(flatten)]
     totals: RequestTotals,
     /// What became of the requests in the last minute, and since the start.
-    last_minute: Counts,
-    since_start: Counts,
+    last_minute: RequestCounts,
+    since_start: RequestCounts,
     /// The requests that have had no output yet. `waiting` counts those of them that are queued.
     awaiting_output: u64,
     /// Why the last sync failed. It may name the server, so health leaves it out.
@@ -125,7 +125,7 @@ struct ApiStatus<'g> {
     /// The targets that serve the API and are not down.
     usable: &'g [&'g str],
     answered_by: BTreeMap<&'g str, u64>,
-    last_minute: Counts,
+    last_minute: RequestCounts,
     awaiting_output: u64,
 }
 
@@ -150,12 +150,12 @@ impl<'g> StatusReport<'g> {
         // Without an admin key anyone may read the report, and a provider's words can quote another user's prompt.
         let is_admin = gateway.config.admin_key_env.is_some();
         let apis = || assessment.all_routes().flat_map(|route| &route.apis);
-        let history = History::read(&worker.shared);
+        let history = BreakerHistory::read(&worker.shared);
         let routes = gateway.routes.values().zip(&assessment.routes).map(|(route, health)| RouteStatus {
             name: health.name,
             health: health.level,
             apis: health.apis.iter().map(ApiStatus::of).collect(),
-            targets: route.config.stops.iter().map(|stop| stop.target.name.as_str()).collect(),
+            targets: route.config.targets.iter().map(|stop| stop.target.name.as_str()).collect(),
             requests: seen(&route.stats.requests),
         });
         let change = |BreakerEvent { unix_ms, target, change }| ChangeStatus {
@@ -175,9 +175,9 @@ impl<'g> StatusReport<'g> {
             started: history.started.map(|(_, unix_ms)| utc_text(unix_ms)),
             version: env!("CARGO_PKG_VERSION"),
             health: HealthReport::of(assessment, gateway, worker, now),
-            verdict: Verdict::of(assessment, is_admin),
-            last_minute: apis().map(|api| api.recent).fold(Counts::default(), Counts::plus),
-            since_start: apis().map(|api| api.total).fold(Counts::default(), Counts::plus),
+            findings: Findings::of(assessment, is_admin),
+            last_minute: apis().map(|api| api.recent).fold(RequestCounts::default(), RequestCounts::plus),
+            since_start: apis().map(|api| api.total).fold(RequestCounts::default(), RequestCounts::plus),
             awaiting_output: apis().map(|api| api.waiting).sum(),
             incident_history: Timeline::read(&worker.shared)
                 .entries
@@ -226,7 +226,7 @@ impl<'g> ErrorReport<'g> {
 
 impl<'g> TargetStatus<'g> {
     fn of(health: &'g TargetHealth, is_admin: bool, now: Now) -> Self {
-        let (target, breaker, bar) = (health.handle, &health.breaker, health.bar);
+        let (target, breaker, unavailable) = (health.handle, &health.breaker, health.unavailable);
         let (config, stats, (answered, failed)) = (&target.config, &target.state.stats, health.calls.recent(now.ms));
         let key = |(position, status): (usize, &KeyStatus)| KeyReport {
             position,
@@ -235,7 +235,11 @@ impl<'g> TargetStatus<'g> {
             problem: status.problem.clone(),
         };
         let cooldown = breaker.active_cooldown(now.ms).map(|cooldown| cooldown.reason);
-        let of_keys = || bar.filter(|bar| bar.reason == Reason::Resting).and_then(|bar| bar.cause);
+        let of_keys = || {
+            unavailable
+                .filter(|unavailable| unavailable.reason == Reason::Resting)
+                .and_then(|unavailable| unavailable.cause)
+        };
         Self {
             name: &config.name,
             provider: &config.provider.name,
@@ -245,10 +249,12 @@ impl<'g> TargetStatus<'g> {
             state: health.state,
             last_error: health.calls.last_error.as_ref().map(|error| ErrorReport::of(error, is_admin)),
             last_minute: CallCounts { answered, failed },
-            usable: bar.is_none(),
+            usable: unavailable.is_none(),
             forced: breaker.forced().map(force_label),
             resting: cooldown.or_else(of_keys).map(Reason::label),
-            next_probe_ms: bar.and_then(|bar| bar.until).map(|until| until.saturating_sub(now.ms)),
+            next_probe_ms: unavailable
+                .and_then(|unavailable| unavailable.until)
+                .map(|until| until.saturating_sub(now.ms)),
             tripped_for_ms: breaker.tripped_at().map(|at| now.ms.saturating_sub(at)),
             in_flight: target.state.slots.in_flight(now),
             max_concurrency: target.state.slots.cap(),

@@ -16,8 +16,8 @@ struct TenantUsage<'c> {
     spent_today_usd: Dollars,
     spent_this_month_usd: Dollars,
     budget: Option<BudgetUse>,
-    requests_per_minute: Option<RateUse>,
-    tokens_per_minute: Option<RateUse>,
+    requests_per_minute: Option<RateReport>,
+    tokens_per_minute: Option<RateReport>,
 }
 
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ struct BudgetUse {
 }
 
 #[derive(Serialize)]
-struct RateUse {
+struct RateReport {
     limit: u64,
     remaining: u64,
 }
@@ -49,7 +49,7 @@ pub fn usage(gateway: &Gateway, Caller { tenant, name }: &Caller, worker: &mut W
             resets_at: utc_text(period_bounds(budget.per, now.unix_ms).1),
         }
     });
-    let (rates, rate) = (account.rates(tenant), |RateReading { limit, remaining, .. }| RateUse { limit, remaining });
+    let (rates, rate) = (account.rates(tenant), |RateReading { limit, remaining, .. }| RateReport { limit, remaining });
     let usage = TenantUsage {
         tenant: name,
         spent_today_usd: Dollars::of(account.spent(Period::Day, now)),

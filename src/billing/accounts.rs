@@ -194,7 +194,7 @@ impl AccountState {
 
     /// True if the fleet's sync has to be told.
     fn begin_change(&self, account: &mut Account, now: Now) -> bool {
-        self.shared.seat.get().is_some() && account.begin_change(now.ms)
+        self.shared.membership.get().is_some() && account.begin_change(now.ms)
     }
 
     fn write(&self, now: Now) {

@@ -1,9 +1,9 @@
 //! Why an attempt failed, and what that does to its target.
 
-use super::call_log::Weight;
+use super::call_log::FailureWeight;
 use super::circuit::LONGEST_COOLDOWN;
-use super::evidence::{Blame, Source};
-use super::target::Health;
+use super::evidence::{Blame, RequestKey};
+use super::target::CallResult;
 use super::target_handle::{TargetHandle, Targets};
 use crate::api::protocol::usage::Usage;
 use crate::clock::Now;
@@ -117,13 +117,18 @@ impl AttemptError {
 
     /// Lifts the penalty of a doubtful failure, unless other requests confirm it. A cooldown needs a whole run of them.
     /// `source` gives `None` if this request has been weighed at this target before, since it cannot confirm itself.
-    pub fn weigh(&mut self, target: &TargetHandle, source: impl FnOnce() -> Option<Source>, now: Now) -> Weight {
+    pub fn weigh(
+        &mut self,
+        target: &TargetHandle,
+        source: impl FnOnce() -> Option<RequestKey>,
+        now: Now,
+    ) -> FailureWeight {
         if self.penalty == Penalty::None {
-            return Weight::None;
+            return FailureWeight::None;
         }
         let settings = &target.config.breaker;
         if !self.is_doubtful || !settings.confirms_failures {
-            return Weight::Confirmed;
+            return FailureWeight::Confirmed;
         }
         let judge = |source| target.state.observations.judge(source, self.reason, settings, now);
         let blame = source().map_or(Blame::Request, judge);
@@ -131,7 +136,7 @@ impl AttemptError {
             Blame::Target { in_a_row } if self.penalty == Penalty::Count || in_a_row >= settings.failure_threshold => {}
             _ => self.penalty = Penalty::None,
         }
-        if blame == Blame::Request { Weight::Doubtful } else { Weight::Confirmed }
+        if blame == Blame::Request { FailureWeight::Doubtful } else { FailureWeight::Confirmed }
     }
 
     /// A check is a plain request, so its failure counts. A doubtful one still rests no other target.
@@ -140,15 +145,15 @@ impl AttemptError {
     }
 
     /// Starts any cooldown, and returns what to tell the target's breaker.
-    pub fn penalize(&self, target: &TargetHandle, all_targets: &Targets, now: Now) -> Health {
+    pub fn penalize(&self, target: &TargetHandle, all_targets: &Targets, now: Now) -> CallResult {
         match self.penalty {
-            Penalty::Count => return Health::Bad(self.reason),
+            Penalty::Count => return CallResult::Bad(self.reason),
             Penalty::Wait(wait) => drop(target.state.start_cooldown(self.reason, wait, now)),
             Penalty::CoolDownTarget => drop(target.state.start_cooldown(self.reason, LONG_COOLDOWN, now)),
             Penalty::CoolDownProvider => self.cool_down_provider(&target.config, all_targets, now),
             Penalty::None => {}
         }
-        Health::Unknown
+        CallResult::Unknown
     }
 
     fn cool_down_provider(&self, Target { provider, .. }: &Target, all_targets: &Targets, now: Now) {

@@ -12,7 +12,7 @@ const LOG_EVERY: Millis = 1_000;
 
 /// What a failure says about its target.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Weight {
+pub enum FailureWeight {
     /// Nothing, as in a drill.
     None,
     /// Its request may be the cause.
@@ -42,11 +42,11 @@ impl CallLog {
         self.unwritten_answers.update(|earlier| Some((earlier.map_or(0, |(count, _)| count) + 1, now)));
     }
 
-    pub fn note_failure(&self, target: &str, error: &LastError, weight: Weight, now: Millis) {
+    pub fn note_failure(&self, target: &str, error: &LastError, weight: FailureWeight, now: Millis) {
         self.write(|calls| {
             calls.last_error = Some(error.clone());
-            if weight != Weight::None {
-                calls.add_failure(weight == Weight::Confirmed, now);
+            if weight != FailureWeight::None {
+                calls.add_failure(weight == FailureWeight::Confirmed, now);
             }
         });
         if now >= self.next_line_at.get() {

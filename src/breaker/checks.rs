@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::circuit::Breaker;
-use super::evidence::Source;
+use super::evidence::RequestKey;
 use super::observations::Observed;
 use super::silence::{Silence, Waits};
-use super::target::{Admission, Health, Permit};
+use super::target::{Admission, CallResult, Permit};
 use super::target_handle::TargetHandle;
 use super::types::Circuit;
 use crate::clock::Now;
@@ -32,7 +32,7 @@ pub enum CheckResult {
     /// The target is there, but would not take this request.
     Rejected,
     TimedOut,
-    Failed(Health),
+    Failed(CallResult),
 }
 
 impl TargetHandle {
@@ -59,7 +59,7 @@ impl TargetHandle {
     }
 
     /// Why a request that has another target should try that first.
-    pub fn reason_to_avoid(&self, source: Source, now: Now) -> Option<Reason> {
+    pub fn reason_to_avoid(&self, source: RequestKey, now: Now) -> Option<Reason> {
         let observations = &self.state.observations;
         let observed = observations.read(now);
         let keeps_failing = observations.keeps_failing(source, &self.config.breaker, now);
@@ -118,7 +118,7 @@ impl TargetHandle {
         }
         let permit = match self.state.admit(None, || false, || 0, false, now) {
             Admission::Granted(permit) => Some(permit),
-            Admission::Barred(_) if may_check_while_barred(&breaker, now) => None,
+            Admission::Unavailable(_) if may_check_while_unavailable(&breaker, now) => None,
             // Calls that hang keep every slot, and waiting requests take each one that comes free.
             Admission::Full if silent.is_some() => None,
             _ => return None,
@@ -136,7 +136,7 @@ impl TargetHandle {
             is_due
         });
         if is_claimed != Some(true) {
-            permit.into_iter().for_each(|permit| permit.end(Health::Unknown, rng, now));
+            permit.into_iter().for_each(|permit| permit.end(CallResult::Unknown, rng, now));
             return None;
         }
         observations.wants_check.set(false);
@@ -156,28 +156,30 @@ impl TargetHandle {
     ) {
         let may_trip = result == CheckResult::TimedOut && ticket.permit.is_some() && !is_indispensable;
         let silent = silence(&self.state.observations.read(now), &self.state.breaker());
-        let health = match (result, silent) {
-            (CheckResult::Answered, _) => Health::Good,
-            (CheckResult::Failed(health), _) => health,
-            (CheckResult::TimedOut, None) => Health::Bad(Reason::Timeout),
-            (CheckResult::TimedOut, Some(_)) | (CheckResult::Rejected, _) => Health::Unknown,
+        let call_result = match (result, silent) {
+            (CheckResult::Answered, _) => CallResult::Good,
+            (CheckResult::Failed(call_result), _) => call_result,
+            (CheckResult::TimedOut, None) => CallResult::Bad(Reason::Timeout),
+            (CheckResult::TimedOut, Some(_)) | (CheckResult::Rejected, _) => CallResult::Unknown,
         };
         match ticket.permit {
-            Some(permit) => permit.end(health, rng, now),
-            None if health == Health::Good => self.state.end_wait(now),
+            Some(permit) => permit.end(call_result, rng, now),
+            None if call_result == CallResult::Good => self.state.end_wait(now),
             None => {}
         }
         if may_trip && silent.is_some_and(|silence| silence.is_proven_by_a_timeout(now.ms)) {
             self.state.trip(Reason::Timeout, rng, now);
         }
-        let is_suspect = matches!(health, Health::Bad(_)) && self.state.breaker().circuit(now.ms) == Circuit::Closed;
+        let is_suspect =
+            matches!(call_result, CallResult::Bad(_)) && self.state.breaker().circuit(now.ms) == Circuit::Closed;
         self.state.observations.update(now, |observed| {
             let (checks, is_rejected) = (&mut observed.checks, result == CheckResult::Rejected);
             let wait = |every: Millis| if is_suspect { every.min(RECHECK_AFTER) } else { every };
             checks.due_at = self.config.check_every.map(|every| now.ms + wait(every));
             checks.busy_until = now.ms + if result == CheckResult::TimedOut { RECHECK_AFTER } else { 0 };
             // A key or a model may be good for only one of the provider's APIs.
-            let may_be_wrong_api = is_rejected || matches!(health, Health::Bad(Reason::Auth | Reason::UnknownModel));
+            let may_be_wrong_api =
+                is_rejected || matches!(call_result, CallResult::Bad(Reason::Auth | Reason::UnknownModel));
             checks.rejections = checks.rejections.wrapping_add(may_be_wrong_api.into());
             checks.last_was_rejected = is_rejected;
             observed.silence = observed.silence.filter(|_| result == CheckResult::TimedOut);
@@ -206,7 +208,7 @@ fn silence(observed: &Observed, breaker: &Breaker) -> Option<Silence> {
 }
 
 /// A wait that the provider asked for is kept, and so is the bound on probes.
-fn may_check_while_barred(breaker: &Breaker, now: Now) -> bool {
+fn may_check_while_unavailable(breaker: &Breaker, now: Now) -> bool {
     match breaker.active_cooldown(now.ms) {
         Some(cooldown) => matches!(cooldown.reason, Reason::Auth | Reason::Quota | Reason::UnknownModel),
         None => breaker.circuit(now.ms) == Circuit::Open,

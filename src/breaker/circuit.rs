@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::types::{Access, Change, Circuit, Cooldown, Force, Position, ProbeLimit};
+use super::types::{Access, BreakerSnapshot, Change, Circuit, Cooldown, Force, ProbeLimit};
 use crate::config::{BreakerSettings, Millis};
 use crate::provider::reason::{Reason, Unavailable};
 use crate::store::{Holdings, Window, WorkerId};
@@ -79,13 +79,13 @@ impl Breaker {
 
     pub fn access(&self, now: Millis) -> Access {
         let cooldown = self.active_cooldown(now);
-        let open = |until| Access::Barred(Unavailable { reason: Reason::Open, cause: None, until });
+        let open = |until| Access::Unavailable(Unavailable { reason: Reason::Open, cause: None, until });
         match (self.circuit(now), &self.state, cooldown) {
             (Circuit::Open, BreakerState::Open { until }, _) if self.forced.is_none() => {
                 open(Some(cooldown.map_or(*until, |cooldown| cooldown.until.max(*until))))
             }
             (Circuit::Open, ..) => open(None),
-            (_, _, Some(cooldown)) => Access::Barred(Unavailable {
+            (_, _, Some(cooldown)) => Access::Unavailable(Unavailable {
                 reason: Reason::Resting,
                 cause: Some(cooldown.reason),
                 until: Some(cooldown.until),
@@ -234,7 +234,7 @@ impl Breaker {
             self.cooldown = Some(Cooldown { reason, until: now + length });
         }
         let is_news = running.map(|cooldown| cooldown.reason) != self.cooldown.map(|cooldown| cooldown.reason);
-        (is_news && self.forced.is_none()).then_some(Change::Rested { reason, length })
+        (is_news && self.forced.is_none()).then_some(Change::CooldownBegan { reason, length })
     }
 
     pub fn force(&mut self, force: Option<Force>) -> Option<Change> {
@@ -280,9 +280,9 @@ impl Breaker {
 
 /// What the fleet's sync reads from a breaker, and how it applies other instances' changes.
 impl Breaker {
-    pub fn position(&self) -> Position {
+    pub fn snapshot(&self) -> BreakerSnapshot {
         let trip = self.tripped_at.map(|since| (since, self.failed_probes));
-        Position { trip, rest: self.cooldown, forced: self.forced }
+        BreakerSnapshot { trip, cooldown: self.cooldown, forced: self.forced }
     }
 
     pub fn open_until(&self) -> Option<Millis> {

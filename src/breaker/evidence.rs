@@ -14,14 +14,14 @@ const MOST_CONFIRMATIONS: u64 = 16;
 
 /// Who asked, and for what. Each part is a hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Source {
-    pub caller: Caller,
+pub struct RequestKey {
+    pub caller: CallerKey,
     pub request: u32,
 }
 
 /// A key can lack the right to one API, so a tenant is another caller in each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Caller {
+pub struct CallerKey {
     pub tenant: u32,
     pub api: u8,
     /// Where a target passes the model through, one model can fail alone too. Elsewhere it is 0.
@@ -39,23 +39,23 @@ pub enum Blame {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
     /// The last two different callers that were answered, and when. The latest comes first.
-    answered: [Option<(Caller, Millis)>; 2],
+    answered: [Option<(CallerKey, Millis)>; 2],
     /// A sample of the latest requests that were answered.
     requests: Vec<u32>,
     /// Since the last success, each with whether it was put down to its request.
-    failures: Vec<(Source, bool)>,
+    failures: Vec<(RequestKey, bool)>,
     last_failure: Option<(Reason, Millis)>,
     in_a_row: u64,
 }
 
 impl Evidence {
     /// Whether a success by this caller could change a verdict, and so has to be written at once.
-    pub fn would_learn_from(&self, caller: Caller, now: Millis) -> bool {
+    pub fn would_learn_from(&self, caller: CallerKey, now: Millis) -> bool {
         let is_new = self.recent_callers(now).all(|known| known != caller);
         !self.failures.is_empty() || (is_new && self.recent_callers(now).count() < self.answered.len())
     }
 
-    pub fn note_success(&mut self, source: Source, now: Millis) {
+    pub fn note_success(&mut self, source: RequestKey, now: Millis) {
         let other = self.answered.into_iter().flatten().find(|(caller, _)| *caller != source.caller);
         self.answered = [Some((source.caller, now)), other];
         if !self.requests.contains(&source.request) {
@@ -65,7 +65,7 @@ impl Evidence {
     }
 
     /// `threshold` is the breaker's `failure_threshold`.
-    pub fn judge(&mut self, source: Source, reason: Reason, threshold: u64, now: Millis) -> Blame {
+    pub fn judge(&mut self, source: RequestKey, reason: Reason, threshold: u64, now: Millis) -> Blame {
         push_bounded(&mut self.failures, (source, false), MOST_FAILURES);
         self.last_failure = Some((reason, now));
         if self.is_confirmed(source, threshold, now) {
@@ -77,7 +77,7 @@ impl Evidence {
     }
 
     /// Why this source had better go elsewhere for `pause`, though the target may serve everyone else.
-    pub fn keeps_failing(&self, source: Source, threshold: u64, pause: Millis, now: Millis) -> Option<Reason> {
+    pub fn keeps_failing(&self, source: RequestKey, threshold: u64, pause: Millis, now: Millis) -> Option<Reason> {
         // Once failures count, the breaker has to hear of them, and decides for everyone.
         let (reason, _) = self.last_failure.filter(|(_, at)| self.in_a_row == 0 && now < at + pause)?;
         let excused = || self.failures.iter().filter(|(_, is_excused)| *is_excused).map(|(failed, _)| failed);
@@ -86,7 +86,7 @@ impl Evidence {
         (of_request >= threshold || of_caller >= threshold.saturating_mul(2)).then_some(reason)
     }
 
-    fn is_confirmed(&self, source: Source, threshold: u64, now: Millis) -> bool {
+    fn is_confirmed(&self, source: RequestKey, threshold: u64, now: Millis) -> bool {
         let failed = || self.failures.iter().map(|(failed, _)| failed);
         let mut requests: Vec<u32> = failed().map(|failed| failed.request).collect();
         requests.sort_unstable();
@@ -98,7 +98,7 @@ impl Evidence {
             || (self.recent_callers(now).all(fail_now) && requests.len() as u64 > threshold.min(MOST_CONFIRMATIONS))
     }
 
-    fn recent_callers(&self, now: Millis) -> impl Iterator<Item = Caller> {
+    fn recent_callers(&self, now: Millis) -> impl Iterator<Item = CallerKey> {
         let recent = self.answered.into_iter().flatten().filter(move |(_, at)| now < at + SUCCESS_COUNTS_FOR);
         recent.map(|(caller, _)| caller)
     }

@@ -10,7 +10,7 @@ const KEY: &str = "fusebox/history";
 const KEPT: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History {
+pub struct BreakerHistory {
     /// The monotonic and the Unix time of the first configuration.
     pub started: Option<(u64, u64)>,
     /// Newest first.
@@ -24,7 +24,7 @@ pub struct BreakerEvent {
     pub change: Change,
 }
 
-impl History {
+impl BreakerHistory {
     pub fn read(shared: &Shared) -> Self {
         shared.read(KEY)
     }

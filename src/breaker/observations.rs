@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Blame, Evidence, Source};
+use super::evidence::{Blame, Evidence, RequestKey};
 use super::latency::Latency;
 use super::silence::Silence;
 use crate::clock::Now;
@@ -104,19 +104,19 @@ impl Observations {
         }
     }
 
-    pub fn note_success(&self, source: Source, now: Now) {
+    pub fn note_success(&self, source: RequestKey, now: Now) {
         if take_turn(&self.success_due, now) || self.read(now).evidence.would_learn_from(source.caller, now.ms) {
             self.update(now, |observed| observed.evidence.note_success(source, now.ms));
         }
     }
 
     /// For a failure that the request may have caused.
-    pub fn judge(&self, source: Source, reason: Reason, settings: &BreakerSettings, now: Now) -> Blame {
+    pub fn judge(&self, source: RequestKey, reason: Reason, settings: &BreakerSettings, now: Now) -> Blame {
         let judge = |it: &mut Observed| it.evidence.judge(source, reason, settings.failure_threshold, now.ms);
         self.update(now, judge).unwrap_or(Blame::Request)
     }
 
-    pub fn keeps_failing(&self, source: Source, settings: &BreakerSettings, now: Now) -> Option<Reason> {
+    pub fn keeps_failing(&self, source: RequestKey, settings: &BreakerSettings, now: Now) -> Option<Reason> {
         self.read(now).evidence.keeps_failing(source, settings.failure_threshold, settings.recovery_timeout, now.ms)
     }
 

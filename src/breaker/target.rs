@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::call_log::CallLog;
 use super::circuit::Breaker;
-use super::history::History;
+use super::history::BreakerHistory;
 use super::observations::Observations;
 use super::stats::{CheckStats, TargetStats};
 use super::types::{Access, Change, Circuit, Force};
@@ -24,7 +24,7 @@ const QUICK_FAILURE: Millis = 1_000;
 
 /// What a finished call says about its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Health {
+pub enum CallResult {
     Good,
     Bad(Reason),
     /// The caller left after `stall_after` without output: bad, unless somebody else got some meanwhile.
@@ -34,7 +34,7 @@ pub enum Health {
 
 pub enum Admission {
     Granted(Permit),
-    Barred(Unavailable),
+    Unavailable(Unavailable),
     Full,
     /// It has only just recovered, and this request should prefer another.
     Ramping,
@@ -128,7 +128,7 @@ impl TargetState {
     }
 
     pub fn is_usable(&self, now: Now) -> bool {
-        !matches!(self.breaker().access(now.ms), Access::Barred(_))
+        !matches!(self.breaker().access(now.ms), Access::Unavailable(_))
     }
 
     /// `ramp_draw` is from 0 to 1, and `None` for a request that cannot yield. `waiting_ahead` counts the requests
@@ -143,7 +143,7 @@ impl TargetState {
     ) -> Admission {
         let breaker = self.read_breaker(now);
         let circuit = match breaker.access(now.ms) {
-            Access::Barred(unavailable) => return Admission::Barred(unavailable),
+            Access::Unavailable(unavailable) => return Admission::Unavailable(unavailable),
             Access::Free if ramp_draw.is_some_and(|draw| draw > breaker.ramp(now.ms)) => return Admission::Ramping,
             Access::Free => Circuit::Closed,
             Access::Probe => Circuit::HalfOpen,
@@ -153,7 +153,7 @@ impl TargetState {
             _ => Some((circuit, breaker.generation())),
         };
         let Some((circuit, generation)) = admitted else {
-            return Admission::Barred(Unavailable { reason: Reason::Open, cause: None, until: Some(now.ms) });
+            return Admission::Unavailable(Unavailable { reason: Reason::Open, cause: None, until: Some(now.ms) });
         };
         if !self.slots.take(waiting_ahead, publish_now, now) {
             if circuit == Circuit::HalfOpen {
@@ -237,7 +237,7 @@ impl TargetState {
                 Access::Probe => {
                     breaker.take_probe(&settings, (worker, held), is_last_resort, now.ms).then_some(Circuit::HalfOpen)
                 }
-                Access::Barred(_) => None,
+                Access::Unavailable(_) => None,
             };
             (change, circuit.map(|circuit| (circuit, breaker.generation())))
         })?;
@@ -275,7 +275,7 @@ impl TargetState {
             if let Change::Recovered | Change::ClosedElsewhere | Change::Forced(Some(Force::Closed)) = change {
                 self.calls.forget_failures(now.ms);
             }
-            History::add(&self.shared, &self.name, change, now);
+            BreakerHistory::add(&self.shared, &self.name, change, now);
             self.update_gauges(&self.breaker(), now);
         }
     }
@@ -314,26 +314,26 @@ impl Permit {
         self.state.slots.release(self.publish_at_once, now);
     }
 
-    pub fn end(mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
-        self.report(health, rng, now);
+    pub fn end(mut self, result: CallResult, rng: &mut fastrand::Rng, now: Now) {
+        self.report(result, rng, now);
         self.release(now);
     }
 
     /// Tells the breaker and gives back the probe, but keeps the slot. Only the first report counts.
-    pub fn report(&mut self, health: Health, rng: &mut fastrand::Rng, now: Now) {
+    pub fn report(&mut self, result: CallResult, rng: &mut fastrand::Rng, now: Now) {
         let Some(generation) = self.generation.take() else { return };
         let (state, began) = (&self.state, self.began);
         let probe = self.circuit == Circuit::HalfOpen;
         if probe {
             state.return_probe(generation);
         }
-        if health == Health::Good {
+        if result == CallResult::Good {
             state.note_output(now);
         }
-        let nothing_to_write = match health {
-            Health::Good => state.batch_success(generation, now),
-            Health::Unknown => !probe,
-            Health::Bad(_) | Health::SilentSince(_) => false,
+        let nothing_to_write = match result {
+            CallResult::Good => state.batch_success(generation, now),
+            CallResult::Unknown => !probe,
+            CallResult::Bad(_) | CallResult::SilentSince(_) => false,
         };
         if nothing_to_write {
             return;
@@ -343,16 +343,16 @@ impl Permit {
             settings.max_recovery_timeout = settings.recovery_timeout;
         }
         let jitter = rng.u64(0..=settings.jitter);
-        state.write(now, |breaker| match health {
-            Health::Good => {
+        state.write(now, |breaker| match result {
+            CallResult::Good => {
                 breaker.clear_cooldown_ended_by(began);
                 breaker.succeed(&settings, generation, jitter, now.ms)
             }
-            Health::Bad(reason) => breaker.fail(&settings, generation, reason, jitter, now.ms),
-            Health::SilentSince(start) if !breaker.gave_output_since(start) => {
+            CallResult::Bad(reason) => breaker.fail(&settings, generation, reason, jitter, now.ms),
+            CallResult::SilentSince(start) if !breaker.gave_output_since(start) => {
                 breaker.fail(&settings, generation, Reason::Timeout, jitter, now.ms)
             }
-            Health::SilentSince(_) | Health::Unknown => None,
+            CallResult::SilentSince(_) | CallResult::Unknown => None,
         });
     }
 }

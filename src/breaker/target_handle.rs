@@ -27,13 +27,13 @@ pub type Targets = BTreeMap<String, TargetHandle>;
 impl TargetHandle {
     /// Whether its breaker, its keys and its own limits would admit a call.
     pub fn is_usable(&self, now: Now) -> bool {
-        self.bar(now.ms).is_none() && self.limit_reached(now).is_none()
+        self.unavailable(now.ms).is_none() && self.limit_reached(now).is_none()
     }
 
     /// Why its breaker or its keys keep calls from it.
-    pub fn bar(&self, now: Millis) -> Option<Unavailable> {
+    pub fn unavailable(&self, now: Millis) -> Option<Unavailable> {
         match self.state.breaker().access(now) {
-            Access::Barred(bar) => Some(bar),
+            Access::Unavailable(unavailable) => Some(unavailable),
             Access::Free | Access::Probe => self.choose_key(0, &[], now).err(),
         }
     }

@@ -37,7 +37,7 @@ pub enum Change {
     ProbeFailed(Reason),
     Probing,
     Recovered,
-    Rested { reason: Reason, length: Millis },
+    CooldownBegan { reason: Reason, length: Millis },
     Forced(Option<Force>),
     OpenedElsewhere(Reason),
     ClosedElsewhere,
@@ -51,7 +51,9 @@ impl Change {
             Self::ProbeFailed(reason) => format!("opened again: a probe failed with {}", reason.label()),
             Self::Probing => "half-open: sending probes".to_owned(),
             Self::Recovered => "closed: its probes succeeded".to_owned(),
-            Self::Rested { reason, length } => format!("resting for {}s: {}", length.div_ceil(1000), reason.label()),
+            Self::CooldownBegan { reason, length } => {
+                format!("resting for {}s: {}", length.div_ceil(1000), reason.label())
+            }
             Self::Forced(Some(Force::Open)) => "forced open by an operator".to_owned(),
             Self::Forced(Some(Force::Closed)) => "forced closed by an operator".to_owned(),
             Self::Forced(None) => "handed back by an operator".to_owned(),
@@ -66,7 +68,7 @@ pub enum Access {
     Free,
     /// Only with one of the bounded probes.
     Probe,
-    Barred(Unavailable),
+    Unavailable(Unavailable),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,10 +79,10 @@ pub struct Cooldown {
 
 /// The part of a breaker that a fleet keeps alike. It differs after each opening, closing, cooldown and forcing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
+pub struct BreakerSnapshot {
     /// Since when it is not closed, and how many probes have failed.
     pub trip: Option<(Millis, u32)>,
-    pub rest: Option<Cooldown>,
+    pub cooldown: Option<Cooldown>,
     pub forced: Option<Force>,
 }
 

@@ -129,7 +129,7 @@ pub(super) fn tenants(
             budget: written.budget.as_ref().map(|budget| Budget { limit: budget.usd.0, per: budget.per }),
         };
         for route in routes.values().filter(|route| tenant.budget.is_some() && tenant.may_use(&route.name)) {
-            require_prices(&format!("{at}.budget"), &route.name, &route.stops)?;
+            require_prices(&format!("{at}.budget"), &route.name, &route.targets)?;
         }
         Ok((name.clone(), Arc::new(tenant)))
     };

@@ -43,7 +43,7 @@ impl Route {
     }
 
     pub(crate) fn passes_model(&self) -> bool {
-        self.stops.iter().any(|listed| listed.target.passes_model)
+        self.targets.iter().any(|listed| listed.target.passes_model)
     }
 
     /// What a target that passes the model through is sent. `None` for a name that no model has.
@@ -62,7 +62,7 @@ impl Route {
             Some(RouteTarget { target: Arc::new(target), ..*listed })
         };
         let mut route = self.clone();
-        route.stops = self.stops.iter().filter_map(bind).collect();
+        route.targets = self.targets.iter().filter_map(bind).collect();
         route
     }
 }

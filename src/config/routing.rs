@@ -122,7 +122,7 @@ pub struct Timeouts {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub name: String,
-    pub stops: Vec<RouteTarget>,
+    pub targets: Vec<RouteTarget>,
     pub strategy: Strategy,
     pub affinity: bool,
     pub max_targets: usize,
@@ -384,13 +384,13 @@ fn timeouts(at: &str, written: &document::TimeoutsSpec, base: Timeouts) -> Resul
 
 pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<ByName<Route>, ConfigError> {
     each("routes", &document.routes.0, |at, name, written| {
-        let stops = route_targets(at, written, targets)?;
+        let listed = route_targets(at, written, targets)?;
         let weighted = written.strategy == Strategy::Weighted;
         require(weighted || !written.affinity, &format!("{at}.affinity"), "needs the strategy weighted")?;
         let hedged = written.hedge_after.is_some();
         require(hedged || written.hedge_share.is_none(), &format!("{at}.hedge_share"), "needs hedge_after")?;
         if written.max_cost_usd.is_some() {
-            require_prices(&format!("{at}.max_cost_usd"), name, &stops)?;
+            require_prices(&format!("{at}.max_cost_usd"), name, &listed)?;
         }
         let most = positive(&format!("{at}.max_targets"), written.max_targets)?.unwrap_or(u64::MAX);
         let queue_size = count(&format!("{at}.queue.size"), written.queue.size, 0..=LONGEST_QUEUE)?;
@@ -398,7 +398,7 @@ pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<By
             name: name.to_owned(),
             strategy: written.strategy,
             affinity: written.affinity,
-            max_targets: most.min(stops.len() as u64) as usize,
+            max_targets: most.min(listed.len() as u64) as usize,
             deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(540_000),
             resume: written.resume.unwrap_or(true),
             hold_tool_calls: written.hold_tool_calls,
@@ -411,13 +411,13 @@ pub(super) fn routes(document: &Document, targets: &ByName<Target>) -> Result<By
             queue_size: queue_size.unwrap_or(1000) as usize,
             queue_timeout: written.queue.timeout.map_or(10_000, |span| span.0),
             fallback_message: written.fallback_message.clone(),
-            stops,
+            targets: listed,
         })
     })
 }
 
-pub(super) fn require_prices(field: &str, route: &str, stops: &[RouteTarget]) -> Result<(), ConfigError> {
-    match stops.iter().find(|entry| !entry.target.has_prices()) {
+pub(super) fn require_prices(field: &str, route: &str, listed: &[RouteTarget]) -> Result<(), ConfigError> {
+    match listed.iter().find(|entry| !entry.target.has_prices()) {
         None => Ok(()),
         Some(RouteTarget { target, .. }) => Err(ConfigError::new(
             field,

@@ -8,7 +8,7 @@ use super::request_log::RequestLog;
 use crate::api::protocol::usage::Usage;
 use crate::api::request::Request;
 use crate::billing::{Estimate, Reservation};
-use crate::breaker::{AttemptError, CheckResult, CheckTicket, TargetHandle, Weight};
+use crate::breaker::{AttemptError, CheckResult, CheckTicket, FailureWeight, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Api, Fault, Route};
 use crate::fit::check::check_request;
@@ -92,7 +92,7 @@ impl Check {
         state.check_stats.cost.add(cost);
         state.check_stats.outcomes.add(outcome, 1);
         let is_only_target =
-            |route: &Arc<Route>| route.stops.iter().all(|listed| listed.target.name == self.target.config.name);
+            |route: &Arc<Route>| route.targets.iter().all(|listed| listed.target.name == self.target.config.name);
         let is_indispensable = gateway.config.routes.values().any(is_only_target);
         self.target.end_check(self.ticket, result, is_indispensable, &mut worker.rng, now);
     }
@@ -105,7 +105,7 @@ impl Check {
             facts.read_error(gateway, (provider, self.key.as_ref()), &reply.headers, &reply.body);
         }
         if error.reason.is_outage() {
-            facts.report(&self.target, (error, Weight::Confirmed), None, now);
+            facts.report(&self.target, (error, FailureWeight::Confirmed), None, now);
         }
     }
 

@@ -200,7 +200,7 @@ impl Intake {
             !has_budget || target.price.is_some() || self.operation == Operation::CountTokens
         };
         let for_model = route.for_model(model, can_be_charged);
-        if for_model.passes_model() || route.stops.first().is_some_and(|first| !first.target.passes_model) {
+        if for_model.passes_model() || route.targets.first().is_some_and(|first| !first.target.passes_model) {
             return Ok(Arc::new(for_model));
         }
         let name = excerpt(request.model().unwrap_or_default());
@@ -217,7 +217,7 @@ impl Intake {
         let name = &route.name;
         match cause {
             NoTarget::ServesTheApi => {
-                let mut skips = route.stops.iter().filter_map(|listed| request.fit(route, &listed.target).err());
+                let mut skips = route.targets.iter().filter_map(|listed| request.fit(route, &listed.target).err());
                 let unserved = || {
                     Refusal::new(404, "model_not_found", format!("No target of the route {name:?} serves this API."))
                 };
@@ -250,9 +250,9 @@ impl Intake {
         let demand = targets.iter().filter(|_| needs_estimate).map(of_call).fold(Demand::default(), Demand::max);
         let account = self.gateway.account(tenant, name, cx.worker, cx.now);
         let admitted = account.admit_needing(demand.likely_cost, demand.to_hold(tenant), cx.now);
-        let (verdict, rates) = admitted.ok_or_else(Refusal::overloaded)?;
+        let (decision, rates) = admitted.ok_or_else(Refusal::overloaded)?;
         self.log.rates = rates;
-        verdict.map(Some).map_err(|denial| match (denial, tenant.budget) {
+        decision.map(Some).map_err(|denial| match (denial, tenant.budget) {
             (Denial::Budget { wait, .. }, Some(budget)) => {
                 let (account, reserved) = account.read(cx.now);
                 Refusal::over_budget(budget, (account.spent(budget.per, cx.now), reserved), demand.likely_cost, wait)

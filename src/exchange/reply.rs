@@ -14,7 +14,7 @@ use crate::stream::writer::StreamWriter;
 use crate::syntax::http::is_compressed;
 
 /// What the bytes so far amount to.
-pub enum Decoded {
+pub enum ReplyProgress {
     /// A stream that has had no output yet.
     Nothing,
     /// A stream's first output.
@@ -34,13 +34,13 @@ pub enum Decoded {
     Failed(AttemptError),
 }
 
-impl From<AttemptError> for Decoded {
+impl From<AttemptError> for ReplyProgress {
     fn from(error: AttemptError) -> Self {
         Self::Failed(error)
     }
 }
 
-impl Decoded {
+impl ReplyProgress {
     /// What the provider will bill for.
     pub fn usage(&self) -> Option<Usage> {
         match self {
@@ -58,7 +58,7 @@ pub fn decode(
     has_begun: bool,
     (bytes, end): (&[u8], bool),
     now: Now,
-) -> Decoded {
+) -> ReplyProgress {
     if let AttemptState::Opening = attempt.state() {
         return read_opening(attempt, bytes, end);
     }
@@ -70,11 +70,13 @@ pub fn decode(
     error.into()
 }
 
-fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> Decoded {
+fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> ReplyProgress {
     match attempt.decoder.read_opening(&attempt.candidate.target.config.provider, piece, end) {
-        Opening::Waiting => Decoded::Nothing,
-        Opening::Output => Decoded::Output,
-        Opening::Failed(failure) => Decoded::Refused { failure, error: Some(attempt.decoder.error_body().to_vec()) },
+        Opening::Waiting => ReplyProgress::Nothing,
+        Opening::Output => ReplyProgress::Output,
+        Opening::Failed(failure) => {
+            ReplyProgress::Refused { failure, error: Some(attempt.decoder.error_body().to_vec()) }
+        }
     }
 }
 
@@ -85,7 +87,7 @@ fn read_whole(
     status: u16,
     body: &[u8],
     now: Now,
-) -> Decoded {
+) -> ReplyProgress {
     let wants_events = request.body.is_stream() && !is_compressed(&attempt.headers);
     // The headers that would have told the client of the encoding have gone.
     if has_begun && !wants_events && status == 200 {
@@ -101,12 +103,12 @@ fn read_whole(
         attempt.decoder.read_whole(&request.body, &target.provider, status, &attempt.headers, body, now.unix_ms);
     let replacement = attempt.decoder.take_client_body();
     match verdict {
-        Verdict::Failed(failure) => Decoded::Refused { failure, error: None },
+        Verdict::Failed(failure) => ReplyProgress::Refused { failure, error: None },
         // A background response's real usage will never pass through the gateway.
         Verdict::Answer(usage) if !wants_events && usage.estimated && request.body.runs_in_background() => {
-            Decoded::Answer { usage: cost::worst_usage(&request.body, target), replacement }
+            ReplyProgress::Answer { usage: cost::worst_usage(&request.body, target), replacement }
         }
-        Verdict::Answer(usage) if !wants_events => Decoded::Answer { usage, replacement },
+        Verdict::Answer(usage) if !wants_events => ReplyProgress::Answer { usage, replacement },
         Verdict::Answer(usage) => match attempt.decoder.as_stream(body) {
             Some(events) => read_whole_stream(attempt, request, has_begun, &events),
             None => AttemptError { usage: Some(usage), ..AttemptError::new(Reason::ProviderError) }.into(),
@@ -115,9 +117,9 @@ fn read_whole(
 }
 
 /// A stream that arrived in one piece. If it broke, the client gets none of it.
-fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: bool, events: &[u8]) -> Decoded {
+fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: bool, events: &[u8]) -> ReplyProgress {
     attempt.decoder.rewind();
-    if let refused @ Decoded::Refused { .. } = read_opening(attempt, events, true) {
+    if let refused @ ReplyProgress::Refused { .. } = read_opening(attempt, events, true) {
         return refused;
     }
     let (decoder, target) = (&mut attempt.decoder, &attempt.candidate.target.config);
@@ -130,12 +132,14 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
         StreamWriter::new(&request.body, false).forward_priced(decoder, &target.provider, (events, true), pricing);
     let usage = decoder.usage(&request.body);
     match decoder.flow() {
-        Flow::Broken(failure) if failure.fault == Fault::ContentFilter => Decoded::Refused { failure, error: None },
+        Flow::Broken(failure) if failure.fault == Fault::ContentFilter => {
+            ReplyProgress::Refused { failure, error: None }
+        }
         Flow::Broken(failure) => {
             attempt.read_error(&request.gateway, None);
             AttemptError::from_broken_stream(failure, attempt.target(), attempt.decoder.error_body(), usage).into()
         }
-        _ if has_begun => Decoded::WholeStream(events.to_vec()),
-        _ => Decoded::Answer { usage, replacement: Some(changed.unwrap_or_else(|| events.to_vec())) },
+        _ if has_begun => ReplyProgress::WholeStream(events.to_vec()),
+        _ => ReplyProgress::Answer { usage, replacement: Some(changed.unwrap_or_else(|| events.to_vec())) },
     }
 }

@@ -12,7 +12,7 @@ use crate::billing::Rates;
 use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis, NanoUsd, usd_text};
 use crate::gateway::{Gateway, Refusal, RouteHandle, Worker, rate_headers};
-use crate::routing::{Fate, Outcome, Waiter};
+use crate::routing::{Outcome, RequestResult, Waiter};
 use crate::store::tag;
 use crate::syntax::message::{REQUEST_ID, Reply, pair};
 
@@ -193,19 +193,19 @@ impl RequestLog {
         cx.worker.summary.requests.add(1);
         cx.worker.summary.errors.add(matches!(outcome, Outcome::Failed | Outcome::Fallback).into());
         let was_waiting = self.waiter.take().is_some() && cx.now.ms >= self.began.ms + SHORTEST_WAIT;
-        let fate = match outcome {
+        let result = match outcome {
             _ if self.is_drill || self.is_count => return,
-            Outcome::Ok => Fate::Answered,
-            Outcome::FailedOver | Outcome::Resumed => Fate::FailedOver,
-            Outcome::Failed | Outcome::Fallback => Fate::Unanswered,
-            Outcome::Rejected if matches!(code, Some("queue_full" | "overloaded")) => Fate::Refused,
-            Outcome::Cancelled if self.first_token_ms.is_some() => Fate::Answered,
-            Outcome::Cancelled if was_waiting => Fate::Abandoned,
+            Outcome::Ok => RequestResult::Answered,
+            Outcome::FailedOver | Outcome::Resumed => RequestResult::FailedOver,
+            Outcome::Failed | Outcome::Fallback => RequestResult::Unanswered,
+            Outcome::Rejected if matches!(code, Some("queue_full" | "overloaded")) => RequestResult::Refused,
+            Outcome::Cancelled if self.first_token_ms.is_some() => RequestResult::Answered,
+            Outcome::Cancelled if was_waiting => RequestResult::Abandoned,
             // The rest is the caller's own doing.
             Outcome::Rejected | Outcome::CallerError | Outcome::Cancelled => return,
         };
         let traffic = self.route.as_ref().map_or(&gateway.unrouted_traffic, |route| &route.traffic);
-        traffic.note(self.api, fate, self.target.as_deref().map(tag), cx.now.ms);
+        traffic.note(self.api, result, self.target.as_deref().map(tag), cx.now.ms);
     }
 
     pub(super) fn begin_waiting(&mut self) {

@@ -19,12 +19,12 @@ use crate::syntax::message::{Reply, status_of};
 pub struct Plugin {
     vm: Rc<Vm>,
     id: u32,
-    role: Role,
+    role: FilterRole,
     /// Envoy has replaced the plugin, and waits to be told that it may go.
     retiring: bool,
 }
 
-enum Role {
+enum FilterRole {
     Edge(Rc<Gateway>),
     /// Also the role of a plugin whose configuration was refused, since a lane that finds no exchange answers with an error.
     Lane,
@@ -38,26 +38,26 @@ enum Role {
 
 impl Plugin {
     pub fn new(vm: Rc<Vm>, id: u32) -> Self {
-        Self { vm, id, role: Role::Lane, retiring: false }
+        Self { vm, id, role: FilterRole::Lane, retiring: false }
     }
 
     /// False if the configuration is refused.
     pub fn configure(&mut self, size: usize) -> bool {
         let name = self.vm.host.property(vec!["plugin_root_id"]).unwrap_or_default();
         let role = match name.as_slice() {
-            b"lane" => Ok(Role::Lane),
-            b"pipe" => Ok(Role::Pipe),
-            b"hold" => Ok(Role::Hold(Hold::limit_in(&self.vm.host.bytes(Buffer::Configuration, 0, size)))),
-            b"aws-events" => Ok(Role::AwsEvents),
-            b"redis" => Ok(Role::Redis),
-            b"proxy-login" => Ok(Role::ProxyLogin),
+            b"lane" => Ok(FilterRole::Lane),
+            b"pipe" => Ok(FilterRole::Pipe),
+            b"hold" => Ok(FilterRole::Hold(Hold::limit_in(&self.vm.host.bytes(Buffer::Configuration, 0, size)))),
+            b"aws-events" => Ok(FilterRole::AwsEvents),
+            b"redis" => Ok(FilterRole::Redis),
+            b"proxy-login" => Ok(FilterRole::ProxyLogin),
 
             _ => self.configure_edge(&self.vm.host.bytes(Buffer::Configuration, 0, size)),
         };
         role.map(|role| self.role = role).inspect_err(|error| log::error!("configuration refused: {error}")).is_ok()
     }
 
-    fn configure_edge(&mut self, json: &[u8]) -> Result<Role, ConfigError> {
+    fn configure_edge(&mut self, json: &[u8]) -> Result<FilterRole, ConfigError> {
         let config = Config::from_envoy(json)?;
         config.check_unrendered()?;
         let secrets = Secrets::read(&config, |name| self.vm.host.variable(name)).map_err(|error| ConfigError {
@@ -75,31 +75,33 @@ impl Plugin {
             }
             gateway
         });
-        gateway.map(Role::Edge).ok_or_else(|| ConfigError::new("", "the VM has no source of random numbers"))
+        gateway.map(FilterRole::Edge).ok_or_else(|| ConfigError::new("", "the VM has no source of random numbers"))
     }
 
     pub fn is_network_filter(&self) -> bool {
-        matches!(self.role, Role::Pipe | Role::Redis | Role::ProxyLogin)
+        matches!(self.role, FilterRole::Pipe | FilterRole::Redis | FilterRole::ProxyLogin)
     }
 
     pub fn new_stream(&self, id: u32) -> Box<dyn HttpRole> {
         let vm = Rc::clone(&self.vm);
         match &self.role {
-            Role::Edge(gateway) => {
+            FilterRole::Edge(gateway) => {
                 vm.with(|registry| registry.serve_from(self.id, gateway));
                 Box::new(Edge::new(vm, id, self.id, Rc::clone(gateway)))
             }
-            Role::Hold(limit) => Box::new(Hold::new(Rc::clone(&vm.host), *limit)),
-            Role::AwsEvents => Box::new(AwsEventsRole::new(Rc::clone(&vm.host))),
-            Role::Lane | Role::Pipe | Role::Redis | Role::ProxyLogin => Box::new(Lane::new(vm, id)),
+            FilterRole::Hold(limit) => Box::new(Hold::new(Rc::clone(&vm.host), *limit)),
+            FilterRole::AwsEvents => Box::new(AwsEventsRole::new(Rc::clone(&vm.host))),
+            FilterRole::Lane | FilterRole::Pipe | FilterRole::Redis | FilterRole::ProxyLogin => {
+                Box::new(Lane::new(vm, id))
+            }
         }
     }
 
     pub fn new_connection(&self, id: u32) -> Box<dyn NetworkRole> {
         let host = Rc::clone(&self.vm.host);
         match self.role {
-            Role::Redis => Box::new(Redis::new(host)),
-            Role::ProxyLogin => Box::new(ProxyLogin(host)),
+            FilterRole::Redis => Box::new(Redis::new(host)),
+            FilterRole::ProxyLogin => Box::new(ProxyLogin(host)),
             _ => Box::new(Pipe::new(Rc::clone(&self.vm), id)),
         }
     }
@@ -123,7 +125,7 @@ impl Plugin {
 
     /// Envoy is done with the plugin. False if it has to stay for now, in which case it will call `Host::done`.
     pub fn retire(&mut self) -> bool {
-        if let Role::Edge(_) = self.role {
+        if let FilterRole::Edge(_) = self.role {
             self.retiring = self.vm.with(|registry| registry.remove_root(self.id)) == Some(false);
             if !self.retiring {
                 self.vm.host.tick_in(0);

@@ -49,7 +49,7 @@ fn other_apis(route: &Route, target: &Target, client_api: Api) -> impl Iterator<
 
 /// Claude's signatures hold at each of its hosts, so the route's first host of a model signs for all of them.
 fn author(route: &Route, target: &Target, api: Api) -> Author {
-    let mut others = route.stops.iter().map(|stop| &*stop.target);
+    let mut others = route.targets.iter().map(|stop| &*stop.target);
     let first = others.find(|other| api == Api::Messages && is_same_claude(other, target));
     Author::new(&first.unwrap_or(target).provider, api)
 }
@@ -101,7 +101,7 @@ impl Request {
 
     /// The home provider is that of the target which the request names, or else of the first that speaks its API.
     fn is_home(&self, route: &Route, target: &Target) -> bool {
-        let native = || route.stops.iter().map(|stop| &stop.target).filter(|other| other.serves(self.api()));
+        let native = || route.targets.iter().map(|stop| &stop.target).filter(|other| other.serves(self.api()));
         let named = native().find(|other| self.model() == Some(&other.name) && other.name != route.name);
         let is_one_author = |home: &Target| self.api() == Api::Messages && is_same_claude(home, target);
         named

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::record::{OpenPeriod, Override, Probing, SharedCooldown, TargetRecord, Transition};
-use crate::breaker::{Breaker, Change, Circuit, Position, ProbeLimit};
+use crate::breaker::{Breaker, BreakerSnapshot, Change, Circuit, ProbeLimit};
 use crate::config::{BreakerSettings, Millis};
 use crate::provider::reason::Reason;
 
@@ -25,8 +25,8 @@ pub struct BreakerSyncContext<'a> {
     pub epoch: u64,
     pub now: Millis,
     pub redis_now: u64,
-    /// `Fleet::disconnect_after`.
-    pub patience: Millis,
+    /// How long an instance may go without a sync.
+    pub disconnect_after: Millis,
     pub settings: BreakerSettings,
 }
 
@@ -47,7 +47,7 @@ pub struct BreakerSync {
     stored: TargetRecord,
     epoch: u64,
     known: TargetRecord,
-    noted: Position,
+    noted: BreakerSnapshot,
     /// When the breaker last opened by itself, and last began a cooldown for a refused key. The fault may be this instance's own.
     opened_at: Option<Millis>,
     refused_at: Option<Millis>,
@@ -79,7 +79,7 @@ impl BreakerSync {
         }
         changes.extend(breaker.follow_successes(self.probing().successes, context.now));
         breaker.limit_probes(self.probe_limit(context));
-        self.noted = breaker.position();
+        self.noted = breaker.snapshot();
         changes
     }
 
@@ -90,13 +90,13 @@ impl BreakerSync {
     }
 
     fn note_transition(&mut self, breaker: &Breaker, context: &BreakerSyncContext) {
-        let (trip, known) = (breaker.position().trip, &self.known.verdict);
+        let (trip, known) = (breaker.snapshot().trip, &self.known.transition);
         let is_mine = known.by == context.instance;
         let at = context.redis_now.max(known.at.saturating_add(1));
         let transition = |open| Transition { at, by: context.instance.to_owned(), open };
         match trip {
             _ if trip == self.noted.trip => {}
-            None if known.open.is_some() => (self.known.verdict, self.opened_at) = (transition(None), None),
+            None if known.open.is_some() => (self.known.transition, self.opened_at) = (transition(None), None),
             None => {}
             Some((_, failed_probes)) => {
                 let reason = breaker.last_failure().unwrap_or(Reason::ProviderError);
@@ -106,64 +106,67 @@ impl BreakerSync {
                 let repeats_itself = is_suspect && (is_mine || known.open.is_none());
                 if !repeats_itself {
                     let until = context.on_redis_clock(breaker.open_until().unwrap_or(context.now));
-                    self.known.verdict = transition(Some(OpenPeriod { until, failed_probes, reason }));
+                    self.known.transition = transition(Some(OpenPeriod { until, failed_probes, reason }));
                 }
                 self.opened_at = Some(context.now);
             }
         }
         // An instance that reaches neither Redis nor the target has learnt nothing about the target.
-        let known = &self.known.verdict;
+        let known = &self.known.transition;
         let out_of_reach =
             known.by == context.instance && known.open.is_some_and(|open| may_be_the_network(open.reason));
         if out_of_reach && !context.connected {
-            self.known.verdict = self.stored.verdict.clone();
+            self.known.transition = self.stored.transition.clone();
         }
     }
 
     fn note_cooldown(&mut self, breaker: &Breaker, context: &BreakerSyncContext) {
-        let rest = breaker.position().rest;
-        if rest == self.noted.rest {
+        let cooldown = breaker.snapshot().cooldown;
+        if cooldown == self.noted.cooldown {
             return;
         }
-        let Some(rest) = rest else {
-            return self.known.rest = self.known.rest.map(|cooldown| SharedCooldown { lifted: true, ..cooldown });
+        let Some(cooldown) = cooldown else {
+            return self.known.cooldown =
+                self.known.cooldown.map(|cooldown| SharedCooldown { lifted: true, ..cooldown });
         };
-        if rest.reason == Reason::Auth {
+        if cooldown.reason == Reason::Auth {
             let repeats_itself = is_unresolved(self.refused_at, breaker);
             self.refused_at = Some(context.now);
             if repeats_itself {
                 return;
             }
         }
-        let round = self.known.rest.map_or(0, |cooldown| cooldown.round.saturating_add(cooldown.lifted.into()));
-        self.known.rest = Some(SharedCooldown {
+        let round = self.known.cooldown.map_or(0, |cooldown| cooldown.round.saturating_add(cooldown.lifted.into()));
+        self.known.cooldown = Some(SharedCooldown {
             round,
-            until: context.on_redis_clock(rest.until),
+            until: context.on_redis_clock(cooldown.until),
             lifted: false,
-            reason: rest.reason,
+            reason: cooldown.reason,
         });
     }
 
     fn note_override(&mut self, breaker: &Breaker, context: &BreakerSyncContext) {
-        let order = &mut self.known.order;
+        let manual_override = &mut self.known.manual_override;
         if breaker.forced() != self.noted.forced {
-            let at = context.redis_now.max(order.at.saturating_add(1));
-            *order = Override { at, forced: breaker.forced(), kept_at: at };
-        } else if order.forced.is_some() && context.redis_now > order.kept_at.saturating_add(RENEW_OVERRIDE_EVERY) {
-            order.kept_at = context.redis_now;
+            let at = context.redis_now.max(manual_override.at.saturating_add(1));
+            *manual_override = Override { at, forced: breaker.forced(), kept_at: at };
+        } else if manual_override.forced.is_some()
+            && context.redis_now > manual_override.kept_at.saturating_add(RENEW_OVERRIDE_EVERY)
+        {
+            manual_override.kept_at = context.redis_now;
         }
     }
 
     fn follow_override(&mut self, breaker: &mut Breaker) -> Option<Change> {
-        let theirs = self.stored.order;
-        (theirs.at >= self.known.order.at).then(|| {
-            self.known.order = theirs;
+        let theirs = self.stored.manual_override;
+        (theirs.at >= self.known.manual_override.at).then(|| {
+            self.known.manual_override = theirs;
             breaker.force(theirs.forced)
         })?
     }
 
     fn follow_transition(&mut self, breaker: &mut Breaker, context: &BreakerSyncContext) -> Option<Change> {
-        let (ours, theirs) = (&self.known.verdict, &self.stored.verdict);
+        let (ours, theirs) = (&self.known.transition, &self.stored.transition);
         // In an outage many instances open at once, and the first to say so speaks for all.
         let says_the_same = ours.open.zip(theirs.open).is_some_and(|(ours, theirs)| {
             ours.failed_probes == theirs.failed_probes && theirs.until > context.redis_now
@@ -172,7 +175,7 @@ impl BreakerSync {
             return None;
         }
         let was_open = ours.open.is_some();
-        self.known.verdict = theirs.clone();
+        self.known.transition = theirs.clone();
         match theirs.open {
             Some(open) => {
                 let longest = context.settings.max_recovery_timeout + context.settings.jitter;
@@ -185,9 +188,9 @@ impl BreakerSync {
     }
 
     fn follow_cooldown(&mut self, breaker: &mut Breaker, context: &BreakerSyncContext) -> Option<Change> {
-        let ours = self.known.rest;
-        let theirs = self.stored.rest.filter(|theirs| ours.is_none_or(|ours| theirs.rank() >= ours.rank()))?;
-        self.known.rest = Some(theirs);
+        let ours = self.known.cooldown;
+        let theirs = self.stored.cooldown.filter(|theirs| ours.is_none_or(|ours| theirs.rank() >= ours.rank()))?;
+        self.known.cooldown = Some(theirs);
         if ours == Some(theirs) {
             return None;
         }
@@ -200,37 +203,42 @@ impl BreakerSync {
     }
 
     fn probing(&self) -> Probing {
-        if self.known.verdict == self.stored.verdict { self.stored.probing.clone() } else { Probing::default() }
+        if self.known.transition == self.stored.transition { self.stored.probing.clone() } else { Probing::default() }
     }
 
     fn probe_limit(&self, context: &BreakerSyncContext) -> Option<ProbeLimit> {
-        let open = self.known.verdict.open.filter(|_| context.connected && context.instances > 1)?;
-        let (probing, lapses) = (self.probing(), context.now + context.patience);
+        let open = self.known.transition.open.filter(|_| context.connected && context.instances > 1)?;
+        let (probing, lapses) = (self.probing(), context.now + context.disconnect_after);
         let unprobed = context.redis_now > open.until.max(probing.last_at).saturating_add(UNPROBED_FOR);
         // A probe begins only in the first half of a turn, which leaves time to lengthen the turn for it.
         let turn = probing.turns.get(context.instance).map_or(0, |until| context.time_until(*until));
-        let usable = if unprobed { context.patience } else { turn.saturating_sub(context.patience / 2) };
+        let usable =
+            if unprobed { context.disconnect_after } else { turn.saturating_sub(context.disconnect_after / 2) };
         Some(ProbeLimit { turn_ends: if usable > 0 { context.now.saturating_add(usable) } else { 0 }, lapses })
     }
 
     fn wanted_probing(&self, breaker: &Breaker, context: &BreakerSyncContext) -> Probing {
         let mut probing = self.probing();
-        let Some(open) = self.known.verdict.open.filter(|_| breaker.circuit(context.now) == Circuit::HalfOpen) else {
+        let Some(open) = self.known.transition.open.filter(|_| breaker.circuit(context.now) == Circuit::HalfOpen)
+        else {
             return probing;
         };
         let (in_flight, successes) = breaker.probes(context.now);
         probing.successes = probing.successes.max(successes);
         // Instances that have not failed with the target go first.
-        let delay = if is_unresolved(self.opened_at, breaker) { context.patience / 3 } else { 0 };
-        let wanted = breaker.probe_wanted_since(context.now.saturating_sub(context.patience / 3))
+        let delay = if is_unresolved(self.opened_at, breaker) { context.disconnect_after / 3 } else { 0 };
+        let wanted = breaker.probe_wanted_since(context.now.saturating_sub(context.disconnect_after / 3))
             && context.redis_now >= open.until.saturating_add(delay);
         let left = probing.turns.get(context.instance).map_or(0, |until| context.time_until(*until));
         let taken = probing.turns.values().filter(|until| **until > context.redis_now).count() as u64;
-        let is_due =
-            if left > 0 { left < context.patience * 3 / 4 } else { taken < context.settings.half_open_max_calls };
+        let is_due = if left > 0 {
+            left < context.disconnect_after * 3 / 4
+        } else {
+            taken < context.settings.half_open_max_calls
+        };
         if is_due && (wanted || in_flight > 0) {
             probing.turns.retain(|_, until| *until > context.redis_now);
-            probing.turns.insert(context.instance.to_owned(), context.redis_now + context.patience);
+            probing.turns.insert(context.instance.to_owned(), context.redis_now + context.disconnect_after);
             probing.last_at = if in_flight > 0 { context.redis_now } else { probing.last_at };
         }
         probing

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::instance::Instance;
 use super::ledger::{CounterLedger, LocalCounts};
-use super::message::{Entry, RateUse};
+use super::message::{CounterEntry, RateUse};
 use super::record::{FleetTotals, RATES, Sums, TOKENS, period_name, period_named};
 use crate::billing::accounts;
 use crate::billing::{Account, COST, Elsewhere, IDLE_AFTER, UNLISTED_ACCOUNTS, overall_figures, period_bounds};
@@ -29,8 +29,11 @@ impl CounterSet {
 
     /// Gives each sum of the other instances, by its name in `record`. All are 0 without a fleet.
     pub fn elsewhere(&self, shared: &Shared) -> impl Fn(&str) -> u64 + use<> {
-        let sums =
-            shared.seat.get().map(|_| shared.read::<CounterLedger>(&self.ledger_key()).elsewhere()).unwrap_or_default();
+        let sums = shared
+            .membership
+            .get()
+            .map(|_| shared.read::<CounterLedger>(&self.ledger_key()).elsewhere())
+            .unwrap_or_default();
         move |name| amount(&sums, name)
     }
 
@@ -90,13 +93,13 @@ impl Instance<'_> {
     }
 
     /// The set's entry in this batch, which is the same on every try. The outer `None` is a write that lost every race.
-    pub fn stage(&self, set: &CounterSet, batch: u64, epoch: u64, now: Now) -> Option<Option<Entry>> {
+    pub fn stage(&self, set: &CounterSet, batch: u64, epoch: u64, now: Now) -> Option<Option<CounterEntry>> {
         let ledger_key = set.ledger_key();
         let mut ledger: CounterLedger = self.shared.read(&ledger_key);
         if let Some(entry) = ledger.staged(batch) {
             return Some(Some(entry.clone()));
         }
-        let named = |name| Entry { name, ..Entry::default() };
+        let named = |name| CounterEntry { name, ..CounterEntry::default() };
         let (counts, entry) = match set {
             CounterSet::Total => (self.cost_counts(set), named("total".to_owned())),
             CounterSet::Unlisted => (self.cost_counts(set), named("unlisted".to_owned())),

@@ -29,8 +29,8 @@ pub struct Round<'a> {
     pub epoch: u64,
     pub now: Now,
     pub redis_now: u64,
-    /// `Fleet::disconnect_after`.
-    pub patience: Millis,
+    /// How long an instance may go without a sync.
+    pub disconnect_after: Millis,
 }
 
 /// The alerts' part in a round. The sync carries their record, and knows nothing of what it holds.

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::message::Entry;
+use super::message::CounterEntry;
 use super::record::Sums;
 use crate::config::{Millis, NanoUsd};
 
@@ -35,7 +35,7 @@ pub struct CounterLedger {
 struct Staged {
     batch: u64,
     counts: LocalCounts,
-    entry: Entry,
+    entry: CounterEntry,
 }
 
 fn beyond(more: &Sums, less: &Sums) -> Sums {
@@ -61,12 +61,12 @@ impl CounterLedger {
         *counts != self.reported || self.must_restore(epoch) || (counts.reserved > 0 && joined != self.joined)
     }
 
-    pub fn staged(&self, batch: u64) -> Option<&Entry> {
+    pub fn staged(&self, batch: u64) -> Option<&CounterEntry> {
         self.staged.as_ref().filter(|staged| staged.batch == batch).map(|staged| &staged.entry)
     }
 
     /// Fixes this batch's entry, unless it has one or is over. `entry` brings the name and the rates.
-    pub fn stage(&mut self, batch: u64, epoch: u64, counts: &LocalCounts, mut entry: Entry) {
+    pub fn stage(&mut self, batch: u64, epoch: u64, counts: &LocalCounts, mut entry: CounterEntry) {
         if self.staged.is_some() || self.settled >= batch {
             return;
         }

@@ -31,7 +31,7 @@ pub struct Link {
     /// Random, and new for each process.
     pub instance: String,
     /// The last one known, also while Redis is away.
-    pub seat: Membership,
+    pub membership: Membership,
     pub synced_at: Option<Millis>,
     /// Why the last try failed.
     pub error: Option<String>,

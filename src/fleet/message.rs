@@ -18,12 +18,12 @@ pub struct Batch {
     pub lease: Millis,
     /// When the fleet began counting; 0 if unknown.
     pub since: u64,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CounterEntry>,
     pub swaps: Vec<Swap>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CounterEntry {
     pub name: String,
     pub add: Sums,
     /// What this instance knew of the sums in an earlier epoch.

@@ -52,10 +52,13 @@ pub struct FleetTotals {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetRecord {
-    pub verdict: Transition,
+    #[serde(rename = "verdict")]
+    pub transition: Transition,
     pub probing: Probing,
-    pub rest: Option<SharedCooldown>,
-    pub order: Override,
+    #[serde(rename = "rest")]
+    pub cooldown: Option<SharedCooldown>,
+    #[serde(rename = "order")]
+    pub manual_override: Override,
 }
 
 /// The last opening or closing.

@@ -43,13 +43,13 @@ pub struct Garbled;
 
 /// One connection's translation. Both methods take what has arrived and return what to send on.
 #[derive(Default)]
-pub struct Tunnel {
+pub struct RedisCodec {
     request: Vec<u8>,
     replies: Vec<u8>,
     commands: usize,
 }
 
-impl Tunnel {
+impl RedisCodec {
     pub fn to_redis(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Garbled> {
         append(&mut self.request, bytes)?;
         let mut headers = [httparse::EMPTY_HEADER; 32];
@@ -89,12 +89,12 @@ fn count_frames(mut bytes: &[u8]) -> Result<(usize, bool), Garbled> {
     let (mut count, mut failed) = (0, false);
     // For each open array, how many items are still to come.
     let mut unread: Vec<u64> = Vec::new();
-    while let Some((token, length)) = next_token(bytes)? {
+    while let Some((token, length)) = next_frame_start(bytes)? {
         bytes = bytes.get(length..).unwrap_or_default();
         match token {
-            Token::Array(_) if unread.len() == DEEPEST_ARRAY => return Err(Garbled),
-            Token::Array(items) => unread.push(items),
-            Token::Value { is_error } => {
+            FrameStart::Array(_) if unread.len() == DEEPEST_ARRAY => return Err(Garbled),
+            FrameStart::Array(items) => unread.push(items),
+            FrameStart::Value { is_error } => {
                 failed |= is_error && unread.is_empty();
                 while unread.pop_if(|items| *items == 1).is_some() {}
                 match unread.last_mut() {
@@ -107,7 +107,7 @@ fn count_frames(mut bytes: &[u8]) -> Result<(usize, bool), Garbled> {
     Ok((count, failed))
 }
 
-enum Token {
+enum FrameStart {
     /// The start of an array with this many items, at least one.
     Array(u64),
     Value {
@@ -116,13 +116,13 @@ enum Token {
 }
 
 /// The next token and its length, if all of it has arrived.
-fn next_token(bytes: &[u8]) -> Result<Option<(Token, usize)>, Garbled> {
+fn next_frame_start(bytes: &[u8]) -> Result<Option<(FrameStart, usize)>, Garbled> {
     if let Some(rest) = bytes.strip_prefix(b"*") {
         let Some(digits) = memmem::find(rest, b"\r\n").and_then(|end| rest.get(..end)) else { return Ok(None) };
         if let Some(items @ 1..) = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()) {
-            return Ok(Some((Token::Array(items), digits.len() + 3)));
+            return Ok(Some((FrameStart::Array(items), digits.len() + 3)));
         }
     }
     let frame = decode_range(bytes).map_err(|_| Garbled)?;
-    Ok(frame.map(|(frame, length)| (Token::Value { is_error: matches!(frame, RangeFrame::Error(_)) }, length)))
+    Ok(frame.map(|(frame, length)| (FrameStart::Value { is_error: matches!(frame, RangeFrame::Error(_)) }, length)))
 }

@@ -27,7 +27,7 @@ const SLOW_SWEEP: usize = 16;
 const FAST_SWEEP: usize = 512;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
+pub struct SyncProgress {
     finished: u64,
     /// The counter sets of the batch after `finished`, once they are chosen, and how often it was sent.
     sets: Option<BTreeSet<CounterSet>>,
@@ -46,8 +46,8 @@ pub struct Progress {
 impl Instance<'_> {
     /// `None` if shared data is too contended just now.
     pub fn batch(&self, link: &Link, now: Now) -> Option<Batch> {
-        let alerts_only = self.alerts.go_first(&self.round(link, self.shared.read::<Progress>(KEY).epoch, now));
-        let progress = self.shared.update(KEY, |progress: &mut Progress| {
+        let alerts_only = self.alerts.go_first(&self.round(link, self.shared.read::<SyncProgress>(KEY).epoch, now));
+        let progress = self.shared.update(KEY, |progress: &mut SyncProgress| {
             if progress.sets.is_none() {
                 progress.sets = Some(if alerts_only { BTreeSet::new() } else { self.choose_sets(progress, now) });
             }
@@ -78,12 +78,12 @@ impl Instance<'_> {
 
     /// While there is no answer, notes when each breaker changed.
     pub fn note_breaker_changes(&self, link: &Link, now: Now) {
-        self.merge_breakers(link, self.shared.read::<Progress>(KEY).epoch, &BTreeMap::new(), now);
+        self.merge_breakers(link, self.shared.read::<SyncProgress>(KEY).epoch, &BTreeMap::new(), now);
     }
 
     /// Returns whether the next batch should follow at once.
     pub fn take(&self, batch: &Batch, result: &SyncResult, sent_at: Millis, now: Now) -> Option<bool> {
-        let (status, progress) = (&result.status, self.shared.read::<Progress>(KEY));
+        let (status, progress) = (&result.status, self.shared.read::<SyncProgress>(KEY));
         if progress.finished >= batch.number {
             return Some(false);
         }
@@ -102,7 +102,7 @@ impl Instance<'_> {
         }
         let before = self.shared.update(link::KEY, |link: &mut Link| {
             link.offset = status.now.wrapping_sub(sent_at.midpoint(now.ms));
-            link.seat = Membership { rank: status.rank, instances: status.instances };
+            link.membership = Membership { rank: status.rank, instances: status.instances };
             link.since = status.since;
             let before = link.clone();
             (link.synced_at, link.error) = (Some(now.ms), None);
@@ -114,7 +114,7 @@ impl Instance<'_> {
         if !applied && batch.epoch > 0 {
             log::warn!("fleet: Redis has lost data; restoring what this instance knows");
         }
-        let fast_sweep = self.shared.update(KEY, |progress: &mut Progress| {
+        let fast_sweep = self.shared.update(KEY, |progress: &mut SyncProgress| {
             if progress.finished < batch.number {
                 if (status.epoch, status.joined) != (progress.epoch, progress.joined) {
                     (progress.swept, progress.fast_sweep) = (0, true);
@@ -129,7 +129,7 @@ impl Instance<'_> {
         Some(fast_sweep || backlog || has_withheld || status.left > 0 || !offers.is_empty())
     }
 
-    fn choose_sets(&self, progress: &mut Progress, now: Now) -> BTreeSet<CounterSet> {
+    fn choose_sets(&self, progress: &mut SyncProgress, now: Now) -> BTreeSet<CounterSet> {
         let mut names = Xxh3Default::new();
         let accounts = self.config.listed_accounts().map(|account| &account.name);
         accounts.chain(self.targets.keys()).for_each(|name| name.hash(&mut names));
@@ -167,7 +167,7 @@ impl Instance<'_> {
             epoch,
             now,
             redis_now: now.ms.wrapping_add(link.offset),
-            patience: self.fleet.disconnect_after(),
+            disconnect_after: self.fleet.disconnect_after(),
         }
     }
 
@@ -176,12 +176,12 @@ impl Instance<'_> {
         let merge = |target: &TargetHandle| {
             let context = BreakerSyncContext {
                 instance: &link.instance,
-                instances: link.seat.instances,
+                instances: link.membership.instances,
                 connected: link.state(self.fleet, now) == LinkState::Connected,
                 epoch,
                 now: now.ms,
                 redis_now: now.ms.wrapping_add(link.offset),
-                patience: self.fleet.disconnect_after(),
+                disconnect_after: self.fleet.disconnect_after(),
                 settings: target.config.breaker,
             };
             let name = format!("target:{}", target.config.name);

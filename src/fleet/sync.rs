@@ -71,7 +71,7 @@ impl FleetSync {
     /// For a configuration with no fleet.
     pub fn disable(&mut self, shared: &Shared, now: Now) {
         self.wake_at = now.ms + LONGEST_BACK_OFF;
-        shared.seat.set(None);
+        shared.membership.set(None);
         if let Some(stats) = self.stats.take() {
             stats.connected.record(0);
             stats.instances.record(0);
@@ -181,10 +181,10 @@ impl FleetSync {
             let before = std::mem::replace(&mut link.logged, state);
             (link.clone(), before)
         })?;
-        shared.seat.set(Some(link.seat));
+        shared.membership.set(Some(link.membership));
         let stats = self.stats.get_or_insert_with(|| SyncStats::define(shared));
         stats.connected.record((link.logged == LinkState::Connected).into());
-        stats.instances.record(link.seat.instances);
+        stats.instances.record(link.membership.instances);
         match link.logged {
             state if state == before => {}
             LinkState::Connected => log::info!("fleet: connected to Redis as instance {}", link.instance),

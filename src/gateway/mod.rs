@@ -59,7 +59,7 @@ pub struct RouteHandle {
 
 impl Gateway {
     pub fn new(config: Config, secrets: Secrets, worker: &mut Worker, now: Now) -> Self {
-        let membership = &worker.shared.seat;
+        let membership = &worker.shared.membership;
         membership.set(config.fleet.as_ref().map(|_| membership.get().unwrap_or_default()));
         if config.fleet.is_none() && config.tenant_from.is_some() {
             config.tenants.keys().for_each(|name| AccountState::carry_over(&worker.shared, name));

@@ -8,7 +8,7 @@ use super::held_bytes::{ByteTotals, HeldBytes};
 use super::late_lines::LateLines;
 use super::setup;
 use crate::billing::{AccountState, Accounts};
-use crate::breaker::{History, TargetHandle, TargetState};
+use crate::breaker::{BreakerHistory, TargetHandle, TargetState};
 use crate::clock::Now;
 use crate::config::{Millis, Target, Tenant};
 use crate::routing::{Queue, RouteTraffic};
@@ -46,7 +46,7 @@ impl Worker {
         let mut rng = fastrand::Rng::with_seed(seed);
         let meter = Rc::new(BatchingMeter::new(meter));
         let shared = Rc::new(Shared::new(store, meter.clone(), rng.u64(..)));
-        History::begin(&shared, now);
+        BreakerHistory::begin(&shared, now);
         Self {
             summary: SummaryStats::define(&shared.meter),
             queue: Queue::new(&shared),

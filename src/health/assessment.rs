@@ -60,7 +60,7 @@ impl<'g> Assessment<'g> {
         let routes: Vec<_> = gateway.routes.values().map(|route| RouteHealth::of(route, &targets, now.ms)).collect();
         let mut routes_of: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         for (position, route) in gateway.routes.values().enumerate() {
-            let names = route.config.stops.iter().map(|listed| listed.target.name.as_str());
+            let names = route.config.targets.iter().map(|listed| listed.target.name.as_str());
             for name in names.filter(|name| targets.get(name).is_some_and(|it| it.level > Level::Healthy)) {
                 routes_of.entry(name).or_default().push(position);
             }
@@ -80,7 +80,7 @@ impl<'g> Assessment<'g> {
     /// Whether any target of a route would be called now. A target that is down may be, as a probe.
     pub fn takes_calls(&self) -> bool {
         let mut routed = self.routes.iter().flat_map(|route| &route.apis).flat_map(|api| &api.targets);
-        routed.any(|name| self.targets.get(name).is_some_and(|target| target.bar.is_none()))
+        routed.any(|name| self.targets.get(name).is_some_and(|target| target.unavailable.is_none()))
     }
 
     pub fn all_routes(&self) -> impl Iterator<Item = &RouteHealth<'g>> {

@@ -17,4 +17,4 @@ pub use self::alerts::overall_use::OverallUse;
 pub use self::assessment::{Assessment, Level};
 pub use self::route::ApiHealth;
 pub use self::target::TargetHealth;
-pub use self::timeline::{Cause, Entry, Timeline};
+pub use self::timeline::{Cause, Timeline, TimelineEntry};

@@ -8,7 +8,7 @@ use super::target::TargetHealth;
 use crate::config::{Api, Millis};
 use crate::fit::plan::can_serve;
 use crate::gateway::RouteHandle;
-use crate::routing::{Counts, RECENT, RouteTraffic, Traffic};
+use crate::routing::{RECENT, RequestCounts, RouteTraffic, Traffic};
 
 /// After this many lost requests with no output between them, a route is down whatever its targets' states.
 const LOST_IN_A_ROW: u64 = 5;
@@ -32,8 +32,8 @@ pub struct ApiHealth<'g> {
     pub usable: Vec<&'g str>,
     /// In the last minute, most answers first.
     pub answered_by: Vec<(&'g str, u64)>,
-    pub recent: Counts,
-    pub total: Counts,
+    pub recent: RequestCounts,
+    pub total: RequestCounts,
     pub waiting: u64,
     /// When a request was last lost, or now if requests are stuck. `None` unless the requests themselves show trouble.
     pub last_harm: Option<Millis>,
@@ -43,7 +43,7 @@ impl<'g> RouteHealth<'g> {
     pub fn of(route: &'g RouteHandle, all: &BTreeMap<&str, TargetHealth<'g>>, now: Millis) -> Self {
         let config = &route.config;
         let judge = |api: Option<Api>, traffic: &Traffic| {
-            let serving = config.stops.iter().filter(|it| api.is_none_or(|api| can_serve(config, &it.target, api)));
+            let serving = config.targets.iter().filter(|it| api.is_none_or(|api| can_serve(config, &it.target, api)));
             let space = serving.clone().next().map(|first| &first.target.embedding_space);
             let serving =
                 serving.filter(|it| api != Some(Api::Embeddings) || Some(&it.target.embedding_space) == space);
@@ -85,10 +85,10 @@ impl<'g> ApiHealth<'g> {
     fn of(api: Option<Api>, traffic: &Traffic, targets: &[&TargetHealth<'g>], now: Millis) -> Self {
         let name = |target: &&TargetHealth<'g>| target.handle.config.name.as_str();
         let usable: Vec<_> = targets.iter().filter(|target| !target.is_out).map(name).collect();
-        let (tally, (waiting, waited)) = (traffic.recent(now), traffic.waiting(now));
+        let (ended, (waiting, waited)) = (traffic.recent(now), traffic.waiting(now));
         let named =
             |(tag, count): &(_, u64)| Some((name(targets.iter().find(|it| it.handle.state.tag == *tag)?), *count));
-        let mut answered_by: Vec<_> = tally.answerers.iter().filter_map(named).collect();
+        let mut answered_by: Vec<_> = ended.answerers.iter().filter_map(named).collect();
         answered_by.sort_by_key(|(_, count)| Reverse(*count));
 
         // Losses are over once a target has come back, or, when they are old, once one has answered anyone.
@@ -97,7 +97,7 @@ impl<'g> ApiHealth<'g> {
             targets.iter().any(|target| target.calls.recovered_at >= Some(at) || has_answered(target))
         };
         let last_loss = traffic.last_loss.filter(|at| !is_over(*at));
-        let (recent, in_a_row) = (tally.counts, traffic.lost_in_a_row);
+        let (recent, in_a_row) = (ended.counts, traffic.lost_in_a_row);
         let is_losing = last_loss.is_some() && recent.loses_too_many();
         let loses_all = last_loss.is_some() && in_a_row >= LOST_IN_A_ROW;
         let is_stuck = waiting >= STUCK_REQUESTS && waited >= RECENT;
@@ -134,7 +134,7 @@ impl<'g> ApiHealth<'g> {
     }
 }
 
-fn losses_text(counts: Counts) -> String {
+fn losses_text(counts: RequestCounts) -> String {
     let kinds = [
         (counts.unanswered, "got no answer from any target"),
         (counts.refused, "were refused for lack of room"),

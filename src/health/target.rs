@@ -14,7 +14,7 @@ pub struct TargetHealth<'g> {
     pub calls: Calls,
     pub keys: Vec<KeyStatus>,
     /// Why it would not be called now.
-    pub bar: Option<Unavailable>,
+    pub unavailable: Option<Unavailable>,
     pub limit: Option<Denial>,
     pub level: Level,
     /// One or two words.
@@ -35,8 +35,8 @@ impl<'g> TargetHealth<'g> {
     /// `refusal` is its provider's.
     pub fn of(handle: &'g TargetHandle, breaker: Breaker, refusal: Option<Reason>, now: Now) -> Self {
         let keys: Vec<_> = handle.keys.iter().flat_map(|ring| ring.statuses(Some(handle.state.tag), now.ms)).collect();
-        let bar = match breaker.access(now.ms) {
-            Access::Barred(bar) => Some(bar),
+        let unavailable = match breaker.access(now.ms) {
+            Access::Unavailable(unavailable) => Some(unavailable),
             Access::Free | Access::Probe => handle.choose_key(0, &[], now.ms).err(),
         };
         let calls = handle.state.calls.read();
@@ -57,7 +57,7 @@ impl<'g> TargetHealth<'g> {
             breaker,
             calls,
             keys,
-            bar,
+            unavailable,
         };
         let is_avoided = silence.map(|silence| silence.is_avoided(now.ms));
         let outage = health.outage(refusal, streak, is_avoided, now.ms);
@@ -81,17 +81,20 @@ impl<'g> TargetHealth<'g> {
         now: Millis,
     ) -> Option<Found> {
         let (circuit, cause) = (self.breaker.circuit(now), self.cause());
-        let rest = self.bar.filter(|bar| bar.reason == Reason::Resting).and_then(|bar| bar.cause);
+        let cooldown = self
+            .unavailable
+            .filter(|unavailable| unavailable.reason == Reason::Resting)
+            .and_then(|unavailable| unavailable.cause);
         let is_useless = |key: &KeyStatus| key.refusal().is_some() || (!key.has_value() && key.problem.is_some());
         let down = |state, problem| Some((Level::Down, state, problem));
         if self.breaker.forced() == Some(Force::Open) {
             down("forced open", "An operator has forced its breaker open".to_owned())
         } else if circuit == Circuit::Open {
             down("open", format!("Its breaker is open{cause}"))
-        } else if let Some(reason) = rest {
-            down("resting", format!("{}{cause}", rest_text(reason)))
+        } else if let Some(reason) = cooldown {
+            down("resting", format!("{}{cause}", cooldown_text(reason)))
         } else if let Some(reason) = refusal.filter(|_| self.breaker.forced().is_none()) {
-            down("failing", format!("{}{cause}, and no call has succeeded since", rest_text(reason)))
+            down("failing", format!("{}{cause}, and no call has succeeded since", cooldown_text(reason)))
         } else if !self.keys.is_empty() && self.keys.iter().all(is_useless) {
             down("no key", self.key_problems())
         } else if let Some(is_avoided) = is_avoided {
@@ -164,7 +167,7 @@ fn is_faulty(key: &KeyStatus) -> bool {
     key.refusal().is_some() || key.problem.is_some()
 }
 
-fn rest_text(reason: Reason) -> &'static str {
+fn cooldown_text(reason: Reason) -> &'static str {
     match reason {
         Reason::Auth => "Its key was refused",
         Reason::Quota => "Its account is out of money or quota",

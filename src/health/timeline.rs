@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::routing::Counts;
+use crate::routing::RequestCounts;
 use crate::store::{Shared, Tag, tag};
 
 const KEY: &str = "fusebox/timeline";
@@ -18,7 +18,7 @@ const TOGETHER: u64 = 120_000;
 const RELAPSE: u64 = 60_000;
 
 /// Something that is wrong at this moment. All times here are Unix milliseconds.
-pub struct Trouble<'n> {
+pub struct ActiveCause<'n> {
     pub cause: Cause,
     pub routes: Vec<&'n str>,
 }
@@ -38,32 +38,32 @@ pub struct Cause {
 /// One route's requests, in all APIs.
 #[derive(Default)]
 pub struct RouteFigures<'n> {
-    pub total: Counts,
-    pub recent: Counts,
+    pub total: RequestCounts,
+    pub recent: RequestCounts,
     pub answered_by: Vec<&'n str>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Entry {
+pub struct TimelineEntry {
     pub started: u64,
     pub ended: Option<u64>,
     /// The first few, as each was first seen or when it tripped, and when it ended.
     pub causes: Vec<(Cause, Option<u64>)>,
     pub cause_count: u64,
     /// What became of the requests on the routes concerned.
-    pub effect: Counts,
+    pub effect: RequestCounts,
     pub routes: Vec<String>,
     pub answered_by: Vec<String>,
     /// Each subject, and when its trouble ended. Like `counted`, it is dropped once the entry cannot reopen.
     members: BTreeMap<Tag, Option<u64>>,
     /// Each route's total, as far as `effect` has it.
-    counted: BTreeMap<Tag, Counts>,
+    counted: BTreeMap<Tag, RequestCounts>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
     /// Newest first.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<TimelineEntry>,
 }
 
 impl Timeline {
@@ -75,12 +75,12 @@ impl Timeline {
         shared.update(KEY, change);
     }
 
-    /// `troubles` is all that is wrong now.
-    pub fn review(&mut self, troubles: &[Trouble], figures: &BTreeMap<&str, RouteFigures>, now: u64) {
-        for Trouble { cause, .. } in troubles {
+    /// `active` is all that is wrong now.
+    pub fn review(&mut self, active: &[ActiveCause], figures: &BTreeMap<&str, RouteFigures>, now: u64) {
+        for ActiveCause { cause, .. } in active {
             self.place(cause, now);
         }
-        let by_subject: BTreeMap<Tag, &Trouble> = troubles.iter().map(|it| (tag(&it.cause.subject), it)).collect();
+        let by_subject: BTreeMap<Tag, &ActiveCause> = active.iter().map(|it| (tag(&it.cause.subject), it)).collect();
         for entry in &mut self.entries {
             match entry.ended {
                 None => entry.follow(&by_subject, figures, now),
@@ -96,12 +96,14 @@ impl Timeline {
 
     fn place(&mut self, cause: &Cause, now: u64) {
         let subject = tag(&cause.subject);
-        let has_it =
-            |entry: &Entry| entry.members.get(&subject).is_some_and(|end| end.is_none_or(|at| now < at + RELAPSE));
-        let began_with_it = |entry: &Entry| entry.ended.is_none() && entry.started.abs_diff(cause.started) <= TOGETHER;
+        let has_it = |entry: &TimelineEntry| {
+            entry.members.get(&subject).is_some_and(|end| end.is_none_or(|at| now < at + RELAPSE))
+        };
+        let began_with_it =
+            |entry: &TimelineEntry| entry.ended.is_none() && entry.started.abs_diff(cause.started) <= TOGETHER;
         let position = self.entries.iter().position(has_it).or_else(|| self.entries.iter().position(began_with_it));
         if position.is_none() {
-            self.entries.insert(0, Entry { started: cause.started, ..Entry::default() });
+            self.entries.insert(0, TimelineEntry { started: cause.started, ..TimelineEntry::default() });
         }
         let Some(entry) = self.entries.get_mut(position.unwrap_or(0)) else { return };
         entry.ended = None;
@@ -113,17 +115,17 @@ impl Timeline {
     }
 }
 
-impl Entry {
-    fn follow(&mut self, troubles: &BTreeMap<Tag, &Trouble>, figures: &BTreeMap<&str, RouteFigures>, now: u64) {
+impl TimelineEntry {
+    fn follow(&mut self, active: &BTreeMap<Tag, &ActiveCause>, figures: &BTreeMap<&str, RouteFigures>, now: u64) {
         let mut routes = BTreeSet::new();
         for (subject, ended) in self.members.iter_mut().filter(|(_, ended)| ended.is_none()) {
-            match troubles.get(subject) {
-                Some(trouble) => routes.extend(trouble.routes.iter().copied()),
+            match active.get(subject) {
+                Some(problem) => routes.extend(problem.routes.iter().copied()),
                 None => *ended = Some(now),
             }
         }
         for (cause, ended) in &mut self.causes {
-            let worse = troubles.get(&tag(&cause.subject)).filter(|now| now.cause.has_tripped && !cause.has_tripped);
+            let worse = active.get(&tag(&cause.subject)).filter(|now| now.cause.has_tripped && !cause.has_tripped);
             if let Some(worse) = worse.filter(|_| ended.is_none()) {
                 *cause = Cause { started: cause.started, ..worse.cause.clone() };
             }

@@ -72,14 +72,14 @@ struct KeyCooldown {
     until: Millis,
 }
 
-enum Position {
+enum KeySource {
     Fixed(String),
     Live(SecretSlot),
 }
 
 pub struct KeyRing {
     shared: Rc<Shared>,
-    positions: Vec<Position>,
+    positions: Vec<KeySource>,
     /// Its one key is an access token. A new token is no sign that a refusal has been dealt with, as a new key is.
     is_token: bool,
     cooldowns_key: String,
@@ -90,10 +90,10 @@ impl KeyRing {
     /// `None` for a provider with one key in a variable, or none.
     pub fn of(provider: &Provider, secrets: &Secrets, shared: &Rc<Shared>, now: Millis) -> Option<Self> {
         let positions = provider.keys.iter().map(|key| match &key.source {
-            SecretSource::Variable(name) => Position::Fixed(secrets.variable(name).unwrap_or_default().to_owned()),
-            SecretSource::File(path) => Position::Live(SecretSlot::of_file(path)),
+            SecretSource::Variable(name) => KeySource::Fixed(secrets.variable(name).unwrap_or_default().to_owned()),
+            SecretSource::File(path) => KeySource::Live(SecretSlot::of_file(path)),
         });
-        let token = provider.token_service().map(|service| Position::Live(SecretSlot::of_token(provider, service)));
+        let token = provider.token_service().map(|service| KeySource::Live(SecretSlot::of_token(provider, service)));
         let is_token = token.is_some();
         let positions: Vec<_> = positions.chain(token).collect();
         (!positions.is_empty()).then(|| Self {
@@ -122,8 +122,8 @@ impl KeyRing {
         let cooldowns: Vec<KeyCooldown> = self.shared.read(&self.cooldowns_key);
         self.positions.iter().enumerate().map(move |(position, source)| {
             let (value, is_unread, problem) = match source {
-                Position::Fixed(value) => (Some(value.clone()), false, None),
-                Position::Live(slot) => {
+                KeySource::Fixed(value) => (Some(value.clone()), false, None),
+                KeySource::Live(slot) => {
                     let stored = slot.read(&self.shared);
                     (stored.value(now).map(str::to_owned), stored.is_awaited(), stored.problem)
                 }

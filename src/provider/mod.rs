@@ -3,8 +3,8 @@
 //! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
 
 pub mod clouds;
-pub mod complaint;
 pub mod error;
+pub mod error_summary;
 pub mod failure;
 pub mod hints;
 #[cfg(feature = "filter")]

@@ -14,5 +14,5 @@ pub use self::queue::Ticket;
 pub use self::queue::worker::Queue;
 pub use self::slots::Slots;
 pub use self::stats::{Outcome, RouteStats};
-pub use self::traffic::{Counts, Fate, RECENT, Traffic};
+pub use self::traffic::{RECENT, RequestCounts, RequestResult, Traffic};
 pub use self::traffic_log::{RouteTraffic, Waiter};

@@ -25,7 +25,7 @@ pub fn arrange<'r>(
     load: impl Fn(&Target) -> u64,
 ) -> Result<Vec<&'r RouteTarget>, NoTarget> {
     let fit = |entry: &&RouteTarget| request.fit(route, &entry.target).ok();
-    let fitting = route.stops.iter().filter(|entry| fit(entry).is_some()).collect();
+    let fitting = route.targets.iter().filter(|entry| fit(entry).is_some()).collect();
     let mut entries = order(route, fitting, request, max_cost, draw, load)?;
     if route.translate == Translate::Fallback {
         entries.sort_by_key(fit);

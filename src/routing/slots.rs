@@ -42,7 +42,7 @@ impl Slots {
     /// This instance's share of `max_concurrency`.
     pub fn cap(&self) -> Option<u64> {
         let whole = self.cap.get()?;
-        Some(self.shared.seat.get().map_or(whole, |membership| membership.share_of(whole)))
+        Some(self.shared.membership.get().map_or(whole, |membership| membership.share_of(whole)))
     }
 
     /// `None` without a cap.

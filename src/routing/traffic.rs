@@ -11,7 +11,7 @@ const BUCKET: Millis = RECENT / 10;
 const MOST_ANSWERERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum RequestResult {
     Answered,
     /// Answered, but not by the first target alone.
     FailedOver,
@@ -23,7 +23,7 @@ pub enum Fate {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
+pub struct RequestCounts {
     /// Includes those that failed over.
     pub answered: u64,
     pub failed_over: u64,
@@ -32,7 +32,7 @@ pub struct Counts {
     pub abandoned: u64,
 }
 
-impl Counts {
+impl RequestCounts {
     pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             answered: operation(self.answered, other.answered),
@@ -68,13 +68,13 @@ impl Counts {
 
 /// The requests that ended within a short time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
-    pub counts: Counts,
+pub struct EndedRequests {
+    pub counts: RequestCounts,
     /// How many each target answered.
     pub answerers: Vec<(Tag, u64)>,
 }
 
-impl Tally {
+impl EndedRequests {
     fn add_answers(&mut self, target: Tag, count: u64) {
         let has_room = self.answerers.len() < MOST_ANSWERERS;
         match self.answerers.iter_mut().find(|(known, _)| *known == target) {
@@ -91,14 +91,14 @@ impl Tally {
 
 /// What one worker has seen since it last wrote.
 #[derive(Default)]
-pub struct Batch {
-    tally: Tally,
+pub struct TrafficBatch {
+    ended: EndedRequests,
     has_output: bool,
     lost_in_a_row: u64,
     last_loss: Option<Millis>,
 }
 
-impl Batch {
+impl TrafficBatch {
     pub fn is_empty(&self) -> bool {
         !self.has_output && self.last_loss.is_none()
     }
@@ -107,21 +107,21 @@ impl Batch {
         (self.has_output, self.lost_in_a_row) = (true, 0);
     }
 
-    pub fn note(&mut self, fate: Fate, answerer: Option<Tag>, now: Millis) {
-        let counts = &mut self.tally.counts;
-        counts.failed_over += u64::from(fate == Fate::FailedOver);
-        *match fate {
-            Fate::Answered | Fate::FailedOver => &mut counts.answered,
-            Fate::Refused => &mut counts.refused,
-            Fate::Unanswered => &mut counts.unanswered,
-            Fate::Abandoned => &mut counts.abandoned,
+    pub fn note(&mut self, result: RequestResult, answerer: Option<Tag>, now: Millis) {
+        let counts = &mut self.ended.counts;
+        counts.failed_over += u64::from(result == RequestResult::FailedOver);
+        *match result {
+            RequestResult::Answered | RequestResult::FailedOver => &mut counts.answered,
+            RequestResult::Refused => &mut counts.refused,
+            RequestResult::Unanswered => &mut counts.unanswered,
+            RequestResult::Abandoned => &mut counts.abandoned,
         } += 1;
-        if let Fate::Answered | Fate::FailedOver = fate {
+        if let RequestResult::Answered | RequestResult::FailedOver = result {
             self.note_output();
-            answerer.into_iter().for_each(|target| self.tally.add_answers(target, 1));
+            answerer.into_iter().for_each(|target| self.ended.add_answers(target, 1));
         } else {
             // A refusal means that the targets are busy with others.
-            self.lost_in_a_row += u64::from(fate != Fate::Refused);
+            self.lost_in_a_row += u64::from(result != RequestResult::Refused);
             self.last_loss = Some(now);
         }
     }
@@ -130,8 +130,8 @@ impl Batch {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
     /// Each with its start.
-    buckets: Vec<(Millis, Tally)>,
-    pub total: Counts,
+    buckets: Vec<(Millis, EndedRequests)>,
+    pub total: RequestCounts,
     /// Since any request last had output.
     pub lost_in_a_row: u64,
     pub last_loss: Option<Millis>,
@@ -142,13 +142,13 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn add(&mut self, batch: &Batch, (worker, waiting): (WorkerId, u64), now: Millis) {
+    pub fn add(&mut self, batch: &TrafficBatch, (worker, waiting): (WorkerId, u64), now: Millis) {
         self.buckets.retain(|(start, _)| start + RECENT > now);
         match self.buckets.last_mut() {
-            Some((start, newest)) if now < *start + BUCKET => newest.add(&batch.tally),
-            _ => self.buckets.push((now, batch.tally.clone())),
+            Some((start, newest)) if now < *start + BUCKET => newest.add(&batch.ended),
+            _ => self.buckets.push((now, batch.ended.clone())),
         }
-        self.total = self.total.plus(batch.tally.counts);
+        self.total = self.total.plus(batch.ended.counts);
         self.lost_in_a_row = batch.lost_in_a_row + if batch.has_output { 0 } else { self.lost_in_a_row };
         self.last_loss = self.last_loss.max(batch.last_loss);
         let since = self.waiting_since.filter(|_| !batch.has_output && self.waiting.total(now) > 0);
@@ -160,9 +160,9 @@ impl Traffic {
         self.waiting_since.is_some()
     }
 
-    pub fn recent(&self, now: Millis) -> Tally {
-        let mut sum = Tally::default();
-        self.buckets.iter().filter(|(start, _)| start + RECENT > now).for_each(|(_, tally)| sum.add(tally));
+    pub fn recent(&self, now: Millis) -> EndedRequests {
+        let mut sum = EndedRequests::default();
+        self.buckets.iter().filter(|(start, _)| start + RECENT > now).for_each(|(_, ended)| sum.add(ended));
         sum
     }
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::traffic::{Batch, Fate, Traffic};
+use super::traffic::{RequestResult, Traffic, TrafficBatch};
 use crate::config::{Api, Millis};
 use crate::store::{RENEW_EVERY, Shared, Tag};
 
@@ -18,7 +18,7 @@ pub struct RouteTraffic {
 
 #[derive(Default)]
 struct ApiTraffic {
-    batch: RefCell<Batch>,
+    batch: RefCell<TrafficBatch>,
     waiting: Cell<u64>,
     /// The waiting requests last written, and when.
     published: Cell<(u64, Millis)>,
@@ -41,8 +41,8 @@ impl RouteTraffic {
         Waiter(Rc::clone(self), api)
     }
 
-    pub fn note(&self, api: Api, fate: Fate, answerer: Option<Tag>, now: Millis) {
-        self.change_batch(api, |batch| batch.note(fate, answerer, now));
+    pub fn note(&self, api: Api, result: RequestResult, answerer: Option<Tag>, now: Millis) {
+        self.change_batch(api, |batch| batch.note(result, answerer, now));
     }
 
     pub fn flush(&self, now: Millis) {
@@ -64,7 +64,7 @@ impl RouteTraffic {
         self.apis.get(api as usize)
     }
 
-    fn change_batch(&self, api: Api, change: impl FnOnce(&mut Batch)) {
+    fn change_batch(&self, api: Api, change: impl FnOnce(&mut TrafficBatch)) {
         if let Some(mut batch) = self.of(api).and_then(|api| api.batch.try_borrow_mut().ok()) {
             change(&mut batch);
         }
@@ -73,7 +73,7 @@ impl RouteTraffic {
 
 impl Waiter {
     pub fn end_with_output(self) {
-        self.0.change_batch(self.1, Batch::note_output);
+        self.0.change_batch(self.1, TrafficBatch::note_output);
     }
 }
 

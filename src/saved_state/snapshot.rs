@@ -2,7 +2,7 @@
 
 use super::format::{SavedAlert, SavedState, Totals};
 use crate::billing::{COST, overall_figures};
-use crate::breaker::History;
+use crate::breaker::BreakerHistory;
 use crate::clock::Now;
 use crate::config::Config;
 use crate::gateway::{Gateway, Worker};
@@ -25,7 +25,7 @@ pub(super) fn take(gateway: &Gateway, worker: &Worker, now: Now) -> SavedState {
 fn totals(gateway: &Gateway, worker: &Worker, now: Now) -> Totals {
     let mut totals = Totals::earlier(&worker.shared).unwrap_or_default();
     if totals.since == 0 {
-        totals.since = History::read(&worker.shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
+        totals.since = BreakerHistory::read(&worker.shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
     }
     totals.add(Totals::OVERALL, overall_figures(&worker.summary));
     for (name, target) in &gateway.targets {

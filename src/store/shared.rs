@@ -30,7 +30,7 @@ pub struct Shared {
     pub meter: Rc<dyn Meter>,
     pub worker: WorkerId,
     /// `None` without a fleet.
-    pub seat: Cell<Option<Membership>>,
+    pub membership: Cell<Option<Membership>>,
 }
 
 impl Shared {
@@ -40,7 +40,7 @@ impl Shared {
             size: Stat::define(&meter, StatKind::Gauge, "shared_data_bytes", &[]),
             meter,
             worker,
-            seat: Cell::default(),
+            membership: Cell::default(),
         }
     }
 

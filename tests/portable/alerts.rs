@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fusebox::billing::Estimate;
-use fusebox::breaker::{Admission, Force, Health, TargetState};
+use fusebox::breaker::{Admission, CallResult, Force, TargetState};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, Secrets};
 use fusebox::gateway::{Gateway, Job, Worker};
@@ -132,7 +132,7 @@ fn a_bad_key_is_one_incident_until_any_of_the_providers_targets_answers() {
     let Admission::Granted(mut permit) = process.target("b").admit(None, || true, || 0, false, now) else {
         panic!("still resting")
     };
-    permit.report(Health::Good, &mut fastrand::Rng::with_seed(1), now);
+    permit.report(CallResult::Good, &mut fastrand::Rng::with_seed(1), now);
     permit.release(now);
     assert_eq!(process.pass(10_000), ["resolved bad_key/p"]);
 }

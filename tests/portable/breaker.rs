@@ -36,7 +36,7 @@ impl Bench {
 
     fn barred_for(&self) -> Option<u64> {
         match self.breaker.access(self.now) {
-            Access::Barred(bar) => bar.until.map(|until| until - self.now),
+            Access::Unavailable(unavailable) => unavailable.until.map(|until| until - self.now),
             Access::Free | Access::Probe => Some(0),
         }
     }

@@ -51,8 +51,8 @@ fn the_defaults_are_the_documented_ones() {
     assert_eq!((target.model.as_str(), target.embedding_space.as_str()), ("large", "large"));
     assert_eq!((route.max_targets, route.deadline, route.queue_size, route.queue_timeout), (2, 540_000, 1000, 10_000));
     assert_eq!((config.limits.max_request_bytes, config.limits.max_buffered_bytes), (32 << 20, 256 << 20));
-    assert_eq!(route.stops[0].retries, 0);
-    assert_eq!(with("routes.r.targets", json!(["small"])).routes["r"].stops[0].retries, 2);
+    assert_eq!(route.targets[0].retries, 0);
+    assert_eq!(with("routes.r.targets", json!(["small"])).routes["r"].targets[0].retries, 2);
 }
 
 #[test]

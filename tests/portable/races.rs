@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fusebox::billing::Estimate;
-use fusebox::breaker::{Admission, Circuit, Health, Permit, TargetState};
+use fusebox::breaker::{Admission, CallResult, Circuit, Permit, TargetState};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis};
 use fusebox::gateway::Worker;
@@ -32,13 +32,13 @@ fn admit(target: &Rc<TargetState>, ms: Millis) -> Option<Permit> {
     }
 }
 
-fn finish(mut permit: Permit, health: Health, ms: Millis) {
+fn finish(mut permit: Permit, health: CallResult, ms: Millis) {
     permit.report(health, &mut fastrand::Rng::with_seed(1), at(ms));
     permit.release(at(ms));
 }
 
 fn fail(target: &Rc<TargetState>, ms: Millis) {
-    finish(admit(target, ms).unwrap(), Health::Bad(Reason::Reset), ms);
+    finish(admit(target, ms).unwrap(), CallResult::Bad(Reason::Reset), ms);
 }
 
 impl Pair {
@@ -86,7 +86,7 @@ fn neither_workers_failure_is_lost() {
 
 #[test]
 fn a_worker_that_loses_the_race_to_probe_heeds_what_the_winner_did() {
-    for verdict in [None, Some(Health::Bad(Reason::Reset))] {
+    for verdict in [None, Some(CallResult::Bad(Reason::Reset))] {
         let mut pair = Pair::new();
         let [ours, theirs] = pair.views("free");
         (0..2).for_each(|_| fail(&ours, 1));
@@ -116,7 +116,7 @@ fn a_slot_comes_back_after_every_try_to_return_it_was_lost() {
     let [ours, theirs] = pair.views("capped");
     let permit = admit(&ours, 1).unwrap();
     pair.store.jammed.set(true);
-    finish(permit, Health::Good, 1);
+    finish(permit, CallResult::Good, 1);
     pair.store.jammed.set(false);
     assert!(admit(&theirs, 1).is_none());
     pair.workers[0].tick(at(Worker::FLUSH_EVERY));

@@ -6,8 +6,8 @@ use std::fmt::Debug;
 use std::rc::Rc;
 
 use fusebox::billing::Account;
-use fusebox::breaker::{Breaker, History};
-use fusebox::fleet::{BreakerSync, CounterLedger, Link, Progress};
+use fusebox::breaker::{Breaker, BreakerHistory};
+use fusebox::fleet::{BreakerSync, CounterLedger, Link, SyncProgress};
 use fusebox::health::{AlertDedup, Incidents, OverallUse};
 use fusebox::store::{Holdings, Shared, Store};
 
@@ -33,11 +33,11 @@ fn format_1_opens_whole() {
     assert_opens::<Breaker>("breaker");
     assert_opens::<Account>("account");
 
-    assert_opens::<History>("history");
+    assert_opens::<BreakerHistory>("history");
     assert_opens::<Incidents>("incidents");
     assert_opens::<OverallUse>("overall_use");
     assert_opens::<Link>("link");
-    assert_opens::<Progress>("progress");
+    assert_opens::<SyncProgress>("progress");
     assert_opens::<CounterLedger>("ledger");
     assert_opens::<BreakerSync>("accord");
     assert_opens::<AlertDedup>("herald");

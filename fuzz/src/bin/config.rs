@@ -13,8 +13,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     assert!(is_object(without_bom(input)));
     for route in config.routes.values() {
-        assert!((1..=route.stops.len()).contains(&route.max_targets) && route.deadline > 0);
-        assert!(route.stops.iter().all(|stop| config.targets.contains_key(&stop.target.name) && stop.weight >= 0.0));
+        assert!((1..=route.targets.len()).contains(&route.max_targets) && route.deadline > 0);
+        assert!(route.targets.iter().all(|stop| config.targets.contains_key(&stop.target.name) && stop.weight >= 0.0));
     }
     let request = request(Api::Chat, true, false);
     for target in config.targets.values() {

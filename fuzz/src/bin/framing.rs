@@ -6,7 +6,7 @@ use aws_smithy_eventstream::frame::write_message_to;
 use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use fusebox::fleet::{SyncResult, Tunnel, last_reply};
+use fusebox::fleet::{SyncResult, RedisCodec, last_reply};
 use fusebox::stream::aws_events::AwsEvents;
 use fusebox::syntax::compression::Compression;
 use serde_json::json;
@@ -39,10 +39,10 @@ fn check_aws(frames: &[u8], size: usize) {
 }
 
 fn check_redis(replies: &[u8], size: usize) {
-    let _ = Tunnel::default().to_redis(replies);
+    let _ = RedisCodec::default().to_redis(replies);
     let reply = last_reply(replies);
-    let mut tunnel = Tunnel::default();
-    let goes_on = replies.chunks(size).any(|piece| tunnel.to_caller(piece).is_ok_and(|sent| !sent.is_empty()));
+    let mut codec = RedisCodec::default();
+    let goes_on = replies.chunks(size).any(|piece| codec.to_caller(piece).is_ok_and(|sent| !sent.is_empty()));
     assert!(goes_on || reply.is_err());
     let _ = reply.map(SyncResult::parse);
 }

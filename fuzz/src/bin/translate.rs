@@ -72,7 +72,7 @@ fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], s
 fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8]) {
     let (mut writer, mut received) = (StreamWriter::for_rescue(request, true, first.is_multiple_of(3)), Vec::new());
     for (number, stream) in streams.split(|byte| *byte == 0).take(3).enumerate() {
-        let target = &route.stops[(first + number * (first / 8)) % route.stops.len()].target;
+        let target = &route.targets[(first + number * (first / 8)) % route.targets.len()].target;
         let mut plan = request.plan(route, target).unwrap();
         let mut decoder = plan.decoder(request, 0);
         if number > 0 {
@@ -97,7 +97,7 @@ fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [client, choice, bytes @ ..] = input else { return };
     let (client, route) = (APIS[usize::from(*client) % APIS.len()], &CONFIG.routes["*"]);
-    let target = &route.stops[usize::from(*choice) % route.stops.len()].target;
+    let target = &route.targets[usize::from(*choice) % route.targets.len()].target;
     if let Ok(request) = Request::parse(client, bytes.to_vec()) {
         check_request(&request, route, target);
     }

@@ -83,7 +83,7 @@ fn spawn(provider: Provider, listener: TcpListener) -> Result<thread::JoinHandle
 
 /// Returns their addresses, with that of the first route's first target first.
 pub fn serve_providers_of(config: &Config) -> Result<Vec<SocketAddr>> {
-    let in_routes = config.routes.values().flat_map(|route| &route.stops).map(|stop| &stop.target.provider);
+    let in_routes = config.routes.values().flat_map(|route| &route.targets).map(|stop| &stop.target.provider);
     let mut addresses = Vec::new();
     for provider in in_routes.filter(|provider| !provider.endpoint.tls) {
         let Some(host) = provider.endpoint.host.parse().ok().filter(IpAddr::is_loopback) else { continue };

@@ -37,7 +37,7 @@ pub fn subjects(config: &Config, targets: &[String], models: &[String]) -> Resul
     requests.extend(config.routes.iter().map(|(name, route)| (&**route, name.as_str())));
     let mut subjects = Vec::new();
     for target in config.targets.values() {
-        let lists = |route: &&Route| route.stops.iter().any(|listed| listed.target.name == target.name);
+        let lists = |route: &&Route| route.targets.iter().any(|listed| listed.target.name == target.name);
         let routes: Vec<&Route> = config.routes.values().map(|route| &**route).filter(lists).collect();
         if if targets.is_empty() { routes.is_empty() } else { !targets.contains(&target.name) } {
             continue;

@@ -115,12 +115,12 @@ impl Source {
 
     /// One message for each route of several targets on which a conversation's API has no second one to go to.
     pub fn lacking_fallbacks(&self) -> impl Iterator<Item = String> {
-        self.config.routes.values().filter(|route| route.stops.len() > 1).filter_map(|route| {
-            let servers = |api| route.stops.iter().filter(|listed| can_serve(route, &listed.target, api)).count();
+        self.config.routes.values().filter(|route| route.targets.len() > 1).filter_map(|route| {
+            let servers = |api| route.targets.iter().filter(|listed| can_serve(route, &listed.target, api)).count();
             let apis = [Api::Chat, Api::Responses, Api::Messages].into_iter().filter(|api| servers(*api) == 1);
             let apis = apis.map(Api::label).collect::<Vec<_>>().join(", ");
             let name = &route.name;
-            let mut spaces = route.stops.iter().map(|listed| &listed.target.embedding_space);
+            let mut spaces = route.targets.iter().map(|listed| &listed.target.embedding_space);
             if spaces.next().is_some_and(|first| first.contains("embed") && spaces.all(|other| other != first)) {
                 return Some(format!(
                     "routes.{name}: no fallback has the first target's embedding_space, so none is used"

@@ -1,10 +1,10 @@
 //! What the operator is told of a failed call.
 
-use crate::breaker::{AttemptError, LastError, TargetHandle, Weight};
+use crate::breaker::{AttemptError, FailureWeight, LastError, TargetHandle};
 use crate::clock::Now;
 use crate::config::Provider;
 use crate::gateway::{Gateway, echoes_key};
-use crate::provider::complaint::{Complaint, provider_request_id};
+use crate::provider::error_summary::{ErrorSummary, provider_request_id};
 use crate::provider::key_ring::Key;
 use crate::syntax::http::Headers;
 
@@ -14,14 +14,14 @@ pub struct ReplyFacts {
     /// `None` also where the reply is Envoy's own.
     pub status: Option<u16>,
     pub request_id: Option<String>,
-    pub complaint: Complaint,
+    pub error: ErrorSummary,
 }
 
 impl ReplyFacts {
     /// `key` is the one that the call was sent with.
     pub fn of_head(status: u16, headers: &Headers, key: Option<&str>) -> Self {
         let id = provider_request_id(headers).filter(|id| !key.is_some_and(|key| echoes_key(id.as_bytes(), key)));
-        Self { status: Some(status), request_id: id.map(str::to_owned), complaint: Complaint::default() }
+        Self { status: Some(status), request_id: id.map(str::to_owned), error: ErrorSummary::default() }
     }
 
     /// `said` is the reply's body, or the error in its stream.
@@ -33,7 +33,7 @@ impl ReplyFacts {
         said: &[u8],
     ) {
         let status = self.status.unwrap_or(200);
-        self.complaint = Complaint::read(status, headers, said, |text| gateway.without_keys(provider, key, text));
+        self.error = ErrorSummary::read(status, headers, said, |text| gateway.without_keys(provider, key, text));
         self.status = self.status.filter(|_| AttemptError::from_envoy_reply(status, said).is_none());
     }
 
@@ -41,7 +41,7 @@ impl ReplyFacts {
     pub fn report(
         &self,
         target: &TargetHandle,
-        (error, weight): (&AttemptError, Weight),
+        (error, weight): (&AttemptError, FailureWeight),
         request_id: Option<&str>,
         now: Now,
     ) {
@@ -49,8 +49,8 @@ impl ReplyFacts {
             unix_ms: now.unix_ms,
             reason: error.reason,
             status: self.status,
-            code: self.complaint.code.clone(),
-            message: self.complaint.message.clone(),
+            code: self.error.code.clone(),
+            message: self.error.message.clone(),
             request_id: self.request_id.clone(),
             gateway_request_id: request_id.map(str::to_owned),
         };

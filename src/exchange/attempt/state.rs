@@ -4,7 +4,7 @@ use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
 use crate::api::protocol::sent::Sent;
 use crate::billing::Reservation;
-use crate::breaker::{Circuit, Health, Permit, TargetHandle, Waits};
+use crate::breaker::{CallResult, Circuit, Permit, TargetHandle, Waits};
 use crate::clock::Now;
 use crate::config::{Millis, NanoUsd, Target};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, ProviderRequest, Reading};
@@ -284,7 +284,7 @@ impl Attempt {
             progress.last_output_at = cx.now.ms;
             target.state.note_output(cx.now);
             if self.permit.circuit == Circuit::HalfOpen && cx.now.ms >= progress.first_output_at + PROVES_RECOVERY {
-                self.permit.report(Health::Good, &mut cx.worker.rng, cx.now);
+                self.permit.report(CallResult::Good, &mut cx.worker.rng, cx.now);
             }
         }
         if self.decoder.all_finished() {
@@ -318,22 +318,24 @@ impl Attempt {
     }
 
     /// What it says about the target if the client leaves now.
-    pub fn health_if_client_leaves(&self, request: &ClientRequest, now: Millis) -> Health {
+    pub fn result_if_client_leaves(&self, request: &ClientRequest, now: Millis) -> CallResult {
         let silent_since = match &self.state {
-            _ if self.hides_progress(request) || self.may_be_held_up() || request.is_drill() => return Health::Unknown,
-            AttemptState::Streaming(_) if self.decoder.all_finished() => return Health::Unknown,
+            _ if self.hides_progress(request) || self.may_be_held_up() || request.is_drill() => {
+                return CallResult::Unknown;
+            }
+            AttemptState::Streaming(_) if self.decoder.all_finished() => return CallResult::Unknown,
             AttemptState::Streaming(progress) => progress.last_output_at,
             _ => self.began,
         };
         let has_stalled = now.saturating_sub(silent_since) >= self.target().breaker.stall_after;
-        if has_stalled { Health::SilentSince(silent_since) } else { Health::Unknown }
+        if has_stalled { CallResult::SilentSince(silent_since) } else { CallResult::Unknown }
     }
 
     /// Tells the breaker and the stats how the attempt ended, and returns its entry in the log.
-    pub fn settle(&mut self, outcome: &'static str, health: Health, cx: &mut EventContext) -> AttemptLog {
+    pub fn settle(&mut self, outcome: &'static str, result: CallResult, cx: &mut EventContext) -> AttemptLog {
         let (stats, now) = (&self.candidate.target.state.stats, cx.now);
         stats.attempts.add(outcome, 1);
-        self.permit.report(health, &mut cx.worker.rng, now);
+        self.permit.report(result, &mut cx.worker.rng, now);
         if let AttemptState::Streaming(_) = self.state {
             stats.dropped_events.add(self.decoder.dropped_events());
             self.state = AttemptState::Draining { cut_at: None };
@@ -344,7 +346,7 @@ impl Attempt {
         let duration_ms = now.ms.saturating_sub(self.began);
         let translated = self.plan.is_translated().then(|| self.plan.api());
         let (target, status) = (self.target().name.clone(), self.status);
-        let (code, request_id) = (self.reply.complaint.code.take(), self.reply.request_id.take());
+        let (code, request_id) = (self.reply.error.code.take(), self.reply.request_id.take());
         let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id };
         cx.actions.extend(self.span.map(|lane| trace::attempt_ended(lane, &entry)));
         entry

@@ -23,10 +23,10 @@ pub fn reserve(
     let account = cx.worker.account(limits, &limits.name, None, cx.now);
     let demand = Demand::of(request, &target.config, &Usage::default());
     // An account too contended to be written must not take a healthy target away.
-    let Some((verdict, _)) = account.admit_needing(demand.likely_cost, demand.to_hold(limits), cx.now) else {
+    let Some((decision, _)) = account.admit_needing(demand.likely_cost, demand.to_hold(limits), cx.now) else {
         return Ok(None);
     };
-    verdict.map(Some).map_err(|denial| Box::new(note(target, denial, cx.now)))
+    decision.map(Some).map_err(|denial| Box::new(note(target, denial, cx.now)))
 }
 
 fn note(target: &TargetHandle, denial: Denial, now: Now) -> Note {

@@ -17,7 +17,7 @@ use super::context::EventContext;
 use super::request::ClientRequest;
 use crate::api::protocol::skip::SkipCause;
 use crate::api::request::Request;
-use crate::breaker::{Caller, Source, TargetHandle};
+use crate::breaker::{CallerKey, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Target};
 use crate::fit::plan::Plan;
@@ -56,8 +56,8 @@ impl Failover {
     pub fn new(request: &ClientRequest, mut candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
         let config = &request.route_config;
         let model = request.body.model().filter(|_| config.passes_model());
-        let caller = Caller { tenant: tag(tenant), api: request.body.api() as u8, model: model.map_or(0, tag) };
-        let source = Source { caller, request: request.body.fingerprint(caller.tenant.into()) as u32 };
+        let caller = CallerKey { tenant: tag(tenant), api: request.body.api() as u8, model: model.map_or(0, tag) };
+        let source = RequestKey { caller, request: request.body.fingerprint(caller.tenant.into()) as u32 };
         let mut notes = Notes::default();
         for drilled in candidates.extract_if(.., |it| request.head.drilled.contains(&it.target.config.name)) {
             notes.add(Note::of_drill(&drilled.target));
@@ -83,12 +83,12 @@ impl Failover {
         self.attempts_made
     }
 
-    pub fn source(&self) -> Source {
+    pub fn source(&self) -> RequestKey {
         self.selection.source
     }
 
     /// `None` after the first call for a target.
-    pub fn source_once_for(&mut self, target: &TargetHandle) -> Option<Source> {
+    pub fn source_once_for(&mut self, target: &TargetHandle) -> Option<RequestKey> {
         (!self.doubted_at.contains(&target.state.tag)).then(|| {
             self.doubted_at.push(target.state.tag);
             self.source()
@@ -176,13 +176,13 @@ impl Failover {
 
     /// Call it after the breaker has heard of the failure.
     pub fn note_failure(&mut self, target: &TargetHandle, reason: Reason, detail: Option<String>, now: Millis) {
-        let until = target.bar(now).and_then(|bar| bar.until);
+        let until = target.unavailable(now).and_then(|unavailable| unavailable.until);
         self.selection.notes.add(Note { until, detail, ..Note::new(target, reason) });
     }
 
     /// Explains why the targets that lack the request's stored state were never candidates.
     pub fn note_unfit_targets(&mut self, request: &ClientRequest) {
-        for listed in &request.route_config.stops {
+        for listed in &request.route_config.targets {
             let skip = request.body.fit(&request.route_config, &listed.target).err();
             let skip = skip.filter(|skip| skip.cause == SkipCause::StoredState);
             if let Some((target, skip)) = request.gateway.targets.get(&listed.target.name).zip(skip) {

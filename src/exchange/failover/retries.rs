@@ -11,7 +11,7 @@ const FIRST_BACK_OFF: Millis = 200;
 const LONGEST_WAIT: Millis = 5_000;
 
 /// A transient failure.
-pub struct Setback {
+pub struct TransientFailure {
     pub candidate: Candidate,
     /// The wait that the provider asked for.
     pub hint: Option<Millis>,
@@ -21,7 +21,7 @@ pub struct Setback {
 #[derive(Default)]
 pub struct Retries {
     /// Targets that failed and have no `retries` of their own, the latest last. One of them may become the last resort.
-    reserve: Vec<Setback>,
+    reserve: Vec<TransientFailure>,
     has_used_reserve: bool,
     /// A target has failed after as many retries as an SDK would make.
     pub have_failed: bool,
@@ -29,30 +29,35 @@ pub struct Retries {
 
 impl Retries {
     /// Returns the target's next try and its time, if it has one of its own.
-    pub fn after(&mut self, setback: Setback, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-        let candidate = &setback.candidate;
+    pub fn after(
+        &mut self,
+        failure: TransientFailure,
+        deadline: Millis,
+        cx: &mut EventContext,
+    ) -> Option<(Candidate, Millis)> {
+        let candidate = &failure.candidate;
         self.have_failed |= candidate.retries_made >= SDK_RETRIES;
         if candidate.retries > 0 {
-            return schedule(setback, deadline, cx);
+            return schedule(failure, deadline, cx);
         }
         if candidate.target.config.retries.is_none() && candidate.retries_made == 0 && !self.has_used_reserve {
-            self.reserve.push(setback);
+            self.reserve.push(failure);
         }
         None
     }
 
     /// With nowhere else to go, the latest target that can be tried again gets an SDK's retries.
     pub fn last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-        let next = std::mem::take(&mut self.reserve).into_iter().rev().find_map(|mut setback| {
-            setback.candidate.retries = SDK_RETRIES;
-            schedule(setback, deadline, cx)
+        let next = std::mem::take(&mut self.reserve).into_iter().rev().find_map(|mut failure| {
+            failure.candidate.retries = SDK_RETRIES;
+            schedule(failure, deadline, cx)
         });
         self.has_used_reserve |= next.is_some();
         next
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Candidate) -> bool) {
-        self.reserve.retain(|setback| keep(&setback.candidate));
+        self.reserve.retain(|failure| keep(&failure.candidate));
     }
 
     pub fn in_reserve(&self) -> u64 {
@@ -61,13 +66,13 @@ impl Retries {
 }
 
 /// `None` if the wait would leave no time for an answer, or the breaker would bar the try.
-fn schedule(setback: Setback, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-    let (Setback { mut candidate, hint, at }, now) = (setback, cx.now.ms);
+fn schedule(failure: TransientFailure, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
+    let (TransientFailure { mut candidate, hint, at }, now) = (failure, cx.now.ms);
     let retry_by = now + LONGEST_WAIT.min(deadline.saturating_sub(now) / 2);
     let back_off = (FIRST_BACK_OFF << candidate.retries_made.min(8)).min(LONGEST_WAIT);
     let due = now.max(at + hint.unwrap_or_else(|| cx.worker.rng.u64(back_off / 2..=back_off)));
-    let would_be_barred = || matches!(candidate.target.state.breaker().access(due), Access::Barred(_));
-    if due > retry_by || (hint.is_none() && would_be_barred()) {
+    let would_be_unavailable = || matches!(candidate.target.state.breaker().access(due), Access::Unavailable(_));
+    if due > retry_by || (hint.is_none() && would_be_unavailable()) {
         return None;
     }
     (candidate.retries, candidate.retries_made) = (candidate.retries.saturating_sub(1), candidate.retries_made + 1);

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::limits;
 use super::notes::{Note, Notes};
-use super::retries::{Retries, Setback};
+use super::retries::{Retries, TransientFailure};
 use crate::api::request::Request;
 use crate::billing::Reservation;
-use crate::breaker::{Admission, Health, Permit, Source, TargetHandle};
+use crate::breaker::{Admission, CallResult, Permit, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
@@ -86,7 +86,7 @@ pub struct Selection {
     id: u64,
     route: Arc<Route>,
     tenant: Tag,
-    pub source: Source,
+    pub source: RequestKey,
     draw: u64,
     /// Targets not yet tried, or due another try. A skipped target stays, since it may be usable by the next choice.
     candidates: Vec<Candidate>,
@@ -100,7 +100,7 @@ pub struct Selection {
 }
 
 fn give_back(mut permit: Permit, cx: &mut EventContext) {
-    permit.report(Health::Unknown, &mut cx.worker.rng, cx.now);
+    permit.report(CallResult::Unknown, &mut cx.worker.rng, cx.now);
     permit.release(cx.now);
 }
 
@@ -109,7 +109,7 @@ impl Selection {
         id: u64,
         route: Arc<Route>,
         candidates: Vec<Candidate>,
-        (tenant, source): (&str, Source),
+        (tenant, source): (&str, RequestKey),
         draw: u64,
     ) -> Self {
         Self {
@@ -165,7 +165,7 @@ impl Selection {
 
     /// Schedules another try of a target that failed, if it has one left and the wait leaves time for an answer.
     pub fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, deadline: Millis, cx: &mut EventContext) {
-        let next = self.retries.after(Setback { candidate, hint, at: cx.now.ms }, deadline, cx);
+        let next = self.retries.after(TransientFailure { candidate, hint, at: cx.now.ms }, deadline, cx);
         self.schedule(next);
     }
 
@@ -242,14 +242,14 @@ impl Selection {
                     }
                 },
                 // A rest with no cause is the moment that it takes to read a key for the first time.
-                Some(Admission::Barred(Unavailable { reason: Reason::Resting, until: Some(until), cause }))
+                Some(Admission::Unavailable(Unavailable { reason: Reason::Resting, until: Some(until), cause }))
                     if until <= candidate.retry_by || cause.is_none() =>
                 {
                     self.stop_waiting(cx);
                     (self.retry_at, self.wake_at) = (Some(until), Some(until));
                     return Next::Wait;
                 }
-                Some(Admission::Barred(Unavailable { reason, cause, until })) => {
+                Some(Admission::Unavailable(Unavailable { reason, cause, until })) => {
                     self.notes.add(Note { cause, until, ..Note::new(&target, reason) });
                 }
                 Some(Admission::Ramping) => {
@@ -308,7 +308,7 @@ impl Selection {
     fn admit(&self, candidate: &Candidate, position: usize, cx: &EventContext) -> (Admission, Option<Key>) {
         let key = match candidate.target.choose_key(self.draw, &candidate.tried_keys, cx.now.ms) {
             Ok(key) => key,
-            Err(bar) => return (Admission::Barred(bar), None),
+            Err(unavailable) => return (Admission::Unavailable(unavailable), None),
         };
         let state = &candidate.target.state;
         // The draw is inverted. With the one that ordered the targets, the first in order would always be the last to defer.

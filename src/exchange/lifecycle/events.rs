@@ -11,7 +11,7 @@ use crate::exchange::bill::Bill;
 use crate::exchange::carrier::{Carrier, EdgeResponse, Reading, TIMER_SLACK, Transport};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::Failover;
-use crate::exchange::reply::{self, Decoded};
+use crate::exchange::reply::{self, ReplyProgress};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
 use crate::exchange::response::{Forwarded, Response, Stream};
@@ -119,9 +119,9 @@ impl Exchange {
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
                 let id = attempt.id;
-                let decoded =
+                let progress =
                     reply::decode(attempt, &self.request, self.response.stream().is_some(), (bytes, end), cx.now);
-                self.act_on(id, decoded, bytes, cx);
+                self.act_on(id, progress, bytes, cx);
             }
             Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => {
                 if let Some(usage) = reply::decode(attempt, &self.request, false, (bytes, end), cx.now).usage() {
@@ -134,22 +134,24 @@ impl Exchange {
         self.advance(cx);
     }
 
-    fn act_on(&mut self, id: AttemptId, decoded: Decoded, bytes: &[u8], cx: &mut EventContext) {
-        match decoded {
-            Decoded::Nothing if self.hold_bytes() => {}
-            Decoded::Nothing => {
+    fn act_on(&mut self, id: AttemptId, progress: ReplyProgress, bytes: &[u8], cx: &mut EventContext) {
+        match progress {
+            ReplyProgress::Nothing if self.hold_bytes() => {}
+            ReplyProgress::Nothing => {
                 let (detail, penalty) = (Some("no room for its first event".to_owned()), Penalty::None);
                 self.fail(id, AttemptError { detail, penalty, ..AttemptError::new(Reason::ProviderError) }, cx);
             }
-            Decoded::Output => self.begin_stream(id, cx),
-            Decoded::Answer { usage, replacement } => self.answer(id, &usage, (bytes, replacement), cx),
-            Decoded::WholeStream(events) => {
+            ReplyProgress::Output => self.begin_stream(id, cx),
+            ReplyProgress::Answer { usage, replacement } => self.answer(id, &usage, (bytes, replacement), cx),
+            ReplyProgress::WholeStream(events) => {
                 self.begin_stream(id, cx);
                 self.feed_stream(id, (&events, true), cx);
                 self.close_attempt(id);
             }
-            Decoded::Refused { failure, error } => self.refused(id, failure, error.as_deref().unwrap_or(bytes), cx),
-            Decoded::Failed(error) => self.fail(id, error, cx),
+            ReplyProgress::Refused { failure, error } => {
+                self.refused(id, failure, error.as_deref().unwrap_or(bytes), cx)
+            }
+            ReplyProgress::Failed(error) => self.fail(id, error, cx),
         }
     }
 
@@ -198,7 +200,7 @@ impl Exchange {
         ending.into_iter().flatten().for_each(|id| self.close_attempt(id));
         for id in self.attempts.ids(Attempt::is_pending) {
             let Some(attempt) = self.attempts.get(id) else { continue };
-            self.cancel(id, attempt.health_if_client_leaves(&self.request, cx.now.ms), cx);
+            self.cancel(id, attempt.result_if_client_leaves(&self.request, cx.now.ms), cx);
         }
         self.response.client_left();
         self.log.is_written = true;

@@ -66,7 +66,7 @@ impl Exchange {
 
     /// Whether a header of a response that is being replaced must go.
     pub fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
-        let providers = self.request.route.config.stops.iter().map(|listed| &listed.target.provider);
+        let providers = self.request.route.config.targets.iter().map(|listed| &listed.target.provider);
         self.request.gateway.is_stale_header(providers, header)
     }
 

@@ -2,7 +2,7 @@
 
 use super::Exchange;
 use crate::api::protocol::usage::Usage;
-use crate::breaker::{AttemptError, Health, Penalty};
+use crate::breaker::{AttemptError, CallResult, Penalty};
 use crate::config::NanoUsd;
 use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
 use crate::exchange::carrier::Cancel;
@@ -15,7 +15,8 @@ impl Exchange {
     /// Returns the attempt's cost, if its target has a price.
     pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) -> Option<NanoUsd> {
         let attempt = self.attempts.get_mut(id)?;
-        let entry = attempt.settle("ok", if self.request.shows_health() { Health::Good } else { Health::Unknown }, cx);
+        let entry =
+            attempt.settle("ok", if self.request.shows_health() { CallResult::Good } else { CallResult::Unknown }, cx);
         if !self.request.is_count() {
             attempt.handle().state.stats.latency.record(entry.duration_ms);
             attempt.handle().state.observations.note_success(self.failover.source(), cx.now);
@@ -70,16 +71,16 @@ impl Exchange {
             attempt.reply.report(attempt.handle(), (&error, weight), Some(&self.log.request_id), cx.now);
         }
         error.penalize_key(attempt.handle(), attempt.key.as_ref(), cx.now);
-        let health = error.penalize(attempt.handle(), &self.request.gateway.targets, cx.now);
+        let result = error.penalize(attempt.handle(), &self.request.gateway.targets, cx.now);
         if let Some(usage) = error.usage.or_else(|| attempt.decoder.usage_before_output(&self.request.body)) {
             self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
         }
-        self.log.attempts.push(attempt.settle(error.reason.label(), health, cx));
+        self.log.attempts.push(attempt.settle(error.reason.label(), result, cx));
         self.failover.note_failure(attempt.handle(), error.reason, error.detail, cx.now.ms);
     }
 
     /// Ends an attempt that is no longer wanted. Its provider still bills for the prompt, and for what it has written.
-    pub(super) fn cancel(&mut self, id: AttemptId, health: Health, cx: &mut EventContext) {
+    pub(super) fn cancel(&mut self, id: AttemptId, result: CallResult, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let runs_on = attempt.carrier_can(|carrier| carrier.cancel == Cancel::Never);
         let usage = match attempt.state() {
@@ -93,7 +94,7 @@ impl Exchange {
         if let Some(usage) = usage {
             self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
         }
-        self.log.attempts.push(attempt.settle("cancelled", health, cx));
+        self.log.attempts.push(attempt.settle("cancelled", result, cx));
         if runs_on {
             attempt.abandon();
         }
@@ -102,7 +103,7 @@ impl Exchange {
     /// Cancels the attempts that raced the winner.
     pub(super) fn cancel_rivals(&mut self, winner: AttemptId, cx: &mut EventContext) {
         for rival in self.attempts.ids(|attempt: &Attempt| attempt.is_pending() && attempt.id != winner) {
-            self.cancel(rival, Health::Unknown, cx);
+            self.cancel(rival, CallResult::Unknown, cx);
         }
     }
 

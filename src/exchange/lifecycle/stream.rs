@@ -147,7 +147,7 @@ impl Exchange {
     /// Ends a stream that has had only keep-alives with what would have been the whole response.
     pub(super) fn reply_in_stream(&mut self, reply: &Reply, outcome: Outcome, cx: &mut EventContext) {
         let (Some(stream), body) = (self.response.stream_mut(), &self.request.body) else { return };
-        let last = match self.request.route.config.stops.first().filter(|_| outcome == Outcome::Fallback) {
+        let last = match self.request.route.config.targets.first().filter(|_| outcome == Outcome::Fallback) {
             Some(listed) => {
                 let (decoder, provider) = (&mut Decoder::new(body.api(), body), &listed.target.provider);
                 stream
@@ -163,7 +163,7 @@ impl Exchange {
     /// Cancels the attempt that feeds the stream, if one does.
     pub(super) fn cancel_source(&mut self, cx: &mut EventContext) {
         if let Some(source) = self.source() {
-            self.cancel(source.id, source.health_if_client_leaves(&self.request, cx.now.ms), cx);
+            self.cancel(source.id, source.result_if_client_leaves(&self.request, cx.now.ms), cx);
         }
     }
 

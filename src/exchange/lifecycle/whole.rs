@@ -2,7 +2,7 @@
 
 use super::Exchange;
 use crate::api::protocol::usage::Usage;
-use crate::breaker::{AttemptError, Health, Penalty, Weight};
+use crate::breaker::{AttemptError, CallResult, FailureWeight, Penalty};
 use crate::config::Fault;
 use crate::exchange::attempt::AttemptId;
 use crate::exchange::context::EventContext;
@@ -86,13 +86,13 @@ impl Exchange {
             && let Some(attempt) = self.attempts.get(id)
         {
             // Nobody is to blame, but this is why the fallback does not help.
-            attempt.reply.report(attempt.handle(), (&error, Weight::None), Some(&self.log.request_id), cx.now);
+            attempt.reply.report(attempt.handle(), (&error, FailureWeight::None), Some(&self.log.request_id), cx.now);
         }
         let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
         if failure.fault == Fault::ContentFilter || (is_invalid && !tries_others) {
             self.cancel_rivals(id, cx);
             let attempt = self.attempts.get_mut(id);
-            self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), Health::Unknown, cx)));
+            self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), CallResult::Unknown, cx)));
             return self.reply(Outcome::CallerError, rejection, None, Some(&answerer), cx);
         }
         if !is_compressed(&rejection.headers) {

@@ -37,8 +37,8 @@ pub struct AlertDedupContext<'a> {
     pub instance: &'a str,
     pub epoch: u64,
     pub redis_now: u64,
-    /// `Fleet::disconnect_after`.
-    pub patience: Millis,
+    /// How long an instance may go without a sync.
+    pub disconnect_after: Millis,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,8 +57,8 @@ impl AlertDedup {
     pub fn receive(&mut self, text: Option<&str>, context: AlertDedupContext) -> Vec<Notice> {
         let (since, last) = self.synced_span;
         // Kept coarse, so that most syncs write nothing.
-        if context.redis_now > last + context.patience / 4 {
-            let is_continuous = context.redis_now <= last + context.patience && self.epoch == context.epoch;
+        if context.redis_now > last + context.disconnect_after / 4 {
+            let is_continuous = context.redis_now <= last + context.disconnect_after && self.epoch == context.epoch;
             self.synced_span = (if is_continuous { since } else { context.redis_now }, context.redis_now);
         }
         if self.epoch != context.epoch {
@@ -87,7 +87,7 @@ impl AlertDedup {
     /// after a break, so that a record which is full or contended cannot hold up the rest of the sync.
     pub fn is_catching_up(&self, incidents: &Incidents, context: AlertDedupContext) -> bool {
         let is_unshared = |incident| incidents.was_announced_alone(incident) && !self.has_announced(incident);
-        context.redis_now < self.synced_span.0.saturating_add(context.patience)
+        context.redis_now < self.synced_span.0.saturating_add(context.disconnect_after)
             && incidents.open.iter().any(is_unshared)
     }
 
@@ -100,10 +100,10 @@ impl AlertDedup {
         for entry in record.values_mut().filter(|entry| !entry.resolved) {
             let Some(kind) = IncidentKind::labelled(&entry.kind) else { continue };
             if incidents.has_condition(kind, &entry.subject) {
-                if now > entry.seen_at.saturating_add(context.patience / 2) {
+                if now > entry.seen_at.saturating_add(context.disconnect_after / 2) {
                     entry.seen_at = now;
                 }
-            } else if unseen_for(entry) > 2 * context.patience {
+            } else if unseen_for(entry) > 2 * context.disconnect_after {
                 (entry.resolved, entry.at, entry.by) = (true, now, context.instance.to_owned());
             }
         }

@@ -10,9 +10,9 @@ const KEY: &str = "fusebox/fleet/alerts";
 
 /// `None` where this instance has no webhook to tell, or does not yet know Redis's clock.
 fn context<'r>(round: &Round<'r>) -> Option<AlertDedupContext<'r>> {
-    let &Round { config, instance, epoch, redis_now, patience, .. } = round;
+    let &Round { config, instance, epoch, redis_now, disconnect_after, .. } = round;
     let takes_part = config.alerts.webhook_url_env.is_some() && epoch > 0;
-    takes_part.then_some(AlertDedupContext { instance, epoch, redis_now, patience })
+    takes_part.then_some(AlertDedupContext { instance, epoch, redis_now, disconnect_after })
 }
 
 impl SharedAlerts for IncidentLog {

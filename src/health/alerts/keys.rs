@@ -13,7 +13,7 @@ const SLOWEST_START: Millis = 60_000;
 pub fn of_ring(provider: &str, ring: &KeyRing, grace: Millis, now: Now) -> Vec<AlertCondition> {
     let mut found: Vec<AlertCondition> = Vec::new();
     for (position, status) in ring.statuses(None, now.ms).enumerate() {
-        let Some((kind, state, after)) = trouble(&status, grace) else { continue };
+        let Some((kind, state, after)) = problem(&status, grace) else { continue };
         let summary = format!("{} of provider {provider} is {state}.", ring.name_of(position));
         match found.iter_mut().find(|condition| condition.kind == kind) {
             Some(condition) => {
@@ -29,7 +29,7 @@ pub fn of_ring(provider: &str, ring: &KeyRing, grace: Millis, now: Now) -> Vec<A
 }
 
 /// A key that cannot be read or renewed, but still has its last value, raises an alert only after `grace`.
-fn trouble(status: &KeyStatus, grace: Millis) -> Option<(IncidentKind, String, Millis)> {
+fn problem(status: &KeyStatus, grace: Millis) -> Option<(IncidentKind, String, Millis)> {
     Some(match (status.refusal(), &status.problem) {
         (Some(Reason::Auth), _) => (IncidentKind::BadKey, "refused".to_owned(), 0),
         (Some(_), _) => (IncidentKind::EmptyAccount, "out of money or quota".to_owned(), 0),

@@ -10,7 +10,7 @@ use crate::gateway::Worker;
 use crate::health::assessment::{Assessment, Level};
 use crate::health::route::RouteHealth;
 use crate::health::target::TargetHealth;
-use crate::health::timeline::{Cause, RouteFigures, Timeline, Trouble};
+use crate::health::timeline::{ActiveCause, Cause, RouteFigures, Timeline};
 use crate::provider::reason::Reason;
 
 /// A share of the last minute outlasts its cause, so it opens an alert only while failures keep coming.
@@ -62,7 +62,7 @@ pub fn update_timeline(assessment: &Assessment, worker: &Worker, now: Now) {
         let started = now.unix_ms.saturating_sub(now.ms.saturating_sub(since.unwrap_or(now.ms)));
         Cause { subject, text, words: None, started, has_tripped: false }
     };
-    let mut troubles = Vec::new();
+    let mut active = Vec::new();
     for (name, target) in assessment.targets.iter().filter(|(_, target)| target.is_serious) {
         let words = target.error().and_then(|error| error.message.clone());
         let has_tripped = target.breaker.circuit(now.ms) != Circuit::Closed;
@@ -71,17 +71,18 @@ pub fn update_timeline(assessment: &Assessment, worker: &Worker, now: Now) {
             has_tripped,
             ..cause(format!("Target {name}"), format!("{}.", target.problem), target.since)
         };
-        troubles.push(Trouble { cause, routes: assessment.routes_of(name).map(|route| route.name).collect() });
+        active.push(ActiveCause { cause, routes: assessment.routes_of(name).map(|route| route.name).collect() });
     }
     for (route, text) in assessment.all_routes().filter_map(|route| Some((route, harm_text(route)?))) {
-        troubles.push(Trouble { cause: cause(format!("Route {}", route.name), text, None), routes: vec![route.name] });
+        active
+            .push(ActiveCause { cause: cause(format!("Route {}", route.name), text, None), routes: vec![route.name] });
     }
     for (_, subject, text) in &assessment.faults {
-        troubles.push(Trouble { cause: cause((*subject).to_owned(), text.clone(), None), routes: Vec::new() });
+        active.push(ActiveCause { cause: cause((*subject).to_owned(), text.clone(), None), routes: Vec::new() });
     }
     let figures: BTreeMap<_, _> =
         assessment.all_routes().map(|route| (route.name, figures_of(route, assessment))).collect();
-    Timeline::update(&worker.shared, |timeline| timeline.review(&troubles, &figures, now.unix_ms));
+    Timeline::update(&worker.shared, |timeline| timeline.review(&active, &figures, now.unix_ms));
 }
 
 /// `None` unless the route's requests themselves show trouble.

@@ -23,7 +23,7 @@ pub struct Ticket {
 
 /// A ticket's place. The earlier one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
+pub struct QueuePosition {
     /// A tenant has at most one ticket of a route in each round.
     pub round: u64,
     pub joined: Millis,

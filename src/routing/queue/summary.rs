@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Position;
+use super::QueuePosition;
 use crate::config::Millis;
 use crate::store::{LEASE, Tag, WorkerId};
 
@@ -35,13 +35,13 @@ impl<T> ByWorker<T> {
 pub struct TargetSummary {
     pub count: u64,
     /// At most `SHOWN`, in order.
-    pub first: Vec<Position>,
+    pub first: Vec<QueuePosition>,
 }
 
 impl TargetSummary {
     /// How many come before this position. Past those that are shown it counts them all, which only makes a ticket wait
     /// until the first ones have left. A request without a position comes last.
-    pub fn ahead_of(&self, position: Option<Position>) -> u64 {
+    pub fn ahead_of(&self, position: Option<QueuePosition>) -> u64 {
         let earlier = self.first.partition_point(|shown| position.is_none_or(|position| *shown < position));
         if earlier < self.first.len() { earlier as u64 } else { self.count }
     }
@@ -82,7 +82,7 @@ pub struct TenantSummary {
     pub tenant: Tag,
     pub worker: WorkerId,
     pub count: u64,
-    pub last: Position,
+    pub last: QueuePosition,
     pub written_at: Millis,
 }
 
@@ -97,7 +97,7 @@ impl TenantBucket {
         self.0.retain(|summary| summary.written_at + LEASE > now || has_lease(summary.worker));
     }
 
-    pub fn set(&mut self, (tenant, worker): (Tag, WorkerId), tickets: Option<(u64, Position)>, now: Millis) {
+    pub fn set(&mut self, (tenant, worker): (Tag, WorkerId), tickets: Option<(u64, QueuePosition)>, now: Millis) {
         self.0.retain(|summary| (summary.tenant, summary.worker) != (tenant, worker));
         self.0.extend(tickets.map(|(count, last)| TenantSummary { tenant, worker, count, last, written_at: now }));
     }

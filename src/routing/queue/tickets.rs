@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::summary::{RouteSummary, SHOWN, TargetSummary};
-use super::{Position, Ticket};
+use super::{QueuePosition, Ticket};
 use crate::store::Tag;
 
 #[derive(Default)]
 pub struct Tickets {
-    by_id: BTreeMap<u64, (Position, Ticket)>,
-    by_target: BTreeMap<Tag, BTreeSet<Position>>,
+    by_id: BTreeMap<u64, (QueuePosition, Ticket)>,
+    by_target: BTreeMap<Tag, BTreeSet<QueuePosition>>,
     by_route: BTreeMap<Tag, RouteTickets>,
 }
 
 #[derive(Default)]
 struct RouteTickets {
     count: u64,
-    by_tenant: BTreeMap<Tag, BTreeSet<Position>>,
+    by_tenant: BTreeMap<Tag, BTreeSet<QueuePosition>>,
     /// The tenants, by how many tickets they have.
     by_size: BTreeSet<(usize, Tag)>,
 }
@@ -26,7 +26,7 @@ impl Tickets {
         self.by_id.is_empty()
     }
 
-    pub fn get(&self, id: u64) -> Option<&(Position, Ticket)> {
+    pub fn get(&self, id: u64) -> Option<&(QueuePosition, Ticket)> {
         self.by_id.get(&id)
     }
 
@@ -39,7 +39,7 @@ impl Tickets {
     }
 
     /// In the order of their turns.
-    pub fn wanting(&self, target: Tag) -> impl Iterator<Item = Position> {
+    pub fn wanting(&self, target: Tag) -> impl Iterator<Item = QueuePosition> {
         self.by_target.get(&target).into_iter().flatten().copied()
     }
 
@@ -54,25 +54,25 @@ impl Tickets {
     }
 
     /// How many it has, and its last position.
-    pub fn of_tenant(&self, route: Tag, tenant: Tag) -> Option<(u64, Position)> {
+    pub fn of_tenant(&self, route: Tag, tenant: Tag) -> Option<(u64, QueuePosition)> {
         let positions = self.by_route.get(&route)?.by_tenant.get(&tenant)?;
         Some((positions.len() as u64, *positions.last()?))
     }
 
-    pub fn insert(&mut self, position: Position, ticket: Ticket) {
+    pub fn insert(&mut self, position: QueuePosition, ticket: Ticket) {
         self.index(&ticket, |positions| positions.insert(position));
         self.by_id.insert(ticket.id, (position, ticket));
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<(Position, Ticket)> {
+    pub fn remove(&mut self, id: u64) -> Option<(QueuePosition, Ticket)> {
         let (position, ticket) = self.by_id.remove(&id)?;
         self.index(&ticket, |positions| positions.remove(&position));
         Some((position, ticket))
     }
 
     /// Applies `change` to each set that the ticket belongs in, and drops those that become empty.
-    fn index(&mut self, ticket: &Ticket, change: impl Fn(&mut BTreeSet<Position>) -> bool) {
-        let apply = |sets: &mut BTreeMap<Tag, BTreeSet<Position>>, key| {
+    fn index(&mut self, ticket: &Ticket, change: impl Fn(&mut BTreeSet<QueuePosition>) -> bool) {
+        let apply = |sets: &mut BTreeMap<Tag, BTreeSet<QueuePosition>>, key| {
             let positions = sets.entry(key).or_default();
             let before = positions.len();
             change(positions);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::summary::{ByWorker, RouteRecord, RouteSummary, TargetSummary, TenantBucket};
 use super::tickets::Tickets;
-use super::{Position, Ticket};
+use super::{QueuePosition, Ticket};
 use crate::clock::Now;
 use crate::config::Millis;
 use crate::store::{RENEW_EVERY, Shared, Tag};
@@ -116,7 +116,7 @@ impl Queue {
     }
 
     /// `None` if the route's queue is full.
-    fn join(&mut self, ticket: &Ticket, size: u64, now: Now) -> Option<Position> {
+    fn join(&mut self, ticket: &Ticket, size: u64, now: Now) -> Option<QueuePosition> {
         let (&Ticket { id, route, tenant, .. }, worker) = (ticket, self.shared.worker);
         let own = self.tickets.of_route(route).unwrap_or(RouteSummary { count: 0, largest: tenant });
         let has_place = self.shared.update(&Record::Route(route).key(), |record: &mut RouteRecord| {
@@ -132,8 +132,11 @@ impl Queue {
         let heads = ticket.wants.iter().flat_map(|target| self.summaries(*target, now));
         let head = heads.filter_map(|summary| Some(summary.first.first()?.round)).min();
         // Never the round being served, or tenants that keep coming back would never let it end.
-        let after =
-            |last: Option<u64>| Position { round: last.max(head).map_or(0, |round| round + 1), joined: now.ms, id };
+        let after = |last: Option<u64>| QueuePosition {
+            round: last.max(head).map_or(0, |round| round + 1),
+            joined: now.ms,
+            id,
+        };
         let (own, leases, record) =
             (self.tickets.of_tenant(route, tenant), self.route(route), Record::Tenant { route, tenant });
         let position = self.shared.update(&record.key(), |bucket: &mut TenantBucket| {
@@ -213,6 +216,6 @@ impl Queue {
     }
 }
 
-fn ahead(summaries: &[TargetSummary], position: Option<Position>) -> u64 {
+fn ahead(summaries: &[TargetSummary], position: Option<QueuePosition>) -> u64 {
     summaries.iter().map(|summary| summary.ahead_of(position)).sum()
 }

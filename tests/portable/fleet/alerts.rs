@@ -1,6 +1,6 @@
 //! The fleet says each alert once, and resolves it once.
 
-use fusebox::breaker::{Circuit, Force, Health};
+use fusebox::breaker::{CallResult, Circuit, Force};
 use fusebox::fleet::LinkState;
 use fusebox::provider::reason::Reason;
 
@@ -176,7 +176,7 @@ fn a_redis_that_is_away_or_emptied_neither_repeats_nor_resolves_an_alert() {
 fn the_first_instance_back_gives_the_others_time_to_say_that_an_incident_lasts() {
     let mut rig = Rig::new();
     rig.disconnect(0);
-    assert!(rig.nodes[0].call(Health::Bad(Reason::Connect)));
+    assert!(rig.nodes[0].call(CallResult::Bad(Reason::Connect)));
     rig.pass(1_000);
     rig.reconnect();
     assert_eq!(rig.nodes[1].circuit(), Circuit::Closed);

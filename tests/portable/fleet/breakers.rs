@@ -1,6 +1,6 @@
 //! Breakers open, cool down, probe and close together.
 
-use fusebox::breaker::{Circuit, Force, Health};
+use fusebox::breaker::{CallResult, Circuit, Force};
 use fusebox::provider::reason::Reason;
 
 use super::node::Node;
@@ -8,7 +8,7 @@ use super::redis::FakeRedis;
 use super::rig::{Network, Rig, SPREAD};
 use crate::test;
 
-const FAILURE: Health = Health::Bad(Reason::ProviderError);
+const FAILURE: CallResult = CallResult::Bad(Reason::ProviderError);
 
 fn forced(rig: &Rig) -> Vec<Option<Force>> {
     rig.each(|node| node.target("a").breaker().forced())
@@ -23,7 +23,7 @@ fn half_open_rig() -> Rig {
 }
 
 /// Sends requests to one instance until that many of them were admitted.
-fn probe(rig: &mut Rig, node: usize, health: Health, count: usize) {
+fn probe(rig: &mut Rig, node: usize, health: CallResult, count: usize) {
     let admitted = (0..100).filter(|_| {
         rig.pass(100);
         rig.nodes[node].call(health)
@@ -58,10 +58,10 @@ fn no_more_instances_probe_than_half_open_max_calls() {
 #[test]
 fn good_probes_at_two_instances_add_up_and_close_it_everywhere() {
     let mut rig = half_open_rig();
-    probe(&mut rig, 1, Health::Good, 1);
+    probe(&mut rig, 1, CallResult::Good, 1);
     rig.pass(SPREAD);
     assert_eq!(rig.each(Node::circuit), [Circuit::HalfOpen; 3]);
-    probe(&mut rig, 2, Health::Good, 1);
+    probe(&mut rig, 2, CallResult::Good, 1);
     rig.pass(SPREAD);
     assert_eq!(rig.each(Node::circuit), [Circuit::Closed; 3]);
 }
@@ -79,7 +79,7 @@ fn a_failed_probe_opens_it_everywhere_for_twice_as_long() {
 #[test]
 fn an_instance_that_alone_keeps_failing_opens_it_for_the_others_only_once() {
     let mut rig = half_open_rig();
-    probe(&mut rig, 1, Health::Good, 2);
+    probe(&mut rig, 1, CallResult::Good, 2);
     rig.pass(SPREAD);
     assert!(rig.nodes[0].call(FAILURE));
     rig.pass(2 * SPREAD);
@@ -91,7 +91,7 @@ fn a_failure_while_cut_off_is_shared_unless_it_may_be_the_network() {
     for (reason, elsewhere) in [(Reason::Connect, Circuit::Closed), (Reason::ProviderError, Circuit::Open)] {
         let mut rig = Rig::new();
         rig.disconnect(0);
-        assert!(rig.nodes[0].call(Health::Bad(reason)));
+        assert!(rig.nodes[0].call(CallResult::Bad(reason)));
         rig.reconnect();
         assert_eq!(rig.each(Node::circuit), [Circuit::Open, elsewhere, elsewhere], "{reason:?}");
     }
@@ -142,7 +142,7 @@ fn an_instance_that_loses_redis_probes_without_waiting_for_a_turn() {
     let mut rig = half_open_rig();
     assert!(rig.nodes[1].admit().is_none());
     rig.disconnect(1);
-    probe(&mut rig, 1, Health::Good, 2);
+    probe(&mut rig, 1, CallResult::Good, 2);
     assert_eq!(rig.nodes[1].circuit(), Circuit::Closed);
 }
 

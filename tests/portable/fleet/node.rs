@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fusebox::billing::{AccountState, COST, Estimate, Reservation};
-use fusebox::breaker::{Admission, Circuit, Force, Health, Permit, TargetState};
+use fusebox::breaker::{Admission, CallResult, Circuit, Force, Permit, TargetState};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, NanoUsd, Period, Secrets};
 use fusebox::filters::all_jobs;
@@ -99,7 +99,7 @@ impl Node {
     }
 
     /// False if the call is not admitted.
-    pub fn call(&mut self, health: Health) -> bool {
+    pub fn call(&mut self, health: CallResult) -> bool {
         let Some(mut permit) = self.admit() else { return false };
         permit.report(health, &mut self.worker.rng, self.now);
         permit.release(self.now);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fusebox::fleet::{Entry, Sums};
+use fusebox::fleet::{CounterEntry, Sums};
 use redis_protocol::resp2::decode::decode;
 use redis_protocol::resp2::encode::encode;
 use redis_protocol::resp2::types::{OwnedFrame as Frame, Resp2Frame};
@@ -17,7 +17,7 @@ struct ReceivedBatch {
     cursor: u64,
     lease: u64,
     since: u64,
-    entries: Vec<Entry>,
+    entries: Vec<CounterEntry>,
     swaps: Vec<ReceivedSwap>,
 }
 
@@ -132,7 +132,7 @@ impl FakeRedis {
         }
     }
 
-    fn add(&mut self, instance: &str, entry: &Entry) {
+    fn add(&mut self, instance: &str, entry: &CounterEntry) {
         let held = self.members.get_mut(instance).unwrap().held.insert(entry.name.clone(), entry.reserved);
         let now = self.now;
         self.change_totals(&entry.name, |totals| {

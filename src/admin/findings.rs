@@ -9,7 +9,7 @@ use crate::health::{Assessment, Level};
 const MOST_FINDINGS: usize = 50;
 
 #[derive(Serialize)]
-pub struct Verdict<'a> {
+pub struct Findings<'a> {
     headline: String,
     /// Worst first.
     findings: Vec<Finding<'a>>,
@@ -27,7 +27,7 @@ struct Finding<'a> {
     words: Option<&'a str>,
 }
 
-impl<'a> Verdict<'a> {
+impl<'a> Findings<'a> {
     pub fn of(assessment: &'a Assessment, is_admin: bool) -> Self {
         let plain = |level, subject, text| Finding { level, subject, text, target: None, words: None };
         let faults =

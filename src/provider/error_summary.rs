@@ -13,12 +13,12 @@ const ID_HEADERS: [&str; 5] =
 const REDACTED: &str = "[redacted]";
 
 #[derive(Clone, Default)]
-pub struct Complaint {
+pub struct ErrorSummary {
     pub code: Option<String>,
     pub message: Option<String>,
 }
 
-impl Complaint {
+impl ErrorSummary {
     /// `redact` takes the keys that the gateway knows out of a text.
     pub fn read(status: u16, headers: &Headers, body: &[u8], redact: impl Fn(String) -> String) -> Self {
         if is_compressed(headers) {
