@@ -1,5 +1,7 @@
 //! Reads a configuration from its bytes.
 
+use strip_bom::StripBom;
+
 use super::document::Document;
 use super::error::{ConfigError, require};
 #[cfg(feature = "filter")]
@@ -25,9 +27,9 @@ impl Config {
 
 impl Document {
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let text = str::from_utf8(json)
-            .map_err(|error| ConfigError::new("", format!("the configuration must be saved as UTF-8: {error}")))?;
+            .map_err(|error| ConfigError::new("", format!("the configuration must be saved as UTF-8: {error}")))?
+            .strip_bom();
         require(!text.trim().is_empty(), "", "the configuration is empty")?;
         let mut reader = serde_json::Deserializer::from_str(text);
         let document =

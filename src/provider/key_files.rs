@@ -4,6 +4,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use strip_bom::StripBom;
 
 use super::secret::SecretSlot;
 use super::tokens::ServiceAccount;
@@ -91,7 +92,7 @@ fn fields_of(line: &[u8]) -> Option<[Vec<u8>; 3]> {
 }
 
 fn secret_in(content: &[u8], is_service_account: bool) -> Result<&str, &'static str> {
-    let text = str::from_utf8(content).map_err(|_| "it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
+    let text = str::from_utf8(content).map_err(|_| "it is not UTF-8")?.strip_bom().trim();
     match text {
         "" => Err("it is empty"),
         _ if content.len() > LARGEST_FILE => Err("it is larger than 16 KiB"),

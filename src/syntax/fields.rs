@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use strip_bom::StripBom;
+
 use super::draft::Draft;
 use super::json::{Json, quoted};
 
@@ -94,7 +96,7 @@ impl<'a> Fields<'a> {
             });
             space_before = before_next;
         }
-        let opening = slice(text, 0..first.key.start).trim_start_matches(super::json::BOM);
+        let opening = slice(text, 0..first.key.start).strip_bom();
         Self { opening, fields, closing: slice(text, last.value.end..text.len()) }
     }
 

@@ -11,6 +11,7 @@ use serde::Deserializer as _;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
+use strip_bom::StripBom;
 
 pub const BOM: &str = "\u{feff}";
 
@@ -27,7 +28,7 @@ impl Default for Json<'_> {
 impl<'a> Json<'a> {
     /// The text is not checked here; `try_members` and `try_pick` do that as they read.
     pub fn new(text: &'a str) -> Self {
-        Self(text.strip_prefix(BOM).unwrap_or(text).trim_matches([' ', '\t', '\n', '\r']))
+        Self(text.strip_bom().trim_matches([' ', '\t', '\n', '\r']))
     }
 
     pub fn from_bytes(bytes: &'a [u8]) -> Option<Self> {

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, anyhow, ensure};
 use fusebox::config::{AwsSigning, Config, Endpoint, Fleet, Kind, Millis, Provider, Proxy, RedisUrl};
 use serde::Serialize;
+use strip_bom::StripBom;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cli::source::environment;
@@ -122,7 +123,7 @@ pub fn add_token_service(provider: &Provider, clusters: &mut Clusters) -> Result
     // The file may exist only where Envoy runs. Nearly every one names Google's usual URL.
     let from_file = service.url_from_file.as_ref().and_then(|path| {
         let text = fs::read_to_string(path).ok()?;
-        let account: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+        let account: serde_json::Value = serde_json::from_str(text.strip_bom()).ok()?;
         Endpoint::parse(account.get("token_uri")?.as_str()?).ok()
     });
     let endpoint = from_file.as_ref().unwrap_or(&service.endpoint);

@@ -12,6 +12,7 @@ use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
 use fusebox::fit::plan::can_serve;
 use serde_json::value::RawValue;
+use strip_bom::StripBom;
 use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -44,7 +45,7 @@ impl Source {
         let Ok(text) = str::from_utf8(bytes) else {
             return Ok(Self { config: Config::parse(bytes)?, text: String::new(), price_table: None });
         };
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let text = text.strip_bom().replace("\r\n", "\n").replace('\r', "\n");
         let mut fresh = text.clone();
         if let Some(earlier) = span_of(&text, "rendered") {
             // Its line breaks stay, so that errors give the file's own line numbers.
