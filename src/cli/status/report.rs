@@ -1,4 +1,4 @@
-//! What the command reads of `/fusebox/status`. A field that version 0.1.0 did not send has a default.
+//! What the command reads of `/fusebox/status`.
 
 use std::collections::BTreeMap;
 
@@ -17,12 +17,9 @@ pub struct StatusView {
     pub changes: Vec<ChangeView>,
     pub incidents: Vec<AlertView>,
     pub fleet: Option<FleetView>,
-    pub headline: Option<String>,
-    #[serde(default)]
+    pub headline: String,
     pub findings: Vec<FindingView>,
-    #[serde(default)]
     pub findings_left_out: u64,
-    #[serde(default)]
     pub incident_history: Vec<IncidentView>,
 }
 
@@ -40,30 +37,26 @@ pub struct FindingView {
     pub words: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Health {
+pub enum LevelView {
     Down,
     Degraded,
     Notice,
-    #[default]
-    Healthy,
+    LevelViewy,
 }
 
 #[derive(Deserialize)]
 pub struct TargetView {
     pub name: String,
-    pub circuit_state: String,
-    pub state: Option<String>,
-    #[serde(default)]
-    pub health: Health,
+    pub state: String,
+    pub health: LevelView,
     pub next_probe_ms: Option<u64>,
     pub requests: u64,
     pub errors: u64,
     pub avg_latency_ms: f64,
     pub in_flight: u64,
     pub last_error: Option<ErrorView>,
-    #[serde(default)]
     pub keys: Vec<KeyView>,
 }
 
@@ -86,14 +79,13 @@ pub struct KeyView {
 #[derive(Deserialize)]
 pub struct RouteView {
     pub name: String,
-    #[serde(default)]
     pub apis: Vec<ApiView>,
 }
 
 #[derive(Deserialize)]
 pub struct ApiView {
     pub api: Option<String>,
-    pub health: Health,
+    pub health: LevelView,
     pub usable: Vec<String>,
     pub answered_by: BTreeMap<String, u64>,
     pub last_minute: CountsView,
@@ -113,7 +105,7 @@ pub struct CountsView {
 pub struct CostsView {
     pub total_cost_usd: f64,
     pub savings_usd: f64,
-    pub is_known: Option<bool>,
+    pub is_known: bool,
     pub by_model: BTreeMap<String, ModelCostView>,
     pub by_tenant: BTreeMap<String, TenantView>,
 }
@@ -146,7 +138,7 @@ pub struct ChangeView {
 #[derive(Deserialize)]
 pub struct AlertView {
     pub since: String,
-    pub age_ms: Option<u64>,
+    pub age_ms: u64,
     pub severity: String,
     pub summary: String,
 }

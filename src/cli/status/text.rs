@@ -15,9 +15,10 @@ pub fn describe(status: &StatusView) -> String {
     targets.sort_by_key(|target| target.health);
     let mut routes: Vec<_> = status.routes.iter().flat_map(|it| it.apis.iter().map(|api| (&it.name, api))).collect();
     routes.sort_by_key(|(_, api)| api.health);
-    let alerts = status.incidents.iter().map(|alert| {
-        [alert.since.clone(), alert.age_ms.map(span).unwrap_or_default(), alert.severity.clone(), alert.summary.clone()]
-    });
+    let alerts = status
+        .incidents
+        .iter()
+        .map(|alert| [alert.since.clone(), span(alert.age_ms), alert.severity.clone(), alert.summary.clone()]);
     let errors = targets.iter().filter_map(|target| {
         let error = target.last_error.as_ref()?;
         let cause = error.status.map_or(error.reason.clone(), |status| format!("{} {status}", error.reason));
@@ -69,15 +70,16 @@ fn summary(status: &StatusView) -> String {
         "connected" => format!("fleet: one of {} instances; spend and savings cover all\n", fleet.instances),
         state => format!("fleet: {}\n", printable(state)),
     }));
-    if let Some(headline) = status.headline.as_ref().filter(|_| !status.findings.is_empty()) {
-        text += &format!("\n{}\n{}", printable(headline), findings(&status.findings, status.findings_left_out));
+    if !status.findings.is_empty() {
+        text += &format!("\n{}\n{}", printable(&status.headline), findings(&status.findings, status.findings_left_out));
     }
     text
 }
 
 fn incident(incident: &IncidentView) -> String {
     let end = incident.ended.as_ref().map_or("now".to_owned(), |ended| printable(ended));
-    let (started, length) = (printable(&incident.started), span(incident.duration_ms));
+    let started = printable(&incident.started);
+    let length = span(incident.duration_ms);
     let causes = findings(&incident.causes, incident.causes_left_out);
     format!("\nIncident from {started} to {end} ({length})\n{causes}  {}\n", printable(&incident.effect))
 }
@@ -93,7 +95,7 @@ fn findings(all: &[FindingView], left_out: u64) -> String {
 fn target_row(target: &TargetView, costs: &CostsView) -> [String; 8] {
     [
         target.name.clone(),
-        target.state.as_ref().unwrap_or(&target.circuit_state).clone(),
+        target.state.clone(),
         target.next_probe_ms.map_or("-".to_owned(), |wait| format!("{}s", wait.div_ceil(1000))),
         target.requests.to_string(),
         target.errors.to_string(),
@@ -135,7 +137,7 @@ fn span(ms: u64) -> String {
 }
 
 fn total(amount: f64, costs: &CostsView) -> String {
-    if costs.is_known == Some(false) { "unknown".to_owned() } else { dollars(amount) }
+    if costs.is_known { dollars(amount) } else { "unknown".to_owned() }
 }
 
 fn dollars(amount: f64) -> String {
