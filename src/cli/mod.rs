@@ -47,9 +47,10 @@ enum Command {
         /// Print only the parts to paste into an existing Envoy configuration
         #[arg(long, conflicts_with_all = ["listen", "admin", "tls_cert"])]
         drop_in: bool,
-        /// Add the internal listeners, with which every fault is rescued and every stream stays live
-        #[arg(long, requires = "drop_in")]
-        with_listeners: bool,
+        /// With `=false`, leave out the internal listeners, without which fewer faults are rescued
+        #[arg(long, requires = "drop_in", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+        #[arg(default_missing_value = "true")]
+        with_listeners: Option<bool>,
         /// Write small files here, through which Envoy follows renewed certificates and CA bundles
         #[arg(long, value_name = "DIR")]
         sds_dir: Option<PathBuf>,
@@ -95,12 +96,9 @@ fn execute(command: Command) -> Result<()> {
             let source = Source::read(&file)?;
             let plan = RenderPlan::new(&source, &site, sds_dir.map(std::path::absolute).transpose()?)?;
             plan.secret_feeds(&source, false)?.values().try_for_each(SecretFeed::write)?;
-            if drop_in && !with_listeners {
-                say(
-                    "note: add --with-listeners to rescue every fault, to keep rescued streams live and to send keep-alives",
-                );
-            }
-            print(&if drop_in { plan.drop_in(&source, with_listeners)? } else { plan.whole(&source)? })
+            let text =
+                if drop_in { plan.drop_in(&source, with_listeners.unwrap_or(true))? } else { plan.whole(&source)? };
+            print(&text)
         }
         Command::Run(options) => run::run(&options),
         Command::Probe(options) => probe::probe(&options),

@@ -7,6 +7,7 @@ use super::checks::{self, count, positive, positive_span};
 use super::document::{self, AlertFormat, Document, Period};
 use super::error::{ConfigError, require};
 use super::routing::{Route, WILDCARD, require_prices};
+use super::secrets::KeyHash;
 use super::units::{Millis, NanoUsd};
 
 const MIB: u64 = 1 << 20;
@@ -16,9 +17,8 @@ const LONGEST_NAMESPACE: usize = 64;
 pub struct Tenant {
     pub name: String,
     pub key_env: Option<String>,
-    pub key_sha256: Option<[u8; 32]>,
-    /// The rest, where `key_sha256` is a list.
-    pub(super) more_keys: Vec<[u8; 32]>,
+    /// From `key_sha256`. There are several while one key replaces another.
+    pub key_hashes: Vec<KeyHash>,
     /// `None` allows every route.
     pub routes: Option<Vec<String>>,
     pub requests_per_minute: Option<u64>,
@@ -28,9 +28,15 @@ pub struct Tenant {
 
 impl Tenant {
     pub(super) fn unlimited(name: String) -> Self {
-        let (key_env, key_sha256, more_keys, routes, requests_per_minute, tokens_per_minute, budget) =
-            Default::default();
-        Self { name, key_env, key_sha256, more_keys, routes, requests_per_minute, tokens_per_minute, budget }
+        Self {
+            name,
+            key_env: None,
+            key_hashes: Vec::new(),
+            routes: None,
+            requests_per_minute: None,
+            tokens_per_minute: None,
+            budget: None,
+        }
     }
 
     pub fn may_use(&self, route: &str) -> bool {
@@ -116,13 +122,10 @@ pub(super) fn tenants(
         if let Some(unknown) = allowed.find(|route| !routes.contains_key(*route)) {
             return Err(ConfigError::unknown(format!("{at}.routes"), "route", unknown, routes.keys()));
         }
-        let digests = written.key_sha256.iter().flat_map(|list| list.split(',')).map(|text| digest(&at, text));
-        let mut digests = digests.collect::<Result<Vec<_>, _>>()?.into_iter();
         let tenant = Tenant {
             name: name.clone(),
             key_env: checks::variable(&format!("{at}.key_env"), &written.key_env)?,
-            key_sha256: digests.next(),
-            more_keys: digests.collect(),
+            key_hashes: key_hashes(&at, written.key_sha256.as_ref())?,
             routes: written.routes.clone(),
             requests_per_minute: positive(&format!("{at}.requests_per_minute"), written.requests_per_minute)?,
             tokens_per_minute: positive(&format!("{at}.tokens_per_minute"), written.tokens_per_minute)?,
@@ -136,10 +139,13 @@ pub(super) fn tenants(
     listed.iter().map(tenant).collect()
 }
 
-fn digest(at: &str, text: &str) -> Result<[u8; 32], ConfigError> {
-    hex::FromHex::from_hex(text.trim()).map_err(|_| {
-        ConfigError::new(format!("{at}.key_sha256"), "must be 64 hex digits, as `fusebox key` prints them")
-    })
+fn key_hashes(at: &str, written: Option<&document::OneOrSeveral>) -> Result<Vec<KeyHash>, ConfigError> {
+    const FORM: &str = "must be 64 hex digits, as `fusebox key` prints them";
+    let Some(written) = written else { return Ok(Vec::new()) };
+    let field = format!("{at}.key_sha256");
+    require(!written.as_slice().is_empty(), &field, FORM)?;
+    let decode = |text: &String| hex::FromHex::from_hex(text.trim()).map_err(|_| ConfigError::new(&field, FORM));
+    written.as_slice().iter().map(decode).collect()
 }
 
 pub(super) fn tenant_from(written: &document::TenantFromSpec) -> Result<TenantFrom, ConfigError> {
@@ -212,10 +218,7 @@ pub(super) fn limits(document: &Document) -> Result<Limits, ConfigError> {
     let request = count("limits.max_request_bytes", written.max_request_bytes, 1..=128 * MIB)?;
     let request = request.unwrap_or(held.min(32 * MIB));
     require(request <= held, "limits.max_buffered_bytes", "cannot be less than max_request_bytes")?;
-    let reply = count("limits.max_reply_bytes", written.max_reply_bytes, 1..=160 * MIB)?;
-    // Release 0.1 rendered smaller buffers, and its files must keep working.
-    let envoy_buffer = document.rendered.as_ref().and_then(|rendered| rendered.buffer_bytes).unwrap_or(u64::MAX);
-    let reply = reply.unwrap_or(envoy_buffer.saturating_sub(Limits::BUFFER_MARGIN as u64).min(128 * MIB));
+    let reply = count("limits.max_reply_bytes", written.max_reply_bytes, 1..=160 * MIB)?.unwrap_or(128 * MIB);
     Ok(Limits {
         max_request_bytes: request as usize,
         max_reply_bytes: reply as usize,

@@ -1,14 +1,13 @@
 //! A cloud's own ways to sign in, in place of a key.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use super::clouds::{self, plain_word};
-use super::document::{Document, Kind, ProviderSpec};
+use super::document::{Kind, ProviderSpec};
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
 use super::keys::{SecretField, SecretSource};
+use super::rendered::RenderedTokenService;
 use super::routing::Provider;
 
 const GOOGLE_TOKENS: &str = "https://oauth2.googleapis.com/token";
@@ -59,17 +58,11 @@ pub enum AwsCredentials {
 }
 
 /// What Envoy's signing filter is told.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub struct AwsSigning {
     region: String,
     credentials: Option<AwsCredentials>,
-}
-
-/// As `rendered.settings` records it.
-impl fmt::Display for AwsSigning {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}, credentials: {}", self.region, serde_json::json!(self.credentials).as_str().unwrap_or("any"))
-    }
 }
 
 #[derive(Debug)]
@@ -96,9 +89,9 @@ pub struct TokenService {
 }
 
 impl TokenService {
-    /// The keys in `rendered.settings` for a provider's token URL and for the cluster that leads there.
-    pub fn rendered_keys(provider: &str) -> [String; 2] {
-        [format!("providers.{provider}.auth: token_url"), format!("providers.{provider}.auth: cluster")]
+    fn new(at: &str, url: &str, grant: Grant, secret: Option<SecretField>) -> Result<Self, ConfigError> {
+        let endpoint = Endpoint::parse(url).map_err(|problem| ConfigError::new(format!("{at}.token_url"), problem))?;
+        Ok(Self { endpoint, grant, secret, url_from_file: None, cluster: String::new() })
     }
 
     /// Changes with whose token it is and where that may go, so that a reload cannot send one to another host.
@@ -136,41 +129,34 @@ impl Provider {
     }
 }
 
-pub(super) fn resolve(name: &str, written: &ProviderSpec, document: &Document) -> Result<Option<Auth>, ConfigError> {
-    let (provider, at) = (format!("providers.{name}"), format!("providers.{name}.auth"));
+/// `provider` is the provider's field. `rendered` is the token service for which Envoy has a cluster.
+pub(super) fn resolve(
+    provider: &str,
+    written: &ProviderSpec,
+    rendered: Option<&RenderedTokenService>,
+) -> Result<Option<Auth>, ConfigError> {
+    let at = format!("{provider}.auth");
     let has_key = written.api_key_env.is_some() || written.api_key_file.is_some() || written.api_keys.is_some();
     let Some(auth) = &written.auth else {
         let is_reachable = has_key || !written.kind.is_cloud() || !written.base_url.is_empty();
         let way = if written.kind == Kind::Bedrock { "aws" } else { "google" };
-        return require(is_reachable, &provider, &format!("needs a key, or \"auth\": {{\"{way}\": {{}}}}"))
-            .map(|()| None);
+        require(is_reachable, provider, &format!("needs a key, or \"auth\": {{\"{way}\": {{}}}}"))?;
+        return Ok(None);
     };
     require(!has_key, &at, "takes the place of a key; remove one of the two")?;
-    let [url, cluster] =
-        TokenService::rendered_keys(name).map(|key| document.rendered.as_ref().and_then(|it| it.settings.get(&key)));
-    let service = |way: &str, url: &str, grant, secret| {
-        let endpoint =
-            Endpoint::parse(url).map_err(|problem| ConfigError::new(format!("{at}.{way}.token_url"), problem))?;
-        Ok(TokenService { endpoint, grant, secret, url_from_file: None, cluster: cluster.cloned().unwrap_or_default() })
-    };
-    match auth {
+    let mut service = match auth {
         AuthSpec::Aws { credentials } => {
             require(written.kind == Kind::Bedrock, &format!("{at}.aws"), "applies only to kind bedrock")?;
-            Ok(Auth::Aws(AwsSigning { region: clouds::region(&provider, written)?, credentials: *credentials }))
+            let region = clouds::region(provider, written)?;
+            return Ok(Some(Auth::Aws(AwsSigning { region, credentials: *credentials })));
         }
         AuthSpec::Google { credentials_file, token_url } => {
-            require(written.kind == Kind::Vertex, &format!("{at}.google"), "applies only to kind vertex")?;
-            let Some(path) = credentials_file else {
-                let url = token_url.as_deref().unwrap_or(WORKLOAD_TOKENS);
-                return service("google", url, Grant::Workload, None).map(|it| Some(Auth::Token(Box::new(it))));
-            };
-            let file = SecretField::file(format!("{at}.google.credentials_file"), path)?;
-            let url = token_url.as_ref().or(url).map_or(GOOGLE_TOKENS, String::as_str);
-            let url_from_file = token_url.is_none().then(|| path.trim().to_owned());
-            Ok(Auth::Token(Box::new(TokenService {
-                url_from_file,
-                ..service("google", url, Grant::ServiceAccount, Some(file))?
-            })))
+            let at = format!("{at}.google");
+            require(written.kind == Kind::Vertex, &at, "applies only to kind vertex")?;
+            match credentials_file {
+                Some(path) => service_account(&at, path, token_url.as_deref(), rendered)?,
+                None => TokenService::new(&at, token_url.as_deref().unwrap_or(WORKLOAD_TOKENS), Grant::Workload, None)?,
+            }
         }
         AuthSpec::Entra { tenant_id, client_id, client_secret_env, client_secret_file, scope, token_url } => {
             let at = format!("{at}.entra");
@@ -182,13 +168,30 @@ pub(super) fn resolve(name: &str, written: &ProviderSpec, document: &Document) -
                 ("client_secret_env", client_secret_env),
                 ("client_secret_file", client_secret_file),
             )?;
-            let usual = format!("https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token");
-            let grant = Grant::ClientCredentials {
-                client_id,
-                scope: scope.as_deref().unwrap_or(AZURE_SCOPE).trim().to_owned(),
-            };
-            service("entra", token_url.as_ref().unwrap_or(&usual), grant, Some(secret)).map(Box::new).map(Auth::Token)
+            let usual_url = format!("https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token");
+            let scope = scope.as_deref().unwrap_or(AZURE_SCOPE).trim().to_owned();
+            let grant = Grant::ClientCredentials { client_id, scope };
+            TokenService::new(&at, token_url.as_ref().unwrap_or(&usual_url), grant, Some(secret))?
         }
+    };
+    if let Some(rendered) = rendered {
+        service.cluster.clone_from(&rendered.cluster);
     }
-    .map(Some)
+    Ok(Some(Auth::Token(Box::new(service))))
+}
+
+/// Without a `token_url`, the account's file names the URL, which `fusebox render` has read from it.
+fn service_account(
+    at: &str,
+    path: &str,
+    token_url: Option<&str>,
+    rendered: Option<&RenderedTokenService>,
+) -> Result<TokenService, ConfigError> {
+    let file = SecretField::file(format!("{at}.credentials_file"), path)?;
+    let usual_url = rendered.map_or(GOOGLE_TOKENS, |rendered| &rendered.url);
+    let mut service = TokenService::new(at, token_url.unwrap_or(usual_url), Grant::ServiceAccount, Some(file))?;
+    if token_url.is_none() {
+        service.url_from_file = Some(path.trim().to_owned());
+    }
+    Ok(service)
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::auth::AuthSpec;
@@ -12,6 +12,7 @@ use super::keys::KeySpec;
 #[cfg(not(target_family = "wasm"))]
 use super::prices::PriceOrList;
 use super::prices::price_or_list;
+use super::rendered::Rendered;
 use super::tracing::TracingSpec;
 use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
 pub use super::words::{AlertFormat, Api, Fault, Kind, Period, Placement, Resume, Strategy, Translate};
@@ -78,6 +79,8 @@ objects! {
         pub proxy_login_env: Option<String>,
         /// Keeps this gateway's shared data and stats apart from another's in the same Envoy.
         pub namespace: Option<String>,
+        /// Written by `fusebox render`: what the Envoy configuration around this document was made for.
+        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<BTreeMap<String, Value>>"))]
         pub rendered: Option<Rendered>,
     }
 
@@ -317,9 +320,7 @@ objects! {
         /// The variable that holds the tenant's key.
         pub key_env: Option<String>,
         /// The key's SHA-256 in hex, as `fusebox key` prints it; or a list of them, while one key replaces another.
-        #[serde(default, deserialize_with = "one_or_several")]
-        #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<OneOrSeveral>"))]
-        pub key_sha256: Option<String>,
+        pub key_sha256: Option<OneOrSeveral>,
         /// The routes that it may use. The default is all.
         pub routes: Option<Vec<String>>,
         pub requests_per_minute: Option<Count>,
@@ -403,43 +404,26 @@ objects! {
         /// All that one worker holds at once. Default 256 MiB.
         pub max_buffered_bytes: Option<Count>,
     }
-
-    /// Written by `fusebox render`: what the Envoy configuration around this document was made for.
-    #[derive(Serialize)]
-    pub struct Rendered {
-        pub placement: Placement,
-        /// The values that Envoy's own settings repeat, by field.
-        pub settings: BTreeMap<String, String>,
-        /// Envoy's `request_body_buffer_limit`.
-        pub buffer_bytes: Option<u64>,
-        /// How long Envoy lets a request be silent.
-        pub idle_timeout_ms: Option<u64>,
-        /// False where Envoy has no access log, so that no line need be made.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pub access_log: Option<bool>,
-        /// Cluster names by provider, where live tuning had to give a changed cluster a new one.
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        pub clusters: BTreeMap<String, String>,
-    }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "write a text, or a list of texts")]
-enum OneOrSeveral {
+pub enum OneOrSeveral {
     One(String),
     Several(Vec<String>),
+}
+
+impl OneOrSeveral {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(text) => std::slice::from_ref(text),
+            Self::Several(texts) => texts,
+        }
+    }
 }
 
 /// Keeps a `null` apart from a key that is left out.
 fn null_or_absent<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<Option<String>>, D::Error> {
     Option::deserialize(input).map(Some)
-}
-
-/// Joins a list with commas, since the field was released as one text.
-fn one_or_several<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
-    Ok(Option::deserialize(input)?.map(|written| match written {
-        OneOrSeveral::One(text) => text,
-        OneOrSeveral::Several(texts) => texts.join(","),
-    }))
 }

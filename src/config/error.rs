@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+use serde_path_to_error::Segment;
+
+use super::rendered::RENDER_AGAIN;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     /// Such as `targets.gpt.provider`; empty for the document as a whole.
@@ -24,8 +28,16 @@ impl ConfigError {
         let field = field.trim_end_matches(['.', '?']);
         let cause = error.inner();
         let message = cause.to_string();
+        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        let is_in_rendered = matches!(error.path().iter().next(), Some(Segment::Map { key }) if key == "rendered");
+        if is_json && is_in_rendered {
+            return Self::new(
+                "rendered",
+                format!("another version of Fusebox wrote this, or it was edited; {RENDER_AGAIN}"),
+            );
+        }
         // serde_json calls a choice that is not text a fault of syntax.
-        if !cause.is_data() && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
+        if is_json && !cause.is_data() {
             return Self::new(field, format!("this value does not fit here: {message}"));
         }
         if !cause.is_data() {

@@ -16,8 +16,6 @@ pub struct Fleet {
 impl Fleet {
     /// For one call to Redis.
     pub const TIMEOUT: Millis = 2_000;
-    /// The key in `rendered.settings` for the server that Envoy's cluster leads to.
-    pub const RENDERED_SERVER: &str = "fleet: server";
 
     /// How long an instance goes without a sync before it counts as being on its own.
     pub fn disconnect_after(&self) -> Millis {

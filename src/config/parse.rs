@@ -6,12 +6,19 @@ use super::document::Document;
 use super::error::{ConfigError, require};
 #[cfg(feature = "filter")]
 use super::protobuf;
+#[cfg(feature = "filter")]
+use super::rendered::RENDER_AGAIN;
 use super::resolved::Config;
 
 impl Config {
     /// What Envoy gives a plugin: JSON text, or a `Struct`.
     #[cfg(feature = "filter")]
     pub fn from_envoy(bytes: &[u8]) -> Result<Self, ConfigError> {
+        // A filter whose `root_id` names no role of this version is taken for the edge, and comes with nothing.
+        if bytes.is_empty() {
+            let problem = format!("the configuration is empty; if another version rendered this file, {RENDER_AGAIN}");
+            return Err(ConfigError::new("", problem));
+        }
         match protobuf::struct_to_json(bytes) {
             Some(json) => Self::parse(json.as_bytes()).and_then(protobuf::check_params),
             None => Self::parse(bytes),

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 
 use super::endpoint::Endpoint;
 use super::error::{ConfigError, require};
-use super::fleet::Fleet;
+use super::rendered::RENDER_AGAIN;
 use super::resolved::Config;
 
 const DEFAULT_PORT: u16 = 6379;
@@ -61,12 +61,11 @@ impl RedisUrl {
         let url = Self::parse(url).map_err(|problem| ConfigError::new(FIELD, problem))?;
         let has_ca = config.fleet.as_ref().is_some_and(|fleet| fleet.ca_file.is_some());
         require(url.endpoint.tls || !has_ca, "fleet.ca_file", "needs a URL that starts with rediss://")?;
-        match config.rendered.as_ref().and_then(|rendered| rendered.settings.get(Fleet::RENDERED_SERVER)) {
-            Some(server) if *server != url.server() => Err(ConfigError::new(
-                FIELD,
-                format!("Envoy's settings were made for another server, {server}; run `fusebox render` again"),
-            )),
-            _ => Ok(url),
+        let rendered = config.rendered.as_ref().and_then(|rendered| rendered.redis.as_ref());
+        if let Some(other) = rendered.filter(|rendered| rendered.server != url.server()) {
+            let problem = format!("Envoy's settings were made for another server, {}; {RENDER_AGAIN}", other.server);
+            return Err(ConfigError::new(FIELD, problem));
         }
+        Ok(url)
     }
 }

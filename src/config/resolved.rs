@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::access::{self, Alerts, Limits, Mount, Tenant, TenantFrom};
-use super::document::{Document, Placement, Rendered};
+use super::document::{Document, Placement};
 use super::endpoint::Endpoint;
 use super::error::ConfigError;
 use super::fleet::Fleet;
 use super::proxy::Proxy;
+use super::rendered::Rendered;
 use super::routing::{self, Provider, Route, Target, WILDCARD};
 use super::{checks, cors};
 

@@ -19,6 +19,8 @@ use super::units::{Millis, NanoUsd, Share, SpanOrOff};
 /// The route for models that name no other, and the tenant for names that are not listed.
 pub const WILDCARD: &str = "*";
 
+pub const USUAL_CONNECT_TIMEOUT: Millis = 5_000;
+
 const MOST_TARGETS_IN_A_ROUTE: usize = 64;
 const MOST_RETRIES: u64 = 10;
 const LONGEST_QUEUE: u64 = 10_000;
@@ -198,15 +200,16 @@ pub(super) fn providers(document: &Document) -> Result<ByName<Provider>, ConfigE
         require(endpoint.tls || written.ca_file.is_none(), &format!("{at}.ca_file"), "needs an https base_url")?;
         let apis = written.apis.clone().unwrap_or_else(|| default_apis(written.kind));
         require(!apis.is_empty(), &format!("{at}.apis"), "needs at least one API")?;
-        let renamed = document.rendered.as_ref().and_then(|rendered| rendered.clusters.get(name));
-        let cluster = renamed.or(written.cluster.as_ref()).map_or(name, String::as_str);
+        let rendered = document.rendered.as_ref().and_then(|rendered| rendered.providers.get(name));
+        let live_cluster = rendered.and_then(|rendered| rendered.live_cluster.as_ref());
+        let cluster = live_cluster.or(written.cluster.as_ref()).map_or(name, String::as_str);
         checks::name(&format!("{at}.cluster"), cluster)?;
         Ok(Provider {
             name: name.to_owned(),
             endpoint,
             api_key_env: checks::variable(&format!("{at}.api_key_env"), &written.api_key_env)?,
             keys: keys::resolve(at, written)?,
-            auth: auth::resolve(name, written, document)?,
+            auth: auth::resolve(at, written, rendered.and_then(|rendered| rendered.token_service.as_ref()))?,
             kind: written.kind,
             api_version: written.api_version.clone(),
             apis,
@@ -269,7 +272,7 @@ fn failure_rules(at: &str, written: &[document::FailureRuleSpec]) -> Result<Vec<
 }
 
 fn connect_timeout(document: &Document, provider: &str) -> Result<Millis, ConfigError> {
-    let shared = positive_span("timeouts.connect", document.timeouts.connect)?.unwrap_or(5_000);
+    let shared = positive_span("timeouts.connect", document.timeouts.connect)?.unwrap_or(USUAL_CONNECT_TIMEOUT);
     let mut agreed = None;
     for (name, target) in document.targets.0.iter().filter(|(_, target)| target.provider == provider) {
         let field = format!("targets.{name}.timeouts.connect");

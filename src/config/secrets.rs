@@ -14,7 +14,7 @@ use super::redis_url::RedisUrl;
 use super::resolved::Config;
 use super::routing::Provider;
 
-type KeyHash = [u8; 32];
+pub type KeyHash = [u8; 32];
 
 pub fn key_hash(key: &[u8]) -> KeyHash {
     Sha256::digest(key).into()
@@ -82,7 +82,7 @@ impl Secrets {
         let mut tenants = BTreeMap::new();
         for (name, tenant) in &config.tenants {
             let from_variable = value(&tenant.key_env).map(|key| key_hash(key.as_bytes()));
-            for hash in tenant.key_sha256.or(from_variable).into_iter().chain(tenant.more_keys.iter().copied()) {
+            for hash in tenant.key_hashes.iter().copied().chain(from_variable) {
                 if let Some(other) = owners.insert(hash, name) {
                     return Err(ConfigError::new(format!("tenants.{name}"), format!("has the same key as {other}")));
                 }

@@ -2,7 +2,7 @@
 
 use super::snapshot;
 use crate::clock::Now;
-use crate::config::{Config, Millis};
+use crate::config::Millis;
 use crate::gateway::{Gateway, Job, Worker};
 use crate::store::LeaderLease;
 use crate::syntax::message::{Callout, Outbound, Reply, pair};
@@ -25,7 +25,7 @@ impl Job for SaveJob {
 
     fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
         self.wake_at = now.ms + SAVE_EVERY;
-        let token = gateway.config.rendered_setting(Config::RENDERED_STATE_TOKEN)?;
+        let token = gateway.config.kept_state()?.token.as_str();
         if !LEADER.hold(&worker.shared, now) || self.is_calling {
             return None;
         }

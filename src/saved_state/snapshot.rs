@@ -4,7 +4,6 @@ use super::format::{SavedAlert, SavedState, Totals};
 use crate::billing::{COST, overall_figures};
 use crate::breaker::BreakerHistory;
 use crate::clock::Now;
-use crate::config::Config;
 use crate::gateway::{Gateway, Worker};
 use crate::health::{Incident, IncidentKind, IncidentLog, Incidents};
 
@@ -39,7 +38,7 @@ fn totals(gateway: &Gateway, worker: &Worker, now: Now) -> Totals {
 
 /// Only the first VM to load the configuration does it, which is before any request.
 pub fn restore(gateway: &Gateway, worker: &Worker, now: Now) {
-    let json = gateway.config.rendered_setting(Config::RENDERED_SAVED_STATE);
+    let json = gateway.config.kept_state().and_then(|state| state.saved.as_ref());
     let Some(json) = json.filter(|_| Totals::earlier(&worker.shared).is_none()) else { return };
     let saved = match SavedState::parse(json.as_bytes()) {
         Ok(saved) => saved,

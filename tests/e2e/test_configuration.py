@@ -27,7 +27,8 @@ def hand_edit(old, new):
         for variables in objects_with("host_env_keys", bootstrap):
             variables["host_env_keys"] = json.loads(json.dumps(variables["host_env_keys"]).replace(old, new))
         plugin = plugin_of(bootstrap)["configuration"]
-        plugin["value"] = plugin["value"].replace(old, new)
+        written, key, rendered = plugin["value"].partition('"rendered"')
+        plugin["value"] = written.replace(old, new) + key + rendered
         assert json.dumps(bootstrap) != before
 
     return edit
@@ -131,7 +132,7 @@ def test_the_json_from_a_rendered_file_can_be_edited_and_rendered_again(lab):
     gateway.config_file.write_text(plugin.replace('"base_url": "http://127.0.0.1', '"base_url": "http://127.0.0.2'))
     second = fusebox("render", gateway.config_file).stdout
     assert second.count('"rendered": {') == 1
-    assert '"providers.a.base_url": "http://127.0.0.2' in second
+    assert '"a": {"origin":"http://127.0.0.2' in second
 
 
 def test_check_doubts_a_base_url_without_a_path(lab):

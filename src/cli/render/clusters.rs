@@ -5,7 +5,9 @@ use std::fs;
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fusebox::config::{AwsSigning, Config, Endpoint, Fleet, Kind, Millis, Provider, Proxy, RedisUrl};
+use fusebox::config::{
+    AwsSigning, Config, Endpoint, Fleet, Kind, Millis, Provider, Proxy, RedisUrl, RenderedTokenService,
+};
 use serde::Serialize;
 use strip_bom::StripBom;
 use xxhash_rust::xxh3::xxh3_64;
@@ -50,19 +52,17 @@ impl Cluster {
         let ca_file = endpoint.tls.then(|| ca_file.cloned().map_or_else(system_ca_file, Ok)).transpose()?;
         let address = endpoint.host.parse::<IpAddr>().ok();
         let host = address.map_or_else(|| endpoint.host.clone(), |address| address.to_string());
-        let (port, numeric) = (endpoint.port, address.is_some());
-        let (tunnel, is_provider, is_token_service, has_aws_events, aws_signing) = Default::default();
         Ok(Self {
             host,
-            port,
-            numeric,
+            port: endpoint.port,
+            numeric: address.is_some(),
             ca_file,
             connect_timeout,
-            tunnel,
-            is_provider,
-            is_token_service,
-            has_aws_events,
-            aws_signing,
+            tunnel: None,
+            is_provider: false,
+            is_token_service: false,
+            has_aws_events: false,
+            aws_signing: None,
         })
     }
 
@@ -97,7 +97,8 @@ fn system_ca_file() -> Result<String> {
 pub fn of_providers(config: &Config) -> Result<Clusters> {
     let mut clusters = Clusters::new();
     for provider in config.providers.values() {
-        let (at, name) = (format!("providers.{}", provider.name), &provider.cluster);
+        let at = format!("providers.{}", provider.name);
+        let name = &provider.cluster;
         ensure!(
             !name.starts_with(RESERVED_PREFIX),
             "{at}.cluster: names that start with {RESERVED_PREFIX} are the gateway's own; choose another than {name:?}"
@@ -105,8 +106,12 @@ pub fn of_providers(config: &Config) -> Result<Clusters> {
         let cluster = Cluster::new(&provider.endpoint, provider.ca_file.as_ref(), provider.connect_timeout)
             .and_then(|cluster| cluster.through(provider.proxy.as_ref(), "fusebox_proxy", &mut clusters))
             .with_context(|| format!("{at}.base_url"))?;
-        let (has_aws_events, aws_signing) = (provider.kind == Kind::Bedrock, provider.aws_signing().cloned());
-        let cluster = Cluster { is_provider: true, has_aws_events, aws_signing, ..cluster };
+        let cluster = Cluster {
+            is_provider: true,
+            has_aws_events: provider.kind == Kind::Bedrock,
+            aws_signing: provider.aws_signing().cloned(),
+            ..cluster
+        };
         add_token_service(provider, &mut clusters)?;
         ensure!(
             *clusters.entry(name.clone()).or_insert_with(|| cluster.clone()) == cluster,
@@ -117,8 +122,8 @@ pub fn of_providers(config: &Config) -> Result<Clusters> {
     Ok(clusters)
 }
 
-/// Returns the service's URL and its cluster's name, if the provider has one.
-pub fn add_token_service(provider: &Provider, clusters: &mut Clusters) -> Result<Option<[String; 2]>> {
+/// `None` for a provider without one.
+pub fn add_token_service(provider: &Provider, clusters: &mut Clusters) -> Result<Option<RenderedTokenService>> {
     let Some(service) = provider.token_service() else { return Ok(None) };
     // The file may exist only where Envoy runs. Nearly every one names Google's usual URL.
     let from_file = service.url_from_file.as_ref().and_then(|path| {
@@ -129,7 +134,8 @@ pub fn add_token_service(provider: &Provider, clusters: &mut Clusters) -> Result
     let endpoint = from_file.as_ref().unwrap_or(&service.endpoint);
     let proxy = provider.proxy.as_ref().filter(|_| !service.is_local());
     let cluster = Cluster::new(endpoint, None, CONNECT_TIMEOUT)?.through(proxy, "fusebox_proxy", clusters)?;
-    Ok(Some([endpoint.url(), Cluster { is_token_service: true, ..cluster }.add_to(clusters, "fusebox_token")?]))
+    let cluster = Cluster { is_token_service: true, ..cluster }.add_to(clusters, "fusebox_token")?;
+    Ok(Some(RenderedTokenService { url: endpoint.url(), cluster }))
 }
 
 /// Only the URL's origin is used: its path is usually the secret.

@@ -10,17 +10,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fusebox::api::headers::ORIGIN_HEADERS;
-use fusebox::config::{Config, Endpoint, Fleet, Millis, Placement, Rendered, TokenService};
+use fusebox::config::{Config, Endpoint, Millis, Placement, Rendered, RenderedRedis, RenderedState};
 use serde::Serialize;
 use serde_json::json;
 
 use super::source::Source;
 use super::{address, module};
 use clusters::{Cluster, Clusters};
-
-/// High enough that timeouts can be tuned without touching Envoy's settings.
-const SHORTEST_IDLE_TIMEOUT: Millis = 900_000;
-const IDLE_MARGIN: Millis = 60_000;
 
 /// What the command line adds to the configuration.
 #[derive(Clone, clap::Args)]
@@ -114,7 +110,7 @@ impl RenderPlan {
             reads_files: config.needs_files_listener(),
             files: source.secret_files(),
             buffer_bytes: config.limits.envoy_buffer_bytes(),
-            idle_timeout: config.longest_silence().1.saturating_add(IDLE_MARGIN).max(SHORTEST_IDLE_TIMEOUT),
+            idle_timeout: config.envoy_idle_timeout(),
             alerts: clusters::of_alerts(config)?,
             has_proxy: config.proxies().next().is_some(),
             has_proxy_login: has_proxy_login(config),
@@ -164,7 +160,7 @@ impl RenderPlan {
     pub fn drop_in(&self, source: &Source, with_listeners: bool) -> Result<String> {
         ensure!(
             with_listeners || self.otlp_url.is_none(),
-            "tracing.otlp_url: an attempt's span needs --with-listeners"
+            "tracing.otlp_url: an attempt's span needs the listeners; leave out --with-listeners=false"
         );
         let plugin = self.plugin_json(source, Placement::DropIn, with_listeners, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
@@ -203,37 +199,24 @@ impl RenderPlan {
         with_listeners: bool,
         renamed: &BTreeMap<String, String>,
     ) -> Result<String> {
-        let mut rendered = Rendered {
-            placement,
-            settings: source.config.envoy_settings(),
-            buffer_bytes: Some(self.buffer_bytes as u64),
-            idle_timeout_ms: Some(self.idle_timeout),
-            access_log: (self.access_log == "off").then_some(false),
-            clusters: BTreeMap::new(),
-        };
-        if with_listeners {
-            let (key, value) = Config::RENDERED_LISTENERS;
-            rendered.settings.insert(key.to_owned(), value.to_owned());
+        let config = &source.config;
+        let mut rendered = Rendered::new(config, placement, with_listeners);
+        // After a reload, Envoy still has the limits with which it started.
+        rendered.buffer_bytes = self.buffer_bytes as u64;
+        rendered.idle_timeout_ms = self.idle_timeout;
+        rendered.access_log_off = self.access_log == "off";
+        for (name, provider) in &config.providers {
+            let Some(record) = rendered.providers.get_mut(name) else { continue };
+            record.token_service = clusters::add_token_service(provider, &mut Clusters::new())?;
+            record.live_cluster = renamed.get(&provider.cluster).cloned();
         }
-        if placement == Placement::DropIn {
-            rendered.settings.insert(Config::RENDERED_PREFIX.to_owned(), source.config.mount.prefix.clone());
-        }
-        for (name, provider) in &source.config.providers {
-            let token_service = clusters::add_token_service(provider, &mut Clusters::new())?;
-            rendered
-                .settings
-                .extend(TokenService::rendered_keys(name).into_iter().zip(token_service.into_iter().flatten()));
-            if let Some(cluster) = renamed.get(&provider.cluster) {
-                rendered.settings.insert(format!("providers.{name}.cluster"), cluster.clone());
-                rendered.clusters.insert(name.clone(), cluster.clone());
-            }
+        if let Some(url) = clusters::redis_url(config)? {
+            let ca_file = config.fleet.as_ref().and_then(|fleet| fleet.ca_file.clone());
+            rendered.redis = Some(RenderedRedis { server: url.server(), ca_file });
         }
         if let Some(StateLink { token, saved, .. }) = self.state.clone() {
-            rendered.settings.insert(Config::RENDERED_STATE_TOKEN.to_owned(), token);
-            rendered.settings.extend(saved.map(|saved| (Config::RENDERED_SAVED_STATE.to_owned(), saved)));
+            rendered.state = Some(RenderedState { token, saved });
         }
-        let redis = clusters::redis_url(&source.config)?;
-        rendered.settings.extend(redis.map(|url| (Fleet::RENDERED_SERVER.to_owned(), url.server())));
         source.plugin_json(&rendered)
     }
 }

@@ -12,6 +12,7 @@ use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
 use fusebox::fit::plan::can_serve;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use strip_bom::StripBom;
 use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::CertificateDer;
@@ -68,13 +69,13 @@ impl Source {
         })
     }
 
-    pub fn json(&self) -> Result<serde_json::Value> {
+    pub fn json(&self) -> Result<Value> {
         Ok(serde_json::from_str(&self.text)?)
     }
 
     /// The text with its `rendered` key set.
     pub fn plugin_json(&self, rendered: &Rendered) -> Result<String> {
-        Ok(with_key(&self.text, "rendered", &serde_json::to_string_pretty(rendered)?.replace('\n', "\n  ")))
+        Ok(with_key(&self.text, "rendered", &in_few_lines(rendered)?))
     }
 
     pub fn variables(&self) -> BTreeSet<String> {
@@ -161,6 +162,26 @@ fn holds_authorities(pem: &[u8]) -> bool {
         .iter()
         .any(|label| memchr::memmem::find(pem, label.as_bytes()).is_some());
     sound > 0 || (damaged == 0 && has_other_label)
+}
+
+/// One line for all the plain values, one for each other field, and one for each provider.
+fn in_few_lines(rendered: &Rendered) -> Result<String> {
+    let member = |(key, value): (&String, &Value)| format!("{}: {value}", Value::from(key.as_str()));
+    let fields: Map<String, Value> = serde_json::from_value(serde_json::to_value(rendered)?)?;
+    let mut plain = Vec::new();
+    let mut lines = Vec::new();
+    for (key, value) in &fields {
+        match value {
+            Value::Object(providers) if key == "providers" => {
+                let providers: Vec<_> = providers.iter().map(member).collect();
+                lines.push(format!("\"providers\": {{\n      {} }}", providers.join(",\n      ")));
+            }
+            Value::Object(_) | Value::Array(_) => lines.push(member((key, value))),
+            _ => plain.push(member((key, value))),
+        }
+    }
+    lines.insert(0, plain.join(", "));
+    Ok(format!("{{ {} }}", lines.join(",\n    ")))
 }
 
 /// Sets a top-level key, and leaves the rest as it is laid out.

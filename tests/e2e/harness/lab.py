@@ -21,7 +21,7 @@ from .warm import WarmGateway
 G = TypeVar("G", bound=Gateway)
 Mode = Literal["full", "drop_in", "filter_alone", "run"]
 # The flags of `fusebox render` for each mode that is pasted into another configuration.
-DROP_IN_FLAGS = {"drop_in": ["--drop-in", "--with-listeners"], "filter_alone": ["--drop-in"]}
+DROP_IN_FLAGS = {"drop_in": ["--drop-in"], "filter_alone": ["--drop-in", "--with-listeners=false"]}
 
 
 def chain(*providers: Provider, route: Json | None = None, **top_level: Any) -> Json:

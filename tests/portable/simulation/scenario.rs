@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::clock::Now;
-use fusebox::config::Config;
+use fusebox::config::{Config, Placement, Rendered};
 use fusebox::syntax::http::{Headers, header};
 use fusebox::syntax::message::{Outbound, Reply, pair};
 
@@ -82,9 +82,8 @@ impl Scenario {
             "routes": {"*": {"targets": ["a", "b"]}},
         });
         merge(&mut document, more);
-        let mut settings = Config::parse(document.to_string().as_bytes()).unwrap().envoy_settings();
-        settings.insert(Config::RENDERED_LISTENERS.0.to_owned(), Config::RENDERED_LISTENERS.1.to_owned());
-        document["rendered"] = json!({"placement": "full", "settings": settings});
+        let config = Config::parse(document.to_string().as_bytes()).unwrap();
+        document["rendered"] = json!(Rendered::new(&config, Placement::Full, true));
         let clock = Rc::new(Cell::new(Now { ms: 1_000_000, unix_ms: 1_790_000_000_000 }));
         let process = Process { clock, store: Rc::default(), meter: Rc::default() };
         let workers = (0..2).map(|seed| Envoy::new(&process, seed, &document.to_string(), true)).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fusebox::config::Config;
+use fusebox::config::{Config, Placement, Rendered};
 use serde_json::json;
 
 pub const BUDGET: u64 = 5_000_000;
@@ -15,7 +15,6 @@ pub const TENANTS: [&str; 2] = ["rich", "poor"];
 pub enum Setup {
     Full,
     DroppedInWithListeners,
-
     DroppedIn,
     /// Dropped in by hand, with no word from `fusebox render`.
     Unrendered,
@@ -51,18 +50,13 @@ impl Setup {
                 "poor": {"key_env": "poor", "budget": {"usd": 0.005, "per": "month"}},
             },
         });
-        let mut settings = Config::parse(document.to_string().as_bytes()).unwrap().envoy_settings();
-        if matches!(self, Self::Full | Self::DroppedInWithListeners) {
-            let (key, value) = Config::RENDERED_LISTENERS;
-            settings.insert(key.to_owned(), value.to_owned());
-        }
-        match self {
-            Self::Full => document["rendered"] = json!({"placement": "full", "settings": settings}),
-            Self::DroppedIn | Self::DroppedInWithListeners => {
-                document["rendered"] = json!({"placement": "drop_in", "settings": settings})
-            }
-            Self::Unrendered => {}
-        }
+        let config = Config::parse(document.to_string().as_bytes()).unwrap();
+        document["rendered"] = json!(match self {
+            Self::Full => Some(Rendered::new(&config, Placement::Full, true)),
+            Self::DroppedInWithListeners => Some(Rendered::new(&config, Placement::DropIn, true)),
+            Self::DroppedIn => Some(Rendered::new(&config, Placement::DropIn, false)),
+            Self::Unrendered => None,
+        });
         document.to_string()
     }
 }
