@@ -7,15 +7,15 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::auth::AuthSpec;
-use super::keys::KeySpec;
-#[cfg(not(target_family = "wasm"))]
-use super::prices::PriceOrList;
-use super::prices::price_or_list;
+use super::providers::auth::AuthSpec;
+use super::providers::keys::KeySpec;
 use super::rendered::Rendered;
+#[cfg(not(target_family = "wasm"))]
+use super::targets::prices::PriceOrList;
+use super::targets::prices::price_or_list;
 use super::tracing::TracingSpec;
-use super::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
-pub use super::words::{AlertFormat, Api, Fault, Kind, Period, Placement, Resume, Strategy, Translate};
+use super::values::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
+pub use super::values::words::{AlertFormat, Api, Fault, Kind, Period, Placement, Resume, Strategy, Translate};
 
 macro_rules! objects {
     ($($item:item)*) => {$(

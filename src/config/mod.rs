@@ -1,46 +1,49 @@
 //! The plugin JSON, parsed and validated once, with every default filled in and every name resolved.
+//!
+//! `document` is the JSON as it is written. Each section of it is resolved in the module of the same name, and `resolved`
+//! puts them together.
 
 mod access;
-mod auth;
-mod checks;
-mod clouds;
-mod cors;
+mod alerts;
 pub mod document;
-mod endpoint;
 mod error;
 mod fleet;
-mod keys;
+mod limits;
+mod namespace;
 mod parse;
-mod passing;
-mod prices;
 #[cfg(feature = "filter")]
 mod protobuf;
-mod proxy;
-mod redis_url;
+mod providers;
 mod rendered;
 mod resolved;
-mod routing;
+mod routes;
 mod secrets;
-mod target_limits;
+mod targets;
 mod tracing;
-mod units;
-mod words;
+mod values;
 
-pub use access::{Alerts, Budget, Limits, Mount, SpendAlert, Tenant, TenantFrom};
-pub(crate) use auth::Grant;
-pub use auth::{AwsSigning, TokenService};
+pub use access::mount::Mount;
+pub use access::tenants::{Budget, Tenant, TenantFrom};
+pub use alerts::{Alerts, SpendAlert};
 pub use document::{AlertFormat, Api, Fault, Kind, Params, Period, Placement, Resume, Strategy, Translate};
-pub use endpoint::Endpoint;
 pub use error::ConfigError;
 pub use fleet::Fleet;
-pub(crate) use keys::SecretSource;
-pub use prices::Price;
-pub use prices::find as find_listed;
-pub(crate) use prices::{PriceList, TokenPrices};
-pub use proxy::Proxy;
-pub use redis_url::RedisUrl;
+pub use fleet::redis_url::RedisUrl;
+pub use limits::Limits;
+pub(crate) use providers::auth::Grant;
+pub use providers::auth::{AwsSigning, TokenService};
+pub(crate) use providers::keys::SecretSource;
+pub use providers::proxy::Proxy;
+pub use providers::{FailureRule, Provider};
 pub use rendered::{Rendered, RenderedRedis, RenderedState, RenderedTokenService};
 pub use resolved::Config;
-pub use routing::{BreakerSettings, FailureRule, Provider, Route, RouteTarget, Target, Timeouts, WILDCARD};
+pub use routes::{Route, RouteTarget};
 pub use secrets::{Secrets, key_hash};
-pub use units::{Millis, NanoUsd, Share, usd_text, usd_to_nanos};
+pub use targets::Target;
+pub use targets::breaker::BreakerSettings;
+pub use targets::prices::{Price, find as find_listed};
+pub(crate) use targets::prices::{PriceList, TokenPrices};
+pub use targets::timeouts::Timeouts;
+pub use values::endpoint::Endpoint;
+pub use values::names::WILDCARD;
+pub use values::units::{Millis, NanoUsd, Share, usd_text, usd_to_nanos};

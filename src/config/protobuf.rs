@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::error::{ConfigError, require};
 use super::resolved::Config;
-use super::units::number;
+use super::values::units::number;
 
 /// Every whole number up to this is exact in a double.
 const LARGEST_EXACT: f64 = (1_u64 << 53) as f64;

@@ -4,15 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::access::{self, Alerts, Limits, Mount, Tenant, TenantFrom};
-use super::document::{Document, Placement};
-use super::endpoint::Endpoint;
-use super::error::ConfigError;
-use super::fleet::Fleet;
-use super::proxy::Proxy;
-use super::rendered::Rendered;
-use super::routing::{self, Provider, Route, Target, WILDCARD};
-use super::{checks, cors};
+use super::access::{cors, headers, mount, tenants};
+use super::document::Document;
+use super::values::checks;
+use super::{
+    Alerts, ConfigError, Endpoint, Fleet, Limits, Mount, Placement, Provider, Proxy, Rendered, Route, Target, Tenant,
+    TenantFrom, WILDCARD, alerts, limits, namespace, providers, routes, targets,
+};
 
 #[derive(Debug)]
 pub struct Config {
@@ -41,23 +39,23 @@ pub struct Config {
 
 impl Config {
     pub(super) fn resolve(document: &Document) -> Result<Self, ConfigError> {
-        let providers = routing::providers(document)?;
-        let targets = routing::targets(document, &providers)?;
-        let routes = routing::routes(document, &targets)?;
+        let providers = providers::resolve(document)?;
+        let targets = targets::resolve(document, &providers)?;
+        let routes = routes::resolve(document, &targets)?;
         let mut prefix_routes: Vec<_> = routes.values().filter(|route| route.prefix().is_some()).cloned().collect();
         prefix_routes.sort_by_key(|route| Reverse(route.name.len()));
         Ok(Self {
             prefix_routes,
-            tenants: access::tenants(document, &routes)?,
-            tenant_from: document.tenant_from.as_ref().map(access::tenant_from).transpose()?,
-            forward_headers: access::forward_headers(&document.forward_headers)?,
-            mount: access::mount(&document.mount)?,
+            tenants: tenants::resolve(document, &routes)?,
+            tenant_from: document.tenant_from.as_ref().map(tenants::tenant_from).transpose()?,
+            forward_headers: headers::forward_headers(&document.forward_headers)?,
+            mount: mount::resolve(&document.mount)?,
             cors_origins: cors::origins(document)?,
             admin_key_env: checks::variable("admin_key_env", &document.admin_key_env)?,
-            alerts: access::alerts(&document.alerts)?,
+            alerts: alerts::resolve(&document.alerts)?,
             fleet: document.fleet.as_ref().map(Fleet::resolve).transpose()?,
-            limits: access::limits(document)?,
-            namespace: document.namespace.as_deref().map(access::namespace).transpose()?,
+            limits: limits::resolve(document)?,
+            namespace: document.namespace.as_deref().map(namespace::resolve).transpose()?,
             proxy: Proxy::shared(document)?,
             collector: document.tracing.collector()?,
             rendered: document.rendered.clone(),

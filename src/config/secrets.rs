@@ -6,13 +6,13 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::access::Tenant;
-use super::endpoint::Endpoint;
+use super::Provider;
+use super::Tenant;
 use super::error::{ConfigError, require};
-use super::keys::SecretSource;
-use super::redis_url::RedisUrl;
+use super::fleet::redis_url::RedisUrl;
+use super::providers::keys::SecretSource;
 use super::resolved::Config;
-use super::routing::Provider;
+use super::values::endpoint::Endpoint;
 
 pub type KeyHash = [u8; 32];
 

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::endpoint::Endpoint;
 use super::error::ConfigError;
+use super::values::endpoint::Endpoint;
 
 /// OpenTelemetry spans for each request and each attempt.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -9,13 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::auth::AwsSigning;
-use super::document::{Kind, Placement};
-use super::endpoint::Endpoint;
-use super::proxy::Proxy;
-use super::resolved::Config;
-use super::routing::{Provider, USUAL_CONNECT_TIMEOUT};
-use super::units::Millis;
+use crate::config::document::{Kind, Placement};
+use crate::config::providers::auth::AwsSigning;
+use crate::config::providers::proxy::Proxy;
+use crate::config::providers::{Provider, USUAL_CONNECT_TIMEOUT};
+use crate::config::resolved::Config;
+use crate::config::values::endpoint::Endpoint;
+use crate::config::values::units::Millis;
 
 pub(super) const RENDER_AGAIN: &str = "run `fusebox render` again";
 

@@ -2,10 +2,10 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::endpoint::Endpoint;
-use super::error::{ConfigError, require};
-use super::rendered::RENDER_AGAIN;
-use super::resolved::Config;
+use crate::config::error::{ConfigError, require};
+use crate::config::rendered::RENDER_AGAIN;
+use crate::config::resolved::Config;
+use crate::config::values::endpoint::Endpoint;
 
 const DEFAULT_PORT: u16 = 6379;
 

@@ -1,8 +1,11 @@
 //! The Redis through which instances share their state.
 
-use super::error::{ConfigError, require};
-use super::units::Millis;
-use super::{checks, document};
+pub(super) mod redis_url;
+
+use crate::config::document;
+use crate::config::error::{ConfigError, require};
+use crate::config::values::checks;
+use crate::config::values::units::Millis;
 
 #[derive(Debug)]
 pub struct Fleet {
@@ -22,7 +25,7 @@ impl Fleet {
         Self::TIMEOUT + 4 * self.sync_interval
     }
 
-    pub(super) fn resolve(written: &document::FleetSpec) -> Result<Self, ConfigError> {
+    pub(crate) fn resolve(written: &document::FleetSpec) -> Result<Self, ConfigError> {
         let sync_interval = written.sync_interval.map_or(250, |span| span.0);
         require((50..=10_000).contains(&sync_interval), "fleet.sync_interval", "must be from 50ms to 10s")?;
         let prefix = written.prefix.as_deref().unwrap_or("fusebox").trim().trim_end_matches(':');

@@ -1,12 +1,12 @@
 //! The origins whose pages may call the API.
 
-use super::document::Document;
-use super::endpoint::Endpoint;
-use super::error::{ConfigError, require};
-use super::routing::WILDCARD;
+use crate::config::WILDCARD;
+use crate::config::document::Document;
+use crate::config::error::{ConfigError, require};
+use crate::config::values::endpoint::Endpoint;
 
 /// Each as a browser writes it in `origin`, or `*`.
-pub(super) fn origins(document: &Document) -> Result<Vec<String>, ConfigError> {
+pub(crate) fn origins(document: &Document) -> Result<Vec<String>, ConfigError> {
     let written = &document.cors.origins;
     let problem = "needs tenants, or any visitor of those pages could spend your money; `fusebox key` makes a key";
     require(written.is_empty() || !document.tenants.0.is_empty(), "cors.origins", problem)?;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::access::{Budget, Tenant};
-use super::checks::positive;
-use super::document::TargetSpec;
-use super::error::{ConfigError, require};
-use super::resolved::Config;
+use crate::config::document::TargetSpec;
+use crate::config::error::{ConfigError, require};
+use crate::config::resolved::Config;
+use crate::config::values::checks::positive;
+use crate::config::{Budget, Tenant, WILDCARD};
 
 /// Starts the name of a target's account. No tenant's name can hold a tab, whether it is listed or comes from a request.
 const ACCOUNT_PREFIX: &str = "target\t";
 
 /// `None` for a target without limits.
-pub(super) fn resolve(
+pub(crate) fn resolve(
     at: &str,
     name: &str,
     written: &TargetSpec,
@@ -40,7 +40,7 @@ impl Config {
     pub(crate) fn account_limits(&self, name: &str) -> Option<&Arc<Tenant>> {
         match name.strip_prefix(ACCOUNT_PREFIX) {
             Some(target) => self.targets.get(target)?.limits.as_ref(),
-            None => self.tenants.get(name).or_else(|| self.tenants.get(super::WILDCARD)),
+            None => self.tenants.get(name).or_else(|| self.tenants.get(WILDCARD)),
         }
     }
 }

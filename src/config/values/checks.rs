@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::error::{ConfigError, require};
 use super::units::{Count, Millis, Span};
+use crate::config::error::{ConfigError, require};
 
 const LONGEST_NAME: usize = 128;
 

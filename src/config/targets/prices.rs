@@ -8,10 +8,10 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::document::{Document, LongContextSpec, PriceSpec};
-use super::error::{ConfigError, nearest, require};
-use super::routing::WILDCARD;
-use super::units::{Named, NanoUsd, Share, Usd};
+use crate::config::WILDCARD;
+use crate::config::document::{Document, LongContextSpec, PriceSpec};
+use crate::config::error::{ConfigError, nearest, require};
+use crate::config::values::units::{Named, NanoUsd, Share, Usd};
 
 /// Per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,14 +49,14 @@ pub type ModelPrices = BTreeMap<String, PriceList>;
 #[derive(schemars::JsonSchema)]
 #[schemars(untagged)]
 #[expect(dead_code)]
-pub(super) enum PriceOrList {
+pub(crate) enum PriceOrList {
     Price(Box<PriceSpec>),
     /// The provider's list price, from a dated table in the command.
     List(#[schemars(extend("const" = "list"))] String),
 }
 
 /// Not an untagged enum, which would hide the field and the cause of an error inside a price.
-pub(super) fn price_or_list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PriceSpec>, D::Error> {
+pub(crate) fn price_or_list<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PriceSpec>, D::Error> {
     struct Either;
 
     impl<'de> Visitor<'de> for Either {
@@ -100,7 +100,7 @@ fn without_version(name: &str) -> Option<&str> {
 }
 
 /// By provider, what `"list"` stands for.
-pub(super) struct Lists<'d>(BTreeMap<&'d str, Arc<ModelPrices>>);
+pub(crate) struct Lists<'d>(BTreeMap<&'d str, Arc<ModelPrices>>);
 
 /// A target's one price, or its list where it passes the model through.
 type TargetPrices = (Option<PriceList>, Option<Arc<ModelPrices>>);
@@ -156,7 +156,7 @@ impl<'d> Lists<'d> {
 }
 
 /// Checks the top-level prices, which may apply to no target.
-pub(super) fn check_shared(document: &Document) -> Result<(), ConfigError> {
+pub(crate) fn check_shared(document: &Document) -> Result<(), ConfigError> {
     for (field, written) in [("default_price", &document.default_price), ("baseline_price", &document.baseline_price)] {
         written.iter().filter(|written| !written.is_list).try_for_each(|written| resolve(field, written).map(drop))?;
     }

@@ -1,10 +1,10 @@
 //! The HTTP proxy through which the gateway connects, with CONNECT.
 
-use super::checks;
-use super::document::{Document, ProviderSpec};
-use super::endpoint::Endpoint;
-use super::error::{ConfigError, require};
-use super::resolved::Config;
+use crate::config::document::{Document, ProviderSpec};
+use crate::config::error::{ConfigError, require};
+use crate::config::resolved::Config;
+use crate::config::values::checks;
+use crate::config::values::endpoint::Endpoint;
 
 #[derive(Clone, Debug)]
 pub struct Proxy {
@@ -16,7 +16,8 @@ pub struct Proxy {
 impl Proxy {
     /// `prefix` is empty, or ends with a dot.
     fn resolve(prefix: &str, url: &Option<String>, login_env: &Option<String>) -> Result<Option<Self>, ConfigError> {
-        let (field, login_field) = (format!("{prefix}proxy"), format!("{prefix}proxy_login_env"));
+        let field = format!("{prefix}proxy");
+        let login_field = format!("{prefix}proxy_login_env");
         require(url.is_some() || login_env.is_none(), &login_field, "needs a proxy beside it")?;
         let Some(url) = url else { return Ok(None) };
         let problem = "cannot hold a login; put USER:PASSWORD in a variable, and name that in proxy_login_env";
@@ -28,12 +29,12 @@ impl Proxy {
         Ok(Some(Self { endpoint: endpoint.ok_or_else(form)?, login_env: checks::variable(&login_field, login_env)? }))
     }
 
-    pub(super) fn shared(document: &Document) -> Result<Option<Self>, ConfigError> {
+    pub(crate) fn shared(document: &Document) -> Result<Option<Self>, ConfigError> {
         Self::resolve("", &document.proxy, &document.proxy_login_env)
     }
 
     /// A provider's own proxy never gets the login of the shared one.
-    pub(super) fn of_provider(at: &str, own: &ProviderSpec, document: &Document) -> Result<Option<Self>, ConfigError> {
+    pub(crate) fn of_provider(at: &str, own: &ProviderSpec, document: &Document) -> Result<Option<Self>, ConfigError> {
         let resolved = Self::resolve(&format!("{at}."), &own.proxy.clone().flatten(), &own.proxy_login_env)?;
         if own.proxy.is_some() { Ok(resolved) } else { Self::shared(document) }
     }
@@ -48,7 +49,7 @@ impl Config {
     }
 
     /// A provider that has the shared login does not repeat it.
-    pub(super) fn proxy_logins(&self) -> impl Iterator<Item = (String, &Option<String>)> {
+    pub(crate) fn proxy_logins(&self) -> impl Iterator<Item = (String, &Option<String>)> {
         let shared = self.proxy.as_ref().map(|proxy| &proxy.login_env);
         let distinct = self.proxies().filter(move |(field, it)| field == "proxy" || shared != Some(&it.login_env));
         distinct.map(|(field, proxy)| (format!("{field}_login_env"), &proxy.login_env))

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::routing::{Route, RouteTarget, Target, WILDCARD};
-use super::{clouds, prices};
+use super::prices;
+use crate::config::providers::clouds;
+use crate::config::{Route, RouteTarget, Target, WILDCARD};
 
 const LONGEST_MODEL: usize = 256;
 

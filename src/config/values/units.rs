@@ -9,7 +9,7 @@ use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::document::Resume;
+use crate::config::document::Resume;
 
 /// Milliseconds.
 pub type Millis = u64;
@@ -31,7 +31,7 @@ pub fn usd_to_nanos(usd: f64) -> Option<NanoUsd> {
 }
 
 /// A number may be in quotes: in a `Struct`, Envoy's YAML reader makes text of every fraction and large integer.
-pub(super) fn number(written: &Value) -> Option<f64> {
+pub(crate) fn number(written: &Value) -> Option<f64> {
     written.as_f64().or_else(|| serde_json::from_str(written.as_str()?).ok())
 }
 
@@ -73,7 +73,7 @@ impl<'de> Deserialize<'de> for SpanOrOff {
 }
 
 /// For the same reason.
-pub(super) fn resume_or_false<'de, D: Deserializer<'de>>(input: D) -> Result<Resume, D::Error> {
+pub(crate) fn resume_or_false<'de, D: Deserializer<'de>>(input: D) -> Result<Resume, D::Error> {
     match Value::deserialize(input)? {
         Value::Bool(false) => Ok(Resume::Off),
         written => Resume::deserialize(written).map_err(D::Error::custom),

@@ -1,9 +1,9 @@
 //! Bedrock and Vertex: where they are, and which APIs each of their models speaks.
 
-use super::document::{Api, Kind, ProviderSpec};
-use super::endpoint::Endpoint;
-use super::error::{ConfigError, require};
-use super::routing::{Target, WILDCARD};
+use crate::config::document::{Api, Kind, ProviderSpec};
+use crate::config::error::{ConfigError, require};
+use crate::config::values::endpoint::Endpoint;
+use crate::config::{Target, WILDCARD};
 
 /// Kinds of ARN whose last part is an id that does not name the model.
 const OPAQUE_ARNS: [&str; 2] = [":application-inference-profile/", ":provisioned-model/"];
@@ -16,7 +16,7 @@ impl Kind {
 }
 
 /// A value that becomes part of a host or a path.
-pub(super) fn plain_word<'w>(field: &str, written: Option<&'w str>, example: &str) -> Result<&'w str, ConfigError> {
+pub(crate) fn plain_word<'w>(field: &str, written: Option<&'w str>, example: &str) -> Result<&'w str, ConfigError> {
     let word = written.unwrap_or_default().trim();
     let is_plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.:".contains(letter));
     let is_word = is_plain && word.starts_with(|first: char| first.is_ascii_alphanumeric());
@@ -24,12 +24,12 @@ pub(super) fn plain_word<'w>(field: &str, written: Option<&'w str>, example: &st
     Ok(word)
 }
 
-pub(super) fn region(at: &str, written: &ProviderSpec) -> Result<String, ConfigError> {
+pub(crate) fn region(at: &str, written: &ProviderSpec) -> Result<String, ConfigError> {
     Ok(plain_word(&format!("{at}.region"), written.region.as_deref(), "us-east-1")?.to_ascii_lowercase())
 }
 
 /// The provider's `base_url`, or its cloud's own. For Vertex the path ends with the project and the location.
-pub(super) fn base_url(at: &str, written: &ProviderSpec) -> Result<String, ConfigError> {
+pub(crate) fn base_url(at: &str, written: &ProviderSpec) -> Result<String, ConfigError> {
     let (is_bedrock, is_vertex) = (written.kind == Kind::Bedrock, written.kind == Kind::Vertex);
     require(is_bedrock || written.region.is_none(), &format!("{at}.region"), "applies only to kind bedrock")?;
     for (key, value) in [("project", &written.project), ("location", &written.location)] {
@@ -62,7 +62,7 @@ fn vertex_url(at: &str, url: &str, written: &ProviderSpec) -> Result<String, Con
 }
 
 /// Vertex's OpenAI-compatible endpoint wants the publisher before a model's name.
-pub(super) fn model_name(kind: Kind, written: &str) -> String {
+pub(crate) fn model_name(kind: Kind, written: &str) -> String {
     if kind == Kind::Vertex && written.starts_with("gemini") { format!("google/{written}") } else { written.to_owned() }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::auth::Grant;
-use super::checks;
-use super::document::ProviderSpec;
-use super::error::{ConfigError, require};
-use super::resolved::Config;
-use super::routing::Provider;
+use crate::config::Provider;
+use crate::config::document::ProviderSpec;
+use crate::config::error::{ConfigError, require};
+use crate::config::resolved::Config;
+use crate::config::values::checks;
 
 const MOST_KEYS: usize = 32;
 
@@ -39,14 +39,14 @@ pub struct SecretField {
 }
 
 impl SecretField {
-    pub(super) fn file(field: String, path: &str) -> Result<Self, ConfigError> {
+    pub(crate) fn file(field: String, path: &str) -> Result<Self, ConfigError> {
         let is_path = !path.trim().is_empty() && !path.contains(char::is_control);
         require(is_path, &field, "write the path of a file")?;
         Ok(Self { field, source: SecretSource::File(path.trim().to_owned()) })
     }
 
     /// From a pair of fields, of which exactly one must be set.
-    pub(super) fn either(
+    pub(crate) fn either(
         at: &str,
         (env_field, variable): (&str, &Option<String>),
         (file_field, file): (&str, &Option<String>),
@@ -61,7 +61,7 @@ impl SecretField {
 }
 
 /// Empty for a provider with `api_key_env`, or with no key.
-pub(super) fn resolve(at: &str, written: &ProviderSpec) -> Result<Vec<SecretField>, ConfigError> {
+pub(crate) fn resolve(at: &str, written: &ProviderSpec) -> Result<Vec<SecretField>, ConfigError> {
     let ways = [written.api_key_env.is_some(), written.api_key_file.is_some(), written.api_keys.is_some()];
     let problem = "takes only one of api_key_env, api_key_file and api_keys";
     require(ways.into_iter().filter(|is_set| *is_set).count() <= 1, at, problem)?;
@@ -79,7 +79,7 @@ pub(super) fn resolve(at: &str, written: &ProviderSpec) -> Result<Vec<SecretFiel
 }
 
 impl Config {
-    pub(super) fn secret_fields(&self) -> impl Iterator<Item = &SecretField> {
+    pub(crate) fn secret_fields(&self) -> impl Iterator<Item = &SecretField> {
         self.providers
             .values()
             .flat_map(|it| it.keys.iter().chain(it.token_service().and_then(|it| it.secret.as_ref())))

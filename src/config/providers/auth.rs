@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::clouds::{self, plain_word};
-use super::document::{Kind, ProviderSpec};
-use super::endpoint::Endpoint;
-use super::error::{ConfigError, require};
 use super::keys::{SecretField, SecretSource};
-use super::rendered::RenderedTokenService;
-use super::routing::Provider;
+use crate::config::Provider;
+use crate::config::document::{Kind, ProviderSpec};
+use crate::config::error::{ConfigError, require};
+use crate::config::rendered::RenderedTokenService;
+use crate::config::values::endpoint::Endpoint;
 
 const GOOGLE_TOKENS: &str = "https://oauth2.googleapis.com/token";
 const WORKLOAD_TOKENS: &str =
@@ -114,27 +114,27 @@ impl TokenService {
 }
 
 #[derive(Debug)]
-pub(crate) enum Auth {
+pub(crate) enum CloudAuth {
     Aws(AwsSigning),
     Token(Box<TokenService>),
 }
 
 impl Provider {
     pub fn aws_signing(&self) -> Option<&AwsSigning> {
-        if let Some(Auth::Aws(signing)) = &self.auth { Some(signing) } else { None }
+        if let Some(CloudAuth::Aws(signing)) = &self.auth { Some(signing) } else { None }
     }
 
     pub fn token_service(&self) -> Option<&TokenService> {
-        if let Some(Auth::Token(service)) = &self.auth { Some(service) } else { None }
+        if let Some(CloudAuth::Token(service)) = &self.auth { Some(service) } else { None }
     }
 }
 
 /// `provider` is the provider's field. `rendered` is the token service for which Envoy has a cluster.
-pub(super) fn resolve(
+pub(crate) fn resolve(
     provider: &str,
     written: &ProviderSpec,
     rendered: Option<&RenderedTokenService>,
-) -> Result<Option<Auth>, ConfigError> {
+) -> Result<Option<CloudAuth>, ConfigError> {
     let at = format!("{provider}.auth");
     let has_key = written.api_key_env.is_some() || written.api_key_file.is_some() || written.api_keys.is_some();
     let Some(auth) = &written.auth else {
@@ -148,7 +148,7 @@ pub(super) fn resolve(
         AuthSpec::Aws { credentials } => {
             require(written.kind == Kind::Bedrock, &format!("{at}.aws"), "applies only to kind bedrock")?;
             let region = clouds::region(provider, written)?;
-            return Ok(Some(Auth::Aws(AwsSigning { region, credentials: *credentials })));
+            return Ok(Some(CloudAuth::Aws(AwsSigning { region, credentials: *credentials })));
         }
         AuthSpec::Google { credentials_file, token_url } => {
             let at = format!("{at}.google");
@@ -177,7 +177,7 @@ pub(super) fn resolve(
     if let Some(rendered) = rendered {
         service.cluster.clone_from(&rendered.cluster);
     }
-    Ok(Some(Auth::Token(Box::new(service))))
+    Ok(Some(CloudAuth::Token(Box::new(service))))
 }
 
 /// Without a `token_url`, the account's file names the URL, which `fusebox render` has read from it.

@@ -1,0 +1,6 @@
+//! Who may call the gateway, from where, and what of theirs reaches a provider.
+
+pub(super) mod cors;
+pub(super) mod headers;
+pub(super) mod mount;
+pub(super) mod tenants;

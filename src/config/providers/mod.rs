@@ -1,0 +1,140 @@
+//! Providers: where they are, which APIs they serve, and how the gateway signs in to them.
+
+pub(super) mod auth;
+pub(super) mod clouds;
+pub(super) mod keys;
+pub(super) mod proxy;
+
+use std::collections::BTreeMap;
+
+use self::auth::CloudAuth;
+use self::keys::SecretField;
+use self::proxy::Proxy;
+use crate::config::document::{self, Api, Document, Fault, Kind};
+use crate::config::error::{ConfigError, require};
+use crate::config::values::checks::{self, count, positive_span};
+use crate::config::values::names::{ByName, each};
+use crate::config::{Endpoint, Millis};
+
+pub const USUAL_CONNECT_TIMEOUT: Millis = 5_000;
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: String,
+    /// Its path has no trailing slash, and it has no query.
+    pub endpoint: Endpoint,
+    pub api_key_env: Option<String>,
+    /// From `api_key_file` or `api_keys`.
+    pub(crate) keys: Vec<SecretField>,
+    pub(crate) auth: Option<CloudAuth>,
+    pub kind: Kind,
+    pub api_version: Option<String>,
+    pub apis: Vec<Api>,
+    /// Nobody said which it serves, and that depends on the server and its version.
+    pub apis_are_guessed: bool,
+    pub cluster: String,
+    /// Names are in lower case.
+    pub headers: Vec<(String, String)>,
+    pub ca_file: Option<String>,
+    pub proxy: Option<Proxy>,
+    pub failures: Vec<FailureRule>,
+    /// A cluster has one, so all of a provider's targets agree on it.
+    pub connect_timeout: Millis,
+}
+
+#[derive(Debug)]
+pub struct FailureRule {
+    pub status: Option<u16>,
+    /// In lower case.
+    pub contains: Option<String>,
+    pub means: Fault,
+}
+
+pub(crate) fn resolve(document: &Document) -> Result<ByName<Provider>, ConfigError> {
+    each("providers", &document.providers.0, |at, name, written| {
+        let endpoint = base_url(&format!("{at}.base_url"), &clouds::base_url(at, written)?)?;
+        let azure = written.kind == Kind::Azure;
+        require(azure || written.api_version.is_none(), &format!("{at}.api_version"), "applies only to kind azure")?;
+        require(endpoint.tls || written.ca_file.is_none(), &format!("{at}.ca_file"), "needs an https base_url")?;
+        let apis = written.apis.clone().unwrap_or_else(|| default_apis(written.kind));
+        require(!apis.is_empty(), &format!("{at}.apis"), "needs at least one API")?;
+        let rendered = document.rendered.as_ref().and_then(|rendered| rendered.providers.get(name));
+        let live_cluster = rendered.and_then(|rendered| rendered.live_cluster.as_ref());
+        let cluster = live_cluster.or(written.cluster.as_ref()).map_or(name, String::as_str);
+        checks::name(&format!("{at}.cluster"), cluster)?;
+        Ok(Provider {
+            name: name.to_owned(),
+            endpoint,
+            api_key_env: checks::variable(&format!("{at}.api_key_env"), &written.api_key_env)?,
+            keys: keys::resolve(at, written)?,
+            auth: auth::resolve(at, written, rendered.and_then(|rendered| rendered.token_service.as_ref()))?,
+            kind: written.kind,
+            api_version: written.api_version.clone(),
+            apis,
+            apis_are_guessed: written.apis.is_none()
+                && matches!(written.kind, Kind::Compatible | Kind::Vllm | Kind::Ollama | Kind::Llamacpp),
+            cluster: cluster.to_owned(),
+            headers: headers(at, &written.headers.0)?,
+            ca_file: written.ca_file.clone(),
+            proxy: Proxy::of_provider(at, written, document)?,
+            failures: failure_rules(at, &written.failures)?,
+            connect_timeout: connect_timeout(document, name)?,
+        })
+    })
+}
+
+fn base_url(field: &str, url: &str) -> Result<Endpoint, ConfigError> {
+    let mut endpoint = Endpoint::parse(url).map_err(|problem| ConfigError::new(field, problem))?;
+    require(endpoint.query.is_none(), field, "cannot have a query; Azure's version goes in api_version")?;
+    endpoint.path.truncate(endpoint.path.trim_end_matches('/').len());
+    let is_whole_call =
+        ["/completions", "/embeddings", "/responses", "/messages"].iter().any(|end| endpoint.path.ends_with(end));
+    require(!is_whole_call, field, "must stop before the API's own path, as https://api.openai.com/v1 does")?;
+    Ok(endpoint)
+}
+
+fn default_apis(kind: Kind) -> Vec<Api> {
+    use Api::{Chat, Completions, Embeddings, Messages, Responses};
+    match kind {
+        Kind::Anthropic | Kind::Vertex => vec![Chat, Messages],
+        Kind::Bedrock => vec![Chat, Responses, Messages],
+        Kind::Deepseek => vec![Chat],
+        Kind::Gemini | Kind::Mistral => vec![Chat, Embeddings],
+        Kind::Groq => vec![Chat, Responses],
+        Kind::Ollama => vec![Chat, Completions, Embeddings, Responses, Messages],
+        _ => vec![Chat, Completions, Embeddings, Responses],
+    }
+}
+
+fn headers(at: &str, written: &BTreeMap<String, String>) -> Result<Vec<(String, String)>, ConfigError> {
+    let header = |(name, value): (&String, &String)| {
+        let field = format!("{at}.headers.{name}");
+        require(!value.trim().contains(char::is_control), &field, "a header's value cannot hold control characters")?;
+        Ok((checks::upstream_header_name(&field, name)?, value.trim().to_owned()))
+    };
+    written.iter().map(header).collect()
+}
+
+fn failure_rules(at: &str, written: &[document::FailureRuleSpec]) -> Result<Vec<FailureRule>, ConfigError> {
+    let rule = |(position, rule): (usize, &document::FailureRuleSpec)| {
+        let at = format!("{at}.failures[{position}]");
+        let contains = rule.contains.as_ref().filter(|text| !text.is_empty()).map(|text| text.to_ascii_lowercase());
+        require(rule.status.is_some() || contains.is_some(), &at, "needs status, contains or both")?;
+        let status = count(&format!("{at}.status"), rule.status, 200..=599)?.map(|status| status as u16);
+        Ok(FailureRule { status, contains, means: rule.means })
+    };
+    written.iter().enumerate().map(rule).collect()
+}
+
+fn connect_timeout(document: &Document, provider: &str) -> Result<Millis, ConfigError> {
+    let shared = positive_span("timeouts.connect", document.timeouts.connect)?.unwrap_or(USUAL_CONNECT_TIMEOUT);
+    let mut agreed = None;
+    for (name, target) in document.targets.0.iter().filter(|(_, target)| target.provider == provider) {
+        let field = format!("targets.{name}.timeouts.connect");
+        let own = positive_span(&field, target.timeouts.connect)?.unwrap_or(shared);
+        let problem =
+            format!("the targets of provider {provider:?} share connections, so give them all the same value");
+        require(*agreed.get_or_insert(own) == own, &field, &problem)?;
+    }
+    Ok(agreed.unwrap_or(shared))
+}
