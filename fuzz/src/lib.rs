@@ -2,10 +2,16 @@
 
 use std::sync::{Arc, LazyLock};
 
+use fusebox::api::protocol::Operation;
+use fusebox::api::protocol::sent::Sent;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Target};
+use fusebox::fit::plan::Plan;
+use fusebox::stream::decoder::Decoder;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+
+pub const NOW: u64 = 1_800_000_000_000;
 
 /// An input's first byte chooses the API, so a seed starts with its position here as a digit.
 pub fn api(byte: u8) -> Api {
@@ -32,7 +38,20 @@ pub fn request(api: Api, stream: bool, usage: bool) -> Request {
         "model": "any", "messages": [{"role": "user", "content": "Hello"}],
         "stream": stream, "stream_options": {"include_usage": usage},
     });
-    Request::parse(api, body.to_string().into()).unwrap()
+    Request::parse(api, Operation::Generate, body.to_string().into()).unwrap()
+}
+
+/// The body for a target that speaks the request's API. With `sent`, it asks for a continuation.
+pub fn body_for(request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
+    Plan::for_home(request.api(), target).body(request, target, sent)
+}
+
+pub fn path_for(request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+    Plan::for_home(request.api(), target).path(request, target, client_query, resuming)
+}
+
+pub fn decoder_for(request: &Request, target: &Target) -> Decoder {
+    Plan::for_home(request.api(), target).decoder(request, NOW)
 }
 
 pub fn without_bom(bytes: &[u8]) -> &[u8] {

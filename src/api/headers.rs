@@ -44,13 +44,8 @@ fn never_crosses(name: &str) -> bool {
     CREDENTIALS.contains(&name) || name.starts_with("x-envoy-") || name.starts_with("x-fusebox-")
 }
 
-/// The client's headers that a provider may see.
-pub fn forwardable(client: &Headers, extra: &[String]) -> Headers {
-    forwardable_in(Api::default(), client, extra)
-}
-
-/// As `forwardable`, with the headers of the agents that speak `api`.
-pub fn forwardable_in(api: Api, client: &Headers, extra: &[String]) -> Headers {
+/// The client's headers that a provider may see, with those of the agents that speak `api`.
+pub fn forwardable(api: Api, client: &Headers, extra: &[String]) -> Headers {
     let listed = |name: &String| {
         FORWARDED.contains(&name.as_str()) || name.starts_with("x-b3-") || belongs_to(api, name) || extra.contains(name)
     };

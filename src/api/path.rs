@@ -12,11 +12,6 @@ use crate::provider::kinds::Prefill;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "credential", "sig", "jwt"];
 
-/// The API at a path that has no query.
-pub fn api_at(path: &str) -> Option<Api> {
-    operation_at(path).filter(|(_, operation)| *operation == Operation::Generate).map(|(api, _)| api)
-}
-
 /// The API and its operation at a path that has no query.
 pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
     let path = path.strip_suffix('/').unwrap_or(path).strip_prefix("/v1")?;
@@ -30,7 +25,7 @@ pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
 
 impl Request {
     /// The path and query of one attempt. `client_query` has no leading `?`.
-    pub fn path_in(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+    pub fn path(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
         let provider = &target.provider;
         let base = provider.endpoint.path.as_str();
         let azure = provider.kind == Kind::Azure;

@@ -27,23 +27,17 @@ pub struct Request {
 
 impl Request {
     /// The error is the message of a 400.
-    pub fn parse(api: Api, body: Vec<u8>) -> Result<Self, String> {
+    pub fn parse(api: Api, operation: Operation, body: Vec<u8>) -> Result<Self, String> {
         let text = String::from_utf8(body)
             .map_err(|error| format!("the request body is not UTF-8 at byte {}", error.utf8_error().valid_up_to()))?;
-        let request = Self::index(api, text)?;
+        let request = Self::index(api, operation, text)?;
         match request.protocol().expand_simple(&request.body).transpose()? {
-            Some((api, text)) => Ok(Self { simple: true, ..Self::index(api, text)? }),
+            Some((api, text)) => Ok(Self { simple: true, ..Self::index(api, operation, text)? }),
             None => Ok(request),
         }
     }
 
-    /// As `parse`, for any of an API's operations.
-    pub fn parse_for(api: Api, operation: Operation, body: Vec<u8>) -> Result<Self, String> {
-        let request = Self::parse(api, body)?;
-        Ok(Self { operation, stream: request.stream && operation == Operation::Generate, ..request })
-    }
-
-    fn index(api: Api, text: String) -> Result<Self, String> {
+    fn index(api: Api, operation: Operation, text: String) -> Result<Self, String> {
         let body = JsonBody::index(text)?;
         let model = body.only("model")?;
         if !model.is_null() && !model.is_string() {
@@ -53,9 +47,17 @@ impl Request {
         if !matches!(stream.raw(), "true" | "false" | "null") {
             return Err("\"stream\" must be true or false".into());
         }
-        let (model, stream) = (model.string().map(String::from), stream.is_true() && protocol(api).facts().streams);
-        let (input_tokens, stored_state) = Default::default();
-        Ok(Self { api, operation: Operation::Generate, body, model, stream, simple: false, input_tokens, stored_state })
+        let can_stream = operation == Operation::Generate && protocol(api).facts().streams;
+        Ok(Self {
+            api,
+            operation,
+            model: model.string().map(String::from),
+            stream: stream.is_true() && can_stream,
+            simple: false,
+            body,
+            input_tokens: OnceLock::new(),
+            stored_state: OnceLock::new(),
+        })
     }
 
     /// `Chat` for the simple API.
@@ -96,11 +98,6 @@ impl Request {
     /// Whether another target could take its stream over, at least before any text.
     pub fn can_be_taken_over(&self) -> bool {
         self.stream && self.choices() == 1 && self.protocol().can_be_encoded(&self.body)
-    }
-
-    /// Whether the request refers to something that only one provider's account holds.
-    pub fn is_stateful(&self) -> bool {
-        self.stored_state().is_some() || self.protocol().has_private_reasoning(&self.body)
     }
 
     /// Whether the provider keeps the reply, so that a later request can refer to it.

@@ -9,7 +9,7 @@ use super::intake::{Intake, Refused};
 use super::request::ClientHead;
 use super::request_log::RequestLog;
 use super::trace;
-use crate::api::headers::forwardable_in;
+use crate::api::headers::forwardable;
 use crate::api::protocol::Operation;
 use crate::config::{Api, Tenant, usd_to_nanos};
 use crate::gateway::{Caller, Gateway, Refusal};
@@ -74,7 +74,7 @@ fn check_head(
     Ok(ClientHead {
         tenant,
         max_cost: header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
-        forwarded: forwardable_in(api, head.headers, &gateway.config.forward_headers),
+        forwarded: forwardable(api, head.headers, &gateway.config.forward_headers),
         query: head.query.map(str::to_owned),
         compression,
         deployment: head.deployment.map(str::to_owned),

@@ -137,7 +137,7 @@ impl Intake {
     fn admit(&mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Admitted, Refusal> {
         let body = self.plain_body(body)?;
         let size = body.len();
-        let request = Request::parse_for(self.log.api, self.operation, body).map_err(Refusal::invalid)?;
+        let request = Request::parse(self.log.api, self.operation, body).map_err(Refusal::invalid)?;
         self.log.stream = request.is_stream();
         self.log.model = request.model().map(excerpt);
         let route = self.route(&request)?;

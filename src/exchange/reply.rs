@@ -2,7 +2,7 @@
 
 use super::attempt::{Attempt, AttemptState};
 use super::request::ClientRequest;
-use crate::api::protocol::usage::{Pricing, Usage};
+use crate::api::protocol::usage::{Pricer, Usage};
 use crate::billing::cost;
 use crate::breaker::AttemptError;
 use crate::clock::Now;
@@ -124,12 +124,9 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
     }
     let (decoder, target) = (&mut attempt.decoder, &attempt.candidate.target.config);
     decoder.rewind();
-    let pricing = Pricing {
-        estimate_input: &|| request.body.estimated_input_tokens(),
-        price: &|usage, extras| cost::billed(target, usage, extras),
-    };
-    let changed =
-        StreamWriter::new(&request.body, false).forward_priced(decoder, &target.provider, (events, true), pricing);
+    let price: Pricer = &|usage, extras| cost::billed(target, usage, extras);
+    let mut writer = StreamWriter::new(&request.body, false, false);
+    let changed = writer.forward(decoder, &request.body, &target.provider, events, true, price);
     let usage = decoder.usage(&request.body);
     match decoder.flow() {
         Flow::Broken(failure) if failure.fault == Fault::ContentFilter => {

@@ -1,6 +1,7 @@
 //! The smallest request that makes a model work, and the reading of its reply.
 
 use super::plan::Plan;
+use crate::api::protocol::Operation;
 use crate::api::request::Request;
 use crate::config::{Api, Provider, Target};
 use crate::provider::failure::Failure;
@@ -19,8 +20,10 @@ pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Requ
         Api::Embeddings => r#""input":"Hi""#,
     };
     let stream = if is_stream && api != Api::Embeddings { r#","stream":true"# } else { "" };
-    let request = Request::parse(api, format!(r#"{{"model":"check",{fields}{stream}}}"#).into_bytes()).ok()?;
-    let plan = Plan::for_home(api, api, target);
+    let request =
+        Request::parse(api, Operation::Generate, format!(r#"{{"model":"check",{fields}{stream}}}"#).into_bytes())
+            .ok()?;
+    let plan = Plan::for_home(api, target);
     Some((request, plan))
 }
 
@@ -50,7 +53,7 @@ impl Decoder {
             return Verdict::Failed(failure);
         }
         self.rewind();
-        StreamWriter::new(request, false).forward(self, request, provider, body, true, &|_| None);
+        StreamWriter::new(request, false, false).forward(self, request, provider, body, true, &|_, _| None);
         match self.flow() {
             Flow::Finished => Verdict::Answer(self.usage(request)),
             Flow::Broken(failure) => Verdict::Failed(failure),

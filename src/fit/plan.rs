@@ -82,13 +82,11 @@ impl Request {
     /// Writes the target's body, so it is best called only when the target's turn has come.
     pub fn plan(&self, route: &Route, target: &Target) -> Result<Plan, Skip> {
         let in_api = |api, is_home| {
-            let rules = ReplyRules {
-                resume: protocol(api).resume_method(target, api != self.api()),
-                limit: self.is_stream().then(|| self.stated_output_limit(target)).flatten(),
-                is_from_cloud: target.provider.kind.is_cloud(),
-                ..ReplyRules::new(self.api(), author(route, target, api), is_home)
-            };
-            Plan { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }.with_body(self, target)
+            let mut plan = Plan::new(self.api(), target, author(route, target, api), is_home);
+            if self.is_stream() {
+                plan.rules.limit = self.stated_output_limit(target);
+            }
+            plan.with_body(self, target)
         };
         if self.fit(route, target)? == Fit::Native {
             return in_api(self.api(), self.is_home(route, target));
@@ -108,17 +106,21 @@ impl Request {
             .or_else(|| native().next())
             .is_some_and(|home| home.provider.name == target.provider.name || is_one_author(home))
     }
-
-    /// The body for a provider that is the home of every signature in it.
-    pub fn body_in(&self, api: Api, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
-        Plan::for_home(self.api(), api, target).body(self, target, sent)
-    }
 }
 
 impl Plan {
-    pub fn for_home(client_api: Api, api: Api, target: &Target) -> Self {
-        let rules = ReplyRules::new(client_api, Author::new(&target.provider, api), true);
+    fn new(client_api: Api, target: &Target, author: Author, is_home: bool) -> Self {
+        let rules = ReplyRules {
+            resume: protocol(author.api).resume_method(target, author.api != client_api),
+            is_from_cloud: target.provider.kind.is_cloud(),
+            ..ReplyRules::new(client_api, author, is_home)
+        };
         Self { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }
+    }
+
+    /// For a target outside any route, which speaks the request's API and wrote every signature in it.
+    pub fn for_home(api: Api, target: &Target) -> Self {
+        Self::new(api, target, Author::new(&target.provider, api), true)
     }
 
     /// The API that the target is spoken to in.
@@ -161,7 +163,7 @@ impl Plan {
     /// `client_query` has no leading `?`. Like its own headers, it is meant for the client's API.
     pub fn path(&self, request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
         let is_native = !self.is_translated();
-        request.path_in(self.api(), target, client_query.filter(|_| is_native), resuming && is_native)
+        request.path(self.api(), target, client_query.filter(|_| is_native), resuming && is_native)
     }
 
     /// Without pseudo headers and `content-length`.
@@ -186,7 +188,7 @@ impl Plan {
 
     /// `unix_ms` dates a reply whose own API does not.
     pub fn decoder(&self, request: &Request, unix_ms: u64) -> Decoder {
-        Decoder::following(ReplyRules { created: unix_ms / 1000, ..self.rules.clone() }, request)
+        Decoder::new(ReplyRules { created: unix_ms / 1000, ..self.rules.clone() }, request)
     }
 
     /// The plan for one more try, if this error refuses the history's reasoning and there is some to leave out.

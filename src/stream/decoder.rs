@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::meaning::{self, Meaning};
 use super::translation::{AnswerFeed, ReplyRules};
 use crate::api::protocol::answer::Answer;
-use crate::api::protocol::author::Author;
+
 use crate::api::protocol::extras::Extras;
 use crate::api::protocol::sent::Sent;
 use crate::api::protocol::summary::Summary;
@@ -15,7 +15,7 @@ use crate::api::protocol::usage::{TokenCounter, Usage, tokens_in};
 use crate::api::protocol::{Operation, Protocol};
 use crate::api::registry::protocol;
 use crate::api::request::Request;
-use crate::config::{Api, Fault, Provider};
+use crate::config::{Fault, Provider};
 use crate::provider::failure::Failure;
 use crate::syntax::http::{Headers, is_compressed};
 use crate::syntax::json::{Json, quoted};
@@ -85,17 +85,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// For a home provider that speaks `api`, as the client does.
-    pub fn new(api: Api, request: &Request) -> Self {
-        Self::expecting(api, request.choices())
-    }
-
-    pub fn following(rules: ReplyRules, request: &Request) -> Self {
+    pub fn new(rules: ReplyRules, request: &Request) -> Self {
         Self::unread(rules, request.size() as u64, request.choices())
-    }
-
-    pub fn expecting(api: Api, choices: u64) -> Self {
-        Self::unread(ReplyRules::new(api, Author::unnamed(api), true), 0, choices)
     }
 
     fn unread(rules: ReplyRules, seed: u64, choices: u64) -> Self {
@@ -120,10 +111,6 @@ impl Decoder {
             feed: None,
             client_body: None,
         }
-    }
-
-    pub fn api(&self) -> Api {
-        self.rules.author.api
     }
 
     pub fn rules(&self) -> &ReplyRules {
@@ -254,7 +241,7 @@ impl Decoder {
         }
     }
 
-    pub fn note(&mut self, summary: &Summary) {
+    fn note(&mut self, summary: &Summary) {
         summary.measure(&mut self.counter);
         self.output_events += u64::from(summary.is_output());
         self.answer_bytes += if summary.is_reasoning { 0 } else { summary.output_bytes as u64 };
@@ -343,11 +330,7 @@ impl Decoder {
         self.client_body.take()
     }
 
-    pub fn summarize_reply<'a>(&self, body: &'a [u8]) -> Option<Summary<'a>> {
-        meaning::of_reply(self.protocol, Json::from_bytes(body)?)
-    }
-
-    pub fn failure(&self, provider: &Provider, status: u16, headers: &Headers, error: &[u8], unix_ms: u64) -> Failure {
+    fn failure(&self, provider: &Provider, status: u16, headers: &Headers, error: &[u8], unix_ms: u64) -> Failure {
         Failure::read(provider, self.protocol.facts().is_optional, status, headers, error, unix_ms)
     }
 

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "filter")]
 pub mod aws_events;
-pub mod compat;
+
 pub mod decoder;
 pub mod encoded_stream;
 pub mod meaning;

@@ -31,7 +31,7 @@ enum Edit {
 
 pub struct PassThrough {
     protocol: &'static dyn Protocol,
-    pub identity: Identity,
+    identity: Identity,
     usage_sent: bool,
     holds_calls: bool,
     /// The name and the data of each event from the first tool call on, until the answer is complete.

@@ -42,6 +42,11 @@ impl ReplyRules {
         Self { client_api, author, is_home, is_from_cloud: false, shows_reasoning: true, tools, created, resume, limit }
     }
 
+    /// For a reply that the gateway wrote itself, in the client's API.
+    pub fn for_own_reply(api: Api) -> Self {
+        Self::new(api, Author::unnamed(api), true)
+    }
+
     pub fn is_translated(&self) -> bool {
         self.author.api != self.client_api
     }

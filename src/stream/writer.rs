@@ -44,28 +44,24 @@ enum Source {
 }
 
 impl StreamWriter {
-    /// `keep_text` keeps what is needed to resume the stream.
-    pub fn new(request: &Request, keep_text: bool) -> Self {
-        let (protocol, translator) = (request.protocol(), request.protocol().translator());
+    /// With `may_resume`, it keeps what another target needs to go on, as far as the request allows. With `holds_calls`,
+    /// tool calls wait for the answer's end.
+    pub fn new(request: &Request, may_resume: bool, holds_calls: bool) -> Self {
+        let protocol = request.protocol();
+        let translator = protocol.translator();
+        let keeps_text = may_resume && translator.is_some() && request.can_be_taken_over();
         let output_limit = LIMIT_NAMES.iter().find_map(|name| request.body().field(name).count());
-        let sent = (keep_text && translator.is_some()).then(Sent::default);
         Self {
             protocol,
-            transcript: Transcript::new(translator, request.wants_usage(), sent),
+            transcript: Transcript::new(translator, request.wants_usage(), keeps_text.then(Sent::default)),
             source: Source::First,
-            holds_calls: false,
-            continues_text: true,
+            holds_calls,
+            continues_text: may_resume && request.asks_for_one_text(),
             output_limit: output_limit.filter(|limit| *limit > 0),
             tokens: 0,
             flow: Flow::Running,
             any_finished: false,
         }
-    }
-
-    /// A writer that resumes as far as the request allows. With `holds_calls`, tool calls wait for the answer's end.
-    pub fn for_rescue(request: &Request, may_resume: bool, holds_calls: bool) -> Self {
-        let continues_text = may_resume && request.asks_for_one_text();
-        Self { holds_calls, continues_text, ..Self::new(request, may_resume && request.can_be_taken_over()) }
     }
 
     /// Takes an attempt's stream from its first byte. Returns what to forward, or `None` where that is `chunk` itself.
@@ -78,17 +74,8 @@ impl StreamWriter {
         end: bool,
         price: Pricer,
     ) -> Option<Vec<u8>> {
-        let pricing = Pricing { estimate_input: &|| request.estimated_input_tokens(), price: &|usage, _| price(usage) };
-        self.forward_priced(decoder, provider, (chunk, end), pricing)
-    }
-
-    pub fn forward_priced(
-        &mut self,
-        decoder: &mut Decoder,
-        provider: &Provider,
-        piece: (&[u8], bool),
-        pricing: Pricing,
-    ) -> Option<Vec<u8>> {
+        let pricing = Pricing { estimate_input: &|| request.estimated_input_tokens(), price };
+        let piece = (chunk, end);
         let mut opening = Vec::new();
         match self.source {
             Source::First if !decoder.rules().is_translated() => {
@@ -165,15 +152,6 @@ impl StreamWriter {
         self.transcript.sent.as_ref().filter(|sent| is_unfinished && has_room && can_go_on(sent))
     }
 
-    pub fn text_so_far(&self) -> Option<&Sent> {
-        self.transcript.sent.as_ref()
-    }
-
-    /// What the events of a stream that passes through have in common.
-    pub fn identity(&self) -> Identity {
-        if let Source::PassThrough(source) = &self.source { source.identity.clone() } else { Identity::default() }
-    }
-
     /// What resets the idle timers of the API's clients.
     pub fn keep_alive(&mut self, request: &Request, seed: u64, unix_ms: u64) -> Vec<u8> {
         let must_open =
@@ -196,11 +174,6 @@ impl StreamWriter {
     /// Ends a broken stream so that the API's official SDK raises.
     pub fn error_event(&self, message: &str) -> Vec<u8> {
         self.failure_events(&self.error_for(message))
-    }
-
-    /// Only the event on which the SDK raises, without any that follow it.
-    pub fn lone_error_event(&self, message: &str) -> Vec<u8> {
-        self.protocol.error_event(&self.error_for(message), self.transcript.events)
     }
 
     fn error_for<'a>(&self, message: &'a str) -> ClientError<'a> {

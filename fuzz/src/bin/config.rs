@@ -4,7 +4,7 @@
 
 use fusebox::api::headers::upstream_headers;
 use fusebox::config::{Api, Config};
-use fusebox_fuzz::{is_object, request, without_bom};
+use fusebox_fuzz::{body_for, is_object, path_for, request, without_bom};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let config = match Config::parse(input) {
@@ -19,8 +19,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let request = request(Api::Chat, true, false);
     for target in config.targets.values() {
         assert!(target.breaker.recovery_timeout <= target.breaker.max_recovery_timeout);
-        assert!(is_object(&request.body_for(target, None)));
-        let path = request.path_for(target, None, true);
+        assert!(is_object(&body_for(&request, target, None)));
+        let path = path_for(&request, target, None, true);
         assert!(path.starts_with('/') && !path.bytes().any(|byte| byte <= b' '), "{path:?}");
         for (name, value) in upstream_headers(&Vec::new(), Api::Chat, &target.provider, Some("key")) {
             assert!(!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':'));

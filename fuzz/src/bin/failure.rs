@@ -4,9 +4,8 @@
 
 use fusebox::api::bodies::as_stream;
 use fusebox::config::Fault;
-use fusebox::stream::compat::judge;
 use fusebox::stream::decoder::Verdict;
-use fusebox_fuzz::{TARGETS, api, has_error, is_object, request, sound_events, tree, without_bom};
+use fusebox_fuzz::{NOW, TARGETS, api, decoder_for, has_error, is_object, request, sound_events, tree, without_bom};
 
 const HINTS: [&str; 5] =
     ["retry-after", "retry-after-ms", "x-ms-retry-after-ms", "x-ratelimit-reset-tokens", "x-ratelimit-reset"];
@@ -21,7 +20,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let headers = [(name, hint), ("x-ratelimit-remaining", b"0"), ("x-ratelimit-remaining-tokens", b"0")];
     let headers = headers.map(|(name, value)| (name.to_owned(), value.to_vec())).to_vec();
     let request = request(api(*choice), true, true);
-    let read = |body: &[u8]| judge(&request, &TARGETS[0].provider, status, &headers, body, 1_800_000_000_000);
+    let read = |body: &[u8]| {
+        decoder_for(&request, &TARGETS[0]).read_whole(&request, &TARGETS[0].provider, status, &headers, body, NOW)
+    };
 
     let json = without_bom(body);
     match read(body) {

@@ -6,7 +6,7 @@ use aws_smithy_eventstream::frame::write_message_to;
 use aws_smithy_types::event_stream::{Header, HeaderValue, Message};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use fusebox::fleet::{SyncResult, RedisCodec, last_reply};
+use fusebox::fleet::{RedisCodec, SyncResult, last_reply};
 use fusebox::stream::aws_events::AwsEvents;
 use fusebox::syntax::compression::Compression;
 use serde_json::json;

@@ -4,6 +4,7 @@
 
 use std::sync::LazyLock;
 
+use fusebox::api::protocol::Operation;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Route, Target};
 use fusebox::fit::plan::Plan;
@@ -54,9 +55,9 @@ fn check_request(request: &Request, route: &Route, target: &Target) {
 /// Leaves out keep-alives, which go out only when a piece holds nothing else, and so the events' numbers too.
 fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], size: usize) -> (Flow, Vec<Value>) {
     let (mut writer, mut decoder, mut received) =
-        (StreamWriter::new(request, true), plan.decoder(request, 0), Vec::new());
+        (StreamWriter::new(request, true, false), plan.decoder(request, 0), Vec::new());
     for piece in stream.chunks(size).chain([&[][..]]) {
-        let changed = writer.forward(&mut decoder, request, &target.provider, piece, piece.is_empty(), &|_| Some(1));
+        let changed = writer.forward(&mut decoder, request, &target.provider, piece, piece.is_empty(), &|_, _| Some(1));
         received.extend_from_slice(changed.as_deref().unwrap_or(piece));
     }
     sound_events(&writer.error_event("It broke."));
@@ -70,7 +71,7 @@ fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], s
 
 /// Each attempt's stream goes on from what the client has of those before it.
 fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8]) {
-    let (mut writer, mut received) = (StreamWriter::for_rescue(request, true, first.is_multiple_of(3)), Vec::new());
+    let (mut writer, mut received) = (StreamWriter::new(request, true, first.is_multiple_of(3)), Vec::new());
     for (number, stream) in streams.split(|byte| *byte == 0).take(3).enumerate() {
         let target = &route.targets[(first + number * (first / 8)) % route.targets.len()].target;
         let mut plan = request.plan(route, target).unwrap();
@@ -84,7 +85,7 @@ fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8
             continue;
         }
         decoder.rewind();
-        let changed = writer.forward(&mut decoder, request, &target.provider, stream, true, &|_| Some(1));
+        let changed = writer.forward(&mut decoder, request, &target.provider, stream, true, &|_, _| Some(1));
         received.extend_from_slice(changed.as_deref().unwrap_or(stream));
         if decoder.flow() == Flow::Finished {
             break;
@@ -98,7 +99,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [client, choice, bytes @ ..] = input else { return };
     let (client, route) = (APIS[usize::from(*client) % APIS.len()], &CONFIG.routes["*"]);
     let target = &route.targets[usize::from(*choice) % route.targets.len()].target;
-    if let Ok(request) = Request::parse(client, bytes.to_vec()) {
+    if let Ok(request) = Request::parse(client, Operation::Generate, bytes.to_vec()) {
         check_request(&request, route, target);
     }
 
@@ -108,7 +109,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         body["tools"] =
             json!([{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]);
     }
-    let request = Request::parse(client, body.to_string().into()).unwrap();
+    let request = Request::parse(client, Operation::Generate, body.to_string().into()).unwrap();
     let plan = request.plan(route, target).unwrap();
     let mut decoder = plan.decoder(&request, 0);
     decoder.read_whole(&request, &target.provider, 200, &Vec::new(), bytes, 0);

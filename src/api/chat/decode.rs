@@ -46,7 +46,6 @@ fn read_choice<'a>(summary: &mut Summary<'a>, choice: Json<'a>) {
             summary.error = Some(finish);
         }
         summary.finished |= bit;
-        summary.excerpt.finish_reason = finish;
     }
     summary.add_text(text);
     read_message(summary, message.or(delta));
@@ -80,7 +79,7 @@ fn read_message<'a>(summary: &mut Summary<'a>, message: Json<'a>) {
     let has_reasoning = reasoning_content.or(reasoning).is_set() || content.is_array();
     summary.is_reasoning = has_reasoning && !other_output && content.string_len() == 0;
     summary.excerpt.beyond_text |= other_output || signed;
-    (summary.excerpt.content, summary.excerpt.refusal, summary.excerpt.tool_calls) = (content, refusal, calls);
+    (summary.excerpt.content, summary.excerpt.refusal) = (content, refusal);
 }
 
 /// The text of a `content`, which is a string or a list of parts.

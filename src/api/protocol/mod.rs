@@ -135,11 +135,6 @@ pub trait Protocol: Sync + RefUnwindSafe {
         None
     }
 
-    /// Whether the request holds encrypted or stored reasoning.
-    fn has_private_reasoning(&self, _body: &JsonBody) -> bool {
-        false
-    }
-
     /// Whether the provider keeps the reply, so that a later request can refer to it.
     fn leaves_state(&self, _body: &JsonBody) -> bool {
         false

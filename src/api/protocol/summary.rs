@@ -44,8 +44,6 @@ pub struct Excerpt<'a> {
     pub model: Json<'a>,
     pub content: Json<'a>,
     pub refusal: Json<'a>,
-    pub tool_calls: Json<'a>,
-    pub finish_reason: Json<'a>,
     /// Output that another model could not take over.
     pub beyond_text: bool,
 }

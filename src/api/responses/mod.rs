@@ -65,10 +65,6 @@ impl Protocol for Responses {
         state::stored_state(body)
     }
 
-    fn has_private_reasoning(&self, body: &JsonBody) -> bool {
-        state::has_private_reasoning(body)
-    }
-
     fn leaves_state(&self, body: &JsonBody) -> bool {
         body.field("store").raw() != "false"
     }

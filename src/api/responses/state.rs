@@ -59,15 +59,6 @@ pub fn stored_state(body: &JsonBody) -> Option<StoredState> {
     found
 }
 
-/// Whether the history holds reasoning that only its author can read.
-pub fn has_private_reasoning(body: &JsonBody) -> bool {
-    body.field("input").any(|item| {
-        let [kind, id, role, encrypted, content] = item.pick(["type", "id", "role", "encrypted_content", "content"]);
-        matches!(kind_of(kind, id, role), ItemKind::Reasoning | ItemKind::ReasoningReference | ItemKind::UnstoredText)
-            && (encrypted.is_set() || (id.is_set() && !content.is_set()))
-    })
-}
-
 /// Visits the ids and the encrypted content in a reply or an event.
 pub fn each_reference<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     let mut visit = |value: Json<'a>| {

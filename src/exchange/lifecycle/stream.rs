@@ -12,6 +12,7 @@ use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
 use crate::stream::decoder::{Decoder, Flow};
+use crate::stream::translation::ReplyRules;
 use crate::syntax::message::{Reply, pair};
 
 /// The access log's code for a stream that ended without its answer.
@@ -149,10 +150,11 @@ impl Exchange {
         let (Some(stream), body) = (self.response.stream_mut(), &self.request.body) else { return };
         let last = match self.request.route.config.targets.first().filter(|_| outcome == Outcome::Fallback) {
             Some(listed) => {
-                let (decoder, provider) = (&mut Decoder::new(body.api(), body), &listed.target.provider);
+                let (decoder, provider) =
+                    (&mut Decoder::new(ReplyRules::for_own_reply(body.api()), body), &listed.target.provider);
                 stream
                     .writer
-                    .forward(decoder, body, provider, &reply.body, true, &|_| None)
+                    .forward(decoder, body, provider, &reply.body, true, &|_, _| None)
                     .unwrap_or_else(|| reply.body.clone())
             }
             None => stream.writer.error_event_from(reply.status, &reply.body),

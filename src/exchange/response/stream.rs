@@ -1,7 +1,7 @@
 //! A streamed response that has begun. It outlives the attempts that feed it.
 
 use super::edge_outlet::{EdgeOutlet, Forwarded};
-use crate::api::protocol::usage::{Pricing, Usage};
+use crate::api::protocol::usage::{Pricer, Usage};
 use crate::api::request::Request;
 use crate::billing::cost;
 use crate::config::{Millis, NanoUsd};
@@ -33,7 +33,7 @@ impl Stream {
     /// `carried_by` is the attempt whose own response the client gets, where there is no pipe.
     pub fn new(request: &ClientRequest, has_other_target: bool, carried_by: Option<AttemptId>, now: Millis) -> Self {
         let route = &request.route.config;
-        let writer = StreamWriter::for_rescue(&request.body, route.resume && has_other_target, route.hold_tool_calls);
+        let writer = StreamWriter::new(&request.body, route.resume && has_other_target, route.hold_tool_calls);
         let (stage, edge) = (StreamStage::AwaitingOutput, carried_by.map(EdgeOutlet::new));
         Self { writer, stage, edge, silent_since: now, has_output: false }
     }
@@ -84,11 +84,8 @@ impl Stream {
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
         let (target, outputs) = (&source.candidate.target.config, source.decoder.output_events());
-        let pricing = Pricing {
-            estimate_input: &|| request.estimated_input_tokens(),
-            price: &|usage, extras| cost::billed(target, usage, extras),
-        };
-        let replacement = self.writer.forward_priced(&mut source.decoder, &target.provider, (piece, end), pricing);
+        let price: Pricer = &|usage, extras| cost::billed(target, usage, extras);
+        let replacement = self.writer.forward(&mut source.decoder, request, &target.provider, piece, end, price);
         let has_output = source.decoder.output_events() > outputs;
         source.note_piece(piece.len(), has_output, cx);
         if has_output && replacement.as_ref().is_none_or(|bytes| !bytes.is_empty()) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fusebox::billing::cost;
 use fusebox::config::{Api, Config, Target, usd_text};
 use fusebox::stream::decoder::{Decoder, Verdict};
+use fusebox::stream::translation::ReplyRules;
 use serde_json::{Value, json};
 
 use super::{NOW, merged, request};
@@ -31,7 +32,7 @@ fn cost_of(target: &Target, api: Api, fields: Value) -> String {
         _ => json!({"status": "completed", "output": []}),
     };
     let (request, body) = (request(api, Value::Null), merged(answer, fields).to_string());
-    let mut decoder = Decoder::new(api, &request);
+    let mut decoder = Decoder::new(ReplyRules::for_own_reply(api), &request);
     let verdict = decoder.read_whole(&request, &target.provider, 200, &Vec::new(), body.as_bytes(), NOW);
     let Verdict::Answer(usage) = verdict else { panic!("{body}") };
     cost::billed(target, &usage, decoder.extras()).map_or("unknown".to_owned(), usd_text)

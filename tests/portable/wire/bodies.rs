@@ -25,7 +25,7 @@ fn a_fallback_message_is_a_sound_answer_in_every_api_that_has_text() {
         assert!(matches!(verdict(api, 200, &[], &whole), Verdict::Answer(_)), "{api:?}");
         let stream = fallback_body(&stream_request(api), "Back\nsoon", 1, NOW).unwrap();
         let client = Client::after(&stream_request(api), stream);
-        assert_eq!((client.forwarder.flow(), client.forwarder.dropped_events()), (Flow::Finished, 0), "{api:?}");
+        assert_eq!((client.decoder.flow(), client.decoder.dropped_events()), (Flow::Finished, 0), "{api:?}");
         assert!(client.raw().contains(r#""Back\nsoon""#));
     }
     assert_eq!(fallback_body(&request(Api::Embeddings, Value::Null), "Back soon", 1, NOW), None);

@@ -6,12 +6,12 @@ use fusebox::config::Api;
 use fusebox::stream::aws_events::AwsEvents;
 use serde_json::{Value, json};
 
-use super::{headers, merged, request, target_with};
+use super::{headers, merged, path_for, request, target_with};
 use crate::test;
 
 fn url_of(provider: Value, model: &str, api: Api) -> String {
     let target = target_with(merged(json!({"base_url": "", "api_key_env": "KEY"}), provider), json!({"model": model}));
-    target.provider.endpoint.origin() + &request(api, Value::Null).path_for(&target, None, false)
+    target.provider.endpoint.origin() + &path_for(&request(api, Value::Null), &target, None, false)
 }
 
 #[test]

@@ -1,9 +1,8 @@
 use fusebox::config::{Api, Fault};
-use fusebox::stream::compat::judge;
 use fusebox::stream::decoder::Verdict;
 use serde_json::{Value, json};
 
-use super::{NOW, failure, headers, request, target_with, verdict};
+use super::{failure, headers, judge, request, target_with, verdict};
 use crate::test;
 
 fn openai(kind: &str, code: impl Into<Value>, message: &str) -> Value {
@@ -123,7 +122,7 @@ fn a_plain_404_is_an_outage_where_the_api_is_known_to_be_served() {
     ];
     for (provider, fault) in cases {
         let (target, request) = (target_with(provider, Value::Null), request(Api::Embeddings, Value::Null));
-        let verdict = judge(&request, &target.provider, 404, &headers(&[]), b"404 page not found", NOW);
+        let verdict = judge(&request, &target, 404, &headers(&[]), b"404 page not found");
         assert!(matches!(verdict, Verdict::Failed(failure) if failure.fault == fault), "{:?}", target.provider);
     }
 }
@@ -362,7 +361,7 @@ fn a_providers_own_rules_come_first_and_in_order() {
         (403, invalid("model_not_found", "No access"), Fault::ContentFilter),
     ];
     for (status, body, fault) in cases {
-        let verdict = judge(&request, &target.provider, status, &headers(&[]), body.to_string().as_bytes(), NOW);
+        let verdict = judge(&request, &target, status, &headers(&[]), body.to_string().as_bytes());
         assert!(matches!(verdict, Verdict::Failed(failure) if failure.fault == fault), "{body}: {verdict:?}");
     }
 }

@@ -1,13 +1,12 @@
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Fault};
 use fusebox::provider::failure::Failure;
-use fusebox::stream::compat::Forwarder;
 use fusebox::stream::decoder::Flow;
 use fusebox::syntax::sse::MAX_EVENT_BYTES;
 use serde_json::json;
 
 use super::streams::{DONE, STREAMING, Sample, chunk_with, event, finish, opener, text, usage};
-use super::{Client, events_in, price, request, stream_request, target, tokens};
+use super::{Client, events_in, price, request, stream_request, tokens};
 use crate::test;
 
 const BROKEN: Flow = Flow::Broken(Failure { fault: Fault::ProviderError, retry_after: None });
@@ -19,9 +18,9 @@ fn without_usage() -> Request {
 #[test]
 fn whole_healthy_events_are_not_copied() {
     for api in STREAMING {
-        let (mut forwarder, sample) = (Forwarder::new(&stream_request(api), true), Sample::of(api));
+        let (mut client, sample) = (Client::new(&stream_request(api)), Sample::of(api));
         for piece in [sample.opening, sample.output] {
-            assert_eq!(forwarder.feed(&target("compatible").provider, piece.as_bytes(), false, &price), None);
+            assert_eq!(client.forward(piece.as_bytes(), false, &price), None);
         }
     }
 }
@@ -38,8 +37,8 @@ fn the_only_change_to_a_healthy_stream_is_its_cost() {
 
 #[test]
 fn a_target_without_a_price_has_no_cost() {
-    let (mut forwarder, stream) = (Forwarder::new(&stream_request(Api::Chat), false), Sample::of(Api::Chat).whole());
-    assert_eq!(forwarder.feed(&target("compatible").provider, stream.as_bytes(), true, &|_| None), None);
+    let (mut client, stream) = (Client::new(&stream_request(Api::Chat)), Sample::of(Api::Chat).whole());
+    assert_eq!(client.forward(stream.as_bytes(), true, &|_, _| None), None);
 }
 
 #[test]
@@ -47,7 +46,7 @@ fn usage_that_only_the_gateway_asked_for_is_counted_and_removed() {
     let stream = Sample::of(Api::Chat).whole();
     let client = Client::after(&without_usage(), &stream);
     assert_eq!(client.raw(), stream.replace(&usage(11, 7), ""));
-    assert_eq!(client.forwarder.usage(), tokens(11, 0, 0, 7));
+    assert_eq!(client.usage(), tokens(11, 0, 0, 7));
 }
 
 #[test]
@@ -72,7 +71,7 @@ fn noise_is_dropped_and_counted_and_comments_pass() {
     let (start, end) = (text("Hi") + ": keep-alive\n\n", finish("stop") + DONE);
     let client = Client::after(&without_usage(), [start.as_bytes(), &noise.concat(), end.as_bytes()].concat());
     assert_eq!(client.raw(), start + &end);
-    assert_eq!((client.forwarder.flow(), client.forwarder.dropped_events()), (Flow::Finished, 7));
+    assert_eq!((client.decoder.flow(), client.decoder.dropped_events()), (Flow::Finished, 7));
 }
 
 #[test]
@@ -90,7 +89,7 @@ fn a_finish_or_a_terminal_event_is_enough() {
     ];
     for (ending, forwarded) in endings {
         let client = Client::after(&without_usage(), text("Hi") + &ending);
-        assert_eq!((client.forwarder.flow(), client.raw()), (Flow::Finished, &*(text("Hi") + &forwarded)));
+        assert_eq!((client.decoder.flow(), client.raw()), (Flow::Finished, &*(text("Hi") + &forwarded)));
     }
 }
 
@@ -98,7 +97,7 @@ fn a_finish_or_a_terminal_event_is_enough() {
 fn a_finished_message_is_given_its_missing_stop() {
     let stream = Sample::of(Api::Messages).whole().replace(&event(json!({"type": "message_stop"})), "");
     let client = Client::after(&stream_request(Api::Messages), stream);
-    assert_eq!(client.forwarder.flow(), Flow::Finished);
+    assert_eq!(client.decoder.flow(), Flow::Finished);
     assert!(client.raw().ends_with("event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n"));
 }
 
@@ -128,7 +127,7 @@ fn nothing_from_a_break_onwards_is_forwarded() {
 fn done_does_not_finish_the_other_apis() {
     for api in [Api::Responses, Api::Messages] {
         let client = Client::after(&stream_request(api), Sample::of(api).output + DONE);
-        assert_eq!((client.forwarder.flow(), client.raw()), (BROKEN, &*Sample::of(api).output));
+        assert_eq!((client.decoder.flow(), client.raw()), (BROKEN, &*Sample::of(api).output));
     }
 }
 
@@ -136,16 +135,16 @@ fn done_does_not_finish_the_other_apis() {
 fn every_choice_must_finish() {
     let two = request(Api::Chat, json!({"stream": true, "n": 2}));
     let second = chunk_with(json!({"choices": [{"index": 1, "delta": {"content": "B"}, "finish_reason": "stop"}]}));
-    assert_eq!(Client::after(&two, text("A") + &finish("stop")).forwarder.flow(), BROKEN);
-    assert_eq!(Client::after(&two, text("A") + &second).forwarder.flow(), BROKEN);
-    assert_eq!(Client::after(&two, text("A") + &second + &finish("stop")).forwarder.flow(), Flow::Finished);
+    assert_eq!(Client::after(&two, text("A") + &finish("stop")).decoder.flow(), BROKEN);
+    assert_eq!(Client::after(&two, text("A") + &second).decoder.flow(), BROKEN);
+    assert_eq!(Client::after(&two, text("A") + &second + &finish("stop")).decoder.flow(), Flow::Finished);
 }
 
 #[test]
 fn data_may_span_lines() {
     let stream = "data: {\"choices\":[{\"delta\":\ndata: {\"content\":\"Hi\"}}]}\n\n";
     let client = Client::after(&without_usage(), stream);
-    assert_eq!((client.raw(), client.forwarder.sent().unwrap().text()), (stream, "Hi"));
+    assert_eq!((client.raw(), client.writer.sent().unwrap().text()), (stream, "Hi"));
 }
 
 #[test]
@@ -154,7 +153,7 @@ fn an_event_passes_up_to_its_limit_and_no_further() {
         let large = text("#").replace('#', &"x".repeat(size - text("").len()));
         let mut client = Client::new(&without_usage());
         large.as_bytes().chunks(1 << 16).for_each(|piece| _ = client.feed(piece, false));
-        assert_eq!((client.forwarder.flow(), client.forwarder.held_bytes()), (flow, 0));
+        assert_eq!((client.decoder.flow(), client.held_bytes()), (flow, 0));
         assert_eq!(client.received.len(), if flow == BROKEN { 0 } else { size });
     }
 }
@@ -163,16 +162,18 @@ fn an_event_passes_up_to_its_limit_and_no_further() {
 fn a_line_that_never_ends_is_not_held_for_ever() {
     let mut client = Client::new(&without_usage());
     assert_eq!(client.feed(vec![b'x'; MAX_EVENT_BYTES], false), Flow::Running);
-    assert_eq!(client.forwarder.held_bytes(), MAX_EVENT_BYTES);
-    assert_eq!((client.feed("x", false), client.forwarder.held_bytes()), (BROKEN, 0));
+    assert_eq!(client.held_bytes(), MAX_EVENT_BYTES);
+    assert_eq!((client.feed("x", false), client.held_bytes()), (BROKEN, 0));
 }
 
 #[test]
 fn the_error_event_has_what_each_sdk_raises_on() {
     for api in STREAMING {
-        let error = Client::after(&stream_request(api), Sample::of(api).output).forwarder.error_event("It\n\nbroke");
+        let error = Client::after(&stream_request(api), Sample::of(api).output).writer.error_event("It\n\nbroke");
         assert_eq!(error.starts_with(b"event: error\n"), matches!(api, Api::Responses | Api::Messages));
-        let [event] = &events_in(&error)[..] else { panic!("one event") };
+        let [event, after @ ..] = &events_in(&error)[..] else { panic!("no event") };
+        let after: Vec<_> = after.iter().map(|event| &event["type"]).collect();
+        assert_eq!(after, if api == Api::Responses { vec!["response.failed"] } else { Vec::new() });
         assert_eq!(event["error"]["message"], "It\n\nbroke");
         assert_eq!(event["error"]["code"], "stream_broken");
     }

@@ -1,16 +1,19 @@
 use fusebox::config::{Api, Fault};
-use fusebox::stream::compat::Gate;
-use fusebox::stream::decoder::{MAX_OPENING_BYTES, Opening};
+use fusebox::stream::decoder::{Decoder, MAX_OPENING_BYTES, Opening};
 use serde_json::{Value, json};
 
 use super::streams::{DONE, STREAMING, Sample, chunk_with, delta, event, finish, opener, text};
-use super::{json_of, target};
+use super::{decoder_for, json_of, stream_request, target};
 use crate::test;
 
-fn after_opening(api: Api, next: &str, end: bool) -> (Opening, Gate) {
-    let (mut gate, target) = (Gate::new(api), target("compatible"));
-    assert_eq!(gate.feed(&target.provider, Sample::of(api).opening.as_bytes(), false), Opening::Waiting);
-    (gate.feed(&target.provider, next.as_bytes(), end), gate)
+fn new_decoder(api: Api) -> Decoder {
+    decoder_for(&stream_request(api), &target("compatible"))
+}
+
+fn after_opening(api: Api, next: &str, end: bool) -> (Opening, Decoder) {
+    let (mut decoder, target) = (new_decoder(api), target("compatible"));
+    assert_eq!(decoder.read_opening(&target.provider, Sample::of(api).opening.as_bytes(), false), Opening::Waiting);
+    (decoder.read_opening(&target.provider, next.as_bytes(), end), decoder)
 }
 
 fn fault_after_opening(api: Api, next: &str, end: bool) -> Option<Fault> {
@@ -102,8 +105,8 @@ fn an_ending_or_a_corrupt_event_before_output_is_the_providers_fault() {
 fn the_first_decision_is_final() {
     let error = event(json!({"error": {"message": "Overloaded"}}));
     assert_eq!(after_opening(Api::Chat, &(text("Hi") + &error), true).0, Opening::Output);
-    let (failed, mut gate) = after_opening(Api::Chat, &error, false);
-    assert_eq!(gate.feed(&target("compatible").provider, text("Hi").as_bytes(), false), failed);
+    let (failed, mut decoder) = after_opening(Api::Chat, &error, false);
+    assert_eq!(decoder.read_opening(&target("compatible").provider, text("Hi").as_bytes(), false), failed);
 }
 
 #[test]
@@ -111,18 +114,18 @@ fn an_error_event_becomes_a_body_that_an_sdk_can_read() {
     let error = json!({"code": "invalid_prompt", "message": "No."});
     let failed = event(json!({"type": "response.failed", "response": {"error": error}}));
     assert_eq!(json_of(after_opening(Api::Responses, &failed, false).1.error_body()), json!({"error": error}));
-    let (_, gate) = after_opening(Api::Chat, "event: error\ndata: it \"broke\"\n\n", false);
-    assert_eq!(json_of(gate.error_body()), json!({"error": {"message": "it \"broke\""}}));
-    let (_, gate) = after_opening(Api::Chat, "event: error\ndata: \u{feff}{\"message\":\"No.\"}\n\n", false);
-    assert_eq!(gate.error_body(), br#"{"message":"No."}"#);
+    let (_, decoder) = after_opening(Api::Chat, "event: error\ndata: it \"broke\"\n\n", false);
+    assert_eq!(json_of(decoder.error_body()), json!({"error": {"message": "it \"broke\""}}));
+    let (_, decoder) = after_opening(Api::Chat, "event: error\ndata: \u{feff}{\"message\":\"No.\"}\n\n", false);
+    assert_eq!(decoder.error_body(), br#"{"message":"No."}"#);
 }
 
 #[test]
 fn an_opening_is_held_only_up_to_its_limit() {
-    let (mut gate, target) = (Gate::new(Api::Chat), target("compatible"));
+    let (mut decoder, target) = (new_decoder(Api::Chat), target("compatible"));
     let comment = format!(":{}\n\n", " ".repeat(MAX_OPENING_BYTES / 16 - 3));
     for _ in 0..16 {
-        assert_eq!(gate.feed(&target.provider, comment.as_bytes(), false), Opening::Waiting);
+        assert_eq!(decoder.read_opening(&target.provider, comment.as_bytes(), false), Opening::Waiting);
     }
-    assert!(matches!(gate.feed(&target.provider, opener().as_bytes(), false), Opening::Failed(_)));
+    assert!(matches!(decoder.read_opening(&target.provider, opener().as_bytes(), false), Opening::Failed(_)));
 }

@@ -5,7 +5,7 @@ use fusebox::config::{Api, Target};
 use fusebox::syntax::http::is_compressed;
 use serde_json::{Value, json};
 
-use super::{headers, json_of, request, target, target_with};
+use super::{body_for, headers, json_of, path_for, request, target, target_with};
 use crate::test;
 
 #[rustfmt::skip]
@@ -16,7 +16,7 @@ const KINDS: [&str; 12] = [
 
 /// The fields of a chat request that `target` gets, other than the model and the default messages.
 fn sent(target: &Target, fields: Value) -> Value {
-    let mut body = json_of(&request(Api::Chat, fields.clone()).body_for(target, None));
+    let mut body = json_of(&body_for(&request(Api::Chat, fields.clone()), target, None));
     assert_eq!(body.as_object_mut().unwrap().remove("model"), Some(json!("m")));
     if fields["messages"].is_null() {
         body.as_object_mut().unwrap().remove("messages");
@@ -53,7 +53,7 @@ fn only_listed_client_headers_are_passed_on_and_never_a_credential() {
     let passed = [("traceparent", "00-1"), ("x-b3-traceid", "1"), ("anthropic-version", "2026-10-21"), ("x-team", "a")];
     let held = ["authorization", "x-api-key", "api-key", "cookie", "openai-organization", "x-envoy-max-retries"];
     let client = headers(&[&passed[..], &held.map(|name| (name, "x")), &[("accept-encoding", "gzip, br")]].concat());
-    let forwarded = forwardable(&client, &["x-team".into(), "cookie".into()]);
+    let forwarded = forwardable(Api::Chat, &client, &["x-team".into(), "cookie".into()]);
     assert_eq!(forwarded, headers(&passed));
 
     let target = target_with(json!({"headers": {"X-Team": "operator"}}), Value::Null);
@@ -95,10 +95,10 @@ fn the_apis_path_follows_the_base_url() {
     ];
     for (url, api, path) in cases {
         let target = target_with(json!({"base_url": url}), Value::Null);
-        assert_eq!(request(api, Value::Null).path_for(&target, None, false), path);
+        assert_eq!(path_for(&request(api, Value::Null), &target, None, false), path);
     }
     let query = Some("beta=true&key=client&api%5Fkey=client&&x=1");
-    let path = request(Api::Messages, Value::Null).path_for(&target("anthropic"), query, false);
+    let path = path_for(&request(Api::Messages, Value::Null), &target("anthropic"), query, false);
     assert_eq!(path, "/v1/messages?beta=true&x=1");
 }
 
@@ -109,7 +109,7 @@ fn azures_path_picks_the_deployment_however_its_url_was_copied() {
             let url = format!("https://r.openai.azure.com{copied}");
             let provider = json!({"kind": "azure", "base_url": url, "api_version": version});
             let target = target_with(provider, json!({"model": "gpt 4.1/eu"}));
-            request(api, Value::Null).path_for(&target, Some("api-version=the-clients"), false)
+            path_for(&request(api, Value::Null), &target, Some("api-version=the-clients"), false)
         };
         let chat = "/openai/deployments/gpt%204.1%2Feu/chat/completions?api-version=2024-10-21";
         assert_eq!(path(Api::Chat, Some("2024-10-21")), chat);
@@ -132,7 +132,7 @@ fn the_output_limit_gets_the_name_that_the_provider_obeys() {
     assert_eq!(kinds_where(|target| sent(target, both.clone()) == new), "openai azure gemini");
     assert_eq!(sent(&target("openai"), json!({"max_tokens": 5, "max_completion_tokens": null})), new);
     for api in [Api::Completions, Api::Messages] {
-        assert_eq!(json_of(&request(api, old.clone()).body_for(&target("openai"), None))["max_tokens"], 5);
+        assert_eq!(json_of(&body_for(&request(api, old.clone()), &target("openai"), None))["max_tokens"], 5);
     }
 }
 
@@ -155,7 +155,7 @@ fn streams_ask_for_usage_where_that_is_allowed() {
     let without_stream = kinds_where(|target| sent(target, json!({"stream_options": options})) == json!({}));
     assert_eq!(without_stream, "openai azure deepseek mistral vllm");
     for api in [Api::Responses, Api::Messages] {
-        let body = request(api, json!({"stream": true})).body_for(&target("openai"), None);
+        let body = body_for(&request(api, json!({"stream": true})), &target("openai"), None);
         assert_eq!(json_of(&body).get("stream_options"), None);
     }
 }

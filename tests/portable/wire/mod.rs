@@ -20,12 +20,16 @@ mod usage;
 
 use std::sync::Arc;
 
-use fusebox::api::protocol::usage::Usage;
+use fusebox::api::protocol::Operation;
+use fusebox::api::protocol::extras::Extras;
+use fusebox::api::protocol::sent::Sent;
+use fusebox::api::protocol::usage::{Pricer, Usage};
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Target};
+use fusebox::fit::plan::Plan;
 use fusebox::provider::failure::Failure;
-use fusebox::stream::compat::{Forwarder, judge};
-use fusebox::stream::decoder::{Flow, Verdict};
+use fusebox::stream::decoder::{Decoder, Flow, Verdict};
+use fusebox::stream::writer::StreamWriter;
 use fusebox::syntax::http::Headers;
 use serde_json::{Value, json};
 
@@ -52,7 +56,7 @@ fn target(kind: &str) -> Arc<Target> {
 }
 
 fn parse(api: Api, body: &str) -> Request {
-    Request::parse(api, body.into()).unwrap()
+    Request::parse(api, Operation::Generate, body.into()).unwrap()
 }
 
 /// The smallest request to an API, with more fields.
@@ -77,8 +81,25 @@ fn json_of(bytes: &[u8]) -> Value {
     serde_json::from_slice(bytes).unwrap()
 }
 
+/// The body for a target that speaks the request's API. With `sent`, it asks for a continuation.
+fn body_for(request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<u8> {
+    Plan::for_home(request.api(), target).body(request, target, sent)
+}
+
+fn path_for(request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+    Plan::for_home(request.api(), target).path(request, target, client_query, resuming)
+}
+
+fn decoder_for(request: &Request, target: &Target) -> Decoder {
+    Plan::for_home(request.api(), target).decoder(request, NOW)
+}
+
+fn judge(request: &Request, target: &Target, status: u16, headers: &Headers, body: &[u8]) -> Verdict {
+    decoder_for(request, target).read_whole(request, &target.provider, status, headers, body, NOW)
+}
+
 fn verdict(api: Api, status: u16, pairs: &[(&str, &str)], body: impl AsRef<[u8]>) -> Verdict {
-    judge(&request(api, Value::Null), &target("compatible").provider, status, &headers(pairs), body.as_ref(), NOW)
+    judge(&request(api, Value::Null), &target("compatible"), status, &headers(pairs), body.as_ref())
 }
 
 fn failure(status: u16, pairs: &[(&str, &str)], body: impl AsRef<[u8]>) -> Failure {
@@ -93,14 +114,16 @@ fn tokens(input: u64, cached_input: u64, cache_write: u64, output: u64) -> Usage
 }
 
 /// A millionth of a dollar for every token.
-fn price(usage: &Usage) -> Option<u64> {
+fn price(usage: &Usage, _: &Extras) -> Option<u64> {
     Some(usage.total() * 1000)
 }
 
-/// A forwarder, and all that it has let through.
+/// A stream from one target, and all that its client has received.
 struct Client {
-    forwarder: Forwarder,
+    request: Request,
     target: Arc<Target>,
+    decoder: Decoder,
+    writer: StreamWriter,
     received: Vec<u8>,
 }
 
@@ -110,7 +133,13 @@ impl Client {
     }
 
     fn at(target: Arc<Target>, request: &Request) -> Self {
-        Self { forwarder: Forwarder::new(request, request.is_resumable()), target, received: Vec::new() }
+        Self {
+            request: parse(request.api(), request.text()),
+            decoder: decoder_for(request, &target),
+            writer: StreamWriter::new(request, true, false),
+            target,
+            received: Vec::new(),
+        }
     }
 
     fn after(request: &Request, whole_stream: impl AsRef<[u8]>) -> Self {
@@ -119,10 +148,23 @@ impl Client {
         client
     }
 
+    /// What the client would get in place of `chunk`, or `None` where that is the chunk itself.
+    fn forward(&mut self, chunk: &[u8], end: bool, price: Pricer) -> Option<Vec<u8>> {
+        self.writer.forward(&mut self.decoder, &self.request, &self.target.provider, chunk, end, price)
+    }
+
     fn feed(&mut self, chunk: impl AsRef<[u8]>, end: bool) -> Flow {
-        let changed = self.forwarder.feed(&self.target.provider, chunk.as_ref(), end, &price);
+        let changed = self.forward(chunk.as_ref(), end, &price);
         self.received.extend_from_slice(changed.as_deref().unwrap_or(chunk.as_ref()));
-        self.forwarder.flow()
+        self.decoder.flow()
+    }
+
+    fn usage(&self) -> Usage {
+        self.decoder.usage(&self.request)
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.decoder.held_bytes() + self.writer.held_bytes()
     }
 
     fn raw(&self) -> &str {

@@ -1,13 +1,14 @@
-use fusebox::api::path::api_at;
+use fusebox::api::path::operation_at;
+use fusebox::api::protocol::Operation;
 use fusebox::api::request::Request;
 use fusebox::config::Api;
 use serde_json::{Value, json};
 
-use super::{json_of, parse, request, target};
+use super::{body_for, json_of, parse, request, target};
 use crate::test;
 
 fn refusal(api: Api, body: impl Into<Vec<u8>>) -> String {
-    Request::parse(api, body.into()).err().unwrap_or_else(|| panic!("it was accepted"))
+    Request::parse(api, Operation::Generate, body.into()).err().unwrap_or_else(|| panic!("it was accepted"))
 }
 
 #[test]
@@ -65,13 +66,14 @@ fn the_model_and_stream_are_read_from_the_top_level_only() {
 fn only_the_five_paths_are_apis() {
     let paths = ["/v1/chat/completions", "/v1/completions/", "/v1/embeddings", "/v1/responses", "/v1/messages"];
     assert_eq!(
-        paths.map(api_at),
-        [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages].map(Some)
+        paths.map(operation_at),
+        [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages]
+            .map(|api| Some((api, Operation::Generate)))
     );
-    for path in ["/chat/completions", "/v1/responses/resp_1", "/v1/messages/count_tokens", "/v1/files/../messages", ""]
-    {
-        assert_eq!(api_at(path), None, "{path}");
+    for path in ["/chat/completions", "/v1/responses/resp_1", "/v1/files/../messages", ""] {
+        assert_eq!(operation_at(path), None, "{path}");
     }
+    assert_eq!(operation_at("/v1/messages/count_tokens"), Some((Api::Messages, Operation::CountTokens)));
 }
 
 #[test]
@@ -79,7 +81,7 @@ fn the_simple_api_runs_as_a_chat() {
     let sent = |body: Value| {
         let request = parse(Api::Completions, &body.to_string());
         assert!(request.is_simple() && request.api() == Api::Chat);
-        (request.model().map(str::to_owned), json_of(&request.body_for(&target("compatible"), None)))
+        (request.model().map(str::to_owned), json_of(&body_for(&request, &target("compatible"), None)))
     };
     let user = json!({"role": "user", "content": "Say \"hi\""});
     let defaults = json!({"model": "m", "messages": [user], "temperature": 0.7, "max_tokens": 1000});
@@ -116,13 +118,14 @@ fn a_response_that_needs_stored_state_is_stateful() {
         json!({"conversation": {"id": "conv_1"}}),
         json!({"prompt": {"id": "pmpt_1"}}),
         json!({"input": [{"type": "item_reference", "id": "msg_1"}]}),
-        json!({"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}),
-        json!({"input": [{"type": "reasoning", "encrypted_content": "gAAA"}]}),
         json!({"input": [{"role": "user", "content": [{"type": "input_file", "file_id": "file-1"}]}]}),
         json!({"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
         json!({"tools": [{"type": "code_interpreter", "container": "cntr_1"}]}),
     ];
     let free = [
+        // Any other provider can answer without the reasoning.
+        json!({"input": [{"type": "reasoning", "id": "rs_1", "summary": []}]}),
+        json!({"input": [{"type": "reasoning", "encrypted_content": "gAAA"}]}),
         json!({"previous_response_id": null, "store": true}),
         json!({"input": [{"type": "message", "id": "msg_1", "role": "assistant", "content": [{"text": "Hi"}]}]}),
         json!({"input": [{"type": "function_call", "id": "fc_1", "call_id": "call_1", "arguments": "{}"}]}),
@@ -130,7 +133,7 @@ fn a_response_that_needs_stored_state_is_stateful() {
     ];
     for (bodies, expected) in [(&stateful[..], true), (&free[..], false)] {
         for body in bodies {
-            assert_eq!(request(Api::Responses, body.clone()).is_stateful(), expected, "{body}");
+            assert_eq!(request(Api::Responses, body.clone()).stored_state().is_some(), expected, "{body}");
         }
     }
 }

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use fusebox::api::bodies::as_stream;
 use fusebox::api::protocol::sent::MAX_RESUMED_TEXT_BYTES;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Fault, Target};
 use fusebox::provider::failure::Failure;
+use fusebox::stream::decoder::{Flow, Opening, Verdict};
 use serde_json::{Value, json};
 
 use super::streams::{DONE, chunk_with, delta, event, finish, opener, text, usage};
-use super::{Client, NOW, events_in, json_of, merged, request, stream_request, target, target_with};
+use super::{
+    Client, NOW, body_for, decoder_for, json_of, merged, path_for, request, stream_request, target, target_with,
+};
 use crate::test;
 
 fn prefilling(kind: &str) -> Arc<Target> {
@@ -23,7 +27,7 @@ fn streamed(more: Value) -> Request {
 fn asked(target: &Target, fields: Value, sent: &str) -> Value {
     let request = streamed(fields);
     let client = Client::after(&request, text(sent));
-    json_of(&request.body_for(target, Some(client.forwarder.sent().unwrap())))
+    json_of(&body_for(&request, target, Some(client.writer.sent().unwrap())))
 }
 
 /// The events that follow `sent`, when the second target replies with `reply`.
@@ -31,14 +35,41 @@ fn completed(target: &Arc<Target>, sent: &str, status: u16, reply: &str) -> Resu
     let request = stream_request(Api::Chat);
     let mut client = Client::at(target.clone(), &request);
     client.feed(opener() + &text(sent), true);
-    let rest = client.forwarder.rest(&request, target, status, &Vec::new(), reply.as_bytes(), NOW);
-    let rest = rest.map_err(|no_rest| no_rest.failure)?;
-    Ok(events_in(&client.forwarder.splice(&rest, Some(5000))))
+    client.writer.interrupt(&client.usage(), Some(5000));
+    client.received.clear();
+
+    client.decoder = decoder_for(&request, target);
+    client.decoder.note_continuation(client.writer.sent().unwrap());
+    let mut stream = reply.as_bytes().to_vec();
+    if reply.starts_with('{') {
+        let verdict = client.decoder.read_whole(&request, &target.provider, status, &Vec::new(), &stream, NOW);
+        if let Verdict::Failed(failure) = verdict {
+            return Err(failure);
+        }
+        stream = as_stream(&request, &stream).unwrap();
+        client.decoder.rewind();
+    }
+    if let Opening::Failed(failure) = client.decoder.read_opening(&target.provider, &stream, true) {
+        return Err(failure);
+    }
+    client.decoder.rewind();
+    match client.feed(stream, true) {
+        Flow::Broken(failure) => Err(failure),
+        _ => Ok(client.events()),
+    }
+}
+
+fn text_in(events: &[Value]) -> String {
+    events.iter().filter_map(|event| event["choices"][0]["delta"]["content"].as_str()).collect()
+}
+
+fn is_resumable(request: &Request) -> bool {
+    request.can_be_taken_over() && request.asks_for_one_text()
 }
 
 fn joined(target: &Arc<Target>, sent: &str, written: &str) -> String {
     let events = completed(target, sent, 200, &(text(written) + &finish("stop") + DONE)).unwrap();
-    format!("{sent}{}", events[0]["choices"][0]["delta"]["content"].as_str().unwrap_or_default())
+    format!("{sent}{}", text_in(&events))
 }
 
 #[test]
@@ -60,15 +91,16 @@ fn only_a_request_for_one_plain_text_is_resumable() {
         json!({"tools": tools, "tool_choice": "required"}),
         json!({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well,"}]}),
     ];
-    plain.into_iter().for_each(|fields| assert!(streamed(fields.clone()).is_resumable(), "{fields}"));
-    others.into_iter().for_each(|fields| assert!(!streamed(fields.clone()).is_resumable(), "{fields}"));
-    assert!([Api::Completions, Api::Responses, Api::Messages].iter().all(|api| !stream_request(*api).is_resumable()));
+    plain.into_iter().for_each(|fields| assert!(is_resumable(&streamed(fields.clone())), "{fields}"));
+    others.into_iter().for_each(|fields| assert!(!is_resumable(&streamed(fields.clone())), "{fields}"));
+    assert!(!is_resumable(&stream_request(Api::Completions)));
+    assert!([Api::Responses, Api::Messages].iter().all(|api| is_resumable(&stream_request(*api))));
 }
 
 #[test]
 fn only_a_stream_of_plain_text_is_resumable() {
     let kept = |fields, next: String| {
-        Client::after(&streamed(fields), text("Hi") + &next).forwarder.sent().map(|sent| sent.text().to_owned())
+        Client::after(&streamed(fields), text("Hi") + &next).writer.sent().map(|sent| sent.text().to_owned())
     };
     assert_eq!(kept(Value::Null, delta(json!({"reasoning_content": "Hm"})) + &text("\n🌍")).unwrap(), "Hi\n🌍");
     let beyond_text = [
@@ -107,7 +139,7 @@ fn prefill_uses_each_providers_own_form() {
     }
     let vllm = asked(&prefilling("vllm"), Value::Null, "Hello ");
     assert!(vllm["continue_final_message"] == true && vllm["add_generation_prompt"] == false);
-    let path = |target: Arc<Target>, resuming| streamed(Value::Null).path_for(&target, None, resuming);
+    let path = |target: Arc<Target>, resuming| path_for(&streamed(Value::Null), &target, None, resuming);
     assert_eq!(path(prefilling("deepseek"), true), "/beta/chat/completions");
     assert_eq!(path(prefilling("deepseek"), false), "/v1/chat/completions");
     assert_eq!(path(target("deepseek"), true), "/v1/chat/completions");
@@ -130,15 +162,19 @@ fn the_client_sees_one_id_one_finish_and_one_usage() {
         "choices": [{"message": {"content": "ld."}, "finish_reason": "length"}]});
     for reply in [stream.replace("first", "second").replace("chatcmpl-1", "other"), whole.to_string()] {
         let events = completed(&target("openai"), "Hello wor", 200, &reply).unwrap();
-        let [text, finish, usage, done] = &events[..] else { panic!("{events:?}") };
-        for chunk in [text, finish, usage] {
+        let [texts @ .., finish, usage, done] = &events[..] else { panic!("{events:?}") };
+        for chunk in texts.iter().chain([finish, usage]) {
             assert!(chunk["id"] == "chatcmpl-1" && chunk["created"] == 17 && chunk["model"] == "second", "{chunk}");
         }
-        assert_eq!(text["choices"], json!([{"index": 0, "delta": {"content": "ld."}, "finish_reason": null}]));
+        assert_eq!(text_in(texts), "ld.");
+        for chunk in texts {
+            let delta = json!({"content": text_in(std::slice::from_ref(chunk))});
+            assert_eq!(chunk["choices"], json!([{"index": 0, "delta": delta, "finish_reason": null}]));
+        }
         assert!(finish["choices"][0]["finish_reason"] == "length" && done == "[DONE]");
         let input = 30 + stream_request(Api::Chat).estimated_input_tokens();
         let both = json!({"prompt_tokens": input, "completion_tokens": 5, "total_tokens": input + 5,
-            "cost": 0.000005, "estimated": true});
+            "cost": 0.000037, "estimated": true});
         assert_eq!(usage["usage"], both);
     }
 }
@@ -148,14 +184,20 @@ fn the_rest_may_call_tools() {
     let piece = |id: Option<&str>, name: Option<&str>, arguments| {
         delta(json!({"tool_calls": [{"index": 0, "id": id, "function": {"name": name, "arguments": arguments}}]}))
     };
-    let reply = piece(Some("a"), Some("f"), "{\"x\"") + &piece(None, None, ":1}") + &piece(Some("b"), Some("g"), "{}");
+    let first = piece(Some("call_first"), Some("f"), "{\"x\"") + &piece(None, None, ":1}");
+    let reply = first + &piece(Some("call_other"), Some("g"), "{}");
     let events = completed(&target("openai"), "Let me look.", 200, &(reply + DONE)).unwrap();
-    let calls = json!([
-        {"index": 0, "id": "a", "type": "function", "function": {"name": "f", "arguments": "{\"x\":1}"}},
-        {"index": 1, "id": "b", "type": "function", "function": {"name": "g", "arguments": "{}"}},
-    ]);
-    assert_eq!(events[0]["choices"][0]["delta"], json!({"tool_calls": calls}));
-    assert_eq!(events[1]["choices"][0]["finish_reason"], "tool_calls");
+    let calls = [
+        json!({"index": 0, "id": "call_first", "type": "function", "function": {"name": "f", "arguments": ""}}),
+        json!({"index": 0, "function": {"arguments": "{\"x\""}}),
+        json!({"index": 0, "function": {"arguments": ":1}"}}),
+        json!({"index": 1, "id": "call_other", "type": "function", "function": {"name": "g", "arguments": ""}}),
+        json!({"index": 1, "function": {"arguments": "{}"}}),
+    ];
+    for (event, call) in events.iter().zip(&calls) {
+        assert_eq!(event["choices"][0]["delta"], json!({"tool_calls": [call]}));
+    }
+    assert_eq!(events[calls.len()]["choices"][0]["finish_reason"], "tool_calls");
 }
 
 #[test]
@@ -195,7 +237,6 @@ fn what_an_instructed_model_repeats_is_trimmed() {
         (rome, "...was founded on seven hills beside the Tiber.", " Tiber."),
         (rome, "Was founded on seven hills beside the Tiber.", " Tiber."),
         (rome, "Continuing: \"was founded on seven hills beside the\" Tiber.", " Tiber."),
-        ("Rome has seven hills.", "Rome has seven hills.", ""),
     ];
     for (sent, written, added) in cases {
         assert_eq!(joined(&target("openai"), sent, written), format!("{sent}{added}"), "{written}");
@@ -204,12 +245,17 @@ fn what_an_instructed_model_repeats_is_trimmed() {
 
 #[test]
 fn a_model_that_only_repeats_itself_does_not_make_a_cut_answer_whole() {
-    let repeated = |sent: &str| completed(&target("openai"), sent, 200, &(text(sent) + &finish("stop") + DONE));
+    let repeated = |target, sent: &str| completed(&target, sent, 200, &(text(sent) + &finish("stop") + DONE));
     for cut in ["Rome was founded on seven", "The steps are:\n\n1.", "Run this:\n```sh\nmake # That is all."] {
-        assert_eq!(repeated(cut).unwrap_err().fault, Fault::CallerError, "{cut}");
+        for target in [target("openai"), prefilling("mistral")] {
+            assert_eq!(repeated(target, cut).unwrap_err().fault, Fault::CallerError, "{cut}");
+        }
     }
-    for whole in ["He said \"it is done.\"\n", "今天天气很好。", "Run this:\n```sh\nmake\n```"] {
-        assert!(repeated(whole).is_ok(), "{whole}");
+    // Only a model that was given the text as its own may find it complete.
+    for whole in ["Rome has seven hills.", "He said \"it is done.\"\n", "今天天气很好。", "Run this:\n```sh\nmake\n```"]
+    {
+        assert_eq!(text_in(&repeated(prefilling("mistral"), whole).unwrap()), "", "{whole}");
+        assert_eq!(repeated(target("openai"), whole).unwrap_err().fault, Fault::CallerError, "{whole}");
     }
 }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use fusebox::config::Api;
 use serde_json::{Value, json};
 
-use super::{json_of, parse, target, target_with};
+use super::{body_for, json_of, parse, target, target_with};
 use crate::test;
 
 #[test]
@@ -13,7 +13,7 @@ fn only_the_top_level_model_changes() {
         "mod\u0065l"	:  "MODEL" , "messages":[{"content":"\"model\":\"x\" \u00e9 é \/ \ud83d"}],"n":-0,"n":1 }
     "#;
     for kind in ["compatible", "openai", "mistral"] {
-        assert_eq!(parse(Api::Chat, body).body_for(&target(kind), None), body.replace("MODEL", "m").as_bytes());
+        assert_eq!(body_for(&parse(Api::Chat, body), &target(kind), None), body.replace("MODEL", "m").as_bytes());
     }
 }
 
@@ -22,7 +22,7 @@ fn a_model_is_added_or_escaped_as_needed() {
     let target = target_with(Value::Null, json!({"model": "a\"b\\é"}));
     for (body, expected) in [("{}", "{M}"), ("\u{feff}{\"a\":1}", "{\"a\":1,M}"), ("{\"model\":null}\r\n", "{M}\r\n")] {
         let expected = expected.replace('M', r#""model":"a\"b\\é""#);
-        assert_eq!(parse(Api::Chat, body).body_for(&target, None), expected.as_bytes());
+        assert_eq!(body_for(&parse(Api::Chat, body), &target, None), expected.as_bytes());
     }
 }
 
@@ -32,8 +32,8 @@ fn one_attempts_changes_do_not_reach_the_next() {
     let request = parse(Api::Chat, body);
     let first = target_with(json!({"kind": "mistral"}), json!({"params": {"set": {"temperature": 0}}}));
     let expected = r#"{"model":"m","random_seed":1,"max_tokens":5,"messages":[{"role":"system"}],"temperature":0}"#;
-    assert_eq!(request.body_for(&first, None), expected.as_bytes());
-    assert_eq!(request.body_for(&target("compatible"), None), body.as_bytes());
+    assert_eq!(body_for(&request, &first, None), expected.as_bytes());
+    assert_eq!(body_for(&request, &target("compatible"), None), body.as_bytes());
 }
 
 fn space(rng: &mut Rng) -> &'static str {
@@ -82,7 +82,7 @@ fn any_body_keeps_every_other_byte() {
     let target = target("compatible");
     for seed in 0..2000 {
         let (body, _) = random_body(seed);
-        assert_eq!(parse(Api::Chat, &body).body_for(&target, None), body.replace("MODEL", "m").as_bytes(), "{body}");
+        assert_eq!(body_for(&parse(Api::Chat, &body), &target, None), body.replace("MODEL", "m").as_bytes(), "{body}");
     }
 }
 
@@ -98,7 +98,7 @@ fn params_on_any_body_agree_with_editing_a_tree() {
         }
         expected.extend([("d".into(), json!([1])), ("model".into(), json!("m"))]);
 
-        let sent = String::from_utf8(parse(Api::Chat, &body).body_for(&target, None)).unwrap();
+        let sent = String::from_utf8(body_for(&parse(Api::Chat, &body), &target, None)).unwrap();
         assert_eq!(json_of(sent.as_bytes()), Value::Object(expected), "{body}");
         for untouched in members.iter().filter(|member| member.starts_with("\"tools") || member.starts_with("\"é")) {
             assert!(sent.contains(untouched), "{body}");

@@ -1,11 +1,10 @@
 //! A realistic stream of each API, and the proof that it does not matter where one is split.
 
 use fusebox::config::Api;
-use fusebox::stream::compat::{Forwarder, Gate};
 use fusebox::stream::decoder::{Flow, Opening};
 use serde_json::{Value, json};
 
-use super::{Client, merged, request, stream_request, target, tokens};
+use super::{Client, decoder_for, merged, request, stream_request, target, tokens};
 use crate::test;
 
 pub const DONE: &str = "data: [DONE]\n\n";
@@ -146,14 +145,14 @@ fn a_split_at_any_byte_changes_nothing() {
     for (api, stream, finishes) in variants() {
         let request = stream_request(api);
         let read = |pieces: &mut dyn Iterator<Item = &[u8]>| {
-            let (mut client, mut gate) = (Client::at(target.clone(), &request), Gate::new(api));
+            let (mut client, mut opening) = (Client::at(target.clone(), &request), decoder_for(&request, &target));
             for piece in pieces {
-                gate.feed(&target.provider, piece, false);
+                opening.read_opening(&target.provider, piece, false);
                 client.feed(piece, false);
             }
-            let (opening, flow) = (gate.feed(&target.provider, b"", true), client.feed("", true));
-            let kept = client.forwarder.sent().map(|sent| sent.text().to_owned());
-            let counts = (client.forwarder.usage(), client.forwarder.dropped_events());
+            let (opening, flow) = (opening.read_opening(&target.provider, b"", true), client.feed("", true));
+            let kept = client.writer.sent().map(|sent| sent.text().to_owned());
+            let counts = (client.usage(), client.decoder.dropped_events());
             (opening, flow, counts, kept, client.raw().to_owned())
         };
         let bytes = stream.as_bytes();
@@ -205,9 +204,9 @@ fn each_event_is_forwarded_with_its_last_byte() {
 #[test]
 fn a_terminal_event_with_stray_whitespace_reaches_the_client_plain() {
     for odd in ["data:  [DONE]\n\n", "data: \ndata: [DONE]\n\n"] {
-        let mut forwarder = Forwarder::new(&stream_request(Api::Chat), false);
+        let mut client = Client::at(target("openai"), &stream_request(Api::Chat));
         let stream = text("Hi") + &finish("stop") + &usage(1, 1) + odd;
-        let forwarded = forwarder.feed(&target("openai").provider, stream.as_bytes(), true, &|_| None).unwrap();
+        let forwarded = client.forward(stream.as_bytes(), true, &|_, _| None).unwrap();
         assert!(forwarded.ends_with(format!("}}\n\n{DONE}").as_bytes()), "{odd:?}");
     }
 }

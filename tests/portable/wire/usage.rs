@@ -1,11 +1,10 @@
 use fusebox::api::protocol::usage::Usage;
 use fusebox::config::Api;
-use fusebox::stream::compat::judge;
 use fusebox::stream::decoder::Verdict;
 use serde_json::{Value, json};
 
 use super::streams::{DONE, Sample, chunk_with, event, finish, text};
-use super::{Client, NOW, headers, parse, request, stream_request, target, tokens, verdict};
+use super::{Client, headers, judge, parse, request, stream_request, target, tokens, verdict};
 use crate::test;
 
 fn of_reply(api: Api, usage: Value) -> Usage {
@@ -24,7 +23,7 @@ fn of_reply(api: Api, usage: Value) -> Usage {
 }
 
 fn of_stream(api: Api, stream: String) -> Usage {
-    Client::after(&stream_request(api), stream).forwarder.usage()
+    Client::after(&stream_request(api), stream).usage()
 }
 
 #[test]
@@ -77,7 +76,7 @@ fn usage_in_odd_places() {
     ];
     for ending in endings {
         let client = Client::after(&stream_request(Api::Chat), text("Hi") + &chunk_with(ending) + DONE);
-        assert_eq!(client.forwarder.usage(), tokens(11, 0, 0, 7));
+        assert_eq!(client.usage(), tokens(11, 0, 0, 7));
         let reported: Vec<_> = client.events().into_iter().filter(|event| event["usage"].is_object()).collect();
         assert_eq!((reported.len(), &reported[0]["usage"]["cost"]), (1, &json!(0.000018)));
     }
@@ -141,7 +140,7 @@ fn a_compressed_reply_is_an_answer_unless_its_text_is_needed() {
     let gzip = [("content-encoding", "gzip")];
     assert!(matches!(verdict(Api::Chat, 200, &gzip, b"\x1f\x8b\x08"), Verdict::Answer(Usage { estimated: true, .. })));
     let simple = parse(Api::Completions, r#"{"prompt":"Hello"}"#);
-    let verdict = judge(&simple, &target("compatible").provider, 200, &headers(&gzip), b"\x1f\x8b\x08", NOW);
+    let verdict = judge(&simple, &target("compatible"), 200, &headers(&gzip), b"\x1f\x8b\x08");
     assert!(matches!(verdict, Verdict::Failed(_)));
 }
 

@@ -137,7 +137,7 @@ impl Destination {
 
     /// What the client gets for a stream that ends well.
     fn stream(&self, request: &Request, events: &[String]) -> String {
-        let writer = &mut StreamWriter::new(request, true);
+        let writer = &mut StreamWriter::new(request, true, false);
         let (received, flow) = self.feed(writer, request, &[events.concat().as_bytes()], true);
         assert_eq!(flow, Flow::Finished);
         received.concat()

@@ -1,6 +1,6 @@
 //! Which API a target is spoken to in, when it is skipped, and which path and headers it gets.
 
-use fusebox::api::headers::forwardable_in;
+use fusebox::api::headers::forwardable;
 use fusebox::api::path::operation_at;
 use fusebox::api::protocol::Operation;
 use fusebox::api::protocol::skip::SkipCause::{Invalid, UnservedApi, Unsupported};
@@ -131,7 +131,7 @@ fn an_agents_headers_and_query_reach_only_its_own_api() {
     ];
     for (client, names) in agents {
         let sent = headers(&[&names.map(|name| (name, "1"))[..], &[("traceparent", "1"), ("x-apple", "1")]].concat());
-        let (request, forwarded) = (ask(client, Value::Null), forwardable_in(client, &sent, &[]));
+        let (request, forwarded) = (ask(client, Value::Null), forwardable(client, &sent, &[]));
         for provider in super::APIS {
             let to = only(provider);
             let (plan, is_own) = (to.plan(&request), provider == client);
@@ -143,13 +143,13 @@ fn an_agents_headers_and_query_reach_only_its_own_api() {
             assert_eq!(path.ends_with("?beta=true"), is_own);
             assert_eq!(operation_at(path.split('?').next().unwrap()), Some((provider, Operation::Generate)));
         }
-        assert_eq!(forwardable_in(Chat, &sent, &[]).len(), if client == Messages { 2 } else { 1 });
+        assert_eq!(forwardable(Chat, &sent, &[]).len(), if client == Messages { 2 } else { 1 });
     }
 }
 
 fn operation(path: &str, body: &Value) -> Request {
     let (api, operation) = operation_at(path).unwrap();
-    Request::parse_for(api, operation, body.to_string().into()).unwrap()
+    Request::parse(api, operation, body.to_string().into()).unwrap()
 }
 
 #[test]

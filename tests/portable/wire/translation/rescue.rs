@@ -33,7 +33,7 @@ struct Rescue {
 
 impl Rescue {
     fn new(request: Request, holds_calls: bool) -> Self {
-        Self { writer: StreamWriter::for_rescue(&request, true, holds_calls), request, received: String::new() }
+        Self { writer: StreamWriter::new(&request, true, holds_calls), request, received: String::new() }
     }
 
     /// One target's whole part. Returns what the client got for each event, and how the part ended.
@@ -237,7 +237,7 @@ fn keep_alives_fit_in_anywhere() {
     let answer = [thought("Hmm."), text("Hello there."), call("call_first", "f", json!({}))];
     for ((client, first, _), holds_calls) in triples().step_by(3).flat_map(|apis| [(apis, false), (apis, true)]) {
         let (request, from) = (ask(client, json!({"stream": true, "store": false})), only(first));
-        let mut writer = StreamWriter::for_rescue(&request, true, holds_calls);
+        let mut writer = StreamWriter::new(&request, true, holds_calls);
         let (mut decoder, mut received) = (from.plan(&request).decoder(&request, NOW), Vec::new());
         for event in full_stream(first, &answer) {
             let keep_alive = String::from_utf8(writer.keep_alive(&request, 1, NOW)).unwrap();
