@@ -31,3 +31,4 @@ pub mod saved_state;
 pub mod store;
 pub mod stream;
 pub mod syntax;
+pub mod translate;

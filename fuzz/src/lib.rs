@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, LazyLock};
 
-use fusebox::api::protocol::Operation;
-use fusebox::api::protocol::sent::Sent;
+use fusebox::api::facts::Operation;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Target};
 use fusebox::fit::plan::Plan;
 use fusebox::stream::decoder::Decoder;
+use fusebox::translate::sent::Sent;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 

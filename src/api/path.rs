@@ -1,16 +1,14 @@
-//! The path that a client calls, and the one that a provider is called at.
+//! The paths at which clients look for an API: its own, that without `/v1`, and those of Azure's SDKs.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use std::borrow::Cow;
 
-use super::protocol::Operation;
+use percent_encoding::percent_decode_str;
+
+use super::facts::Operation;
 use super::registry::{APIS, protocol};
-use super::request::Request;
-use crate::config::{Api, Kind, Target};
-use crate::fit::clouds::claude_path;
-use crate::provider::kinds::Prefill;
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "credential", "sig", "jwt"];
+use crate::config::Api;
+use crate::syntax::body::JsonBody;
+use crate::syntax::json::quoted;
 
 /// The API and its operation at a path that has no query.
 pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
@@ -23,58 +21,48 @@ pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
     })
 }
 
-impl Request {
-    /// The path and query of one attempt. `client_query` has no leading `?`.
-    pub fn path(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
-        let provider = &target.provider;
-        let base = provider.endpoint.path.as_str();
-        let azure = provider.kind == Kind::Azure;
-        let mut path = match provider.kind {
-            kind if kind.is_cloud() && api == Api::Messages => return claude_path(self, target),
-            Kind::Azure => azure_base(target, api),
-            Kind::Bedrock => format!("{base}/openai/v1"),
-            Kind::Vertex => format!("{base}/endpoints/openapi"),
-            _ if resuming && Prefill::of(target) == Some(Prefill::PrefixFlagAtBetaPath) => {
-                format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
-            }
-            _ => base.to_owned(),
+pub struct ClientPath<'p> {
+    /// Starts with `/v1` if it is an API's.
+    pub path: Cow<'p, str>,
+    pub query: Option<Cow<'p, str>>,
+    /// The model, where the path names it.
+    pub deployment: Option<Cow<'p, str>>,
+}
+
+impl<'p> ClientPath<'p> {
+    pub fn as_written(path: &'p str, query: Option<&'p str>) -> Self {
+        Self { path: path.into(), query: query.map(Cow::from), deployment: None }
+    }
+
+    pub fn resolve(path: &'p str, query: Option<&'p str>) -> Self {
+        let other_form = (!path.starts_with("/v1/")).then(|| Self::of_other_form(path, query));
+        other_form.flatten().unwrap_or_else(|| Self::as_written(path, query))
+    }
+
+    fn of_other_form(path: &'p str, query: Option<&'p str>) -> Option<Self> {
+        let rest = path.strip_prefix("/openai/").or_else(|| path.strip_prefix('/'))?;
+        let (deployment, rest) = match rest.strip_prefix("deployments/") {
+            Some(named) => named.split_once('/').map(|(name, rest)| (Some(name), rest))?,
+            None => (None, rest.strip_prefix("v1/").unwrap_or(rest)),
         };
-        let facts = protocol(api).facts();
-        path.push_str(facts.path);
-        path.extend(
-            facts.operations.iter().filter(|(operation, _)| *operation == self.operation()).map(|(_, suffix)| *suffix),
-        );
-
-        let version = provider.api_version.as_ref().map(|version| format!("api-version={}", encoded(version)));
-        let passed_on = client_query.unwrap_or_default().trim_start_matches('?').split('&').filter(|parameter| {
-            let name = parameter.split('=').next().unwrap_or_default();
-            let name = percent_decode_str(name).decode_utf8_lossy().to_ascii_lowercase();
-            let secret = SECRET_WORDS.iter().any(|word| name.contains(word));
-            !(name.is_empty() || secret || (azure && name == "api-version"))
-        });
-        for (position, parameter) in version.as_deref().into_iter().chain(passed_on).enumerate() {
-            path.push(if position == 0 { '?' } else { '&' });
-            path.push_str(parameter);
-        }
-        path
+        let path = format!("/v1/{rest}");
+        // The version is of the API that the client believes it calls, and some providers refuse an unknown parameter.
+        let kept =
+            |query: &str| Vec::from_iter(query.split('&').filter(|it| !it.starts_with("api-version="))).join("&");
+        (operation_at(&path).is_some() || rest.trim_end_matches('/') == "models").then(|| Self {
+            path: path.into(),
+            query: query.map(|query| kept(query).into()),
+            deployment: deployment.map(|name| percent_decode_str(name).decode_utf8_lossy()),
+        })
     }
 }
 
-fn encoded(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
-/// People copy the resource's URL, or that with `/openai`, `/openai/v1` or a whole deployment.
-fn azure_base(target: &Target, api: Api) -> String {
-    let base = target.provider.endpoint.path.as_str();
-    let base = base.split_once("/openai/deployments").map_or(base, |(root, _)| root);
-    let root = base.trim_end_matches("/v1").trim_end_matches("/openai");
-    // Only the deployment paths have dated versions. "preview" and "v1" are versions of the other ones.
-    let date =
-        target.provider.api_version.as_ref().filter(|version| version.starts_with(|it: char| it.is_ascii_digit()));
-    match (date, protocol(api).facts().is_under_deployment) {
-        (None, _) => format!("{root}/openai/v1"),
-        (Some(_), false) => format!("{root}/openai"),
-        (Some(_), true) => format!("{root}/openai/deployments/{}", encoded(&target.model)),
-    }
+/// The body with this model in place of any that it names. One that is not valid is left for the parser to refuse.
+pub fn with_model(body: Vec<u8>, model: &str) -> Vec<u8> {
+    let indexed = str::from_utf8(&body).ok().and_then(|text| JsonBody::index(text.to_owned()).ok());
+    indexed.map_or(body, |indexed| {
+        let mut fields = indexed.fields();
+        fields.set("model", quoted(model));
+        fields.finish().into_bytes()
+    })
 }

@@ -3,7 +3,7 @@
 use memchr::{memchr, memchr_iter};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::protocol::usage::tokens_in;
+use crate::provider::usage::tokens_in;
 use crate::syntax::body::JsonBody;
 use crate::syntax::json::{Json, Token};
 

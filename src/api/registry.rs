@@ -1,6 +1,7 @@
 //! The one place that knows every protocol. A new API is a folder, and a line in each list here.
 
 use super::chat;
+use super::completions;
 use super::embeddings;
 use super::messages;
 use super::protocol::Protocol;
@@ -12,7 +13,7 @@ pub const APIS: [Api; 5] = [Api::Chat, Api::Completions, Api::Embeddings, Api::R
 pub fn protocol(api: Api) -> &'static dyn Protocol {
     match api {
         Api::Chat => &chat::Chat,
-        Api::Completions => &chat::legacy::Completions,
+        Api::Completions => &completions::Completions,
         Api::Embeddings => &embeddings::Embeddings,
         Api::Responses => &responses::Responses,
         Api::Messages => &messages::Messages,

@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 
 use memchr::memmem;
 
+use super::facts::Operation;
 use super::prompt;
-use super::protocol::author::{StoredState, TAG_MARK};
-use super::protocol::{Operation, Protocol};
+use super::protocol::Protocol;
 use super::registry::protocol;
 use crate::config::Api;
 use crate::syntax::body::JsonBody;
+use crate::translate::author::{StoredState, TAG_MARK};
 
 /// Has no `Debug`, so that a prompt cannot end up in a log.
 pub struct Request {

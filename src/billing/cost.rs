@@ -1,10 +1,10 @@
 //! What a call costs, and what it may cost, in integers.
 
-use crate::api::protocol::extras::{Extras, FastMode};
-use crate::api::protocol::params::decides;
-use crate::api::protocol::usage::Usage;
+use crate::api::params::decides;
 use crate::api::request::Request;
 use crate::config::{Kind, NanoUsd, Price, PriceList, Share, Target, TokenPrices};
+use crate::provider::extras::{Extras, FastMode};
+use crate::provider::usage::Usage;
 
 const TOKENS_PER_PRICE: u128 = 1_000_000;
 const DOLLAR: NanoUsd = 1_000_000_000;

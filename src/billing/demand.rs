@@ -6,9 +6,9 @@
 
 use super::account::Estimate;
 use super::cost;
-use crate::api::protocol::usage::Usage;
 use crate::api::request::Request;
 use crate::config::{NanoUsd, Target, Tenant};
+use crate::provider::usage::Usage;
 
 /// An outsize request holds one of this many parts of a limit.
 const PARTS: u64 = 4;

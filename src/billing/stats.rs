@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::cost;
-use crate::api::protocol::extras::Extras;
-use crate::api::protocol::usage::Usage;
 use crate::config::{NanoUsd, Target};
+use crate::provider::extras::Extras;
+use crate::provider::usage::Usage;
 use crate::store::{Family, Meter, Stat, StatKind, SummaryStats};
 
 // The names of the figures. Redis and the state file store them.

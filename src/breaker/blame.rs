@@ -5,11 +5,11 @@ use super::circuit::LONGEST_COOLDOWN;
 use super::evidence::{Blame, RequestKey};
 use super::target::CallResult;
 use super::target_handle::{TargetHandle, Targets};
-use crate::api::protocol::usage::Usage;
 use crate::clock::Now;
 use crate::config::{Fault, Millis, Target};
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
+use crate::provider::usage::Usage;
 use crate::syntax::http::Headers;
 
 /// The cooldown for a bad key, an empty account or a missing model, which a person has to fix.

@@ -5,11 +5,11 @@ use super::context::EventContext;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
 use super::trace;
-use crate::api::protocol::sent::Sent;
-use crate::api::protocol::usage::Usage;
 use crate::billing::{Demand, Estimate, Reservation};
 use crate::clock::Now;
 use crate::config::{NanoUsd, Target};
+use crate::provider::usage::Usage;
+use crate::translate::sent::Sent;
 
 pub struct Bill {
     /// The estimate that the tenant's account holds until the bill is settled.

@@ -9,18 +9,18 @@ use super::failover::{Candidate, Failover};
 use super::lifecycle::Exchange;
 use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
-use crate::api::client_path::with_model;
-use crate::api::protocol::Operation;
-use crate::api::protocol::skip::SkipCause;
-use crate::api::protocol::usage::Usage;
+use crate::api::facts::Operation;
+use crate::api::path::with_model;
 use crate::api::request::Request;
 use crate::billing::{Demand, Denial, Reservation};
 use crate::config::{Api, Route, RouteTarget, Strategy, Target, usd_text};
 use crate::gateway::{Gateway, HeldBytes, Refusal, RouteHandle};
+use crate::provider::usage::Usage;
 use crate::routing::order;
 use crate::routing::{NoTarget, Outcome};
 use crate::syntax::compression::UnpackError;
 use crate::syntax::message::{Reply, excerpt};
+use crate::translate::skip::SkipCause;
 
 pub struct Intake {
     gateway: Rc<Gateway>,

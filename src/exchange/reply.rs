@@ -2,13 +2,13 @@
 
 use super::attempt::{Attempt, AttemptState};
 use super::request::ClientRequest;
-use crate::api::protocol::usage::{Pricer, Usage};
 use crate::billing::cost;
 use crate::breaker::AttemptError;
 use crate::clock::Now;
 use crate::config::Fault;
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
+use crate::provider::usage::{Pricer, Usage};
 use crate::stream::decoder::{Flow, Opening, Verdict};
 use crate::stream::writer::StreamWriter;
 use crate::syntax::http::is_compressed;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::api::protocol::Operation;
+use crate::api::facts::Operation;
 use crate::api::request::Request;
 use crate::config::{NanoUsd, Route, Tenant};
 use crate::gateway::{Gateway, RouteHandle};

@@ -7,11 +7,11 @@ use serde_json::value::RawValue;
 
 use super::attempt::Attempt;
 use super::context::EventContext;
-use crate::api::protocol::usage::Usage;
 use crate::billing::Rates;
 use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis, NanoUsd, usd_text};
 use crate::gateway::{Gateway, Refusal, RouteHandle, Worker, rate_headers};
+use crate::provider::usage::Usage;
 use crate::routing::{Outcome, RequestResult, Waiter};
 use crate::store::tag;
 use crate::syntax::message::{REQUEST_ID, Reply, pair};

@@ -6,8 +6,8 @@
 use super::carrier::{Action, LaneId};
 use super::request::ClientRequest;
 use super::request_log::{AttemptLog, RequestLog};
-use crate::api::protocol::usage::Usage;
 use crate::config::{Api, Kind, NanoUsd, Provider, Target, usd_text};
+use crate::provider::usage::Usage;
 use crate::syntax::http::Headers;
 use crate::syntax::message::header_text;
 

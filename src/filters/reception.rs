@@ -3,8 +3,7 @@
 use std::rc::Rc;
 
 use crate::admin;
-use crate::api::client_path::ClientPath;
-use crate::api::path::operation_at;
+use crate::api::path::{ClientPath, operation_at};
 use crate::config::{Api, Mount};
 use crate::exchange::{self, EventContext, Intake, RequestLog, SHARED_ROUTE_PREFIX};
 use crate::gateway::cors;

@@ -1,7 +1,7 @@
 //! The smallest request that makes a model work, and the reading of its reply.
 
 use super::plan::Plan;
-use crate::api::protocol::Operation;
+use crate::api::facts::Operation;
 use crate::api::request::Request;
 use crate::config::{Api, Provider, Target};
 use crate::provider::failure::Failure;

@@ -1,13 +1,13 @@
 //! A provider's refusal in the client's API, with the words and codes that make an agent compact its history.
 
 use super::plan::Plan;
-use crate::api::protocol::answer::{Answer, EventSink};
-use crate::api::protocol::errors::ClientError;
-use crate::api::protocol::sent::Identity;
+use crate::api::errors::ClientError;
 use crate::api::request::Request;
 use crate::config::Fault;
 use crate::provider::error::ProviderError;
 use crate::syntax::http::{Headers, header};
+use crate::translate::answer::{Answer, EventSink};
+use crate::translate::sent::Identity;
 
 pub struct ErrorReply {
     pub status: u16,

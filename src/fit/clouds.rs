@@ -4,14 +4,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::api::protocol::Operation;
-use crate::api::protocol::skip::Dropped;
+use crate::api::facts::Operation;
 use crate::api::request::Request;
 use crate::config::{Kind, Target};
 use crate::provider::clouds::beta_at;
 use crate::syntax::fields::Fields;
 use crate::syntax::http::{Headers, header};
 use crate::syntax::json::{Json, quoted};
+use crate::translate::skip::Dropped;
 
 const IN_BEDROCK_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':');
 const IN_VERTEX_PATH: &AsciiSet = &IN_BEDROCK_PATH.remove(b'@');

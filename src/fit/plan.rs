@@ -4,12 +4,9 @@ use std::sync::Arc;
 
 use super::clouds;
 use super::rewrite;
+use crate::api::facts::Operation;
 use crate::api::headers;
-use crate::api::protocol::author::{Author, Recipient};
-use crate::api::protocol::conversation::history::Role;
-use crate::api::protocol::sent::Sent;
-use crate::api::protocol::skip::{Dropped, Skip, SkipCause};
-use crate::api::protocol::{Operation, Protocol};
+use crate::api::protocol::Protocol;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
 use crate::config::{Api, Provider, Route, Target, Translate};
@@ -17,11 +14,15 @@ use crate::provider::error::ProviderError;
 use crate::provider::kinds::Quirks;
 use crate::provider::models::is_same_claude;
 use crate::stream::decoder::Decoder;
-use crate::stream::overlap::{self, ResumeMethod};
 use crate::stream::translation::ReplyRules;
 use crate::syntax::compose::escape;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;
+use crate::translate::author::{Author, Recipient};
+use crate::translate::conversation::history::Role;
+use crate::translate::resume::{ResumeMethod, instruction};
+use crate::translate::sent::Sent;
+use crate::translate::skip::{Dropped, Skip, SkipCause};
 
 /// Sorts the better fit first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -246,7 +247,7 @@ impl Plan {
             conversation.history.add_text(Role::Assistant, escape(said))?;
             conversation.has_prefill = self.rules.resume != ResumeMethod::Instruct;
             if !conversation.has_prefill {
-                conversation.history.add_text(Role::User, escape(&overlap::instruction(text)))?;
+                conversation.history.add_text(Role::User, escape(&instruction(text)))?;
             }
         }
         let fields = writer.write_request(&mut conversation, to)?;

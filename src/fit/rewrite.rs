@@ -1,16 +1,17 @@
 //! The changes that a target needs in a body: its model, its limit, its `params` and its kind's quirks.
 
-use crate::api::protocol::author::Recipient;
-use crate::api::protocol::extras::FastMode;
-use crate::api::protocol::params::{LIMIT_NAMES, decides, limit_names};
-use crate::api::protocol::sent::Sent;
-use crate::api::protocol::skip::Dropped;
-use crate::api::protocol::{Operation, Protocol};
+use crate::api::facts::Operation;
+use crate::api::params::{LIMIT_NAMES, decides, limit_names};
+use crate::api::protocol::Protocol;
 use crate::api::request::Request;
 use crate::config::Target;
+use crate::provider::extras::FastMode;
 use crate::syntax::draft::Draft;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::quoted;
+use crate::translate::author::Recipient;
+use crate::translate::sent::Sent;
+use crate::translate::skip::Dropped;
 
 /// The body for a target that speaks the client's API, always made from the client's original bytes.
 pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {

@@ -1,11 +1,11 @@
 //! The gateway's own errors.
 
 use crate::api::bodies::error_body;
-use crate::api::protocol::skip::Skip;
 use crate::billing::{Denial, Rates};
 use crate::config::{Api, Budget, Millis, NanoUsd, usd_text};
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Reply, pair};
+use crate::translate::skip::Skip;
 
 #[derive(Debug)]
 pub struct Refusal {

@@ -1,10 +1,12 @@
-//! How providers differ: in the requests that they accept, and in how they say no.
+//! How providers differ: in the requests that they accept, the usage that they report, and how they say no. Their keys
+//! and tokens are here too.
 //!
 //! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
 
 pub mod clouds;
 pub mod error;
 pub mod error_summary;
+pub mod extras;
 pub mod failure;
 pub mod hints;
 #[cfg(feature = "filter")]
@@ -16,3 +18,4 @@ pub mod reason;
 pub mod secret;
 #[cfg(feature = "filter")]
 pub mod tokens;
+pub mod usage;

@@ -6,20 +6,20 @@ use serde_json::value::RawValue;
 
 use super::meaning::{self, Meaning};
 use super::translation::{AnswerFeed, ReplyRules};
-use crate::api::protocol::answer::Answer;
-
-use crate::api::protocol::extras::Extras;
-use crate::api::protocol::sent::Sent;
-use crate::api::protocol::summary::Summary;
-use crate::api::protocol::usage::{TokenCounter, Usage, tokens_in};
-use crate::api::protocol::{Operation, Protocol};
+use crate::api::facts::Operation;
+use crate::api::protocol::Protocol;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
 use crate::config::{Fault, Provider};
+use crate::provider::extras::Extras;
 use crate::provider::failure::Failure;
+use crate::provider::usage::{TokenCounter, Usage, tokens_in};
 use crate::syntax::http::{Headers, is_compressed};
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse::{Framer, SseEvent, SseFrame};
+use crate::translate::answer::Answer;
+use crate::translate::sent::Sent;
+use crate::translate::summary::Summary;
 
 /// The most that a stream may send before its first output. Each Responses opener repeats the instructions and tools.
 pub const MAX_OPENING_BYTES: usize = 16 << 20;

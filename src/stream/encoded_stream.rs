@@ -5,10 +5,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::decoder::{Decoder, Flow};
 use super::meaning::Meaning;
 use super::transcript::Transcript;
-use crate::api::protocol::answer::Step;
-use crate::api::protocol::usage::Pricing;
 use crate::config::Provider;
 use crate::provider::failure::Failure;
+use crate::provider::usage::Pricing;
+use crate::translate::answer::Step;
 
 pub fn forward(
     transcript: &mut Transcript,

@@ -1,9 +1,9 @@
 //! What a provider's whole reply or one of its events means, including what no API allows.
 
 use crate::api::protocol::Protocol;
-use crate::api::protocol::summary::Summary;
 use crate::syntax::json::Json;
 use crate::syntax::sse::SseEvent;
+use crate::translate::summary::Summary;
 
 /// `None` for a body that is not a JSON object.
 pub fn of_reply<'a>(protocol: &dyn Protocol, reply: Json<'a>) -> Option<Summary<'a>> {

@@ -1,8 +1,10 @@
-//! Reading a provider's stream, and writing the client's.
+//! Reads a provider's reply, and writes the client's.
+//!
+//! A `Decoder` reads one attempt. A `StreamWriter` outlives the attempts, and makes one stream of them: it passes the
+//! first through where it can, and writes a translation or a continuation anew.
 
 #[cfg(feature = "filter")]
 pub mod aws_events;
-
 pub mod decoder;
 pub mod encoded_stream;
 pub mod meaning;

@@ -7,17 +7,17 @@ use super::meaning::Meaning;
 use super::transcript::Transcript;
 use crate::api::chat;
 use crate::api::protocol::Protocol;
-use crate::api::protocol::answer::sequence::Sequencer;
-use crate::api::protocol::sent::Identity;
-use crate::api::protocol::summary::Summary;
-use crate::api::protocol::translator::Translator;
-use crate::api::protocol::usage::Pricing;
+use crate::api::translator::Translator;
 use crate::config::{Provider, usd_text};
 use crate::provider::failure::Failure;
+use crate::provider::usage::Pricing;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{BOM, Json};
 use crate::syntax::patches::Patches;
 use crate::syntax::sse::write_event;
+use crate::translate::answer::sequence::Sequencer;
+use crate::translate::sent::Identity;
+use crate::translate::summary::Summary;
 
 /// Calls that grow past this are let go before they are whole.
 const MOST_HELD_BYTES: usize = 16 << 20;

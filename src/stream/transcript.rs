@@ -1,12 +1,12 @@
 //! What a client has been sent of a stream, in enough detail for the gateway or another target to go on from there.
 
-use crate::api::protocol::answer::event::BlockKind;
-use crate::api::protocol::answer::{Answer, EventSink, Step};
-use crate::api::protocol::sent::Sent;
-use crate::api::protocol::translator::Translator;
-use crate::api::protocol::usage::Usage;
+use crate::api::translator::Translator;
 use crate::config::NanoUsd;
+use crate::provider::usage::Usage;
 use crate::syntax::compose::unescape;
+use crate::translate::answer::event::BlockKind;
+use crate::translate::answer::{Answer, EventSink, Step};
+use crate::translate::sent::Sent;
 
 pub struct Transcript {
     /// `None` for an API that has no encoder, whose streams can only pass through.

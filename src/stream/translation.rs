@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use super::overlap::{ResumeMethod, Trimmer};
-use crate::api::protocol::answer::event::{BlockKind, Event, ReplyReader, StopReason};
-use crate::api::protocol::answer::sequence::Sequencer;
-use crate::api::protocol::answer::{Answer, OnStep, Origin};
-use crate::api::protocol::author::Author;
-use crate::api::protocol::conversation::tools::ClientTools;
-use crate::api::protocol::sent::Identity;
-use crate::api::protocol::summary::Excerpt;
+use super::overlap::Trimmer;
 use crate::api::registry::protocol;
 use crate::config::Api;
 use crate::syntax::compose::{escape, unescape};
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
+use crate::translate::answer::event::{BlockKind, Event, ReplyReader, StopReason};
+use crate::translate::answer::sequence::Sequencer;
+use crate::translate::answer::{Answer, OnStep, Origin};
+use crate::translate::author::Author;
+use crate::translate::conversation::tools::ClientTools;
+use crate::translate::resume::ResumeMethod;
+use crate::translate::sent::Identity;
+use crate::translate::summary::Excerpt;
 
 const MOST_BLANK_BYTES: usize = 4096;
 

@@ -5,19 +5,19 @@ use super::encoded_stream;
 use super::overlap::Trimmer;
 use super::pass_through::PassThrough;
 use super::transcript::Transcript;
+use crate::api::errors::ClientError;
+use crate::api::params::LIMIT_NAMES;
 use crate::api::protocol::Protocol;
-use crate::api::protocol::answer::event::StopReason;
-use crate::api::protocol::answer::{EventSink, Step};
-use crate::api::protocol::errors::ClientError;
-use crate::api::protocol::params::LIMIT_NAMES;
-use crate::api::protocol::sent::{Identity, Sent};
-use crate::api::protocol::translator::Translator;
-use crate::api::protocol::usage::{Pricer, Pricing, Usage};
 use crate::api::request::Request;
+use crate::api::translator::Translator;
 use crate::config::{Fault, NanoUsd, Provider};
 use crate::provider::error::ProviderError;
 use crate::provider::failure::Failure;
+use crate::provider::usage::{Pricer, Pricing, Usage};
 use crate::syntax::json::Json;
+use crate::translate::answer::event::StopReason;
+use crate::translate::answer::{EventSink, Step};
+use crate::translate::sent::{Identity, Sent};
 
 pub struct StreamWriter {
     protocol: &'static dyn Protocol,

@@ -1,6 +1,6 @@
-use fusebox::api::protocol::usage::Usage;
 use fusebox::billing::cost;
 use fusebox::config::{Price, usd_text};
+use fusebox::provider::usage::Usage;
 
 use crate::test;
 

@@ -7,6 +7,7 @@
 
 mod account;
 mod alerts;
+mod api;
 mod breaker;
 mod config;
 mod cost;
@@ -17,7 +18,6 @@ mod races;
 mod simulation;
 mod stats;
 mod stored;
-mod wire;
 
 #[cfg(not(target_family = "wasm"))]
 use core::prelude::v1::test;

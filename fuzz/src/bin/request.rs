@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use fusebox::api::protocol::Operation;
+use fusebox::api::facts::Operation;
 use fusebox::api::request::Request;
 use fusebox::config::Api;
 use fusebox_fuzz::{TARGETS, api, body_for, is_object, tree, without_bom};

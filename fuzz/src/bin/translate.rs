@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use fusebox::api::protocol::Operation;
+use fusebox::api::facts::Operation;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Config, Route, Target};
 use fusebox::fit::plan::Plan;

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::api::protocol::finish::reports_failure;
-use crate::api::protocol::summary::{Excerpt, Summary};
 use crate::syntax::json::Json;
+use crate::translate::finish::reports_failure;
+use crate::translate::summary::{Excerpt, Summary};
 
 pub fn summarize(body: Json) -> Option<Summary> {
     let [id, created, model, choices, usage, error, groq, object, kind, service_tier] = body.try_pick([

@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::api::protocol::CannedAnswer;
-use crate::api::protocol::events::{EventList, MOST_EVENTS, each_numbered};
-use crate::api::protocol::sent::Identity;
-use crate::api::protocol::usage::{Usage, cost_members};
+use crate::api::restream::{EventList, MOST_EVENTS, each_numbered};
 use crate::config::NanoUsd;
+use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::put;
 use crate::syntax::fields::{Fields, with};
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse::write_event;
+use crate::translate::sent::Identity;
 
 pub const CHUNK: &str = "chat.completion.chunk";
 pub const DONE: &[u8] = b"data: [DONE]\n\n";

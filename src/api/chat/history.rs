@@ -2,12 +2,12 @@
 
 use memchr::memmem;
 
-use crate::api::protocol::author::{Recipient, remove_tag};
-use crate::api::protocol::conversation::part::portable_id;
 use crate::provider::kinds::{Quirks, ToolIds, ToolLoop};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::patches::Patches;
+use crate::translate::author::{Recipient, remove_tag};
+use crate::translate::conversation::part::portable_id;
 
 /// The signature that Gemini documents for a call that it did not write.
 pub const UNSIGNED: &str = "skip_thought_signature_validator";

@@ -1,32 +1,33 @@
-//! OpenAI's chat completions, and the legacy completions that they grew from.
+//! OpenAI's chat completions.
 
 pub mod decode;
 pub mod encode;
 mod history;
-pub mod legacy;
+
 mod read_reply;
 mod read_request;
-mod request;
+pub mod request;
 mod translator;
-pub mod write_reply;
+mod write_reply;
 mod write_request;
 
 use serde_json::{Value, json};
 
-use super::protocol::author::Recipient;
-use super::protocol::events::EventList;
-use super::protocol::sent::{Identity, Sent};
-use super::protocol::skip::Dropped;
-use super::protocol::summary::Summary;
-use super::protocol::translator::Translator;
-use super::protocol::usage::Usage;
-use super::protocol::{ApiFacts, CannedAnswer, Protocol};
+use super::facts::ApiFacts;
+use super::protocol::{CannedAnswer, Protocol};
+use super::restream::EventList;
+use super::translator::Translator;
 use crate::config::{NanoUsd, Target};
 use crate::provider::kinds::Quirks;
-use crate::stream::overlap::ResumeMethod;
+use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::translate::author::Recipient;
+use crate::translate::resume::ResumeMethod;
+use crate::translate::sent::{Identity, Sent};
+use crate::translate::skip::Dropped;
+use crate::translate::summary::Summary;
 
 pub struct Chat;
 

@@ -1,9 +1,9 @@
 //! Reads a chat completion, whole or in chunks, as events.
 
-use crate::api::protocol::answer::event::{BlockKind, Emit, Event, ReplyReader, emit_piece};
-use crate::api::protocol::conversation::part::Arguments;
-use crate::api::protocol::finish::stop_reason;
 use crate::syntax::json::Json;
+use crate::translate::answer::event::{BlockKind, Emit, Event, ReplyReader, emit_piece};
+use crate::translate::conversation::part::Arguments;
+use crate::translate::finish::stop_reason;
 
 /// A piece of a call is looked for among this many of the latest.
 const MOST_OPEN_CALLS: usize = 128;

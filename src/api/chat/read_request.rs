@@ -1,12 +1,12 @@
 //! Reads a chat request as a conversation.
 
-use crate::api::protocol::conversation::history::{History, Role};
-use crate::api::protocol::conversation::part::{Arguments, Part, Source};
-use crate::api::protocol::conversation::tools::{Tool, ToolChoice, flat_name};
-use crate::api::protocol::conversation::{Conversation, FieldRules, Format};
-use crate::api::protocol::skip::{Skip, each_item, required};
 use crate::syntax::body::JsonBody;
 use crate::syntax::json::Json;
+use crate::translate::conversation::history::{History, Role};
+use crate::translate::conversation::part::{Arguments, Part, Source};
+use crate::translate::conversation::tools::{Tool, ToolChoice, flat_name};
+use crate::translate::conversation::{Conversation, FieldRules, Format};
+use crate::translate::skip::{Skip, each_item, required};
 
 #[rustfmt::skip]
 const FIELDS: FieldRules = FieldRules {

@@ -1,14 +1,14 @@
 //! What a chat request asks for, and the changes that each kind of provider needs in it.
 
-use crate::api::protocol::params::{decides, limit_names};
-use crate::api::protocol::sent::Sent;
-use crate::api::protocol::skip::Dropped;
+use crate::api::params::{decides, limit_names};
 use crate::config::{Params, Target};
 use crate::provider::kinds::{LimitName, Prefill, Quirks, StreamOptions};
-use crate::stream::overlap::{self, ResumeMethod};
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{Json, quoted};
+use crate::translate::resume::{ResumeMethod, instruction};
+use crate::translate::sent::Sent;
+use crate::translate::skip::Dropped;
 
 /// A caller would not miss these where a provider refuses them.
 const UNNOTICED: [&str; 5] = ["store", "metadata", "user", "safety_identifier", "prompt_cache_key"];
@@ -118,7 +118,7 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
     let assistant = |text, flag| format!(r#"{{"role":"assistant","content":{}{flag}}}"#, quoted(text));
     let turns = match Prefill::of(target) {
         None => {
-            let instruction = quoted(&overlap::instruction(sent.text()));
+            let instruction = quoted(&instruction(sent.text()));
             format!(r#"{},{{"role":"user","content":{instruction}}}"#, assistant(sent.text(), ""))
         }
         Some(Prefill::WithoutTrailingSpace) => assistant(sent.text().trim_end(), ""),

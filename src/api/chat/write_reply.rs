@@ -3,9 +3,9 @@
 use std::fmt::Arguments;
 
 use super::encode::{CHUNK, usage_object};
-use crate::api::protocol::answer::event::{BlockKind, StopReason};
-use crate::api::protocol::answer::{Answer, Block, EventSink, Step};
 use crate::syntax::compose::{escape, put, put_item};
+use crate::translate::answer::event::{BlockKind, StopReason};
+use crate::translate::answer::{Answer, Block, EventSink, Step};
 
 const ID_PREFIX: &str = "chatcmpl-";
 

@@ -2,17 +2,17 @@
 
 use super::history::{ACKNOWLEDGEMENT, UNSIGNED, signature_member};
 use super::request::prefill_flag;
-use crate::api::protocol::author::Recipient;
-use crate::api::protocol::conversation::history::{Role, Turn};
-use crate::api::protocol::conversation::part::{Part, Source, text_in};
-use crate::api::protocol::conversation::tools::ToolChoice;
-use crate::api::protocol::conversation::{Conversation, Format};
-use crate::api::protocol::skip::Skip;
 use crate::provider::kinds::{Prefill, Quirks, ToolLoop};
 use crate::provider::models::ModelTraits;
 use crate::syntax::compose::{Escaped, paragraphs, put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::translate::author::Recipient;
+use crate::translate::conversation::history::{Role, Turn};
+use crate::translate::conversation::part::{Part, Source, text_in};
+use crate::translate::conversation::tools::ToolChoice;
+use crate::translate::conversation::{Conversation, Format};
+use crate::translate::skip::Skip;
 
 const MOST_STOP_SEQUENCES_AT_OPENAI: usize = 4;
 

@@ -1,9 +1,10 @@
 //! OpenAI's embeddings, which never stream.
 
-use super::protocol::summary::Summary;
-use super::protocol::usage::UsageRules;
-use super::protocol::{ApiFacts, Protocol};
+use super::facts::ApiFacts;
+use super::protocol::Protocol;
+use crate::provider::usage::UsageRules;
 use crate::syntax::json::Json;
+use crate::translate::summary::Summary;
 
 pub struct Embeddings;
 

@@ -1,8 +1,8 @@
 //! Reads a message, whole or as events.
 
-use crate::api::protocol::finish::reports_failure;
-use crate::api::protocol::summary::Summary;
 use crate::syntax::json::Json;
+use crate::translate::finish::reports_failure;
+use crate::translate::summary::Summary;
 
 pub fn summarize_reply(reply: Json) -> Option<Summary> {
     let [error, content, stop_reason, usage] = reply.try_pick(["error", "content", "stop_reason", "usage"])?;

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::api::errors::ClientError;
 use crate::api::protocol::CannedAnswer;
-use crate::api::protocol::errors::ClientError;
-use crate::api::protocol::events::{EventList, each_numbered};
+use crate::api::restream::{EventList, each_numbered};
 use crate::syntax::fields::{object, with};
 use crate::syntax::json::{Json, quoted};
 

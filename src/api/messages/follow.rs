@@ -1,10 +1,10 @@
 //! Follows the blocks of a stream that passes through, so that the gateway can go on with the right index.
 
-use crate::api::protocol::answer::event::BlockKind;
-use crate::api::protocol::answer::{Answer, Block};
-use crate::api::protocol::author::Author;
-use crate::api::protocol::sent::Identity;
 use crate::syntax::json::Json;
+use crate::translate::answer::event::BlockKind;
+use crate::translate::answer::{Answer, Block};
+use crate::translate::author::Author;
+use crate::translate::sent::Identity;
 
 /// False where the stream is not one block after another.
 pub fn follow(event: Json, answer: &mut Answer) -> bool {

@@ -1,10 +1,10 @@
 //! Keeps other providers' thinking out of a Messages history that passes through, and finds a reply's signatures.
 
 use super::thinking;
-use crate::api::protocol::author::{Recipient, remove_tag};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
+use crate::translate::author::{Recipient, remove_tag};
 
 /// Visits the signatures in a reply or an event.
 pub fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {

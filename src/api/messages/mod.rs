@@ -14,20 +14,21 @@ mod write_request;
 
 use serde_json::Value;
 
-use super::protocol::author::Recipient;
-use super::protocol::errors::{ClientError, event_of};
-use super::protocol::events::EventList;
-use super::protocol::sent::Sent;
-use super::protocol::skip::Dropped;
-use super::protocol::summary::Summary;
-use super::protocol::translator::Translator;
-use super::protocol::usage::UsageRules;
-use super::protocol::{ApiFacts, CannedAnswer, Operation, Protocol};
+use super::errors::{ClientError, event_of};
+use super::facts::{ApiFacts, Operation};
+use super::protocol::{CannedAnswer, Protocol};
+use super::restream::EventList;
+use super::translator::Translator;
 use crate::config::Target;
-use crate::stream::overlap::ResumeMethod;
+use crate::provider::usage::UsageRules;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::translate::author::Recipient;
+use crate::translate::resume::ResumeMethod;
+use crate::translate::sent::Sent;
+use crate::translate::skip::Dropped;
+use crate::translate::summary::Summary;
 
 pub struct Messages;
 

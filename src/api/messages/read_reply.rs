@@ -1,10 +1,10 @@
 //! Reads a message, whole or streamed, as events.
 
 use super::thinking::REDACTED;
-use crate::api::protocol::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
-use crate::api::protocol::conversation::part::Arguments;
-use crate::api::protocol::finish::stop_reason;
 use crate::syntax::json::Json;
+use crate::translate::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
+use crate::translate::conversation::part::Arguments;
+use crate::translate::finish::stop_reason;
 
 pub struct MessagesReader;
 

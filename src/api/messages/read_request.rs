@@ -1,12 +1,12 @@
 //! Reads a Messages request as a conversation.
 
-use crate::api::protocol::conversation::history::Role;
-use crate::api::protocol::conversation::part::{Arguments, Part, Source};
-use crate::api::protocol::conversation::tools::{Tool, ToolChoice, flat_name};
-use crate::api::protocol::conversation::{Conversation, FieldRules, Format, OutputSchema};
-use crate::api::protocol::skip::{Skip, each_item, required};
 use crate::syntax::body::JsonBody;
 use crate::syntax::json::Json;
+use crate::translate::conversation::history::Role;
+use crate::translate::conversation::part::{Arguments, Part, Source};
+use crate::translate::conversation::tools::{Tool, ToolChoice, flat_name};
+use crate::translate::conversation::{Conversation, FieldRules, Format, OutputSchema};
+use crate::translate::skip::{Skip, each_item, required};
 
 /// Claude Code's first system block is for Anthropic's billing, and would spoil another provider's cache.
 const ATTRIBUTION: &str = "x-anthropic-billing-header:";

@@ -1,12 +1,12 @@
 //! Which requests another model can finish, and the request for that.
 
 use super::thinking;
-use crate::api::protocol::sent::Sent;
 use crate::config::{Resume, Target};
-use crate::stream::overlap::{self, ResumeMethod};
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::quoted;
+use crate::translate::resume::{ResumeMethod, instruction};
+use crate::translate::sent::Sent;
 
 pub fn asks_for_plain_text(body: &JsonBody) -> bool {
     let is_forced = ["any", "tool"].iter().any(|kind| body.field("tool_choice").get("type").is(kind));
@@ -28,7 +28,7 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
     }
     let turn = |role, text| format!(r#"{{"role":"{role}","content":{}}}"#, quoted(text));
     if method(target) == ResumeMethod::Instruct {
-        let instruction = overlap::instruction(sent.text());
+        let instruction = instruction(sent.text());
         fields.push_items("messages", &format!("{},{}", turn("assistant", sent.text()), turn("user", &instruction)));
     } else {
         // A prefill cannot follow thinking.

@@ -5,16 +5,16 @@ use super::read_reply;
 use super::read_request;
 use super::write_reply;
 use super::write_request;
-use crate::api::protocol::answer::event::ReplyReader;
-use crate::api::protocol::answer::{Answer, EventSink, Step};
-use crate::api::protocol::author::Recipient;
-use crate::api::protocol::conversation::Conversation;
-use crate::api::protocol::skip::Skip;
-use crate::api::protocol::summary::Summary;
-use crate::api::protocol::translator::Translator;
+use crate::api::translator::Translator;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::translate::answer::event::ReplyReader;
+use crate::translate::answer::{Answer, EventSink, Step};
+use crate::translate::author::Recipient;
+use crate::translate::conversation::Conversation;
+use crate::translate::skip::Skip;
+use crate::translate::summary::Summary;
 
 pub struct MessagesTranslator;
 

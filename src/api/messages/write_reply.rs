@@ -1,10 +1,10 @@
 //! Writes an answer as a message, whole or streamed.
 
-use crate::api::protocol::answer::event::{BlockKind, StopReason};
-use crate::api::protocol::answer::{Answer, Block, EventSink, Step};
-use crate::api::protocol::conversation::part::Arguments;
-use crate::api::protocol::usage::{Usage, cost_members};
+use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::put_item;
+use crate::translate::answer::event::{BlockKind, StopReason};
+use crate::translate::answer::{Answer, Block, EventSink, Step};
+use crate::translate::conversation::part::Arguments;
 
 pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
     let index = answer.blocks.len().saturating_sub(1);

@@ -1,19 +1,19 @@
 //! Writes a conversation as a Messages request.
 
 use super::thinking::{REDACTED, SMALLEST_BUDGET};
-use crate::api::protocol::author::Recipient;
-use crate::api::protocol::conversation::history::{Role, Turn};
-use crate::api::protocol::conversation::part::{Part, Source};
-use crate::api::protocol::conversation::schema;
-use crate::api::protocol::conversation::tools::ToolChoice;
-use crate::api::protocol::conversation::{Conversation, Format, hashed};
-use crate::api::protocol::skip::Skip;
 use crate::config::Kind;
 use crate::provider::kinds::{Prefill, ToolIds};
 use crate::provider::models::ModelTraits;
 use crate::syntax::compose::{put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::translate::author::Recipient;
+use crate::translate::conversation::history::{Role, Turn};
+use crate::translate::conversation::part::{Part, Source};
+use crate::translate::conversation::schema;
+use crate::translate::conversation::tools::ToolChoice;
+use crate::translate::conversation::{Conversation, Format, hashed};
+use crate::translate::skip::Skip;
 
 const ONLY_JSON: &str = "Reply with one JSON object and nothing else: no comment and no code fence.";
 /// The API needs a user's turn first, and takes an assistant's turn at the end for a prefill.

@@ -1,8 +1,8 @@
 //! Reads a response, whole or as events.
 
-use crate::api::protocol::finish::reports_failure;
-use crate::api::protocol::summary::Summary;
 use crate::syntax::json::Json;
+use crate::translate::finish::reports_failure;
+use crate::translate::summary::Summary;
 
 /// The calls that a client runs itself, unlike those of a provider's hosted tools.
 const CLIENT_CALLS: [&str; 7] = [

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::api::errors::{ClientError, event_of};
 use crate::api::protocol::CannedAnswer;
-use crate::api::protocol::errors::{ClientError, event_of};
-use crate::api::protocol::events::{EventList, each_numbered};
+use crate::api::restream::{EventList, each_numbered};
 use crate::syntax::fields::with;
 use crate::syntax::json::Json;
 

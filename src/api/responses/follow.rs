@@ -1,12 +1,12 @@
 //! Follows the items of a stream that passes through, since the event that ends a stream has to repeat them all.
 
-use crate::api::protocol::answer::event::BlockKind;
-use crate::api::protocol::answer::{Answer, Block};
-use crate::api::protocol::author::Author;
-use crate::api::protocol::sent::Identity;
-use crate::api::protocol::summary::{Excerpt, Summary};
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
+use crate::translate::answer::event::BlockKind;
+use crate::translate::answer::{Answer, Block};
+use crate::translate::author::Author;
+use crate::translate::sent::Identity;
+use crate::translate::summary::{Excerpt, Summary};
 
 /// False where the stream is not one item after another, or a message has more than one part.
 pub fn follow(event: Json, summary: &Summary, answer: &mut Answer) -> bool {

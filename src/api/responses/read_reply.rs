@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::protocol::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
 use crate::syntax::json::Json;
+use crate::translate::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
 
 const MOST_OPEN_ITEMS: usize = 1024;
 

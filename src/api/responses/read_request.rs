@@ -1,14 +1,14 @@
 //! Reads a Responses request as a conversation.
 
 use super::state::{ItemKind, kind_of};
-use crate::api::protocol::conversation::history::Role;
-use crate::api::protocol::conversation::part::{Arguments, Part, Source};
-use crate::api::protocol::conversation::tools::{ONE_INPUT, Tool, ToolChoice, flat_name};
-use crate::api::protocol::conversation::{Conversation, FieldRules, Format};
-use crate::api::protocol::skip::{Skip, each_item, required};
 use crate::syntax::body::JsonBody;
 use crate::syntax::compose::{Escaped, paragraphs};
 use crate::syntax::json::Json;
+use crate::translate::conversation::history::Role;
+use crate::translate::conversation::part::{Arguments, Part, Source};
+use crate::translate::conversation::tools::{ONE_INPUT, Tool, ToolChoice, flat_name};
+use crate::translate::conversation::{Conversation, FieldRules, Format};
+use crate::translate::skip::{Skip, each_item, required};
 
 /// Items of tools that the provider ran. What they found is in the message that follows them.
 const HOSTED_ITEMS: [&str; 5] =

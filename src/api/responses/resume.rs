@@ -1,10 +1,10 @@
 //! Which requests another model can finish, and the request for that. The API has no prefill.
 
-use crate::api::protocol::sent::Sent;
-use crate::stream::overlap;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::quoted;
+use crate::translate::resume::instruction;
+use crate::translate::sent::Sent;
 
 const LOWEST_LIMIT: u64 = 16;
 
@@ -35,5 +35,5 @@ pub fn ask_to_continue(fields: &mut Fields, sent: &Sent) {
     }
     let said =
         message("assistant", &format!(r#"[{{"type":"output_text","text":{},"annotations":[]}}]"#, quoted(sent.text())));
-    fields.push_items("input", &format!("{said},{}", message("user", &quoted(&overlap::instruction(sent.text())))));
+    fields.push_items("input", &format!("{said},{}", message("user", &quoted(&instruction(sent.text())))));
 }

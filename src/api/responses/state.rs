@@ -1,11 +1,11 @@
 //! Stored state and reasoning in Responses: who holds what a request refers to, and what each provider may be sent.
 
-use crate::api::protocol::author::{Author, Recipient, StoredState, remove_tag};
-use crate::api::protocol::skip::Dropped;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
+use crate::translate::author::{Author, Recipient, StoredState, remove_tag};
+use crate::translate::skip::Dropped;
 
 /// Items that say all that there is to them, so that their ids can be left out.
 const COMPLETE_ITEMS: [&str; 4] = ["", "message", "function_call", "custom_tool_call"];

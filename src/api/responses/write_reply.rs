@@ -2,12 +2,12 @@
 
 use std::fmt::Arguments;
 
-use crate::api::protocol::answer::event::{BlockKind, StopReason};
-use crate::api::protocol::answer::{Answer, Block, EventSink, Step};
-use crate::api::protocol::author::Author;
-use crate::api::protocol::errors::ClientError;
-use crate::api::protocol::usage::{Usage, cost_members};
+use crate::api::errors::ClientError;
+use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::{escape, put_item};
+use crate::translate::answer::event::{BlockKind, StopReason};
+use crate::translate::answer::{Answer, Block, EventSink, Step};
+use crate::translate::author::Author;
 
 /// The fields that SDKs require of every response. Nothing is stored, and the request is not repeated.
 const SETTINGS: &str = r#""store":false,"parallel_tool_calls":true,"tool_choice":"auto","tools":[]"#;

@@ -1,16 +1,16 @@
 //! Writes a conversation as a Responses request, which leaves nothing stored.
 
-use crate::api::protocol::author::Recipient;
-use crate::api::protocol::conversation::history::{Role, Turn};
-use crate::api::protocol::conversation::part::{Call, Part, Source, text_in};
-use crate::api::protocol::conversation::tools::ToolChoice;
-use crate::api::protocol::conversation::{Conversation, Format};
-use crate::api::protocol::skip::Skip;
 use crate::provider::kinds::{Quirks, ToolIds};
 use crate::provider::models::ModelTraits;
 use crate::syntax::compose::{put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::translate::author::Recipient;
+use crate::translate::conversation::history::{Role, Turn};
+use crate::translate::conversation::part::{Call, Part, Source, text_in};
+use crate::translate::conversation::tools::ToolChoice;
+use crate::translate::conversation::{Conversation, Format};
+use crate::translate::skip::Skip;
 
 const SMALLEST_LIMIT: u64 = 16;
 

@@ -2,7 +2,6 @@
 
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
-use crate::api::protocol::sent::Sent;
 use crate::billing::Reservation;
 use crate::breaker::{CallResult, Circuit, Permit, TargetHandle, Waits};
 use crate::clock::Now;
@@ -19,6 +18,7 @@ use crate::provider::key_ring::Key;
 use crate::stream::decoder::{Decoder, Flow};
 use crate::syntax::draft::Draft;
 use crate::syntax::http::{Headers, is_compressed, is_event_stream};
+use crate::translate::sent::Sent;
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;

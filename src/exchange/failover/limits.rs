@@ -1,14 +1,14 @@
 //! A target's own rates and budget, as one attempt meets them.
 
 use super::notes::Note;
-use crate::api::protocol::Operation;
-use crate::api::protocol::usage::Usage;
+use crate::api::facts::Operation;
 use crate::api::request::Request;
 use crate::billing::{Demand, Denial, Reservation};
 use crate::breaker::TargetHandle;
 use crate::clock::Now;
 use crate::exchange::context::EventContext;
 use crate::provider::reason::Reason;
+use crate::provider::usage::Usage;
 
 /// Takes the attempt's estimate from the target's account, if it has one. The error says why the target is passed over.
 pub fn reserve(

@@ -15,7 +15,6 @@ pub use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;
-use crate::api::protocol::skip::SkipCause;
 use crate::api::request::Request;
 use crate::breaker::{CallerKey, RequestKey, TargetHandle};
 use crate::clock::Now;
@@ -25,6 +24,7 @@ use crate::gateway::{Refusal, RouteHandle};
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
 use crate::store::{Tag, tag};
+use crate::translate::skip::SkipCause;
 
 /// A count has an estimate to fall back on, and an agent waits for it.
 const COUNT_DEADLINE: Millis = 10_000;

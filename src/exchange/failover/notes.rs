@@ -2,10 +2,10 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::api::protocol::skip::Skip;
 use crate::breaker::TargetHandle;
 use crate::config::{Millis, Target};
 use crate::provider::reason::Reason;
+use crate::translate::skip::Skip;
 
 const SEPARATORS: &AsciiSet = &CONTROLS.add(b',').add(b'=').add(b'%');
 

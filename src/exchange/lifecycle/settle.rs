@@ -1,7 +1,6 @@
 //! The three ways in which an attempt ends, and the one way in which a request does.
 
 use super::Exchange;
-use crate::api::protocol::usage::Usage;
 use crate::breaker::{AttemptError, CallResult, Penalty};
 use crate::config::NanoUsd;
 use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
@@ -9,6 +8,7 @@ use crate::exchange::carrier::Cancel;
 use crate::exchange::context::EventContext;
 use crate::exchange::trace;
 use crate::provider::reason::Reason;
+use crate::provider::usage::Usage;
 use crate::routing::Outcome;
 
 impl Exchange {

@@ -1,7 +1,6 @@
 //! Replies that reach the client in one piece: an answer, or a provider's refusal.
 
 use super::Exchange;
-use crate::api::protocol::usage::Usage;
 use crate::breaker::{AttemptError, CallResult, FailureWeight, Penalty};
 use crate::config::Fault;
 use crate::exchange::attempt::AttemptId;
@@ -10,6 +9,7 @@ use crate::exchange::response::body;
 use crate::exchange::response::{Answerer, copied_headers, own_headers, public_headers};
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
+use crate::provider::usage::Usage;
 use crate::routing::Outcome;
 use crate::syntax::http::is_compressed;
 use crate::syntax::message::{Reply, excerpt, pair, replace_headers};

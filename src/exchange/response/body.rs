@@ -1,9 +1,9 @@
 //! The whole responses that are not a provider's answer as it came.
 
 use super::head::{Answerer, copied_headers};
-use crate::api::bodies::{SimpleFacts, error_body, fallback_body, simple_body};
+use crate::api::bodies::{error_body, fallback_body};
+use crate::api::completions::simple::{SimpleFacts, simple_body};
 use crate::api::headers::redact;
-use crate::api::protocol::usage::Usage;
 use crate::breaker::Circuit;
 use crate::clock::Now;
 use crate::config::Fault;
@@ -11,6 +11,7 @@ use crate::exchange::attempt::Attempt;
 use crate::exchange::failover::Notes;
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
+use crate::provider::usage::Usage;
 use crate::syntax::message::{Reply, pair};
 
 /// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.

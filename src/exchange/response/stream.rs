@@ -1,7 +1,6 @@
 //! A streamed response that has begun. It outlives the attempts that feed it.
 
 use super::edge_outlet::{EdgeOutlet, Forwarded};
-use crate::api::protocol::usage::{Pricer, Usage};
 use crate::api::request::Request;
 use crate::billing::cost;
 use crate::config::{Millis, NanoUsd};
@@ -9,6 +8,7 @@ use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
+use crate::provider::usage::{Pricer, Usage};
 use crate::stream::writer::StreamWriter;
 
 pub struct Stream {

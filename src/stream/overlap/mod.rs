@@ -3,6 +3,7 @@
 mod trimmer;
 
 pub use self::trimmer::Trimmer;
+use crate::translate::resume::{ResumeMethod, last_words};
 
 /// Shorter repeats may be chance, or meant.
 const SHORTEST_OVERLAP: usize = 12;
@@ -11,16 +12,6 @@ const SHORTEST_OVERLAP_OF_WORDS: usize = 7;
 const SHORTEST_RESTART: usize = 24;
 const LONGEST_REPEATED_LINE_START: usize = 80;
 const LONGEST_PREAMBLE: usize = 200;
-const LAST_WORDS_BYTES: usize = 40;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum ResumeMethod {
-    #[default]
-    Instruct,
-    Prefill,
-    /// The model did not see the whitespace at the end of the text.
-    TrimmedPrefill,
-}
 
 /// What counts as a repeat although it is shorter than a phrase. An instructed model was told to repeat itself.
 #[derive(Clone, Copy)]
@@ -31,19 +22,8 @@ enum ShortRepeat {
     StartOfAWord,
 }
 
-/// The end of the text, from the start of a word where there is one.
-fn last_words(sent: &str) -> &str {
-    let sent = sent.trim();
-    let from = sent.len().saturating_sub(LAST_WORDS_BYTES);
-    let tail = (from..sent.len()).find_map(|at| sent.get(at..)).unwrap_or_default();
-    match tail.split_once(char::is_whitespace) {
-        Some((_, words)) if from > 0 && words.len() >= SHORTEST_OVERLAP => words.trim_start(),
-        _ => tail,
-    }
-}
-
 /// Whether the text is empty, or ends with a whole sentence or a closed block of code.
-pub fn could_end_here(sent: &str) -> bool {
+fn could_end_here(sent: &str) -> bool {
     let Some(line) = sent.trim_end().lines().next_back() else { return true };
     if !sent.matches("```").count().is_multiple_of(2) {
         return false;
@@ -55,7 +35,7 @@ pub fn could_end_here(sent: &str) -> bool {
 }
 
 /// What to send after `sent`, given that the second model wrote `written`.
-pub fn unseen(sent: &str, written: &str, method: ResumeMethod) -> String {
+fn unseen(sent: &str, written: &str, method: ResumeMethod) -> String {
     let space_sent = sent.get(sent.trim_end().len()..).unwrap_or_default();
     if let Some(new) = after_repeat(sent, written, method) {
         return after_common_start(new, space_sent).to_owned();
@@ -184,14 +164,4 @@ fn lacks_space(sent: &str, new: &str) -> bool {
         _ => false,
     };
     needed && ending.next().is_some_and(char::is_lowercase) && sent.matches('`').count().is_multiple_of(2)
-}
-
-/// Asks a model to go on after `sent`.
-pub fn instruction(sent: &str) -> String {
-    // Chat models drop a leading space, so only repeated words show whether the cut fell within a word.
-    format!(
-        "Your reply was cut off. Continue it from exactly where it stopped, in the same language and format. Do not \
-        start again, apologise or comment. Begin by repeating its last words, then go on. They are:\n\n{}",
-        last_words(sent)
-    )
 }

@@ -1,6 +1,7 @@
 //! Trims a continuation as it arrives. Text is held back only for as long as it may still turn out to be a repeat.
 
-use super::{LAST_WORDS_BYTES, LONGEST_PREAMBLE, ResumeMethod, SHORTEST_RESTART, could_end_here, last_words, unseen};
+use super::{LONGEST_PREAMBLE, SHORTEST_RESTART, could_end_here, unseen};
+use crate::translate::resume::{LAST_WORDS_BYTES, ResumeMethod, last_words};
 
 /// Each search reads all the text that was sent, so a continuation gets only this many.
 const MOST_SEARCHES: u32 = 64;

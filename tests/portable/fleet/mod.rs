@@ -7,4 +7,5 @@ mod breakers;
 mod counters;
 mod node;
 mod redis;
+mod resp;
 mod rig;

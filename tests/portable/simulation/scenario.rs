@@ -15,7 +15,7 @@ use super::envoy::{Effect, Envoy, Event};
 use super::host::Process;
 use super::provider::{self, Conduct};
 use super::stream::{Part, reply_parts};
-use crate::wire::merged;
+use crate::api::merged;
 
 /// What a provider does with one call.
 #[derive(Clone)]

@@ -1,0 +1,69 @@
+//! OpenAI's legacy completions, whose replies have the outline of chat's, and the simple API at the same path.
+
+pub mod simple;
+
+use serde_json::{Value, json};
+
+use super::chat::decode;
+use super::chat::encode;
+use super::chat::request;
+use super::facts::ApiFacts;
+use super::protocol::{CannedAnswer, Protocol};
+use super::restream::EventList;
+use crate::config::{Api, NanoUsd, Target};
+use crate::provider::usage::Usage;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+use crate::translate::sent::Identity;
+use crate::translate::skip::Dropped;
+use crate::translate::summary::Summary;
+
+const OBJECT: &str = "text_completion";
+
+pub struct Completions;
+
+impl Protocol for Completions {
+    fn facts(&self) -> &'static ApiFacts {
+        &ApiFacts { path: "/completions", ends_with_done: true, terminal_event: encode::DONE, ..ApiFacts::USUAL }
+    }
+
+    fn expand_simple(&self, body: &JsonBody) -> Option<Result<(Api, String), String>> {
+        body.field("model").is_null().then(|| simple::as_chat_request(body).map(|chat| (Api::Chat, chat)))
+    }
+
+    fn prompts(&self, body: &JsonBody) -> u64 {
+        let mut prompts = 0;
+        body.field("prompt").each(|prompt| prompts += u64::from(prompt.is_string() || prompt.is_array()));
+        prompts.max(1)
+    }
+
+    fn wants_usage(&self, body: &JsonBody) -> bool {
+        request::wants_usage(body)
+    }
+
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, _dropped: &mut Dropped) {
+        request::adapt_stream_options(fields, target, stream);
+    }
+
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize(reply)
+    }
+
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
+        decode::summarize(event)
+    }
+
+    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
+        encode::restream(reply, OBJECT, |_, choice| choice.raw().to_owned(), events)
+    }
+
+    fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
+        let choice = json!({"index": 0, "text": answer.text, "logprobs": null, "finish_reason": "stop"});
+        Some(encode::canned_reply(answer, "cmpl-", OBJECT, &choice))
+    }
+
+    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>) -> Option<Vec<u8>> {
+        Some(encode::usage_event(identity, OBJECT, usage, cost))
+    }
+}

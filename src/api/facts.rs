@@ -1,0 +1,63 @@
+//! What is true of every call to one API, as plain values.
+
+use crate::provider::usage::UsageRules;
+
+/// What a request asks an API to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Generate,
+    CountTokens,
+    Compact,
+}
+
+/// What is true of every call to one API.
+pub struct ApiFacts {
+    /// After the provider's base URL, and after `/v1` at the gateway.
+    pub path: &'static str,
+    /// Its other operations, with what each adds to the path.
+    pub operations: &'static [(Operation, &'static str)],
+    /// The field that holds the conversation.
+    pub history_field: &'static str,
+    /// The headers that its agents send, which mean nothing in another API. A name that ends in `-` is a prefix.
+    pub agent_headers: &'static [&'static str],
+    /// The words by which its agent knows that the context window is full.
+    pub overflow_words: &'static str,
+    /// How the `user-agent` begins of an agent that learns that only from an event.
+    pub agent_that_needs_events: Option<&'static str>,
+    /// Many servers lack this API, so a 404 may be about the path.
+    pub is_optional: bool,
+    /// Azure's dated versions serve this API under a deployment's path.
+    pub is_under_deployment: bool,
+    /// Sent with these values unless the client gave its own.
+    pub required_headers: &'static [(&'static str, &'static str)],
+    /// Where the API's own vendor takes the key; `None` for a bearer.
+    pub key_header: Option<&'static str>,
+    /// The names of the output limit. A server may well ignore another API's name for it.
+    pub limit_names: &'static [&'static str],
+    pub usage: UsageRules,
+    pub streams: bool,
+    /// A stream ends with `[DONE]`. In any other API that event comes too early.
+    pub ends_with_done: bool,
+    /// The event that ends a stream, where it carries nothing.
+    pub terminal_event: &'static [u8],
+}
+
+impl ApiFacts {
+    pub const USUAL: Self = Self {
+        path: "",
+        operations: &[],
+        history_field: "messages",
+        agent_headers: &[],
+        overflow_words: "",
+        agent_that_needs_events: None,
+        is_optional: true,
+        is_under_deployment: true,
+        required_headers: &[],
+        key_header: None,
+        limit_names: &["max_tokens"],
+        usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
+        streams: true,
+        ends_with_done: false,
+        terminal_event: b"",
+    };
+}

@@ -1,0 +1,134 @@
+//! The trait that each API implements.
+
+use std::panic::RefUnwindSafe;
+
+use serde_json::Value;
+
+use super::errors::{ClientError, event_of};
+use super::facts::ApiFacts;
+use super::restream::EventList;
+use super::translator::Translator;
+use crate::config::{Api, NanoUsd, Target};
+use crate::provider::usage::Usage;
+use crate::syntax::body::JsonBody;
+use crate::syntax::fields::Fields;
+use crate::syntax::json::Json;
+use crate::translate::author::{Recipient, StoredState};
+use crate::translate::resume::ResumeMethod;
+use crate::translate::sent::{Identity, Sent};
+use crate::translate::skip::Dropped;
+use crate::translate::summary::Summary;
+
+/// An answer that the gateway gives in place of a model.
+pub struct CannedAnswer<'a> {
+    pub text: &'a str,
+    /// Without the API's prefix.
+    pub id: &'a str,
+    pub created: u64,
+    pub model: &'a str,
+    pub with_usage: bool,
+}
+
+/// One API: its request form, decoder, encoder and errors.
+pub trait Protocol: Sync + RefUnwindSafe {
+    fn facts(&self) -> &'static ApiFacts;
+
+    /// `None` for an API that has no counterpart.
+    fn translator(&self) -> Option<&'static dyn Translator> {
+        None
+    }
+
+    /// For a request to the simple API, which shares this one's path: the API and body that it stands for.
+    fn expand_simple(&self, _body: &JsonBody) -> Option<Result<(Api, String), String>> {
+        None
+    }
+
+    /// How many prompts the request holds, each of which is answered.
+    fn prompts(&self, _body: &JsonBody) -> u64 {
+        1
+    }
+
+    /// Whether the client expects usage in its stream.
+    fn wants_usage(&self, _body: &JsonBody) -> bool {
+        true
+    }
+
+    /// Whether the request asks for one plain text, which another model could finish.
+    fn asks_for_plain_text(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    fn stored_state(&self, _body: &JsonBody) -> Option<StoredState> {
+        None
+    }
+
+    /// Whether the provider keeps the reply, so that a later request can refer to it.
+    fn leaves_state(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    fn runs_in_background(&self, _body: &JsonBody) -> bool {
+        false
+    }
+
+    /// Changes what the target's kind of provider would refuse.
+    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool, _dropped: &mut Dropped) {}
+
+    /// Changes what the recipient would refuse in a history that passes through, which others may have written.
+    fn adapt_history(&self, _fields: &mut Fields, _to: &Recipient, _dropped: &mut Dropped) {}
+
+    /// Changes what depends on the output limit, after that was lowered.
+    fn fit_within_limit(&self, _fields: &mut Fields) {}
+
+    /// Visits the values in a reply or an event that only their author can use: signatures, and ids of what it stores.
+    fn each_private_value<'a>(&self, _reply: Json<'a>, _visit: &mut dyn FnMut(Json<'a>)) {}
+
+    /// Whether all that the answer may hold can be written anew from its events, as a continuation is.
+    fn can_be_encoded(&self, _body: &JsonBody) -> bool {
+        true
+    }
+
+    /// How the target is asked to continue a text in this API.
+    fn resume_method(&self, _target: &Target, _is_translated: bool) -> ResumeMethod {
+        ResumeMethod::Instruct
+    }
+
+    /// Turns the request into one for the continuation of `sent`.
+    fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
+
+    /// `None` for a body that is not a JSON object.
+    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>>;
+
+    /// `None` for data that is not a JSON object.
+    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>>;
+
+    /// Cuts a whole answer into events. `None` if `reply` is not an answer of this API.
+    fn restream(&self, _reply: Json, _events: &mut EventList) -> Option<()> {
+        None
+    }
+
+    fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
+        let mut events = EventList::default();
+        self.restream(Json::from_bytes(whole)?, &mut events)?;
+        events.finish(self.facts().terminal_event)
+    }
+
+    /// `None` where the API has no text to give.
+    fn canned_reply(&self, _answer: &CannedAnswer) -> Option<Value> {
+        None
+    }
+
+    /// The event that carries only usage, where the API has one.
+    fn usage_event(&self, _identity: &Identity, _usage: &Usage, _cost: Option<NanoUsd>) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn error_body(&self, error: &ClientError) -> Value {
+        error.in_openai_shape()
+    }
+
+    /// Ends a broken stream, after `events_sent` events, so that the API's official SDK raises.
+    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
+        event_of("", &self.error_body(error))
+    }
+}

@@ -1,0 +1,68 @@
+//! The path that a provider is called at.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::clouds::claude_path;
+use crate::api::registry::protocol;
+use crate::api::request::Request;
+use crate::config::{Api, Kind, Target};
+use crate::provider::kinds::Prefill;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "credential", "sig", "jwt"];
+
+impl Request {
+    /// The path and query of one attempt. `client_query` has no leading `?`.
+    pub fn path(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+        let provider = &target.provider;
+        let base = provider.endpoint.path.as_str();
+        let azure = provider.kind == Kind::Azure;
+        let mut path = match provider.kind {
+            kind if kind.is_cloud() && api == Api::Messages => return claude_path(self, target),
+            Kind::Azure => azure_base(target, api),
+            Kind::Bedrock => format!("{base}/openai/v1"),
+            Kind::Vertex => format!("{base}/endpoints/openapi"),
+            _ if resuming && Prefill::of(target) == Some(Prefill::PrefixFlagAtBetaPath) => {
+                format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
+            }
+            _ => base.to_owned(),
+        };
+        let facts = protocol(api).facts();
+        path.push_str(facts.path);
+        path.extend(
+            facts.operations.iter().filter(|(operation, _)| *operation == self.operation()).map(|(_, suffix)| *suffix),
+        );
+
+        let version = provider.api_version.as_ref().map(|version| format!("api-version={}", encoded(version)));
+        let passed_on = client_query.unwrap_or_default().trim_start_matches('?').split('&').filter(|parameter| {
+            let name = parameter.split('=').next().unwrap_or_default();
+            let name = percent_decode_str(name).decode_utf8_lossy().to_ascii_lowercase();
+            let secret = SECRET_WORDS.iter().any(|word| name.contains(word));
+            !(name.is_empty() || secret || (azure && name == "api-version"))
+        });
+        for (position, parameter) in version.as_deref().into_iter().chain(passed_on).enumerate() {
+            path.push(if position == 0 { '?' } else { '&' });
+            path.push_str(parameter);
+        }
+        path
+    }
+}
+
+fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// People copy the resource's URL, or that with `/openai`, `/openai/v1` or a whole deployment.
+fn azure_base(target: &Target, api: Api) -> String {
+    let base = target.provider.endpoint.path.as_str();
+    let base = base.split_once("/openai/deployments").map_or(base, |(root, _)| root);
+    let root = base.trim_end_matches("/v1").trim_end_matches("/openai");
+    // Only the deployment paths have dated versions. "preview" and "v1" are versions of the other ones.
+    let date =
+        target.provider.api_version.as_ref().filter(|version| version.starts_with(|it: char| it.is_ascii_digit()));
+    match (date, protocol(api).facts().is_under_deployment) {
+        (None, _) => format!("{root}/openai/v1"),
+        (Some(_), false) => format!("{root}/openai"),
+        (Some(_), true) => format!("{root}/openai/deployments/{}", encoded(&target.model)),
+    }
+}

@@ -1,0 +1,188 @@
+//! Token counts: as providers report them, or estimated where they do not.
+
+use super::extras::{Extras, FastMode};
+use crate::config::{NanoUsd, usd_text};
+use crate::syntax::json::Json;
+
+/// No single call uses more. The clamp keeps one absurd report from overflowing a sum.
+pub const MOST_TOKENS: u64 = 100_000_000;
+const BYTES_PER_TOKEN: u64 = 4;
+
+/// The four counts do not overlap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub input: u64,
+    pub cached_input: u64,
+    pub cache_write: u64,
+    pub output: u64,
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        self.all_input().saturating_add(self.output)
+    }
+
+    pub fn all_input(&self) -> u64 {
+        self.input.saturating_add(self.cached_input).saturating_add(self.cache_write)
+    }
+
+    pub fn plus(&self, other: &Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            cached_input: self.cached_input.saturating_add(other.cached_input),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
+            output: self.output.saturating_add(other.output),
+            estimated: self.estimated || other.estimated,
+        }
+    }
+
+    pub fn less(&self, other: &Self) -> Self {
+        Self {
+            input: self.input.saturating_sub(other.input),
+            cached_input: self.cached_input.saturating_sub(other.cached_input),
+            cache_write: self.cache_write.saturating_sub(other.cache_write),
+            output: self.output.saturating_sub(other.output),
+            estimated: self.estimated,
+        }
+    }
+}
+
+/// The cost of some usage, if the target has a price.
+pub type Pricer<'a> = &'a dyn Fn(&Usage, &Extras) -> Option<NanoUsd>;
+
+/// What it takes to report usage to the client.
+#[derive(Clone, Copy)]
+pub struct Pricing<'a> {
+    pub estimate_input: &'a dyn Fn() -> u64,
+    pub price: Pricer<'a>,
+}
+
+/// What the gateway adds to an API's usage object, with a comma before each member.
+pub fn cost_members(usage: &Usage, cost: Option<NanoUsd>) -> String {
+    let cost = cost.map(|cost| format!(r#","cost":{}"#, usd_text(cost))).unwrap_or_default();
+    cost + if usage.estimated { r#","estimated":true"# } else { "" }
+}
+
+pub fn tokens_in(text_bytes: u64) -> u64 {
+    text_bytes.div_ceil(BYTES_PER_TOKEN).min(MOST_TOKENS)
+}
+
+/// How an API's counts relate to each other.
+#[derive(Clone, Copy, Default)]
+pub struct UsageRules {
+    /// Cache reads and writes are counted beside the input rather than within it.
+    pub cache_is_beside_input: bool,
+    /// Every token is input.
+    pub has_no_output: bool,
+}
+
+/// Follows one reply's usage. Reports are running totals, so each count is replaced and never summed.
+#[derive(Clone, Default)]
+pub struct TokenCounter {
+    rules: UsageRules,
+    prompt: Option<u64>,
+    completion: Option<u64>,
+    total: Option<u64>,
+    cached: Option<u64>,
+    cache_write: Option<u64>,
+    reasoning: Option<u64>,
+    /// Output that no report covers yet.
+    unreported_bytes: u64,
+    /// What a continuation's prompt has beyond the client's own, for the estimate.
+    pub added_input: u64,
+    extras: Extras,
+}
+
+impl TokenCounter {
+    pub fn new(rules: UsageRules) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
+    pub fn saw_output(&mut self, bytes: usize) {
+        self.unreported_bytes = self.unreported_bytes.saturating_add(bytes as u64);
+    }
+
+    pub fn report(&mut self, usage: Json) {
+        if !usage.is_object() {
+            return;
+        }
+        self.extras.report(usage);
+        #[rustfmt::skip]
+        let [prompt, input, completion, output, total, prompt_details, input_details, hit, read, created, details, output_details] = usage.pick([
+            "prompt_tokens", "input_tokens", "completion_tokens", "output_tokens", "total_tokens",
+            "prompt_tokens_details", "input_tokens_details",
+            "prompt_cache_hit_tokens", "cache_read_input_tokens", "cache_creation_input_tokens",
+            "completion_tokens_details", "output_tokens_details",
+        ]);
+        let [cached, written] = prompt_details.or(input_details).pick(["cached_tokens", "cache_write_tokens"]);
+        let largest = |spellings: &[Json]| spellings.iter().filter_map(|count| count.count()).max();
+        let reported = [
+            (&mut self.prompt, largest(&[prompt, input])),
+            (&mut self.completion, largest(&[completion, output])),
+            (&mut self.total, total.count()),
+            (&mut self.cached, largest(&[cached, hit, read])),
+            (&mut self.cache_write, largest(&[written, created])),
+            (&mut self.reasoning, largest(&details.or(output_details).pick(["reasoning_tokens", "thinking_tokens"]))),
+        ];
+        // Some servers write zeros where they have counted nothing.
+        if reported.iter().all(|(_, count)| count.unwrap_or(0) == 0) {
+            return;
+        }
+        for (kept, count) in reported {
+            // A stream's first report may be that of a compaction, so beside iterations a zero is meant.
+            if count > Some(0) || kept.is_none() || (count.is_some() && !self.extras.iterations.is_empty()) {
+                *kept = count.map(|count| count.min(MOST_TOKENS));
+            }
+        }
+        if largest(&[completion, output, total]) > Some(0) {
+            self.unreported_bytes = 0;
+        }
+    }
+
+    /// For what OpenAI reports outside its usage object.
+    pub fn report_beside_usage(&mut self, searches: u64, service_tier: Json) {
+        self.extras.note_searches(searches);
+        self.extras.fast_mode = FastMode::of(Json::default(), service_tier).or(self.extras.fast_mode);
+    }
+
+    pub fn extras(&self) -> &Extras {
+        &self.extras
+    }
+
+    pub fn has_report(&self) -> bool {
+        self.prompt.or(self.total).is_some()
+    }
+
+    /// They are among the output tokens.
+    pub fn reasoning_tokens(&self) -> u64 {
+        self.reasoning.unwrap_or(0).min(self.output_tokens())
+    }
+
+    pub fn output_tokens(&self) -> u64 {
+        // Gemini leaves thinking out of `completion_tokens`, but not out of the total.
+        let beyond_prompt = self.total.zip(self.prompt).map(|(total, prompt)| total.saturating_sub(prompt));
+        let beyond_prompt = beyond_prompt.filter(|_| !self.rules.cache_is_beside_input);
+        if self.rules.has_no_output {
+            return 0;
+        }
+        self.completion.max(beyond_prompt).unwrap_or(0) + tokens_in(self.unreported_bytes)
+    }
+
+    pub fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
+        let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
+        let reported = if self.rules.has_no_output { self.prompt.max(self.total) } else { self.prompt.or(from_total) };
+        let prompt = reported.unwrap_or_else(|| estimate_input().saturating_add(self.added_input));
+        let (cached, written) =
+            (self.cached.unwrap_or(0), self.cache_write.unwrap_or(0).max(self.extras.cache_write_1h));
+        let (input, cached_input, cache_write) = if self.rules.cache_is_beside_input {
+            (prompt, cached, written)
+        } else {
+            let cached = cached.min(prompt);
+            let written = written.min(prompt - cached);
+            (prompt - cached - written, cached, written)
+        };
+        let estimated = reported.is_none() || self.unreported_bytes > 0;
+        self.extras.add_iterations(Usage { input, cached_input, cache_write, output: self.output_tokens(), estimated })
+    }
+}

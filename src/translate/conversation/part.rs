@@ -1,0 +1,142 @@
+//! The pieces that a turn is made of.
+
+use std::fmt;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::provider::kinds::ToolIds;
+use crate::syntax::compose::{Escaped, escape, paragraphs, unescape};
+use crate::syntax::json::Json;
+use crate::translate::skip::Skip;
+
+pub enum Part<'a> {
+    Text(Escaped<'a>),
+    Image {
+        source: Source<'a>,
+        detail: &'a str,
+    },
+    File {
+        source: Source<'a>,
+        name: &'a str,
+    },
+    Call(Box<Call<'a>>),
+    /// `signature` has its author's tag.
+    Reasoning {
+        text: Escaped<'a>,
+        signature: &'a str,
+    },
+}
+
+impl Part<'_> {
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    pub fn is_media(&self) -> bool {
+        matches!(self, Self::Image { .. } | Self::File { .. })
+    }
+}
+
+pub fn text_in<'p>(parts: &'p [Part]) -> Escaped<'p> {
+    paragraphs(parts.iter().filter_map(Part::text).map(Escaped::from))
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Url(&'a str),
+    Base64 { media_type: &'a str, data: &'a str },
+}
+
+impl<'a> Source<'a> {
+    pub fn from_url(field: &str, url: Json<'a>) -> Result<Self, Skip> {
+        match url.escaped().strip_prefix("data:").map(|rest| rest.split_once(";base64,")) {
+            None if url.string_len() > 0 => Ok(Self::Url(url.escaped())),
+            Some(Some((media_type, data))) => {
+                Ok(Self::Base64 { media_type: media_type.split(';').next().unwrap_or_default(), data })
+            }
+            _ => Err(Skip::invalid(field, "must be a URL, or a data URL in base64")),
+        }
+    }
+
+    /// OpenAI takes a file as a data URL, or as the bare base64 of a PDF.
+    pub fn from_file_data(data: Json<'a>) -> Result<Self, Skip> {
+        Ok(match Self::from_url("file_data", data)? {
+            Self::Url(data) => Self::Base64 { media_type: "application/pdf", data },
+            source => source,
+        })
+    }
+}
+
+/// As a URL.
+impl fmt::Display for Source<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Url(url) => out.write_str(url),
+            Self::Base64 { media_type, data } => write!(out, "data:{media_type};base64,{data}"),
+        }
+    }
+}
+
+/// A tool call holds its result, so that no writer can part the two.
+pub struct Call<'a> {
+    pub id: Escaped<'a>,
+    pub name: Escaped<'a>,
+    /// The JSON text of an object, unless the model erred.
+    pub arguments: Arguments<'a>,
+    pub result: Vec<Part<'a>>,
+    pub is_error: bool,
+}
+
+impl Call<'_> {
+    pub fn id_for(&self, rule: ToolIds) -> Escaped<'_> {
+        if !self.id.is_empty() && rule.accepts(&self.id) { (*self.id).into() } else { portable_id(&self.id).into() }
+    }
+
+    /// For the APIs that have no flag for a failed call.
+    pub fn result_text(&self) -> Escaped<'_> {
+        let text = text_in(&self.result);
+        if self.is_error { format!("Error: {text}").into() } else { text }
+    }
+}
+
+/// Nine hex digits suit every provider. A hash keeps a call and its result paired, and prompt caches warm.
+pub fn portable_id(id: &str) -> String {
+    format!("{:09x}", xxh3_64(id.as_bytes()) >> 28)
+}
+
+#[derive(Clone, Copy)]
+pub enum Arguments<'a> {
+    Object(Json<'a>),
+    /// JSON text, inside a string.
+    Text(&'a str),
+    /// The free text of a custom tool, which a function takes as its one argument.
+    Input(&'a str),
+}
+
+impl<'a> Arguments<'a> {
+    /// Some servers write an object where the API has a string.
+    pub fn read(value: Json<'a>) -> Self {
+        if value.is_object() { Self::Object(value) } else { Self::Text(value.escaped()) }
+    }
+
+    pub fn as_text(self) -> Escaped<'a> {
+        match self {
+            Self::Text("") => "{}".into(),
+            Self::Text(text) => text.into(),
+            Self::Object(_) | Self::Input(_) => escape(&self.as_object()).into(),
+        }
+    }
+
+    /// Text that is no object is kept, as a member of one.
+    pub fn as_object(self) -> Escaped<'a> {
+        match self {
+            Self::Object(object) => object.raw().into(),
+            Self::Input(input) => format!(r#"{{"input":"{input}"}}"#).into(),
+            Self::Text(text) => match unescape(text) {
+                json if json.trim().is_empty() => "{}".into(),
+                json if Json::new(&json).try_pick([]).is_some() => Json::new(&json).raw().to_owned().into(),
+                _ => format!(r#"{{"invalid_arguments":"{text}"}}"#).into(),
+            },
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Translation between chat, Responses and Messages, through the calls that an exchange makes.
+
+mod clients;
+mod errors;
+mod history;
+mod plans;
+mod properties;
+mod providers;
+mod replies;
+mod requests;
+mod rescue;
+mod state;
+
+use std::sync::Arc;
+
+use fusebox::api::request::Request;
+use fusebox::config::{Api, Config, Route, Target};
+use fusebox::fit::plan::Plan;
+use fusebox::stream::decoder::{Flow, Opening, Verdict};
+use fusebox::stream::writer::StreamWriter;
+use fusebox::translate::skip::Skip;
+use serde_json::{Value, json};
+
+use super::{NOW, json_of, merged, parse, price};
+
+const APIS: [Api; 3] = [Api::Chat, Api::Responses, Api::Messages];
+
+/// Each pair of a client's API and another one.
+fn directions() -> impl Iterator<Item = (Api, Api)> {
+    APIS.into_iter().flat_map(|client| APIS.map(|provider| (client, provider))).filter(|(from, to)| from != to)
+}
+
+/// A route and one of its targets.
+struct Destination {
+    route: Arc<Route>,
+    target: Arc<Target>,
+}
+
+/// A route whose targets `t0`, `t1` and so on have these keys, for their providers and for themselves.
+fn route<const N: usize>(targets: [(Value, Value); N], more: Value) -> [Destination; N] {
+    let names: Vec<String> = (0..N).map(|position| format!("t{position}")).collect();
+    let mut config = json!({"routes": {"*": merged(json!({"targets": names}), more)}});
+    for (name, (provider, target)) in names.iter().zip(targets) {
+        config["providers"][name] = merged(json!({"base_url": "https://llm.example/v1"}), provider);
+        config["targets"][name] = merged(json!({"provider": name, "model": "m"}), target);
+    }
+    let config = Config::parse(config.to_string().as_bytes()).unwrap();
+    let route = &config.routes["*"];
+    std::array::from_fn(|position| Destination {
+        route: route.clone(),
+        target: config.targets[&names[position]].clone(),
+    })
+}
+
+fn serving(api: Api) -> (Value, Value) {
+    (json!({"apis": [api]}), Value::Null)
+}
+
+fn only(api: Api) -> Destination {
+    destination(json!({"apis": [api]}), Value::Null)
+}
+
+fn destination(provider: Value, target: Value) -> Destination {
+    let [destination] = route([(provider, target)], Value::Null);
+    destination
+}
+
+fn kind(kind: &str, model: &str) -> Destination {
+    destination(json!({"kind": kind}), json!({"model": model}))
+}
+
+/// A request that shows reasoning and usage, with more fields.
+fn ask(api: Api, more: Value) -> Request {
+    let base = match api {
+        Api::Responses => json!({"input": "Hello"}),
+        Api::Messages => json!({"messages": [{"role": "user", "content": "Hello"}], "thinking": {"type": "adaptive"}}),
+        _ => json!({"messages": [{"role": "user", "content": "Hello"}], "stream_options": {"include_usage": true}}),
+    };
+    parse(api, &merged(merged(base, json!({"model": "any"})), more).to_string())
+}
+
+fn streamed(api: Api) -> Request {
+    ask(api, json!({"stream": true}))
+}
+
+/// A request with this history.
+fn turns(api: Api, history: Value, more: Value) -> Request {
+    ask(api, merged(json!({history_field(api): history}), more))
+}
+
+fn history_field(api: Api) -> &'static str {
+    if api == Api::Responses { "input" } else { "messages" }
+}
+
+impl Destination {
+    fn plan(&self, request: &Request) -> Plan {
+        request.plan(&self.route, &self.target).unwrap()
+    }
+
+    fn skip(&self, request: &Request) -> Skip {
+        request.plan(&self.route, &self.target).err().unwrap()
+    }
+
+    fn bytes(&self, request: &Request) -> Vec<u8> {
+        self.plan(request).body(request, &self.target, None)
+    }
+
+    /// The body that the target gets.
+    fn body(&self, request: &Request) -> Value {
+        json_of(&self.bytes(request))
+    }
+
+    fn dropped(&self, request: &Request) -> String {
+        self.plan(request).dropped().unwrap_or_default()
+    }
+
+    /// What the client gets for a whole reply.
+    fn whole(&self, request: &Request, reply: &Value) -> Value {
+        let (mut decoder, reply) = (self.plan(request).decoder(request, NOW), reply.to_string().into_bytes());
+        let verdict = decoder.read_whole(request, &self.target.provider, 200, &Vec::new(), &reply, NOW);
+        assert!(matches!(verdict, Verdict::Answer(_)), "{verdict:?}");
+        json_of(&decoder.take_client_body().unwrap_or(reply))
+    }
+
+    /// What the client gets for each piece of a stream, and how the stream stands after them.
+    fn feed(&self, writer: &mut StreamWriter, request: &Request, pieces: &[&[u8]], end: bool) -> (Vec<String>, Flow) {
+        let (mut decoder, provider) = (self.plan(request).decoder(request, NOW), &self.target.provider);
+        assert_eq!(decoder.read_opening(provider, &pieces.concat(), end), Opening::Output);
+        decoder.rewind();
+        let forward = |(position, piece): (usize, &&[u8])| {
+            let is_last = end && position + 1 == pieces.len();
+            let changed = writer.forward(&mut decoder, request, provider, piece, is_last, &price);
+            String::from_utf8(changed.unwrap_or(piece.to_vec())).unwrap()
+        };
+        (pieces.iter().enumerate().map(forward).collect(), decoder.flow())
+    }
+
+    /// What the client gets for a stream that ends well.
+    fn stream(&self, request: &Request, events: &[String]) -> String {
+        let writer = &mut StreamWriter::new(request, true, false);
+        let (received, flow) = self.feed(writer, request, &[events.concat().as_bytes()], true);
+        assert_eq!(flow, Flow::Finished);
+        received.concat()
+    }
+}
