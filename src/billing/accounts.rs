@@ -12,7 +12,7 @@ use super::account::{Account, Denial, Estimate, Rates, Settlement};
 use super::changed_accounts;
 use crate::clock::Now;
 use crate::config::{Millis, NanoUsd, Tenant};
-use crate::store::{RENEW_EVERY, Shared};
+use crate::store::{RENEW_EVERY, Shared, StoreError};
 
 /// Unlisted tenants get one of this many accounts, found within `PROBES` places of their name's hash.
 pub const UNLISTED_ACCOUNTS: u64 = 4096;
@@ -43,6 +43,9 @@ pub struct Reservation {
     estimate: Estimate,
 }
 
+/// Whether an account admits a request, and its rates afterwards.
+pub type Decision = (Result<Reservation, Denial>, Rates);
+
 /// The accounts that this worker has requests on, by key.
 #[derive(Default)]
 pub struct Accounts(BTreeMap<String, Rc<AccountState>>);
@@ -60,24 +63,29 @@ pub fn unlisted_key(place: u64) -> String {
     format!("fusebox/unlisted/{}", place % UNLISTED_ACCOUNTS)
 }
 
-fn candidate_keys(name: &str) -> impl Iterator<Item = String> + Clone + use<> {
+fn candidate_keys(name: &str) -> impl Iterator<Item = String> + use<> {
     let first = xxh3_64(name.as_bytes()) % UNLISTED_ACCOUNTS;
     (first..first + PROBES).map(unlisted_key)
 }
 
 /// `None` if its places are all taken by others.
 pub fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
-    let mut keys = candidate_keys(name);
-    let owned = keys.clone().find(|key| shared.read::<Account>(key).owner == name);
-    owned.or_else(|| {
-        let claim = |account: &mut Account| {
-            if account.owner != name && (account.owner.is_empty() || account.is_idle(tenant, now)) {
-                *account = Account::of(name, now.ms);
-            }
-            account.owner == name
-        };
-        keys.find(|key| shared.update(key, claim) == Some(true))
-    })
+    let mut unreadable = None;
+    for key in candidate_keys(name) {
+        match shared.try_read::<Account>(&key) {
+            Ok(account) if account.owner == name => return Some(key),
+            Ok(_) => {}
+            Err(_) => unreadable = Some(key),
+        }
+    }
+    let claim = |account: &mut Account| {
+        if account.owner != name && (account.owner.is_empty() || account.is_idle(tenant, now)) {
+            *account = Account::of(name, now.ms);
+        }
+        account.owner == name
+    };
+    // An unreadable account may be this tenant's, and a new one would start its spend from zero.
+    unreadable.or_else(|| candidate_keys(name).find(|key| shared.update(key, claim) == Some(true)))
 }
 
 impl Accounts {
@@ -138,8 +146,7 @@ impl AccountState {
         accounts.filter(|account| !account.owner.is_empty())
     }
 
-    /// `None` if the account is too contended to be written.
-    pub fn admit(self: &Rc<Self>, estimate: Estimate, now: Now) -> Option<(Result<Reservation, Denial>, Rates)> {
+    pub fn admit(self: &Rc<Self>, estimate: Estimate, now: Now) -> Result<Decision, StoreError> {
         self.admit_needing(estimate.cost, estimate, now)
     }
 
@@ -149,17 +156,14 @@ impl AccountState {
         needed: NanoUsd,
         estimate: Estimate,
         now: Now,
-    ) -> Option<(Result<Reservation, Denial>, Rates)> {
+    ) -> Result<Decision, StoreError> {
         let (tenant, held) = (&self.tenant, self.local.reserved.get());
         let unlimited =
             tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none();
         if unlimited {
-            return Some((
-                Ok(Reservation { account: Rc::clone(self), estimate: Estimate::default() }),
-                Rates::default(),
-            ));
+            return Ok((Ok(Reservation { account: Rc::clone(self), estimate: Estimate::default() }), Rates::default()));
         }
-        let (decision, rates, is_first_change) = self.shared.update(&self.key, |stored: &mut Account| {
+        let (decision, rates, is_first_change) = self.shared.try_update(&self.key, |stored: &mut Account| {
             // A refusal writes at most once a period, so a flood does not contend with the tenant's admitted requests.
             let mut account = stored.clone();
             let is_first_change = self.begin_change(&mut account, now);
@@ -181,7 +185,7 @@ impl AccountState {
             self.local.reserved.set(held.saturating_add(estimate.cost));
             Reservation { account: Rc::clone(self), estimate }
         });
-        Some((reservation, rates))
+        Ok((reservation, rates))
     }
 
     /// The account as it stands, and all that is reserved on it.

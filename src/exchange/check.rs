@@ -56,7 +56,7 @@ impl Check {
         let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
         plan.adapt_to_cloud(&request, config, &mut body, &mut headers);
         let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
-        let reservation = account.and_then(|account| account.admit(Estimate::default(), now)?.0.ok());
+        let reservation = account.and_then(|account| account.admit(Estimate::default(), now).ok()?.0.ok());
         let timeout = ticket.timeout;
         let outbound =
             ProviderRequest { provider, path, headers, body: body.into(), timeout }.into_outbound(None, &request);

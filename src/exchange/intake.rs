@@ -18,6 +18,7 @@ use crate::gateway::{Gateway, HeldBytes, Refusal, RouteHandle};
 use crate::provider::usage::Usage;
 use crate::routing::order;
 use crate::routing::{NoTarget, Outcome};
+use crate::store::StoreError;
 use crate::syntax::compression::UnpackError;
 use crate::syntax::message::{Reply, excerpt};
 use crate::translate::skip::SkipCause;
@@ -250,7 +251,12 @@ impl Intake {
         let demand = targets.iter().filter(|_| needs_estimate).map(of_call).fold(Demand::default(), Demand::max);
         let account = self.gateway.account(tenant, name, cx.worker, cx.now);
         let admitted = account.admit_needing(demand.likely_cost, demand.to_hold(tenant), cx.now);
-        let (decision, rates) = admitted.ok_or_else(Refusal::overloaded)?;
+        let (decision, rates) = admitted.map_err(|error| match error {
+            StoreError::Contended => Refusal::overloaded(),
+            StoreError::Unreadable => Refusal::misconfigured(
+                "The tenant's account cannot be read, so its limits cannot be kept; see the gateway's log.",
+            ),
+        })?;
         self.log.rates = rates;
         decision.map(Some).map_err(|denial| match (denial, tenant.budget) {
             (Denial::Budget { wait, .. }, Some(budget)) => {

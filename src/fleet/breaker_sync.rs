@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{OpenPeriod, Override, Probing, SharedCooldown, TargetRecord, Transition};
+use super::record::{OpenPeriod, Override, Probing, SharedCooldown, TargetRecord, Transition, is_readable};
 use crate::breaker::{Breaker, BreakerSnapshot, Change, Circuit, ProbeLimit};
 use crate::config::{BreakerSettings, Millis};
 use crate::provider::reason::Reason;
@@ -72,7 +72,13 @@ impl BreakerSync {
         }
         let mut changes = Vec::new();
         if let Some(text) = text {
-            (self.text, self.stored) = (text.to_owned(), serde_json::from_str(text).unwrap_or_default());
+            self.text = text.to_owned();
+        }
+        let received = text.and_then(|text| {
+            if text.is_empty() { Some(TargetRecord::default()) } else { serde_json::from_str(text).ok() }
+        });
+        if let Some(record) = received {
+            self.stored = record;
             changes.extend(self.follow_override(breaker));
             changes.extend(self.follow_transition(breaker, context));
             changes.extend(self.follow_cooldown(breaker, context));
@@ -86,7 +92,10 @@ impl BreakerSync {
     /// The text that Redis should have and the one to put in its place, if there is anything to tell.
     pub fn offer(&self, breaker: &Breaker, context: &BreakerSyncContext) -> Option<(String, String)> {
         let record = TargetRecord { probing: self.wanted_probing(breaker, context), ..self.known.clone() };
-        (record != self.stored).then(|| Some((self.text.clone(), serde_json::to_string(&record).ok()?)))?
+        if record == self.stored || !is_readable::<TargetRecord>(&self.text) {
+            return None;
+        }
+        Some((self.text.clone(), serde_json::to_string(&record).ok()?))
     }
 
     fn note_transition(&mut self, breaker: &Breaker, context: &BreakerSyncContext) {

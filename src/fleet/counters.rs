@@ -10,7 +10,7 @@ use crate::billing::accounts;
 use crate::billing::{Account, COST, Elsewhere, IDLE_AFTER, UNLISTED_ACCOUNTS, overall_figures, period_bounds};
 use crate::clock::Now;
 use crate::config::{Tenant, WILDCARD};
-use crate::store::Shared;
+use crate::store::{Shared, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CounterSet {
@@ -92,12 +92,18 @@ impl Instance<'_> {
         self.shared.read::<CounterLedger>(&set.ledger_key()).needs_sync(&counts, epoch, joined)
     }
 
-    /// The set's entry in this batch, which is the same on every try. The outer `None` is a write that lost every race.
-    pub fn stage(&self, set: &CounterSet, batch: u64, epoch: u64, now: Now) -> Option<Option<CounterEntry>> {
+    /// The set's entry in this batch, which is the same on every try.
+    pub fn stage(
+        &self,
+        set: &CounterSet,
+        batch: u64,
+        epoch: u64,
+        now: Now,
+    ) -> Result<Option<CounterEntry>, StoreError> {
         let ledger_key = set.ledger_key();
-        let mut ledger: CounterLedger = self.shared.read(&ledger_key);
+        let mut ledger: CounterLedger = self.shared.try_read(&ledger_key)?;
         if let Some(entry) = ledger.staged(batch) {
-            return Some(Some(entry.clone()));
+            return Ok(Some(entry.clone()));
         }
         let named = |name| CounterEntry { name, ..CounterEntry::default() };
         let (counts, entry) = match set {
@@ -105,7 +111,7 @@ impl Instance<'_> {
             CounterSet::Unlisted => (self.cost_counts(set), named("unlisted".to_owned())),
             CounterSet::Model(name) => (self.cost_counts(set), named(format!("model:{name}"))),
             CounterSet::Account(key) => {
-                let (account, is_late) = self.shared.update(key, |account: &mut Account| {
+                let (account, is_late) = self.shared.try_update(key, |account: &mut Account| {
                     let is_late = self.is_late(account, now);
                     account.share(now.ms).changed_at = None;
                     (account.clone(), is_late)
@@ -120,7 +126,7 @@ impl Instance<'_> {
                 (counts, entry)
             }
         };
-        self.shared.update(&ledger_key, |ledger: &mut CounterLedger| {
+        self.shared.try_update(&ledger_key, |ledger: &mut CounterLedger| {
             ledger.stage(batch, epoch, &counts, entry.clone());
             ledger.staged(batch).cloned()
         })

@@ -78,7 +78,7 @@ impl SyncResult {
             return None;
         };
         let text = |frame| match frame {
-            Frame::BulkString(bytes) => String::from_utf8(bytes).unwrap_or_default(),
+            Frame::BulkString(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             _ => String::new(),
         };
         let records = names.into_iter().map(text).zip(texts.into_iter().map(text)).collect();

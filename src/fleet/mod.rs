@@ -20,7 +20,7 @@ pub use self::instance::{Instance, Round, SharedAlerts};
 pub use self::ledger::CounterLedger;
 pub use self::link::{Link, LinkState};
 pub use self::message::{CounterEntry, Swap, SyncResult};
-pub use self::record::{ALERTS, Sums};
+pub use self::record::{ALERTS, REDIS, Sums, is_readable};
 pub use self::resp::{Garbled, RedisCodec, last_reply};
 pub use self::round::SyncProgress;
 pub use self::sync::FleetSync;

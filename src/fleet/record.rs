@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::Force;
@@ -11,6 +12,9 @@ use crate::config::{NanoUsd, Period};
 use crate::provider::reason::Reason;
 
 pub const FORMAT: &str = "v1";
+
+/// Where the log says that these records lie.
+pub const REDIS: &str = "Redis";
 
 /// The name of the record that `SharedAlerts` keeps.
 pub const ALERTS: &str = "alerts";
@@ -20,6 +24,11 @@ const DAY: u64 = 86_400_000;
 
 /// Amounts that only grow, by name.
 pub type Sums = BTreeMap<String, u64>;
+
+/// Whether a record's text is of this type. That of a missing record is empty, and counts as readable.
+pub fn is_readable<R: DeserializeOwned>(text: &str) -> bool {
+    text.is_empty() || serde_json::from_str::<R>(text).is_ok()
+}
 
 pub fn period_name(period: Period, start: u64) -> String {
     format!("{}:{}", if period == Period::Day { "day" } else { "month" }, start / DAY)

@@ -13,12 +13,12 @@ use super::instance::{Instance, Round};
 use super::ledger::CounterLedger;
 use super::link::{self, Link, LinkState};
 use super::message::{Batch, Swap, SyncResult};
-use super::record::ALERTS;
+use super::record::{ALERTS, REDIS, TargetRecord, is_readable};
 use crate::billing::changed_accounts;
 use crate::breaker::TargetHandle;
 use crate::clock::Now;
 use crate::config::{Fleet, Millis};
-use crate::store::Membership;
+use crate::store::{Membership, StoreError};
 
 const KEY: &str = "fusebox/fleet/progress";
 /// Of accounts. These keep one sync short, both for Redis and for the worker.
@@ -58,12 +58,21 @@ impl Instance<'_> {
         if progress.tries == 1 {
             changed_accounts::remove(self.shared, |key| sets.contains(&CounterSet::Account(key.to_owned())));
         }
-        let entries = sets.iter().map(|set| self.stage(set, number, progress.epoch, now));
+
         let mut swaps = self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now);
         if alerts_only {
             swaps.clear();
         }
         swaps.extend(self.alerts.offer(&self.round(link, progress.epoch, now)));
+        let mut entries = Vec::new();
+        for set in &sets {
+            match self.stage(set, number, progress.epoch, now) {
+                Ok(entry) => entries.extend(entry),
+                // One such record must not hold up all the others.
+                Err(StoreError::Unreadable) => {}
+                Err(StoreError::Contended) => return None,
+            }
+        }
         Some(Batch {
             instance: link.instance.clone(),
             number,
@@ -71,7 +80,7 @@ impl Instance<'_> {
             cursor: progress.cursor,
             lease: self.fleet.disconnect_after() + Fleet::TIMEOUT,
             since: link.since,
-            entries: entries.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect(),
+            entries,
             swaps,
         })
     }
@@ -89,15 +98,24 @@ impl Instance<'_> {
         }
         let applied = status.epoch == batch.epoch;
         for set in progress.sets.iter().flatten() {
-            self.shared.update(&set.ledger_key(), |ledger: &mut CounterLedger| match progress.tries {
+            let ended = self.shared.try_update(&set.ledger_key(), |ledger: &mut CounterLedger| match progress.tries {
                 _ if applied => ledger.applied(batch.number, status.epoch, status.joined),
                 1 => ledger.refused(batch.number),
                 _ => ledger.in_doubt(batch.number),
-            })?;
+            });
+            if ended == Err(StoreError::Contended) {
+                return None;
+            }
         }
-        for (name, text) in result.records.iter().filter(|(name, _)| !name.starts_with("target:") && *name != ALERTS) {
-            if let Ok(totals) = serde_json::from_str(text) {
-                self.receive_totals(name, &totals, status.epoch, status.now, now);
+        for (name, text) in result.records.iter().filter(|(name, text)| *name != ALERTS && !text.is_empty()) {
+            let is_read = if name.starts_with("target:") {
+                is_readable::<TargetRecord>(text)
+            } else {
+                let totals = serde_json::from_str(text);
+                totals.map(|totals| self.receive_totals(name, &totals, status.epoch, status.now, now)).is_ok()
+            };
+            if !is_read {
+                self.shared.report_unreadable(REDIS, name);
             }
         }
         let before = self.shared.update(link::KEY, |link: &mut Link| {

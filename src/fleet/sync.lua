@@ -1,4 +1,4 @@
--- One instance's sync, applied atomically. docs/fleet.md describes the keys; message.rs has the argument and the result.
+-- One instance's sync, applied atomically. docs/architecture.md describes the keys; message.rs has the argument and the result.
 local records, changes, instances, leases, last_batch = unpack(KEYS)
 local batch = cjson.decode(ARGV[2])
 local me = batch.instance
@@ -22,13 +22,25 @@ local function encode(value)
   return '{' .. table.concat(parts, ',') .. '}'
 end
 
+-- A missing record is empty. One that does not decode is nil, and is never written over.
 local function decode(text)
+  if not text then return {} end
   local readable, value = pcall(cjson.decode, text)
-  return readable and type(value) == 'table' and value or {}
+  return readable and type(value) == 'table' and value or nil
+end
+
+-- The records to return. The instance reports those that it cannot read.
+local names, listed = {}, {}
+local function list(name)
+  if not listed[name] then listed[name], names[#names + 1] = true, name end
 end
 
 local stored = redis.call('HMGET', records, 'fleet', 'held:' .. me)
 local fleet = decode(stored[1])
+local held = decode(stored[2])
+if not fleet or not held then
+  return redis.error_reply('ERR the record ' .. (fleet and 'held:' .. me or 'fleet') .. ' cannot be read')
+end
 local fleet_changed = false
 
 local function write(name, text)
@@ -54,6 +66,7 @@ if batch.number > applied then redis.call('SET', last_batch, encode(batch.number
 
 local function open_totals(name)
   local totals = decode(redis.call('HGET', records, name))
+  if not totals then return list(name) end
   totals.since, totals.at, totals.reserved = totals.since or now, totals.at or now, totals.reserved or 0
   totals.sums, totals.levels = totals.sums or {}, totals.levels or {}
   if totals.epoch ~= fleet.epoch or not totals.base then
@@ -64,12 +77,16 @@ local function open_totals(name)
 end
 
 local function release(instance)
-  for name, amount in pairs(decode(redis.call('HGET', records, 'held:' .. instance))) do
+  local key = 'held:' .. instance
+  local amounts = decode(redis.call('HGET', records, key))
+  for name, amount in pairs(amounts or {}) do
     local totals = open_totals(name)
-    totals.reserved = math.max(totals.reserved - amount, 0)
-    write(name, encode(totals))
+    if totals then
+      totals.reserved = math.max(totals.reserved - amount, 0)
+      write(name, encode(totals))
+    end
   end
-  redis.call('HDEL', records, 'held:' .. instance)
+  if amounts then redis.call('HDEL', records, key) else list(key) end
   redis.call('ZREM', instances, instance)
   redis.call('ZREM', leases, instance)
 end
@@ -82,8 +99,9 @@ if not joined then
   redis.call('ZADD', instances, encode(now), me)
 end
 
-local function apply(entry, held)
+local function apply(entry)
   local totals = open_totals(entry.name)
+  if not totals then return end
   local sums, base = totals.sums, totals.base
   -- Each instance knew a part of the old total, so the greatest is the best, and adding them would count twice.
   for sum, amount in pairs(entry.restore) do
@@ -105,16 +123,10 @@ local function apply(entry, held)
   write(entry.name, encode(totals))
 end
 
-local names, listed = {}, {}
-local function list(name)
-  if not listed[name] then listed[name], names[#names + 1] = true, name end
-end
-
 local cursor, left = 0, 0
 if batch.epoch == fleet.epoch then
   if batch.number > applied and #batch.entries > 0 then
-    local held = decode(stored[2])
-    for _, entry in ipairs(batch.entries) do apply(entry, held) end
+    for _, entry in ipairs(batch.entries) do apply(entry) end
     if next(held) then
       redis.call('HSET', records, 'held:' .. me, encode(held))
     elseif stored[2] then

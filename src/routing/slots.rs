@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::clock::Now;
 use crate::config::{Millis, Target};
-use crate::store::{Holdings, RENEW_EVERY, Shared};
+use crate::store::{Holdings, RENEW_EVERY, Shared, StoreError};
 
 pub struct Slots {
     shared: Rc<Shared>,
@@ -63,14 +63,19 @@ impl Slots {
             return true;
         };
         let claimed = held + waiting_ahead();
-        let taken = self.shared.update(&self.key, |slots: &mut Holdings| {
+        let taken = self.shared.try_update(&self.key, |slots: &mut Holdings| {
             let is_free = slots.of_others(worker, now.ms) + claimed < cap;
             if is_free {
                 slots.set(worker, held + 1, now.ms);
             }
             is_free
         });
-        let is_taken = taken == Some(true);
+        let is_taken = match taken {
+            Ok(is_free) => is_free,
+            // The cap then holds for each worker, which is better than shutting the target out.
+            Err(StoreError::Unreadable) => claimed < cap,
+            Err(StoreError::Contended) => false,
+        };
         if is_taken {
             self.held.set(held + 1);
             self.published.set((held + 1, now.ms));

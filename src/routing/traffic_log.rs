@@ -4,15 +4,19 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::traffic::{RequestResult, Traffic, TrafficBatch};
+use crate::api::registry::APIS;
 use crate::config::{Api, Millis};
 use crate::store::{RENEW_EVERY, Shared, Tag};
 
-/// In the order of `Api`, which is that of the stored record.
-const APIS: [Api; 5] = [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages];
+/// A stored record holds this many APIs, in the order of `Api`. Further APIs go into further records.
+const APIS_PER_RECORD: usize = 5;
+
+pub type TrafficRecord = [Traffic; APIS_PER_RECORD];
 
 pub struct RouteTraffic {
     shared: Rc<Shared>,
-    key: String,
+    /// One for each record.
+    keys: Vec<String>,
     apis: [ApiTraffic; APIS.len()],
 }
 
@@ -29,11 +33,16 @@ pub struct Waiter(Rc<RouteTraffic>, Api);
 
 impl RouteTraffic {
     pub fn new(shared: &Rc<Shared>, route: &str) -> Self {
-        Self { shared: Rc::clone(shared), key: format!("fusebox/traffic/{route}"), apis: Default::default() }
+        let key = |number| match number {
+            0 => format!("fusebox/traffic/{route}"),
+            _ => format!("fusebox/traffic-{number}/{route}"),
+        };
+        let keys = (0..APIS.len().div_ceil(APIS_PER_RECORD)).map(key).collect();
+        Self { shared: Rc::clone(shared), keys, apis: Default::default() }
     }
 
-    pub fn read(&self) -> impl Iterator<Item = (Api, Traffic)> + use<> {
-        APIS.into_iter().zip(self.shared.read::<[Traffic; APIS.len()]>(&self.key))
+    pub fn read(&self) -> impl Iterator<Item = (Api, Traffic)> {
+        APIS.into_iter().zip(self.keys.iter().flat_map(|key| self.shared.read::<TrafficRecord>(key)))
     }
 
     pub fn wait(self: &Rc<Self>, api: Api) -> Waiter {
@@ -53,8 +62,11 @@ impl RouteTraffic {
                 continue;
             }
             let batch = api.batch.take();
-            self.shared.update(&self.key, |all: &mut [Traffic; APIS.len()]| {
-                all.get_mut(position).into_iter().for_each(|it| it.add(&batch, (self.shared.worker, waiting), now));
+            let Some(key) = self.keys.get(position / APIS_PER_RECORD) else { continue };
+            self.shared.update(key, |record: &mut TrafficRecord| {
+                if let Some(traffic) = record.get_mut(position % APIS_PER_RECORD) {
+                    traffic.add(&batch, (self.shared.worker, waiting), now);
+                }
             });
             api.published.set((waiting, now));
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::WorkerId;
-use super::shared::Shared;
+use super::shared::{Shared, StoreError};
 use crate::clock::Now;
 use crate::config::Millis;
 
@@ -25,13 +25,14 @@ impl LeaderLease {
 
     /// Takes the lease if it is vacant, or renews it. Call it at least once a second, also while a callout is out.
     pub fn hold(&self, shared: &Shared, now: Now) -> bool {
-        let held = shared.update(self.0, |lease: &mut LeaseRecord| {
+        let held = shared.try_update(self.0, |lease: &mut LeaseRecord| {
             let renewal_is_due = lease.holder == shared.worker && lease.expires <= now.ms + LEASE * 3 / 4;
             if renewal_is_due || lease.expires <= now.ms {
                 *lease = LeaseRecord { holder: shared.worker, expires: now.ms + LEASE };
             }
             lease.holder == shared.worker
         });
-        held == Some(true)
+        // Without a lease that can be read, every VM does the work rather than none.
+        matches!(held, Ok(true) | Err(StoreError::Unreadable))
     }
 }

@@ -16,6 +16,6 @@ pub use self::lease::{Holdings, LEASE, RENEW_EVERY, WorkerId};
 pub use self::membership::Membership;
 pub use self::name_tag::{Tag, tag};
 pub use self::namespace::Namespace;
-pub use self::shared::{Shared, Store};
+pub use self::shared::{Shared, Store, StoreError};
 pub use self::stats::{Family, Meter, Stat, StatKind, SummaryStats};
 pub use self::window::Window;

@@ -1,9 +1,11 @@
 //! Versioned records in a compare-and-swap store.
 //!
 //! A record is one format byte and a `postcard` encoding. It outlives the module that wrote it, so any change to a
-//! stored type needs a new format byte and a reader for the old one.
+//! stored type needs a new format byte and a reader for the old one. A record that does not decode, as after a
+//! downgrade, is reported and never written over.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use serde::Serialize;
@@ -15,6 +17,7 @@ use super::stats::{Meter, Stat, StatKind};
 
 const FORMAT: u8 = 1;
 const MOST_TRIES: usize = 64;
+const MOST_REPORTED: usize = 1_000;
 
 /// Keys can be neither deleted nor expired, so they must come from a finite set.
 pub trait Store {
@@ -24,9 +27,19 @@ pub trait Store {
     fn put(&self, key: &str, value: &[u8], version: Option<u32>) -> bool;
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoreError {
+    /// Every try lost to another worker's write.
+    Contended,
+    Unreadable,
+}
+
 pub struct Shared {
     store: Rc<dyn Store>,
     size: Stat,
+    unreadable: Stat,
+    /// The unreadable records that this worker has reported.
+    reported: RefCell<BTreeSet<String>>,
     pub meter: Rc<dyn Meter>,
     pub worker: WorkerId,
     /// `None` without a fleet.
@@ -38,47 +51,81 @@ impl Shared {
         Self {
             store,
             size: Stat::define(&meter, StatKind::Gauge, "shared_data_bytes", &[]),
+            unreadable: Stat::define(&meter, StatKind::Counter, "unreadable_records_total", &[]),
+            reported: RefCell::default(),
             meter,
             worker,
             membership: Cell::default(),
         }
     }
 
+    /// For a caller that can go on without an unreadable record, as if it were absent.
     pub fn read<R: DeserializeOwned + Default>(&self, key: &str) -> R {
-        self.store.get(key).map(|(bytes, _)| decode(&bytes)).unwrap_or_default()
+        self.try_read(key).unwrap_or_default()
+    }
+
+    /// An absent record is the default.
+    pub fn try_read<R: DeserializeOwned + Default>(&self, key: &str) -> Result<R, StoreError> {
+        match self.store.get(key) {
+            Some((bytes, _)) => self.decode(key, &bytes),
+            None => Ok(R::default()),
+        }
+    }
+
+    /// For a caller that needs to know only whether the change was made.
+    pub fn update<R, T>(&self, key: &str, change: impl FnMut(&mut R) -> T) -> Option<T>
+    where
+        R: Serialize + DeserializeOwned + Default,
+    {
+        self.try_update(key, change).ok()
     }
 
     /// Applies `change`, again if another worker wrote first, and writes only if the record changed.
-    /// `None` if every try lost; nothing was written then.
-    pub fn update<R, T>(&self, key: &str, mut change: impl FnMut(&mut R) -> T) -> Option<T>
+    /// After an error, nothing was written.
+    pub fn try_update<R, T>(&self, key: &str, mut change: impl FnMut(&mut R) -> T) -> Result<T, StoreError>
     where
         R: Serialize + DeserializeOwned + Default,
     {
         for _ in 0..MOST_TRIES {
             let (before, version) = self.store.get(key).unzip();
             let before = before.unwrap_or_default();
-            let mut record: R = decode(&before);
+            let mut record: R = self.decode(key, &before)?;
             let result = change(&mut record);
             let mut after = Vec::with_capacity(before.len() + 64);
             after.push(FORMAT);
-            let after = postcard::to_extend(&record, after).ok()?;
+            let after = postcard::to_extend(&record, after).map_err(|_| StoreError::Unreadable)?;
             if after == before {
-                return Some(result);
+                return Ok(result);
             }
             if self.store.put(key, &after, version) {
                 self.size.shift(after.len() as i64 - before.len() as i64);
-                return Some(result);
+                return Ok(result);
             }
         }
         log::warn!("shared record {key} lost {MOST_TRIES} write races in a row");
-        None
+        Err(StoreError::Contended)
     }
-}
 
-/// A record that cannot be read, as after a downgrade, starts afresh rather than stopping traffic.
-fn decode<R: DeserializeOwned + Default>(bytes: &[u8]) -> R {
-    match bytes.split_first() {
-        Some((&FORMAT, record)) => postcard::from_bytes(record).unwrap_or_default(),
-        _ => R::default(),
+    /// Logs and counts a record that does not decode, once for each worker. `place` is where the record lies.
+    pub fn report_unreadable(&self, place: &str, name: &str) {
+        let Ok(mut reported) = self.reported.try_borrow_mut() else { return };
+        if reported.len() < MOST_REPORTED && reported.insert(name.to_owned()) {
+            self.unreadable.add(1);
+            log::error!(
+                "the record {name:?} in {place} cannot be read, and is left as it is; a later version may have written it"
+            );
+        }
+    }
+
+    fn decode<R: DeserializeOwned + Default>(&self, key: &str, bytes: &[u8]) -> Result<R, StoreError> {
+        let record = match bytes.split_first() {
+            None => Some(R::default()),
+            Some((&FORMAT, encoded)) => postcard::from_bytes(encoded).ok(),
+            Some(_) => None,
+        };
+        record.ok_or_else(|| {
+            self.report_unreadable("shared data", key);
+            StoreError::Unreadable
+        })
     }
 }

@@ -9,6 +9,7 @@ use crate::clock::Now;
 use crate::exchange::context::EventContext;
 use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
+use crate::store::StoreError;
 
 /// Takes the attempt's estimate from the target's account, if it has one. The error says why the target is passed over.
 pub fn reserve(
@@ -22,11 +23,16 @@ pub fn reserve(
     };
     let account = cx.worker.account(limits, &limits.name, None, cx.now);
     let demand = Demand::of(request, &target.config, &Usage::default());
-    // An account too contended to be written must not take a healthy target away.
-    let Some((decision, _)) = account.admit_needing(demand.likely_cost, demand.to_hold(limits), cx.now) else {
-        return Ok(None);
-    };
-    decision.map(Some).map_err(|denial| Box::new(note(target, denial, cx.now)))
+    match account.admit_needing(demand.likely_cost, demand.to_hold(limits), cx.now) {
+        Ok((Ok(reservation), _)) => Ok(Some(reservation)),
+        Ok((Err(denial), _)) => Err(Box::new(note(target, denial, cx.now))),
+        // An account too contended to be written must not take a healthy target away.
+        Err(StoreError::Contended) => Ok(None),
+        Err(StoreError::Unreadable) => {
+            let detail = Some("the account of its limits cannot be read".to_owned());
+            Err(Box::new(Note { detail, ..Note::new(target, Reason::Full) }))
+        }
+    }
 }
 
 fn note(target: &TargetHandle, denial: Denial, now: Now) -> Note {

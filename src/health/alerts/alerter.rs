@@ -3,12 +3,12 @@
 //! What was said and what is still to send is in shared data, so the next leader neither repeats nor loses any.
 
 use super::conditions::ConditionScan;
+use super::fleet::speaks_alone;
 use super::incident::{AlertCondition, DeliveryResult, Notice, PendingDelivery};
 use super::log::IncidentLog;
 use super::webhook;
 use crate::clock::Now;
 use crate::config::Millis;
-use crate::fleet::{Link, LinkState};
 use crate::gateway::{Gateway, Job, Worker};
 use crate::store::LeaderLease;
 use crate::syntax::message::{Callout, Reply};
@@ -34,9 +34,7 @@ impl Alerter {
             let state = if resolved { "resolved" } else { "firing" };
             log::warn!("alert {state} {}: {}", incident.key(), incident.summary);
         }
-        // In a fleet the sync decides who speaks. Without Redis, saying it twice is better than not at all.
-        let is_cut_off = |fleet| Link::read(&worker.shared).state(fleet, now) == LinkState::Disconnected;
-        if gateway.secrets.webhook.is_some() && gateway.config.fleet.as_ref().is_none_or(is_cut_off) {
+        if gateway.secrets.webhook.is_some() && speaks_alone(&gateway.config, &worker.shared, now) {
             self.incidents.post(|incidents| incidents.announce_alone(gateway.config.fleet.is_some(), now));
         }
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::incident::{Incident, IncidentKind, Incidents, MOST_NOTICES, Notice};
 use crate::config::Millis;
+use crate::fleet::is_readable;
 
 const RESOLVED_KEPT: Millis = 60_000;
 
@@ -74,6 +75,11 @@ impl AlertDedup {
         won.filter_map(|(_, entry)| notice(entry)).collect()
     }
 
+    /// Whether Redis holds a record that does not decode. The fleet can then decide nothing.
+    pub fn is_unreadable(&self) -> bool {
+        !is_readable::<AlertRecord>(&self.text)
+    }
+
     pub fn has_announced(&self, incident: &Incident) -> bool {
         self.known.get(&incident.key()).is_some_and(|entry| !entry.resolved)
     }
@@ -115,7 +121,10 @@ impl AlertDedup {
             }
         }
         let is_lost = self.text.is_empty() && !record.is_empty();
-        (record != self.known || is_lost).then(|| Some((self.text.clone(), serde_json::to_string(&record).ok()?)))?
+        if (record == self.known && !is_lost) || self.is_unreadable() {
+            return None;
+        }
+        Some((self.text.clone(), serde_json::to_string(&record).ok()?))
     }
 }
 

@@ -3,8 +3,10 @@
 use super::dedup::{AlertDedup, AlertDedupContext};
 use super::incident::Incident;
 use super::log::IncidentLog;
-use crate::config::AlertFormat;
-use crate::fleet::{ALERTS, LinkState, Round, SharedAlerts, Swap};
+use crate::clock::Now;
+use crate::config::{AlertFormat, Config};
+use crate::fleet::{ALERTS, Link, LinkState, REDIS, Round, SharedAlerts, Swap};
+use crate::store::Shared;
 
 const KEY: &str = "fusebox/fleet/alerts";
 
@@ -13,6 +15,14 @@ fn context<'r>(round: &Round<'r>) -> Option<AlertDedupContext<'r>> {
     let &Round { config, instance, epoch, redis_now, disconnect_after, .. } = round;
     let takes_part = config.alerts.webhook_url_env.is_some() && epoch > 0;
     takes_part.then_some(AlertDedupContext { instance, epoch, redis_now, disconnect_after })
+}
+
+/// Whether this instance sends its own alerts. In a fleet the sync decides who speaks, but where it cannot, saying a
+/// thing twice is better than not at all.
+pub fn speaks_alone(config: &Config, shared: &Shared, now: Now) -> bool {
+    let Some(fleet) = &config.fleet else { return true };
+    Link::read(shared).state(fleet, now) == LinkState::Disconnected
+        || shared.try_read::<AlertDedup>(KEY).map_or(true, |dedup| dedup.is_unreadable())
 }
 
 impl SharedAlerts for IncidentLog {
@@ -34,6 +44,9 @@ impl SharedAlerts for IncidentLog {
         let Some(context) = context(round) else { return };
         let receive = |dedup: &mut AlertDedup| (dedup.receive(record, context), dedup.clone());
         let Some((won, dedup)) = self.shared.update(KEY, receive) else { return };
+        if record.is_some() && dedup.is_unreadable() {
+            self.shared.report_unreadable(REDIS, ALERTS);
+        }
         // PagerDuty knows an alert by its start too, so the fleet cannot resolve one that this instance sent alone.
         let is_known_by_start = round.config.alerts.format == AlertFormat::Pagerduty;
         self.post(|incidents| {
