@@ -31,7 +31,7 @@ impl<'a> Findings<'a> {
     pub fn of(assessment: &'a Assessment, is_admin: bool) -> Self {
         let plain = |level, subject, text| Finding { level, subject, text, target: None, words: None };
         let faults =
-            assessment.faults.iter().map(|(level, subject, text)| plain(*level, (*subject).to_owned(), text.clone()));
+            assessment.faults.iter().map(|fault| plain(fault.level, fault.subject.to_owned(), fault.text.clone()));
         let routes = assessment.all_routes().flat_map(|route| {
             let troubled = route.apis.iter().filter(|api| api.level > Level::Healthy);
             troubled.map(|api| plain(api.level, format!("Route {}", route.label(api)), format!("{}.", api.problem)))
@@ -39,8 +39,8 @@ impl<'a> Findings<'a> {
         let targets = assessment.targets.iter().filter(|(_, target)| target.level > Level::Healthy);
         let targets = targets.map(|(name, target)| Finding {
             target: Some(name),
-            words: target.error().and_then(|error| error.message.as_deref()).filter(|_| is_admin),
-            ..plain(target.level, format!("Target {name}"), assessment.describe(target))
+            words: target.words().filter(|_| is_admin),
+            ..plain(target.level, target.subject(), assessment.describe(target))
         });
         let mut findings: Vec<_> = faults.chain(routes).chain(targets).collect();
         findings.sort_by_key(|finding| Reverse(finding.level));

@@ -34,7 +34,7 @@ impl HealthReport {
                 last_sync_ms_ago: link.synced_at.map(|at| now.ms.saturating_sub(at)),
             }
         });
-        let circuits = assessment.targets.values().map(|target| target.breaker.circuit(now.ms));
+        let circuits = assessment.targets.values().map(|target| target.circuit);
         Self { status: assessment.level, circuit_state: worst_circuit(circuits), fleet }
     }
 }

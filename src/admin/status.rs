@@ -235,23 +235,18 @@ impl<'g> TargetStatus<'g> {
             problem: status.problem.clone(),
         };
         let cooldown = breaker.active_cooldown(now.ms).map(|cooldown| cooldown.reason);
-        let of_keys = || {
-            unavailable
-                .filter(|unavailable| unavailable.reason == Reason::Resting)
-                .and_then(|unavailable| unavailable.cause)
-        };
         Self {
             name: &config.name,
             provider: &config.provider.name,
             model: &config.model,
             metrics: TargetMetrics::of(target, now),
             health: health.level,
-            state: health.state,
+            state: health.condition.label(),
             last_error: health.calls.last_error.as_ref().map(|error| ErrorReport::of(error, is_admin)),
             last_minute: CallCounts { answered, failed },
             usable: unavailable.is_none(),
             forced: breaker.forced().map(force_label),
-            resting: cooldown.or_else(of_keys).map(Reason::label),
+            resting: cooldown.or(health.cooldown()).map(Reason::label),
             next_probe_ms: unavailable
                 .and_then(|unavailable| unavailable.until)
                 .map(|until| until.saturating_sub(now.ms)),

@@ -210,7 +210,7 @@ fn silence(observed: &Observed, breaker: &Breaker) -> Option<Silence> {
 /// A wait that the provider asked for is kept, and so is the bound on probes.
 fn may_check_while_unavailable(breaker: &Breaker, now: Now) -> bool {
     match breaker.active_cooldown(now.ms) {
-        Some(cooldown) => matches!(cooldown.reason, Reason::Auth | Reason::Quota | Reason::UnknownModel),
+        Some(cooldown) => cooldown.reason.needs_a_person(),
         None => breaker.circuit(now.ms) == Circuit::Open,
     }
 }

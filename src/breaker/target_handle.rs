@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::circuit::Breaker;
 use super::target::TargetState;
 use super::types::Access;
 use crate::billing::{Account, AccountState, Denial, Estimate};
@@ -32,7 +33,12 @@ impl TargetHandle {
 
     /// Why its breaker or its keys keep calls from it.
     pub fn unavailable(&self, now: Millis) -> Option<Unavailable> {
-        match self.state.breaker().access(now) {
+        self.unavailable_with(&self.state.breaker(), now)
+    }
+
+    /// The same, where its breaker has been read already.
+    pub fn unavailable_with(&self, breaker: &Breaker, now: Millis) -> Option<Unavailable> {
+        match breaker.access(now) {
             Access::Unavailable(unavailable) => Some(unavailable),
             Access::Free | Access::Probe => self.choose_key(0, &[], now).err(),
         }

@@ -48,6 +48,11 @@ impl Link {
         shared.read(KEY)
     }
 
+    /// Why it is not connected.
+    pub fn problem(&self) -> &str {
+        self.error.as_deref().unwrap_or("no answer yet")
+    }
+
     pub fn state(&self, fleet: &Fleet, now: Now) -> LinkState {
         let overdue =
             !self.instance.is_empty() && now.ms > self.synced_at.unwrap_or(self.began_at) + fleet.disconnect_after();

@@ -188,10 +188,9 @@ impl FleetSync {
         match link.logged {
             state if state == before => {}
             LinkState::Connected => log::info!("fleet: connected to Redis as instance {}", link.instance),
-            LinkState::Disconnected => log::error!(
-                "fleet: disconnected from Redis ({}); serving on local state",
-                link.error.as_deref().unwrap_or("no answer yet")
-            ),
+            LinkState::Disconnected => {
+                log::error!("fleet: disconnected from Redis ({}); serving on local state", link.problem())
+            }
             LinkState::Connecting => {}
         }
         Some(link)

@@ -1,7 +1,6 @@
 //! The one judgement of how the gateway is doing. Health, the status page, the command and the alerts all report it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::Serialize;
 
@@ -9,7 +8,6 @@ use super::route::RouteHealth;
 use super::target::TargetHealth;
 use crate::breaker::Breaker;
 use crate::clock::Now;
-use crate::config::Millis;
 use crate::fleet::{Link, LinkState};
 use crate::gateway::setup;
 use crate::gateway::{Gateway, NO_ROUTE, Worker};
@@ -28,6 +26,13 @@ pub enum Level {
     Down,
 }
 
+/// Something that is wrong around the filter.
+pub struct OuterFault {
+    pub level: Level,
+    pub subject: &'static str,
+    pub text: String,
+}
+
 pub struct Assessment<'g> {
     /// Never `Notice`.
     pub level: Level,
@@ -37,8 +42,7 @@ pub struct Assessment<'g> {
     pub unrouted: RouteHealth<'g>,
     /// The providers that refuse the gateway's one key, or whose account is empty.
     pub refusals: BTreeMap<&'g str, Reason>,
-    /// What is wrong around the filter: a level, a subject and a sentence.
-    pub faults: Vec<(Level, &'static str, String)>,
+    pub faults: Vec<OuterFault>,
     /// For each target that is not healthy, its routes' positions.
     routes_of: BTreeMap<&'g str, Vec<usize>>,
 }
@@ -68,7 +72,7 @@ impl<'g> Assessment<'g> {
         let unrouted = RouteHealth::without_targets(NO_ROUTE, &gateway.unrouted_traffic, now.ms);
         let faults = faults(gateway, worker, now);
         let parts = targets.values().map(|it| it.level).chain(routes.iter().chain([&unrouted]).map(|it| it.level));
-        let worst_fault = faults.iter().map(|(level, ..)| *level).max();
+        let worst_fault = faults.iter().map(|fault| fault.level).max();
         let level = match parts.chain(worst_fault).max() {
             _ if worst_fault == Some(Level::Down) || routes.iter().all(|it| it.level == Level::Down) => Level::Down,
             Some(Level::Degraded | Level::Down) => Level::Degraded,
@@ -92,11 +96,11 @@ impl<'g> Assessment<'g> {
         self.routes_of.get(target).into_iter().flatten().filter_map(|position| self.routes.get(*position))
     }
 
-    /// What a target's trouble is, and where its traffic goes instead.
+    /// What a target's problem is, and where its traffic goes instead.
     pub fn describe(&self, target: &TargetHealth) -> String {
-        let name = target.handle.config.name.as_str();
+        let name = target.name();
         let (mut moved, mut stranded) = (Vec::new(), Vec::new());
-        for route in self.routes_of(name).filter(|_| target.is_out) {
+        for route in self.routes_of(name).filter(|_| target.is_out()) {
             for api in route.apis.iter().filter(|api| api.targets.contains(&name)) {
                 let (label, answering) = (route.label(api), api.answering());
                 match (answering.is_empty(), api.level == Level::Down) {
@@ -116,26 +120,29 @@ impl<'g> Assessment<'g> {
 
 /// A key and an account are the provider's, so an answer from any of its targets shows that they work again.
 fn refusal(breakers: &[&Breaker]) -> Option<Reason> {
-    let cooldown_of =
-        |breaker: &&Breaker| breaker.last_cooldown().filter(|it| matches!(it.reason, Reason::Auth | Reason::Quota));
+    let cooldown_of = |breaker: &&Breaker| breaker.last_cooldown().filter(|it| it.reason.is_of_key());
     let cooldown = breakers.iter().filter_map(cooldown_of).max_by_key(|cooldown| cooldown.until)?;
     let has_recovered = breakers.iter().any(|it| cooldown_of(it).is_none() && it.gave_output_since(cooldown.until));
     (!has_recovered).then_some(cooldown.reason)
 }
 
-fn faults(gateway: &Gateway, worker: &Worker, now: Now) -> Vec<(Level, &'static str, String)> {
+fn faults(gateway: &Gateway, worker: &Worker, now: Now) -> Vec<OuterFault> {
     let mut found = Vec::new();
     if setup::are_bodies_withheld(&worker.shared) {
-        found.push((Level::Down, "Setup", setup::BODIES_WITHHELD.to_owned()));
+        found.push(OuterFault { level: Level::Down, subject: "Setup", text: setup::BODIES_WITHHELD.to_owned() });
     }
     if worker.are_stats_dropped {
-        found.push((Level::Degraded, "Setup", setup::STATS_DROPPED.to_owned()));
+        found.push(OuterFault { level: Level::Degraded, subject: "Setup", text: setup::STATS_DROPPED.to_owned() });
     }
-    let link = gateway.config.fleet.as_ref().map(|fleet| (fleet, Link::read(&worker.shared)));
-    if let Some((_, link)) = link.filter(|(fleet, link)| link.state(fleet, now) == LinkState::Disconnected) {
-        let error = link.error.as_deref().unwrap_or("no answer yet");
-        let text = format!("Out of reach: {error}. This instance serves on its own breakers, limits and spend.");
-        found.push((Level::Degraded, "Redis", text));
+    if let Some(fleet) = &gateway.config.fleet {
+        let link = Link::read(&worker.shared);
+        if link.state(fleet, now) == LinkState::Disconnected {
+            let text = format!(
+                "Out of reach: {}. This instance serves on its own breakers, limits and spend.",
+                link.problem()
+            );
+            found.push(OuterFault { level: Level::Degraded, subject: "Redis", text });
+        }
     }
     found
 }
@@ -146,9 +153,4 @@ fn listed(names: &[impl AsRef<str>]) -> String {
         0 => named,
         more => format!("{named} and {more} more"),
     }
-}
-
-/// To the second.
-pub(super) fn span_text(span: Millis) -> impl std::fmt::Display {
-    humantime::format_duration(Duration::from_secs(span / 1000))
 }

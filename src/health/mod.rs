@@ -3,6 +3,7 @@
 
 mod alerts;
 mod assessment;
+mod causes;
 mod route;
 mod target;
 mod timeline;

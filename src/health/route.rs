@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::assessment::{Level, span_text};
+use super::assessment::Level;
 use super::target::TargetHealth;
-use crate::config::{Api, Millis};
+use crate::clock::span_text;
+use crate::config::{Api, Millis, Route, Target};
 use crate::fit::plan::can_serve;
 use crate::gateway::RouteHandle;
-use crate::routing::{RECENT, RequestCounts, RouteTraffic, Traffic};
+use crate::routing::{RECENT, RequestCounts, RouteTraffic, Traffic, can_stand_in};
 
 /// After this many lost requests with no output between them, a route is down whatever its targets' states.
 const LOST_IN_A_ROW: u64 = 5;
-/// This many requests that wait a whole minute, with no output for any, are trouble though none has failed yet.
+/// This many requests that wait a whole minute, with no output for any, are a problem though none has failed yet.
 const STUCK_REQUESTS: u64 = 3;
 
 pub struct RouteHealth<'g> {
@@ -35,19 +36,15 @@ pub struct ApiHealth<'g> {
     pub recent: RequestCounts,
     pub total: RequestCounts,
     pub waiting: u64,
-    /// When a request was last lost, or now if requests are stuck. `None` unless the requests themselves show trouble.
-    pub last_harm: Option<Millis>,
+    /// When a request was last lost, or now if requests are stuck. `None` unless the requests themselves show a problem.
+    pub last_problem: Option<Millis>,
 }
 
 impl<'g> RouteHealth<'g> {
     pub fn of(route: &'g RouteHandle, all: &BTreeMap<&str, TargetHealth<'g>>, now: Millis) -> Self {
         let config = &route.config;
         let judge = |api: Option<Api>, traffic: &Traffic| {
-            let serving = config.targets.iter().filter(|it| api.is_none_or(|api| can_serve(config, &it.target, api)));
-            let space = serving.clone().next().map(|first| &first.target.embedding_space);
-            let serving =
-                serving.filter(|it| api != Some(Api::Embeddings) || Some(&it.target.embedding_space) == space);
-            let targets: Vec<_> = serving.filter_map(|listed| all.get(listed.target.name.as_str())).collect();
+            let targets: Vec<_> = serving(config, api).filter_map(|target| all.get(target.name.as_str())).collect();
             (!targets.is_empty()).then(|| ApiHealth::of(api, traffic, &targets, now))
         };
         let used = route.traffic.read().filter(|(_, traffic)| traffic.has_had_requests());
@@ -72,6 +69,21 @@ impl<'g> RouteHealth<'g> {
         Self { name, level, apis }
     }
 
+    /// What is wrong with its requests, in sentences. `None` unless those themselves show a problem.
+    pub fn request_problems(&self) -> Option<String> {
+        let affected = self.apis.iter().filter(|api| api.last_problem.is_some());
+        let sentences = affected.map(|api| match api.api.filter(|_| self.apis.len() > 1) {
+            Some(name) => format!("{} ({}).", api.problem, name.label()),
+            None => format!("{}.", api.problem),
+        });
+        sentences.reduce(|text, sentence| format!("{text} {sentence}"))
+    }
+
+    /// What a report calls it.
+    pub fn subject(&self) -> String {
+        format!("Route {}", self.name)
+    }
+
     /// Its name, with the API unless it is used for chat alone.
     pub fn label(&self, api: &ApiHealth) -> String {
         match api.api.filter(|api| *api != Api::Chat || self.apis.len() > 1) {
@@ -83,8 +95,8 @@ impl<'g> RouteHealth<'g> {
 
 impl<'g> ApiHealth<'g> {
     fn of(api: Option<Api>, traffic: &Traffic, targets: &[&TargetHealth<'g>], now: Millis) -> Self {
-        let name = |target: &&TargetHealth<'g>| target.handle.config.name.as_str();
-        let usable: Vec<_> = targets.iter().filter(|target| !target.is_out).map(name).collect();
+        let name = |target: &&TargetHealth<'g>| target.name();
+        let usable: Vec<_> = targets.iter().filter(|target| !target.is_out()).map(name).collect();
         let (ended, (waiting, waited)) = (traffic.recent(now), traffic.waiting(now));
         let named =
             |(tag, count): &(_, u64)| Some((name(targets.iter().find(|it| it.handle.state.tag == *tag)?), *count));
@@ -106,8 +118,12 @@ impl<'g> ApiHealth<'g> {
             has_no_target.then(|| "No target that can answer it is left".to_owned()),
             (loses_all && !is_losing).then(|| format!("Its last {in_a_row} requests got no answer")),
             is_losing.then(|| losses_text(recent)),
-            is_stuck
-                .then(|| format!("{waiting} requests are waiting, and none has had output for {}", span_text(waited))),
+            is_stuck.then(|| {
+                format!(
+                    "{waiting} requests are waiting, and none has had output for {}",
+                    span_text(waited - waited % 1000)
+                )
+            }),
         ];
         let level = match (has_no_target || loses_all, is_losing || is_stuck) {
             (true, _) => Level::Down,
@@ -118,7 +134,7 @@ impl<'g> ApiHealth<'g> {
             problem: problems.into_iter().flatten().collect::<Vec<_>>().join(". "),
             targets: targets.iter().map(name).collect(),
             total: traffic.total,
-            last_harm: is_stuck.then_some(now).or(last_loss.filter(|_| is_losing || loses_all)),
+            last_problem: is_stuck.then_some(now).or(last_loss.filter(|_| is_losing || loses_all)),
             api,
             level,
             usable,
@@ -143,4 +159,12 @@ fn losses_text(counts: RequestCounts) -> String {
     let parts: Vec<_> =
         kinds.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
     format!("Of {} requests in the last minute, {}", counts.all(), parts.join(" and "))
+}
+
+/// The targets that could answer a route's requests in one API. With `None`, all of them.
+fn serving(route: &Route, api: Option<Api>) -> impl Iterator<Item = &Target> {
+    let listed = route.targets.iter().map(|listed| &*listed.target);
+    let serving = listed.filter(move |target| api.is_none_or(|api| can_serve(route, target, api)));
+    let primary = serving.clone().next();
+    serving.filter(move |target| api.zip(primary).is_none_or(|(api, primary)| can_stand_in(target, primary, api)))
 }

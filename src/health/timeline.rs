@@ -1,4 +1,4 @@
-//! The incidents that the status page lists: troubles that came together, as one entry from their start to their end.
+//! The incidents that the status page lists: problems that came together, as one entry from their start to their end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,9 +12,9 @@ const KEY: &str = "fusebox/timeline";
 const MOST_ENTRIES: usize = 50;
 /// Of causes, routes and answering targets, in one entry.
 const MOST_NAMED: usize = 10;
-/// Troubles that begin within this time of an entry's start belong to it.
+/// Problems that begin within this time of an entry's start belong to it.
 const TOGETHER: u64 = 120_000;
-/// A trouble that is back within this time goes on in its old entry.
+/// A problem that is back within this time goes on in its old entry.
 const RELAPSE: u64 = 60_000;
 
 /// Something that is wrong at this moment. All times here are Unix milliseconds.
@@ -54,7 +54,7 @@ pub struct TimelineEntry {
     pub effect: RequestCounts,
     pub routes: Vec<String>,
     pub answered_by: Vec<String>,
-    /// Each subject, and when its trouble ended. Like `counted`, it is dropped once the entry cannot reopen.
+    /// Each subject, and when its problem ended. Like `counted`, it is dropped once the entry cannot reopen.
     members: BTreeMap<Tag, Option<u64>>,
     /// Each route's total, as far as `effect` has it.
     counted: BTreeMap<Tag, RequestCounts>,
@@ -133,7 +133,7 @@ impl TimelineEntry {
         }
         self.ended = self.members.values().all(Option::is_some).then_some(now);
         for (name, route) in routes.into_iter().filter_map(|name| Some((name, figures.get(name)?))) {
-            // The recent requests count too, since the first failures come before the trouble is seen.
+            // The recent requests count too, since the first failures come before the problem is seen.
             let counted = self.counted.insert(tag(name), route.total).unwrap_or_default();
             let new = route.total.minus(counted).combine(route.recent, u64::min);
             self.effect = self.effect.plus(new);

@@ -53,6 +53,16 @@ impl KeyStatus {
         self.key.as_ref()?.refusal
     }
 
+    /// It was refused, or cannot be read or renewed.
+    pub fn is_faulty(&self) -> bool {
+        self.refusal().is_some() || self.problem.is_some()
+    }
+
+    /// It is faulty, and has no earlier value that still works.
+    pub fn is_useless(&self) -> bool {
+        self.refusal().is_some() || (self.is_faulty() && !self.has_value())
+    }
+
     pub fn label(&self) -> &'static str {
         match self.cooldown {
             Some((reason, _)) => reason.label(),

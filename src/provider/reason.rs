@@ -60,6 +60,21 @@ impl Reason {
         }
     }
 
+    /// The provider refused the key, or the key's account is empty.
+    pub fn is_of_key(self) -> bool {
+        matches!(self, Self::Auth | Self::Quota)
+    }
+
+    /// Whether it lasts until someone changes a key, an account or a model's name.
+    pub fn needs_a_person(self) -> bool {
+        self.is_of_key() || self == Self::UnknownModel
+    }
+
+    /// What a key is, if it failed for this reason.
+    pub fn key_state(self) -> &'static str {
+        if self == Self::Auth { "refused" } else { "out of money or quota" }
+    }
+
     /// Whether it says something about the target, rather than about the request or the load.
     pub fn is_outage(self) -> bool {
         !matches!(self, Self::ContextWindow | Self::CallerError | Self::Full)

@@ -9,7 +9,7 @@ mod traffic;
 mod traffic_log;
 
 pub use self::hedge::HedgeAllowance;
-pub use self::order::{NoTarget, uniform};
+pub use self::order::{NoTarget, can_stand_in, uniform};
 pub use self::queue::Ticket;
 pub use self::queue::worker::Queue;
 pub use self::slots::Slots;

@@ -44,9 +44,7 @@ fn order<'r>(
     let is_named = |entry: &RouteTarget| request.model() == Some(&entry.target.name) && entry.target.name != route.name;
     let primary = entries.iter().find(|entry| is_named(entry)).or(entries.first()).ok_or(NoTarget::ServesTheApi)?;
     let primary = &primary.target;
-    if request.api() == Api::Embeddings {
-        entries.retain(|entry| entry.target.embedding_space == primary.embedding_space);
-    }
+    entries.retain(|entry| can_stand_in(&entry.target, primary, request.api()));
     if let Some(most) = max_cost {
         entries.retain(|entry| cost::worst_case(request, &entry.target).is_some_and(|cost| cost <= most));
     }
@@ -74,6 +72,11 @@ fn order<'r>(
     }
     entries.sort_by_key(|entry| !is_named(entry));
     if entries.is_empty() { Err(NoTarget::WithinTheCost) } else { Ok(entries) }
+}
+
+/// Vectors of different spaces cannot be compared, so only a target of the same space may answer in place of another.
+pub fn can_stand_in(target: &Target, primary: &Target, api: Api) -> bool {
+    api != Api::Embeddings || target.embedding_space == primary.embedding_space
 }
 
 /// Strictly between 0 and 1, and the same for the same draw and name.

@@ -275,9 +275,7 @@ impl Failover {
         let message = format!("No target could answer{late}. {}.", self.notes().describe());
         let retry_after = soonest.filter(|_| known).map(|until| until.saturating_sub(now));
         let needs_a_person = |note: &&Note| {
-            note.until.is_some()
-                && note.reason != Reason::Full
-                && matches!(note.cause.unwrap_or(note.reason), Reason::Auth | Reason::Quota | Reason::UnknownModel)
+            note.until.is_some() && note.reason != Reason::Full && note.cause.unwrap_or(note.reason).needs_a_person()
         };
         let is_long_wait = retry_after.is_some_and(|wait| wait > LONGEST_SDK_WAIT || notes.iter().all(needs_a_person));
         Refusal {

@@ -1,17 +1,16 @@
 //! What is wrong at this moment, read from the gateway's health, its keys and the accounts.
 
-use std::time::Duration;
-
 use super::incident::{AlertCondition, IncidentKind};
 use super::keys::of_ring;
 use super::outages;
 use super::overall_use::OverallUse;
 use crate::billing::{Account, AccountState, COST, UNLISTED_ACCOUNTS};
-use crate::clock::Now;
+use crate::clock::{Now, span_text};
 use crate::config::{Millis, NanoUsd, Period, SpendAlert, Tenant, WILDCARD, usd_text};
 use crate::fleet::{CounterSet, Link};
 use crate::gateway::{Gateway, Worker};
 use crate::health::assessment::Assessment;
+use crate::health::causes::update_timeline;
 
 /// Accounts are read this many at a time, so that no request waits behind them.
 const STRIDE: u64 = 256;
@@ -69,7 +68,7 @@ impl ConditionScan {
         }
         let assessment = Assessment::of(gateway, worker, now);
         found.extend(outages::conditions(&assessment, config.alerts.open_for, now));
-        outages::update_timeline(&assessment, worker, now);
+        update_timeline(&assessment, shared, now);
         found
             .extend(gateway.key_rings.iter().flat_map(|(name, ring)| of_ring(name, ring, config.alerts.open_for, now)));
         Some(found)
@@ -129,8 +128,4 @@ fn overall_use(gateway: &Gateway, worker: &Worker, span: Millis, now: Now) -> (N
     }
     let is_young = Link::read(shared).since.saturating_add(span) > now.unix_ms;
     OverallUse::within(span, [here, elsewhere], is_young, shared, now)
-}
-
-fn span_text(span: Millis) -> impl std::fmt::Display {
-    humantime::format_duration(Duration::from_millis(span))
 }

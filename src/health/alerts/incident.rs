@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Now;
 use crate::config::Millis;
+use crate::provider::reason::Reason;
 
 pub const MOST_TRIES: u32 = 8;
 /// Names under the tenant `*` come from requests, and must not crowd out an outage.
@@ -39,6 +40,11 @@ impl IncidentKind {
         Self::TargetFailing,
         Self::RouteFailing,
     ];
+
+    /// For a key that its provider did not take, for this reason.
+    pub fn of_key(reason: Reason) -> Self {
+        if reason == Reason::Auth { Self::BadKey } else { Self::EmptyAccount }
+    }
 
     pub fn labelled(label: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.label() == label)

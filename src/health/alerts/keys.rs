@@ -4,7 +4,6 @@ use super::incident::{AlertCondition, IncidentKind};
 use crate::clock::Now;
 use crate::config::Millis;
 use crate::provider::key_ring::{KeyRing, KeyStatus};
-use crate::provider::reason::Reason;
 
 /// The main thread checks for alerts before any worker has started, and only a worker can read a key.
 const SLOWEST_START: Millis = 60_000;
@@ -31,8 +30,7 @@ pub fn of_ring(provider: &str, ring: &KeyRing, grace: Millis, now: Now) -> Vec<A
 /// A key that cannot be read or renewed, but still has its last value, raises an alert only after `grace`.
 fn problem(status: &KeyStatus, grace: Millis) -> Option<(IncidentKind, String, Millis)> {
     Some(match (status.refusal(), &status.problem) {
-        (Some(Reason::Auth), _) => (IncidentKind::BadKey, "refused".to_owned(), 0),
-        (Some(_), _) => (IncidentKind::EmptyAccount, "out of money or quota".to_owned(), 0),
+        (Some(reason), _) => (IncidentKind::of_key(reason), reason.key_state().to_owned(), 0),
         (None, Some(problem)) if status.has_value() => (IncidentKind::BadKey, format!("out of date: {problem}"), grace),
         (None, Some(problem)) => {
             (IncidentKind::BadKey, format!("missing: {problem}"), if status.is_unread { SLOWEST_START } else { 0 })
