@@ -28,6 +28,7 @@ pub use self::circuit::{Breaker, LONGEST_COOLDOWN};
 pub use self::evidence::{CallerKey, RequestKey};
 pub use self::history::{BreakerEvent, BreakerHistory};
 pub use self::key_blame::cool_down_key;
+pub use self::observations::Observed;
 pub use self::silence::Waits;
 pub use self::target::{Admission, CallResult, Permit, TargetState};
 pub use self::target_handle::{TargetHandle, Targets};

@@ -21,7 +21,7 @@ const REFRESH_EVERY: Millis = 100;
 /// After one connection was found closed, at most this many more are taken for idle ones that went the same way.
 const MOST_CLOSED_CONNECTIONS: u32 = 7;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observed {
     whole: Option<Latency>,
     stream: Option<Latency>,
@@ -31,7 +31,7 @@ pub struct Observed {
 }
 
 /// The gateway's own calls to the target.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct CheckSchedule {
     /// No check begins before this, because one is under way or has just ended.
     pub busy_until: Millis,

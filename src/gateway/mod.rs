@@ -22,7 +22,7 @@ pub use self::caller::Caller;
 pub use self::held_bytes::HeldBytes;
 pub use self::job::Job;
 pub use self::refusal::{Refusal, rate_headers};
-pub use self::second_gateway::is_second_gateway;
+pub use self::second_gateway::{LoadedConfig, is_second_gateway};
 pub use self::topology::Topology;
 pub use self::worker::Worker;
 use crate::api::headers::{is_private_response_header, redact, speaks_for_origin};

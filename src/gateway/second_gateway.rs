@@ -15,8 +15,8 @@ const MOST_REMEMBERED: usize = 16;
 const START_UP: Millis = 60_000;
 
 /// Hashes of a configuration's text, and of its mount.
-#[derive(Serialize, Deserialize)]
-struct Loaded {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LoadedConfig {
     text: u64,
     mount: u64,
     at: Millis,
@@ -28,14 +28,14 @@ struct Loaded {
 pub fn is_second_gateway(text: &[u8], mount: &Mount, worker: &Worker, now: Now) -> bool {
     let (text, mount) = (xxh3_64(text), xxh3_64(format!("{mount:?}").as_bytes()));
     let is_unused = worker.summary.requests.read() == 0;
-    let is_second = worker.shared.update(KEY, |loaded: &mut Vec<Loaded>| {
+    let is_second = worker.shared.update(KEY, |loaded: &mut Vec<LoadedConfig>| {
         if loaded.iter().any(|known| known.text == text) {
             return false;
         }
         let starts_together = is_unused && loaded.iter().any(|known| known.at + START_UP > now.ms);
         let has_own_mount = !loaded.is_empty() && loaded.iter().all(|known| known.mount != mount);
         loaded.truncate(MOST_REMEMBERED - 1);
-        loaded.insert(0, Loaded { text, mount, at: now.ms });
+        loaded.insert(0, LoadedConfig { text, mount, at: now.ms });
         starts_together || has_own_mount
     });
     is_second == Some(true)

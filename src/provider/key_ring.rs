@@ -73,8 +73,8 @@ impl KeyStatus {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct KeyCooldown {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyCooldown {
     key: KeyId,
     /// Providers limit rates for each model. `None` is for every target.
     target: Option<Tag>,

@@ -9,8 +9,8 @@ use crate::config::Millis;
 
 const LEASE: Millis = 2_000;
 
-#[derive(Default, Serialize, Deserialize)]
-struct LeaseRecord {
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct LeaseRecord {
     holder: WorkerId,
     expires: Millis,
 }

@@ -11,7 +11,7 @@ mod stats;
 mod window;
 
 pub use self::batching::BatchingMeter;
-pub use self::leader_lease::LeaderLease;
+pub use self::leader_lease::{LeaderLease, LeaseRecord};
 pub use self::lease::{Holdings, LEASE, RENEW_EVERY, WorkerId};
 pub use self::membership::Membership;
 pub use self::name_tag::{Tag, tag};

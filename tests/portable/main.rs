@@ -18,6 +18,7 @@ mod races;
 mod simulation;
 mod stats;
 mod stored;
+mod unreadable;
 
 #[cfg(not(target_family = "wasm"))]
 use core::prelude::v1::test;

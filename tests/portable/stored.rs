@@ -6,11 +6,17 @@ use std::fmt::Debug;
 use std::rc::Rc;
 
 use fusebox::billing::Account;
-use fusebox::breaker::{Breaker, BreakerHistory};
+use fusebox::breaker::{Breaker, BreakerHistory, Calls, Observed};
 use fusebox::fleet::{BreakerSync, CounterLedger, Link, SyncProgress};
-use fusebox::health::{AlertDedup, Incidents, OverallUse};
-use fusebox::store::{Holdings, Shared, Store};
-
+use fusebox::gateway::LoadedConfig;
+use fusebox::health::{AlertDedup, Incidents, OverallUse, Timeline};
+use fusebox::provider::key_ring::KeyCooldown;
+use fusebox::provider::secret::SecretSlot;
+use fusebox::provider::tokens::Schedule;
+use fusebox::routing::{ByWorker, RouteRecord, TargetSummary, TenantBucket, TrafficRecord};
+use fusebox::saved_state::Totals;
+use fusebox::store::{Holdings, LeaseRecord, Shared, Store};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::fakes::{FakeMeter, FakeStore};
@@ -18,13 +24,21 @@ use crate::test;
 
 const FORMAT_1: &str = include_str!("stored_format_1.txt");
 
-fn assert_opens<R: DeserializeOwned + Default + Debug>(name: &str) {
+/// A store with the sample under `key`, and the line that says what the sample means.
+fn load(name: &str, key: &str) -> (Rc<FakeStore>, Shared, &'static str) {
     let mut lines = FORMAT_1.lines();
     let bytes = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap();
     let store = Rc::new(FakeStore::default());
-    store.put(name, &hex::decode(bytes).unwrap(), None);
-    let record: R = Shared::new(store, Rc::new(FakeMeter::default()), 1).read(name);
-    assert_eq!(format!("{record:?}"), lines.next().unwrap());
+    store.put(key, &hex::decode(bytes).unwrap(), None);
+    let shared = Shared::new(store.clone(), Rc::new(FakeMeter::default()), 1);
+    (store, shared, lines.next().unwrap())
+}
+
+fn assert_opens<R: Serialize + DeserializeOwned + Default + Debug>(name: &str) {
+    let (store, shared, meaning) = load(name, name);
+    let before = store.records();
+    assert_eq!(shared.try_update(name, |record: &mut R| format!("{record:?}")).as_deref(), Ok(meaning));
+    assert_eq!(store.records(), before, "{name} is not written back as it was");
 }
 
 #[test]
@@ -32,7 +46,6 @@ fn format_1_opens_whole() {
     assert_opens::<Holdings>("slots");
     assert_opens::<Breaker>("breaker");
     assert_opens::<Account>("account");
-
     assert_opens::<BreakerHistory>("history");
     assert_opens::<Incidents>("incidents");
     assert_opens::<OverallUse>("overall_use");
@@ -41,4 +54,28 @@ fn format_1_opens_whole() {
     assert_opens::<CounterLedger>("ledger");
     assert_opens::<BreakerSync>("accord");
     assert_opens::<AlertDedup>("herald");
+    assert_opens::<Calls>("calls");
+    assert_opens::<Observed>("observed");
+    assert_opens::<TrafficRecord>("traffic");
+    assert_opens::<Timeline>("timeline");
+    assert_opens::<Vec<KeyCooldown>>("keys");
+    assert_opens::<Schedule>("token_schedule");
+    assert_opens::<ByWorker<TargetSummary>>("queue_target");
+    assert_opens::<RouteRecord>("queue_route");
+    assert_opens::<TenantBucket>("queue_tenants");
+    assert_opens::<LeaseRecord>("lease");
+    assert_opens::<Vec<LoadedConfig>>("configurations");
+    assert_opens::<Option<Totals>>("earlier_totals");
+    assert_opens::<Vec<String>>("late_lines");
+    assert_opens::<Vec<String>>("changed_accounts");
+    assert_opens::<bool>("bodies_withheld");
+}
+
+/// A secret has no `Debug`.
+#[test]
+fn a_secret_of_format_1_opens_whole() {
+    let slot = SecretSlot::of_file("/key");
+    let (_, shared, meaning) = load("secret", slot.key());
+    let secret = slot.read(&shared);
+    assert_eq!(format!("{:?}", (secret.value(8), secret.value(9), &secret.problem)), meaning);
 }

@@ -28,8 +28,8 @@ const REPLACE_AFTER: Millis = 5_000;
 const LONGEST_MARGIN: Millis = 60_000;
 
 /// One provider's renewals. Any worker may make the next one.
-#[derive(Default, Serialize, Deserialize)]
-struct Schedule {
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Schedule {
     /// A call is under way. This runs out by itself if the caller's VM traps.
     busy_until: Millis,
     began: Millis,

@@ -10,7 +10,7 @@ use crate::store::{LEASE, Tag, WorkerId};
 pub const SHOWN: usize = 16;
 
 /// One value for each worker, which lapses unless it is renewed.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ByWorker<T>(Vec<(WorkerId, Millis, T)>);
 
 impl<T> Default for ByWorker<T> {
@@ -31,7 +31,7 @@ impl<T> ByWorker<T> {
 }
 
 /// One worker's tickets for one target.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TargetSummary {
     pub count: u64,
     /// At most `SHOWN`, in order.
@@ -48,14 +48,14 @@ impl TargetSummary {
 }
 
 /// One worker's tickets on one route.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RouteSummary {
     pub count: u64,
     /// The tenant that has the most of them.
     pub largest: Tag,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RouteRecord {
     pub workers: ByWorker<RouteSummary>,
     /// Tenants whose last place has been given to another. The worker that has that ticket has yet to push it out.
@@ -77,7 +77,7 @@ impl RouteRecord {
 }
 
 /// One worker's tickets of one tenant on one route.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TenantSummary {
     pub tenant: Tag,
     pub worker: WorkerId,
@@ -87,7 +87,7 @@ pub struct TenantSummary {
 }
 
 /// The tenants of one route whose tags fall into one bucket.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct TenantBucket(Vec<TenantSummary>);
 
 impl TenantBucket {

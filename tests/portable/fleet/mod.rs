@@ -9,3 +9,4 @@ mod node;
 mod redis;
 mod resp;
 mod rig;
+mod unreadable;

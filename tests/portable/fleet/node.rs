@@ -74,6 +74,10 @@ impl Node {
         self.jobs[job].callout_ended(reply, &self.gateway, &mut self.worker, self.now);
     }
 
+    pub fn unreadable_records(&self) -> u64 {
+        self.meter.sum(&["fusebox_unreadable_records_total"])
+    }
+
     pub fn link_state(&self) -> LinkState {
         Link::read(&self.worker.shared).state(self.gateway.config.fleet.as_ref().unwrap(), self.now)
     }

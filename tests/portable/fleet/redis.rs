@@ -156,7 +156,8 @@ impl FakeRedis {
 
     fn change_totals(&mut self, name: &str, change: impl FnOnce(&mut StoredTotals)) {
         let new = StoredTotals { since: self.now, at: self.now, ..StoredTotals::default() };
-        let mut totals = serde_json::from_str(self.text(name)).unwrap_or(new);
+        let stored = if self.text(name).is_empty() { Ok(new) } else { serde_json::from_str(self.text(name)) };
+        let Ok(mut totals) = stored else { return };
         if totals.epoch != self.epoch {
             (totals.epoch, totals.base) = (self.epoch, totals.sums.clone());
         }
@@ -164,11 +165,11 @@ impl FakeRedis {
         self.write(name, serde_json::to_string(&totals).unwrap());
     }
 
-    fn text(&self, name: &str) -> &str {
+    pub fn text(&self, name: &str) -> &str {
         self.records.get(name).map_or("", |(text, _)| text)
     }
 
-    fn write(&mut self, name: &str, text: String) {
+    pub fn write(&mut self, name: &str, text: String) {
         self.version = (self.version + 1).max(self.now * 1000);
         self.records.insert(name.to_owned(), (text, self.version));
     }
