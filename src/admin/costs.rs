@@ -61,7 +61,8 @@ struct BudgetSpend {
 
 impl<'g> Costs<'g> {
     pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
-        let (summary, shared) = (&worker.summary, &worker.shared);
+        let summary = &worker.summary;
+        let shared = &worker.shared;
         let started = BreakerHistory::read(shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);
         let fleet_started = gateway.config.fleet.as_ref().map(|_| Link::read(shared).since).filter(|since| *since > 0);
         let earlier = Totals::earlier(shared).unwrap_or_default();

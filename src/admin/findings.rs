@@ -51,7 +51,8 @@ impl<'a> Findings<'a> {
 }
 
 fn headline(assessment: &Assessment) -> String {
-    let (routes, targets) = (assessment.routes.len(), assessment.targets.len());
+    let routes = assessment.routes.len();
+    let targets = assessment.targets.len();
     let routes_at = |level| assessment.routes.iter().filter(|it| it.apis.iter().any(|api| api.level == level)).count();
     let troubled = assessment.targets.values().filter(|target| target.level >= Level::Degraded).count();
     match (assessment.level, routes_at(Level::Down), routes_at(Level::Degraded)) {

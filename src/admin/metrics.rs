@@ -55,7 +55,8 @@ impl<'g> Metrics<'g> {
 impl RequestTotals {
     pub fn of(history: &BreakerHistory, worker: &Worker, now: Now) -> Self {
         // Errors first: a request that ends between the two reads must not push the rate past 100.
-        let (errors, requests) = (worker.summary.errors.read(), worker.summary.requests.read());
+        let errors = worker.summary.errors.read();
+        let requests = worker.summary.requests.read();
         Self {
             uptime_seconds: history.started.map_or(0, |(ms, _)| now.ms.saturating_sub(ms) / 1000),
             total_requests: requests,

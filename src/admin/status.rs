@@ -226,8 +226,12 @@ impl<'g> ErrorReport<'g> {
 
 impl<'g> TargetStatus<'g> {
     fn of(health: &'g TargetHealth, is_admin: bool, now: Now) -> Self {
-        let (target, breaker, unavailable) = (health.handle, &health.breaker, health.unavailable);
-        let (config, stats, (answered, failed)) = (&target.config, &target.state.stats, health.calls.recent(now.ms));
+        let target = health.handle;
+        let breaker = &health.breaker;
+        let unavailable = health.unavailable;
+        let config = &target.config;
+        let stats = &target.state.stats;
+        let (answered, failed) = health.calls.recent(now.ms);
         let key = |(position, status): (usize, &KeyStatus)| KeyReport {
             position,
             state: status.label(),

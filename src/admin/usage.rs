@@ -49,7 +49,8 @@ pub fn usage(gateway: &Gateway, Caller { tenant, name }: &Caller, worker: &mut W
             resets_at: utc_text(period_bounds(budget.per, now.unix_ms).1),
         }
     });
-    let (rates, rate) = (account.rates(tenant), |RateReading { limit, remaining, .. }| RateReport { limit, remaining });
+    let rates = account.rates(tenant);
+    let rate = |RateReading { limit, remaining, .. }| RateReport { limit, remaining };
     let usage = TenantUsage {
         tenant: name,
         spent_today_usd: Dollars::of(account.spent(Period::Day, now)),

@@ -236,7 +236,9 @@ impl Account {
         }
         self.requests.adjust(1, 0);
         self.tokens.adjust(estimate.tokens, 0);
-        self.sharing.iter_mut().for_each(|sharing| sharing.admit(estimate.tokens));
+        if let Some(sharing) = &mut self.sharing {
+            sharing.admit(estimate.tokens);
+        }
         self.reserve(worker, held.saturating_add(estimate.cost), now.ms);
         Ok(())
     }
@@ -257,7 +259,9 @@ impl Account {
         let fits = has_money && tenant.tokens_per_minute.is_none_or(has_tokens);
         if fits {
             self.tokens.adjust(more.tokens, 0);
-            self.sharing.iter_mut().for_each(|sharing| sharing.meter_tokens(more.tokens));
+            if let Some(sharing) = &mut self.sharing {
+                sharing.meter_tokens(more.tokens);
+            }
             self.reserve(worker, held.saturating_add(more.cost), now.ms);
         }
         fits
@@ -270,7 +274,9 @@ impl Account {
     pub fn settle(&mut self, tenant: &Tenant, used: Settlement, alert_span: Option<Millis>, now: Now) {
         self.drain(tenant, now.ms);
         self.tokens.adjust(used.tokens, used.estimated_tokens);
-        self.sharing.iter_mut().for_each(|sharing| sharing.settle(used.cost, used.tokens, used.estimated_tokens));
+        if let Some(sharing) = &mut self.sharing {
+            sharing.settle(used.cost, used.tokens, used.estimated_tokens);
+        }
         for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
             *spend = spend.current(period, now);
             spend.amount = spend.amount.saturating_add(used.cost);

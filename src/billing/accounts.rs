@@ -104,7 +104,8 @@ impl Accounts {
             return Rc::clone(current);
         }
         let local = known.map(|known| Rc::clone(&known.local)).unwrap_or_default();
-        let (shared, tenant) = (Rc::clone(shared), Arc::clone(tenant));
+        let shared = Rc::clone(shared);
+        let tenant = Arc::clone(tenant);
         let account = Rc::new(AccountState { shared, key: key.clone(), tenant, alert_span, local });
         self.0.insert(key, Rc::clone(&account));
         account
@@ -157,7 +158,8 @@ impl AccountState {
         estimate: Estimate,
         now: Now,
     ) -> Result<Decision, StoreError> {
-        let (tenant, held) = (&self.tenant, self.local.reserved.get());
+        let tenant = &self.tenant;
+        let held = self.local.reserved.get();
         let unlimited =
             tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none();
         if unlimited {
@@ -223,7 +225,8 @@ impl AccountState {
 impl Reservation {
     /// Raises the claim to `total`, if the limits have room for its `input_tokens` and for `needed` in all.
     pub fn raise(&mut self, needed: NanoUsd, total: Estimate, now: Now) -> bool {
-        let (state, own) = (&self.account, self.estimate);
+        let state = &self.account;
+        let own = self.estimate;
         let more = Estimate {
             input_tokens: total.input_tokens.saturating_sub(own.tokens),
             tokens: total.tokens.saturating_sub(own.tokens),
@@ -232,7 +235,8 @@ impl Reservation {
         if (more.tokens, more.cost) == (0, 0) {
             return true;
         }
-        let (wanted, held) = ((needed.saturating_sub(own.cost), more), state.local.reserved.get());
+        let wanted = (needed.saturating_sub(own.cost), more);
+        let held = state.local.reserved.get();
         let raised = state.shared.update(&state.key, |stored: &mut Account| {
             let mut account = stored.clone();
             let is_first_change = state.begin_change(&mut account, now);
@@ -246,7 +250,8 @@ impl Reservation {
             changed_accounts::add(&state.shared, &state.key);
         }
         state.local.reserved.set(held.saturating_add(more.cost));
-        (self.estimate.tokens, self.estimate.cost) = (own.tokens + more.tokens, own.cost + more.cost);
+        self.estimate.tokens = own.tokens + more.tokens;
+        self.estimate.cost = own.cost + more.cost;
         true
     }
 

@@ -52,9 +52,11 @@ fn in_mode(cost: Unrounded, mode: Option<FastMode>, target: &Target, prices: &Pr
 
 /// Each iteration has its own prompt, and perhaps its own model. `usage` includes them all.
 fn of_call(target: &Target, prices: &PriceList, usage: &Usage, extras: &Extras) -> NanoUsd {
-    let (mut unlisted, mut cost) = (*usage, 0);
+    let mut unlisted = *usage;
+    let mut cost = 0;
     for iteration in &extras.iterations {
-        let (used, one_hour) = (&iteration.usage, iteration.cache_write_1h);
+        let used = &iteration.usage;
+        let one_hour = iteration.cache_write_1h;
         unlisted = unlisted.less(used);
         cost = u128::saturating_add(
             cost,
@@ -107,7 +109,8 @@ pub fn estimate(request: &Request, target: &Target, usage: &Usage) -> Option<Nan
 
 /// The same, if the provider goes over to the dearest model that the request allows it.
 pub fn ceiling(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
-    let (prices, own) = (target.prices.as_ref()?, estimate(request, target, usage)?);
+    let prices = target.prices.as_ref()?;
+    let own = estimate(request, target, usage)?;
     let may_be_openrouter = matches!(target.provider.kind, Kind::Openrouter | Kind::Compatible);
     Some(if may_be_openrouter && request.passes_field("models", target) {
         own.max(of(&DEAREST_PRICE, usage))

@@ -74,8 +74,8 @@ impl AttemptError {
             (Fault::ContextWindow, _) => (Reason::ContextWindow, Penalty::None),
             (Fault::ContentFilter | Fault::CallerError | Fault::UnservedApi, _) => (Reason::CallerError, Penalty::None),
         };
-        let (is_doubtful, detail) =
-            (!matches!(penalty, Penalty::Wait(_)), (status != 200).then(|| format!("HTTP {status}")));
+        let is_doubtful = !matches!(penalty, Penalty::Wait(_));
+        let detail = (status != 200).then(|| format!("HTTP {status}"));
         Self { reason, penalty, is_doubtful, detail, usage: None }
     }
 
@@ -89,7 +89,10 @@ impl AttemptError {
     pub fn from_envoy_reply(status: u16, body: &[u8]) -> Option<Self> {
         const NOT_CONNECTED: [&str; 4] =
             ["connection failure", "connection timeout", "no healthy upstream", "overflow"];
-        let text = matches!(status, 502 | 503).then(|| str::from_utf8(body).ok())??;
+        if !matches!(status, 502 | 503) {
+            return None;
+        }
+        let text = str::from_utf8(body).ok()?;
         let is_envoys = text.starts_with("upstream connect error") || text == "no healthy upstream";
         let not_connected = NOT_CONNECTED.iter().any(|sign| text.contains(sign));
         // An overflow is a limit of this Envoy's.

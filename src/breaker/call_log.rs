@@ -30,8 +30,12 @@ pub struct CallLog {
 
 impl CallLog {
     pub fn new(shared: &Rc<Shared>, target: &str) -> Self {
-        let (unwritten_answers, next_line_at) = Default::default();
-        Self { shared: Rc::clone(shared), key: format!("fusebox/calls/{target}"), unwritten_answers, next_line_at }
+        Self {
+            shared: Rc::clone(shared),
+            key: format!("fusebox/calls/{target}"),
+            unwritten_answers: Cell::default(),
+            next_line_at: Cell::default(),
+        }
     }
 
     pub fn read(&self) -> Calls {
@@ -70,7 +74,9 @@ impl CallLog {
     fn write(&self, change: impl Fn(&mut Calls)) {
         let answers = self.unwritten_answers.take();
         self.shared.update(&self.key, |calls: &mut Calls| {
-            answers.into_iter().for_each(|(count, latest)| calls.add_answers(count, latest));
+            if let Some((count, latest)) = answers {
+                calls.add_answers(count, latest);
+            }
             change(calls);
         });
     }

@@ -69,7 +69,8 @@ impl Calls {
         self.last_failure = Some(now);
         if is_confirmed {
             let streak = self.streak.get_or_insert(Streak { first: now, last: now, length: 0 });
-            (streak.last, streak.length) = (now, streak.length.saturating_add(1));
+            streak.last = now;
+            streak.length = streak.length.saturating_add(1);
         }
     }
 

@@ -37,7 +37,8 @@ pub enum CheckResult {
 
 impl TargetHandle {
     pub fn waits(&self, is_stream: bool, size: usize, now: Now) -> Waits {
-        let (latency, timeouts) = (self.state.observations.read(now).latency(is_stream), self.config.timeouts);
+        let latency = self.state.observations.read(now).latency(is_stream);
+        let timeouts = self.config.timeouts;
         Waits::new(latency.map(|latency| latency.slow(size)), timeouts.first_token.min(timeouts.response))
     }
 
@@ -48,7 +49,8 @@ impl TargetHandle {
 
     /// A call that began then has had no output for longer than is usual.
     pub fn note_overdue(&self, began: Millis, is_stream: bool, waits: Waits, now: Now) {
-        let (breaker, observations) = (self.state.breaker(), &self.state.observations);
+        let breaker = self.state.breaker();
+        let observations = &self.state.observations;
         if !breaker.gave_output_since(began) {
             self.want_check(true);
             observations.update(now, |observed| {
@@ -105,12 +107,14 @@ impl TargetHandle {
     /// Only one worker gets a ticket at a time.
     pub fn claim_check(&self, rng: &mut fastrand::Rng, now: Now) -> Option<CheckTicket> {
         let observations = &self.state.observations;
-        let (observed, breaker) = (observations.read(now), self.state.breaker());
+        let observed = observations.read(now);
+        let breaker = self.state.breaker();
         let silent = silence(&observed, &breaker);
         observations.wants_check.set(observations.wants_check.get() && silent.is_some());
         if let (Some(every), None) = (self.config.check_every, observed.checks.due_at) {
             observations.update(now, |Observed { checks, .. }| {
-                (checks.due_at, checks.busy_until) = (Some(now.ms + every), checks.busy_until.max(now.ms));
+                checks.due_at = Some(now.ms + every);
+                checks.busy_until = checks.busy_until.max(now.ms);
             });
         }
         if !self.is_check_due(&observed, &breaker, now) {
@@ -131,12 +135,16 @@ impl TargetHandle {
             let is_due = self.is_check_due(observed, &breaker, now);
             if is_due {
                 observed.checks.busy_until = now.ms + timeout + RECHECK_AFTER;
-                observed.silence.iter_mut().for_each(|silence| silence.note_check(now.ms));
+                if let Some(silence) = &mut observed.silence {
+                    silence.note_check(now.ms);
+                }
             }
             is_due
         });
         if is_claimed != Some(true) {
-            permit.into_iter().for_each(|permit| permit.end(CallResult::Unknown, rng, now));
+            if let Some(permit) = permit {
+                permit.end(CallResult::Unknown, rng, now);
+            }
             return None;
         }
         observations.wants_check.set(false);
@@ -173,7 +181,8 @@ impl TargetHandle {
         let is_suspect =
             matches!(call_result, CallResult::Bad(_)) && self.state.breaker().circuit(now.ms) == Circuit::Closed;
         self.state.observations.update(now, |observed| {
-            let (checks, is_rejected) = (&mut observed.checks, result == CheckResult::Rejected);
+            let checks = &mut observed.checks;
+            let is_rejected = result == CheckResult::Rejected;
             let wait = |every: Millis| if is_suspect { every.min(RECHECK_AFTER) } else { every };
             checks.due_at = self.config.check_every.map(|every| now.ms + wait(every));
             checks.busy_until = now.ms + if result == CheckResult::TimedOut { RECHECK_AFTER } else { 0 };

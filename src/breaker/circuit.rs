@@ -243,7 +243,8 @@ impl Breaker {
         }
         if force == Some(Force::Closed) {
             self.close();
-            (self.cooldown, self.recovered_at) = (None, None);
+            self.cooldown = None;
+            self.recovered_at = None;
         }
         self.forced = force;
         Some(Change::Forced(force))
@@ -267,7 +268,8 @@ impl Breaker {
 
     fn close(&mut self) {
         self.enter(BreakerState::Closed);
-        (self.failed_probes, self.tripped_at) = (0, None);
+        self.failed_probes = 0;
+        self.tripped_at = None;
     }
 
     fn enter(&mut self, state: BreakerState) {

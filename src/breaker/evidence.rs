@@ -61,7 +61,9 @@ impl Evidence {
         if !self.requests.contains(&source.request) {
             push_bounded(&mut self.requests, source.request, MOST_REQUESTS);
         }
-        (self.failures, self.last_failure, self.in_a_row) = (Vec::new(), None, 0);
+        self.failures = Vec::new();
+        self.last_failure = None;
+        self.in_a_row = 0;
     }
 
     /// `threshold` is the breaker's `failure_threshold`.
@@ -72,7 +74,9 @@ impl Evidence {
             self.in_a_row = self.in_a_row.saturating_add(1);
             return Blame::Target { in_a_row: self.in_a_row };
         }
-        self.failures.last_mut().into_iter().for_each(|(_, is_excused)| *is_excused = true);
+        if let Some((_, is_excused)) = self.failures.last_mut() {
+            *is_excused = true;
+        }
         Blame::Request
     }
 

@@ -34,8 +34,9 @@ pub fn cool_down_key(target: &TargetHandle, key: &Key, reason: Reason, hint: Opt
     if reason == Reason::RateLimit {
         ring.cool_down(key, Some(target.state.tag), reason, now.ms + hint.unwrap_or(SHORT_COOLDOWN), now.ms);
     } else if ring.cool_down(key, None, reason, now.ms + LONG_COOLDOWN, now.ms) {
-        let (provider, name, seconds) =
-            (&target.config.provider.name, ring.name_of(key.position), LONG_COOLDOWN / 1000);
+        let provider = &target.config.provider.name;
+        let name = ring.name_of(key.position);
+        let seconds = LONG_COOLDOWN / 1000;
         log::error!(
             "{name} of provider {provider} is {}; it rests for {seconds}s, or until it changes",
             reason.key_state()

@@ -20,7 +20,8 @@ pub struct Latency {
 
 impl Latency {
     pub fn learn(known: Option<Self>, took: Millis, size: usize, now: Millis) -> Self {
-        let (took, size) = (took as f64, size as f64);
+        let took = took as f64;
+        let size = size as f64;
         let Some(known) = known else { return Self { mean: took, deviation: 0.0, size, measured_at: now } };
         let weight = if now >= known.measured_at + STALE_AFTER { 0.4 } else { 0.1 };
         let towards = |old: f64, new: f64| old + (new - old) * weight;

@@ -227,7 +227,8 @@ impl TargetState {
     }
 
     fn take_probe(&self, is_last_resort: bool, now: Now) -> Option<(Circuit, u64)> {
-        let (settings, worker) = (self.settings.get(), self.shared.worker);
+        let settings = self.settings.get();
+        let worker = self.shared.worker;
         let (change, admitted) = self.shared.update(&self.breaker_key, |breaker: &mut Breaker| {
             let change = breaker.begin_probing(now.ms);
             let held = self.probes.get().of(breaker.generation());
@@ -256,7 +257,8 @@ impl TargetState {
 
     /// Every write to the breaker carries this worker's probes and whatever it has batched.
     fn write(&self, now: Now, mut change: impl FnMut(&mut Breaker) -> Option<Change>) -> Option<Change> {
-        let (probes, successes) = (self.probes.get(), self.unwritten_successes.get());
+        let probes = self.probes.get();
+        let successes = self.unwritten_successes.get();
         let change = self.shared.update(&self.breaker_key, |breaker: &mut Breaker| {
             breaker.hold_probes(probes.generation, self.shared.worker, probes.count, now.ms);
             breaker.add_earlier_successes(&self.settings.get(), successes.generation, successes.count, now.ms);
@@ -322,7 +324,8 @@ impl Permit {
     /// Tells the breaker and gives back the probe, but keeps the slot. Only the first report counts.
     pub fn report(&mut self, result: CallResult, rng: &mut fastrand::Rng, now: Now) {
         let Some(generation) = self.generation.take() else { return };
-        let (state, began) = (&self.state, self.began);
+        let state = &self.state;
+        let began = self.began;
         let probe = self.circuit == Circuit::HalfOpen;
         if probe {
             state.return_probe(generation);

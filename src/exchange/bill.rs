@@ -58,7 +58,9 @@ impl Bill {
     ) {
         let mut late = log.is_written.then(|| log.for_late_usage(attempt, cx.now));
         self.charge(request, attempt, usage, late.as_mut().unwrap_or(log), cx);
-        late.into_iter().for_each(|late| late.write_late(&request.gateway, cx.worker, cx.now));
+        if let Some(late) = late {
+            late.write_late(&request.gateway, cx.worker, cx.now);
+        }
     }
 
     /// Whether the request's cost limit and its tenant's limits can pay for a call to `target`, on top of what is spent

@@ -37,8 +37,12 @@ pub struct Check {
 impl Check {
     /// `None` unless the target is due a check, and this worker has claimed it.
     pub fn begin(target: &TargetHandle, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<(Self, Callout)> {
-        let target = &target.may_need_check().then(|| target.to_check())??;
-        let (config, provider) = (&target.config, &target.config.provider);
+        if !target.may_need_check() {
+            return None;
+        }
+        let target = &target.to_check()?;
+        let config = &target.config;
+        let provider = &target.config.provider;
         // A proxy's tunnel is an internal listener.
         if provider.proxy.is_some() && !worker.reaches_listeners {
             return None;
@@ -52,7 +56,8 @@ impl Check {
             target.end_check(ticket, CheckResult::Rejected, false, &mut worker.rng, now);
             return None;
         };
-        let (mut body, path) = (plan.check_body(&request, config), plan.path(&request, config, None, false));
+        let mut body = plan.check_body(&request, config);
+        let path = plan.path(&request, config, None, false);
         let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
         plan.adapt_to_cloud(&request, config, &mut body, &mut headers);
         let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
@@ -66,7 +71,8 @@ impl Check {
 
     pub fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
         let state = &self.target.state;
-        let (mut tokens, mut cost) = (0, 0);
+        let mut tokens = 0;
+        let mut cost = 0;
         let mut decoder = self.plan.decoder(&self.request, now.unix_ms);
         let read = self.read(&mut decoder, reply.as_ref(), now);
         self.report(read.as_ref().err(), reply.as_ref(), gateway, now);
@@ -76,7 +82,8 @@ impl Check {
                 let paid = state.costs.charge(&worker.summary, &self.target.config, &usage, decoder.extras());
                 log.add_usage(&usage, paid);
                 log.write_late(gateway, worker, now);
-                (tokens, cost) = (usage.total(), log.cost);
+                tokens = usage.total();
+                cost = log.cost;
                 self.target.note_answer_with(self.key.as_ref(), now.ms);
                 ("ok", CheckResult::Answered)
             }
@@ -88,7 +95,9 @@ impl Check {
                 ("failed", CheckResult::Failed(error.penalize(&self.target, &gateway.targets, now)))
             }
         };
-        self.reservation.into_iter().for_each(|reservation| reservation.settle(tokens, cost, now));
+        if let Some(reservation) = self.reservation {
+            reservation.settle(tokens, cost, now);
+        }
         state.check_stats.cost.add(cost);
         state.check_stats.outcomes.add(outcome, 1);
         let is_only_target =
@@ -99,7 +108,8 @@ impl Check {
 
     fn report(&self, error: Option<&AttemptError>, reply: Option<&Reply>, gateway: &Gateway, now: Now) {
         let Some(error) = error else { return self.target.state.calls.note_answer(now.ms) };
-        let (provider, mut facts) = (&self.target.config.provider, ReplyFacts::default());
+        let provider = &self.target.config.provider;
+        let mut facts = ReplyFacts::default();
         if let Some(reply) = reply.filter(|_| error.reason != Reason::Timeout) {
             facts = ReplyFacts::of_head(reply.status, &reply.headers, gateway.key_text(provider, self.key.as_ref()));
             facts.read_error(gateway, (provider, self.key.as_ref()), &reply.headers, &reply.body);

@@ -122,7 +122,8 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
     if let refused @ ReplyProgress::Refused { .. } = read_opening(attempt, events, true) {
         return refused;
     }
-    let (decoder, target) = (&mut attempt.decoder, &attempt.candidate.target.config);
+    let decoder = &mut attempt.decoder;
+    let target = &attempt.candidate.target.config;
     decoder.rewind();
     let price: Pricer = &|usage, extras| cost::billed(target, usage, extras);
     let mut writer = StreamWriter::new(&request.body, false, false);

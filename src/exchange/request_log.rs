@@ -129,7 +129,8 @@ impl RequestLog {
 
     /// An empty record of the same request, for a call that has ended after the request was logged.
     pub(super) fn for_late_usage(&self, attempt: &Attempt, now: Now) -> Self {
-        let (target, duration_ms) = (attempt.target().name.clone(), now.ms.saturating_sub(attempt.began));
+        let target = attempt.target().name.clone();
+        let duration_ms = now.ms.saturating_sub(attempt.began);
         Self {
             tenant: self.tenant.clone(),
             model: self.model.clone(),
@@ -214,7 +215,9 @@ impl RequestLog {
     }
 
     pub(super) fn note_output(&mut self) {
-        self.waiter.take().into_iter().for_each(Waiter::end_with_output);
+        if let Some(waiter) = self.waiter.take() {
+            waiter.end_with_output();
+        }
     }
 
     /// Corrects the line of a request that was counted as answered, but whose answer never arrived.

@@ -22,7 +22,8 @@ pub fn trace_id(headers: &Headers) -> Option<String> {
 }
 
 pub fn request_began(request: &ClientRequest, log: &RequestLog) -> Action {
-    let (operation, route) = (operation(log.api, request), &request.route.config.name);
+    let operation = operation(log.api, request);
+    let route = &request.route.config.name;
     let attributes = vec![
         (NAME, format!("{operation} {route}")),
         ("gen_ai.operation.name", operation.to_owned()),
@@ -45,7 +46,8 @@ pub fn request_ended(log: &RequestLog, outcome: &str, code: Option<&str>) -> Act
 }
 
 pub fn attempt_began(lane: LaneId, request: &ClientRequest, target: &Target, api: Api) -> Action {
-    let (operation, model) = (operation(api, request), &target.model);
+    let operation = operation(api, request);
+    let model = &target.model;
     let attributes = vec![
         (NAME, format!("{operation} {model}")),
         ("gen_ai.operation.name", operation.to_owned()),

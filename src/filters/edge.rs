@@ -77,7 +77,10 @@ impl Edge {
             return Ok(Proceed::Pause);
         }
         let exchange = intake.open(self.vm.host.bytes(Buffer::Request, 0, self.request_size), &mut cx)?;
-        let (id, now, first_actions, mut callback) = (exchange.id(), cx.now, cx.actions, Callback::new(self.id));
+        let id = exchange.id();
+        let now = cx.now;
+        let first_actions = cx.actions;
+        let mut callback = Callback::new(self.id);
         self.stage = RequestStage::Exchanging(id);
         registry.add_session(Session::new(exchange, self.id, self.root, std::mem::take(&mut self.added_headers)));
         registry.run_at(now, id, &mut callback, |_, cx| cx.actions = first_actions);
@@ -155,7 +158,8 @@ impl Edge {
             RequestStage::Exchanging(_) => line?.0,
             RequestStage::Refused(log) => self.vm.with(|registry| line_of(&log, &registry.context()))?,
             RequestStage::Reading(intake) => self.vm.with(|registry| {
-                let (refusal, cx) = (registry.uploads.remove(self.id), registry.context());
+                let refusal = registry.uploads.remove(self.id);
+                let cx = registry.context();
                 let log = match refusal {
                     Some(refusal) => intake.stalled(&refusal, &cx),
                     None => intake.client_left(&cx),
@@ -180,8 +184,8 @@ impl HttpRole for Edge {
         };
         let reception = vm.with(|registry| {
             let mut cx = registry.context();
-            let (mut reception, now) =
-                (receive(&self.gateway, &headers, metadata, &mut self.added_headers, &mut cx), cx.now);
+            let mut reception = receive(&self.gateway, &headers, metadata, &mut self.added_headers, &mut cx);
+            let now = cx.now;
             match &mut reception {
                 Reception::Read(intake) => self.await_body(registry, intake, now),
                 Reception::Answer(reply) => {
@@ -270,7 +274,9 @@ impl HttpRole for Edge {
         let late = self.vm.with(|registry| registry.worker.late_lines.take()).into_iter().flatten();
         let lines = own.into_iter().chain(late.map(String::into_bytes));
         if let Some(mut text) = lines.reduce(|text, line| [text, line].join(&b'\n')) {
-            text.extend(self.gateway.topology().ends_log_lines.then_some(b'\n'));
+            if self.gateway.topology().ends_log_lines {
+                text.push(b'\n');
+            }
             self.vm.host.set_log_line(&text);
         }
     }

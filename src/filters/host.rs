@@ -1,4 +1,4 @@
-//! What the runtime needs from Envoy.
+//! What the filters need from Envoy.
 
 use crate::config::Millis;
 use crate::store::{Meter, Store};

@@ -38,7 +38,8 @@ impl Lane {
 
     /// The response stays paused until its end, and then the callout gets an empty one.
     fn read(&mut self, size: usize, end: bool) -> Proceed {
-        let (host, lane) = (Rc::clone(&self.vm.host), self.id);
+        let host = Rc::clone(&self.vm.host);
+        let lane = self.id;
         let read = self.run(Callback::new(lane), |session, reader, cx| {
             if end {
                 session.forget_lane(lane);
@@ -81,7 +82,8 @@ impl HttpRole for Lane {
     }
 
     fn on_response_headers(&mut self, end: bool) -> Proceed {
-        let (carrier, headers) = (self.reader.carrier, self.vm.host.headers(HeaderMap::Response));
+        let carrier = self.reader.carrier;
+        let headers = self.vm.host.headers(HeaderMap::Response);
         let Some(id) = self.exchange else { return Proceed::Continue };
         self.vm.with(|registry| {
             registry.exchange(id).map(|exchange| exchange.head(carrier, status_of(&headers), headers))
@@ -98,7 +100,8 @@ impl HttpRole for Lane {
     }
 
     fn on_log(&mut self) {
-        let (lane, carrier) = (self.id, self.reader.carrier);
+        let lane = self.id;
+        let carrier = self.reader.carrier;
         self.run(Callback::closing(lane), |session, _, cx| {
             session.forget_lane(lane);
             session.exchange.carrier_closed(carrier, cx);

@@ -31,8 +31,10 @@ impl Pipe {
 impl NetworkRole for Pipe {
     /// It always pauses, since Envoy forgets the buffer of a filter that continues.
     fn on_downstream_data(&mut self, size: usize) -> Proceed {
-        let (host, mut headers) = (&self.vm.host, [httparse::EMPTY_HEADER; MOST_HEADERS]);
-        let (bytes, mut request) = (host.bytes(Buffer::Downstream, 0, size), httparse::Request::new(&mut headers));
+        let host = &self.vm.host;
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let bytes = host.bytes(Buffer::Downstream, 0, size);
+        let mut request = httparse::Request::new(&mut headers);
         match request.parse(&bytes) {
             Ok(httparse::Status::Partial) => return Proceed::Pause,
             Ok(httparse::Status::Complete(head)) if size < head + PIPE_REQUEST_BODY.len() => return Proceed::Pause,

@@ -44,7 +44,8 @@ impl PipeWriter {
     pub fn write_reply(&mut self, reply: &Reply) {
         self.write_head(reply.status, &reply.headers, Some(reply.body.len()));
         self.unflushed.extend_from_slice(&reply.body);
-        (self.written, self.is_complete) = (reply.body.len() as u64, true);
+        self.written = reply.body.len() as u64;
+        self.is_complete = true;
     }
 
     /// Without a length, the body follows in chunks.

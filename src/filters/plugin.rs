@@ -66,7 +66,8 @@ impl Plugin {
         })?;
         self.vm = self.vm.part_for(config.namespace.as_ref());
         let gateway = self.vm.with(|registry| {
-            let (gateway, cx) = (registry.add_root(self.id, config, secrets), registry.context());
+            let gateway = registry.add_root(self.id, config, secrets);
+            let cx = registry.context();
             if gateway.topology().shares_listener && is_second_gateway(json, &gateway.config.mount, cx.worker, cx.now) {
                 log::warn!(
                     "this Envoy seems to have two gateways, which now share the breakers, budgets and stats of all that \

@@ -31,21 +31,25 @@ pub(super) fn receive(
 ) -> Reception {
     let target = String::from_utf8_lossy(header(headers, ":path").unwrap_or_default());
     let (whole_path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
-    let (method, shares_listener) =
-        (header_text(headers, ":method").unwrap_or_default(), gateway.topology().shares_listener);
+    let method = header_text(headers, ":method").unwrap_or_default();
+    let shares_listener = gateway.topology().shares_listener;
     let not_ours = || {
         if shares_listener && !whole_path.starts_with(SHARED_ROUTE_PREFIX) {
             return Reception::Pass;
         }
-        let (path, prefix) = (excerpt(whole_path), &gateway.config.mount.prefix);
+        let path = excerpt(whole_path);
+        let prefix = &gateway.config.mount.prefix;
         let message = format!("The gateway does not serve {path} on this host. Its base URL ends in {prefix}/v1.");
         Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
     };
     let Some(path) = mounted_path(&gateway.config.mount, headers, whole_path) else { return not_ours() };
     // On a shared listener the other forms of a path belong to the user's own routes.
     let called = if shares_listener { ClientPath::as_written(path, query) } else { ClientPath::resolve(path, query) };
-    let (path, query, deployment) = (&*called.path, called.query.as_deref(), called.deployment.as_deref());
-    let (head, operation) = (RequestHead { method, path, query, deployment, headers }, operation_at(path));
+    let path = &*called.path;
+    let query = called.query.as_deref();
+    let deployment = called.deployment.as_deref();
+    let head = RequestHead { method, path, query, deployment, headers };
+    let operation = operation_at(path);
     if operation.is_some() || matches!(path.trim_end_matches('/'), "/v1/models" | "/v1/usage") {
         added.extend(cors::response_headers(&gateway.config, headers));
         if let Some(reply) = (method == "OPTIONS").then(|| cors::preflight(&gateway.config, headers)).flatten() {

@@ -162,7 +162,8 @@ impl Registry {
         event: impl FnOnce(&mut Session, &mut EventContext) -> T,
     ) -> Option<T> {
         let session = self.sessions.get_mut(&id)?;
-        let (mut cx, awaited_lane) = (EventContext::new(&mut self.worker, now), session.opening_lane);
+        let mut cx = EventContext::new(&mut self.worker, now);
+        let awaited_lane = session.opening_lane;
         let result = event(session, &mut cx);
         let mut callouts = session.perform(&*self.host, cx.actions, callback);
         if let Some(token) = awaited_lane.filter(|_| session.opening_lane.is_none() || session.is_over()) {

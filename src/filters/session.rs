@@ -54,7 +54,8 @@ impl BodyReader {
     }
 
     pub fn read(&mut self, host: &dyn Host, exchange: &mut Exchange, size: usize, end: bool, cx: &mut EventContext) {
-        let (carrier, from) = (self.carrier, std::mem::replace(&mut self.seen, size).min(size));
+        let carrier = self.carrier;
+        let from = std::mem::replace(&mut self.seen, size).min(size);
         let body = |from| host.bytes(Buffer::Response, from, size - from);
         match exchange.reading(carrier) {
             Reading::Discard => {
@@ -105,17 +106,16 @@ pub struct Callouts {
 
 impl Session {
     pub fn new(exchange: Exchange, edge: u32, root: u32, added_headers: Headers) -> Self {
-        let (timer, pipe, opening_lane, closed_lanes) = Default::default();
         Self {
             exchange,
             root,
-            timer,
+            timer: None,
             edge_state: EdgeState::Open,
-            pipe,
-            opening_lane,
+            pipe: PipeWriter::default(),
+            opening_lane: None,
             edge,
             added_headers,
-            closed_lanes,
+            closed_lanes: Vec::new(),
         }
     }
 
@@ -144,7 +144,8 @@ impl Session {
     /// Whether the response headers at the edge are the gateway's own. If they are not, the pipe has failed.
     pub fn lets_head_pass(&mut self) -> bool {
         if self.edge_state == EdgeState::Piped && !self.pipe.has_head() {
-            (self.edge_state, self.pipe) = (EdgeState::Open, PipeWriter::default());
+            self.edge_state = EdgeState::Open;
+            self.pipe = PipeWriter::default();
         }
         matches!(self.edge_state, EdgeState::Piped | EdgeState::Passing)
     }
@@ -171,7 +172,8 @@ impl Session {
             {
                 headers.extend_from_slice(&self.added_headers);
             }
-            let (context, is_piped) = (action.lane().unwrap_or(self.edge), self.edge_state == EdgeState::Piped);
+            let context = action.lane().unwrap_or(self.edge);
+            let is_piped = self.edge_state == EdgeState::Piped;
             let is_alive = !self.closed_lanes.contains(&context)
                 && (self.edge_state != EdgeState::ClientGone || action.outlives_client());
             match action {

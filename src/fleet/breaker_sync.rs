@@ -68,7 +68,9 @@ impl BreakerSync {
         self.note_cooldown(breaker, context);
         self.note_override(breaker, context);
         if self.epoch != context.epoch {
-            (self.text, self.stored, self.epoch) = (String::new(), TargetRecord::default(), context.epoch);
+            self.text = String::new();
+            self.stored = TargetRecord::default();
+            self.epoch = context.epoch;
         }
         let mut changes = Vec::new();
         if let Some(text) = text {
@@ -99,13 +101,17 @@ impl BreakerSync {
     }
 
     fn note_transition(&mut self, breaker: &Breaker, context: &BreakerSyncContext) {
-        let (trip, known) = (breaker.snapshot().trip, &self.known.transition);
+        let trip = breaker.snapshot().trip;
+        let known = &self.known.transition;
         let is_mine = known.by == context.instance;
         let at = context.redis_now.max(known.at.saturating_add(1));
         let transition = |open| Transition { at, by: context.instance.to_owned(), open };
         match trip {
             _ if trip == self.noted.trip => {}
-            None if known.open.is_some() => (self.known.transition, self.opened_at) = (transition(None), None),
+            None if known.open.is_some() => {
+                self.known.transition = transition(None);
+                self.opened_at = None;
+            }
             None => {}
             Some((_, failed_probes)) => {
                 let reason = breaker.last_failure().unwrap_or(Reason::ProviderError);
@@ -135,8 +141,8 @@ impl BreakerSync {
             return;
         }
         let Some(cooldown) = cooldown else {
-            return self.known.cooldown =
-                self.known.cooldown.map(|cooldown| SharedCooldown { lifted: true, ..cooldown });
+            self.known.cooldown = self.known.cooldown.map(|cooldown| SharedCooldown { lifted: true, ..cooldown });
+            return;
         };
         if cooldown.reason == Reason::Auth {
             let repeats_itself = is_unresolved(self.refused_at, breaker);
@@ -168,14 +174,16 @@ impl BreakerSync {
 
     fn follow_override(&mut self, breaker: &mut Breaker) -> Option<Change> {
         let theirs = self.stored.manual_override;
-        (theirs.at >= self.known.manual_override.at).then(|| {
-            self.known.manual_override = theirs;
-            breaker.force(theirs.forced)
-        })?
+        if theirs.at < self.known.manual_override.at {
+            return None;
+        }
+        self.known.manual_override = theirs;
+        breaker.force(theirs.forced)
     }
 
     fn follow_transition(&mut self, breaker: &mut Breaker, context: &BreakerSyncContext) -> Option<Change> {
-        let (ours, theirs) = (&self.known.transition, &self.stored.transition);
+        let ours = &self.known.transition;
+        let theirs = &self.stored.transition;
         // In an outage many instances open at once, and the first to say so speaks for all.
         let says_the_same = ours.open.zip(theirs.open).is_some_and(|(ours, theirs)| {
             ours.failed_probes == theirs.failed_probes && theirs.until > context.redis_now
@@ -217,7 +225,8 @@ impl BreakerSync {
 
     fn probe_limit(&self, context: &BreakerSyncContext) -> Option<ProbeLimit> {
         let open = self.known.transition.open.filter(|_| context.connected && context.instances > 1)?;
-        let (probing, lapses) = (self.probing(), context.now + context.disconnect_after);
+        let probing = self.probing();
+        let lapses = context.now + context.disconnect_after;
         let unprobed = context.redis_now > open.until.max(probing.last_at).saturating_add(UNPROBED_FOR);
         // A probe begins only in the first half of a turn, which leaves time to lengthen the turn for it.
         let turn = probing.turns.get(context.instance).map_or(0, |until| context.time_until(*until));

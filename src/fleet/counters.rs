@@ -116,7 +116,8 @@ impl Instance<'_> {
                     account.share(now.ms).changed_at = None;
                     (account.clone(), is_late)
                 })?;
-                let (name, counts) = (accounts::name_at(key, &account), account_counts(&account, now));
+                let name = accounts::name_at(key, &account);
+                let counts = account_counts(&account, now);
                 ledger.reopen(counts.opened_at);
                 let mut entry = named(format!("tenant:{name}"));
                 if let Some(tenant) = self.tenant(name) {
@@ -155,7 +156,10 @@ impl Instance<'_> {
             // Tenants that are long gone must not fill the table.
             let period = tenant.budget.map(|budget| period_name(budget.per, period_bounds(budget.per, now.unix_ms).0));
             let matters = age < IDLE_AFTER || period.is_some_and(|period| totals.sums.contains_key(&period));
-            matters.then(|| accounts::find_unlisted(self.shared, tenant, name, now))??
+            if !matters {
+                return None;
+            }
+            accounts::find_unlisted(self.shared, tenant, name, now)?
         };
         let opened_at = self.shared.update(&key, |account: &mut Account| account.share(now.ms).opened_at)?;
         let received =

@@ -89,7 +89,8 @@ impl CounterLedger {
 
     pub fn applied(&mut self, batch: u64, epoch: u64, joined: u64) {
         if self.staged(batch).is_some() {
-            (self.epoch, self.joined) = (epoch, joined);
+            self.epoch = epoch;
+            self.joined = joined;
         }
         self.in_doubt(batch);
     }
@@ -115,7 +116,8 @@ impl CounterLedger {
     pub fn receive(&mut self, sums: &Sums, epoch: u64) -> bool {
         let ready = epoch >= self.epoch && !self.must_restore(epoch) && self.staged.is_none();
         if ready {
-            (self.fleet_sums, self.epoch) = (sums.clone(), epoch);
+            self.fleet_sums = sums.clone();
+            self.epoch = epoch;
         }
         ready
     }

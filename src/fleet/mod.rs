@@ -1,7 +1,7 @@
-//! The merge of this instance's state with the fleet's. docs/fleet.md describes the protocol and the stored format.
+//! The merge of this instance's state with the fleet's. docs/architecture.md describes the stored format.
 //!
 //! Requests only ever read and write local records. Once an interval, `sync` sends one batch to `sync.lua` and writes
-//! the answer into those records: `ledger` for whatever is added up, `breaker_sync` for breakers, `alert_dedup` for alerts.
+//! the answer into those records: through `ledger` for whatever is added up, and `breaker_sync` for breakers.
 
 mod breaker_sync;
 mod counters;

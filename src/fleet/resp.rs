@@ -86,7 +86,8 @@ fn append(buffer: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Garbled> {
 
 /// The whole frames, and whether one is an error.
 fn count_frames(mut bytes: &[u8]) -> Result<(usize, bool), Garbled> {
-    let (mut count, mut failed) = (0, false);
+    let mut count = 0;
+    let mut failed = false;
     // For each open array, how many items are still to come.
     let mut unread: Vec<u64> = Vec::new();
     while let Some((token, length)) = next_frame_start(bytes)? {

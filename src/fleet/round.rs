@@ -54,7 +54,8 @@ impl Instance<'_> {
             progress.tries += 1;
             progress.clone()
         })?;
-        let (number, sets) = (progress.finished + 1, progress.sets.unwrap_or_default());
+        let number = progress.finished + 1;
+        let sets = progress.sets.unwrap_or_default();
         if progress.tries == 1 {
             changed_accounts::remove(self.shared, |key| sets.contains(&CounterSet::Account(key.to_owned())));
         }
@@ -92,7 +93,8 @@ impl Instance<'_> {
 
     /// Returns whether the next batch should follow at once.
     pub fn take(&self, batch: &Batch, result: &SyncResult, sent_at: Millis, now: Now) -> Option<bool> {
-        let (status, progress) = (&result.status, self.shared.read::<SyncProgress>(KEY));
+        let status = &result.status;
+        let progress = self.shared.read::<SyncProgress>(KEY);
         if progress.finished >= batch.number {
             return Some(false);
         }
@@ -123,7 +125,8 @@ impl Instance<'_> {
             link.membership = Membership { rank: status.rank, instances: status.instances };
             link.since = status.since;
             let before = link.clone();
-            (link.synced_at, link.error) = (Some(now.ms), None);
+            link.synced_at = Some(now.ms);
+            link.error = None;
             before
         })?;
         let offers = self.merge_breakers(&before, status.epoch, &result.records, now);
@@ -135,10 +138,15 @@ impl Instance<'_> {
         let fast_sweep = self.shared.update(KEY, |progress: &mut SyncProgress| {
             if progress.finished < batch.number {
                 if (status.epoch, status.joined) != (progress.epoch, progress.joined) {
-                    (progress.swept, progress.fast_sweep) = (0, true);
+                    progress.swept = 0;
+                    progress.fast_sweep = true;
                 }
-                (progress.finished, progress.sets, progress.tries) = (batch.number, None, 0);
-                (progress.epoch, progress.cursor, progress.joined) = (status.epoch, status.cursor, status.joined);
+                progress.finished = batch.number;
+                progress.sets = None;
+                progress.tries = 0;
+                progress.epoch = status.epoch;
+                progress.cursor = status.cursor;
+                progress.joined = status.joined;
             }
             progress.fast_sweep
         })?;
@@ -157,7 +165,8 @@ impl Instance<'_> {
         if progress.epoch == 0 {
             return BTreeSet::new();
         }
-        let (epoch, joined) = (progress.epoch, progress.joined);
+        let epoch = progress.epoch;
+        let joined = progress.joined;
         let needs_sync = |set: &CounterSet| self.needs_sync(set, epoch, joined, now);
         let changed = changed_accounts::read(self.shared).into_iter().take(MOST_ENTRIES);
         let mut sets: BTreeSet<CounterSet> = changed.map(CounterSet::Account).collect();
@@ -167,7 +176,8 @@ impl Instance<'_> {
                 break;
             }
             let Some(set) = sweep.next() else {
-                (progress.swept, progress.fast_sweep) = (0, false);
+                progress.swept = 0;
+                progress.fast_sweep = false;
                 break;
             };
             progress.swept += 1;

@@ -106,7 +106,8 @@ impl FleetSync {
         self.is_worker |= replies.is_ok();
         let outcome = replies.map_err(str::to_owned).and_then(resp::last_reply).and_then(|reply| match (call, reply) {
             (RedisCall::LoadScript, Frame::BulkString(hash)) => {
-                (self.script, self.call_at) = (Some(hash), now.ms);
+                self.script = Some(hash);
+                self.call_at = now.ms;
                 Ok(())
             }
             (RedisCall::LoadScript, _) => Err("the server did not load the script".to_owned()),
@@ -116,7 +117,9 @@ impl FleetSync {
                     self.call_at = now.ms;
                 }
                 self.failures = 0;
-                self.stats.iter().for_each(|stats| stats.ok.add(1));
+                if let Some(stats) = &self.stats {
+                    stats.ok.add(1);
+                }
                 Ok(())
             }
         });
@@ -143,8 +146,8 @@ impl FleetSync {
         let batch = instance.batch(link, now)?;
         let keys = ["records", "changes", "instances", "leases", &format!("batch:{}", link.instance)]
             .map(|key| format!("{}:{FORMAT}:{key}", instance.fleet.prefix));
-        let (count, arguments) =
-            (keys.len().to_string(), [url.database.to_string(), serde_json::to_string(&batch).ok()?]);
+        let count = keys.len().to_string();
+        let arguments = [url.database.to_string(), serde_json::to_string(&batch).ok()?];
         let mut words: Vec<&[u8]> = vec![b"EVALSHA", script, count.as_bytes()];
         words.extend(keys.iter().chain(&arguments).map(String::as_bytes));
         resp::push_command(&mut pipeline, &words);
@@ -167,7 +170,9 @@ impl FleetSync {
             }
             self.is_worker || link.logged == LinkState::Disconnected
         });
-        self.stats.iter().for_each(|stats| stats.failed.add((counts == Some(true)).into()));
+        if let Some(stats) = &self.stats {
+            stats.failed.add((counts == Some(true)).into());
+        }
     }
 
     /// Every VM does this, so a lost link is reported even when none is the leader.
@@ -175,7 +180,8 @@ impl FleetSync {
         let shared = instance.shared;
         let (link, before) = shared.update(link::KEY, |link: &mut Link| {
             if link.instance.is_empty() {
-                (link.instance, link.began_at) = (format!("{:016x}", shared.worker), now.ms);
+                link.instance = format!("{:016x}", shared.worker);
+                link.began_at = now.ms;
             }
             let state = link.state(instance.fleet, now);
             let before = std::mem::replace(&mut link.logged, state);

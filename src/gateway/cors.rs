@@ -9,7 +9,10 @@ use crate::syntax::message::{Reply, excerpt, header_text, pair};
 const MAX_AGE_SECONDS: &str = "7200";
 
 fn allowed_origin<'h>(config: &Config, request: &'h Headers) -> Option<&'h str> {
-    let origin = (!config.cors_origins.is_empty()).then(|| header_text(request, "origin"))??;
+    if config.cors_origins.is_empty() {
+        return None;
+    }
+    let origin = header_text(request, "origin")?;
     config.cors_origins.iter().any(|allowed| allowed == origin || allowed == WILDCARD).then_some(origin)
 }
 

@@ -24,7 +24,9 @@ impl LateLines {
         let line = String::from_utf8_lossy(line);
         let is_kept = self.shared.update(KEY, |lines: &mut Vec<String>| {
             let has_room = lines.len() < MOST_WAITING;
-            lines.extend(has_room.then(|| line.to_string()));
+            if has_room {
+                lines.push(line.to_string());
+            }
             has_room
         });
         self.are_waiting = true;

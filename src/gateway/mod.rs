@@ -67,7 +67,8 @@ impl Gateway {
         let meter = Rc::clone(&worker.shared.meter);
         let route = |(name, route): (&String, &Arc<Route>)| {
             let hedges = RefCell::new(HedgeAllowance::new(now.ms));
-            let (stats, traffic) = (RouteStats::define(&meter, name), worker.register_route(name));
+            let stats = RouteStats::define(&meter, name);
+            let traffic = worker.register_route(name);
             (name.clone(), Rc::new(RouteHandle { config: Arc::clone(route), stats, hedges, traffic }))
         };
         let routes = config.routes.iter().map(route).collect();

@@ -77,10 +77,14 @@ impl Refusal {
     pub fn reply(&self, api: Api) -> Reply {
         let mut reply = Reply::json(self.status, error_body(api, self.status, self.code, &self.message));
         reply.headers.extend(self.retry_after.map(|wait| pair("retry-after", wait.div_ceil(1000).max(1).to_string())));
-        reply.headers.extend(self.is_final.then(|| pair("x-should-retry", "false")));
+        if self.is_final {
+            reply.headers.push(pair("x-should-retry", "false"));
+        }
         // The SDKs never retry a 402 unasked, and a budget that is only reserved is soon free again.
         let is_brief = self.status == 402 && self.retry_after.is_some_and(|wait| wait <= 1_000);
-        reply.headers.extend(is_brief.then(|| pair("x-should-retry", "true")));
+        if is_brief {
+            reply.headers.push(pair("x-should-retry", "true"));
+        }
         reply
     }
 }

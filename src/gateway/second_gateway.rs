@@ -26,7 +26,8 @@ pub struct LoadedConfig {
 ///
 /// Envoy does not say which it is. A second gateway has a mount of its own, or starts together with the first.
 pub fn is_second_gateway(text: &[u8], mount: &Mount, worker: &Worker, now: Now) -> bool {
-    let (text, mount) = (xxh3_64(text), xxh3_64(format!("{mount:?}").as_bytes()));
+    let text = xxh3_64(text);
+    let mount = xxh3_64(format!("{mount:?}").as_bytes());
     let is_unused = worker.summary.requests.read() == 0;
     let is_second = worker.shared.update(KEY, |loaded: &mut Vec<LoadedConfig>| {
         if loaded.iter().any(|known| known.text == text) {

@@ -24,7 +24,8 @@ pub struct Topology {
 
 impl Topology {
     pub fn of(config: &Config) -> Self {
-        let (is_full, is_rendered) = (config.placement() == Placement::Full, config.rendered.is_some());
+        let is_full = config.placement() == Placement::Full;
+        let is_rendered = config.rendered.is_some();
         let has_pipe = config.has_pipe();
         Self {
             has_pipe,

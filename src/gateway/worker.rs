@@ -121,7 +121,8 @@ impl Worker {
 
     fn flush_targets(&mut self, now: Now) {
         self.flushes = self.flushes.wrapping_add(1);
-        let (mut turn, every) = (self.flushes, self.targets.len().div_ceil(IDLE_TARGETS_PER_FLUSH));
+        let mut turn = self.flushes;
+        let every = self.targets.len().div_ceil(IDLE_TARGETS_PER_FLUSH);
         self.targets.retain(|_, target| {
             turn = turn.wrapping_add(1);
             let in_use = Rc::strong_count(target) > 1;

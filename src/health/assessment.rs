@@ -99,10 +99,12 @@ impl<'g> Assessment<'g> {
     /// What a target's problem is, and where its traffic goes instead.
     pub fn describe(&self, target: &TargetHealth) -> String {
         let name = target.name();
-        let (mut moved, mut stranded) = (Vec::new(), Vec::new());
+        let mut moved = Vec::new();
+        let mut stranded = Vec::new();
         for route in self.routes_of(name).filter(|_| target.is_out()) {
             for api in route.apis.iter().filter(|api| api.targets.contains(&name)) {
-                let (label, answering) = (route.label(api), api.answering());
+                let label = route.label(api);
+                let answering = api.answering();
                 match (answering.is_empty(), api.level == Level::Down) {
                     (_, true) => stranded.push(label),
                     (true, _) => moved.push(format!(" Route {label} can still use {}.", listed(&api.usable))),
@@ -113,7 +115,9 @@ impl<'g> Assessment<'g> {
         let more = moved.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
         moved.truncate(MOST_NAMED);
         moved.extend(more.map(|more| format!(" {more} more routes have another target.")));
-        moved.extend((!stranded.is_empty()).then(|| format!(" No other target is left for: {}.", listed(&stranded))));
+        if !stranded.is_empty() {
+            moved.push(format!(" No other target is left for: {}.", listed(&stranded)));
+        }
         format!("{}.{}", target.problem, moved.concat())
     }
 }

@@ -45,7 +45,8 @@ fn figures_of<'g>(route: &RouteHealth<'g>, assessment: &Assessment) -> RouteFigu
     let is_well = |name: &&str| assessment.targets.get(name).is_some_and(|target| !target.is_serious);
     let mut figures = RouteFigures::default();
     for api in &route.apis {
-        (figures.total, figures.recent) = (figures.total.plus(api.total), figures.recent.plus(api.recent));
+        figures.total = figures.total.plus(api.total);
+        figures.recent = figures.recent.plus(api.recent);
         figures.answered_by.extend(api.answering().into_iter().filter(is_well));
     }
     figures

@@ -97,7 +97,8 @@ impl<'g> ApiHealth<'g> {
     fn of(api: Option<Api>, traffic: &Traffic, targets: &[&TargetHealth<'g>], now: Millis) -> Self {
         let name = |target: &&TargetHealth<'g>| target.name();
         let usable: Vec<_> = targets.iter().filter(|target| !target.is_out()).map(name).collect();
-        let (ended, (waiting, waited)) = (traffic.recent(now), traffic.waiting(now));
+        let ended = traffic.recent(now);
+        let (waiting, waited) = traffic.waiting(now);
         let named =
             |(tag, count): &(_, u64)| Some((name(targets.iter().find(|it| it.handle.state.tag == *tag)?), *count));
         let mut answered_by: Vec<_> = ended.answerers.iter().filter_map(named).collect();
@@ -109,7 +110,8 @@ impl<'g> ApiHealth<'g> {
             targets.iter().any(|target| target.calls.recovered_at >= Some(at) || has_answered(target))
         };
         let last_loss = traffic.last_loss.filter(|at| !is_over(*at));
-        let (recent, in_a_row) = (ended.counts, traffic.lost_in_a_row);
+        let recent = ended.counts;
+        let in_a_row = traffic.lost_in_a_row;
         let is_losing = last_loss.is_some() && recent.loses_too_many();
         let loses_all = last_loss.is_some() && in_a_row >= LOST_IN_A_ROW;
         let is_stuck = waiting >= STUCK_REQUESTS && waited >= RECENT;

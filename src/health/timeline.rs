@@ -84,7 +84,10 @@ impl Timeline {
         for entry in &mut self.entries {
             match entry.ended {
                 None => entry.follow(&by_subject, figures, now),
-                Some(ended) if ended + RELAPSE <= now => (entry.members, entry.counted) = Default::default(),
+                Some(ended) if ended + RELAPSE <= now => {
+                    entry.members.clear();
+                    entry.counted.clear();
+                }
                 Some(_) => {}
             }
         }
@@ -110,7 +113,9 @@ impl Timeline {
         if entry.members.insert(subject, None).is_none() {
             entry.started = entry.started.min(cause.started);
             entry.cause_count += 1;
-            entry.causes.extend((entry.causes.len() < MOST_NAMED).then(|| (cause.clone(), None)));
+            if entry.causes.len() < MOST_NAMED {
+                entry.causes.push((cause.clone(), None));
+            }
         }
     }
 }

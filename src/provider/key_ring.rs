@@ -157,7 +157,8 @@ impl KeyRing {
     /// The same `draw` gives the same key for as long as that is ready. While a key is awaited, the error is a
     /// short rest that has no cause.
     pub fn choose(&self, target: Tag, draw: u64, tried: &[KeyId], now: Millis) -> Result<Key, Unavailable> {
-        let (mut is_awaited, mut cooldowns) = (false, Vec::new());
+        let mut is_awaited = false;
+        let mut cooldowns = Vec::new();
         let ready = self.statuses(Some(target), now).filter_map(|status| {
             is_awaited |= status.is_awaited;
             cooldowns.extend(status.cooldown);

@@ -1,4 +1,4 @@
-//! The SDK's three kinds of context, each handing its callbacks to the runtime.
+//! The SDK's three kinds of context, each handing its callbacks to a filter.
 
 use proxy_wasm::traits::{Context, HttpContext, RootContext, StreamContext};
 use proxy_wasm::types::{Action, ContextType};

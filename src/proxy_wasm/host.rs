@@ -149,7 +149,8 @@ impl Host for Envoy {
     }
 
     fn dispatch(&self, callout: &Callout) -> Option<u32> {
-        let (headers, timeout) = (as_text(&callout.request.headers), Duration::from_millis(callout.timeout));
+        let headers = as_text(&callout.request.headers);
+        let timeout = Duration::from_millis(callout.timeout);
         hostcalls::dispatch_http_call(&callout.cluster, headers, Some(&callout.request.body), Vec::new(), timeout).ok()
     }
 }

@@ -1,4 +1,4 @@
-//! The proxy-wasm shell. It passes Envoy's callbacks to `runtime` and the runtime's calls to Envoy, and decides nothing.
+//! The proxy-wasm shell. It passes Envoy's callbacks to `filters` and their calls to Envoy, and decides nothing.
 
 mod contexts;
 mod host;

@@ -25,22 +25,7 @@ pub fn arrange<'r>(
     load: impl Fn(&Target) -> u64,
 ) -> Result<Vec<&'r RouteTarget>, NoTarget> {
     let fit = |entry: &&RouteTarget| request.fit(route, &entry.target).ok();
-    let fitting = route.targets.iter().filter(|entry| fit(entry).is_some()).collect();
-    let mut entries = order(route, fitting, request, max_cost, draw, load)?;
-    if route.translate == Translate::Fallback {
-        entries.sort_by_key(fit);
-    }
-    Ok(entries)
-}
-
-fn order<'r>(
-    route: &Route,
-    mut entries: Vec<&'r RouteTarget>,
-    request: &Request,
-    max_cost: Option<NanoUsd>,
-    draw: u64,
-    load: impl Fn(&Target) -> u64,
-) -> Result<Vec<&'r RouteTarget>, NoTarget> {
+    let mut entries: Vec<_> = route.targets.iter().filter(|entry| fit(entry).is_some()).collect();
     let is_named = |entry: &RouteTarget| request.model() == Some(&entry.target.name) && entry.target.name != route.name;
     let primary = entries.iter().find(|entry| is_named(entry)).or(entries.first()).ok_or(NoTarget::ServesTheApi)?;
     let primary = &primary.target;
@@ -71,6 +56,9 @@ fn order<'r>(
         }),
     }
     entries.sort_by_key(|entry| !is_named(entry));
+    if route.translate == Translate::Fallback {
+        entries.sort_by_key(fit);
+    }
     if entries.is_empty() { Err(NoTarget::WithinTheCost) } else { Ok(entries) }
 }
 

@@ -79,7 +79,8 @@ impl EndedRequests {
         let has_room = self.answerers.len() < MOST_ANSWERERS;
         match self.answerers.iter_mut().find(|(known, _)| *known == target) {
             Some((_, sum)) => *sum += count,
-            None => self.answerers.extend(has_room.then_some((target, count))),
+            None if has_room => self.answerers.push((target, count)),
+            None => {}
         }
     }
 
@@ -104,7 +105,8 @@ impl TrafficBatch {
     }
 
     pub fn note_output(&mut self) {
-        (self.has_output, self.lost_in_a_row) = (true, 0);
+        self.has_output = true;
+        self.lost_in_a_row = 0;
     }
 
     pub fn note(&mut self, result: RequestResult, answerer: Option<Tag>, now: Millis) {
@@ -118,7 +120,9 @@ impl TrafficBatch {
         } += 1;
         if let RequestResult::Answered | RequestResult::FailedOver = result {
             self.note_output();
-            answerer.into_iter().for_each(|target| self.ended.add_answers(target, 1));
+            if let Some(target) = answerer {
+                self.ended.add_answers(target, 1);
+            }
         } else {
             // A refusal means that the targets are busy with others.
             self.lost_in_a_row += u64::from(result != RequestResult::Refused);

@@ -46,7 +46,9 @@ impl RouteTraffic {
     }
 
     pub fn wait(self: &Rc<Self>, api: Api) -> Waiter {
-        self.of(api).into_iter().for_each(|api| api.waiting.update(|count| count + 1));
+        if let Some(api) = self.of(api) {
+            api.waiting.update(|count| count + 1);
+        }
         Waiter(Rc::clone(self), api)
     }
 
@@ -56,7 +58,8 @@ impl RouteTraffic {
 
     pub fn flush(&self, now: Millis) {
         for (position, api) in self.apis.iter().enumerate() {
-            let (waiting, (published, at)) = (api.waiting.get(), api.published.get());
+            let waiting = api.waiting.get();
+            let (published, at) = api.published.get();
             let has_news = api.batch.try_borrow().is_ok_and(|batch| !batch.is_empty());
             if !has_news && waiting == published && (waiting == 0 || now < at + RENEW_EVERY) {
                 continue;
@@ -91,6 +94,8 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        self.0.of(self.1).into_iter().for_each(|api| api.waiting.update(|count| count.saturating_sub(1)));
+        if let Some(api) = self.0.of(self.1) {
+            api.waiting.update(|count| count.saturating_sub(1));
+        }
     }
 }

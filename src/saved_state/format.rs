@@ -1,4 +1,4 @@
-//! The state file's format.
+//! The state file's format, which docs/architecture.md describes.
 //!
 //! It is built field by field and is never a copy of shared data, so that no secret can reach it.
 

@@ -84,8 +84,9 @@ impl Attempt {
         failover: &Failover,
         now: Now,
     ) -> Self {
-        let (decoder, timeouts, now) =
-            (plan.decoder(&request.body, now.unix_ms), candidate.target.config.timeouts, now.ms);
+        let decoder = plan.decoder(&request.body, now.unix_ms);
+        let timeouts = candidate.target.config.timeouts;
+        let now = now.ms;
         let deadline = failover.deadline().min(now + timeouts.response);
         let is_stream = request.body.is_stream();
         Self {
@@ -180,7 +181,8 @@ impl Attempt {
     /// Teaches the target how long a first output takes.
     pub fn note_first_output(&self, request: &ClientRequest, now: Now) {
         if self.shows_speed(request) {
-            let (body, took) = (&request.body, now.ms.saturating_sub(self.began));
+            let body = &request.body;
+            let took = now.ms.saturating_sub(self.began);
             self.handle().state.observations.note_first_output(body.is_stream(), took, body.size(), now);
         }
     }
@@ -203,7 +205,8 @@ impl Attempt {
         failover: &Failover,
         cx: &mut EventContext,
     ) {
-        (self.carrier, self.state) = (Some(carrier), AttemptState::Sent);
+        self.carrier = Some(carrier);
+        self.state = AttemptState::Sent;
         if let Some(lane) = carrier.lane().filter(|_| request.is_traced()) {
             self.span = Some(lane);
             cx.actions.push(trace::attempt_began(lane, request, self.target(), self.plan.api()));
@@ -216,9 +219,12 @@ impl Attempt {
         if self.first_token_deadline < self.deadline && (self.hides_progress(request) || is_last()) {
             self.waive_first_token_deadline();
         }
-        sent.into_iter().for_each(|sent| self.decoder.note_continuation(sent));
+        if let Some(sent) = sent {
+            self.decoder.note_continuation(sent);
+        }
         let (headers, body) = self.write(request, sent);
-        let (target, timeout) = (self.target(), self.first_token_deadline.saturating_sub(cx.now.ms).max(1));
+        let target = self.target();
+        let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
         let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
         carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request, cx);
     }
@@ -250,13 +256,15 @@ impl Attempt {
             headers.retain(|(_, value)| !echoes_key(value, &key.value));
         }
         self.reply = ReplyFacts::of_head(status, &headers, self.key_text(&request.gateway));
-        (self.status, self.headers) = (Some(status), headers);
+        self.status = Some(status);
+        self.headers = headers;
         true
     }
 
     /// Keeps what the provider said, for the operator. Without `said`, that is the error in its stream.
     pub fn read_error(&mut self, gateway: &Gateway, said: Option<&[u8]>) {
-        let (provider, said) = (&self.candidate.target.config.provider, said.unwrap_or(self.decoder.error_body()));
+        let provider = &self.candidate.target.config.provider;
+        let said = said.unwrap_or(self.decoder.error_body());
         self.reply.read_error(gateway, (provider, self.key.as_ref()), &self.headers, said);
     }
 
@@ -301,7 +309,8 @@ impl Attempt {
 
     /// One of the stream's timers is due. Returns the carrier, if that is to be cut.
     pub fn expire_stream(&mut self, request: &ClientRequest, now: Millis) -> Option<Carrier> {
-        let (target, tokens) = (&self.candidate.target.config, self.decoder.usage(&request.body).output);
+        let target = &self.candidate.target.config;
+        let tokens = self.decoder.usage(&request.body).output;
         self.carrier.filter(|carrier| match &mut self.state {
             AttemptState::Streaming(progress) => progress.has_expired(target, carrier.abilities(), tokens, now),
             AttemptState::Draining { cut_at } => cut_at.take().is_some(),
@@ -333,7 +342,8 @@ impl Attempt {
 
     /// Tells the breaker and the stats how the attempt ended, and returns its entry in the log.
     pub fn settle(&mut self, outcome: &'static str, result: CallResult, cx: &mut EventContext) -> AttemptLog {
-        let (stats, now) = (&self.candidate.target.state.stats, cx.now);
+        let stats = &self.candidate.target.state.stats;
+        let now = cx.now;
         stats.attempts.add(outcome, 1);
         self.permit.report(result, &mut cx.worker.rng, now);
         if let AttemptState::Streaming(_) = self.state {
@@ -345,8 +355,10 @@ impl Attempt {
         }
         let duration_ms = now.ms.saturating_sub(self.began);
         let translated = self.plan.is_translated().then(|| self.plan.api());
-        let (target, status) = (self.target().name.clone(), self.status);
-        let (code, request_id) = (self.reply.error.code.take(), self.reply.request_id.take());
+        let target = self.target().name.clone();
+        let status = self.status;
+        let code = self.reply.error.code.take();
+        let request_id = self.reply.request_id.take();
         let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id };
         cx.actions.extend(self.span.map(|lane| trace::attempt_ended(lane, &entry)));
         entry

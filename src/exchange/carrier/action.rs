@@ -1,4 +1,4 @@
-//! The carriers by name, and what an exchange asks the runtime to do with them.
+//! The carriers by name, and what an exchange asks the filters to do with them.
 
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;
@@ -18,7 +18,7 @@ pub enum Carrier {
     Callout(CalloutId),
 }
 
-/// How the runtime should read a carrier's response body.
+/// How the filters should read a carrier's response body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     /// Hold it, and report it once it is complete.

@@ -16,7 +16,8 @@ pub const SPEC: CarrierSpec = CarrierSpec {
 };
 
 fn send(id: u32, request: ProviderRequest, client: &ClientRequest, actions: &mut Vec<Action>) {
-    let (cluster, timeout) = (request.provider.cluster.clone(), request.timeout);
+    let cluster = request.provider.cluster.clone();
+    let timeout = request.timeout;
     actions.push(Action::SendCallout(
         id,
         Callout { cluster, request: request.into_outbound(None, &client.body), timeout },

@@ -32,8 +32,16 @@ pub struct Note {
 
 impl Note {
     pub fn new(target: &TargetHandle, reason: Reason) -> Self {
-        let (cause, until, detail, skip, counted, is_drill) = Default::default();
-        Self { target: target.clone(), reason, cause, until, detail, skip, counted, is_drill }
+        Self {
+            target: target.clone(),
+            reason,
+            cause: None,
+            until: None,
+            detail: None,
+            skip: None,
+            counted: false,
+            is_drill: false,
+        }
     }
 
     /// The request goes on as if the target's breaker were open, and no stat counts that against the target.

@@ -21,8 +21,8 @@ pub struct TransientFailure {
 #[derive(Default)]
 pub struct Retries {
     /// Targets that failed and have no `retries` of their own, the latest last. One of them may become the last resort.
-    reserve: Vec<TransientFailure>,
-    has_used_reserve: bool,
+    last_resorts: Vec<TransientFailure>,
+    has_used_last_resort: bool,
     /// A target has failed after as many retries as an SDK would make.
     pub have_failed: bool,
 }
@@ -40,34 +40,35 @@ impl Retries {
         if candidate.retries > 0 {
             return schedule(failure, deadline, cx);
         }
-        if candidate.target.config.retries.is_none() && candidate.retries_made == 0 && !self.has_used_reserve {
-            self.reserve.push(failure);
+        if candidate.target.config.retries.is_none() && candidate.retries_made == 0 && !self.has_used_last_resort {
+            self.last_resorts.push(failure);
         }
         None
     }
 
     /// With nowhere else to go, the latest target that can be tried again gets an SDK's retries.
     pub fn last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-        let next = std::mem::take(&mut self.reserve).into_iter().rev().find_map(|mut failure| {
+        let next = std::mem::take(&mut self.last_resorts).into_iter().rev().find_map(|mut failure| {
             failure.candidate.retries = SDK_RETRIES;
             schedule(failure, deadline, cx)
         });
-        self.has_used_reserve |= next.is_some();
+        self.has_used_last_resort |= next.is_some();
         next
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Candidate) -> bool) {
-        self.reserve.retain(|failure| keep(&failure.candidate));
+        self.last_resorts.retain(|failure| keep(&failure.candidate));
     }
 
-    pub fn in_reserve(&self) -> u64 {
-        if self.reserve.is_empty() { 0 } else { SDK_RETRIES }
+    pub fn last_resort_attempts(&self) -> u64 {
+        if self.last_resorts.is_empty() { 0 } else { SDK_RETRIES }
     }
 }
 
 /// `None` if the wait would leave no time for an answer, or the breaker would bar the try.
 fn schedule(failure: TransientFailure, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-    let (TransientFailure { mut candidate, hint, at }, now) = (failure, cx.now.ms);
+    let TransientFailure { mut candidate, hint, at } = failure;
+    let now = cx.now.ms;
     let retry_by = now + LONGEST_WAIT.min(deadline.saturating_sub(now) / 2);
     let back_off = (FIRST_BACK_OFF << candidate.retries_made.min(8)).min(LONGEST_WAIT);
     let due = now.max(at + hint.unwrap_or_else(|| cx.worker.rng.u64(back_off / 2..=back_off)));
@@ -75,7 +76,8 @@ fn schedule(failure: TransientFailure, deadline: Millis, cx: &mut EventContext) 
     if due > retry_by || (hint.is_none() && would_be_unavailable()) {
         return None;
     }
-    (candidate.retries, candidate.retries_made) = (candidate.retries.saturating_sub(1), candidate.retries_made + 1);
+    candidate.retries = candidate.retries.saturating_sub(1);
+    candidate.retries_made += 1;
     candidate.retry_by = retry_by;
     Some((candidate, due))
 }

@@ -99,11 +99,6 @@ pub struct Selection {
     wake_at: Option<Millis>,
 }
 
-fn give_back(mut permit: Permit, cx: &mut EventContext) {
-    permit.report(CallResult::Unknown, &mut cx.worker.rng, cx.now);
-    permit.release(cx.now);
-}
-
 impl Selection {
     pub fn new(
         id: u64,
@@ -135,7 +130,7 @@ impl Selection {
 
     /// The attempts that may still come, as far as is known now.
     pub fn attempts_left(&self) -> u64 {
-        self.candidates.iter().map(|candidate| 1 + candidate.retries).sum::<u64>() + self.retries.in_reserve()
+        self.candidates.iter().map(|candidate| 1 + candidate.retries).sum::<u64>() + self.retries.last_resort_attempts()
     }
 
     pub fn has_usable_target(&self, now: Now) -> bool {
@@ -237,7 +232,7 @@ impl Selection {
                         None => continue,
                     },
                     Err(note) => {
-                        give_back(permit, cx);
+                        permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
                         self.notes.add(*note);
                     }
                 },
@@ -246,7 +241,8 @@ impl Selection {
                     if until <= candidate.retry_by || cause.is_none() =>
                 {
                     self.stop_waiting(cx);
-                    (self.retry_at, self.wake_at) = (Some(until), Some(until));
+                    self.retry_at = Some(until);
+                    self.wake_at = Some(until);
                     return Next::Wait;
                 }
                 Some(Admission::Unavailable(Unavailable { reason, cause, until })) => {
@@ -288,7 +284,10 @@ impl Selection {
     }
 
     pub fn stop_waiting(&mut self, cx: &mut EventContext) {
-        (self.wake_at, self.retry_at, self.spill_at, self.queued_until) = (None, None, None, None);
+        self.wake_at = None;
+        self.retry_at = None;
+        self.spill_at = None;
+        self.queued_until = None;
         cx.worker.queue.leave(self.id, cx.now);
     }
 
@@ -331,8 +330,10 @@ impl Selection {
         {
             Ok(plan) => plan,
             Err(skip) => {
-                give_back(permit, cx);
-                reservation.into_iter().for_each(|unused| unused.settle(0, 0, cx.now));
+                permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
+                if let Some(unused) = reservation {
+                    unused.settle(0, 0, cx.now);
+                }
                 self.notes.add(Note::of_skip(&candidate.target, skip));
                 return None;
             }

@@ -40,7 +40,8 @@ impl Exchange {
 
     /// Both attempts of a race may run to their end, so the limits must be able to pay for both.
     fn next_hedge(&mut self, cx: &mut EventContext) -> Option<Box<Choice>> {
-        let (lone_attempt, now) = (self.lone_attempt(), cx.now);
+        let lone_attempt = self.lone_attempt();
+        let now = cx.now;
         let can_pay = &mut |target: &Target| {
             let rival = self.attempts.pending().next().map(Attempt::target);
             self.bill.reserve_for(&self.request, (target, rival), None, now)
@@ -63,7 +64,8 @@ impl Exchange {
     /// Sends the attempts that wait for a carrier, as far as the transport has any.
     pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
-            let (request, left) = (&self.request, self.failover.attempts_left());
+            let request = &self.request;
+            let left = self.failover.attempts_left();
             let Some(carrier) = self.transport.choose(request, left, cx) else {
                 return attempt.plan.drop_large_body();
             };

@@ -1,4 +1,4 @@
-//! The events that the runtime reports to an exchange.
+//! The events that the filters report to an exchange.
 
 use super::Exchange;
 use super::listeners::CHECK_LISTENERS;
@@ -31,8 +31,9 @@ impl Exchange {
         held: HeldBytes,
         cx: &mut EventContext,
     ) -> Self {
-        let (attempts, transport, response) =
-            (Attempts::default(), Transport::default(), Response::new(failover.first_target()));
+        let attempts = Attempts::default();
+        let transport = Transport::default();
+        let response = Response::new(failover.first_target());
         let mut exchange = Self { request, failover, attempts, transport, response, bill, log, held };
         if exchange.request.is_traced() {
             cx.actions.push(trace::request_began(&exchange.request, &exchange.log));
@@ -138,7 +139,8 @@ impl Exchange {
         match progress {
             ReplyProgress::Nothing if self.hold_bytes() => {}
             ReplyProgress::Nothing => {
-                let (detail, penalty) = (Some("no room for its first event".to_owned()), Penalty::None);
+                let detail = Some("no room for its first event".to_owned());
+                let penalty = Penalty::None;
                 self.fail(id, AttemptError { detail, penalty, ..AttemptError::new(Reason::ProviderError) }, cx);
             }
             ReplyProgress::Output => self.begin_stream(id, cx),
@@ -175,7 +177,8 @@ impl Exchange {
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
                 // A callout that times out after its headers looks like a reset.
-                let (id, is_late) = (attempt.id, cx.now.ms + TIMER_SLACK >= attempt.deadline);
+                let id = attempt.id;
+                let is_late = cx.now.ms + TIMER_SLACK >= attempt.deadline;
                 let error = AttemptError::new(if is_late { Reason::Timeout } else { reason });
                 let error = excuse_reset(attempt, &self.request, error);
                 self.fail(id, error, cx);

@@ -1,6 +1,6 @@
 //! The exchange, which passes events between its parts.
 //!
-//! Calls go down this list only: `listeners`, `events` and `oversized` take what the runtime reports, `advance` starts attempts or gives up,
+//! Calls go down this list only: `listeners`, `events` and `oversized` take what the filters report, `advance` starts attempts or gives up,
 //! `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
 
 mod advance;

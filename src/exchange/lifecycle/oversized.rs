@@ -66,7 +66,9 @@ impl Exchange {
         let Some(attempt) = self.attempts.on_carrier(carrier).filter(is_answer) else {
             return self.carrier_failed(carrier, Reason::ProviderError, cx);
         };
-        let (id, body, answerer) = (attempt.id, &self.request.body, Answerer::of(attempt));
+        let id = attempt.id;
+        let body = &self.request.body;
+        let answerer = Answerer::of(attempt);
         let usage = attempt
             .decoder
             .usage_in_tail(body, &reply.tail)

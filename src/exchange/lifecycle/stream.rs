@@ -150,8 +150,8 @@ impl Exchange {
         let (Some(stream), body) = (self.response.stream_mut(), &self.request.body) else { return };
         let last = match self.request.route.config.targets.first().filter(|_| outcome == Outcome::Fallback) {
             Some(listed) => {
-                let (decoder, provider) =
-                    (&mut Decoder::new(ReplyRules::for_own_reply(body.api()), body), &listed.target.provider);
+                let decoder = &mut Decoder::new(ReplyRules::for_own_reply(body.api()), body);
+                let provider = &listed.target.provider;
                 stream
                     .writer
                     .forward(decoder, body, provider, &reply.body, true, &|_, _| None)

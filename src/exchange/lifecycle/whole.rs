@@ -30,7 +30,8 @@ impl Exchange {
         let cost = self.succeed(id, usage, cx);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         attempt.note_first_output(&self.request, cx.now);
-        let (answerer, status) = (Answerer { cost, ..Answerer::of(attempt) }, attempt.status.unwrap_or(200));
+        let answerer = Answerer { cost, ..Answerer::of(attempt) };
+        let status = attempt.status.unwrap_or(200);
         let is_at_edge = attempt.carrier_can(|carrier| carrier.is_client_response);
         let mut headers = std::mem::take(&mut attempt.headers);
         if replacement.is_some() && self.request.body.is_stream() {
@@ -42,7 +43,8 @@ impl Exchange {
         }
         self.conclude(self.failover.outcome_of_answer_by(&answerer.target.config), status, None, cx);
 
-        let (gateway, target) = (&self.request.gateway, &answerer.target.config);
+        let gateway = &self.request.gateway;
+        let target = &answerer.target.config;
         let own = own_headers(&self.log, &self.failover, Some(&answerer), cx.now);
         let simple =
             || body::simple_answer(replacement.as_deref().unwrap_or(received), &answerer, usage, &self.log, cx.now);
@@ -76,7 +78,8 @@ impl Exchange {
             return self.fail(id, error, cx);
         }
         let rejection = body::rejection(attempt, &self.request, failure.fault, said);
-        let (answerer, began) = (Answerer::of(attempt), attempt.began);
+        let answerer = Answerer::of(attempt);
+        let began = attempt.began;
         // A fallback or a hedge may only be stricter than the target that the request was written for.
         let is_first_choice = !self.failover.is_fallback(&answerer.target.config)
             && !self.attempts.pending().any(|rival| rival.id != id && rival.began <= began);

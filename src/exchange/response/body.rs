@@ -16,9 +16,11 @@ use crate::syntax::message::{Reply, pair};
 
 /// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.
 pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
-    let (gateway, target) = (&request.gateway, attempt.target());
+    let gateway = &request.gateway;
+    let target = attempt.target();
     let redacted = attempt.key_text(gateway).and_then(|key| redact(said, key));
-    let (status, body) = (attempt.status.unwrap_or(200), redacted.unwrap_or_else(|| said.to_vec()));
+    let status = attempt.status.unwrap_or(200);
+    let body = redacted.unwrap_or_else(|| said.to_vec());
     let mut headers = copied_headers(attempt.headers.clone(), gateway, target);
     if let Some(error) = attempt.plan.client_error(&request.body, &request.head.forwarded, fault, status, &body) {
         headers.retain(|(name, _)| !name.starts_with("content-"));

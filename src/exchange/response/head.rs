@@ -22,7 +22,8 @@ pub struct Answerer {
 
 impl Answerer {
     pub fn of(attempt: &Attempt) -> Self {
-        let (translated, dropped) = (attempt.plan.is_translated().then(|| attempt.plan.api()), attempt.plan.dropped());
+        let translated = attempt.plan.is_translated().then(|| attempt.plan.api());
+        let dropped = attempt.plan.dropped();
         Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, translated, dropped }
     }
 }
@@ -33,7 +34,9 @@ pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answ
     headers.push(pair("x-fusebox-attempts", failover.attempts_made().to_string()));
     headers.push(pair("x-fusebox-latency-ms", now.ms.saturating_sub(log.began.ms).to_string()));
     // Without this, nginx holds a stream back until its buffer is full.
-    headers.extend(log.stream.then(|| pair("x-accel-buffering", "no")));
+    if log.stream {
+        headers.push(pair("x-accel-buffering", "no"));
+    }
     let left = failover.notes().header(answerer.map(|answerer| &*answerer.target.config));
     headers.extend(left.map(|left| pair("x-fusebox-failover", left)));
     if let Some(answerer) = answerer {

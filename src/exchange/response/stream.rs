@@ -34,7 +34,8 @@ impl Stream {
     pub fn new(request: &ClientRequest, has_other_target: bool, carried_by: Option<AttemptId>, now: Millis) -> Self {
         let route = &request.route.config;
         let writer = StreamWriter::new(&request.body, route.resume && has_other_target, route.hold_tool_calls);
-        let (stage, edge) = (StreamStage::AwaitingOutput, carried_by.map(EdgeOutlet::new));
+        let stage = StreamStage::AwaitingOutput;
+        let edge = carried_by.map(EdgeOutlet::new);
         Self { writer, stage, edge, silent_since: now, has_output: false }
     }
 
@@ -65,7 +66,8 @@ impl Stream {
     }
 
     pub fn connect(&mut self, source: AttemptId) {
-        (self.stage, self.has_output) = (StreamStage::Flowing(source), true);
+        self.stage = StreamStage::Flowing(source);
+        self.has_output = true;
     }
 
     /// The source has broken off, having used this much.
@@ -83,7 +85,8 @@ impl Stream {
         (piece, end): (&[u8], bool),
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
-        let (target, outputs) = (&source.candidate.target.config, source.decoder.output_events());
+        let target = &source.candidate.target.config;
+        let outputs = source.decoder.output_events();
         let price: Pricer = &|usage, extras| cost::billed(target, usage, extras);
         let replacement = self.writer.forward(&mut source.decoder, request, &target.provider, piece, end, price);
         let has_output = source.decoder.output_events() > outputs;

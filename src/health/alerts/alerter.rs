@@ -56,7 +56,8 @@ impl Job for Alerter {
         // A proxy lies behind an internal listener, which the leader may be unable to reach.
         let delivers = if gateway.config.has_proxied_webhook() { worker.reaches_listeners } else { leads };
         let endpoint = gateway.secrets.webhook.as_ref().filter(|_| delivers && self.sending.is_none())?;
-        let delivery = self.sending.insert(self.incidents.update(|incidents| incidents.take_due(now.ms))??);
+        let due = self.incidents.update(|incidents| incidents.take_due(now.ms)).flatten()?;
+        let delivery = self.sending.insert(due);
         Some(webhook::callout(&delivery.notice, endpoint, gateway))
     }
 

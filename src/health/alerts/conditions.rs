@@ -28,7 +28,8 @@ pub struct ConditionScan {
 impl ConditionScan {
     /// Returns all the conditions each time it has finished a scan.
     pub fn step(&mut self, gateway: &Gateway, worker: &Worker, now: Now) -> Option<Vec<AlertCondition>> {
-        let (config, shared) = (&gateway.config, &worker.shared);
+        let config = &gateway.config;
+        let shared = &worker.shared;
         let spend = config.alerts.spend;
         if self.steps_waited < (3 * gateway.targets.len() + gateway.routes.len()) as u64 / STRIDE {
             self.steps_waited += 1;
@@ -91,13 +92,16 @@ fn of_budget(subject: &str, who: &str, limits: &Tenant, account: &Account, now: 
     let mut found = Vec::new();
     if let Some(budget) = limits.budget.filter(|budget| account.is_low(*budget, now)) {
         let period = if budget.per == Period::Day { "day" } else { "month" };
-        let (spent, limit) = (usd_text(account.spent(budget.per, now)), usd_text(budget.limit));
+        let spent = usd_text(account.spent(budget.per, now));
+        let limit = usd_text(budget.limit);
         let condition = |kind, what| {
             let summary = format!("{who} has {what} its budget: ${spent} of ${limit} a {period}.");
             AlertCondition { kind, subject: subject.to_owned(), summary, opens_after: Some(0) }
         };
         found.push(condition(IncidentKind::BudgetLow, "reached 80% of"));
-        found.extend(account.is_exhausted(budget, now).then(|| condition(IncidentKind::BudgetExhausted, "run out of")));
+        if account.is_exhausted(budget, now) {
+            found.push(condition(IncidentKind::BudgetExhausted, "run out of"));
+        }
     }
     found
 }
@@ -118,14 +122,17 @@ fn high_spend(subject: &str, who: &str, (cost, tokens): (NanoUsd, u64), alert: S
 /// Without tenants there are no accounts, so the totals of the process, and of its fleet, stand in for one.
 fn overall_use(gateway: &Gateway, worker: &Worker, span: Millis, now: Now) -> (NanoUsd, u64) {
     let shared = &worker.shared;
-    let [mut here, mut elsewhere] =
-        [worker.summary.cost.read(), CounterSet::Total.elsewhere(shared)(COST)].map(|cost| (cost, 0_u64));
+    let mut tokens_here = 0_u64;
+    let mut tokens_elsewhere = 0_u64;
     for (name, target) in &gateway.targets {
         let others = CounterSet::Model(name.clone()).elsewhere(shared);
         for (kind, count) in target.state.costs.tokens.readings() {
-            (here.1, elsewhere.1) = (here.1.saturating_add(count), elsewhere.1.saturating_add(others(kind)));
+            tokens_here = tokens_here.saturating_add(count);
+            tokens_elsewhere = tokens_elsewhere.saturating_add(others(kind));
         }
     }
+    let here = (worker.summary.cost.read(), tokens_here);
+    let elsewhere = (CounterSet::Total.elsewhere(shared)(COST), tokens_elsewhere);
     let is_young = Link::read(shared).since.saturating_add(span) > now.unix_ms;
     OverallUse::within(span, [here, elsewhere], is_young, shared, now)
 }

@@ -63,8 +63,9 @@ impl AlertDedup {
             self.synced_span = (if is_continuous { since } else { context.redis_now }, context.redis_now);
         }
         if self.epoch != context.epoch {
-            (self.text, self.epoch, self.synced_span) =
-                (String::new(), context.epoch, (context.redis_now, context.redis_now));
+            self.text = String::new();
+            self.epoch = context.epoch;
+            self.synced_span = (context.redis_now, context.redis_now);
         }
         let Some(text) = text else { return Vec::new() };
         self.text = text.to_owned();
@@ -99,7 +100,8 @@ impl AlertDedup {
 
     /// The text that Redis should have and the one to put in its place, if there is anything to tell.
     pub fn offer(&self, incidents: &Incidents, context: AlertDedupContext) -> Option<(String, String)> {
-        let (now, mut record) = (context.redis_now, self.known.clone());
+        let now = context.redis_now;
+        let mut record = self.known.clone();
         // After a start or a break, the instances that still have a condition need time to say so.
         let unseen_for = |entry: &AlertEntry| now.saturating_sub(entry.seen_at.max(self.synced_span.0));
         record.retain(|_, entry| !entry.resolved || now < entry.at.saturating_add(RESOLVED_KEPT));
@@ -110,7 +112,9 @@ impl AlertDedup {
                     entry.seen_at = now;
                 }
             } else if unseen_for(entry) > 2 * context.disconnect_after {
-                (entry.resolved, entry.at, entry.by) = (true, now, context.instance.to_owned());
+                entry.resolved = true;
+                entry.at = now;
+                entry.by = context.instance.to_owned();
             }
         }
         for incident in incidents.open.iter().filter(|incident| !self.has_announced(incident)) {

@@ -248,7 +248,9 @@ impl Incidents {
     /// Takes over an incident that an earlier run announced. The next review keeps it or resolves it.
     pub fn inherit(&mut self, incident: &Incident) {
         if !self.announced_alone.contains(incident) {
-            self.open.extend((!is_among(incident, &self.open)).then(|| incident.clone()));
+            if !is_among(incident, &self.open) {
+                self.open.push(incident.clone());
+            }
             self.announced_alone.push(incident.clone());
         }
     }

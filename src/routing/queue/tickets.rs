@@ -88,7 +88,9 @@ impl Tickets {
         let route = self.by_route.entry(ticket.route).or_default();
         let (before, after) = apply(&mut route.by_tenant, ticket.tenant);
         route.by_size.remove(&(before, ticket.tenant));
-        route.by_size.extend((after > 0).then_some((after, ticket.tenant)));
+        if after > 0 {
+            route.by_size.insert((after, ticket.tenant));
+        }
         route.count = (route.count + after as u64).saturating_sub(before as u64);
         if route.count == 0 {
             self.by_route.remove(&ticket.route);

@@ -42,8 +42,13 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(shared: &Rc<Shared>) -> Self {
-        let (tickets, pushed_out, unwritten, renewed_at) = Default::default();
-        Self { shared: Rc::clone(shared), tickets, pushed_out, unwritten, renewed_at }
+        Self {
+            shared: Rc::clone(shared),
+            tickets: Tickets::default(),
+            pushed_out: BTreeSet::new(),
+            unwritten: BTreeSet::new(),
+            renewed_at: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -117,7 +122,8 @@ impl Queue {
 
     /// `None` if the route's queue is full.
     fn join(&mut self, ticket: &Ticket, size: u64, now: Now) -> Option<QueuePosition> {
-        let (&Ticket { id, route, tenant, .. }, worker) = (ticket, self.shared.worker);
+        let &Ticket { id, route, tenant, .. } = ticket;
+        let worker = self.shared.worker;
         let own = self.tickets.of_route(route).unwrap_or(RouteSummary { count: 0, largest: tenant });
         let has_place = self.shared.update(&Record::Route(route).key(), |record: &mut RouteRecord| {
             if record.count(now.ms) >= size {
@@ -137,15 +143,18 @@ impl Queue {
             joined: now.ms,
             id,
         };
-        let (own, leases, record) =
-            (self.tickets.of_tenant(route, tenant), self.route(route), Record::Tenant { route, tenant });
+        let own = self.tickets.of_tenant(route, tenant);
+        let leases = self.route(route);
+        let record = Record::Tenant { route, tenant };
         let position = self.shared.update(&record.key(), |bucket: &mut TenantBucket| {
             bucket.drop_lapsed(&leases, now.ms);
             let position = after(bucket.last(tenant).map(|summary| summary.last.round));
             bucket.set((tenant, worker), Some((own.map_or(1, |(count, _)| count + 1), position)), now.ms);
             position
         });
-        self.unwritten.extend(position.is_none().then_some(record));
+        if position.is_none() {
+            self.unwritten.insert(record);
+        }
         position.or(Some(after(own.map(|(_, last)| last.round))))
     }
 
@@ -162,7 +171,8 @@ impl Queue {
 
     /// Pushes the tenant's last ticket out, if this worker has it.
     fn evict(&mut self, route: Tag, tenant: Tag, now: Now) {
-        let (worker, bucket) = (self.shared.worker, self.bucket(route, tenant, &self.route(route), now));
+        let worker = self.shared.worker;
+        let bucket = self.bucket(route, tenant, &self.route(route), now);
         if bucket.last(tenant).is_some_and(|summary| summary.worker != worker) {
             return;
         }
@@ -183,7 +193,8 @@ impl Queue {
     }
 
     fn publish(&mut self, record: Record, now: Now) {
-        let (Self { shared, tickets, .. }, key) = (&*self, record.key());
+        let Self { shared, tickets, .. } = &*self;
+        let key = record.key();
         let written = match record {
             Record::Target(target) => shared.update(&key, |workers: &mut ByWorker<TargetSummary>| {
                 workers.set(shared.worker, tickets.of_target(target), now.ms);
@@ -195,7 +206,9 @@ impl Queue {
                 bucket.set((tenant, shared.worker), tickets.of_tenant(route, tenant), now.ms);
             }),
         };
-        self.unwritten.extend(written.is_none().then_some(record));
+        if written.is_none() {
+            self.unwritten.insert(record);
+        }
     }
 
     /// Each worker's, with this one's as it is now.

@@ -1,4 +1,4 @@
-//! One Envoy worker around the real runtime: its plugins, listeners and callouts. `router` adds the routing.
+//! One Envoy worker around the real filters: its plugins, listeners and callouts. `router` adds the routing.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -1,4 +1,4 @@
-//! The real runtime in a simulated Envoy, in every placement: several workers over one store and one clock, with write
+//! The real filters in a simulated Envoy, in every placement: several workers over one store and one clock, with write
 //! conflicts, lost callbacks, traps, reloads and clock steps.
 
 mod envoy;
