@@ -1,34 +1,53 @@
 """Fixtures for the end-to-end tests. `harness/__init__.py` shows how to write one."""
 
+import gc
 from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
-from playwright.sync_api import Browser
 
+# Importing the SDKs makes a great many objects, and none of them is garbage.
+gc.set_threshold(100_000)
 pytest.register_assert_rewrite("harness", "clouds", "reading", "soaking", "translating")
 
 from harness import Lab  # noqa: E402
-from harness.browser import chromium  # noqa: E402
+from harness.pool import pool, share_pool  # noqa: E402
 from harness.vendors import Market  # noqa: E402
-from harness.warm import stop_warm_envoys  # noqa: E402
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser
 
 # These take longest, and start first so that none is left to run alone at the end.
-LONGEST = ["live_tuning", "fleet_breakers", "fleet_spend", "alerts", "fleet_alerts", "streams", "requests", "traps"]
+LONGEST = ["rescue", "live_tuning", "fleet_breakers", "alerts", "streams", "judgement", "cloud_tokens", "fleet_alerts"]
+LONGEST += ["traps", "restarts", "probe", "fleet_spend", "soak", "status_page"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not hasattr(config, "workerinput"):
+        share_pool()
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    terminalreporter.write_line(f"warm Envoys started: {pool().size()}")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Keeps a file's tests in one process, so that their shared gateway starts once."""
+    """Keeps a file's tests in one process, and those of one mode in a row, so that a shared gateway starts once."""
     ranks = {f"test_{name}": rank for rank, name in enumerate(LONGEST)}
-    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+    def turn(item: pytest.Item) -> tuple[int, Path, str]:
+        mode = item.callspec.params.get("mode", "") if hasattr(item, "callspec") else ""
+        return ranks.get(item.path.stem, len(ranks)), item.path, mode
+
+    items.sort(key=turn)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _warm_envoys() -> Iterator[None]:
-    yield
-    stop_warm_envoys()
 
 
 @pytest.fixture
@@ -46,7 +65,9 @@ def module_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
 
 
 @pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
+def browser() -> Iterator["Browser"]:
+    from harness.browser import chromium
+
     with chromium() as browser:
         yield browser
 

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from chdb.session import Session
 
 from harness import ROOT, chain, fault, wait_until
 
@@ -166,7 +165,10 @@ def test_every_attempt_carries_the_request_id_and_the_trace_context(scene, ask, 
         assert (sent | {"x-request-id": line["request_id"]}).items() <= provider.requests()[-1].headers.items()
 
 
+@pytest.mark.slow
 def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
+    from chdb.session import Session
+
     scene.a.once(status=503, delay_ms=50)
     scene.chat()
     scene.stream()

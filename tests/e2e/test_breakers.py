@@ -45,10 +45,11 @@ def test_a_dead_target_sees_little_of_a_thousand_requests_and_comes_back(lab, mo
     wait_until(lambda: all(text_of(gateway.chat()) == a.answer for _ in range(20)), "all of its traffic to be back")
 
 
-def test_workers_that_start_together_send_exactly_the_allowed_probes(lab):
+@pytest.mark.parametrize("workers", [4, pytest.param(8, marks=pytest.mark.slow)])
+def test_workers_that_start_together_send_exactly_the_allowed_probes(lab, workers):
     a, b = lab.providers("a", "b")
     breaker = {"recovery_timeout": "1s", "jitter": 0, "half_open_max_calls": 1, "success_threshold": 1}
-    gateway = lab.gateway(chain(a, b, breaker=breaker), workers=8)
+    gateway = lab.gateway(chain(a, b, breaker=breaker), workers=workers)
     a.always(status=500)
     assert {text_of(reply) for reply in in_parallel(lambda _: gateway.chat(), 200)} == {b.answer}
 

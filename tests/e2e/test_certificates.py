@@ -23,7 +23,10 @@ def served_name(gateway, lab):
         return dict(secure.getpeercert()["subjectAltName"])["DNS"]
 
 
-@pytest.mark.parametrize(("mode", "replace"), [("run", in_place), ("full", link_swap), ("full", rename_over)])
+@pytest.mark.parametrize(
+    ("mode", "replace"),
+    [pytest.param("run", in_place, marks=pytest.mark.slow), ("full", link_swap), ("full", rename_over)],
+)
 def test_a_certificate_and_a_bundle_rotate_under_load_with_no_failed_request(lab, mode, replace):
     secure, spare = lab.provider("secure", tls_names=["127.0.0.1"]), lab.provider("spare")
     own, bundle = (lab.directory / name / "file.pem" for name in ("own", "bundle"))
@@ -40,6 +43,7 @@ def test_a_certificate_and_a_bundle_rotate_under_load_with_no_failed_request(lab
     args = ["--tls-cert", str(own), "--tls-key", str(own)]
     args += [] if mode == "run" else ["--sds-dir", str(lab.directory / "sds")]
     gateway = lab.gateway(config, mode=mode, args=args, tls=True)
+    assert mode != "run" or f"serving https://127.0.0.1:{gateway.port}/v1" in gateway.log()
     assert (served_name(gateway, lab), text_of(gateway.chat())) == ("old.test", spare.answer)
 
     def failed_rotations():
@@ -58,6 +62,7 @@ def test_a_certificate_and_a_bundle_rotate_under_load_with_no_failed_request(lab
     assert "BEGIN" not in gateway.admin.get("/config_dump").text
 
 
+@pytest.mark.slow
 def test_run_does_not_start_with_a_certificate_or_a_bundle_that_is_none(lab):
     garbage = lab.directory / "garbage.pem"
     garbage.write_text("not PEM")

@@ -177,6 +177,7 @@ def test_other_origins_and_the_operator_endpoints_get_no_permission(gateway):
     assert not any("access-control-allow-origin" in reply.headers for reply in [refused, *others])
 
 
+@pytest.mark.slow
 def test_a_page_in_chromium_reads_answers_headers_and_errors(gateway, providers, browser):
     a, b, site = providers
     ask = """async ([url, key, body]) => {

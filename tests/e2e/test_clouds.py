@@ -10,11 +10,11 @@ import pytest
 from clouds import BEDROCK_MODEL, VERTEX_MODEL, Hosts
 from harness import text_of, wait_until
 from harness.conversation import converse
+from harness.pool import AWS_ENVIRONMENT
 from harness.system import http_client
 from harness.vendors import Answer, Call
 from harness.vendors.clouds import LOCATION, PROJECT, REGION, UNKNOWN_BETAS, CloudError
 from harness.vendors.server import COUNTED_TOKENS
-from harness.vendors.tokens import AWS_ENVIRONMENT
 from translating import TOOLS, every_api, whole_and_streamed
 
 ARN = "arn:aws:bedrock:us-east-1:123456789012:application-inference-profile/a1b2c3"
@@ -99,9 +99,8 @@ def configuration(hosts):
 
 
 def start(lab, hosts, mode):
-    """Envoy reads AWS's variables from its own environment, so this needs a process of its own."""
     keys = {"ANTHROPIC": hosts.anthropic.key, "BEDROCK": hosts.bedrock.key, "VERTEX": hosts.vertex.key}
-    return lab.gateway(configuration(hosts), mode=mode, own_process=True, env=AWS_ENVIRONMENT | keys)
+    return lab.gateway(configuration(hosts), mode=mode, env=AWS_ENVIRONMENT | keys)
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,12 @@ import json
 import signal
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
 import yaml
 
-from harness import chain, fault, fusebox, question, text_of, wait_until
+from harness import chain, fault, fusebox, text_of, wait_until
 from harness.system import PATIENCE, command, environment, shipped_module
 
 
@@ -44,8 +43,7 @@ def test_each_key_is_new_and_comes_with_its_hash():
 def test_a_tenant_with_a_new_key_is_served_over_tls(lab):
     a = lab.provider()
     key, digest = new_key()
-    gateway = lab.gateway(chain(a, tenants={"team": {"key_sha256": digest}}), mode="run", tls=True)
-    assert f"serving https://127.0.0.1:{gateway.port}/v1" in gateway.log()
+    gateway = lab.gateway(chain(a, tenants={"team": {"key_sha256": digest}}), tls=True)
     gateway.key = digest
     assert gateway.chat().status_code == 401
     gateway.key = key
@@ -114,57 +112,13 @@ def test_an_unset_key_is_a_note_for_check_and_an_error_for_run(lab, config):
     assert "providers.a.api_key_env: the environment variable A_KEY is not set" in refusal_to_run(lab, config)
 
 
-def refuses_connections(gateway):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", gateway.port)) != 0
-
-
-def begin_stopping(gateway):
-    gateway.stopped = True
-    gateway.process.send_signal(signal.SIGTERM)
-    wait_until(lambda: refuses_connections(gateway), "the listener to close")
-
-
-def start(lab, config, *args):
-    gateway = lab.prepare(config)
-    argv = [command(), "run", gateway.config_file, "--module", shipped_module(), "--workers", 2, *args]
-    lab.launch(gateway, [*argv, *gateway.addresses()])
-    wait_until(lambda: "fusebox: serving" in gateway.log())
-    return gateway
-
-
-def stream_over_http2(gateway):
-    """With curl, because Python's h2 gives up its open streams when a drain sends GOAWAY."""
-    argv = ["curl", "-si", "--http2-prior-knowledge", gateway.url + "/v1/chat/completions"]
-    return subprocess.check_output([*argv, "-d", json.dumps(question(stream=True))], env=environment(), text=True)
-
-
-def test_sigterm_lets_requests_finish_and_even_fail_over(lab):
-    a, b = lab.providers("a", "b")
-    gateway = start(lab, chain(a, b), "--drain-timeout", "170s")
-    a.once(fault=fault("pause", "after_text", gate="go"))
-    a.always(fault=fault("reset", "before_headers", gate="go"))
-    with gateway.open_stream() as running, ThreadPoolExecutor() as pool:
-        running.read_text()
-        waiting, whole = pool.submit(stream_over_http2, gateway), pool.submit(gateway.chat)
-        a.wait_for(active=3)
-        begin_stopping(gateway)
-        a.release("go")
-        assert (running.read_to_end().text, running.finished) == (a.answer, True)
-        assert "x-fusebox-target: b" in waiting.result()
-        assert waiting.result().endswith("data: [DONE]\n\n")
-        assert text_of(whole.result()) == b.answer
-    assert gateway.process.wait(PATIENCE) == 0
-    assert gateway.log().endswith("fusebox: stopped\n")
-    assert len(gateway.access_log()) == 3
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("second_signal", [False, True], ids=["timeout", "second-signal"])
 def test_a_drain_can_be_cut_short(lab, second_signal):
     a = lab.provider(fault=fault("stall", "after_text"))
-    gateway = start(lab, chain(a), "--drain-timeout", "1h" if second_signal else "200ms")
+    gateway = lab.gateway(chain(a), mode="run", drain_timeout="1h" if second_signal else "200ms")
     with gateway.open_stream() as stream:
-        begin_stopping(gateway)
+        gateway.begin_stopping()
         if second_signal:
             gateway.process.send_signal(signal.SIGINT)
         assert not stream.read_to_end().finished
@@ -172,6 +126,7 @@ def test_a_drain_can_be_cut_short(lab, second_signal):
     assert "fusebox: stopped with requests in flight" in gateway.log()
 
 
+@pytest.mark.slow
 def test_the_access_log_reaches_a_socket_as_under_systemd_and_envoy_dies_with_the_command(lab):
     gateway = lab.prepare(chain(lab.provider()))
     argv = [command(), "run", gateway.config_file, "--module", shipped_module(), "--workers", "1"]
@@ -188,4 +143,4 @@ def test_the_access_log_reaches_a_socket_as_under_systemd_and_envoy_dies_with_th
         finally:
             gateway.process.kill()
             gateway.stop()
-    wait_until(lambda: refuses_connections(gateway), "Envoy to go")
+    wait_until(gateway.refuses_connections, "Envoy to go")

@@ -38,6 +38,7 @@ def as_windows_saves_it(config):
     return "\ufeff" + json.dumps(config, indent="\t", ensure_ascii=False).replace("\n", "\r\n") + "\r\n"
 
 
+@pytest.mark.slow
 def test_a_file_from_windows_with_a_slash_and_a_pasted_key_works(lab):
     a = lab.provider()
     config = chain(a, route={"fallback_message": 'Désolé: "non" \u2028 # {{ 1 }} \\ 🙂'})
@@ -100,6 +101,7 @@ def test_dropped_in_a_hand_edit_of_the_prefix_is_refused(lab):
         lab.gateway(config, mode="filter_alone", edit=hand_edit('"prefix": "/llm"', '"prefix": "/ai"'))
 
 
+@pytest.mark.slow
 def test_envoy_does_not_start_with_a_configuration_that_is_refused(lab):
     gateway = lab.prepare(chain(lab.dead_provider("a"), breaker={"failure_threshold": 3}))
     rendered = fusebox("render", gateway.config_file, *gateway.addresses()).stdout

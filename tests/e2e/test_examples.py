@@ -7,13 +7,11 @@ from urllib.parse import urlsplit
 
 import jsonschema
 import pytest
-import yaml
 
 from clouds import Hosts
 from harness import ROOT, fault, fusebox, text_of, wait_until
 from harness.dns import name_server
-from harness.validate import envoy_verdict
-from harness.vendors.tokens import AWS_ENVIRONMENT
+from harness.pool import AWS_ENVIRONMENT
 
 EXAMPLES = ROOT / "envoy/examples"
 FILES = sorted(EXAMPLES.glob("*.json"))
@@ -60,19 +58,16 @@ def test_every_example_is_listed_and_replayed():
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
-def test_the_schema_the_command_and_envoy_accept_it(file, tmp_path):
+def test_the_schema_the_command_and_envoy_accept_it(lab, file):
     config = json.loads(file.read_text())
     jsonschema.validate(config, json.loads((EXAMPLES / config["$schema"]).read_text()))
     checked = fusebox("check", file, env=keys_of(config))
     assert (checked.returncode, checked.stderr) == (0, "")
 
-    (local := tmp_path / file.name).write_text(json.dumps(stay_on_loopback(config)))
-    bootstrap = yaml.safe_load(fusebox("render", local).stdout)
     with name_server() as names:
-        names.serve(bootstrap)
-        verdict = envoy_verdict(tmp_path, json.dumps(bootstrap), "validate", keys_of(config))
-    assert verdict.returncode == 0, verdict.stderr
-    assert "deprecated" not in verdict.stderr.lower()
+        gateway = lab.gateway(stay_on_loopback(config), env=keys_of(config), edit=names.serve)
+        gateway.stop()
+    assert "deprecated" not in gateway.log().lower()
 
 
 def test_two_vendors(lab):
@@ -90,7 +85,7 @@ def test_claude_on_three_clouds(lab):
     config = stay_on_loopback(json.loads((EXAMPLES / "claude-on-three-clouds.json").read_text()), hosts.tokens.url)
     for name, provider in config["providers"].items():
         provider["base_url"] = getattr(hosts, name).url
-    gateway = lab.gateway(config, own_process=True, env=AWS_ENVIRONMENT | {"ANTHROPIC_API_KEY": hosts.anthropic.key})
+    gateway = lab.gateway(config, env=AWS_ENVIRONMENT | {"ANTHROPIC_API_KEY": hosts.anthropic.key})
     wait_until(lambda: all(each["usable"] for each in gateway.http.get("/fusebox/status").json()["targets"]), "a token")
     for name, cost in [("anthropic", "0.0021"), ("bedrock", "0.00231"), ("vertex", "0.00231")]:
         hosts.only_up(name)

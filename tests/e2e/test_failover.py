@@ -56,12 +56,12 @@ FAULTS_IN_A_BODY = {
     "reset after the headers": (fault("reset", "after_headers"), "reset"),
     "stall": (fault("stall", "mid_body"), "timeout"),
 }
-SHORT_TIMEOUTS = {"response": "3s", "first_token": "3s"}
+SHORT_TIMEOUTS = {"response": "1s", "first_token": "1s"}
 
 
 @pytest.fixture(scope="module")
 def stages(module_lab):
-    return cache(lambda mode: Stage(module_lab, mode=mode, impatient_size=2, short_timeouts=SHORT_TIMEOUTS))
+    return cache(lambda mode: Stage(module_lab, 30, mode, impatient_size=4, short_timeouts=SHORT_TIMEOUTS))
 
 
 @pytest.fixture(params=["full", "filter_alone"])

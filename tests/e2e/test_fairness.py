@@ -91,6 +91,7 @@ def test_one_routes_queue_leaves_room_for_an_idle_route(lab):
     assert {reply.result().status_code for reply in replies} == {200, 503}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["full", "filter_alone"])
 def test_large_requests_that_fail_over_at_once_stay_under_twice_the_budget_of_bytes(lab, mode):
     a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from harness import wait_until
+from harness import Lab, wait_until
 from harness.clock import skewed_clock
 from harness.fleet import (
     ADMIN,
@@ -24,16 +24,30 @@ from harness.fleet import (
 from harness.webhook import FIRING, RESOLVED, Webhook
 
 SKEWS = [0, 40, -40]
+# A wrong clock takes a process of its own.
+SKEWED = pytest.param(SKEWS, id="skewed", marks=pytest.mark.slow)
+only_skewed = pytest.mark.parametrize("skews", [SKEWED], indirect=True)
+
+
+@pytest.fixture(scope="module", params=[SKEWED, pytest.param([0, 0, 0], id="agreed")])
+def skews(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def hook(module_lab):
-    return Webhook(module_lab)
+def fleet_lab(skews, tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
 
 
 @pytest.fixture(scope="module")
-def running(module_lab, hook):
-    provider, server = module_lab.provider(usage={"input": 1000, "output": 0}), Redis(module_lab)
+def hook(fleet_lab):
+    return Webhook(fleet_lab)
+
+
+@pytest.fixture(scope="module")
+def running(fleet_lab, skews, hook):
+    provider, server = fleet_lab.provider(usage={"input": 1000, "output": 0}), Redis(fleet_lab)
     config = fleet_config(
         provider,
         {name: {} for name in ["plain", "down", "lost", "alone", "shared", "late", "rested", "turns"]},
@@ -42,10 +56,10 @@ def running(module_lab, hook):
         tenant_from={"header": "x-tenant"},
         tenants={"*": {}, "thrifty": {"budget": {"usd": 3.5, "per": "month"}}, "slow": {"requests_per_minute": 2}},
     )
-    wires = [Wire(module_lab, server.port) for _ in SKEWS]
-    clocks = [skewed_clock(module_lab.directory, skew) if skew else {} for skew in SKEWS]
+    wires = [Wire(fleet_lab, server.port) for _ in skews]
+    clocks = [skewed_clock(fleet_lab.directory, skew) if skew else {} for skew in skews]
     gateways = [
-        join(module_lab, config, wire.url, {"HOOK": hook.url, **clock}, own_process=bool(clock))
+        join(fleet_lab, config, wire.url, {"HOOK": hook.url, **clock}, own_process=bool(clock))
         for wire, clock in zip(wires, clocks, strict=True)
     ]
     return Fleet(server, wires, gateways, provider)
@@ -73,6 +87,7 @@ def wait_for_incident(gateways, key):
     spread(gateways)
 
 
+@only_skewed
 def test_the_clocks_do_differ(fleet):
     for gateway, skew in zip(fleet.gateways, SKEWS, strict=True):
         ask(gateway)
@@ -80,6 +95,7 @@ def test_the_clocks_do_differ(fleet):
         assert logged - time.time() == pytest.approx(skew, abs=15)
 
 
+@only_skewed
 def test_a_rest_is_as_long_on_every_clock(fleet):
     fleet.provider.for_model("rested").once(status=429, headers={"retry-after": "200"})
     ask(fleet.gateways[1], "rested")
@@ -87,6 +103,7 @@ def test_a_rest_is_as_long_on_every_clock(fleet):
     assert all(180_000 < target_status(each, "rested")["next_probe_ms"] < 202_000 for each in fleet.gateways)
 
 
+@only_skewed
 def test_the_later_order_wins_though_its_clock_is_behind(fleet):
     _, ahead, behind = fleet.gateways
     for gateway, order in [(ahead, "close"), (behind, "auto")]:
@@ -95,6 +112,7 @@ def test_the_later_order_wins_though_its_clock_is_behind(fleet):
     assert [target_status(each, "turns")["forced"] for each in fleet.gateways] == [None] * 3
 
 
+@only_skewed
 def test_a_clock_that_is_ahead_refills_no_rate(fleet):
     _, ahead, behind = fleet.gateways
     assert [ask(behind, tenant="slow").status_code for _ in range(2)] == [200, 200]

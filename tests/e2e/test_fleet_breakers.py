@@ -7,6 +7,7 @@ import pytest
 from harness import fault, free_port, fusebox, in_parallel, wait_until
 from harness.fleet import (
     ADMIN,
+    SYNC_SECONDS,
     Redis,
     fleet_config,
     fleet_health,
@@ -134,7 +135,7 @@ def test_probes_are_bounded_across_the_fleet(fleet):
         try:
             wait_until(lambda: press() >= 2, "two probes")
             # For longer than a turn lasts unless it is renewed.
-            assert {press() for _ in range(16)} == {2}
+            assert {press() for _ in range(round(4 / SYNC_SECONDS))} == {2}
         finally:
             target.release("probed")
     wait_until(lambda: [answerer(each, "probed") for each in fleet.gateways] == ["probed"] * 3)

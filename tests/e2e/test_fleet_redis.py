@@ -2,7 +2,6 @@
 
 import json
 import socketserver
-import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -32,6 +31,7 @@ def refusal(gateway):
     return wait_until(lambda: [line for line in gateway.log().splitlines() if "fleet: disconnected" in line])[0]
 
 
+@pytest.mark.slow
 def test_a_password_works_and_is_kept_secret(lab, config):
     server = Redis(lab, password=PASSWORD)
     gateway = join(lab, config, f"redis://:{PASSWORD}@127.0.0.1:{server.port}\n", own_process=True)
@@ -90,27 +90,29 @@ def test_a_server_that_is_not_redis_is_named_as_such(lab, config):
                 self.rfile.read()
 
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Http)
-    threading.Thread(target=server.serve_forever).start()
-    lab.on_exit(server.server_close)
-    lab.on_exit(server.shutdown)
+    lab.serve(server)
     gateway = join(lab, config, f"redis://127.0.0.1:{server.server_address[1]}")
     assert "does not speak Redis's protocol" in refusal(gateway)
 
 
 def test_without_tenants_the_spend_alert_covers_the_fleet(lab, config):
     server = Redis(lab)
-    gateways = [
-        join(lab, config | {"alerts": {"spend": {"usd": 5}}}, server.url, mode=mode) for mode in ("run", "full")
-    ]
+    gateways = [join(lab, config | {"alerts": {"spend": {"usd": 5}}}, server.url) for _ in range(2)]
     wait_for_fleet(gateways)
     for gateway in gateways * 4:
         gateway.chat("a")
     wait_until(lambda: "alert firing high_spend/*" in gateways[0].log())
-    assert "fleet.prefix" in gateways[0].try_reconfigure(config | {"fleet": {**FLEET, "prefix": "other"}})
 
+
+@pytest.mark.slow
+def test_run_joins_no_other_fleet_live_and_says_when_its_last_sync_fails(lab, config):
+    server = Redis(lab)
+    gateway = join(lab, config, server.url, mode="run")
+    wait_for_fleet([gateway])
+    assert "fleet.prefix" in gateway.try_reconfigure(config | {"fleet": {**FLEET, "prefix": "other"}})
     server.kill()
-    gateways[0].stop()
-    assert "Redis was not reached" in gateways[0].log()
+    gateway.stop()
+    assert "Redis was not reached" in gateway.log()
 
 
 def test_format_v1_opens_whole(lab):

@@ -228,6 +228,7 @@ def test_every_key_has_the_prefix_the_version_and_an_expiry(fleet, gateways):
     assert all(key.startswith("fusebox:v1:") and fleet.redis.client.ttl(key) > 0 for key in keys)
 
 
+@pytest.mark.slow
 def test_spend_outlives_a_trap_a_crash_and_a_restart_of_every_instance(lab):
     provider, server = lab.provider(usage=ONE_DOLLAR), Redis(lab)
     config = configuration(provider)

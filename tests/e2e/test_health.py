@@ -134,6 +134,7 @@ def test_a_filter_that_is_never_shown_a_body_says_why(lab):
     assert (line["error"], line["request_id"]) == ("misconfigured", reply.headers["x-request-id"])
 
 
+@pytest.mark.slow
 def test_stats_that_envoy_drops_are_an_error_and_not_zero(lab):
     def drop_stats(bootstrap):
         bootstrap["stats_config"]["stats_matcher"] = {"exclusion_list": {"patterns": [{"prefix": "wasmcustom."}]}}

@@ -3,8 +3,8 @@
 import pytest
 
 from harness import PATHS, chain, fault, question, text_of, token
+from harness.pool import SECRETS
 
-KEYS = {"A_KEY": "sk-secret-of-a", "B_KEY": "sk-secret-of-b"}
 FORGED = {
     "cookie": "session=1",
     "x-api-key": "client-key",
@@ -22,14 +22,16 @@ FORGED = {
 EXPECTED = {"host", "authorization", "content-type", "content-length", "accept", "accept-encoding", "user-agent"}
 
 
-@pytest.fixture(scope="module", params=["run", "filter_alone", "drop_in"])
+@pytest.fixture(scope="module", params=["full", "filter_alone", "drop_in", pytest.param("run", marks=pytest.mark.slow)])
 def keyed(module_lab, request):
     a, b, c = module_lab.providers("a", "b", "c")
     config = chain(a, b, c, breaker={"failure_threshold": 100, "min_requests": 100}, forward_headers=["X-Team"])
     config["routes"] = {"*": {"targets": ["a", "b"]}, "c": {"targets": ["c"]}}
     config["providers"]["a"] |= {"api_key_env": "A_KEY", "headers": {"x-only-a": "1"}}
     config["providers"]["b"] |= {"api_key_env": "B_KEY"}
-    return module_lab.gateway(config, mode=request.param, own_process=True, env=KEYS), a, b, c
+    gateway = module_lab.gateway(config, mode=request.param, env=SECRETS)
+    yield gateway, a, b, c
+    gateway.stop()
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -40,7 +42,7 @@ def test_each_provider_gets_its_own_key_and_only_listed_headers(keyed, stream):
     reply = gateway.chat(headers={**FORGED, "authorization": "Bearer client-key", "x-team": "red"}, stream=stream)
     assert reply.headers["x-fusebox-failover"] == "a=provider_error"
     assert (a.counts().requests, c.counts().requests) == (before + 1, 0)
-    for provider, key, own in [(a, KEYS["A_KEY"], {"x-only-a"}), (b, KEYS["B_KEY"], set())]:
+    for provider, key, own in [(a, SECRETS["A_KEY"], {"x-only-a"}), (b, SECRETS["B_KEY"], set())]:
         request = provider.requests()[-1]
         assert set(request.headers) == EXPECTED | own | {"x-request-id", "x-team"}
         assert (request.headers["authorization"], request.path) == (f"Bearer {key}", PATHS["chat"])
@@ -52,7 +54,7 @@ def test_a_key_that_a_provider_echoes_goes_nowhere(keyed, stream):
     gateway, a, b, _ = keyed
     seen = ""
     for first, second in [(200, None), (400, None), (500, 400), (500, 500)]:
-        for provider, status, key in [(a, first, KEYS["A_KEY"]), (b, second, KEYS["B_KEY"])]:
+        for provider, status, key in [(a, first, SECRETS["A_KEY"]), (b, second, SECRETS["B_KEY"])]:
             body = None if status == 200 else f'{{"error":{{"message":"bad request with {key}"}}}}'
             if status:
                 provider.once(status=status, body=body, headers={"x-echo": f"Bearer {key}", "set-cookie": "id=1"})
@@ -76,7 +78,9 @@ def test_forged_routing_reaches_no_provider(keyed, path):
 def behind_jwt(module_lab, request):
     a, b, app = module_lab.providers("a", "b", "app")
     config = chain(a, b, breaker={"failure_threshold": 100, "min_requests": 100}, mount={"hosts": ["127.0.0.1"]})
-    return module_lab.gateway(config, mode=request.param, jwt=True, app_port=app.port), a, b, app
+    gateway = module_lab.gateway(config, mode=request.param, jwt=True, app_port=app.port)
+    yield gateway, a, b, app
+    gateway.stop()
 
 
 def test_jwt_authn_guards_the_gateway(behind_jwt):

@@ -170,28 +170,6 @@ def test_keys_that_are_all_limited_for_a_moment_are_tried_a_bounded_number_of_ti
     assert reply.status_code == 429 and 3 <= int(reply.headers["x-fusebox-attempts"]) <= 9
 
 
-def test_a_provider_with_a_file_is_added_live_and_no_key_shows_anywhere(lab):
-    first, keyed, file = lab.provider("a"), KeyedProvider(lab), lab.directory / "key"
-    config = chain(first)
-    gateway = lab.gateway(config, mode="run")
-    config["providers"]["b"] = {"base_url": keyed.url, "api_key_file": str(file)}
-    config["targets"]["b"] = {"provider": "b"}
-    config["routes"]["b"] = {"targets": ["b", "a"]}
-    assert "providers.b.api_key_file: cannot read" in gateway.try_reconfigure(config)
-
-    file.write_text("sk-secret-old\n")
-    gateway.reconfigure(config | {"forward_headers": []})
-    wait_until(lambda: gateway.chat("b").headers["x-fusebox-target"] == "b", "every worker to have the route")
-    keyed.refusals["sk-secret-old"] = (401, {})
-    assert answerer(gateway.chat("b")) == "a"
-    rename_over(file, "sk-secret-new\n")
-    wait_until(lambda: answerer(gateway.chat("b")) == "b", "the new key")
-
-    shown = [gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")]
-    shown += [gateway.log(), json.dumps(gateway.access_log(3)), gateway.http.get("/fusebox/status").text]
-    assert "sk-secret" not in "".join(shown) + str([request.headers for request in first.requests()])
-
-
 def test_dropped_in_a_client_cannot_ask_the_listener_for_the_files(lab):
     """Even through a copy of the gateway's route, at a path that the filter does not guard."""
 

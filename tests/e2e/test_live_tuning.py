@@ -1,27 +1,45 @@
 """Changing the configuration of a running gateway, through `fusebox run` or a control plane."""
 
+import base64
 import copy
 import json
 import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 
 import pytest
 
-from harness import chain, fault, text_of, wait_until
-from harness.bootstrap import connection_manager
+from harness import chain, fault, question, text_of, wait_until
+from harness.keyed import KeyedProvider, rename_over
+from harness.proxy import Tinyproxy
+from harness.system import PATIENCE, environment
+from harness.warm import Refused
+from harness.webhook import FIRING, Webhook
 
 USAGE = {"input": 0, "output": 1000}
 ACTIVE_VMS = "wasm.envoy.wasm.runtime.v8.active"
+LOGIN = "fusebox:a-secret-password"
+ALERTS = {"webhook_url_env": "WEBHOOK", "open_for": 0}
 _numbers = count()
 
 
 @pytest.fixture(scope="module")
-def gateway(module_lab):
-    config = chain(module_lab.dead_provider("first"))
+def webhook(module_lab):
+    return Webhook(module_lab)
+
+
+@pytest.fixture(scope="module")
+def gateway(module_lab, webhook):
+    """Its first configuration names each variable that a test adds, since a new one would need a restart."""
+    first = module_lab.dead_provider("first")
+    config = chain(first, alerts=ALERTS)
     config["providers"]["first"]["api_key_env"] = "KNOWN_KEY"
-    return module_lab.gateway(config, mode="run", env={"KNOWN_KEY": "known-key", "NEW_KEY": "new-key"})
+    config["providers"]["first"] |= {"proxy": f"http://127.0.0.1:{first.port}", "proxy_login_env": "PROXY_LOGIN"}
+    env = {"KNOWN_KEY": "known-key", "NEW_KEY": "new-key", "PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url}
+    return module_lab.gateway(config, mode="run", env=env, drain_timeout="170s")
 
 
 @pytest.fixture
@@ -47,6 +65,7 @@ def test_prices_routes_thresholds_and_providers_change(gateway, pair):
     # "Applied" must mean on every worker.
     assert {gateway.chat().headers["x-fusebox-cost-usd"] for _ in range(10)} == {"0.007"}
     assert b.requests()[0].headers["authorization"] == "Bearer known-key"
+    assert "known-key" not in gateway.log() + gateway.admin.get("/config_dump").text
     b.once(status=503)
     assert gateway.stream().text == a.answer
     assert gateway.chat().headers["x-fusebox-failover"] == f"{b.name}=open"
@@ -148,6 +167,7 @@ def hang_up_during_a_call_to(provider, gateway):
     wait_until(lambda: gateway.envoy_stat("http.fusebox.downstream_rq_active") == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reloaded", [False, True])
 def test_envoy_stops_cleanly_with_a_call_out_for_a_client_that_left(lab, reloaded):
     a, b = lab.provider("a", status=500), lab.provider("b", fault=fault("stall", "before_headers"))
@@ -191,6 +211,54 @@ def test_spend_carries_over(gateway, pair):
     gateway.reconfigure(config)
     assert [spend_a_dollar(), spend_a_dollar()] == [200, 402]
     gateway.wait_for_stat("fusebox_tenant_cost_nanousd_total", 3e9, tenant="team")
+
+
+def test_a_provider_with_a_file_is_added_live_and_no_key_shows_anywhere(lab, gateway, pair):
+    first, keyed, file = pair[0], KeyedProvider(lab), lab.directory / "key"
+
+    def answerer():
+        reply = gateway.chat("b")
+        assert reply.status_code == 200, reply.text
+        return reply.headers["x-fusebox-target"]
+
+    config = chain(first)
+    gateway.reconfigure(config)
+    config["providers"]["b"] = {"base_url": keyed.url, "api_key_file": str(file)}
+    config["targets"]["b"] = {"provider": "b"}
+    config["routes"]["b"] = {"targets": ["b", first.name]}
+    assert "providers.b.api_key_file: cannot read" in gateway.try_reconfigure(config)
+
+    file.write_text("sk-secret-old\n")
+    gateway.reconfigure(config | {"forward_headers": []})
+    wait_until(lambda: answerer() == "b", "every worker to have the route")
+    keyed.refusals["sk-secret-old"] = (401, {})
+    assert answerer() == first.name
+    rename_over(file, "sk-secret-new\n")
+    wait_until(lambda: answerer() == "b", "the new key")
+
+    shown = [gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")]
+    shown += [gateway.log(), json.dumps(gateway.access_log(3)), gateway.http.get("/fusebox/status").text]
+    assert "sk-secret" not in "".join(shown) + str([request.headers for request in first.requests()])
+
+
+def test_a_providers_proxy_changes_live_and_the_login_shows_nowhere(lab, gateway, pair):
+    a = lab.provider(pair[0].name, tls_names=["localhost"])
+    secure = {"base_url": f"https://localhost:{a.port}/v1", "ca_file": lab.ca_file}
+    for proxy, login in [(Tinyproxy(lab, LOGIN), {"proxy_login_env": "PROXY_LOGIN"}), (Tinyproxy(lab), {})]:
+        config = chain(a) | {"providers": {a.name: {**secure, "proxy": proxy.url, **login}}}
+        gateway.reconfigure(config)
+        wait_until(lambda proxy=proxy: text_of(gateway.chat()) == a.answer and proxy.tunnels(), "the proxy")
+    shown = "".join(gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")) + gateway.log()
+    assert "a-secret-password" not in shown and base64.b64encode(LOGIN.encode()).decode() not in shown
+
+
+def test_alerts_are_turned_on_live_and_the_webhooks_url_shows_nowhere(gateway, pair, webhook):
+    a, b = pair
+    gateway.reconfigure(chain(a, b, alerts=ALERTS, breaker={"failure_threshold": 1, "recovery_timeout": "1h"}))
+    a.once(status=500)
+    gateway.chat()
+    webhook.wait_for(a.name, FIRING)
+    assert "the-secret-path" not in gateway.log() + gateway.admin.get("/config_dump").text
 
 
 def test_a_bad_file_or_a_change_that_needs_a_restart_is_refused_and_the_old_one_serves(gateway, pair):
@@ -239,6 +307,7 @@ def test_a_file_that_is_rewritten_removed_or_linked_is_followed(gateway, pair):
     wait_until(lambda: text_of(gateway.chat()) == b.answer)
 
 
+@pytest.mark.slow
 def test_a_hundred_reloads_leave_the_vms_and_the_memory_level(gateway, pair):
     a, _ = pair
     # Large enough that keeping each old configuration would show.
@@ -257,35 +326,11 @@ def test_a_hundred_reloads_leave_the_vms_and_the_memory_level(gateway, pair):
     assert kb_after - kb_before < 20_000
 
 
-class ControlPlane:
-    """Serves the edge filter to a rendered Envoy through ECDS, from a watched file."""
-
-    def __init__(self, directory):
-        self.file = directory / "ecds.json"
-
-    def take_over(self, bootstrap):
-        filters = connection_manager(bootstrap)["http_filters"]
-        self.edge = filters[0]
-        self.plugin = json.loads(self.edge["typed_config"]["config"]["configuration"]["value"])
-        source = {"path_config_source": {"path": str(self.file)}}
-        discovery = {"config_source": source, "type_urls": [self.edge["typed_config"]["@type"]]}
-        filters[0] = {"name": self.edge["name"], "config_discovery": discovery}
-        bootstrap["node"] = {"id": "test", "cluster": "test"}
-        self.publish(self.plugin)
-
-    def publish(self, plugin):
-        struct = {"@type": "type.googleapis.com/google.protobuf.Struct", "value": plugin}
-        self.edge["typed_config"]["config"]["configuration"] = struct
-        resource = {"@type": "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig", **self.edge}
-        self.file.with_suffix(".new").write_text(json.dumps({"resources": [resource]}))
-        self.file.with_suffix(".new").replace(self.file)
-
-
 def test_a_control_plane_updates_the_plugin_and_its_bad_updates_are_refused(lab):
     a, b = lab.provider("a"), lab.provider("b", usage=USAGE)
-    plane = ControlPlane(lab.directory)
     config = chain(a, b, breaker={"failure_threshold": 1, "recovery_timeout": "1h"})
-    gateway = lab.gateway(config, own_process=True, edit=plane.take_over, allow_traps=True)
+    gateway = lab.gateway(config, live=True, allow_traps=True)
+    publish = partial(gateway.publish_plugin, as_struct=True)
 
     def costs():
         replies = [gateway.chat() for _ in range(8)]
@@ -295,22 +340,49 @@ def test_a_control_plane_updates_the_plugin_and_its_bad_updates_are_refused(lab)
     a.once(status=500)
     b.once(fault=fault("pause", "after_text", gate="go"))
     with gateway.open_stream() as stream:
-        plane.publish(priced(plane.plugin, b, 7))
+        publish(priced(gateway.plugin, b, 7))
         wait_until(lambda: costs() == {"0.007"})
 
-        moved = copy.deepcopy(plane.plugin)
+        moved = copy.deepcopy(gateway.plugin)
         moved["providers"]["b"]["base_url"] = a.url
-        for bad, field in [(plane.plugin | {"breakr": {}}, "breakr"), (moved, "providers.b.base_url")]:
-            plane.publish(bad)
-            wait_until(lambda field=field: f"configuration refused: {field}: " in gateway.log())
+        for bad, field in [(gateway.plugin | {"breakr": {}}, "breakr"), (moved, "providers.b.base_url")]:
+            with pytest.raises(Refused, match=f"configuration refused: {field}: "):
+                publish(bad)
             assert costs() == {"0.007"}
             assert gateway.stream().text == b.answer
         assert gateway.envoy_stat("extension_config_discovery.http_filter.fusebox.update_rejected") == 2
 
-        plane.publish(priced(plane.plugin, b, 8))
+        publish(priced(gateway.plugin, b, 8))
         wait_until(lambda: costs() == {"0.008"})
         b.release("go")
         assert (stream.read_to_end().text, stream.finished) == (b.answer, True)
     assert gateway.stream().text == b.answer
     # Envoy reports a refused configuration as a failed VM, which the harness would take for a trap.
     assert "panicked" not in gateway.log()
+
+
+def stream_over_http2(gateway):
+    """With curl, because Python's h2 gives up its open streams when a drain sends GOAWAY."""
+    argv = ["curl", "-si", "--http2-prior-knowledge", gateway.url + "/v1/chat/completions"]
+    return subprocess.check_output([*argv, "-d", json.dumps(question(stream=True))], env=environment(), text=True)
+
+
+def test_sigterm_lets_requests_finish_and_even_fail_over(gateway, pair):
+    """It stops the shared gateway, so it comes last."""
+    a, b = pair
+    gateway.reconfigure(chain(a, b))
+    a.once(fault=fault("pause", "after_text", gate="go"))
+    a.always(fault=fault("reset", "before_headers", gate="go"))
+    with gateway.open_stream() as running, ThreadPoolExecutor() as pool:
+        running.read_text()
+        waiting, whole = pool.submit(stream_over_http2, gateway), pool.submit(gateway.chat)
+        a.wait_for(active=3)
+        gateway.begin_stopping()
+        a.release("go")
+        assert (running.read_to_end().text, running.finished) == (a.answer, True)
+        assert f"x-fusebox-target: {b.name}" in waiting.result()
+        assert waiting.result().endswith("data: [DONE]\n\n")
+        assert text_of(whole.result()) == b.answer
+    assert gateway.process.wait(PATIENCE) == 0
+    assert gateway.log().endswith("fusebox: stopped\n")
+    assert sum(line["target"] in (a.name, b.name) for line in gateway.access_log()) == 3

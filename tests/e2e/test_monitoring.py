@@ -13,6 +13,8 @@ import yaml
 
 from harness import ROOT, chain, free_port, programs, system, wait_until
 
+pytestmark = pytest.mark.slow
+
 MONITORING = ROOT / "envoy/monitoring"
 RULE_TESTS = ROOT / "tests/e2e/alert_rules.yaml"
 RULES = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]

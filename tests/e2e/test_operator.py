@@ -215,7 +215,7 @@ def test_the_figures_are_exact_across_workers_and_reloads(lab):
     config["targets"]["dear"]["price"] = {"input": 10, "output": 30}
     del config["targets"]["unpriced"]["price"]
     began = datetime.now(UTC).replace(microsecond=0)
-    gateway = lab.gateway(config, mode="run", workers=3)
+    gateway = lab.gateway(config, live=True, workers=3)
     desk = Desk(gateway)
     assert desk.call("GET", "/v1/metrics", {}).json()["error_rate"] == 0
     refused = desk.force("cheap", "open")

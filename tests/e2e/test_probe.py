@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from harness import chain, fault, fusebox
 from harness.vendors.model import Account, Answer, Call
 from harness.vendors.server import Vendor
@@ -36,6 +38,7 @@ def test_every_target_is_proven_from_every_api(lab):
     assert result.stdout.endswith("All 19 requests were answered.\n")
 
 
+@pytest.mark.slow
 def test_no_failure_is_hidden_by_a_fallback(lab):
     refused, flawed, hung = lab.providers("refused", "flawed", "hung")
     config = chain(refused, flawed, hung, lab.dead_provider("dead"), route={"fallback_message": "Sorry."})

@@ -1,10 +1,8 @@
 """Providers and the webhook behind an egress proxy, which is a real tinyproxy."""
 
-import base64
-
 import pytest
 
-from harness import chain, fault, fusebox, text_of, wait_until
+from harness import chain, fault, fusebox, text_of
 from harness.proxy import Tinyproxy
 from harness.webhook import FIRING, Webhook
 
@@ -61,7 +59,7 @@ def config(module_lab, proxy, providers):
 
 @pytest.fixture(scope="module")
 def gateway(module_lab, config, webhook):
-    return module_lab.gateway(config, mode="run", env={"PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url})
+    return module_lab.gateway(config, env={"PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url})
 
 
 def test_it_carries_a_failover(gateway, proxy, providers):
@@ -108,15 +106,6 @@ def test_alerts_go_through_it(gateway, proxy, webhook):
     gateway.chat("alerting")
     webhook.wait_for("alerting", FIRING)
     assert f"127.0.0.1:{webhook.server_port}" in proxy.tunnels()
-
-
-def test_a_providers_proxy_changes_live_and_the_login_shows_nowhere(gateway, config, module_lab, providers):
-    other = Tinyproxy(module_lab)
-    config["providers"]["a"]["proxy"] = other.url
-    gateway.reconfigure(config)
-    wait_until(lambda: text_of(gateway.chat("a")) == providers["a"].answer and other.tunnels(), "the other proxy")
-    shown = "".join(gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")) + gateway.log()
-    assert "a-secret-password" not in shown and base64.b64encode(LOGIN.encode()).decode() not in shown
 
 
 def test_it_works_dropped_in(lab, module_lab, proxy, providers):

@@ -10,6 +10,7 @@ import pytest
 
 from harness import PATHS, Stage, chain, fault, in_parallel, question, text_of, wait_until
 from harness.system import PATIENCE
+from harness.vendors import Market
 
 CHAT = PATHS["chat"]
 MEGABYTE = 1 << 20
@@ -107,12 +108,16 @@ def test_header_bytes_that_are_not_utf8(scene):
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
-def test_25_megabytes_fail_over_whole(scene, stream, http2):
-    scene.a.always(status=503)
-    body = large(scene.route, 25_000_000, stream=stream)
-    with scene.gateway.client(http2=http2) as client:
-        assert client.post(CHAT, json=body).headers["x-fusebox-target"] == scene.target(scene.b)
-    assert scene.b.requests()[0].json["messages"] == body["messages"]
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
+def test_25_megabytes_fail_over_whole(lab, mode, stream, http2):
+    """With stand-ins for vendors, since a demo provider is slow to give a large request back."""
+    market = Market(lab, {"groq,gpt-chat": {}}, mode)
+    second = market.only_up("gpt-chat")
+    body = large("groq,gpt-chat", 25_000_000, stream=stream)
+    with market.gateway.client(http2=http2) as client:
+        headers = client.post(CHAT, json=body).headers
+    assert (headers["x-fusebox-target"], headers["x-fusebox-failover"]) == ("gpt-chat", "groq=provider_error")
+    assert second.last.json["messages"] == body["messages"]
 
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
@@ -158,6 +163,7 @@ def test_large_requests_past_the_budget_of_bytes_get_a_503(lab):
     assert gateway.http.post(CHAT, content=body).status_code == 200
 
 
+@pytest.mark.slow
 def test_the_largest_budget_of_bytes_can_fail_over_all_at_once(lab):
     a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")
     gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": 384 * MEGABYTE}), workers=1)

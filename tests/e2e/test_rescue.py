@@ -1,7 +1,5 @@
 """The table of faults for each client API, in the full placement and dropped in with listeners, through the SDKs."""
 
-from functools import cache
-
 import pytest
 
 from harness import Stage, fault
@@ -20,24 +18,24 @@ SETUPS = [
     ("drop_in", "responses", "responses"),
     ("drop_in", "messages", "responses"),
 ]
-pytestmark = pytest.mark.parametrize(
-    "setup", [pytest.param(each, id="-".join(each), marks=pytest.mark.xdist_group(each[1])) for each in SETUPS]
-)
+
+
+@pytest.fixture(scope="module", params=SETUPS, ids="-".join)
+def setup(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def stages(module_lab):
-    def stage(mode, api, other):
-        options = {"apis": {"a": api, "b": other}, "jwt": mode == "drop_in", "route": {"hold_tool_calls": True}}
-        timeouts = {**SHORT_TIMEOUTS, "response": "3s"}
-        return Stage(module_lab, 32, mode, impatient_size=8, short_timeouts=timeouts, **options)
-
-    return cache(stage)
+def stage(module_lab, setup):
+    mode, api, other = setup
+    options = {"apis": {"a": api, "b": other}, "jwt": mode == "drop_in", "route": {"hold_tool_calls": True}}
+    timeouts = {**SHORT_TIMEOUTS, "response": "1s"}
+    return Stage(module_lab, 26, mode, impatient_size=7, short_timeouts=timeouts, **options)
 
 
 @pytest.fixture
-def scene(stages, setup, request):
-    return with_text(stages(*setup).take(impatient=request.node.callspec.params.get("kind") == "stall"))
+def scene(stage, request):
+    return with_text(stage.take(impatient=request.node.callspec.params.get("kind") == "stall"))
 
 
 def ask(scene, setup, *, stream=True, after=SENT, **options):

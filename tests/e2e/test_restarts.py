@@ -33,6 +33,7 @@ def costs(gateway):
     return gateway.http.get("/v1/costs/summary", headers=ADMIN).json()
 
 
+@pytest.mark.slow
 def test_an_alert_from_before_a_restart_is_resolved_under_its_own_key(lab):
     hook, file = Webhook(lab), lab.directory / "fusebox.json"
     alerts = {"webhook_url_env": "HOOK", "format": "pagerduty", "routing_key_env": "RED"}
@@ -48,6 +49,7 @@ def test_an_alert_from_before_a_restart_is_resolved_under_its_own_key(lab):
     assert [(body["event_action"], body["dedup_key"]) for body in hook.bodies] == [("trigger", key), ("resolve", key)]
 
 
+@pytest.mark.slow
 def test_spend_and_a_forced_breaker_outlive_a_stop_and_a_kill_and_no_secret_is_saved(lab):
     a, b = lab.provider("a", usage=USAGE), lab.provider("b", usage=USAGE)
     (lab.directory / "b.key").write_text("sk-secret-in-a-file")
@@ -137,6 +139,7 @@ def test_a_folder_that_was_asked_for_must_be_writable(lab):
     assert ran.returncode == 1 and "--state-dir: cannot write in" in ran.stderr
 
 
+@pytest.mark.slow
 def test_a_run_withstands_a_bad_state_a_new_module_a_rotated_log_and_a_cleaned_folder(lab):
     a, b = lab.providers("a", "b")
     module, log, state = (lab.directory / name for name in ("fusebox.wasm", "access.log", "state.json"))

@@ -20,9 +20,12 @@ PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8192).deco
 PICTURE_URL = f"data:image/png;base64,{PICTURE}"
 KINDS = {"provider_a": {"kind": "openai"}, "provider_b": {"kind": "anthropic"}}
 NEVER_OPENS = {"target_a": {"breaker": {"failure_threshold": 1000, "min_requests": 1000}}}
+WAYS = {"healthy": KINDS, "failing_over": KINDS | NEVER_OPENS}
+# A provider's records are slow to read once they hold pictures, so these tests have routes of their own.
+SHOWING = ["test_chat", "test_responses", "test_messages"]
 NAMED = {
-    "healthy": KINDS,
-    "failing_over": KINDS | NEVER_OPENS,
+    **WAYS,
+    **{f"{way}-{test}": settings for way, settings in WAYS.items() for test in SHOWING},
     "apology": {"route": {"fallback_message": "Back soon."}},
 }
 
@@ -42,16 +45,17 @@ def claude(pairs):
     return pairs.gateway.anthropic()
 
 
-@pytest.fixture(params=["healthy", "failing_over"])
+@pytest.fixture(params=WAYS)
 def model(request):
-    return request.param
+    test = request.function.__name__
+    return f"{request.param}-{test}" if test in SHOWING else request.param
 
 
 @pytest.fixture
 def provider(pairs, model):
     """The one that answers. The failing one sends a 200 and its opener first."""
     pair = pairs.take(model)
-    if model == "healthy":
+    if model.startswith("healthy"):
         return pair.a
     pair.a.always(fault=fault("error", "after_opener"))
     return pair.b

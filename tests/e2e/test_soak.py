@@ -26,6 +26,7 @@ ROUNDS = 4 if REQUESTS < 10_000 else 10
 CLIENTS = {soaking.over_http1: 928, soaking.over_http2: 20, soaking.hanging_up: 50, soaking.reading_slowly: 2}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600 + REQUESTS // 20)
 @pytest.mark.parametrize("mode", ["run", "drop_in"])
 def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):

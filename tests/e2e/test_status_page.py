@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from harness import chain
 
+pytestmark = pytest.mark.slow
+
 ADMIN_KEY = "the-admin-key"
 HOSTILE = '<img src=x onerror="alert(1)">/</script>?#%'
 

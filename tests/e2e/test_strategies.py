@@ -28,6 +28,7 @@ def split(module_lab):
     return module_lab.gateway(config, workers=4), a, b
 
 
+@pytest.mark.slow
 def test_a_70_30_split_holds(split):
     targets = Counter(answer.target for answer in flood(split[0], 10_000, 16, lambda _: question(model="split")))
     assert set(targets) == {"a", "b"}

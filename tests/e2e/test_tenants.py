@@ -158,6 +158,7 @@ def test_jwt_authn_names_the_tenant(lab, source):
     assert {labels["tenant"] for labels, _ in gateway.samples("fusebox_tenant_cost_nanousd_total")} == {"big", "*"}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600 + NAMES // 100)
 def test_shared_data_does_not_grow_with_new_names_and_keys(gateway):
     def send(first, count):
@@ -180,7 +181,7 @@ def test_shared_data_does_not_grow_with_new_names_and_keys(gateway):
 def test_a_tenant_that_gets_listed_keeps_its_spend(lab):
     a = lab.provider(usage={"input": 1_000_000, "output": 0})
     config = chain(a, tenant_from={"header": "x-tenant"}, tenants={"*": {"budget": {"usd": 2, "per": "month"}}})
-    gateway = lab.gateway(config, mode="run")
+    gateway = lab.gateway(config, live=True)
 
     def statuses(count):
         return [gateway.chat(headers={"x-tenant": "acme"}).status_code for _ in range(count)]

@@ -1,6 +1,5 @@
 """Spans, as a collector receives them over OTLP."""
 
-import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,9 +20,7 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.spans, self.raw = [], b""
         self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever).start()
-        lab.on_exit(self.server_close)
-        lab.on_exit(self.shutdown)
+        lab.serve(self)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -73,20 +70,13 @@ class Scene:
         return request, *calls
 
 
-def flush_at_once(bootstrap):
-    layer = {"name": "quick", "static_layer": {"tracing.opentelemetry.min_flush_spans": 1}}
-    bootstrap["layered_runtime"] = {"layers": [layer]}
-
-
 @pytest.fixture(scope="module", params=["full", "drop_in"])
 def scene(request, module_lab):
     collector, (a, b) = Collector(module_lab), module_lab.providers("a", "b")
     b.always(usage=USAGE, headers={"x-request-id": "req_b"})
     config = chain(a, b, tracing={"otlp_url": collector.url}, breaker={"failure_threshold": 100, "min_requests": 100})
     config["providers"]["b"] |= {"kind": "openai", "api_key_env": "B_KEY"}
-    gateway = module_lab.gateway(
-        config, mode=request.param, env={"B_KEY": "the-SECRET-key"}, edit=flush_at_once, own_process=True, workers=1
-    )
+    gateway = module_lab.gateway(config, mode=request.param, env={"B_KEY": "the-SECRET-key"})
     yield Scene(gateway, collector, a, b, request.param)
     gateway.stop()
 

@@ -20,7 +20,7 @@ def test_a_trap_loses_neither_the_breaker_nor_a_probe_nor_a_slot(lab):
     breaker = {"failure_threshold": 1, "recovery_timeout": "100ms", "jitter": 0, "half_open_max_calls": 1}
     config = chain(a, b, breaker=breaker)
     config["targets"]["a"]["max_concurrency"] = 1
-    gateway = lab.gateway(config, mode="run", workers=1, module=trap_module(), allow_traps=True)
+    gateway = lab.gateway(config, workers=1, module=trap_module(), allow_traps=True)
     a.once(status=500)
     gateway.chat()
     gateway.wait_for_stat("fusebox_breaker_state", 1, target="a")
@@ -54,6 +54,7 @@ def test_an_exchange_in_another_vm_is_never_confused_with_one_in_this(lab, role,
     wait_until(lambda: f"the listener {listener}" in gateway.log())
 
 
+@pytest.mark.slow
 def test_envoy_exits_on_sigterm_while_streams_could_still_fail_over(lab):
     a, b = lab.provider("a", fault=fault("stall", "after_text")), lab.provider("b")
     gateway = lab.gateway(chain(a, b), own_process=True, workers=1)
@@ -65,6 +66,7 @@ def test_envoy_exits_on_sigterm_while_streams_could_still_fail_over(lab):
     assert gateway.process.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_lane_that_ends_just_as_it_is_cut_is_left_alone(lab):
     """A broken stream's lane is cut on the next tick, which races with the end of the provider's response."""
     text = 'data: {"choices":[{"index":0,"delta":{"content":"Hello"}}]}\n\n'

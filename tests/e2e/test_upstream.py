@@ -4,8 +4,9 @@ import pytest
 
 from harness import text_of, wait_until
 from harness.dns import name_server
+from harness.pool import SECRETS
 
-KEY = "sk-a-key-that-must-stay-secret"
+KEY = SECRETS["A_KEY"]
 BOTH_KINDS = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "stream"])
 
 
@@ -42,7 +43,7 @@ def gateway(module_lab, names, secure):
         "silent-name-server": {"base_url": f"http://silent.test:{secure.port}/v1"},
         "late-name": {"base_url": f"http://late.test:{plain.port}/v1"},
     }
-    providers = {name: {**case, "api_key_env": "PROVIDER_KEY"} for name, case in cases.items()}
+    providers = {name: {**case, "api_key_env": "A_KEY"} for name, case in cases.items()}
     providers |= {"plain": {"base_url": plain.url}, "down": {"base_url": lab.dead_provider("down").url}}
     config = {
         "providers": providers,
@@ -51,7 +52,7 @@ def gateway(module_lab, names, secure):
         | {f"then-{name}": {"targets": ["down", name, "plain"]} for name in cases},
         "breaker": {"failure_threshold": 10_000, "error_rate_threshold": 1},
     }
-    return lab.gateway(config, own_process=True, edit=names.serve, env={"PROVIDER_KEY": KEY})
+    return lab.gateway(config, edit=names.serve, env={"A_KEY": KEY})
 
 
 def ask(gateway, route, streamed):
@@ -98,7 +99,7 @@ def test_a_key_reaches_its_provider_and_no_admin_page_or_log(gateway, secure):
     sent = seen.requests()[-1].headers
     assert (sent["authorization"], sent["host"]) == (f"Bearer {KEY}", f"good.test:{secure.port}")
 
-    assert "PROVIDER_KEY" in gateway.admin.get("/config_dump").text
+    assert "A_KEY" in gateway.admin.get("/config_dump").text
     for page in ["/config_dump?include_eds", "/stats", "/clusters", "/server_info", "/runtime"]:
         assert KEY not in gateway.admin.get(page).raise_for_status().text
     assert KEY not in gateway.log() + str(gateway.access_log(at_least=1))

@@ -90,6 +90,7 @@ def test_aliases_that_multiply_are_refused(tmp_path):
     assert "not valid YAML" in fusebox("check", tmp_path / "a.yaml").stderr
 
 
+@pytest.mark.slow
 def test_run_follows_a_yaml_file(lab):
     gateway, text = lab.prepare(), YAML.replace("http://127.0.0.1:1/v1", lab.provider().url)
     gateway.config_file = gateway.directory / "fusebox.yaml"

@@ -5,13 +5,6 @@ from collections.abc import Iterator
 import pytest
 
 from harness import Lab
-from harness.warm import stop_warm_envoys
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _warm_envoys() -> Iterator[None]:
-    yield
-    stop_warm_envoys()
 
 
 @pytest.fixture

@@ -20,13 +20,19 @@ To act in the middle of a call, script a gate, `fault=fault("reset", "after_text
 - "drop_in" pastes the filter and its listeners into the hand-written configuration of `drop_in.py`.
   With `jwt=True` that has jwt_authn, and `token(...)` signs claims for it.
 - "filter_alone" does the same without the listeners.
-- "run" is `fusebox run`. `reconfigure(config)` changes it live.
+- "run" is `fusebox run`, with `reconfigure(config)` to change its file.
 
 All but "run" take `edit`, a function that changes the bootstrap before Envoy reads it.
 
-A new Envoy process spends seconds compiling the module, so a gateway is loaded into a warm one (`warm.py`), which is
-about twenty times cheaper. "run", `module=...` and `own_process=True` start a new process. Ask for one only to kill it,
-to change its environment, or to show that a key is not in its configuration, which a warm Envoy gets keys through.
+A new Envoy spends 8 s of CPU compiling the module, so a gateway is loaded into a warm one (`pool.py`), which takes
+0.2 s. With `live=True` it has `reconfigure(config)` too, for changes that need no new cluster. A warm Envoy gets
+variables through its configuration, apart from `pool.SECRETS` and AWS's keys, which are in its environment.
+
+"run" and `own_process=True` start a new process. Ask for one only to test `fusebox run` itself, to kill Envoy, or to
+change its environment. `test_live_tuning.py` has a `fusebox run` for any test of a change to its file.
+
+`make test` has five minutes on two cores, and covers every feature. `@pytest.mark.slow` moves a test to
+`make test-slow`. It is for a further case that needs a process of its own, a large program, a flood or a long wait.
 
 To share one gateway, build it in a module-scoped fixture on `module_lab` and give each test its own route and targets,
 as `Stage` does; `provider.for_model(name)` has a script and records of its own. A file's tests run in order in one
@@ -37,8 +43,8 @@ Wait for conditions, never for time to pass, unless more time can do no harm. A 
 A test fails if a VM traps or Envoy crashes during it, unless the gateway was started with `allow_traps=True`;
 `module=trap_module()` is the build in which a request header causes a trap.
 
-`make test-e2e PYTEST_ARGS="-k NAME"` builds everything first. $ENVOY, $FUSEBOX (the command) and $FUSEBOX_MODULE
-choose other builds.
+`make test-e2e PYTEST_ARGS="-k NAME"` builds everything first, as does `make test-e2e-slow`. $ENVOY, $FUSEBOX (the
+command), $FUSEBOX_MODULE and $FUSEBOX_TRAP_MODULE choose other builds.
 """
 
 from .client import PATHS, Stream, question, text_of

@@ -56,7 +56,7 @@ class _Handler(socketserver.BaseRequestHandler):
 @contextmanager
 def name_server() -> Iterator[NameServer]:
     with NameServer() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
         try:
             yield server
         finally:

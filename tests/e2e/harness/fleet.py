@@ -21,6 +21,8 @@ from .system import Json, wait_until
 
 ADMIN = {"authorization": "Bearer admin-key"}
 FLEET = {"redis_url_env": "REDIS_URL"}
+# Most of a fleet's tests wait for syncs.
+SYNC_SECONDS = 0.1
 
 
 class Redis:
@@ -174,7 +176,7 @@ def fleet_config(provider: Provider, targets: dict[str, Json], **top_level: Any)
         },
         "routes": {name: {"targets": [name, "spare"]} for name in targets},
         "admin_key_env": "ADMIN_KEY",
-        "fleet": FLEET,
+        "fleet": FLEET | {"sync_interval": f"{SYNC_SECONDS * 1000:.0f}ms"},
         **top_level,
     }
 
@@ -183,10 +185,10 @@ def join(lab: Lab, config: Json, url: str, env: dict[str, str] | None = None, **
     return lab.gateway(config, env={"REDIS_URL": url, "ADMIN_KEY": "admin-key", **(env or {})}, **options)
 
 
-def start_fleet(lab: Lab, server: Redis, provider: Provider, configs: Sequence[Json], **options: Any) -> Fleet:
-    """Three gateways, one in each of the harness's modes."""
+def start_fleet(lab: Lab, server: Redis, provider: Provider, configs: Sequence[Json]) -> Fleet:
+    """Three gateways. The first can be reconfigured, and the last is the filter alone."""
     wires = [Wire(lab, server.port) for _ in configs]
-    members = zip(configs, wires, ["run", "full", "filter_alone"], strict=True)
-    gateways = [join(lab, config, wire.url, mode=mode, **options) for config, wire, mode in members]
+    ways: list[Json] = [{"live": True}, {}, {"mode": "filter_alone"}]
+    gateways = [join(lab, config, wire.url, **way) for config, wire, way in zip(configs, wires, ways, strict=True)]
     wait_for_fleet(gateways)
     return Fleet(server, wires, gateways, provider)

@@ -7,15 +7,17 @@ import ssl
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 import httpx2
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from .client import PATHS, Stream, question
-from .system import Json, environment, free_port, http_client, stop, wait_until
+from .system import Json, exchange, free_port, http_client, start, stop, wait_until
 
 if TYPE_CHECKING:
     import anthropic
@@ -55,21 +57,27 @@ class Gateway:
         self._trust = trust
         self._checked_log = 0
         self.http, self.http2 = self.client(), self.client(http2=True)
-        self.admin = http_client(f"http://127.0.0.1:{self.admin_port}")
+
+    @cached_property
+    def admin(self) -> httpx2.Client:
+        return http_client(f"http://127.0.0.1:{self.admin_port}")
+
+    def read_admin(self, path: str, **query: str) -> str:
+        return exchange(self.admin_port, "GET", f"{path}?{urlencode(query)}")[1]
 
     def addresses(self) -> list[str]:
         return ["--listen", f"127.0.0.1:{self.port}", "--admin", f"127.0.0.1:{self.admin_port}"]
 
     def start(self, argv: Sequence[object], env: Mapping[str, str] | None = None) -> None:
-        with (self.directory / "stdout").open("wb") as stdout, (self.directory / "stderr").open("wb") as stderr:
-            self.process = subprocess.Popen(
-                [str(arg) for arg in argv], env=environment(env), cwd=self.directory, stdout=stdout, stderr=stderr
-            )
+        self.process = start(argv, self.directory, env)
+
+    def is_running(self) -> bool:
+        return self.process.poll() is None
 
     def wait_until_ready(self) -> None:
         def ready() -> bool:
-            assert self.process.poll() is None, f"the gateway did not start:\n{self.log()}"
-            with suppress(httpx2.TransportError, NoSuchStat):
+            assert self.is_running(), f"the gateway did not start:\n{self.log()}"
+            with suppress(ConnectionError, NoSuchStat):
                 return self.envoy_stat("listener_manager.workers_started") == 1
             return False
 
@@ -79,6 +87,16 @@ class Gateway:
         self.stopped = True
         stop(self.process)
         self.close_clients()
+
+    def begin_stopping(self) -> None:
+        """Sends SIGTERM, and waits until the drain has begun."""
+        self.stopped = True
+        self.process.terminate()
+        wait_until(self.refuses_connections, "the listener to close")
+
+    def refuses_connections(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) != 0
 
     def close_clients(self) -> None:
         for client in (self.http, self.http2, self.admin):
@@ -90,7 +108,7 @@ class Gateway:
         new, self._checked_log = log[self._checked_log :], len(log)
         assert not _CRASH.search(new), f"Envoy crashed:\n{new}"
         assert self.allow_traps or not _TRAP.search(new), f"the VM trapped:\n{new}"
-        assert self.stopped or self.process.poll() is None, f"the gateway exited:\n{new}"
+        assert self.stopped or self.is_running(), f"the gateway exited:\n{new}"
 
     def client(self, *, http2: bool = False) -> httpx2.Client:
         """A client with connections of its own, which the kernel may give to any worker."""
@@ -153,7 +171,7 @@ class Gateway:
         # Envoy's filter sees the labels inside the stat's name. It spares a large gateway most of the work.
         plain = [f";{key}={value};" for key, value in labels.items() if key != "le" and re.fullmatch(r"[\w-]+", value)]
         pattern = r"^wasmcustom\." + re.sub(r"_(bucket|sum|count)$", "", name) + "".join(f".*{it}" for it in plain[:1])
-        text = self.admin.get("/stats/prometheus", params={"filter": pattern}).text
+        text = self.read_admin("/stats/prometheus", filter=pattern)
         lines = "".join(line for line in text.splitlines(keepends=True) if line.startswith((name + "{", name + " ")))
         samples = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
         found = [(sample.labels, sample.value) for sample in samples if labels.items() <= sample.labels.items()]
@@ -177,7 +195,7 @@ class Gateway:
 
     def envoy_stats(self, pattern: str) -> dict[str, int]:
         """The counters and gauges whose whole names match."""
-        text = self.admin.get("/stats", params={"filter": f"^({pattern})$"}).text
+        text = self.read_admin("/stats", filter=f"^({pattern})$")
         return {name: int(value) for name, value in re.findall(r"^(.*): (\d+)$", text, re.MULTILINE)}
 
     def envoy_stat(self, name: str) -> int:

@@ -23,9 +23,7 @@ class KeyedProvider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.keys: list[str] = []
         self.refusals: dict[str, tuple[int, dict[str, str]]] = {}
-        threading.Thread(target=self.serve_forever, args=(0.05,)).start()
-        lab.on_exit(self.server_close)
-        lab.on_exit(self.shutdown)
+        lab.serve(self)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -3,11 +3,13 @@
 import json
 import ssl
 import subprocess
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from socketserver import BaseServer
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import trustme
@@ -46,6 +48,7 @@ class Lab:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self.staged: Gateway | None = None
         self._gateways: list[Gateway] = []
         self._cleanup = ExitStack()
         self._numbers = count()
@@ -64,6 +67,12 @@ class Lab:
 
     def on_exit(self, stop: Callable[[], object]) -> None:
         self._cleanup.callback(stop)
+
+    def serve(self, server: BaseServer) -> None:
+        """Runs it on a thread until the lab closes, which then waits for one poll."""
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}).start()
+        self.on_exit(server.server_close)
+        self.on_exit(server.shutdown)
 
     @classmethod
     def live_gateways(cls) -> list[Gateway]:
@@ -140,10 +149,12 @@ class Lab:
         config: Json,
         *,
         mode: Mode = "full",
+        live: bool = False,
         own_process: bool = False,
         workers: int = 2,
         env: Mapping[str, str] | None = None,
         args: Sequence[str] = (),
+        drain_timeout: str = "5s",
         tls: bool = False,
         module: Path | None = None,
         allow_traps: bool = False,
@@ -154,7 +165,8 @@ class Lab:
         """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for the dropped-in modes."""
         dropped_in = mode in DROP_IN_FLAGS
         assert dropped_in or not (jwt or app_port), "jwt and app_port need a dropped-in mode"
-        is_warm = not (mode == "run" or own_process or module)
+        is_warm = not (mode == "run" or own_process)
+        assert is_warm or not live, "live needs a warm Envoy"
         trust = ssl.create_default_context(cafile=self.ca_file) if tls else None
         gateway = self._prepare(WarmGateway if is_warm else Gateway, config, trust=trust, allow_traps=allow_traps)
         module = module or system.shipped_module()
@@ -163,7 +175,7 @@ class Lab:
         flags += self.tls_flags("127.0.0.1") if tls and "--tls-cert" not in args else []
         if mode == "run":
             assert edit is None, "`fusebox run` writes its own bootstrap"
-            argv = [system.command(), "run", "--workers", workers, "--drain-timeout", "5s", *flags]
+            argv = [system.command(), "run", "--workers", workers, "--drain-timeout", drain_timeout, *flags]
             self.launch(gateway, argv, env)
             system.wait_until(lambda: "fusebox: serving" in gateway.log(), "`fusebox run` to say that it serves")
             return gateway
@@ -180,7 +192,7 @@ class Lab:
             edit(bootstrap)
         if not isinstance(gateway, WarmGateway):
             return self.launch_envoy(gateway, json.dumps(bootstrap, ensure_ascii=False), env, workers)
-        gateway.load(bootstrap, env or {}, workers)
+        gateway.load(bootstrap, module, env or {}, workers, live=live)
         self._cleanup.callback(gateway.stop)
         self._gateways.append(gateway)
         return gateway

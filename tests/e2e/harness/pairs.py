@@ -54,6 +54,8 @@ class Pairs:
         for side in (self.a, self.b):
             name = f"{route}-{side.name}"
             provider = {"base_url": side.url, "api_key_env": f"KEY_{side.name.upper()}", "apis": list(PATHS)}
+            # Envoy reads the module again for each cluster.
+            provider["cluster"] = side.name
             providers[name] = provider | more.get(f"provider_{side.name}", {})
             target = {"provider": name, "price": PRICES[side.name], "embedding_space": route}
             targets[name] = target | more.get(f"target_{side.name}", {})

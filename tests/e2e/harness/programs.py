@@ -9,7 +9,7 @@ from .system import ROOT
 def _find(variable: str, *names: str) -> str:
     path = os.pathsep.join([os.environ["PATH"], *map(str, ROOT.glob(".tools/*/bin"))])
     found = [shutil.which(name, path=path) for name in ([os.environ[variable]] if variable in os.environ else names)]
-    assert any(found), f"there is no {names[0]}; run `make programs`, or set {variable} to its path"
+    assert any(found), f"there is no {names[0]}; run `make programs slow-programs`, or set {variable} to its path"
     return next(filter(None, found))
 
 

@@ -5,8 +5,9 @@ import json
 import ssl
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
-from .system import Json, http_client, wait_until
+from .system import Json, exchange, wait_until
 
 
 def fault(kind: str, at: str, **more: Any) -> Json:
@@ -51,7 +52,7 @@ class Provider:
         self.port = int(url.removesuffix("/v1").rpartition(":")[2])
         self.answer = f"This is a demo answer, sent one word at a time by {name}."
         self._trust = trust
-        self._params = {} if model is None else {"model": model}
+        self._query = "" if model is None else f"?model={quote(model, safe='')}"
 
     def for_model(self, model: str) -> "Provider":
         """From now on, calls for this model follow the returned script and are recorded only there."""
@@ -61,10 +62,9 @@ class Provider:
 
     def _control(self, method: str, name: str, body: Any = None) -> Any:
         content = None if body is None else json.dumps(body, default=_encode_bytes)
-        with http_client(self.url.removesuffix("/v1"), trust=self._trust) as client:
-            reply = client.request(method, f"/demo/{name}", params=self._params, content=content)
-        assert reply.status_code == 200, reply.text
-        return reply.json()
+        status, text = exchange(self.port, method, f"/demo/{name}{self._query}", content, self._trust)
+        assert status == 200, text
+        return json.loads(text)
 
     def always(self, **behaviour: Any) -> None:
         """With no arguments, makes it healthy again."""

@@ -80,9 +80,7 @@ class Stage:
 
     def take(self, *, impatient: bool = False) -> Scene:
         """Only a test of a timeout should be impatient: on a busy machine, any other could run into it."""
-        if self._gateway and not self._unused[impatient]:
-            self._gateway.stop()
-        if not self._gateway or self._gateway.stopped:
+        if not self._gateway or self._gateway.stopped or not self._unused[impatient]:
             self._gateway = self._start()
         name = self._unused[impatient].pop()
         return Scene(self._gateway, name, *(each.for_model(f"{name}-{each.name}") for each in self._providers))
@@ -105,7 +103,10 @@ class Stage:
             config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **self.route}
         for name in self._unused[True]:
             config["targets"][f"{name}-a"]["timeouts"] = self.short_timeouts
-        gateway = self.lab.gateway(config | self.settings, mode=self.mode, workers=4, jwt=self.jwt)
+        # A lab has one stage at a time, so that no Envoy stands idle.
+        if self.lab.staged:
+            self.lab.staged.stop()
+        gateway = self.lab.staged = self.lab.gateway(config | self.settings, mode=self.mode, workers=4, jwt=self.jwt)
         if self.jwt:
             gateway.http.auth = _sign_in
         return gateway

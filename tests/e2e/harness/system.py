@@ -1,13 +1,15 @@
 """The builds under test, ports, child processes and waiting."""
 
+import http.client
 import os
 import shutil
 import socket
 import ssl
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -97,6 +99,27 @@ def http_client(base_url: str, *, http2: bool = False, trust: ssl.SSLContext | N
         timeout=2 * PATIENCE,
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64),
     )
+
+
+def exchange(
+    port: int, method: str, path: str, body: str | None = None, trust: ssl.SSLContext | None = None
+) -> tuple[int, str]:
+    """One request to loopback, at a fraction of httpx's cost. It is for the harness's own reading and polling."""
+    if trust:
+        connection: http.client.HTTPConnection = http.client.HTTPSConnection("127.0.0.1", port, context=trust)
+    else:
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+    connection.timeout = 2 * PATIENCE
+    with closing(connection):
+        connection.request(method, path, body and body.encode())
+        reply = connection.getresponse()
+        return reply.status, reply.read().decode()
+
+
+def start(argv: Sequence[object], directory: Path, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+    """Its output goes to the files `stdout` and `stderr` in its directory."""
+    with (directory / "stdout").open("wb") as stdout, (directory / "stderr").open("wb") as stderr:
+        return subprocess.Popen(list(map(str, argv)), env=environment(env), cwd=directory, stdout=stdout, stderr=stderr)
 
 
 def stop(process: subprocess.Popen[Any]) -> None:

@@ -27,9 +27,7 @@ class Webhook(ThreadingHTTPServer):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(lab.tls_flags("127.0.0.1")[1])
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever).start()
-        lab.on_exit(self.server_close)
-        lab.on_exit(self.shutdown)
+        lab.serve(self)
 
     def about(self, subject: str) -> list[tuple[str, str]]:
         return [(body["status"], body["kind"]) for body in self.bodies if body["subject"] == subject]

@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import struct
-import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -75,9 +74,7 @@ class Cloud(ThreadingHTTPServer):
         self.claude, self.other = Vendor(lab, claude, ["messages"]), Vendor(lab, other, ["chat", "responses"])
         self.claude.greeting = f"Hello from {name}."
         self.reset()
-        threading.Thread(target=self.serve_forever, args=(0.05,)).start()
-        lab.on_exit(self.server_close)
-        lab.on_exit(self.shutdown)
+        lab.serve(self)
 
     def reset(self) -> None:
         self.calls: list[CloudCall] = []

@@ -1,7 +1,6 @@
 """A vendor's HTTP server, its script and its records."""
 
 import json
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -44,9 +43,7 @@ class Vendor(ThreadingHTTPServer):
         self.key = f"key-of-{self.name}"
         self.greeting = f"Hello from {self.name}."
         self.reset()
-        threading.Thread(target=self.serve_forever, args=(0.05,)).start()
-        lab.on_exit(self.server_close)
-        lab.on_exit(self.shutdown)
+        lab.serve(self)
 
     def reset(self) -> None:
         self.is_down = self.is_overflowing = False

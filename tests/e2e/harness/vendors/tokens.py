@@ -18,7 +18,6 @@ from ..lab import Lab
 from ..system import PATIENCE, Json
 
 CLIENT_ID = "11111111-2222-3333-4444-555555555555"
-AWS_ENVIRONMENT = {"AWS_ACCESS_KEY_ID": "AKIDSTATIC", "AWS_SECRET_ACCESS_KEY": "secret-of-aws"}
 _GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
@@ -49,9 +48,7 @@ class TokenService(ThreadingHTTPServer):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(lab.tls_flags("127.0.0.1")[1])
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever, args=(0.05,)).start()
-        lab.on_exit(self.server_close)
-        lab.on_exit(self.shutdown)
+        lab.serve(self)
 
     def is_valid(self, token: str) -> bool:
         return time.monotonic() < self.expiries.get(token, 0)
