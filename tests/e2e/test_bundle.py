@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 
+import pytest
 import yaml
 
 from harness import ROOT, free_port, fusebox, text_of, wait_until
@@ -42,10 +43,11 @@ def test_compose_publishes_on_loopback_and_runs_the_envoy_that_is_tested():
     services = yaml.safe_load((BUNDLE / "compose.yaml").read_text())["services"]
     published = [port for service in services.values() for port in service.get("ports", [])]
     assert published == ["127.0.0.1:10000:10000", "127.0.0.1:10001:10001"]
-    version = re.search(r"^ENVOY_VERSION := (\S+)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1]
+    version = re.search(r"^ENVOY_VERSION := (\S+)", (ROOT / "tools/install.mk").read_text(), re.MULTILINE)[1]
     assert f"FROM envoyproxy/envoy:v{version}\n" in (BUNDLE / "Dockerfile").read_text()
 
 
+@pytest.mark.slow
 def test_the_images_command_and_envoy_yaml_pass_the_docker_tests_check(lab):
     primary, backup = lab.providers("primary", "backup")
     gateway = lab.prepare()
@@ -62,6 +64,7 @@ def test_the_images_command_and_envoy_yaml_pass_the_docker_tests_check(lab):
     assert checked.returncode == 0, checked.stderr
     assert (primary.counts().requests, backup.counts().requests) == (3, 2)
     assert len(gateway.access_log(at_least=3)) == 3
+    assert "deprecated" not in gateway.log().lower()
 
 
 def test_the_requests_that_make_run_prints_work(lab):
@@ -84,6 +87,7 @@ def test_the_requests_that_make_run_prints_work(lab):
         assert browser.get(re.search(r"Watch the breakers: (\S+)", gateway.log())[1]).status_code == 200
 
 
+@pytest.mark.slow
 def test_the_demo_plays_an_outage_and_its_recovery():
     argv = [command(), "demo", "--workers", "2", "--module", shipped_module()]
     played = subprocess.run(argv, env=environment(), capture_output=True, text=True)
