@@ -16,6 +16,18 @@ pub struct ApiFacts {
     pub path: &'static str,
     /// Its other operations, with what each adds to the path.
     pub operations: &'static [(Operation, &'static str)],
+    /// `gen_ai.operation.name` in OpenTelemetry's conventions.
+    pub trace_operation: &'static str,
+    /// The members, beside `model` and `stream`, of the smallest request that makes a model work.
+    pub check_members: &'static str,
+    /// Checks try a target's APIs from the lowest rank up, since a provider's list does not say which one a model serves.
+    pub check_rank: u8,
+    /// Names the API in an author's tag. Each API that has a translator needs a lower-case letter of its own.
+    pub tag_letter: char,
+    /// Claude's own API. Its signatures hold at each of Claude's hosts, and the clouds take it in a form of their own.
+    pub is_native_to_claude: bool,
+    /// Its vendor refuses a history with a text block that is all whitespace, so a client must not be sent one.
+    pub refuses_blank_text: bool,
     /// The field that holds the conversation.
     pub history_field: &'static str,
     /// The headers that its agents send, which mean nothing in another API. A name that ends in `-` is a prefix.
@@ -43,9 +55,16 @@ pub struct ApiFacts {
 }
 
 impl ApiFacts {
+    /// What an API has unless it says otherwise.
     pub const USUAL: Self = Self {
         path: "",
         operations: &[],
+        trace_operation: "chat",
+        check_members: r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#,
+        check_rank: u8::MAX,
+        tag_letter: 'x',
+        is_native_to_claude: false,
+        refuses_blank_text: false,
         history_field: "messages",
         agent_headers: &[],
         overflow_words: "",

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use crate::provider::usage::tokens_in;
 use crate::syntax::body::JsonBody;
-use crate::syntax::json::{Json, Token};
+use crate::syntax::json::{Json, JsonToken};
 
 /// About what providers charge for one image. Its size in base64 says nothing about that.
 const TOKENS_PER_ATTACHMENT: u64 = 1000;
@@ -27,7 +27,7 @@ fn tokens_of(value: Json) -> u64 {
     }
     let (mut text_bytes, mut attachments, mut key) = (0, 0, "");
     for token in value.tokens() {
-        let Token::Text(text) = token else { continue };
+        let JsonToken::Text(text) = token else { continue };
         if is_attachment(key, text) {
             attachments += 1;
         } else {
@@ -80,7 +80,7 @@ fn add_content(hash: &mut Xxh3Default, content: Json) {
         match text.string() {
             Some(text) => add(&text),
             None => image.or(source).or(file).or(audio).or(url).tokens().for_each(|token| {
-                if let Token::Text(text) = token {
+                if let JsonToken::Text(text) = token {
                     add(text);
                 }
             }),

@@ -48,6 +48,11 @@ pub trait Protocol: Sync + RefUnwindSafe {
         1
     }
 
+    /// About how large the reply is, or 0 where the request does not tell.
+    fn expected_reply_bytes(&self, _body: &JsonBody) -> u64 {
+        0
+    }
+
     /// Whether the client expects usage in its stream.
     fn wants_usage(&self, _body: &JsonBody) -> bool {
         true

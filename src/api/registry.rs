@@ -1,21 +1,30 @@
-//! The one place that knows every protocol. A new API is a folder, and a line in each list here.
+//! The one list of the APIs.
 
-use super::chat;
-use super::completions;
-use super::embeddings;
-use super::messages;
 use super::protocol::Protocol;
-use super::responses;
 use crate::config::Api;
 
-pub const APIS: [Api; 5] = [Api::Chat, Api::Completions, Api::Embeddings, Api::Responses, Api::Messages];
+macro_rules! register {
+    ($($api:ident => $protocol:path,)*) => {
+        /// In the order of `Api`.
+        pub const APIS: [Api; [$(Api::$api),*].len()] = [$(Api::$api),*];
 
-pub fn protocol(api: Api) -> &'static dyn Protocol {
-    match api {
-        Api::Chat => &chat::Chat,
-        Api::Completions => &completions::Completions,
-        Api::Embeddings => &embeddings::Embeddings,
-        Api::Responses => &responses::Responses,
-        Api::Messages => &messages::Messages,
-    }
+        pub fn protocol(api: Api) -> &'static dyn Protocol {
+            match api {
+                $(Api::$api => &$protocol,)*
+            }
+        }
+    };
+}
+
+register! {
+    Chat => super::chat::Chat,
+    Completions => super::completions::Completions,
+    Embeddings => super::embeddings::Embeddings,
+    Responses => super::responses::Responses,
+    Messages => super::messages::Messages,
+}
+
+/// The APIs that hold a conversation, each of which can be translated into the others.
+pub fn conversation_apis() -> impl Iterator<Item = Api> {
+    APIS.into_iter().filter(|api| protocol(*api).translator().is_some())
 }

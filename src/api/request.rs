@@ -114,17 +114,9 @@ impl Request {
         *self.input_tokens.get_or_init(|| prompt::estimated_tokens(&self.body))
     }
 
-    /// About how large the reply is, if this asks for embeddings.
-    pub fn embeddings_bytes(&self) -> u64 {
-        /// That of the largest models in common use.
-        const DIMENSIONS: u64 = 3072;
-        let mut vectors = 0_u64;
-        if self.api == Api::Embeddings {
-            self.body.field("input").each(|input| vectors += u64::from(input.is_string() || input.is_array()));
-        }
-        let bytes_per_number = if self.body.field("encoding_format").is("base64") { 6 } else { 24 };
-        (vectors * bytes_per_number)
-            .saturating_mul(self.body.field("dimensions").count().unwrap_or(DIMENSIONS).min(2 * DIMENSIONS))
+    /// About how large the reply is, or 0 where the request does not tell.
+    pub fn expected_reply_bytes(&self) -> u64 {
+        self.protocol().expected_reply_bytes(&self.body)
     }
 
     /// The answer to a request for a count, where no target gives one.

@@ -9,8 +9,8 @@ use crate::api::request::Request;
 use crate::billing::{Estimate, Reservation};
 use crate::breaker::{AttemptError, CheckResult, CheckTicket, FailureWeight, TargetHandle};
 use crate::clock::Now;
-use crate::config::{Api, Fault, Route};
-use crate::fit::check::check_request;
+use crate::config::{Fault, Route};
+use crate::fit::check::{apis_to_check, check_request};
 use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::key_ring::Key;
@@ -19,9 +19,6 @@ use crate::provider::usage::Usage;
 use crate::stream::decoder::{Decoder, Verdict};
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Callout, Reply};
-
-/// In the order in which they are tried. A provider's list does not say which of them one model serves.
-const APIS: [Api; 5] = [Api::Chat, Api::Messages, Api::Responses, Api::Embeddings, Api::Completions];
 
 pub struct Check {
     target: TargetHandle,
@@ -50,7 +47,7 @@ impl Check {
         let key =
             target.choose_key(worker.rng.u64(..), &[], now.ms).ok().filter(|_| target.limit_reached(now).is_none())?;
         let ticket = target.claim_check(&mut worker.rng, now)?;
-        let apis: Vec<Api> = APIS.into_iter().filter(|api| config.serves(*api)).collect();
+        let apis = apis_to_check(config);
         let api = apis.get(ticket.api_number as usize % apis.len().max(1));
         let Some((request, mut plan)) = api.and_then(|api| check_request(*api, ticket.is_stream, config)) else {
             target.end_check(ticket, CheckResult::Rejected, false, &mut worker.rng, now);

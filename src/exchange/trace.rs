@@ -6,6 +6,7 @@
 use super::carrier::{Action, LaneId};
 use super::request::ClientRequest;
 use super::request_log::{AttemptLog, RequestLog};
+use crate::api::registry::protocol;
 use crate::config::{Api, Kind, NanoUsd, Provider, Target, usd_text};
 use crate::provider::usage::Usage;
 use crate::syntax::http::Headers;
@@ -88,12 +89,7 @@ pub fn attempt_used(lane: LaneId, usage: &Usage, cost: Option<NanoUsd>) -> Actio
 }
 
 fn operation(api: Api, request: &ClientRequest) -> &'static str {
-    match api {
-        _ if request.is_count() => "count_tokens",
-        Api::Chat | Api::Responses | Api::Messages => "chat",
-        Api::Completions => "text_completion",
-        Api::Embeddings => "embeddings",
-    }
+    if request.is_count() { "count_tokens" } else { protocol(api).facts().trace_operation }
 }
 
 /// The conventions' name for a vendor that they list.

@@ -2,6 +2,7 @@
 
 use super::plan::Plan;
 use crate::api::facts::Operation;
+use crate::api::registry::{APIS, protocol};
 use crate::api::request::Request;
 use crate::config::{Api, Provider, Target};
 use crate::provider::failure::Failure;
@@ -11,20 +12,19 @@ use crate::syntax::fields::Fields;
 use crate::syntax::http::{Headers, is_event_stream};
 use crate::syntax::json::Json;
 
+/// The APIs that the target may serve, in the order in which checks try them.
+pub fn apis_to_check(target: &Target) -> Vec<Api> {
+    let mut apis: Vec<Api> = APIS.into_iter().filter(|api| target.serves(*api)).collect();
+    apis.sort_by_key(|api| protocol(*api).facts().check_rank);
+    apis
+}
+
 pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Request, Plan)> {
-    let fields = match api {
-        Api::Chat | Api::Messages => r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#,
-        // Responses refuses a lower limit.
-        Api::Responses => r#""input":"Hi","max_output_tokens":16,"store":false"#,
-        Api::Completions => r#""prompt":"Hi","max_tokens":1"#,
-        Api::Embeddings => r#""input":"Hi""#,
-    };
-    let stream = if is_stream && api != Api::Embeddings { r#","stream":true"# } else { "" };
-    let request =
-        Request::parse(api, Operation::Generate, format!(r#"{{"model":"check",{fields}{stream}}}"#).into_bytes())
-            .ok()?;
-    let plan = Plan::for_home(api, target);
-    Some((request, plan))
+    let facts = protocol(api).facts();
+    let stream = if is_stream && facts.streams { r#","stream":true"# } else { "" };
+    let body = format!(r#"{{"model":"check",{}{stream}}}"#, facts.check_members);
+    let request = Request::parse(api, Operation::Generate, body.into_bytes()).ok()?;
+    Some((request, Plan::for_home(api, target)))
 }
 
 impl Plan {

@@ -5,8 +5,9 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::api::facts::Operation;
+use crate::api::registry::protocol;
 use crate::api::request::Request;
-use crate::config::{Kind, Target};
+use crate::config::{Api, Kind, Target};
 use crate::provider::clouds::beta_at;
 use crate::syntax::fields::Fields;
 use crate::syntax::http::{Headers, header};
@@ -19,6 +20,10 @@ const IN_VERTEX_PATH: &AsciiSet = &IN_BEDROCK_PATH.remove(b'@');
 const FIRST_VERSION: &str = "2023-06-01";
 const VERSION_HEADER: &str = "anthropic-version";
 const BETA_HEADER: &str = "anthropic-beta";
+
+pub fn is_claude_at_cloud(api: Api, target: &Target) -> bool {
+    target.provider.kind.is_cloud() && protocol(api).facts().is_native_to_claude
+}
 
 pub fn claude_path(request: &Request, target: &Target) -> String {
     let (base, is_count) = (target.provider.endpoint.path.as_str(), request.operation() == Operation::CountTokens);

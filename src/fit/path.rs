@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::clouds::claude_path;
+use super::clouds::{claude_path, is_claude_at_cloud};
 use crate::api::registry::protocol;
 use crate::api::request::Request;
 use crate::config::{Api, Kind, Target};
@@ -18,7 +18,7 @@ impl Request {
         let base = provider.endpoint.path.as_str();
         let azure = provider.kind == Kind::Azure;
         let mut path = match provider.kind {
-            kind if kind.is_cloud() && api == Api::Messages => return claude_path(self, target),
+            _ if is_claude_at_cloud(api, target) => return claude_path(self, target),
             Kind::Azure => azure_base(target, api),
             Kind::Bedrock => format!("{base}/openai/v1"),
             Kind::Vertex => format!("{base}/endpoints/openapi"),

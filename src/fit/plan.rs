@@ -7,7 +7,7 @@ use super::rewrite;
 use crate::api::facts::Operation;
 use crate::api::headers;
 use crate::api::protocol::Protocol;
-use crate::api::registry::protocol;
+use crate::api::registry::{conversation_apis, protocol};
 use crate::api::request::Request;
 use crate::config::{Api, Provider, Route, Target, Translate};
 use crate::provider::error::ProviderError;
@@ -44,15 +44,25 @@ pub struct Plan {
 /// The APIs that a client's request can be translated into for `target`, best first.
 fn other_apis(route: &Route, target: &Target, client_api: Api) -> impl Iterator<Item = Api> {
     let translates = route.translate != Translate::Never && protocol(client_api).translator().is_some();
-    let preferred = Quirks::of(&target.provider).preferred_apis.into_iter();
-    preferred.filter(move |api| translates && target.serves(*api))
+    let preferred = Quirks::of(&target.provider).preferred_api;
+    let others = conversation_apis().filter(move |api| *api != preferred);
+    [preferred].into_iter().chain(others).filter(move |api| translates && target.serves(*api))
 }
 
-/// Claude's signatures hold at each of its hosts, so the route's first host of a model signs for all of them.
-fn author(route: &Route, target: &Target, api: Api) -> Author {
-    let mut others = route.targets.iter().map(|stop| &*stop.target);
-    let first = others.find(|other| api == Api::Messages && is_same_claude(other, target));
-    Author::new(&first.unwrap_or(target).provider, api)
+fn author_at(provider: &Provider, api: Api) -> Author {
+    Author::new(provider, protocol(api).facts().tag_letter)
+}
+
+/// Claude's signatures hold at each of its hosts.
+fn shares_signatures(first: &Target, second: &Target, api: Api) -> bool {
+    protocol(api).facts().is_native_to_claude && is_same_claude(first, second)
+}
+
+/// Of the targets that share their signatures, the route's first signs for all.
+fn author_on(route: &Route, target: &Target, api: Api) -> Author {
+    let mut others = route.targets.iter().map(|listed| &*listed.target);
+    let first = others.find(|other| shares_signatures(other, target, api));
+    author_at(&first.unwrap_or(target).provider, api)
 }
 
 /// Whether `target` can answer some request in `api` on this route.
@@ -65,14 +75,14 @@ impl Request {
     pub fn fit(&self, route: &Route, target: &Target) -> Result<Fit, Skip> {
         let is_native = target.serves(self.api());
         if !is_native && (self.operation() != Operation::Generate || !can_serve(route, target, self.api())) {
-            return Err(Skip::new(SkipCause::UnservedApi, "", "the target does not serve this API"));
+            return Err(Skip::unserved_api());
         }
         if let Some(state) = self.stored_state() {
             if state.holder == Some(Author::GATEWAY) {
                 let problem = "refers to a translated reply, which no provider stores; send the whole history";
                 return Err(Skip::invalid(state.field, problem));
             }
-            let is_holder = |holder| holder == Author::new(&target.provider, self.api());
+            let is_holder = |holder| holder == author_at(&target.provider, self.api());
             if !is_native || !state.holder.map_or_else(|| self.is_home(route, target), is_holder) {
                 return Err(Skip::new(SkipCause::StoredState, state.field, "refers to what another provider stores"));
             }
@@ -83,7 +93,7 @@ impl Request {
     /// Writes the target's body, so it is best called only when the target's turn has come.
     pub fn plan(&self, route: &Route, target: &Target) -> Result<Plan, Skip> {
         let in_api = |api, is_home| {
-            let mut plan = Plan::new(self.api(), target, author(route, target, api), is_home);
+            let mut plan = Plan::new(self.api(), api, target, author_on(route, target, api), is_home);
             if self.is_stream() {
                 plan.rules.limit = self.stated_output_limit(target);
             }
@@ -94,39 +104,37 @@ impl Request {
         }
         // What one of a provider's APIs lacks, the next may have.
         let mut apis = other_apis(route, target, self.api());
-        let first = in_api(apis.next().unwrap_or_default(), false);
+        let first = in_api(apis.next().ok_or_else(Skip::unserved_api)?, false);
         first.or_else(|skip| apis.find_map(|api| in_api(api, false).ok()).ok_or(skip))
     }
 
     /// The home provider is that of the target which the request names, or else of the first that speaks its API.
     fn is_home(&self, route: &Route, target: &Target) -> bool {
-        let native = || route.targets.iter().map(|stop| &stop.target).filter(|other| other.serves(self.api()));
+        let native = || route.targets.iter().map(|listed| &listed.target).filter(|other| other.serves(self.api()));
         let named = native().find(|other| self.model() == Some(&other.name) && other.name != route.name);
-        let is_one_author = |home: &Target| self.api() == Api::Messages && is_same_claude(home, target);
-        named
-            .or_else(|| native().next())
-            .is_some_and(|home| home.provider.name == target.provider.name || is_one_author(home))
+        let Some(home) = named.or_else(|| native().next()) else { return false };
+        home.provider.name == target.provider.name || shares_signatures(home, target, self.api())
     }
 }
 
 impl Plan {
-    fn new(client_api: Api, target: &Target, author: Author, is_home: bool) -> Self {
+    fn new(client_api: Api, api: Api, target: &Target, author: Author, is_home: bool) -> Self {
         let rules = ReplyRules {
-            resume: protocol(author.api).resume_method(target, author.api != client_api),
+            resume: protocol(api).resume_method(target, api != client_api),
             is_from_cloud: target.provider.kind.is_cloud(),
-            ..ReplyRules::new(client_api, author, is_home)
+            ..ReplyRules::new(client_api, api, author, is_home)
         };
         Self { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }
     }
 
     /// For a target outside any route, which speaks the request's API and wrote every signature in it.
     pub fn for_home(api: Api, target: &Target) -> Self {
-        Self::new(api, target, Author::new(&target.provider, api), true)
+        Self::new(api, api, target, author_at(&target.provider, api), true)
     }
 
     /// The API that the target is spoken to in.
     pub fn api(&self) -> Api {
-        self.rules.author.api
+        self.rules.api
     }
 
     pub fn is_translated(&self) -> bool {
@@ -182,7 +190,7 @@ impl Plan {
 
     /// The last step before sending, since a cloud moves values between a request's headers and its body.
     pub fn adapt_to_cloud(&mut self, request: &Request, target: &Target, body: &mut Vec<u8>, headers: &mut Headers) {
-        if target.provider.kind.is_cloud() && self.api() == Api::Messages {
+        if clouds::is_claude_at_cloud(self.api(), target) {
             clouds::adapt_claude(request, target, body, headers, &mut self.dropped);
         }
     }
@@ -198,8 +206,8 @@ impl Plan {
             return None;
         }
         let rewritten = |takes_reasoning| {
-            let (rules, dropped) = (self.rules.clone(), Dropped::default());
-            Self { rules, takes_reasoning, dropped, body: None }.with_body(request, target).ok()
+            let plan = Self { rules: self.rules.clone(), takes_reasoning, dropped: Dropped::default(), body: None };
+            plan.with_body(request, target).ok()
         };
         let body_of = |plan: &Self| plan.body.clone().map(|body| body.into_bytes(request.text()));
         let refused = body_of(&rewritten(true)?);
@@ -212,9 +220,10 @@ impl Plan {
     }
 
     fn write(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Result<Draft, Skip> {
-        let (is_home, takes_reasoning) = (self.rules.is_home, self.takes_reasoning);
-        let needs_sorting = !is_home || !takes_reasoning || request.has_tags();
-        let to = Recipient { target, author: self.rules.author, is_home, takes_reasoning, needs_sorting };
+        let is_home = self.rules.is_home;
+        let takes_reasoning = self.takes_reasoning;
+        let may_hold_foreign_values = !is_home || !takes_reasoning || request.has_tags();
+        let to = Recipient { target, author: self.rules.author, is_home, takes_reasoning, may_hold_foreign_values };
         if self.is_translated() {
             self.translate(request, protocol(self.api()), &to, sent).map(Draft::from)
         } else {

@@ -9,7 +9,7 @@ const FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE: &str = "2024-12";
 const FIRST_AZURE_VERSION_WITH_RESPONSES: &str = "2025-03";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Auth {
+enum KeyHeader {
     Bearer,
     Azure,
     Anthropic,
@@ -79,7 +79,7 @@ impl Prefill {
 
 #[derive(Clone, Copy)]
 pub struct Quirks {
-    auth: Auth,
+    key_header: KeyHeader,
     pub limit_name: LimitName,
     pub stream_options: StreamOptions,
     pub takes_developer_role: bool,
@@ -94,12 +94,12 @@ pub struct Quirks {
     pub needs_reply_to_results: bool,
     /// It takes system messages anywhere, and the hints that only OpenAI defines.
     pub is_openai: bool,
-    /// For a client whose API it does not serve, best first.
-    pub preferred_apis: [Api; 3],
+    /// The first choice for a client whose API it does not serve.
+    pub preferred_api: Api,
 }
 
 const NONE: Quirks = Quirks {
-    auth: Auth::Bearer,
+    key_header: KeyHeader::Bearer,
     limit_name: LimitName::AsWritten,
     stream_options: StreamOptions::Taken,
     takes_developer_role: true,
@@ -111,7 +111,7 @@ const NONE: Quirks = Quirks {
     message_fields: None,
     needs_reply_to_results: false,
     is_openai: false,
-    preferred_apis: [Api::Chat, Api::Responses, Api::Messages],
+    preferred_api: Api::Chat,
 };
 
 const OPENAI: Quirks = Quirks {
@@ -120,7 +120,7 @@ const OPENAI: Quirks = Quirks {
     tool_ids: ToolIds::AtMost40Bytes,
     is_openai: true,
     // Its latest models refuse tools together with reasoning in chat.
-    preferred_apis: [Api::Responses, Api::Chat, Api::Messages],
+    preferred_api: Api::Responses,
     ..NONE
 };
 
@@ -149,10 +149,10 @@ impl Quirks {
             Kind::Openai => OPENAI,
             Kind::Azure => Self::azure(provider.api_version.as_deref()),
             Kind::Anthropic => Self {
-                auth: Auth::Anthropic,
+                key_header: KeyHeader::Anthropic,
                 tool_ids: ToolIds::WordCharacters,
                 prefill: Prefill::WithoutTrailingSpace,
-                preferred_apis: [Api::Messages, Api::Chat, Api::Responses],
+                preferred_api: Api::Messages,
                 ..NONE
             },
             Kind::Bedrock => Self { stream_options: OnlyInStreams, ..NONE },
@@ -193,14 +193,14 @@ impl Quirks {
         let since = |first| version.is_none_or(|version| version >= first);
         let modern = since(FIRST_MODERN_AZURE_VERSION);
         Self {
-            auth: Auth::Azure,
+            key_header: KeyHeader::Azure,
             limit_name: if modern { OPENAI.limit_name } else { CLASSIC.limit_name },
             stream_options: if modern { OnlyInStreams } else { StreamOptions::Rejected },
             takes_developer_role: since(FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE),
-            preferred_apis: if since(FIRST_AZURE_VERSION_WITH_RESPONSES) {
-                OPENAI.preferred_apis
+            preferred_api: if since(FIRST_AZURE_VERSION_WITH_RESPONSES) {
+                OPENAI.preferred_api
             } else {
-                NONE.preferred_apis
+                NONE.preferred_api
             },
             ..OPENAI
         }
@@ -208,10 +208,10 @@ impl Quirks {
 
     /// The header that takes the bare key; `None` for a bearer. `own` is the header that the API itself defines.
     pub fn key_header(&self, own: Option<&'static str>) -> Option<&'static str> {
-        match self.auth {
-            Auth::Azure => Some("api-key"),
-            Auth::Anthropic => own,
-            Auth::Bearer => None,
+        match self.key_header {
+            KeyHeader::Azure => Some("api-key"),
+            KeyHeader::Anthropic => own,
+            KeyHeader::Bearer => None,
         }
     }
 }

@@ -90,7 +90,7 @@ impl Decoder {
     }
 
     fn unread(rules: ReplyRules, seed: u64, choices: u64) -> Self {
-        let api = rules.author.api;
+        let api = rules.api;
         Self {
             rules,
             seed,

@@ -10,7 +10,7 @@ use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
 use crate::translate::answer::event::{BlockKind, Event, ReplyReader, StopReason};
 use crate::translate::answer::sequence::Sequencer;
-use crate::translate::answer::{Answer, OnStep, Origin};
+use crate::translate::answer::{Answer, AnswerRules, OnStep};
 use crate::translate::author::Author;
 use crate::translate::conversation::tools::ClientTools;
 use crate::translate::resume::ResumeMethod;
@@ -23,6 +23,8 @@ const MOST_BLANK_BYTES: usize = 4096;
 #[derive(Clone)]
 pub struct ReplyRules {
     pub client_api: Api,
+    /// The API that the target is spoken to in.
+    pub api: Api,
     pub author: Author,
     pub is_home: bool,
     /// Its errors have the cloud's own shape, whichever API it speaks.
@@ -38,25 +40,35 @@ pub struct ReplyRules {
 }
 
 impl ReplyRules {
-    pub fn new(client_api: Api, author: Author, is_home: bool) -> Self {
-        let (tools, created, resume, limit) = Default::default();
-        Self { client_api, author, is_home, is_from_cloud: false, shows_reasoning: true, tools, created, resume, limit }
+    pub fn new(client_api: Api, api: Api, author: Author, is_home: bool) -> Self {
+        Self {
+            client_api,
+            api,
+            author,
+            is_home,
+            is_from_cloud: false,
+            shows_reasoning: true,
+            tools: Arc::default(),
+            created: 0,
+            resume: ResumeMethod::default(),
+            limit: None,
+        }
     }
 
     /// For a reply that the gateway wrote itself, in the client's API.
     pub fn for_own_reply(api: Api) -> Self {
-        Self::new(api, Author::unnamed(api), true)
+        Self::new(api, api, Author::GATEWAY, true)
     }
 
     pub fn is_translated(&self) -> bool {
-        self.author.api != self.client_api
+        self.api != self.client_api
     }
 
     /// The tags for the signatures and ids of a reply or an event that passes through.
     pub fn tags<'a>(&self, reply: Json<'a>) -> Patches<'a> {
         let mut patches = Patches::of(reply);
         if !self.is_home {
-            protocol(self.author.api).each_private_value(reply, &mut |value| {
+            protocol(self.api).each_private_value(reply, &mut |value| {
                 if value.is_string() {
                     patches.append(value, self.author.to_string());
                 }
@@ -88,7 +100,7 @@ struct EventAdder {
 impl AnswerFeed {
     /// `seed` differs from one turn of a conversation to the next. `None` for an API that cannot be translated.
     pub fn new(rules: &ReplyRules, seed: u64) -> Option<Self> {
-        let mut reader = protocol(rules.author.api).translator()?.reply_reader();
+        let mut reader = protocol(rules.api).translator()?.reply_reader();
         if !rules.is_translated() {
             reader.keep_items();
         }
@@ -159,8 +171,11 @@ impl EventAdder {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.begin(answer, on_step);
         }
-        let origin =
-            Origin { author: self.rules.author, tools: &self.rules.tools, shows_reasoning: self.rules.shows_reasoning };
+        let rules = AnswerRules {
+            author: self.rules.author,
+            tools: &self.rules.tools,
+            shows_reasoning: self.rules.shows_reasoning,
+        };
         if let Some(trimmer) = &mut self.trimmer {
             let text = match &event {
                 Event::Piece(BlockKind::Text, piece) => trimmer.push(&unescape(piece)),
@@ -168,7 +183,7 @@ impl EventAdder {
                 _ => trimmer.flush(),
             };
             if !text.is_empty() {
-                answer.add(Event::Piece(BlockKind::Text, escape(&text).into()), origin, on_step);
+                answer.add(Event::Piece(BlockKind::Text, escape(&text).into()), rules, on_step);
             }
             // The text's block stays open until another opens, since this reply may yet prove useless.
             if matches!(event, Event::Piece(BlockKind::Text, _) | Event::BlockEnd { .. }) {
@@ -176,21 +191,20 @@ impl EventAdder {
             }
         }
         match event {
-            // Claude refuses a history with a text block that is all whitespace.
             Event::Piece(BlockKind::Text, piece)
-                if self.rules.client_api == Api::Messages && !answer.is_in(BlockKind::Text) =>
+                if protocol(self.rules.client_api).facts().refuses_blank_text && !answer.is_in(BlockKind::Text) =>
             {
                 self.blank.push_str(&piece);
                 if !unescape(&piece).trim().is_empty() || self.blank.len() > MOST_BLANK_BYTES {
-                    answer.add(Event::Piece(BlockKind::Text, std::mem::take(&mut self.blank).into()), origin, on_step);
+                    answer.add(Event::Piece(BlockKind::Text, std::mem::take(&mut self.blank).into()), rules, on_step);
                 }
             }
             Event::Item(item) => {
                 let event = format!(r#"{{"item":{item}}}"#);
                 let tagged = self.rules.tags(Json::new(&event)).apply();
-                answer.add(Event::Item(Json::new(&tagged).get("item").raw().into()), origin, on_step);
+                answer.add(Event::Item(Json::new(&tagged).get("item").raw().into()), rules, on_step);
             }
-            event => answer.add(event, origin, on_step),
+            event => answer.add(event, rules, on_step),
         }
     }
 

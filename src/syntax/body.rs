@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use memchr::memchr2_iter;
 
 use super::fields::{Fields, Member, members};
-use super::json::{Json, Token};
+use super::json::{Json, JsonToken};
 
 const DEEPEST_NESTING: usize = 128;
 
@@ -70,9 +70,9 @@ fn is_too_deep(body: Json) -> bool {
     let mut depth = 0usize;
     body.tokens().any(|token| {
         match token {
-            Token::Open => depth += 1,
-            Token::Close => depth = depth.saturating_sub(1),
-            Token::Text(_) => {}
+            JsonToken::Open => depth += 1,
+            JsonToken::Close => depth = depth.saturating_sub(1),
+            JsonToken::Text(_) => {}
         }
         depth > DEEPEST_NESTING
     })

@@ -197,8 +197,8 @@ impl<'a> Json<'a> {
     }
 
     /// Brackets and strings in the order written, at any depth.
-    pub fn tokens(self) -> Tokens<'a> {
-        Tokens { text: self.0, at: 0 }
+    pub fn tokens(self) -> JsonTokens<'a> {
+        JsonTokens { text: self.0, at: 0 }
     }
 }
 
@@ -213,29 +213,29 @@ pub fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-pub enum Token<'a> {
+pub enum JsonToken<'a> {
     Open,
     Close,
     /// A key or a value, without its quotes and with its escapes.
     Text(&'a str),
 }
 
-pub struct Tokens<'a> {
+pub struct JsonTokens<'a> {
     text: &'a str,
     at: usize,
 }
 
-impl<'a> Iterator for Tokens<'a> {
-    type Item = Token<'a>;
+impl<'a> Iterator for JsonTokens<'a> {
+    type Item = JsonToken<'a>;
 
-    fn next(&mut self) -> Option<Token<'a>> {
+    fn next(&mut self) -> Option<JsonToken<'a>> {
         let bytes = self.text.as_bytes();
         loop {
             let byte = *bytes.get(self.at)?;
             self.at += 1;
             match byte {
-                b'[' | b'{' => return Some(Token::Open),
-                b']' | b'}' => return Some(Token::Close),
+                b'[' | b'{' => return Some(JsonToken::Open),
+                b']' | b'}' => return Some(JsonToken::Close),
                 b'"' => break,
                 _ => {}
             }
@@ -245,7 +245,7 @@ impl<'a> Iterator for Tokens<'a> {
             let found = self.at + memchr2(b'"', b'\\', bytes.get(self.at..)?)?;
             if bytes.get(found) == Some(&b'"') {
                 self.at = found + 1;
-                return self.text.get(start..found).map(Token::Text);
+                return self.text.get(start..found).map(JsonToken::Text);
             }
             self.at = found + 2;
         }

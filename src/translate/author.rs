@@ -7,43 +7,37 @@ use std::fmt;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::{Api, Provider, Target};
+use crate::config::{Provider, Target};
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
 
 /// A tag is this, a letter for the API, and eight hex digits. All of them may stand in an id.
 pub const TAG_MARK: &str = "_fbx";
 const TAG_BYTES: usize = TAG_MARK.len() + 9;
-const API_LETTERS: [(Api, char); 3] = [(Api::Chat, 'c'), (Api::Responses, 'r'), (Api::Messages, 'm')];
 
 /// A provider, and the API that it was spoken to in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Author {
     provider: u32,
-    pub api: Api,
+    api_letter: char,
 }
 
 impl Author {
     /// The author of ids that the gateway made up, under which nothing is stored anywhere.
-    pub const GATEWAY: Self = Self { provider: 0, api: Api::Chat };
+    pub const GATEWAY: Self = Self { provider: 0, api_letter: 'c' };
 
-    /// For a home provider, which is never named in a tag.
-    pub fn unnamed(api: Api) -> Self {
-        Self { provider: 0, api }
-    }
-
-    pub fn new(provider: &Provider, api: Api) -> Self {
-        Self { provider: xxh3_64(provider.name.as_bytes()) as u32 | 1, api }
+    pub fn new(provider: &Provider, api_letter: char) -> Self {
+        Self { provider: xxh3_64(provider.name.as_bytes()) as u32 | 1, api_letter }
     }
 
     /// A value as its author wrote it, and the author that its tag names.
     pub fn split(value: &str) -> (&str, Option<Self>) {
         let tagged = || {
             let (original, tag) = value.split_at_checked(value.len().checked_sub(TAG_BYTES)?)?;
-            let tag = tag.strip_prefix(TAG_MARK)?;
-            let (api, digits) =
-                API_LETTERS.iter().find_map(|(api, letter)| Some((*api, tag.strip_prefix(*letter)?)))?;
-            Some((original, Some(Self { provider: u32::from_str_radix(digits, 16).ok()?, api })))
+            let mut tag = tag.strip_prefix(TAG_MARK)?.chars();
+            let api_letter = tag.next().filter(char::is_ascii_lowercase)?;
+            let provider = u32::from_str_radix(tag.as_str(), 16).ok()?;
+            Some((original, Some(Self { provider, api_letter })))
         };
         tagged().unwrap_or((value, None))
     }
@@ -52,8 +46,7 @@ impl Author {
 /// The tag.
 impl fmt::Display for Author {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let letter = API_LETTERS.iter().find(|(api, _)| *api == self.api).map_or('c', |(_, letter)| *letter);
-        write!(out, "{TAG_MARK}{letter}{:08x}", self.provider)
+        write!(out, "{TAG_MARK}{}{:08x}", self.api_letter, self.provider)
     }
 }
 
@@ -66,7 +59,7 @@ pub struct Recipient<'a> {
     /// False once it has refused the reasoning in this history.
     pub takes_reasoning: bool,
     /// Whether the history may hold something that the recipient must not get as it stands.
-    pub needs_sorting: bool,
+    pub may_hold_foreign_values: bool,
 }
 
 impl Recipient<'_> {

@@ -41,6 +41,10 @@ impl Skip {
         Self { cause, field: field.to_owned(), problem }
     }
 
+    pub fn unserved_api() -> Self {
+        Self::new(SkipCause::UnservedApi, "", "the target does not serve this API")
+    }
+
     pub fn unsupported(field: &str) -> Self {
         Self::new(SkipCause::Unsupported, field, "has no counterpart in the target's API")
     }

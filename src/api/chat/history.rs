@@ -51,7 +51,7 @@ pub fn adapt(fields: &mut Fields, to: &Recipient) {
     let needs_repair = quirks.message_fields.is_some()
         || (!quirks.takes_developer_role && mentions("developer"))
         || (minds_calls && mentions("tool_call"))
-        || (to.needs_sorting && SIGNED_MEMBERS.into_iter().any(mentions));
+        || (to.may_hold_foreign_values && SIGNED_MEMBERS.into_iter().any(mentions));
     if !needs_repair {
         return;
     }

@@ -35,6 +35,8 @@ impl Protocol for Chat {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
             path: "/chat/completions",
+            check_rank: 0,
+            tag_letter: 'c',
             is_optional: false,
             limit_names: &["max_completion_tokens", "max_tokens"],
             ends_with_done: true,

@@ -3,7 +3,7 @@
 use crate::syntax::body::JsonBody;
 use crate::syntax::json::Json;
 use crate::translate::conversation::history::{History, Role};
-use crate::translate::conversation::part::{Arguments, Part, Source};
+use crate::translate::conversation::part::{Arguments, MediaSource, Part};
 use crate::translate::conversation::tools::{Tool, ToolChoice, flat_name};
 use crate::translate::conversation::{Conversation, FieldRules, Format};
 use crate::translate::skip::{Skip, each_item, required};
@@ -115,12 +115,12 @@ fn read_content<'a>(
             "text" | "refusal" => Part::Text(required("text", text.or(refusal))?.into()),
             "image_url" => {
                 let [url, detail] = image.pick(["url", "detail"]);
-                Part::Image { source: Source::from_url("image_url.url", url.or(image))?, detail: detail.escaped() }
+                Part::Image { source: MediaSource::from_url("image_url.url", url.or(image))?, detail: detail.escaped() }
             }
             "file" => match file.pick(["file_id", "file_data", "filename"]) {
                 [id, ..] if id.is_set() => return Err(Skip::unsupported("file.file_id")),
                 [_, data, name] => {
-                    let source = Source::from_file_data(data).map_err(|skip| skip.inside("file"))?;
+                    let source = MediaSource::from_file_data(data).map_err(|skip| skip.inside("file"))?;
                     Part::File { source, name: name.escaped() }
                 }
             },

@@ -9,7 +9,7 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::translate::author::Recipient;
 use crate::translate::conversation::history::{Role, Turn};
-use crate::translate::conversation::part::{Part, Source, text_in};
+use crate::translate::conversation::part::{MediaSource, Part, text_in};
 use crate::translate::conversation::tools::ToolChoice;
 use crate::translate::conversation::{Conversation, Format};
 use crate::translate::skip::Skip;
@@ -104,7 +104,7 @@ fn write_user(out: &mut String, parts: &[&Part], after_acknowledgement: bool) ->
                 put_item!(out, r#"{{"type":"image_url","image_url":{{"url":"{source}","detail":"{detail}"}}}}"#);
             }
             Part::Image { source, .. } => put_item!(out, r#"{{"type":"image_url","image_url":{{"url":"{source}"}}}}"#),
-            Part::File { source: Source::Url(_), .. } => return Err(Skip::unsupported("file_url")),
+            Part::File { source: MediaSource::Url(_), .. } => return Err(Skip::unsupported("file_url")),
             Part::File { source, name } => {
                 let name = if name.is_empty() { "document.pdf" } else { name };
                 put_item!(out, r#"{{"type":"file","file":{{"filename":"{name}","file_data":"{source}"}}}}"#);

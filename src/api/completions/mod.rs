@@ -25,7 +25,15 @@ pub struct Completions;
 
 impl Protocol for Completions {
     fn facts(&self) -> &'static ApiFacts {
-        &ApiFacts { path: "/completions", ends_with_done: true, terminal_event: encode::DONE, ..ApiFacts::USUAL }
+        &ApiFacts {
+            path: "/completions",
+            trace_operation: "text_completion",
+            check_members: r#""prompt":"Hi","max_tokens":1"#,
+            check_rank: 4,
+            ends_with_done: true,
+            terminal_event: encode::DONE,
+            ..ApiFacts::USUAL
+        }
     }
 
     fn expand_simple(&self, body: &JsonBody) -> Option<Result<(Api, String), String>> {

@@ -25,7 +25,7 @@ fn signature_of(block: Json) -> Option<Json> {
 }
 
 pub fn adapt(fields: &mut Fields, to: &Recipient) {
-    if !to.needs_sorting {
+    if !to.may_hold_foreign_values {
         return;
     }
     let messages = fields.get("messages");

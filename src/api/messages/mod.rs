@@ -37,6 +37,10 @@ impl Protocol for Messages {
         &ApiFacts {
             path: "/messages",
             operations: &[(Operation::CountTokens, "/count_tokens")],
+            check_rank: 1,
+            tag_letter: 'm',
+            is_native_to_claude: true,
+            refuses_blank_text: true,
             agent_headers: &["x-claude-code-", "x-app", "anthropic-dangerous-direct-browser-access"],
             overflow_words: "prompt is too long",
             required_headers: &[("anthropic-version", "2023-06-01")],

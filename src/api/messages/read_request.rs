@@ -3,7 +3,7 @@
 use crate::syntax::body::JsonBody;
 use crate::syntax::json::Json;
 use crate::translate::conversation::history::Role;
-use crate::translate::conversation::part::{Arguments, Part, Source};
+use crate::translate::conversation::part::{Arguments, MediaSource, Part};
 use crate::translate::conversation::tools::{Tool, ToolChoice, flat_name};
 use crate::translate::conversation::{Conversation, FieldRules, Format, OutputSchema};
 use crate::translate::skip::{Skip, each_item, required};
@@ -152,11 +152,11 @@ fn read_part<'a>(conversation: &mut Conversation<'a>, block: Json<'a>) -> Result
     }
     let [source_kind, media_type, data, url, inner] = source.pick(["type", "media_type", "data", "url", "content"]);
     let read_source = || match source_kind.escaped() {
-        "base64" => Ok(Source::Base64 {
+        "base64" => Ok(MediaSource::Base64 {
             media_type: required("source.media_type", media_type)?,
             data: required("source.data", data)?,
         }),
-        "url" => Source::from_url("source.url", url),
+        "url" => MediaSource::from_url("source.url", url),
         _ => Err(Skip::unsupported("source.type")),
     };
     Ok(match kind.escaped() {

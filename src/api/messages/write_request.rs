@@ -9,7 +9,7 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::translate::author::Recipient;
 use crate::translate::conversation::history::{Role, Turn};
-use crate::translate::conversation::part::{Part, Source};
+use crate::translate::conversation::part::{MediaSource, Part};
 use crate::translate::conversation::schema;
 use crate::translate::conversation::tools::ToolChoice;
 use crate::translate::conversation::{Conversation, Format, hashed};
@@ -169,7 +169,7 @@ fn write_parts(out: &mut String, parts: &[Part], to: &Recipient) -> Result<(), S
         match part {
             Part::Text(text) => put_item!(out, r#"{{"type":"text","text":"{text}"}}"#),
             Part::Image { source, .. } => write_media(out, "image", source),
-            Part::File { source: Source::Base64 { media_type, .. }, .. } if !media_type.ends_with("/pdf") => {
+            Part::File { source: MediaSource::Base64 { media_type, .. }, .. } if !media_type.ends_with("/pdf") => {
                 return Err(Skip::unsupported("file_data"));
             }
             Part::File { source, .. } => write_media(out, "document", source),
@@ -190,11 +190,11 @@ fn write_parts(out: &mut String, parts: &[Part], to: &Recipient) -> Result<(), S
     Ok(())
 }
 
-fn write_media(out: &mut String, kind: &str, source: &Source) {
+fn write_media(out: &mut String, kind: &str, source: &MediaSource) {
     put_item!(out, r#"{{"type":"{kind}","source":"#);
     match source {
-        Source::Url(url) => put!(out, r#"{{"type":"url","url":"{url}"}}}}"#),
-        Source::Base64 { media_type, data } => {
+        MediaSource::Url(url) => put!(out, r#"{{"type":"url","url":"{url}"}}}}"#),
+        MediaSource::Base64 { media_type, data } => {
             // OpenAI takes this common misspelling, and Anthropic does not.
             let media_type = if media_type.ends_with("/jpg") { "image/jpeg" } else { media_type };
             put!(out, r#"{{"type":"base64","media_type":"{media_type}","data":"{data}"}}}}"#);

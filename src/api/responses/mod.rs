@@ -34,6 +34,10 @@ impl Protocol for Responses {
         &ApiFacts {
             path: "/responses",
             operations: &[(Operation::CountTokens, "/input_tokens"), (Operation::Compact, "/compact")],
+            // The API refuses a lower limit.
+            check_members: r#""input":"Hi","max_output_tokens":16,"store":false"#,
+            check_rank: 2,
+            tag_letter: 'r',
             history_field: "input",
             agent_headers: &[
                 "x-codex-",

@@ -5,7 +5,7 @@ use crate::syntax::body::JsonBody;
 use crate::syntax::compose::{Escaped, paragraphs};
 use crate::syntax::json::Json;
 use crate::translate::conversation::history::Role;
-use crate::translate::conversation::part::{Arguments, Part, Source};
+use crate::translate::conversation::part::{Arguments, MediaSource, Part};
 use crate::translate::conversation::tools::{ONE_INPUT, Tool, ToolChoice, flat_name};
 use crate::translate::conversation::{Conversation, FieldRules, Format};
 use crate::translate::skip::{Skip, each_item, required};
@@ -168,11 +168,13 @@ fn read_parts<'a>(field: &str, parts: Json<'a>, add: &mut dyn FnMut(Part<'a>) ->
         add(match kind.escaped() {
             _ if file_id.is_set() => return Err(Skip::unsupported("file_id")),
             "input_text" | "output_text" | "text" | "refusal" => Part::Text(required("text", text.or(refusal))?.into()),
-            "input_image" => Part::Image { source: Source::from_url("image_url", image)?, detail: detail.escaped() },
-            "input_file" if url.is_set() => {
-                Part::File { source: Source::from_url("file_url", url)?, name: name.escaped() }
+            "input_image" => {
+                Part::Image { source: MediaSource::from_url("image_url", image)?, detail: detail.escaped() }
             }
-            "input_file" => Part::File { source: Source::from_file_data(data)?, name: name.escaped() },
+            "input_file" if url.is_set() => {
+                Part::File { source: MediaSource::from_url("file_url", url)?, name: name.escaped() }
+            }
+            "input_file" => Part::File { source: MediaSource::from_file_data(data)?, name: name.escaped() },
             _ => return Err(Skip::unsupported("type")),
         })
     })

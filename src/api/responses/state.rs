@@ -76,7 +76,7 @@ pub fn each_reference<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
 }
 
 pub fn adapt(fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
-    if !to.needs_sorting {
+    if !to.may_hold_foreign_values {
         return;
     }
     let previous = fields.get("previous_response_id");

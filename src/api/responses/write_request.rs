@@ -7,7 +7,7 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::translate::author::Recipient;
 use crate::translate::conversation::history::{Role, Turn};
-use crate::translate::conversation::part::{Call, Part, Source, text_in};
+use crate::translate::conversation::part::{Call, MediaSource, Part, text_in};
 use crate::translate::conversation::tools::ToolChoice;
 use crate::translate::conversation::{Conversation, Format};
 use crate::translate::skip::Skip;
@@ -86,7 +86,9 @@ fn write_input(out: &mut String, part: &Part) {
             let detail = if detail.is_empty() { "auto" } else { detail };
             put_item!(out, r#"{{"type":"input_image","image_url":"{source}","detail":"{detail}"}}"#);
         }
-        Part::File { source: Source::Url(url), .. } => put_item!(out, r#"{{"type":"input_file","file_url":"{url}"}}"#),
+        Part::File { source: MediaSource::Url(url), .. } => {
+            put_item!(out, r#"{{"type":"input_file","file_url":"{url}"}}"#)
+        }
         Part::File { source, name } => {
             let name = if name.is_empty() { "document.pdf" } else { name };
             put_item!(out, r#"{{"type":"input_file","filename":"{name}","file_data":"{source}"}}"#);

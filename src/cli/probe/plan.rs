@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fusebox::api::registry::conversation_apis;
 use fusebox::config::{Api, Config, Route, Target, Translate};
 use fusebox::fit::plan::can_serve;
 use serde_json::{Map, Value, json};
 
-const CONVERSATION_APIS: [Api; 3] = [Api::Chat, Api::Responses, Api::Messages];
 /// The rest could refuse a probe, or would let it touch a running fleet, its spend or its alerts.
 const KEPT: [&str; 5] = ["providers", "timeouts", "proxy", "proxy_login_env", "limits"];
 const KEPT_OF_A_TARGET: [&str; 7] =
@@ -71,7 +71,7 @@ fn apis(target: &Target, routes: &[&Route]) -> Vec<Api> {
         return vec![Api::Embeddings];
     }
     let is_served = |api: &Api| routes.iter().any(|route| can_serve(route, target, *api));
-    let apis: Vec<Api> = CONVERSATION_APIS.into_iter().filter(is_served).collect();
+    let apis: Vec<Api> = conversation_apis().filter(is_served).collect();
     if apis.is_empty() { provided.iter().take(1).copied().collect() } else { apis }
 }
 

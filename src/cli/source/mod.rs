@@ -8,6 +8,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use fusebox::api::registry::conversation_apis;
 use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
 use fusebox::fit::plan::can_serve;
@@ -119,7 +120,7 @@ impl Source {
     pub fn lacking_fallbacks(&self) -> impl Iterator<Item = String> {
         self.config.routes.values().filter(|route| route.targets.len() > 1).filter_map(|route| {
             let servers = |api| route.targets.iter().filter(|listed| can_serve(route, &listed.target, api)).count();
-            let apis = [Api::Chat, Api::Responses, Api::Messages].into_iter().filter(|api| servers(*api) == 1);
+            let apis = conversation_apis().filter(|api| servers(*api) == 1);
             let apis = apis.map(Api::label).collect::<Vec<_>>().join(", ");
             let name = &route.name;
             let mut spaces = route.targets.iter().map(|listed| &listed.target.embedding_space);

@@ -42,7 +42,7 @@ impl OversizedReply {
 pub(super) fn excuse_reset(attempt: &Attempt, request: &ClientRequest, error: AttemptError) -> AttemptError {
     let is_possible = error.reason == Reason::Reset
         && attempt.carrier_can(|carrier| !carrier.streams_live)
-        && request.body.embeddings_bytes() > Limits::MAX_REPLY_BYTES as u64;
+        && request.body.expected_reply_bytes() > Limits::MAX_REPLY_BYTES as u64;
     if !is_possible {
         return error;
     }

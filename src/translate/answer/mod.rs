@@ -68,7 +68,7 @@ pub type OnStep<'s> = &'s mut dyn FnMut(Step, &Answer);
 
 /// What an answer needs to know of the attempt that its events come from.
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub struct AnswerRules<'a> {
     pub author: Author,
     pub tools: &'a ClientTools,
     pub shows_reasoning: bool,
@@ -124,20 +124,20 @@ impl Answer {
         on_step(Step::Begin, self);
     }
 
-    pub fn add(&mut self, event: Event, origin: Origin, on_step: OnStep) {
+    pub fn add(&mut self, event: Event, rules: AnswerRules, on_step: OnStep) {
         if self.is_too_large(0) {
             return;
         }
         match event {
-            Event::Piece(BlockKind::Reasoning, _) | Event::Signature(_) if !origin.shows_reasoning => {
+            Event::Piece(BlockKind::Reasoning, _) | Event::Signature(_) if !rules.shows_reasoning => {
                 on_step(Step::KeepAlive, self);
             }
             Event::Piece(kind, text) => {
-                self.continue_or_open(kind, origin, on_step);
+                self.continue_or_open(kind, rules, on_step);
                 self.write(&text, on_step);
             }
             Event::Signature(signature) => {
-                self.continue_or_open(BlockKind::Reasoning, origin, on_step);
+                self.continue_or_open(BlockKind::Reasoning, rules, on_step);
                 self.bytes += signature.len();
                 if let Some(block) = self.blocks.last_mut() {
                     block.signature.insert_str(0, &signature);
@@ -146,7 +146,7 @@ impl Answer {
             }
             Event::Call { id, name, .. } => {
                 let plain = || ClientTool { name: name.to_string(), ..ClientTool::default() };
-                let tool = origin.tools.get(&*name).cloned().unwrap_or_else(plain);
+                let tool = rules.tools.get(&*name).cloned().unwrap_or_else(plain);
                 self.bytes += name.len();
                 self.open(
                     Block { kind: BlockKind::Call, call_id: self.call_id(&id), tool, ..Block::default() },
@@ -190,9 +190,9 @@ impl Answer {
         self.is_open && self.blocks.last().is_some_and(|block| block.kind == kind)
     }
 
-    fn continue_or_open(&mut self, kind: BlockKind, origin: Origin, on_step: OnStep) {
+    fn continue_or_open(&mut self, kind: BlockKind, rules: AnswerRules, on_step: OnStep) {
         if !self.is_in(kind) {
-            let signature = if kind == BlockKind::Reasoning { origin.author.to_string() } else { String::new() };
+            let signature = if kind == BlockKind::Reasoning { rules.author.to_string() } else { String::new() };
             self.open(Block { kind, signature, ..Block::default() }, on_step);
         }
     }

@@ -12,11 +12,11 @@ use crate::translate::skip::Skip;
 pub enum Part<'a> {
     Text(Escaped<'a>),
     Image {
-        source: Source<'a>,
+        source: MediaSource<'a>,
         detail: &'a str,
     },
     File {
-        source: Source<'a>,
+        source: MediaSource<'a>,
         name: &'a str,
     },
     Call(Box<Call<'a>>),
@@ -42,12 +42,12 @@ pub fn text_in<'p>(parts: &'p [Part]) -> Escaped<'p> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
+pub enum MediaSource<'a> {
     Url(&'a str),
     Base64 { media_type: &'a str, data: &'a str },
 }
 
-impl<'a> Source<'a> {
+impl<'a> MediaSource<'a> {
     pub fn from_url(field: &str, url: Json<'a>) -> Result<Self, Skip> {
         match url.escaped().strip_prefix("data:").map(|rest| rest.split_once(";base64,")) {
             None if url.string_len() > 0 => Ok(Self::Url(url.escaped())),
@@ -68,7 +68,7 @@ impl<'a> Source<'a> {
 }
 
 /// As a URL.
-impl fmt::Display for Source<'_> {
+impl fmt::Display for MediaSource<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Url(url) => out.write_str(url),

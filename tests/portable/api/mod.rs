@@ -11,6 +11,7 @@ mod hints;
 mod kinds;
 mod opening;
 mod pass_through;
+mod registry;
 mod requests;
 mod resume;
 mod splicing;
