@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/runbook.md says what to do about each.
+# Prometheus alert rules. docs/incidents.md says what to do about each.
 groups:
 - name: fusebox
   rules:

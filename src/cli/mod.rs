@@ -27,7 +27,7 @@ use fusebox::config::key_hash;
 use io::{local_client, print, say};
 use render::certificates::SecretFeed;
 use render::{RenderPlan, Site};
-use source::Source;
+use source::ConfigFile;
 
 #[derive(Parser)]
 #[command(name = "fusebox", version, about)]
@@ -60,10 +60,10 @@ enum Command {
     /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
     Run(run::RunOptions),
     /// Ask each target for a reply, a stream and a tool call from each client API; providers bill these
-    Probe(probe::Options),
+    Probe(probe::ProbeOptions),
     /// Print the configuration that matches another gateway's
     #[command(subcommand)]
-    Import(import::Origin),
+    Import(import::OtherGateway),
     /// Show a running gateway's targets: state, traffic, errors, latency and spend
     Status(status::StatusOptions),
     /// Make a tenant's key and its hash
@@ -71,9 +71,9 @@ enum Command {
     /// Print the configuration's JSON Schema
     Schema,
     /// Play an outage and its recovery against two demo providers
-    Demo(demo::play::Options),
+    Demo(demo::play::DemoOptions),
     /// Serve a scriptable stand-in for an LLM provider
-    DemoProvider(demo::Options),
+    DemoProvider(demo::DemoProviderOptions),
 }
 
 pub fn main() -> ExitCode {
@@ -90,10 +90,10 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Check { file, variables: false } => check(&file),
         Command::Check { file, variables: true } => {
-            print(&Source::read(&file)?.variables().iter().map(|name| format!("{name}\n")).collect::<String>())
+            print(&ConfigFile::read(&file)?.variables().iter().map(|name| format!("{name}\n")).collect::<String>())
         }
         Command::Render { file, drop_in, with_listeners, sds_dir, site } => {
-            let source = Source::read(&file)?;
+            let source = ConfigFile::read(&file)?;
             let plan = RenderPlan::new(&source, &site, sds_dir.map(std::path::absolute).transpose()?)?;
             plan.secret_feeds(&source, false)?.values().try_for_each(SecretFeed::write)?;
             let text =
@@ -112,7 +112,7 @@ fn execute(command: Command) -> Result<()> {
 }
 
 fn check(file: &Path) -> Result<()> {
-    let source = Source::read(file)?;
+    let source = ConfigFile::read(file)?;
     let config = &source.config;
     render::clusters::of_providers(config)?;
     let unset: Vec<_> =
@@ -129,7 +129,9 @@ fn check(file: &Path) -> Result<()> {
         say(format!("note: {problem}"));
     }
     source.price_table.iter().for_each(|table| say(format!("note: list prices are those of {table}")));
-    let (providers, targets, routes) = (config.providers.len(), config.targets.len(), config.routes.len());
+    let providers = config.providers.len();
+    let targets = config.targets.len();
+    let routes = config.routes.len();
     print(&format!("{} is valid (providers: {providers}, targets: {targets}, routes: {routes})\n", file.display()))
 }
 

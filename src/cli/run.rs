@@ -13,7 +13,7 @@ use super::gateway::RunningGateway;
 pub use super::gateway::{Launch, RunningGateway as Gateway};
 use super::io::say;
 use super::render::Site;
-use super::source::Source;
+use super::source::ConfigFile;
 use super::watched::Watched;
 use super::{address, demo, state};
 
@@ -43,7 +43,7 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    fn check_exposure(&self, source: &Source) -> Result<()> {
+    fn check_exposure(&self, source: &ConfigFile) -> Result<()> {
         let listen = self.site.listen;
         let is_meant = listen.ip().is_loopback() || self.allow_anonymous;
         ensure!(
@@ -62,9 +62,11 @@ impl RunOptions {
 
 pub fn run(options: &RunOptions) -> Result<()> {
     let mut file = Watched::new(&options.file);
-    let source = Source::read(&options.file)?;
+    let source = ConfigFile::read(&options.file)?;
     options.check_exposure(&source)?;
-    let (stop, reread, reopen) = (flag_on(&[SIGTERM, SIGINT])?, flag_on(&[SIGHUP])?, flag_on(&[SIGUSR1])?);
+    let stop = flag_on(&[SIGTERM, SIGINT])?;
+    let reread = flag_on(&[SIGHUP])?;
+    let reopen = flag_on(&[SIGUSR1])?;
     let stopping = || stop.load(Ordering::Relaxed);
     let demo_providers = if options.demo_providers { demo::serve_providers_of(&source.config)? } else { Vec::new() };
     let state_dir = options.state_dir.clone().or_else(|| options.demo_providers.then(|| "off".into()));
@@ -110,7 +112,7 @@ pub fn run(options: &RunOptions) -> Result<()> {
 }
 
 fn reload(options: &RunOptions, gateway: &mut RunningGateway) -> Result<()> {
-    let source = Source::read(&options.file)?;
+    let source = ConfigFile::read(&options.file)?;
     options.check_exposure(&source)?;
     gateway.apply(&source)
 }

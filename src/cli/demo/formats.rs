@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fusebox::config::Api;
 use serde_json::{Value, json};
 
-use super::question::{Answer, words};
-use super::script::{ToolCall, Usage};
+use super::question::{DemoAnswer, words};
+use super::script::{ScriptedToolCall, ScriptedUsage};
 
 const CREATED: u64 = 1_700_000_000;
 const CALL_ID: &str = "call_demo";
@@ -13,7 +13,7 @@ const VECTOR: [f32; 4] = [0.5, -0.25, 0.125, 1.0];
 
 /// Where an event stands in its stream, which is how a fault finds its place.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Part {
+pub enum EventRole {
     Opener,
     Text,
     ToolArguments,
@@ -22,19 +22,19 @@ pub enum Part {
     Other,
 }
 
-pub struct Event {
-    pub part: Part,
+pub struct DemoEvent {
+    pub part: EventRole,
     pub frame: String,
-    pub reports: Option<Usage>,
+    pub reports: Option<ScriptedUsage>,
 }
 
-impl Event {
-    fn new(part: Part, data: &Value) -> Self {
+impl DemoEvent {
+    fn new(part: EventRole, data: &Value) -> Self {
         let name = data.get("type").and_then(Value::as_str).map(|name| format!("event: {name}\n"));
         Self { part, frame: format!("{}data: {data}\n\n", name.unwrap_or_default()), reports: None }
     }
 
-    fn reporting(self, reports: Option<Usage>) -> Self {
+    fn reporting(self, reports: Option<ScriptedUsage>) -> Self {
         Self { reports, ..self }
     }
 }
@@ -59,7 +59,7 @@ pub fn error_event(api: Api, message: &str) -> String {
         Api::Responses => json!({ "type": "error", "code": "server_error", "message": message, "param": null }),
         _ => error_body(api, 500, message),
     };
-    Event::new(Part::Other, &data).frame
+    DemoEvent::new(EventRole::Other, &data).frame
 }
 
 /// `base` with the fields of `more`.
@@ -71,13 +71,13 @@ fn with(mut base: Value, more: Value) -> Value {
 }
 
 /// In two pieces, so that a fault can fall between them.
-fn argument_pieces(call: &ToolCall) -> [String; 2] {
+fn argument_pieces(call: &ScriptedToolCall) -> [String; 2] {
     let text = call.arguments.to_string();
     let half = text.chars().count() / 2;
     [text.chars().take(half).collect(), text.chars().skip(half).collect()]
 }
 
-impl Answer<'_> {
+impl DemoAnswer<'_> {
     pub fn whole(&self) -> Value {
         let body = match self.api {
             Api::Chat => {
@@ -103,7 +103,7 @@ impl Answer<'_> {
     }
 
     /// `None` where the API has no streams.
-    pub fn events(&self) -> Option<Vec<Event>> {
+    pub fn events(&self) -> Option<Vec<DemoEvent>> {
         match self.api {
             Api::Chat | Api::Completions => Some(self.completion_events()),
             Api::Responses => Some(self.response_events()),
@@ -112,8 +112,8 @@ impl Answer<'_> {
         }
     }
 
-    fn usage_field(&self, usage: Option<Usage>) -> Value {
-        let Some(Usage { input, cached_input, cache_write, output }) = usage else { return Value::Null };
+    fn usage_field(&self, usage: Option<ScriptedUsage>) -> Value {
+        let Some(ScriptedUsage { input, cached_input, cache_write, output }) = usage else { return Value::Null };
         let prompt = input.saturating_add(cached_input).saturating_add(cache_write);
         let total = prompt.saturating_add(output);
         let details = json!({ "cached_tokens": cached_input, "cache_write_tokens": cache_write });
@@ -150,33 +150,35 @@ impl Answer<'_> {
         json!({ "id": "chatcmpl-demo", "object": object, "created": CREATED, "model": model, "choices": [choice] })
     }
 
-    fn completion_events(&self) -> Vec<Event> {
+    fn completion_events(&self) -> Vec<DemoEvent> {
         let chat = self.api == Api::Chat;
         let chunk = |delta: Value, finished| match delta.get("content").and_then(Value::as_str) {
             _ if chat => self.completion("chat.completion.chunk", json!({ "delta": delta }), finished),
             text => self.completion("text_completion", json!({ "text": text.unwrap_or_default() }), finished),
         };
-        let event = |part, delta| Event::new(part, &chunk(delta, part == Part::Finish));
+        let event = |part, delta| DemoEvent::new(part, &chunk(delta, part == EventRole::Finish));
         let mut events =
-            Vec::from_iter(chat.then(|| event(Part::Opener, json!({ "role": "assistant", "content": "" }))));
-        events.extend(words(&self.text).map(|word| event(Part::Text, json!({ "content": word }))));
+            Vec::from_iter(chat.then(|| event(EventRole::Opener, json!({ "role": "assistant", "content": "" }))));
+        events.extend(words(&self.text).map(|word| event(EventRole::Text, json!({ "content": word }))));
         if let Some(call) = self.tool_call.as_ref().filter(|_| chat) {
             let function = json!({ "name": call.name, "arguments": "" });
             let start = json!({ "index": 0, "id": CALL_ID, "type": "function", "function": function });
-            events.push(event(Part::Other, json!({ "tool_calls": [start] })));
+            events.push(event(EventRole::Other, json!({ "tool_calls": [start] })));
             events.extend(argument_pieces(call).map(|piece| {
                 event(
-                    Part::ToolArguments,
+                    EventRole::ToolArguments,
                     json!({ "tool_calls": [{ "index": 0, "function": { "arguments": piece } }] }),
                 )
             }));
         }
-        events.push(event(Part::Finish, json!({})));
+        events.push(event(EventRole::Finish, json!({})));
         if self.usage.is_some() && self.question.asks_for_usage() {
             let empty = with(chunk(json!({}), false), json!({ "choices": [] }));
-            events.push(Event::new(Part::Other, &with(empty, self.usage_field(self.usage))).reporting(self.usage));
+            events.push(
+                DemoEvent::new(EventRole::Other, &with(empty, self.usage_field(self.usage))).reporting(self.usage),
+            );
         }
-        events.push(Event { part: Part::Other, frame: "data: [DONE]\n\n".to_owned(), reports: None });
+        events.push(DemoEvent { part: EventRole::Other, frame: "data: [DONE]\n\n".to_owned(), reports: None });
         events
     }
 
@@ -201,40 +203,42 @@ impl Answer<'_> {
         text.map(message_item).into_iter().chain(self.tool_call.as_ref().map(call_item)).collect()
     }
 
-    fn response_events(&self) -> Vec<Event> {
+    fn response_events(&self) -> Vec<DemoEvent> {
         let mut events = Vec::new();
         let mut push = |part, name: &str, fields: Value| {
             let head = json!({ "type": format!("response.{name}"), "sequence_number": events.len() });
-            events.push(Event::new(part, &with(head, fields)).reporting(self.usage.filter(|_| part == Part::Finish)));
+            events.push(
+                DemoEvent::new(part, &with(head, fields)).reporting(self.usage.filter(|_| part == EventRole::Finish)),
+            );
         };
         let begun = json!({ "response": self.response("in_progress", Vec::new()) });
-        push(Part::Opener, "created", begun.clone());
-        push(Part::Opener, "in_progress", begun);
+        push(EventRole::Opener, "created", begun.clone());
+        push(EventRole::Opener, "in_progress", begun);
         if !self.text.is_empty() {
             let at = |fields| with(json!({ "item_id": "msg_demo", "output_index": 0, "content_index": 0 }), fields);
             let empty = with(message_item(""), json!({ "status": "in_progress", "content": [] }));
-            push(Part::Opener, "output_item.added", json!({ "output_index": 0, "item": empty }));
-            push(Part::Opener, "content_part.added", at(json!({ "part": output_text("") })));
+            push(EventRole::Opener, "output_item.added", json!({ "output_index": 0, "item": empty }));
+            push(EventRole::Opener, "content_part.added", at(json!({ "part": output_text("") })));
             for word in words(&self.text) {
-                push(Part::Text, "output_text.delta", at(json!({ "delta": word, "logprobs": [] })));
+                push(EventRole::Text, "output_text.delta", at(json!({ "delta": word, "logprobs": [] })));
             }
-            push(Part::Other, "output_text.done", at(json!({ "text": self.text, "logprobs": [] })));
-            push(Part::Other, "content_part.done", at(json!({ "part": output_text(&self.text) })));
-            push(Part::Other, "output_item.done", json!({ "output_index": 0, "item": message_item(&self.text) }));
+            push(EventRole::Other, "output_text.done", at(json!({ "text": self.text, "logprobs": [] })));
+            push(EventRole::Other, "content_part.done", at(json!({ "part": output_text(&self.text) })));
+            push(EventRole::Other, "output_item.done", json!({ "output_index": 0, "item": message_item(&self.text) }));
         }
         if let Some(call) = &self.tool_call {
             let index = usize::from(!self.text.is_empty());
             let at = |fields| with(json!({ "item_id": "fc_demo", "output_index": index }), fields);
             let empty = with(call_item(call), json!({ "status": "in_progress", "arguments": "" }));
-            push(Part::Other, "output_item.added", json!({ "output_index": index, "item": empty }));
+            push(EventRole::Other, "output_item.added", json!({ "output_index": index, "item": empty }));
             for piece in argument_pieces(call) {
-                push(Part::ToolArguments, "function_call_arguments.delta", at(json!({ "delta": piece })));
+                push(EventRole::ToolArguments, "function_call_arguments.delta", at(json!({ "delta": piece })));
             }
             let done = json!({ "name": call.name, "arguments": call.arguments.to_string() });
-            push(Part::Other, "function_call_arguments.done", at(done));
-            push(Part::Other, "output_item.done", json!({ "output_index": index, "item": call_item(call) }));
+            push(EventRole::Other, "function_call_arguments.done", at(done));
+            push(EventRole::Other, "output_item.done", json!({ "output_index": index, "item": call_item(call) }));
         }
-        push(Part::Finish, "completed", json!({ "response": self.whole() }));
+        push(EventRole::Finish, "completed", json!({ "response": self.whole() }));
         events
     }
 
@@ -245,34 +249,40 @@ impl Answer<'_> {
         })
     }
 
-    fn message_events(&self) -> Vec<Event> {
-        let event = |part, name: &str, fields| Event::new(part, &with(json!({ "type": name }), fields));
+    fn message_events(&self) -> Vec<DemoEvent> {
+        let event = |part, name: &str, fields| DemoEvent::new(part, &with(json!({ "type": name }), fields));
         // This API reports the input when it starts, and the output when it ends.
-        let input = self.usage.map(|usage| Usage { output: 0, ..usage });
-        let output = self.usage.map(|usage| Usage { output: usage.output, ..Usage::default() });
+        let input = self.usage.map(|usage| ScriptedUsage { output: 0, ..usage });
+        let output = self.usage.map(|usage| ScriptedUsage { output: usage.output, ..ScriptedUsage::default() });
         let message = with(self.message(Vec::new(), None), self.usage_field(input));
-        let mut events = vec![event(Part::Opener, "message_start", json!({ "message": message })).reporting(input)];
+        let mut events =
+            vec![event(EventRole::Opener, "message_start", json!({ "message": message })).reporting(input)];
         let mut blocks = Vec::new();
         if !self.text.is_empty() {
             let deltas = words(&self.text).map(|word| json!({ "type": "text_delta", "text": word }));
-            blocks.push((Part::Opener, json!({ "type": "text", "text": "" }), Part::Text, Vec::from_iter(deltas)));
+            blocks.push((
+                EventRole::Opener,
+                json!({ "type": "text", "text": "" }),
+                EventRole::Text,
+                Vec::from_iter(deltas),
+            ));
         }
         if let Some(call) = &self.tool_call {
             let deltas =
                 argument_pieces(call).map(|piece| json!({ "type": "input_json_delta", "partial_json": piece }));
-            blocks.push((Part::Other, tool_use(call, &json!({})), Part::ToolArguments, deltas.into()));
+            blocks.push((EventRole::Other, tool_use(call, &json!({})), EventRole::ToolArguments, deltas.into()));
         }
         for (index, (start, block, part, deltas)) in blocks.into_iter().enumerate() {
             events.push(event(start, "content_block_start", json!({ "index": index, "content_block": block })));
             for delta in deltas {
                 events.push(event(part, "content_block_delta", json!({ "index": index, "delta": delta })));
             }
-            events.push(event(Part::Other, "content_block_stop", json!({ "index": index })));
+            events.push(event(EventRole::Other, "content_block_stop", json!({ "index": index })));
         }
         let delta = json!({ "delta": { "stop_reason": self.stop_reason(), "stop_sequence": null } });
         let usage = output.map(|usage| json!({ "usage": { "output_tokens": usage.output } }));
-        events.push(event(Part::Finish, "message_delta", with(delta, usage.into())).reporting(output));
-        events.push(event(Part::Other, "message_stop", Value::Null));
+        events.push(event(EventRole::Finish, "message_delta", with(delta, usage.into())).reporting(output));
+        events.push(event(EventRole::Other, "message_stop", Value::Null));
         events
     }
 }
@@ -285,13 +295,13 @@ fn message_item(text: &str) -> Value {
     json!({ "id": "msg_demo", "type": "message", "role": "assistant", "status": "completed", "content": [output_text(text)] })
 }
 
-fn call_item(call: &ToolCall) -> Value {
+fn call_item(call: &ScriptedToolCall) -> Value {
     json!({
         "id": "fc_demo", "type": "function_call", "call_id": CALL_ID, "status": "completed",
         "name": call.name, "arguments": call.arguments.to_string(),
     })
 }
 
-fn tool_use(call: &ToolCall, input: &Value) -> Value {
+fn tool_use(call: &ScriptedToolCall, input: &Value) -> Value {
     json!({ "type": "tool_use", "id": "toolu_demo", "name": call.name, "input": input })
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::script::{Behaviour, Usage};
+use super::script::{Behaviour, ScriptedUsage};
 
 const MOST_RECORDS: usize = 1000;
 const MOST_RECORDED_BYTES: usize = 128 << 20;
@@ -38,7 +38,7 @@ pub struct Counts {
     peak: u64,
     /// Calls whose caller left before the script had ended.
     cancelled: u64,
-    tokens: Usage,
+    tokens: ScriptedUsage,
 }
 
 impl Ledger {
@@ -46,7 +46,7 @@ impl Ledger {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn begin(self: Arc<Self>, head: Parts, body: Bytes) -> (Call, Arc<Behaviour>) {
+    pub fn begin(self: Arc<Self>, head: Parts, body: Bytes) -> (CallInFlight, Arc<Behaviour>) {
         let mut state = self.state();
         state.counts.requests += 1;
         state.counts.active += 1;
@@ -58,7 +58,7 @@ impl Ledger {
         }
         let behaviour = state.queue.pop_front().unwrap_or_else(|| Arc::clone(&state.default));
         drop(state);
-        (Call { ledger: self, finished: false }, behaviour)
+        (CallInFlight { ledger: self, finished: false }, behaviour)
     }
 
     pub fn release(&self, gate: &str) {
@@ -72,7 +72,8 @@ impl Ledger {
                 headers.entry(name.as_str()).or_default().push(String::from_utf8_lossy(value.as_bytes()));
             }
             let headers: BTreeMap<_, _> = headers.into_iter().map(|(name, all)| (name, all.join(", "))).collect();
-            let (method, path) = (head.method.as_str(), head.uri.to_string());
+            let method = head.method.as_str();
+            let path = head.uri.to_string();
             json!({ "method": method, "path": path, "headers": headers, "body_base64": BASE64_STANDARD.encode(body) })
         };
         self.state().records.iter().map(describe).collect()
@@ -80,19 +81,19 @@ impl Ledger {
 }
 
 /// A call in flight. Dropping it unfinished counts as a cancellation.
-pub struct Call {
+pub struct CallInFlight {
     ledger: Arc<Ledger>,
     finished: bool,
 }
 
-impl Call {
+impl CallInFlight {
     pub fn finish(&mut self) {
         if !std::mem::replace(&mut self.finished, true) {
             self.ledger.state().counts.active -= 1;
         }
     }
 
-    pub fn report(&self, usage: Usage) {
+    pub fn report(&self, usage: ScriptedUsage) {
         let tokens = &mut self.ledger.state().counts.tokens;
         tokens.input = tokens.input.saturating_add(usage.input);
         tokens.cached_input = tokens.cached_input.saturating_add(usage.cached_input);
@@ -106,7 +107,7 @@ impl Call {
     }
 }
 
-impl Drop for Call {
+impl Drop for CallInFlight {
     fn drop(&mut self) {
         if !self.finished {
             self.ledger.state().counts.cancelled += 1;

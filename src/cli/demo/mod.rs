@@ -22,7 +22,7 @@ use tokio_rustls::rustls::{ServerConfig, crypto::ring};
 
 use super::{address, print};
 use script::Behaviour;
-use server::Provider;
+use server::DemoProvider;
 
 /// Slow enough to watch a stream arrive.
 const WATCHABLE_EVENT_DELAY_MS: u64 = 60;
@@ -30,7 +30,7 @@ const WATCHABLE_EVENT_DELAY_MS: u64 = 60;
 const BACKLOG: i32 = 4096;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DemoProviderOptions {
     /// Port 0 takes a free one. The base URL is printed once it listens
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10001", value_parser = address::parse)]
     listen: SocketAddr,
@@ -48,7 +48,7 @@ pub struct Options {
     tls_key: Option<PathBuf>,
 }
 
-pub fn serve(options: &Options) -> Result<()> {
+pub fn serve(options: &DemoProviderOptions) -> Result<()> {
     let behaviour = serde_json::from_str(&options.behaviour).context("--behaviour")?;
     let files = options.tls_cert.as_ref().zip(options.tls_key.as_ref());
     let tls = files.map(|(chain, key)| acceptor(chain, key)).transpose()?;
@@ -58,7 +58,7 @@ pub fn serve(options: &Options) -> Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let listener = address::bind(options.listen, "--listen")?;
     let address = listener.local_addr()?;
-    let server = spawn(Provider::new(&options.name, tls, behaviour), listener)?;
+    let server = spawn(DemoProvider::new(&options.name, tls, behaviour), listener)?;
     print(&format!("{scheme}://{address}/v1\n"))?;
     server.join().map_err(|_| anyhow!("the server stopped"))
 }
@@ -73,7 +73,7 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
 }
 
 /// Serves on a thread of its own until the process ends.
-fn spawn(provider: Provider, listener: TcpListener) -> Result<thread::JoinHandle<()>> {
+fn spawn(provider: DemoProvider, listener: TcpListener) -> Result<thread::JoinHandle<()>> {
     rustix::net::listen(&listener, BACKLOG)?;
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -91,7 +91,7 @@ pub fn serve_providers_of(config: &Config) -> Result<Vec<SocketAddr>> {
         if !addresses.contains(&address) {
             let listener = address::bind(address, &format!("providers.{}.base_url", provider.name))?;
             let behaviour = Behaviour { event_delay_ms: WATCHABLE_EVENT_DELAY_MS, ..Behaviour::default() };
-            spawn(Provider::new(&provider.name, None, behaviour), listener)?;
+            spawn(DemoProvider::new(&provider.name, None, behaviour), listener)?;
             addresses.push(address);
         }
     }

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::script::Behaviour;
-use super::server::Provider;
+use super::server::DemoProvider;
 use crate::cli::address::any_port;
 use crate::cli::run::{Gateway, Launch};
-use crate::cli::source::Source;
+use crate::cli::source::ConfigFile;
 use crate::cli::{local_client, print};
 
 const PACE: Duration = Duration::from_millis(300);
@@ -22,7 +22,7 @@ const SENTENCE: &str =
 const MOST_REQUESTS_IN_AN_ACT: usize = 60;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DemoOptions {
     #[command(flatten)]
     launch: Launch,
     /// The path of fusebox.wasm [default: the one that came with this command]
@@ -37,8 +37,9 @@ struct Stage {
     asked: usize,
 }
 
-pub fn play(options: &Options) -> Result<()> {
-    let (primary, backup) = (start_provider("primary")?, start_provider("backup")?);
+pub fn play(options: &DemoOptions) -> Result<()> {
+    let primary = start_provider("primary")?;
+    let backup = start_provider("backup")?;
     let config = json!({
         "providers": {
             "primary": { "base_url": format!("http://{primary}/v1") },
@@ -51,7 +52,7 @@ pub fn play(options: &Options) -> Result<()> {
         "routes": { "*": { "targets": ["primary", "backup"] } },
         "breaker": { "failure_threshold": 3, "recovery_timeout": "3s", "jitter": "0s" },
     });
-    let source = Source::parse(config.to_string().as_bytes())?;
+    let source = ConfigFile::parse(config.to_string().as_bytes())?;
     let (_gateway, listen) = Gateway::start_private(&source, &options.launch, options.module.clone())?;
 
     let mut stage = Stage { client: local_client(), gateway: listen, primary, asked: 0 };
@@ -68,7 +69,7 @@ pub fn play(options: &Options) -> Result<()> {
 fn start_provider(name: &str) -> Result<SocketAddr> {
     let listener = any_port()?;
     let address = listener.local_addr()?;
-    super::spawn(Provider::new(name, None, Behaviour::default()), listener)?;
+    super::spawn(DemoProvider::new(name, None, Behaviour::default()), listener)?;
     Ok(address)
 }
 
@@ -105,7 +106,8 @@ impl Stage {
         let question = json!({ "model": "demo", "stream": true, "messages": [{ "role": "user", "content": "Hello" }] });
         let reply =
             self.client.post(format!("http://{}/v1/chat/completions", self.gateway)).send(question.to_string())?;
-        let (mut text, mut writer) = (String::new(), String::new());
+        let mut text = String::new();
+        let mut writer = String::new();
         for line in BufReader::new(reply.into_body().into_reader()).lines() {
             let chunk: Value = serde_json::from_str(line?.trim_start_matches("data:")).unwrap_or_default();
             let field = |pointer| chunk.pointer(pointer).and_then(Value::as_str).filter(|it| !it.is_empty());

@@ -4,14 +4,14 @@ use fusebox::config::Api;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::script::{Behaviour, Continuation, ToolCall, Usage};
+use super::script::{Behaviour, ContinuationStyle, ScriptedToolCall, ScriptedUsage};
 
 const BYTES_IN_A_TOKEN: usize = 4;
 
 /// The fields that matter here. Each may hold anything, since tests send odd requests on purpose.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Question {
+pub struct DemoRequest {
     model: Value,
     stream: Value,
     stream_options: Value,
@@ -22,12 +22,12 @@ pub struct Question {
     tools: Value,
 }
 
-pub struct Answer<'a> {
+pub struct DemoAnswer<'a> {
     pub api: Api,
-    pub question: &'a Question,
+    pub question: &'a DemoRequest,
     pub text: String,
-    pub tool_call: Option<ToolCall>,
-    pub usage: Option<Usage>,
+    pub tool_call: Option<ScriptedToolCall>,
+    pub usage: Option<ScriptedUsage>,
 }
 
 pub fn api_of(path: &str) -> Option<Api> {
@@ -41,7 +41,7 @@ pub fn api_of(path: &str) -> Option<Api> {
     endings.into_iter().find(|(ending, _)| path.ends_with(ending)).map(|(_, api)| api)
 }
 
-impl Question {
+impl DemoRequest {
     pub fn model(&self) -> &str {
         self.model.as_str().unwrap_or_default()
     }
@@ -63,7 +63,7 @@ impl Question {
         self.input.as_array().filter(|all| !all.iter().any(Value::is_number)).map_or(1, Vec::len)
     }
 
-    pub fn answer(&self, api: Api, behaviour: &Behaviour, provider: &str, request_bytes: usize) -> Answer<'_> {
+    pub fn answer(&self, api: Api, behaviour: &Behaviour, provider: &str, request_bytes: usize) -> DemoAnswer<'_> {
         let offered = || self.first_tool().filter(|_| behaviour.text.is_none());
         let tool_call = behaviour.tool_call.clone().or_else(offered);
         let text = match &behaviour.text {
@@ -73,13 +73,13 @@ impl Question {
         };
         let text = self.rest_of(&text, behaviour.continuation);
         let output = words(&text).count() + 2 * usize::from(tool_call.is_some());
-        let counted = Usage {
+        let counted = ScriptedUsage {
             input: request_bytes.div_ceil(BYTES_IN_A_TOKEN) as u64,
             output: if api == Api::Embeddings { 0 } else { output as u64 },
-            ..Usage::default()
+            ..ScriptedUsage::default()
         };
         let usage = (!behaviour.omit_usage).then(|| behaviour.usage.unwrap_or(counted));
-        Answer { api, question: self, text, tool_call, usage }
+        DemoAnswer { api, question: self, text, tool_call, usage }
     }
 
     fn turns(&self) -> &[Value] {
@@ -87,19 +87,19 @@ impl Question {
     }
 
     /// Only on a conversation's first turn, so that a client's tool loop ends.
-    fn first_tool(&self) -> Option<ToolCall> {
+    fn first_tool(&self) -> Option<ScriptedToolCall> {
         let from_model = |turn: &Value| is_assistant(turn) || turn.get("call_id").is_some();
         let tool = self.tools.get(0).filter(|_| !self.turns().iter().any(from_model))?;
         let name = tool.get("function").unwrap_or(tool).get("name")?.as_str()?;
-        Some(ToolCall { name: name.to_owned(), arguments: json!({ "city": "Paris" }) })
+        Some(ScriptedToolCall { name: name.to_owned(), arguments: json!({ "city": "Paris" }) })
     }
 
-    fn rest_of(&self, text: &str, continuation: Continuation) -> String {
+    fn rest_of(&self, text: &str, continuation: ContinuationStyle) -> String {
         let said = self.already_said(text).unwrap_or_default().chars().count();
         let skipped = match continuation {
-            Continuation::Continue => said,
-            Continuation::Restart => 0,
-            Continuation::Overlap(repeated) => said.saturating_sub(repeated),
+            ContinuationStyle::Continue => said,
+            ContinuationStyle::Restart => 0,
+            ContinuationStyle::Overlap(repeated) => said.saturating_sub(repeated),
         };
         text.chars().skip(skipped).collect()
     }

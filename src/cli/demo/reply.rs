@@ -8,25 +8,25 @@ use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use fusebox::config::Api;
 
-use super::formats::{Event, Part, error_body, error_event};
-use super::question::Answer;
-use super::script::{Behaviour, Fault, FaultKind, Payload, Point, Step};
+use super::formats::{DemoEvent, EventRole, error_body, error_event};
+use super::question::DemoAnswer;
+use super::script::{Behaviour, FaultKind, Payload, Point, ReplyStep, ScriptedFault};
 
 const FAULT_MESSAGE: &str = "The demo provider was told to fail.";
 
-pub struct Reply {
-    pub before_headers: Vec<Step>,
+pub struct PlannedReply {
+    pub before_headers: Vec<ReplyStep>,
     pub status: u16,
     pub headers: BTreeMap<String, String>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<ReplyStep>,
 }
 
-fn send(bytes: impl Into<Bytes>) -> Step {
-    Step::Send(Payload(bytes.into()))
+fn send(bytes: impl Into<Bytes>) -> ReplyStep {
+    ReplyStep::Send(Payload(bytes.into()))
 }
 
-impl Reply {
-    pub fn plan(behaviour: &Behaviour, answer: &Answer) -> Result<Self> {
+impl PlannedReply {
+    pub fn plan(behaviour: &Behaviour, answer: &DemoAnswer) -> Result<Self> {
         let (early, fault) = match &behaviour.fault {
             Some(fault) if fault.at == Point::BeforeHeaders => (Some(fault), None),
             fault => (None, fault.as_ref()),
@@ -45,7 +45,7 @@ impl Reply {
             (.., None) => {
                 let mut steps = whole_steps(answer.whole().to_string().into(), answer.api, fault);
                 if let Some(usage) = answer.usage.filter(|_| fault.is_none_or(|fault| fault.kind == FaultKind::Pause)) {
-                    steps.insert(steps.len() - 1, Step::Report(usage));
+                    steps.insert(steps.len() - 1, ReplyStep::Report(usage));
                 }
                 steps
             }
@@ -54,7 +54,7 @@ impl Reply {
             steps.insert(0, send(CORRUPTION));
         }
         let headers = headers(behaviour, streams && answer.api != Api::Embeddings, &mut steps)?;
-        let mut before_headers = vec![Step::WaitMs(behaviour.delay_ms)];
+        let mut before_headers = vec![ReplyStep::WaitMs(behaviour.delay_ms)];
         before_headers.extend(early.map(interruption).into_iter().flatten());
         Ok(Self { before_headers, status, headers, steps })
     }
@@ -63,18 +63,18 @@ impl Reply {
 const CORRUPTION: &[u8] = b"data: {\"choices\": [\xff\0\n\n";
 
 /// The steps of a fault that send nothing.
-fn interruption(fault: &Fault) -> impl Iterator<Item = Step> {
+fn interruption(fault: &ScriptedFault) -> impl Iterator<Item = ReplyStep> {
     let ending = match fault.kind {
-        FaultKind::Reset => Some(Step::Reset),
-        FaultKind::End => Some(Step::End),
-        FaultKind::Stall => Some(Step::Hang),
+        FaultKind::Reset => Some(ReplyStep::Reset),
+        FaultKind::End => Some(ReplyStep::End),
+        FaultKind::Stall => Some(ReplyStep::Hang),
         FaultKind::Error | FaultKind::Corrupt | FaultKind::Pause => None,
     };
-    fault.gate.clone().map(Step::WaitFor).into_iter().chain(ending)
+    fault.gate.clone().map(ReplyStep::WaitFor).into_iter().chain(ending)
 }
 
 /// A whole reply has no events, so every point after `after_headers` means the middle of its body.
-fn whole_steps(mut body: Bytes, api: Api, fault: Option<&Fault>) -> Vec<Step> {
+fn whole_steps(mut body: Bytes, api: Api, fault: Option<&ScriptedFault>) -> Vec<ReplyStep> {
     let Some(fault) = fault else { return vec![send(body)] };
     let mut steps = Vec::new();
     if fault.kind == FaultKind::Error {
@@ -88,17 +88,18 @@ fn whole_steps(mut body: Bytes, api: Api, fault: Option<&Fault>) -> Vec<Step> {
     steps
 }
 
-fn stream_steps(events: Vec<Event>, api: Api, delay_ms: u64, fault: Option<&Fault>) -> Vec<Step> {
+fn stream_steps(events: Vec<DemoEvent>, api: Api, delay_ms: u64, fault: Option<&ScriptedFault>) -> Vec<ReplyStep> {
     let place = fault.map(|fault| (events_before(fault, &events), fault));
-    let strike = |steps: &mut Vec<Step>, fault: &Fault| {
+    let strike = |steps: &mut Vec<ReplyStep>, fault: &ScriptedFault| {
         steps.extend(interruption(fault));
         match fault.kind {
-            FaultKind::Error => steps.extend([send(error_event(api, FAULT_MESSAGE)), Step::End]),
+            FaultKind::Error => steps.extend([send(error_event(api, FAULT_MESSAGE)), ReplyStep::End]),
             FaultKind::Corrupt => steps.push(send(CORRUPTION)),
             _ => {}
         }
     };
-    let (mut steps, count) = (Vec::new(), events.len());
+    let mut steps = Vec::new();
+    let count = events.len();
     for (position, event) in events.into_iter().enumerate() {
         let mut frame = Bytes::from(event.frame);
         if let Some((_, fault)) = place.filter(|(before, _)| *before == position) {
@@ -107,8 +108,8 @@ fn stream_steps(events: Vec<Event>, api: Api, delay_ms: u64, fault: Option<&Faul
             }
             strike(&mut steps, fault);
         }
-        steps.extend((position > 0 && delay_ms > 0).then_some(Step::WaitMs(delay_ms)));
-        steps.extend(event.reports.map(Step::Report));
+        steps.extend((position > 0 && delay_ms > 0).then_some(ReplyStep::WaitMs(delay_ms)));
+        steps.extend(event.reports.map(ReplyStep::Report));
         steps.push(send(frame));
     }
     if let Some((_, fault)) = place.filter(|(before, _)| *before == count) {
@@ -118,24 +119,24 @@ fn stream_steps(events: Vec<Event>, api: Api, delay_ms: u64, fault: Option<&Faul
 }
 
 /// A point that the stream lacks falls just before its finish.
-fn events_before(fault: &Fault, events: &[Event]) -> usize {
+fn events_before(fault: &ScriptedFault, events: &[DemoEvent]) -> usize {
     let ends = |part| events.iter().zip(1..).filter(move |(event, _)| event.part == part).map(|(_, end)| end);
-    let opener = ends(Part::Opener).last().unwrap_or(0);
+    let opener = ends(EventRole::Opener).last().unwrap_or(0);
     let found = match fault.at {
         Point::BeforeHeaders | Point::AfterHeaders => Some(0),
         Point::AfterOpener => Some(opener),
         Point::AfterText | Point::MidEvent => {
-            fault.after.checked_sub(1).map_or(Some(opener), |n| ends(Part::Text).nth(n))
+            fault.after.checked_sub(1).map_or(Some(opener), |n| ends(EventRole::Text).nth(n))
         }
-        Point::InToolCall => ends(Part::ToolArguments).next(),
-        Point::AfterFinish => ends(Part::Finish).next(),
+        Point::InToolCall => ends(EventRole::ToolArguments).next(),
+        Point::AfterFinish => ends(EventRole::Finish).next(),
         Point::MidBody => Some(events.len() / 2),
     };
-    found.or_else(|| events.iter().position(|event| event.part == Part::Finish)).unwrap_or(0)
+    found.or_else(|| events.iter().position(|event| event.part == EventRole::Finish)).unwrap_or(0)
 }
 
 /// Compresses the steps too, where the headers will say so.
-fn headers(behaviour: &Behaviour, streams: bool, steps: &mut [Step]) -> Result<BTreeMap<String, String>> {
+fn headers(behaviour: &Behaviour, streams: bool, steps: &mut [ReplyStep]) -> Result<BTreeMap<String, String>> {
     let mut headers = BTreeMap::new();
     let mut set = |name: &str, value: &str| headers.insert(name.to_ascii_lowercase(), value.to_owned());
     set("content-type", if streams { "text/event-stream" } else { "application/json" });
@@ -144,12 +145,12 @@ fn headers(behaviour: &Behaviour, streams: bool, steps: &mut [Step]) -> Result<B
         compress(steps)?;
     }
     // A clean end in mid-body is possible only where no length was promised.
-    if !streams && behaviour.steps.is_none() && !steps.iter().any(|step| matches!(step, Step::End)) {
-        let length = steps.iter().map(|step| if let Step::Send(bytes) = step { bytes.0.len() } else { 0 });
+    if !streams && behaviour.steps.is_none() && !steps.iter().any(|step| matches!(step, ReplyStep::End)) {
+        let length = steps.iter().map(|step| if let ReplyStep::Send(bytes) = step { bytes.0.len() } else { 0 });
         set("content-length", &length.sum::<usize>().to_string());
     }
     for step in steps {
-        if let Step::Trailers(trailers) = step {
+        if let ReplyStep::Trailers(trailers) = step {
             set("trailer", &Vec::from_iter(trailers.keys().cloned()).join(", "));
         }
     }
@@ -160,10 +161,12 @@ fn headers(behaviour: &Behaviour, streams: bool, steps: &mut [Step]) -> Result<B
 }
 
 /// One gzip stream, flushed after each piece so that it can be read as it arrives.
-fn compress(steps: &mut [Step]) -> Result<()> {
+fn compress(steps: &mut [ReplyStep]) -> Result<()> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    let mut pieces =
-        steps.iter_mut().filter_map(|step| if let Step::Send(piece) = step { Some(piece) } else { None }).peekable();
+    let mut pieces = steps
+        .iter_mut()
+        .filter_map(|step| if let ReplyStep::Send(piece) = step { Some(piece) } else { None })
+        .peekable();
     while let Some(piece) = pieces.next() {
         encoder.write_all(&piece.0)?;
         if pieces.peek().is_some() {

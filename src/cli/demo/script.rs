@@ -1,4 +1,4 @@
-//! What a demo provider can be told to do. docs/commands.md is the reference.
+//! What a demo provider can be told to do. docs/operations.md is the reference.
 
 use std::collections::BTreeMap;
 
@@ -12,23 +12,23 @@ use serde::{Deserialize, Deserializer, Serialize};
 pub struct Behaviour {
     pub status: Option<u16>,
     pub headers: BTreeMap<String, String>,
-    pub steps: Option<Vec<Step>>,
+    pub steps: Option<Vec<ReplyStep>>,
     pub body: Option<Payload>,
     pub text: Option<String>,
-    pub tool_call: Option<ToolCall>,
-    pub usage: Option<Usage>,
+    pub tool_call: Option<ScriptedToolCall>,
+    pub usage: Option<ScriptedUsage>,
     pub omit_usage: bool,
-    pub continuation: Continuation,
+    pub continuation: ContinuationStyle,
     /// Before the headers.
     pub delay_ms: u64,
     pub event_delay_ms: u64,
-    pub fault: Option<Fault>,
+    pub fault: Option<ScriptedFault>,
     pub gzip: bool,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ToolCall {
+pub struct ScriptedToolCall {
     pub name: String,
     pub arguments: serde_json::Value,
 }
@@ -36,7 +36,7 @@ pub struct ToolCall {
 /// The counts do not overlap, whichever way an API reports them.
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Usage {
+pub struct ScriptedUsage {
     pub input: u64,
     pub cached_input: u64,
     pub cache_write: u64,
@@ -46,7 +46,7 @@ pub struct Usage {
 /// What to send when a request already holds the start of the answer.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Continuation {
+pub enum ContinuationStyle {
     #[default]
     Continue,
     Restart,
@@ -56,7 +56,7 @@ pub enum Continuation {
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum ReplyStep {
     Send(Payload),
     WaitMs(u64),
     /// Until the gate of this name is released.
@@ -67,12 +67,12 @@ pub enum Step {
     Trailers(BTreeMap<String, String>),
     /// Counts the tokens that the next `Send` reports.
     #[serde(skip)]
-    Report(Usage),
+    Report(ScriptedUsage),
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Fault {
+pub struct ScriptedFault {
     pub kind: FaultKind,
     pub at: Point,
     /// For `after_text` and `mid_event`: whole text events sent first.

@@ -26,10 +26,10 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
 use super::formats::error_body;
-use super::ledger::{Call, Ledger};
-use super::question::{Question, api_of};
-use super::reply::Reply;
-use super::script::{Behaviour, Step};
+use super::ledger::{CallInFlight, Ledger};
+use super::question::{DemoRequest, api_of};
+use super::reply::PlannedReply;
+use super::script::{Behaviour, ReplyStep};
 
 const CONTROL_PREFIX: &str = "/demo/";
 const LARGEST_REQUEST: usize = 160 << 20;
@@ -45,14 +45,14 @@ enum Hangup {
     Reset,
 }
 
-pub struct Provider {
+pub struct DemoProvider {
     name: String,
     tls: Option<TlsAcceptor>,
     shared: Arc<Ledger>,
     by_model: Mutex<HashMap<String, Arc<Ledger>>>,
 }
 
-impl Provider {
+impl DemoProvider {
     pub fn new(name: &str, tls: Option<TlsAcceptor>, default: Behaviour) -> Self {
         let shared = Arc::<Ledger>::default();
         shared.state().default = Arc::new(default);
@@ -133,9 +133,11 @@ impl Provider {
     }
 
     async fn call(&self, head: Parts, body: Bytes, hang_up: mpsc::UnboundedSender<Hangup>) -> Result<Response<Body>> {
-        let (api, size) = (api_of(head.uri.path()), body.len());
-        let parsed = serde_json::from_slice::<Question>(&body);
-        let (mut call, behaviour) = self.ledger(parsed.as_ref().map_or("", Question::model), false).begin(head, body);
+        let api = api_of(head.uri.path());
+        let size = body.len();
+        let parsed = serde_json::from_slice::<DemoRequest>(&body);
+        let (mut call, behaviour) =
+            self.ledger(parsed.as_ref().map_or("", DemoRequest::model), false).begin(head, body);
         // A script answers any request, which lets this server stand in for a webhook too.
         let scripted = behaviour.status.is_some() || behaviour.body.is_some() || behaviour.steps.is_some();
         if !scripted && api.is_none() {
@@ -144,11 +146,12 @@ impl Provider {
         }
         let question = if scripted { Ok(parsed.unwrap_or_default()) } else { parsed };
         let question = question.inspect_err(|_| call.finish()).context("the body is not a JSON object")?;
-        let reply = Reply::plan(&behaviour, &question.answer(api.unwrap_or_default(), &behaviour, &self.name, size))?;
+        let reply =
+            PlannedReply::plan(&behaviour, &question.answer(api.unwrap_or_default(), &behaviour, &self.name, size))?;
 
         let mut player = Player { call, hang_up, steps: reply.steps.into() };
         for step in reply.before_headers {
-            if let Step::End = step {
+            if let ReplyStep::End = step {
                 player.hang_up(Hangup::Close).await;
             }
             player.perform(step).await;
@@ -175,9 +178,9 @@ fn json_response(status: u16, body: &Value) -> Result<Response<Body>> {
 }
 
 struct Player {
-    call: Call,
+    call: CallInFlight,
     hang_up: mpsc::UnboundedSender<Hangup>,
-    steps: VecDeque<Step>,
+    steps: VecDeque<ReplyStep>,
 }
 
 impl Player {
@@ -189,23 +192,23 @@ impl Player {
             frame = self.perform(step).await;
         }
         // Before the last bytes go, so that a caller's next request never overlaps this one in the counts.
-        if matches!(self.steps.front(), None | Some(Step::End)) {
+        if matches!(self.steps.front(), None | Some(ReplyStep::End)) {
             self.call.finish();
         }
         frame
     }
 
-    async fn perform(&mut self, step: Step) -> Option<Frame<Bytes>> {
+    async fn perform(&mut self, step: ReplyStep) -> Option<Frame<Bytes>> {
         match step {
-            Step::Send(bytes) => return Some(Frame::data(bytes.0)),
-            Step::Trailers(trailers) => return header_map(trailers).ok().map(Frame::trailers),
-            Step::Report(usage) => self.call.report(usage),
-            Step::WaitMs(0) => {}
-            Step::WaitMs(millis) => sleep(Duration::from_millis(millis)).await,
-            Step::WaitFor(gate) => self.call.wait_for(&gate).await,
-            Step::Hang => pending().await,
-            Step::End => self.steps.clear(),
-            Step::Reset => self.hang_up(Hangup::Reset).await,
+            ReplyStep::Send(bytes) => return Some(Frame::data(bytes.0)),
+            ReplyStep::Trailers(trailers) => return header_map(trailers).ok().map(Frame::trailers),
+            ReplyStep::Report(usage) => self.call.report(usage),
+            ReplyStep::WaitMs(0) => {}
+            ReplyStep::WaitMs(millis) => sleep(Duration::from_millis(millis)).await,
+            ReplyStep::WaitFor(gate) => self.call.wait_for(&gate).await,
+            ReplyStep::Hang => pending().await,
+            ReplyStep::End => self.steps.clear(),
+            ReplyStep::Reset => self.hang_up(Hangup::Reset).await,
         }
         None
     }

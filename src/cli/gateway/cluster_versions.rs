@@ -89,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_changed_cluster_gets_a_new_name_and_the_old_one_goes_later() {
-        let (mut versions, start) = (ClusterVersions::default(), Instant::now());
+        let mut versions = ClusterVersions::default();
+        let start = Instant::now();
         assert!(versions.update(&provider_at(1), start).is_empty());
         assert_eq!(versions.update(&provider_at(2), start)["p"], "p-v2");
         assert_eq!(versions.update(&provider_at(2), start + KEEP_RETIRED_FOR / 2)["p"], "p-v2");
@@ -101,7 +102,8 @@ mod tests {
 
     #[test]
     fn undoing_a_change_brings_the_old_cluster_back() {
-        let (mut versions, start) = (ClusterVersions::default(), Instant::now());
+        let mut versions = ClusterVersions::default();
+        let start = Instant::now();
         versions.update(&provider_at(1), start);
         versions.update(&provider_at(2), start);
         assert!(versions.update(&provider_at(1), start).is_empty());

@@ -44,7 +44,8 @@ impl RunFolder {
 
     /// Envoy watches the folder itself, and would not notice a new one of the same name.
     pub fn ensure_present(&self) -> Result<()> {
-        let (own, found) = (self.handle.metadata()?, fs::metadata(self.path()));
+        let own = self.handle.metadata()?;
+        let found = fs::metadata(self.path());
         ensure!(
             found.is_ok_and(|found| (found.dev(), found.ino()) == (own.dev(), own.ino())),
             "{} was removed, and changes reach Envoy only through it; restart, with TMPDIR set to a folder that stays",

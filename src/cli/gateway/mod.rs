@@ -19,7 +19,7 @@ pub use self::envoy::Launch;
 use self::folder::RunFolder;
 use crate::cli::io::{replace_file, say};
 use crate::cli::render::{RenderPlan, Site, clusters};
-use crate::cli::source::Source;
+use crate::cli::source::ConfigFile;
 use crate::cli::state::StateReceiver;
 use crate::cli::{address, module};
 
@@ -81,13 +81,13 @@ pub struct RunningGateway {
 
 impl RunningGateway {
     /// Returns once clients can connect, or `interrupted` says so.
-    pub fn start(source: &Source, site: &Site, launch: &Launch, interrupted: impl Fn() -> bool) -> Result<Self> {
+    pub fn start(source: &ConfigFile, site: &Site, launch: &Launch, interrupted: impl Fn() -> bool) -> Result<Self> {
         Self::start_with_state(source, site, launch, || Ok(None), interrupted)
     }
 
     /// `open_state` is called once the other settings have been checked.
     pub fn start_with_state(
-        source: &Source,
+        source: &ConfigFile,
         site: &Site,
         launch: &Launch,
         open_state: impl FnOnce() -> Result<Option<StateReceiver>>,
@@ -127,9 +127,10 @@ impl RunningGateway {
     }
 
     /// For this command's own requests: on a free loopback port, which is returned, and with no log but of errors.
-    pub fn start_private(source: &Source, launch: &Launch, module: Option<PathBuf>) -> Result<(Self, SocketAddr)> {
+    pub fn start_private(source: &ConfigFile, launch: &Launch, module: Option<PathBuf>) -> Result<(Self, SocketAddr)> {
         let ports = (address::any_port()?, address::any_port()?);
-        let (listen, admin) = (ports.0.local_addr()?, ports.1.local_addr()?);
+        let listen = ports.0.local_addr()?;
+        let admin = ports.1.local_addr()?;
         drop(ports);
         let site = Site { listen, admin, tls_cert: None, tls_key: None, access_log: "off".to_owned(), module };
         let launch = Launch { log_level: launch.log_level.clone().or(Some("error".to_owned())), ..launch.clone() };
@@ -137,7 +138,7 @@ impl RunningGateway {
     }
 
     /// On an error the earlier configuration keeps serving.
-    pub fn apply(&mut self, source: &Source) -> Result<()> {
+    pub fn apply(&mut self, source: &ConfigFile) -> Result<()> {
         self.plan.check_reload(&source.config)?;
         check_environment(source)?;
         self.folder.restore()?;
@@ -210,7 +211,7 @@ impl RunningGateway {
     }
 }
 
-fn check_environment(source: &Source) -> Result<()> {
+fn check_environment(source: &ConfigFile) -> Result<()> {
     source.secrets()?;
     source.warnings().for_each(|warning| say(format!("note: {warning}")));
     source.unreadable_files().next().map_or(Ok(()), |problem| bail!(problem))

@@ -3,7 +3,7 @@
 use fusebox::config::{Kind, WILDCARD, find_listed};
 use serde_json::{Map, Value, json};
 
-use super::providers::{Model, Providers, Refusal};
+use super::providers::{Model, Providers, SkipReason};
 use super::section::{Section, number, set, texts};
 use crate::cli::prices::Table;
 
@@ -35,9 +35,10 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn deployment(&mut self, mut entry: Section) -> Result<Deployment, Refusal> {
+    pub fn deployment(&mut self, mut entry: Section) -> Result<Deployment, SkipReason> {
         let group = entry.text("model_name").ok_or("it has no model_name")?;
-        let (mut params, mut info) = (entry.section("litellm_params"), entry.section("model_info"));
+        let mut params = entry.section("litellm_params");
+        let mut info = entry.section("model_info");
         if let Some(name) = params.text("litellm_credential_name") {
             let values = self.credentials.get(&name).and_then(Value::as_object);
             for (key, value) in values.ok_or("its litellm_credential_name is not in credential_list")? {
@@ -81,7 +82,8 @@ impl Reader {
         set(&mut target, "price", price);
 
         let weights = [params.take("weight", number), rpm.map(|it| it as f64), tpm.map(|it| it as f64)];
-        let (id, order) = (info.text("id"), params.take("order", Value::as_u64));
+        let id = info.text("id");
+        let order = params.take("order", Value::as_u64);
         [params, info, entry].into_iter().for_each(Section::finish);
         Ok(Deployment { group, id, vendor: model.vendor, weights, order, target })
     }
@@ -118,7 +120,7 @@ impl Reader {
 }
 
 /// LiteLLM puts what the `*` of a group's name matched in the place of the model's `*`.
-fn passed_model(group: &str, model: &str) -> Result<String, Refusal> {
+fn passed_model(group: &str, model: &str) -> Result<String, SkipReason> {
     let prefix = group.strip_suffix('*');
     if prefix.unwrap_or(group).contains('*') {
         return Err("a route's name can have a * only at its end".to_owned());

@@ -16,10 +16,10 @@ use serde_saphyr::DuplicateKeyPolicy;
 use self::deployments::{Deployment, Reader, budget, timeouts};
 use self::providers::{FROM_ENVIRONMENT, Providers};
 use self::routes::{Groups, Rules};
-use self::section::{Notes, Section, set, text};
+use self::section::{ImportNotes, Section, set, text};
 use super::io::{print, say};
 use super::prices::Table;
-use super::source::{Source, environment};
+use super::source::{ConfigFile, environment};
 use super::yaml::Node;
 
 /// A route's default, in seconds.
@@ -27,12 +27,12 @@ const USUAL_DEADLINE: u64 = 540;
 const MASTER_KEY_VARIABLE: &str = "LITELLM_MASTER_KEY";
 
 #[derive(clap::Subcommand)]
-pub enum Origin {
+pub enum OtherGateway {
     /// From a LiteLLM proxy's config.yaml. Prints YAML, and names what it could not carry on standard error
     Litellm { file: PathBuf },
 }
 
-pub fn import(Origin::Litellm { file }: &Origin) -> Result<()> {
+pub fn import(OtherGateway::Litellm { file }: &OtherGateway) -> Result<()> {
     let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     // LiteLLM's reader takes the last of a repeated key. The error's own words could quote a key.
     let node = Node::read(&bytes, serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins });
@@ -40,7 +40,7 @@ pub fn import(Origin::Litellm { file }: &Origin) -> Result<()> {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
         anyhow!("{}: not valid YAML{}", file.display(), place.unwrap_or_default())
     })?;
-    let notes = Notes::default();
+    let notes = ImportNotes::default();
     let sections = convert(serde_json::to_value(&node)?, &notes);
     notes.into_lines().iter().for_each(|note| say(note.replace(char::is_control, " ")));
     let mut text = "# Imported from LiteLLM by `fusebox import litellm`.\n".to_owned();
@@ -48,11 +48,11 @@ pub fn import(Origin::Litellm { file }: &Origin) -> Result<()> {
         text += &format!("\n{}", serde_saphyr::to_string(&json!({ key: value }))?);
     }
     print(&text)?;
-    Source::parse_yaml(text.as_bytes()).map(drop).context("the imported configuration needs an edit")
+    ConfigFile::parse_yaml(text.as_bytes()).map(drop).context("the imported configuration needs an edit")
 }
 
 /// The top-level keys, in the order in which a person would read them.
-fn convert(file: Value, notes: &Notes) -> Result<Vec<(&'static str, Value)>> {
+fn convert(file: Value, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)>> {
     ensure!(file.get("model_list").is_some_and(Value::is_array), "there is no model_list, as LiteLLM's file has");
     let providers = Providers::of(&file);
     let mut top = Section::new(String::new(), file, notes);
@@ -121,7 +121,7 @@ fn master_key(general: &mut Section) -> Option<Value> {
 }
 
 /// Embeddings fail over only within one space, which a fallback shares if it has the same model.
-fn join_embedding_spaces(name: &str, route: &Value, targets: &mut Map<String, Value>, notes: &Notes) {
+fn join_embedding_spaces(name: &str, route: &Value, targets: &mut Map<String, Value>, notes: &ImportNotes) {
     let facts = |target: &Value, all: &Map<String, Value>| {
         let target = all.get(target.as_str()?)?;
         Some((target.get("embedding_space")?.clone(), target.get("model")?.clone()))

@@ -50,7 +50,7 @@ const BARE_MODELS: [(&str, &[&str]); 4] = [
 ];
 
 /// Why a deployment is left out.
-pub type Refusal = String;
+pub type SkipReason = String;
 
 #[derive(Default)]
 pub struct Providers {
@@ -94,7 +94,7 @@ impl Providers {
     }
 
     /// A value that goes into the output. Fusebox reads only keys from variables, so any other is read now.
-    fn plain(&self, params: &mut Section, key: &str, default_variable: &str) -> Result<Option<String>, Refusal> {
+    fn plain(&self, params: &mut Section, key: &str, default_variable: &str) -> Result<Option<String>, SkipReason> {
         let variable = |name: &str| self.variables.get(name).cloned().or_else(|| environment(name));
         let value = match params.text(key) {
             None => Some(default_variable).filter(|name| !name.is_empty()).and_then(variable),
@@ -128,7 +128,7 @@ impl Providers {
     }
 
     /// Takes the settings that say where a deployment is, and adds its provider if that is new.
-    pub fn add(&mut self, params: &mut Section) -> Result<Model, Refusal> {
+    pub fn add(&mut self, params: &mut Section) -> Result<Model, SkipReason> {
         let written = self.plain(params, "model", "")?.ok_or("it names no model")?;
         let (prefix, name) = match (params.text("custom_llm_provider"), written.split_once('/')) {
             (Some(vendor), Some((prefix, name))) if vendor == prefix => (vendor, name),
@@ -166,7 +166,13 @@ impl Providers {
         Ok(Model { vendor, provider, name })
     }
 
-    fn server(&mut self, params: &mut Section, vendor: &str, kind: &str, default_url: &str) -> Result<Value, Refusal> {
+    fn server(
+        &mut self,
+        params: &mut Section,
+        vendor: &str,
+        kind: &str,
+        default_url: &str,
+    ) -> Result<Value, SkipReason> {
         let key = if params.fields.contains_key("base_url") { "base_url" } else { "api_base" };
         let url = self.plain(params, key, &format!("{}_API_BASE", vendor.to_ascii_uppercase()))?;
         let url = url.or((!default_url.is_empty()).then(|| default_url.to_owned())).ok_or("it has no api_base")?;
@@ -198,7 +204,7 @@ impl Providers {
         Ok(provider)
     }
 
-    fn bedrock(&self, params: &mut Section) -> Result<Value, Refusal> {
+    fn bedrock(&self, params: &mut Section) -> Result<Value, SkipReason> {
         let region = self.plain(params, "aws_region_name", "AWS_REGION_NAME")?.or_else(|| environment("AWS_REGION"));
         let mut provider = json!({ "kind": "bedrock", "region": region.ok_or("it has no aws_region_name")? });
         set(&mut provider, "base_url", self.url(params, "aws_bedrock_runtime_endpoint")?);
@@ -211,7 +217,7 @@ impl Providers {
         Ok(provider)
     }
 
-    fn vertex(&self, params: &mut Section) -> Result<Value, Refusal> {
+    fn vertex(&self, params: &mut Section) -> Result<Value, SkipReason> {
         let project = self.plain(params, "vertex_project", "VERTEXAI_PROJECT")?.ok_or("it has no vertex_project")?;
         let location = self.plain(params, "vertex_location", "VERTEXAI_LOCATION")?.unwrap_or("us-central1".to_owned());
         let file = self.plain(params, "vertex_credentials", "GOOGLE_APPLICATION_CREDENTIALS")?;
@@ -228,13 +234,13 @@ impl Providers {
     }
 
     /// Without its query, where a key could be.
-    fn url(&self, params: &mut Section, key: &str) -> Result<Option<String>, Refusal> {
+    fn url(&self, params: &mut Section, key: &str) -> Result<Option<String>, SkipReason> {
         let Some(url) = self.plain(params, key, "")? else { return Ok(None) };
         let endpoint = Endpoint::parse(&url).map_err(|problem| format!("its {key}: {problem}"))?;
         Ok(Some(format!("{}{}", endpoint.origin(), endpoint.path.trim_end_matches('/'))))
     }
 
-    fn headers(&self, params: &mut Section) -> Result<Map<String, Value>, Refusal> {
+    fn headers(&self, params: &mut Section) -> Result<Map<String, Value>, SkipReason> {
         let mut written = params.section("extra_headers");
         let mut headers = Map::new();
         let names: Vec<String> = written.fields.keys().cloned().collect();

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::deployments::{Deployment, Reader};
 use super::insert_under_free_name;
-use super::section::{Notes, Section, set, text, texts};
+use super::section::{ImportNotes, Section, set, text, texts};
 
 const MOST_TARGETS: usize = 64;
 
@@ -54,14 +54,14 @@ fn fallback_lists(written: &Value) -> Option<BTreeMap<String, Vec<String>>> {
 
 pub struct Groups<'r> {
     reader: &'r Reader,
-    notes: &'r Notes,
+    notes: &'r ImportNotes,
     /// Each with the name of its target.
     deployments: Vec<(String, Deployment)>,
     pub targets: Map<String, Value>,
 }
 
 impl<'r> Groups<'r> {
-    pub fn new(deployments: Vec<Deployment>, reader: &'r Reader, notes: &'r Notes) -> Self {
+    pub fn new(deployments: Vec<Deployment>, reader: &'r Reader, notes: &'r ImportNotes) -> Self {
         let mut groups = Self { reader, notes, deployments: Vec::new(), targets: Map::new() };
         deployments.into_iter().for_each(|deployment| groups.add(deployment));
         groups
@@ -166,7 +166,8 @@ impl<'r> Groups<'r> {
         let own = keys.filter_map(|key| rules.fallbacks.get(key)).take(1).flatten();
         let mut waiting: VecDeque<&String> =
             own.chain(rules.for_long_prompts.get(name).into_iter().flatten()).collect();
-        let (mut seen, mut targets) = (vec![name], Vec::new());
+        let mut seen = vec![name];
+        let mut targets = Vec::new();
         while let Some(fallback) = waiting.pop_front() {
             if seen.contains(&fallback.as_str()) {
                 continue;

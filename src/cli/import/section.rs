@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 
 /// What the import has to say. A note names a setting and never repeats its value, which may be a key.
 #[derive(Default)]
-pub struct Notes(RefCell<Vec<String>>);
+pub struct ImportNotes(RefCell<Vec<String>>);
 
-impl Notes {
+impl ImportNotes {
     pub fn add(&self, note: String) {
         let mut notes = self.0.borrow_mut();
         if !notes.contains(&note) {
@@ -49,11 +49,11 @@ const ADVICE: [(&str, &str); 15] = [
 pub struct Section<'n> {
     at: String,
     pub fields: Map<String, Value>,
-    pub notes: &'n Notes,
+    pub notes: &'n ImportNotes,
 }
 
 impl<'n> Section<'n> {
-    pub fn new(at: String, value: Value, notes: &'n Notes) -> Self {
+    pub fn new(at: String, value: Value, notes: &'n ImportNotes) -> Self {
         if !value.is_object() && !value.is_null() {
             notes.not_carried(&at, "it is not a mapping");
         }

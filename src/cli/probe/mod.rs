@@ -17,13 +17,13 @@ use self::plan::Subject;
 use self::questions::{Question, text_at};
 use super::gateway::{Launch, RunningGateway};
 use super::io::{local_client, print, say};
-use super::source::Source;
+use super::source::ConfigFile;
 
 const TARGETS_AT_ONCE: usize = 8;
 const LONGEST_MESSAGE: usize = 300;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ProbeOptions {
     /// The configuration, in JSON or YAML
     file: PathBuf,
     /// Ask only this target; may be repeated [default: each one that a route lists]
@@ -58,13 +58,13 @@ struct Prober {
     timeout: Duration,
 }
 
-pub fn probe(options: &Options) -> Result<()> {
+pub fn probe(options: &ProbeOptions) -> Result<()> {
     let is_sane = (Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&options.timeout);
     ensure!(is_sane, "--timeout must be from 1ms to 1h");
-    let source = Source::read(&options.file)?;
+    let source = ConfigFile::read(&options.file)?;
     let subjects = plan::subjects(&source.config, &options.targets, &options.models)?;
     let config = plan::configuration(&source.json()?, &subjects, options.timeout);
-    let source = Source::parse(config.to_string().as_bytes())?;
+    let source = ConfigFile::parse(config.to_string().as_bytes())?;
     let (_gateway, address) = RunningGateway::start_private(&source, &options.launch, options.module.clone())?;
     say("asking each target; providers bill these requests");
 

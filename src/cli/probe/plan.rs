@@ -79,7 +79,8 @@ pub fn configuration(written: &Value, subjects: &[Subject], timeout: Duration) -
     let only = |object: Option<&Value>, keys: &[&str]| -> Map<String, Value> {
         keys.iter().filter_map(|key| Some(((*key).to_owned(), object?.get(key)?.clone()))).collect()
     };
-    let (mut targets, mut routes) = (Map::new(), Map::new());
+    let mut targets = Map::new();
+    let mut routes = Map::new();
     for Subject { target, model, name, translates, .. } in subjects {
         let mut own = only(written.get("targets").and_then(|targets| targets.get(target)), &KEPT_OF_A_TARGET);
         own.extend([("model".into(), json!(model)), ("retries".into(), json!(0))]);

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::clusters::{self, Cluster};
 use super::{RenderPlan, yaml};
 use crate::cli::io::replace_file;
-use crate::cli::source::Source;
+use crate::cli::source::ConfigFile;
 
 /// A small file that names the PEM files of one secret. It holds nothing secret itself.
 pub struct SecretFeed {
@@ -36,7 +36,7 @@ pub fn authority_name(file: &str) -> String {
 impl RenderPlan {
     /// By name; none without `sds_dir`. Envoy reads the PEM files again after a rename in their folders, or with
     /// `is_prompted`, after one in `sds_dir`.
-    pub fn secret_feeds(&self, source: &Source, is_prompted: bool) -> Result<BTreeMap<String, SecretFeed>> {
+    pub fn secret_feeds(&self, source: &ConfigFile, is_prompted: bool) -> Result<BTreeMap<String, SecretFeed>> {
         let Some(directory) = &self.sds_dir else { return Ok(BTreeMap::new()) };
         let of_providers = clusters::of_providers(&source.config)?;
         let clusters = of_providers.values().chain(self.alerts.values()).chain(&self.redis);

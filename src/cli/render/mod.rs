@@ -14,7 +14,7 @@ use fusebox::config::{Config, Endpoint, Millis, Placement, Rendered, RenderedRed
 use serde::Serialize;
 use serde_json::json;
 
-use super::source::Source;
+use super::source::ConfigFile;
 use super::{address, module};
 use clusters::{Cluster, Clusters};
 
@@ -96,7 +96,7 @@ fn has_proxy_login(config: &Config) -> bool {
 }
 
 impl RenderPlan {
-    pub fn new(source: &Source, site: &Site, sds_dir: Option<PathBuf>) -> Result<Self> {
+    pub fn new(source: &ConfigFile, site: &Site, sds_dir: Option<PathBuf>) -> Result<Self> {
         let config = &source.config;
         Ok(Self {
             listen: site.listen.into(),
@@ -151,13 +151,13 @@ impl RenderPlan {
     }
 
     /// One file with everything in it.
-    pub fn whole(&self, source: &Source) -> Result<String> {
+    pub fn whole(&self, source: &ConfigFile) -> Result<String> {
         let plugin = self.plugin_json(source, Placement::Full, true, &BTreeMap::new())?;
         let clusters = clusters::of_providers(&source.config)?;
         yaml::fill("envoy", json!({ "plan": self, "plugin": plugin, "clusters": clusters, "live": null }))
     }
 
-    pub fn drop_in(&self, source: &Source, with_listeners: bool) -> Result<String> {
+    pub fn drop_in(&self, source: &ConfigFile, with_listeners: bool) -> Result<String> {
         ensure!(
             with_listeners || self.otlp_url.is_none(),
             "tracing.otlp_url: an attempt's span needs the listeners; leave out --with-listeners=false"
@@ -179,12 +179,12 @@ impl RenderPlan {
     }
 
     /// `renamed` maps a cluster's name in the configuration to its name in Envoy, where they differ.
-    pub fn live_edge(&self, source: &Source, renamed: &BTreeMap<String, String>) -> Result<String> {
+    pub fn live_edge(&self, source: &ConfigFile, renamed: &BTreeMap<String, String>) -> Result<String> {
         let plugin = self.plugin_json(source, Placement::Full, true, renamed)?;
         yaml::fill("live-edge", json!({ "plan": self, "plugin": plugin }))
     }
 
-    pub fn live_files(&self, source: &Source) -> Result<String> {
+    pub fn live_files(&self, source: &ConfigFile) -> Result<String> {
         yaml::fill("live-files", json!({ "files": source.secret_files() }))
     }
 
@@ -194,7 +194,7 @@ impl RenderPlan {
 
     fn plugin_json(
         &self,
-        source: &Source,
+        source: &ConfigFile,
         placement: Placement,
         with_listeners: bool,
         renamed: &BTreeMap<String, String>,

@@ -23,7 +23,7 @@ use super::prices;
 
 const PRICE_LISTS: &str = "price_lists";
 
-pub struct Source {
+pub struct ConfigFile {
     text: String,
     /// As if the file had no `rendered` key.
     pub config: Config,
@@ -35,7 +35,7 @@ pub fn environment(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-impl Source {
+impl ConfigFile {
     pub fn read(file: &Path) -> Result<Self> {
         let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
         let is_yaml =
@@ -96,7 +96,8 @@ impl Source {
         let bare = self.config.providers.values().filter(|provider| provider.endpoint.path.is_empty());
         let bare = bare.filter(|provider| !matches!(provider.kind, Kind::Azure | Kind::Bedrock | Kind::Deepseek)).map(
             |provider| {
-                let (name, origin) = (&provider.name, provider.endpoint.origin());
+                let name = &provider.name;
+                let origin = provider.endpoint.origin();
                 format!("providers.{name}.base_url: calls will go to {origin}/chat/completions; is /v1 missing?")
             },
         );

@@ -4,10 +4,10 @@ use anyhow::{Result, anyhow, bail};
 use fusebox::config::ConfigError;
 use serde_saphyr::UserMessageFormatter;
 
-use super::Source;
+use super::ConfigFile;
 use crate::cli::yaml::Node;
 
-impl Source {
+impl ConfigFile {
     pub fn parse_yaml(bytes: &[u8]) -> Result<Self> {
         // `resume: off` and a target named `no` are words.
         let node = Node::read(bytes, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {

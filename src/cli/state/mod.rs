@@ -11,18 +11,20 @@ use xxhash_rust::xxh3::xxh3_64;
 use self::file::StateFile;
 pub use self::receiver::StateReceiver;
 use super::io::say;
-use super::source::Source;
+use super::source::ConfigFile;
 
 const NOT_KEPT: &str = "spend and forced breakers will not outlive this run";
 
 /// `None` if nothing is to be kept. Only a folder that was asked for and cannot be used stops the gateway from starting.
-pub fn open(chosen: Option<&Path>, config_file: &Path, source: &Source) -> Result<Option<StateReceiver>> {
+pub fn open(chosen: Option<&Path>, config_file: &Path, source: &ConfigFile) -> Result<Option<StateReceiver>> {
     if chosen == Some(Path::new("off")) {
         return Ok(None);
     }
     // Spend from both places would be counted twice.
     if source.config.fleet.is_some() {
-        chosen.inspect(|_| say("note: --state-dir is not used, since the fleet keeps its state in Redis"));
+        if chosen.is_some() {
+            say("note: --state-dir is not used, since the fleet keeps its state in Redis");
+        }
         return Ok(None);
     }
     let locked = match chosen {

@@ -45,7 +45,8 @@ impl StateReceiver {
         listener.set_nonblocking(true)?;
         let saved = file.saved().map(serde_json::to_string).transpose()?;
         let link = StateLink { port: listener.local_addr()?.port(), token: random_hex()?, saved };
-        let (token, file) = (link.token.clone(), Mutex::new((file, None)));
+        let token = link.token.clone();
+        let file = Mutex::new((file, None));
         let saver = Arc::new(Saver { token, file, taken_at: AtomicU64::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;

@@ -30,7 +30,8 @@ pub(crate) fn region(at: &str, written: &ProviderSpec) -> Result<String, ConfigE
 
 /// The provider's `base_url`, or its cloud's own. For Vertex the path ends with the project and the location.
 pub(crate) fn base_url(at: &str, written: &ProviderSpec) -> Result<String, ConfigError> {
-    let (is_bedrock, is_vertex) = (written.kind == Kind::Bedrock, written.kind == Kind::Vertex);
+    let is_bedrock = written.kind == Kind::Bedrock;
+    let is_vertex = written.kind == Kind::Vertex;
     require(is_bedrock || written.region.is_none(), &format!("{at}.region"), "applies only to kind bedrock")?;
     for (key, value) in [("project", &written.project), ("location", &written.location)] {
         require(is_vertex || value.is_none(), &format!("{at}.{key}"), "applies only to kind vertex")?;
