@@ -8,6 +8,7 @@ use super::jobs::all_jobs;
 use crate::clock::Now;
 use crate::config::Millis;
 use crate::gateway::{Gateway, Job, Worker};
+use crate::provider::tokens::Entropy;
 use crate::syntax::message::Reply;
 
 pub struct Background {
@@ -24,8 +25,10 @@ struct RunningJob {
 }
 
 impl Background {
-    pub fn new(worker: &Worker) -> Self {
-        let jobs = all_jobs(worker).into_iter().map(|job| RunningJob { job, callout: None }).collect();
+    pub fn new(worker: &Worker, host: &Rc<dyn Host>) -> Self {
+        let host = Rc::clone(host);
+        let entropy = Entropy::new(move || host.random());
+        let jobs = all_jobs(worker, &entropy).into_iter().map(|job| RunningJob { job, callout: None }).collect();
         Self { jobs, gateways: BTreeMap::new(), current_root: 0 }
     }
 

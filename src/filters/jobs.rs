@@ -7,7 +7,7 @@ use crate::fleet::{FleetSync, Instance};
 use crate::gateway::{Gateway, Job, Worker};
 use crate::health::{Alerter, IncidentLog};
 use crate::provider::key_files::FileJob;
-use crate::provider::tokens::{Credentials, TokenJob};
+use crate::provider::tokens::{Credentials, Entropy, TokenJob};
 use crate::saved_state::SaveJob;
 use crate::syntax::message::{Callout, Reply};
 
@@ -17,14 +17,14 @@ const RENEWALS_AT_ONCE: usize = 3;
 /// So that one target that hangs does not hold up the checks of others.
 const CHECKS_AT_ONCE: usize = 4;
 
-pub fn all_jobs(worker: &Worker) -> Vec<Box<dyn Job>> {
+pub fn all_jobs(worker: &Worker, entropy: &Entropy) -> Vec<Box<dyn Job>> {
     let mut jobs: Vec<Box<dyn Job>> = vec![
         Box::new(FleetJob { sync: FleetSync::default(), incidents: IncidentLog::new(&worker.shared) }),
         Box::new(Alerter::new(worker)),
         Box::new(FileJob::default()),
         Box::new(SaveJob::default()),
     ];
-    jobs.extend((0..RENEWALS_AT_ONCE).map(|_| Box::new(TokenJob::default()) as Box<dyn Job>));
+    jobs.extend((0..RENEWALS_AT_ONCE).map(|_| Box::new(TokenJob::new(entropy.clone())) as Box<dyn Job>));
     jobs.extend((0..CHECKS_AT_ONCE).map(|_| Box::new(Checker::default()) as Box<dyn Job>));
     jobs
 }

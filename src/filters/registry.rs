@@ -61,7 +61,7 @@ impl Registry {
         };
         Self {
             host: Rc::clone(host),
-            background: Background::new(&worker),
+            background: Background::new(&worker, host),
             worker,
             uploads: Uploads::default(),
             wall_offset: now.unix_ms.wrapping_sub(now.ms),

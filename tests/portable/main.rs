@@ -15,6 +15,7 @@ mod fakes;
 mod fleet;
 mod queue;
 mod races;
+mod signing;
 mod simulation;
 mod stats;
 mod stored;

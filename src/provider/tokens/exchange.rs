@@ -3,6 +3,7 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use super::entropy::Entropy;
 use super::service_account::ServiceAccount;
 use crate::config::{Grant, Millis, TokenService};
 use crate::syntax::message::{Outbound, Reply, pair};
@@ -12,12 +13,12 @@ const ASSUMED_LIFE_SECONDS: u64 = 300;
 const LONGEST_LIFE_SECONDS: u64 = 86_400;
 const LONGEST_TOKEN: usize = 16 << 10;
 
-pub fn request(service: &TokenService, secret: &str, unix_ms: u64) -> Result<Outbound, String> {
+pub fn request(service: &TokenService, secret: &str, unix_ms: u64, entropy: &mut Entropy) -> Result<Outbound, String> {
     let endpoint = &service.endpoint;
     let form = match &service.grant {
         Grant::Workload => None,
         Grant::ServiceAccount => {
-            let assertion = ServiceAccount::parse(secret)?.assertion(&endpoint.url(), unix_ms / 1000)?;
+            let assertion = ServiceAccount::parse(secret)?.assertion(&endpoint.url(), unix_ms / 1000, entropy)?;
             Some(form(&[("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)]))
         }
         Grant::ClientCredentials { client_id, scope } => Some(form(&[
@@ -55,8 +56,8 @@ pub fn token_in(reply: Option<&Reply>) -> Result<(String, Millis), String> {
         let is_code = |code: &&str| code.len() <= 32 && code.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
         let code = body.get("error").and_then(Value::as_str).filter(is_code).map(|code| format!(", {code}"));
         let number = body.pointer("/error_codes/0").and_then(Value::as_u64).map(|number| format!(", AADSTS{number}"));
-        let (code, number) = (code.unwrap_or_default(), number.unwrap_or_default());
-        return Err(format!("the call to the token service failed (HTTP {}{code}{number})", reply.status));
+        let codes: String = [code, number].into_iter().flatten().collect();
+        return Err(format!("the call to the token service failed (HTTP {}{codes})", reply.status));
     }
     let is_token =
         |it: &&str| (1..=LONGEST_TOKEN).contains(&it.len()) && it.bytes().all(|byte| byte.is_ascii_graphic());

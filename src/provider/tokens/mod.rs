@@ -1,8 +1,10 @@
 //! Renews access tokens at half of their life, so that no request has to wait for one.
 
+mod entropy;
 mod exchange;
 mod service_account;
 
+pub use self::entropy::Entropy;
 pub use self::service_account::ServiceAccount;
 use super::key_ring::KeyRing;
 use super::reason::Reason;
@@ -55,13 +57,17 @@ pub struct Credentials<'g> {
 }
 
 /// Makes one renewal at a time. A VM runs several, so that a service that hangs does not hold the others up.
-#[derive(Default)]
 pub struct TokenJob {
+    entropy: Entropy,
     wake_at: Millis,
     renewal: Option<Renewal>,
 }
 
 impl TokenJob {
+    pub fn new(entropy: Entropy) -> Self {
+        Self { entropy, wake_at: 0, renewal: None }
+    }
+
     pub fn wake_at(&self) -> Millis {
         self.wake_at
     }
@@ -80,7 +86,8 @@ impl TokenJob {
             return None;
         }
         let mut providers = credentials.config.providers.values();
-        let (renewal, callout) = providers.find_map(|provider| begin(provider, credentials, shared, now))?;
+        let (renewal, callout) =
+            providers.find_map(|provider| begin(provider, credentials, shared, &mut self.entropy, now))?;
         self.renewal = Some(renewal);
         Some(callout)
     }
@@ -93,7 +100,13 @@ impl TokenJob {
 }
 
 /// `None` unless a renewal is due, and this VM is the first to take it.
-fn begin(provider: &Provider, credentials: Credentials, shared: &Shared, now: Now) -> Option<(Renewal, Callout)> {
+fn begin(
+    provider: &Provider,
+    credentials: Credentials,
+    shared: &Shared,
+    entropy: &mut Entropy,
+    now: Now,
+) -> Option<(Renewal, Callout)> {
     let service = provider.token_service()?;
     let secret = secret_of(service, credentials, shared, now)?;
     let hash = secret.as_ref().map_or(0, |secret| xxh3_64(secret.as_bytes()));
@@ -105,13 +118,17 @@ fn begin(provider: &Provider, credentials: Credentials, shared: &Shared, now: No
         let is_spoilt = schedule.secret != hash || (is_refused && now.ms >= schedule.began + REPLACE_AFTER);
         let is_due = now.ms >= schedule.busy_until && (now.ms >= schedule.due || is_spoilt);
         if is_due {
-            (schedule.began, schedule.busy_until, schedule.secret) = (now.ms, now.ms + TIMEOUT + TICK, hash);
+            schedule.began = now.ms;
+            schedule.busy_until = now.ms + TIMEOUT + TICK;
+            schedule.secret = hash;
         }
         is_due
     });
-    is_taken.filter(|is_taken| *is_taken)?;
+    if is_taken != Some(true) {
+        return None;
+    }
     let renewal = Renewal { provider: provider.name.clone(), slot, schedule_key, began: now.ms };
-    match secret.and_then(|secret| exchange::request(service, &secret, now.unix_ms)) {
+    match secret.and_then(|secret| exchange::request(service, &secret, now.unix_ms, entropy)) {
         Ok(request) => Some((renewal, Callout { cluster: service.cluster.clone(), request, timeout: TIMEOUT })),
         Err(problem) => {
             renewal.end(Err(problem), shared, now);

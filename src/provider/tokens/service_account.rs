@@ -2,13 +2,15 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use rsa::RsaPrivateKey;
+use rsa::PrivateKey;
 use rsa::pkcs1v15::SigningKey;
 use rsa::pkcs8::DecodePrivateKey;
 use rsa::sha2::Sha256;
-use rsa::signature::{SignatureEncoding, Signer};
+use rsa::signature::{RandomizedSigner, SignatureEncoding};
 use serde::Deserialize;
 use serde_json::json;
+
+use super::entropy::Entropy;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const VALID_SECONDS: u64 = 3600;
@@ -27,10 +29,11 @@ impl ServiceAccount {
         serde_json::from_str(json).map_err(|_| "it is not a service account's JSON, with client_email and private_key")
     }
 
-    /// A JWT, signed with RS256.
-    pub fn assertion(&self, audience: &str, unix_seconds: u64) -> Result<String, &'static str> {
+    /// A JWT, signed with RS256. `entropy` blinds the signing, and does not change the signature.
+    pub fn assertion(&self, audience: &str, unix_seconds: u64, entropy: &mut Entropy) -> Result<String, &'static str> {
         const UNUSABLE: &str = "the service account's private_key is not an RSA key in PEM";
-        let key = RsaPrivateKey::from_pkcs8_pem(self.private_key.trim()).map_err(|_| UNUSABLE)?;
+        const UNSIGNED: &str = "cannot sign: the private_key is unusable, or the host gave no random numbers";
+        let key = PrivateKey::from_pkcs8_pem(self.private_key.trim()).map_err(|_| UNUSABLE)?;
         let mut header = json!({"alg": "RS256", "typ": "JWT"});
         if let (Some(fields), Some(id)) = (header.as_object_mut(), &self.private_key_id) {
             fields.insert("kid".to_owned(), json!(id));
@@ -40,7 +43,8 @@ impl ServiceAccount {
             "iat": unix_seconds, "exp": unix_seconds + VALID_SECONDS,
         });
         let signed = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
-        let signature = SigningKey::<Sha256>::new(key).try_sign(signed.as_bytes()).map_err(|_| UNUSABLE)?;
+        let signature =
+            SigningKey::<Sha256>::new(key).try_sign_with_rng(entropy, signed.as_bytes()).map_err(|_| UNSIGNED)?;
         Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.to_bytes())))
     }
 }

@@ -9,6 +9,7 @@ use fusebox::config::{Config, Millis, NanoUsd, Period, Secrets};
 use fusebox::filters::all_jobs;
 use fusebox::fleet::{CounterSet, Link, LinkState};
 use fusebox::gateway::{Gateway, Job, Worker};
+use fusebox::provider::tokens::Entropy;
 use fusebox::syntax::message::{Callout, Reply};
 use serde_json::json;
 
@@ -55,7 +56,14 @@ impl Node {
 
     fn on(store: Rc<FakeStore>, meter: Rc<FakeMeter>, seed: u64, now: Now) -> Self {
         let mut worker = Worker::new(store.clone(), meter.clone(), seed, now);
-        Self { now, gateway: gateway(&mut worker, now), jobs: all_jobs(&worker), worker, store, meter }
+        Self {
+            now,
+            gateway: gateway(&mut worker, now),
+            jobs: all_jobs(&worker, &Entropy::new(|| None)),
+            worker,
+            store,
+            meter,
+        }
     }
 
     /// As after a trap: shared data and stats stay, and all else is new.
