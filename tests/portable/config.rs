@@ -349,7 +349,8 @@ fn an_edit_that_needs_other_parts_of_envoy_is_refused() {
     written["providers"]["b"] = json!({"kind": "bedrock", "region": "us-east-1", "auth": {"aws": {}}});
     let rendered = as_rendered(written, Placement::DropIn);
     assert!(parse(&rendered).is_ok());
-    let vertex = json!({"kind": "vertex", "base_url": "https://llm.example/v1", "auth": {"google": {}}});
+    let vertex =
+        json!({"kind": "vertex", "project": "p", "base_url": "https://llm.example/v1", "auth": {"google": {}}});
     for (path, value, field) in [
         ("mount.prefix", json!("/llm"), "mount.prefix"),
         ("proxy", json!("http://other.example:3128"), "proxy"),
