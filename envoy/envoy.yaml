@@ -40,12 +40,8 @@ static_resources:
                 root_id: edge
                 allow_on_headers_stop_iteration: true
                 failure_policy: FAIL_RELOAD
-                vm_config:
-                  vm_id: fusebox
-                  runtime: envoy.wasm.runtime.v8
-                  code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
-                # Breakers, prices, routes and timeouts can be edited here. The values repeated under
-                # "rendered" also shape Envoy's own settings: for those, run `fusebox render` again.
+                vm_config: { vm_id: fusebox, runtime: envoy.wasm.runtime.v8, code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } } }
+                # You can edit this JSON. To change a value that "rendered" repeats, run `fusebox render` again.
                 configuration:
                   "@type": type.googleapis.com/google.protobuf.StringValue
                   value: |
@@ -65,25 +61,12 @@ static_resources:
                       "baseline_price": { "input": 2, "output": 8 },
                       "breaker": { "failure_threshold": 5, "recovery_timeout": "12s" },
                       "timeouts": { "first_token": "120s", "response": "300s" },
-                      "rendered": {
-                        "placement": "full",
-                        "settings": {
-                          "listeners": "pipe, lanes",
-                          "providers.backup.base_url": "http://127.0.0.1:10002",
-                          "providers.backup.cluster": "backup",
-                          "providers.backup: timeouts.connect": "5000ms",
-                          "providers.primary.base_url": "http://127.0.0.1:10001",
-                          "providers.primary.cluster": "primary",
-                          "providers.primary: timeouts.connect": "5000ms"
-                        },
-                        "buffer_bytes": 138412032,
-                        "idle_timeout_ms": 900000
-                      }
+                      "rendered": { "buffer_bytes": 138412032, "idle_timeout_ms": 900000, "listeners": true, "placement": "full",
+                        "providers": {
+                          "backup": {"origin":"http://127.0.0.1:10002"},
+                          "primary": {"origin":"http://127.0.0.1:10001"} } }
                     }
-          - name: envoy.filters.http.router
-            typed_config:
-              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-              suppress_envoy_headers: true
+          - { name: envoy.filters.http.router, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true } }
           # Edge replaces every request header, so a client cannot choose the cluster.
           route_config:
             virtual_hosts:
@@ -91,41 +74,23 @@ static_resources:
               domains: ["*"]
               request_body_buffer_limit: 138412032
               routes:
-              - name: fusebox_direct
-                match: { prefix: / }
-                request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto]
-                route: { cluster_header: x-fusebox-cluster, timeout: 0s }
+              - { name: fusebox_direct, match: { prefix: / }, route: { cluster_header: x-fusebox-cluster, timeout: 0s },
+                  request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto] }
           # One JSON line for each API request, as edge wrote it.
           access_log:
           - name: fusebox
-            typed_config:
-              "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog
-              log_format:
-                omit_empty_values: true
-                text_format_source: { inline_string: "%FILTER_STATE(wasm.fusebox_log:PLAIN)%" }
+            typed_config: { "@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog,
+              log_format: { omit_empty_values: true, text_format_source: { inline_string: "%FILTER_STATE(wasm.fusebox_log:PLAIN)%" } } }
 
-  # Inside this process only: neither has a socket. Their vm_config must equal edge's, since the roles meet in one VM.
-  # The exchange writes its response to a connection here, and `echo` sends that back to the router.
+  # Neither of these two has a socket. Their vm_config must equal that of the filter `fusebox`, since the three meet in one VM.
   - name: fusebox_pipe
     internal_listener: {}
     filter_chains:
     - filters:
-      - name: fusebox-pipe
-        typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm
-          config:
-            name: fusebox-pipe
-            root_id: pipe
-            allow_on_headers_stop_iteration: true
-            failure_policy: FAIL_RELOAD
-            vm_config:
-              vm_id: fusebox
-              runtime: envoy.wasm.runtime.v8
-              code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
-      - name: envoy.filters.network.echo
-        typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.network.echo.v3.Echo
-  # Each request here becomes one attempt. It must have no wasm network filter, which would re-enter the VM.
+      - { name: fusebox-pipe, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.network.wasm.v3.Wasm, config: {
+          name: fusebox-pipe, root_id: pipe, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,
+          vm_config: { vm_id: fusebox, runtime: envoy.wasm.runtime.v8, code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } } } } } }
+      - { name: envoy.filters.network.echo, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.network.echo.v3.Echo } }
   - name: fusebox_lanes
     internal_listener: {}
     filter_chains:
@@ -137,175 +102,70 @@ static_resources:
           codec_type: HTTP1
           delayed_close_timeout: 0s
           generate_request_id: false
-          # The filter owns every deadline.
           stream_idle_timeout: 0s
           http_filters:
-          - name: fusebox-lane
-            typed_config:
-              "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
-              config:
-                name: fusebox-lane
-                root_id: lane
-                allow_on_headers_stop_iteration: true
-                failure_policy: FAIL_RELOAD
-                vm_config:
-                  vm_id: fusebox
-                  runtime: envoy.wasm.runtime.v8
-                  code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
-          - name: envoy.filters.http.router
-            typed_config:
-              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-              suppress_envoy_headers: true
-          route_config:
-            virtual_hosts:
-            - name: fusebox_lanes
-              domains: ["*"]
-              # A lane holds its reply by itself, so the hold role would only cost time for each event.
-              typed_per_filter_config:
-                fusebox-hold: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true }
-              request_body_buffer_limit: 138412032
-              routes:
-              - name: fusebox_lane
-                match: { prefix: / }
-                request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto]
-                route: { cluster_header: x-fusebox-cluster, timeout: 0s }
+          - { name: fusebox-lane, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm, config: {
+              name: fusebox-lane, root_id: lane, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,
+              vm_config: { vm_id: fusebox, runtime: envoy.wasm.runtime.v8, code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } } } } } }
+          - { name: envoy.filters.http.router, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true } }
+          route_config: { virtual_hosts: [{ name: fusebox_lanes, domains: ["*"], request_body_buffer_limit: 138412032,
+            typed_per_filter_config: { fusebox-hold: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true } },
+            routes: [{ name: fusebox_lane, match: { prefix: / }, route: { cluster_header: x-fusebox-cluster, timeout: 0s },
+              request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto] }] }] }
 
   clusters:
   - name: fusebox_pipe
-    load_assignment:
-      cluster_name: fusebox_pipe
-      endpoints:
-      - lb_endpoints:
-        - endpoint: { address: { envoy_internal_address: { server_listener_name: fusebox_pipe } } }
+    load_assignment: { cluster_name: fusebox_pipe, endpoints: [{ lb_endpoints: [{ endpoint: { address: {
+      envoy_internal_address: { server_listener_name: fusebox_pipe } } } }] }] }
     per_connection_buffer_limit_bytes: 65536
-    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
-    circuit_breakers:
-      thresholds:
-      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
-    typed_extension_protocol_options:
-      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        # There is room for the gateway's headers beside the most that a provider may send.
-        common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 }
-        explicit_http_config: { http_protocol_options: {} }
-
+    circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
+    typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
+      "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions,
+      common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 } } }
   - name: fusebox_lanes
-    load_assignment:
-      cluster_name: fusebox_lanes
-      endpoints:
-      - lb_endpoints:
-        - endpoint: { address: { envoy_internal_address: { server_listener_name: fusebox_lanes } } }
+    load_assignment: { cluster_name: fusebox_lanes, endpoints: [{ lb_endpoints: [{ endpoint: { address: {
+      envoy_internal_address: { server_listener_name: fusebox_lanes } } } }] }] }
     per_connection_buffer_limit_bytes: 65536
-    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
-    circuit_breakers:
-      thresholds:
-      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
-    typed_extension_protocol_options:
-      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        # There is room for the gateway's headers beside the most that a provider may send.
-        common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 }
-        explicit_http_config: { http_protocol_options: {} }
+    circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
+    typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
+      "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions,
+      common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 } } }
 
   - name: "backup"
-    type: STATIC
-    load_assignment:
-      cluster_name: "backup"
-      endpoints:
-      - lb_endpoints:
-        - endpoint: { address: { socket_address: { address: "127.0.0.1", port_value: 10002 } } }
-    connect_timeout: 5s
-    upstream_connection_options:
-      tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 }
+    load_assignment: { cluster_name: "backup", endpoints: [{ lb_endpoints: [{ endpoint: { address: {
+      socket_address: { address: "127.0.0.1", port_value: 10002 } } } }] }] }
+    upstream_connection_options: { tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 } }
     per_connection_buffer_limit_bytes: 65536
-    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
-    circuit_breakers:
-      thresholds:
-      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
-    typed_extension_protocol_options:
-      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        common_http_protocol_options: { idle_timeout: 50s }
-        explicit_http_config: { http_protocol_options: {} }
-        http_filters:
-        # Envoy adds headers of its own after the filter has had its say.
-        - name: envoy.filters.http.header_mutation
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
-            mutations:
-              request_mutations:
-              - remove_on_match: { key_matcher: { prefix: x-envoy- } }
-        # Holds a whole reply until it is complete, so that a reset in mid-body can still fail over.
-        - name: fusebox-hold
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
-            config:
-              name: fusebox-hold
-              root_id: hold
-              allow_on_headers_stop_iteration: true
-              failure_policy: FAIL_RELOAD
-              vm_config:
-                vm_id: fusebox-helpers
-                runtime: envoy.wasm.runtime.v8
-                code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
-              # The routes' request_body_buffer_limit. A reply that comes close to it is let through.
-              configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: "138412032" }
-        - name: envoy.filters.http.upstream_codec
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+    circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
+    typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
+      "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions, common_http_protocol_options: { idle_timeout: 50s }, http_filters: [
+        { name: envoy.filters.http.header_mutation, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation,
+          mutations: { request_mutations: [{ remove_on_match: { key_matcher: { prefix: x-envoy- } } }] } } },
+        { name: fusebox-hold, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm, config: {
+          name: fusebox-hold, root_id: hold, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,
+          configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: "138412032" },
+          vm_config: { vm_id: fusebox-helpers, runtime: envoy.wasm.runtime.v8, code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } } } } } },
+        { name: envoy.filters.http.upstream_codec, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec } }] } }
 
   - name: "primary"
-    type: STATIC
-    load_assignment:
-      cluster_name: "primary"
-      endpoints:
-      - lb_endpoints:
-        - endpoint: { address: { socket_address: { address: "127.0.0.1", port_value: 10001 } } }
-    connect_timeout: 5s
-    upstream_connection_options:
-      tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 }
+    load_assignment: { cluster_name: "primary", endpoints: [{ lb_endpoints: [{ endpoint: { address: {
+      socket_address: { address: "127.0.0.1", port_value: 10001 } } } }] }] }
+    upstream_connection_options: { tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 } }
     per_connection_buffer_limit_bytes: 65536
-    # Envoy's defaults allow 1,024 connections and 3 retries at once. Use a target's max_concurrency instead.
-    circuit_breakers:
-      thresholds:
-      - { max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }
-    typed_extension_protocol_options:
-      envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-        "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-        common_http_protocol_options: { idle_timeout: 50s }
-        explicit_http_config: { http_protocol_options: {} }
-        http_filters:
-        # Envoy adds headers of its own after the filter has had its say.
-        - name: envoy.filters.http.header_mutation
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
-            mutations:
-              request_mutations:
-              - remove_on_match: { key_matcher: { prefix: x-envoy- } }
-        # Holds a whole reply until it is complete, so that a reset in mid-body can still fail over.
-        - name: fusebox-hold
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
-            config:
-              name: fusebox-hold
-              root_id: hold
-              allow_on_headers_stop_iteration: true
-              failure_policy: FAIL_RELOAD
-              vm_config:
-                vm_id: fusebox-helpers
-                runtime: envoy.wasm.runtime.v8
-                code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } }
-              # The routes' request_body_buffer_limit. A reply that comes close to it is let through.
-              configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: "138412032" }
-        - name: envoy.filters.http.upstream_codec
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+    circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
+    typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
+      "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions, common_http_protocol_options: { idle_timeout: 50s }, http_filters: [
+        { name: envoy.filters.http.header_mutation, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation,
+          mutations: { request_mutations: [{ remove_on_match: { key_matcher: { prefix: x-envoy- } } }] } } },
+        { name: fusebox-hold, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm, config: {
+          name: fusebox-hold, root_id: hold, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,
+          configuration: { "@type": type.googleapis.com/google.protobuf.StringValue, value: "138412032" },
+          vm_config: { vm_id: fusebox-helpers, runtime: envoy.wasm.runtime.v8, code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } } } } } },
+        { name: envoy.filters.http.upstream_codec, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec } }] } }
 
 bootstrap_extensions:
-- name: envoy.bootstrap.internal_listener
-  typed_config:
-    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
-    buffer_size_kb: 64
+- { name: envoy.bootstrap.internal_listener, typed_config: {
+    "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener, buffer_size_kb: 64 } }
 
 overload_manager:
   resource_monitors:
@@ -315,16 +175,10 @@ overload_manager:
       max_active_downstream_connections: 100000
 
 stats_config:
-  # A wasm filter's stats have no labels, so Fusebox writes them into the name and these take them out.
-  stats_tags:
-  - { tag_name: route, regex: '^wasmcustom\.fusebox_.*?(;route=([^;]*);)' }
-  - { tag_name: target, regex: '^wasmcustom\.fusebox_.*?(;target=([^;]*);)' }
-  - { tag_name: outcome, regex: '^wasmcustom\.fusebox_.*?(;outcome=([^;]*);)' }
-  - { tag_name: reason, regex: '^wasmcustom\.fusebox_.*?(;reason=([^;]*);)' }
-  - { tag_name: type, regex: '^wasmcustom\.fusebox_.*?(;type=([^;]*);)' }
-  - { tag_name: tenant, regex: '^wasmcustom\.fusebox_.*?(;tenant=([^;]*);)' }
-  - { tag_name: field, regex: '^wasmcustom\.fusebox_.*?(;field=([^;]*);)' }
-  - { tag_name: namespace, regex: '^wasmcustom\.fusebox_.*?(;namespace=([^;]*);)' }
+  stats_tags: [
+    { tag_name: route, regex: '^wasmcustom\.fusebox_.*?(;route=([^;]*);)' }, { tag_name: target, regex: '^wasmcustom\.fusebox_.*?(;target=([^;]*);)' },
+    { tag_name: outcome, regex: '^wasmcustom\.fusebox_.*?(;outcome=([^;]*);)' }, { tag_name: reason, regex: '^wasmcustom\.fusebox_.*?(;reason=([^;]*);)' },
+    { tag_name: type, regex: '^wasmcustom\.fusebox_.*?(;type=([^;]*);)' }, { tag_name: tenant, regex: '^wasmcustom\.fusebox_.*?(;tenant=([^;]*);)' },
+    { tag_name: field, regex: '^wasmcustom\.fusebox_.*?(;field=([^;]*);)' }, { tag_name: namespace, regex: '^wasmcustom\.fusebox_.*?(;namespace=([^;]*);)' }]
   histogram_bucket_settings:
-  - match: { prefix: wasmcustom.fusebox_ }
-    buckets: [25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000]
+  - { match: { prefix: wasmcustom.fusebox_ }, buckets: [25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000] }
