@@ -43,7 +43,7 @@ pub enum LevelView {
     Down,
     Degraded,
     Notice,
-    LevelViewy,
+    Healthy,
 }
 
 #[derive(Deserialize)]
