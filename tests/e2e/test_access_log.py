@@ -11,6 +11,7 @@ from harness import ROOT, chain, fault, wait_until
 
 MONITORING = ROOT / "envoy/monitoring"
 ODD_TENANT = 'o\'dd "é" \\ %RESP(x)%'
+FORGED = 'x"}\n{"tenant": "other'
 KEYS = {"A_KEY": "sk-SECRET-of-a", "TEAM_KEY": "SECRET-of-the-team", "ODD_KEY": "SECRET-of-the-odd"}
 PROMPT = [{"role": "user", "content": "My SECRET prompt"}]
 ANSWER = "My SECRET answer, in several words."
@@ -51,6 +52,14 @@ class Scene:
 
     def stream(self, **options):
         return self.logged(lambda: self.gateway.stream(messages=PROMPT, **options))
+
+    def leave(self):
+        def hang_up():
+            with self.gateway.open_stream(messages=PROMPT) as stream:
+                stream.read_text()
+
+        self.a.once(text=ANSWER, fault=fault("stall", "after_text"))
+        return self.logged(hang_up)
 
 
 @pytest.fixture(scope="module", params=["full", "filter_alone"])
@@ -100,12 +109,7 @@ def test_a_stream_has_its_first_token_time(scene):
 
 
 def test_a_client_that_leaves_is_logged_with_an_estimate(scene):
-    def leave():
-        with scene.gateway.open_stream(messages=PROMPT) as stream:
-            stream.read_text()
-
-    scene.a.once(text=ANSWER, fault=fault("stall", "after_text"))
-    line = scene.logged(leave)
+    line = scene.leave()
     assert (line["outcome"], line["status"], line["usage_estimated"]) == ("cancelled", 499, True)
     assert line["cost_usd"] > 0
 
@@ -137,9 +141,8 @@ def test_no_log_holds_a_prompt_an_answer_or_a_key(scene):
 
 
 def test_a_clients_text_cannot_forge_a_line(scene):
-    forged = 'x"}\n{"tenant": "other'
-    line = scene.chat(forged, headers={"authorization": f"Bearer {KEYS['ODD_KEY']}"})
-    assert (line["model"], line["tenant"]) == (forged, ODD_TENANT)
+    line = scene.chat(FORGED, headers={"authorization": f"Bearer {KEYS['ODD_KEY']}"})
+    assert (line["model"], line["tenant"]) == (FORGED, ODD_TENANT)
     assert len(scene.chat("m" * 100_000)["model"]) <= 300
 
 
@@ -172,7 +175,13 @@ def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
     scene.a.once(status=503, delay_ms=50)
     scene.chat()
     scene.stream()
-    scene.chat(headers={"authorization": f"Bearer {KEYS['ODD_KEY']}"})
+    scene.a.once(text=ANSWER, fault=fault("end", "after_text", after=3))
+    scene.stream()
+    scene.a.once(status=500)
+    scene.b.once(status=500, times=3)
+    scene.chat()
+    scene.leave()
+    scene.chat(FORGED, headers={"authorization": f"Bearer {KEYS['ODD_KEY']}"})
     scene.chat(headers={"authorization": "Bearer wrong"})
     assert scene.chat("local")["cost_usd"] is None
     gateway, table = scene.gateway, (MONITORING / "access_log.sql").read_text()

@@ -124,8 +124,9 @@ def test_25_megabytes_fail_over_whole(lab, mode, stream, http2):
 @pytest.mark.parametrize("first", [{}, {"status": 500}, {"fault": fault("reset", "before_headers")}])
 def test_a_large_reply_arrives_whole(scene, first, http2):
     text = "x" * 5_000_000
-    scene.a.always(text=text, **first)
-    scene.b.always(text=text)
+    body = json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+    scene.a.always(**first or {"body": body})
+    scene.b.always(body=body)
     assert text_of(scene.chat(http2=http2)) == text
 
 
