@@ -15,17 +15,13 @@ pub fn error_body(api: Api, status: u16, code: &str, message: &str) -> Vec<u8> {
     protocol(api).error_body(&ClientError { status, code, message }).to_string().into_bytes()
 }
 
-/// A whole answer as the stream that the client asked for. `None` if `whole` is not an answer of the request's API.
-pub fn as_stream(request: &Request, whole: &[u8]) -> Option<Vec<u8>> {
-    request.protocol().as_stream(whole)
-}
-
 /// `text` as an answer in the request's API; SSE for a stream. Embeddings have none.
 pub fn fallback_body(request: &Request, text: &str, id: u64, unix_ms: u64) -> Option<Vec<u8>> {
-    let (id, with_usage) = (&format!("{id:016x}"), !request.is_stream() || request.wants_usage());
+    let id = &format!("{id:016x}");
+    let with_usage = !request.is_stream() || request.wants_usage();
     let answer = CannedAnswer { text, id, created: unix_ms / 1000, model: FALLBACK_MODEL, with_usage };
     let whole = request.protocol().canned_reply(&answer)?.to_string().into_bytes();
-    if request.is_stream() { as_stream(request, &whole) } else { Some(whole) }
+    if request.is_stream() { request.protocol().as_stream(&whole) } else { Some(whole) }
 }
 
 /// `GET /v1/models`, with the fields of both OpenAI's list and Anthropic's.

@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::syntax::sse::write_event;
-
 #[derive(Clone, Copy)]
 pub struct ClientError<'a> {
     pub status: u16,
@@ -27,11 +25,4 @@ impl ClientError<'_> {
     pub fn in_openai_shape(&self) -> Value {
         json!({"error": {"message": self.message, "type": self.kind(), "param": null, "code": self.code}})
     }
-}
-
-/// An empty `name` is left out.
-pub fn event_of(name: &str, data: &Value) -> Vec<u8> {
-    let mut event = Vec::new();
-    write_event(&mut event, name.as_bytes(), &data.to_string());
-    event
 }

@@ -50,8 +50,6 @@ pub struct ApiFacts {
     pub streams: bool,
     /// A stream ends with `[DONE]`. In any other API that event comes too early.
     pub ends_with_done: bool,
-    /// The event that ends a stream, where it carries nothing.
-    pub terminal_event: &'static [u8],
 }
 
 impl ApiFacts {
@@ -77,6 +75,5 @@ impl ApiFacts {
         usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
         streams: true,
         ends_with_done: false,
-        terminal_event: b"",
     };
 }

@@ -18,5 +18,5 @@ pub mod protocol;
 pub mod registry;
 pub mod request;
 pub mod responses;
-pub mod restream;
+
 pub mod translator;

@@ -1,23 +1,24 @@
 //! The trait that each API implements.
 
-use std::panic::RefUnwindSafe;
-
 use serde_json::Value;
 
-use super::errors::{ClientError, event_of};
+use super::errors::ClientError;
 use super::facts::ApiFacts;
-use super::restream::EventList;
 use super::translator::Translator;
 use crate::config::{Api, NanoUsd, Target};
 use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::{Recipient, StoredState};
+use crate::translate::reader::ReplyReader;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::{Identity, Sent};
 use crate::translate::skip::Dropped;
-use crate::translate::summary::Summary;
+
+/// Each part of an answer becomes several events, so a reply made of countless tiny parts would grow without bound.
+pub const MOST_RESTREAMED_EVENTS: u64 = 10_000;
 
 /// An answer that the gateway gives in place of a model.
 pub struct CannedAnswer<'a> {
@@ -29,8 +30,8 @@ pub struct CannedAnswer<'a> {
     pub with_usage: bool,
 }
 
-/// One API: its request form, decoder, encoder and errors.
-pub trait Protocol: Sync + RefUnwindSafe {
+/// One API: its requests, its replies and its errors.
+pub trait Protocol {
     fn facts(&self) -> &'static ApiFacts;
 
     /// `None` for an API that has no counterpart.
@@ -101,21 +102,22 @@ pub trait Protocol: Sync + RefUnwindSafe {
     /// Turns the request into one for the continuation of `sent`.
     fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
 
-    /// `None` for a body that is not a JSON object.
-    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>>;
-
-    /// `None` for data that is not a JSON object.
-    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>>;
+    /// A reader for one reply.
+    fn reply_reader(&self) -> Box<dyn ReplyReader>;
 
     /// Cuts a whole answer into events. `None` if `reply` is not an answer of this API.
-    fn restream(&self, _reply: Json, _events: &mut EventList) -> Option<()> {
+    fn restream(&self, _reply: Json, _out: &mut SseWriter) -> Option<()> {
         None
     }
 
+    /// A whole answer as a stream. `None` if `whole` is not an answer of this API, or has too many parts.
     fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
-        let mut events = EventList::default();
-        self.restream(Json::from_bytes(whole)?, &mut events)?;
-        events.finish(self.facts().terminal_event)
+        let mut stream = Vec::new();
+        let mut out = SseWriter::with_limit(&mut stream, MOST_RESTREAMED_EVENTS);
+        self.restream(Json::from_bytes(whole)?, &mut out)?;
+        let count = out.count();
+        self.write_end(&mut SseWriter::new(&mut stream, count));
+        (count <= MOST_RESTREAMED_EVENTS).then_some(stream)
     }
 
     /// `None` where the API has no text to give.
@@ -124,16 +126,17 @@ pub trait Protocol: Sync + RefUnwindSafe {
     }
 
     /// The event that carries only usage, where the API has one.
-    fn usage_event(&self, _identity: &Identity, _usage: &Usage, _cost: Option<NanoUsd>) -> Option<Vec<u8>> {
-        None
-    }
+    fn write_usage(&self, _identity: &Identity, _usage: &Usage, _cost: Option<NanoUsd>, _out: &mut SseWriter) {}
+
+    /// The event that ends a stream, where it carries nothing.
+    fn write_end(&self, _out: &mut SseWriter) {}
 
     fn error_body(&self, error: &ClientError) -> Value {
         error.in_openai_shape()
     }
 
-    /// Ends a broken stream, after `events_sent` events, so that the API's official SDK raises.
-    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
-        event_of("", &self.error_body(error))
+    /// Ends a broken stream so that the API's official SDK raises.
+    fn write_error(&self, error: &ClientError, out: &mut SseWriter) {
+        out.data(self.error_body(error));
     }
 }

@@ -1,31 +1,25 @@
-//! What an API needs in order to be translated: a reader and a writer of requests, and the same of replies.
+//! What an API needs in order to be translated: a reader and a writer of requests, and a writer of replies.
 
 use super::errors::ClientError;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
-use crate::translate::answer::event::ReplyReader;
-use crate::translate::answer::{Answer, EventSink, Step};
+use crate::syntax::sse_writer::SseWriter;
+use crate::translate::answer::{Answer, Step};
 use crate::translate::author::Recipient;
 use crate::translate::conversation::Conversation;
 use crate::translate::skip::Skip;
-use crate::translate::summary::Summary;
 
-pub trait Translator: Sync + std::panic::RefUnwindSafe {
+pub trait Translator {
     fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip>;
 
     /// Every field but `model` and `stream`. What it leaves out, it adds to the conversation's `dropped`.
     fn write_request(&self, conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip>;
 
-    fn reply_reader(&self) -> Box<dyn ReplyReader>;
-
-    fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink);
+    fn write_step(&self, step: Step, answer: &Answer, out: &mut SseWriter);
 
     fn write_reply(&self, answer: &Answer) -> String;
-
-    /// Brings `answer` up to date with an event that passes through. False if it can no longer describe the stream.
-    fn follow(&self, event: Json, summary: &Summary, answer: &mut Answer) -> bool;
 
     /// Whether a keep-alive is an event that only a stream which has opened can hold.
     fn opens_before_keep_alive(&self) -> bool {
@@ -38,10 +32,10 @@ pub trait Translator: Sync + std::panic::RefUnwindSafe {
     }
 
     /// Fits an event that passes through in after the gateway's own. False if the client has its like already.
-    fn rejoin<'a>(&self, _event: Json<'a>, _answer: &Answer, _number: u64, _patches: &mut Patches<'a>) -> bool {
+    fn rejoin(&self, _event: Json, _answer: &Answer, _number: u64, _patches: &mut Patches) -> bool {
         true
     }
 
     /// What follows the error event of a stream that has begun.
-    fn write_failure(&self, _error: &ClientError, _answer: &Answer, _out: &mut EventSink) {}
+    fn write_failure(&self, _error: &ClientError, _answer: &Answer, _out: &mut SseWriter) {}
 }

@@ -126,7 +126,7 @@ impl Check {
             return Err(error);
         }
         let provider = &self.target.config.provider;
-        match decoder.read_check(&self.request, provider, (status, headers, body), now.unix_ms) {
+        match decoder.read_check(&self.request, provider, status, headers, body, now.unix_ms) {
             Verdict::Answer(usage) => Ok(usage),
             Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
                 Err(AttemptError::new(Reason::CallerError))

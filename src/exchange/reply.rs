@@ -8,8 +8,9 @@ use crate::clock::Now;
 use crate::config::Fault;
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
-use crate::provider::usage::{Pricer, Usage};
+use crate::provider::usage::Usage;
 use crate::stream::decoder::{Flow, Opening, Verdict};
+use crate::stream::pricing::Pricer;
 use crate::stream::writer::StreamWriter;
 use crate::syntax::http::is_compressed;
 

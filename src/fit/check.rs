@@ -43,7 +43,9 @@ impl Decoder {
         &mut self,
         request: &Request,
         provider: &Provider,
-        (status, headers, body): (u16, &Headers, &[u8]),
+        status: u16,
+        headers: &Headers,
+        body: &[u8],
         unix_ms: u64,
     ) -> Verdict {
         if status != 200 || !is_event_stream(headers) {

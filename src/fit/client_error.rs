@@ -6,7 +6,8 @@ use crate::api::request::Request;
 use crate::config::Fault;
 use crate::provider::error::ProviderError;
 use crate::syntax::http::{Headers, header};
-use crate::translate::answer::{Answer, EventSink};
+use crate::syntax::sse_writer::SseWriter;
+use crate::translate::answer::Answer;
 use crate::translate::sent::Identity;
 
 pub struct ErrorReply {
@@ -25,12 +26,14 @@ impl Plan {
         status: u16,
         body: &[u8],
     ) -> Option<ErrorReply> {
-        let (protocol, is_too_long) = (request.protocol(), fault == Fault::ContextWindow);
+        let protocol = request.protocol();
+        let is_too_long = fault == Fault::ContextWindow;
         let is_agent =
             |name: &str| header(forwarded, "user-agent").is_some_and(|agent| agent.starts_with(name.as_bytes()));
         let as_stream =
             is_too_long && request.is_stream() && protocol.facts().agent_that_needs_events.is_some_and(is_agent);
-        let (original, needed) = (ProviderError::read(status, body), protocol.facts().overflow_words);
+        let original = ProviderError::read(status, body);
+        let needed = protocol.facts().overflow_words;
         // Agents know the errors of the API's own vendor, which have this type.
         let lacks_words = is_too_long && !original.contains(needed) && !original.has_code("invalid_request_error");
         if !self.is_translated() && !self.rules.is_from_cloud && !as_stream && !lacks_words {
@@ -53,11 +56,13 @@ impl Plan {
                 body: protocol.error_body(&error).to_string().into(),
             });
         };
-        let (mut answer, mut events) = (Answer::default(), EventSink::default());
+        let mut answer = Answer::default();
+        let mut body = Vec::new();
+        let mut events = SseWriter::new(&mut body, 0);
         answer.begin(&Identity::default(), request.size() as u64, &mut |step, answer| {
             translator.write_step(step, answer, &mut events)
         });
         translator.write_failure(&error, &answer, &mut events);
-        Some(ErrorReply { status: 200, content_type: "text/event-stream", body: events.text.into() })
+        Some(ErrorReply { status: 200, content_type: "text/event-stream", body })
     }
 }

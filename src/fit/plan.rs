@@ -14,7 +14,7 @@ use crate::provider::error::ProviderError;
 use crate::provider::kinds::Quirks;
 use crate::provider::models::is_same_claude;
 use crate::stream::decoder::Decoder;
-use crate::stream::translation::ReplyRules;
+use crate::stream::rules::ReplyRules;
 use crate::syntax::compose::escape;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;

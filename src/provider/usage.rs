@@ -48,16 +48,6 @@ impl Usage {
     }
 }
 
-/// The cost of some usage, if the target has a price.
-pub type Pricer<'a> = &'a dyn Fn(&Usage, &Extras) -> Option<NanoUsd>;
-
-/// What it takes to report usage to the client.
-#[derive(Clone, Copy)]
-pub struct Pricing<'a> {
-    pub estimate_input: &'a dyn Fn() -> u64,
-    pub price: Pricer<'a>,
-}
-
 /// What the gateway adds to an API's usage object, with a comma before each member.
 pub fn cost_members(usage: &Usage, cost: Option<NanoUsd>) -> String {
     let cost = cost.map(|cost| format!(r#","cost":{}"#, usd_text(cost))).unwrap_or_default();

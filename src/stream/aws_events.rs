@@ -4,11 +4,13 @@ use aws_smithy_eventstream::frame::read_message_from;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::api::bodies::error_body;
-use crate::config::Api;
+use crate::api::errors::ClientError;
+use crate::api::messages::Messages;
+use crate::api::protocol::Protocol;
 use crate::syntax::http::{Headers, header};
 use crate::syntax::json::Json;
 use crate::syntax::sse::MAX_EVENT_BYTES;
+use crate::syntax::sse_writer::SseWriter;
 
 /// The status that each exception has when it comes before the stream. Any other is the provider's fault.
 const STATUSES: [(&str, u16); 4] = [
@@ -23,7 +25,7 @@ pub struct AwsEvents {
     /// The start of a frame.
     held: Vec<u8>,
     /// After a corrupt frame there is no telling where the next one starts.
-    is_lost: bool,
+    is_corrupt: bool,
 }
 
 impl AwsEvents {
@@ -34,25 +36,34 @@ impl AwsEvents {
 
     /// The SSE for the frames that this piece completes.
     pub fn feed(&mut self, piece: &[u8]) -> Vec<u8> {
-        let (mut events, mut read) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        if self.is_corrupt {
+            return events;
+        }
         self.held.extend_from_slice(piece);
-        while let Some(rest) = self.held.get(read..).filter(|_| !self.is_lost) {
-            let Some(length) = rest.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) else { break };
-            if (rest.len() + 1..=MAX_EVENT_BYTES).contains(&length) {
+        let mut out = SseWriter::new(&mut events, 0);
+        let mut rest = self.held.as_slice();
+        while let Some(length) = rest.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
+            if rest.len() < length && length <= MAX_EVENT_BYTES {
                 break;
             }
-            let event = rest.get(..length).and_then(event_in);
-            self.is_lost = event.is_none();
-            events.extend(event.unwrap_or_else(|| error_event(500, "The provider's stream is corrupt.")));
-            read += if self.is_lost { 0 } else { length };
+            match rest.split_at_checked(length) {
+                Some((frame, after)) if write_frame(frame, &mut out).is_some() => rest = after,
+                _ => {
+                    write_error(500, "The provider's stream is corrupt.", &mut out);
+                    self.is_corrupt = true;
+                    rest = &[];
+                }
+            }
         }
-        self.held.drain(..if self.is_lost { self.held.len() } else { read });
+        let read = self.held.len() - rest.len();
+        self.held.drain(..read);
         events
     }
 }
 
-/// `None` for a corrupt frame, and empty for an event that is not Claude's.
-fn event_in(frame: &[u8]) -> Option<Vec<u8>> {
+/// `None` for a corrupt frame. An event that is not Claude's is left out.
+fn write_frame(frame: &[u8], out: &mut SseWriter) -> Option<()> {
     let message = read_message_from(frame).ok()?;
     let text = |name: &str| {
         let found = message.headers().iter().find(|header| header.name().as_str() == name)?;
@@ -63,27 +74,18 @@ fn event_in(frame: &[u8]) -> Option<Vec<u8>> {
         let name = text(":exception-type").or(text(":error-code")).unwrap_or_default();
         let status = STATUSES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map_or(500, |(_, it)| *it);
         let words = payload.get("message").or(payload.get("Message")).string();
-        return Some(error_event(status, words.as_deref().or(text(":error-message")).unwrap_or(name)));
+        write_error(status, words.as_deref().or(text(":error-message")).unwrap_or(name), out);
+        return Some(());
     }
     if text(":event-type") != Some("chunk") {
-        return Some(Vec::new());
+        return Some(());
     }
     let data = STANDARD.decode(payload.get("bytes").string()?.as_bytes()).ok()?;
-    let name = Json::from_bytes(&data)?.get("type").escaped();
-    Some(event(name, &data))
+    let data = str::from_utf8(&data).ok()?;
+    out.named(Json::new(data).get("type").escaped(), data);
+    Some(())
 }
 
-fn error_event(status: u16, message: &str) -> Vec<u8> {
-    event("error", &error_body(Api::Messages, status, "provider_error", message))
-}
-
-/// In JSON a line break can only be spacing, so leaving it out keeps the data on one line.
-fn event(name: &str, json: &[u8]) -> Vec<u8> {
-    let is_on_line = |byte: &u8| !matches!(byte, b'\r' | b'\n');
-    let mut event = b"event: ".to_vec();
-    event.extend(name.bytes().filter(is_on_line));
-    event.extend(b"\ndata: ");
-    event.extend(json.iter().copied().filter(is_on_line));
-    event.extend(b"\n\n");
-    event
+fn write_error(status: u16, message: &str, out: &mut SseWriter) {
+    Messages.write_error(&ClientError { status, code: "provider_error", message }, out);
 }

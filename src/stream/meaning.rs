@@ -1,13 +1,12 @@
 //! What a provider's whole reply or one of its events means, including what no API allows.
 
-use crate::api::protocol::Protocol;
 use crate::syntax::json::Json;
 use crate::syntax::sse::SseEvent;
-use crate::translate::summary::Summary;
+use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 
 /// `None` for a body that is not a JSON object.
-pub fn of_reply<'a>(protocol: &dyn Protocol, reply: Json<'a>) -> Option<Summary<'a>> {
-    error_in_array(reply).map(Summary::failed).or_else(|| protocol.summarize_reply(reply))
+pub fn of_reply<'a>(reader: &mut dyn ReplyReader, detail: Detail, reply: Json<'a>) -> Option<ReplyReading<'a>> {
+    error_in_array(reply).map(ReplyReading::failed).or_else(|| reader.read_whole(reply, detail))
 }
 
 /// Gemini wraps its errors in an array.
@@ -27,15 +26,15 @@ pub enum Meaning<'a> {
         error: &'a [u8],
         data: &'a [u8],
     },
-    Data(Json<'a>, Summary<'a>),
+    Data(Json<'a>, ReplyReading<'a>),
 }
 
-pub fn of_event<'a>(protocol: &dyn Protocol, event: &'a SseEvent, frame: &'a [u8]) -> Meaning<'a> {
+pub fn of_event<'a>(reader: &mut dyn ReplyReader, detail: Detail, event: &'a SseEvent) -> Meaning<'a> {
     let data = match &event.data {
         Some(data) => &**data,
         None if event.name == b"error" => b"",
-        None if event.has_other_lines => return read_bare(frame),
-        None if str::from_utf8(frame).is_err() => return Meaning::Noise,
+        None if event.has_other_lines => return read_bare(event.bytes),
+        None if str::from_utf8(event.bytes).is_err() => return Meaning::Noise,
         None => return Meaning::Comment,
     };
     if event.name == b"error" {
@@ -48,11 +47,11 @@ pub fn of_event<'a>(protocol: &dyn Protocol, event: &'a SseEvent, frame: &'a [u8
         return read_bare(data);
     }
     let Some(json) = Json::from_bytes(data) else { return Meaning::Corrupt };
-    match protocol.summarize_event(json) {
+    match reader.read_event(json, detail) {
         None => Meaning::Corrupt,
-        Some(Summary { error: Some(error), .. }) => Meaning::Failed { error: error.raw().as_bytes(), data },
-        Some(summary) if summary.is_noise => Meaning::Noise,
-        Some(summary) => Meaning::Data(json, summary),
+        Some(ReplyReading { error: Some(error), .. }) => Meaning::Failed { error: error.raw().as_bytes(), data },
+        Some(reading) if reading.is_noise => Meaning::Noise,
+        Some(reading) => Meaning::Data(json, reading),
     }
 }
 

@@ -7,9 +7,11 @@
 pub mod aws_events;
 pub mod decoder;
 pub mod encoded_stream;
+pub mod feed;
 pub mod meaning;
 pub mod overlap;
 pub mod pass_through;
+pub mod pricing;
+pub mod rules;
 pub mod transcript;
-pub mod translation;
 pub mod writer;

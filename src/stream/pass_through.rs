@@ -1,58 +1,42 @@
 //! Forwards a provider's stream in its own bytes: only whole, sound events pass, and its end is never in doubt.
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::decoder::{Decoded, Decoder, Flow};
+use super::decoder::{DecodedFrame, Decoder, Flow};
 use super::meaning::Meaning;
+use super::pricing::{PricedUsage, Pricing};
 use super::transcript::Transcript;
-use crate::api::chat;
 use crate::api::protocol::Protocol;
-use crate::api::translator::Translator;
 use crate::config::{Provider, usd_text};
 use crate::provider::failure::Failure;
-use crate::provider::usage::Pricing;
 use crate::syntax::fields::Fields;
-use crate::syntax::json::{BOM, Json};
+use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
-use crate::syntax::sse::write_event;
-use crate::translate::answer::sequence::Sequencer;
+use crate::syntax::sse_writer::SseWriter;
+use crate::translate::answer::calls::CallHolder;
+use crate::translate::answer::event::Event;
+use crate::translate::reader::{Detail, ReplyReading};
 use crate::translate::sent::Identity;
-use crate::translate::summary::Summary;
 
 /// Calls that grow past this are let go before they are whole.
 const MOST_HELD_BYTES: usize = 16 << 20;
 
-/// What becomes of one of the provider's frames.
-enum Edit {
-    Keep,
-    Drop,
-    Replace(Vec<u8>),
-}
-
 pub struct PassThrough {
     protocol: &'static dyn Protocol,
     identity: Identity,
-    usage_sent: bool,
-    holds_calls: bool,
-    /// The name and the data of each event from the first tool call on, until the answer is complete.
-    held: Vec<(Vec<u8>, String)>,
-    held_bytes: usize,
+    has_sent_usage: bool,
+    /// `None` where calls are not held, or no longer.
+    calls: Option<CallHolder>,
 }
 
 impl PassThrough {
     pub fn new(protocol: &'static dyn Protocol, holds_calls: bool) -> Self {
-        Self {
-            protocol,
-            identity: Identity::default(),
-            usage_sent: false,
-            holds_calls,
-            held: Vec::new(),
-            held_bytes: 0,
-        }
+        let calls = holds_calls.then(|| CallHolder::new(true));
+        Self { protocol, identity: Identity::default(), has_sent_usage: false, calls }
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.held_bytes
+        self.calls.as_ref().map_or(0, CallHolder::held_bytes)
     }
 
     /// Returns what to forward, or `None` where that is the chunk itself.
@@ -61,72 +45,70 @@ impl PassThrough {
         transcript: &mut Transcript,
         decoder: &mut Decoder,
         provider: &Provider,
-        (chunk, end): (&[u8], bool),
+        chunk: &[u8],
+        end: bool,
         pricing: Pricing,
     ) -> Option<Vec<u8>> {
         let mut output = EditedChunk { chunk, unchanged: 0, changed: (decoder.held_bytes() > 0).then(Vec::new) };
-        let failure = decoder.read_stream(provider, chunk, end, |decoder, decoded| {
-            if !decoded.is_whole {
+        let detail = if self.calls.is_some() { Detail::Calls } else { Detail::Summary };
+        let failure = decoder.read_stream(provider, chunk, end, detail, |decoder, frame| {
+            if !frame.is_whole {
                 output.copy();
             }
-            if self.holds_calls
-                && (decoder.all_finished() || decoder.flow() == Flow::Finished || self.held_bytes > MOST_HELD_BYTES)
-            {
-                if self.held_bytes <= MOST_HELD_BYTES && self.has_half_call(decoded.meaning) {
-                    return Break(Failure::BROKEN);
+            self.release_calls_if_due(transcript, decoder, frame, &mut output)?;
+            let is_kept = match frame.meaning {
+                Meaning::Data(data, reading) => match self.patches(transcript, decoder, *data, reading, pricing) {
+                    Some(patches) => self.pass_event(transcript, decoder, frame, patches, &mut output),
+                    None => false,
+                },
+                Meaning::Comment if frame.is_whole => true,
+                _ if decoder.flow() == Flow::Finished => {
+                    self.pass_end(transcript, decoder, frame, pricing, &mut output)
                 }
-                self.release(transcript, &mut output);
-            }
-            output.apply(self.edit(transcript, decoder, decoded, pricing), decoded.frame);
+                _ => false,
+            };
+            output.advance(frame, is_kept);
             Continue(())
         });
-        failure.into_iter().for_each(|failure| decoder.overrule(Flow::Broken(failure)));
+        if let Some(failure) = failure {
+            decoder.overrule(Flow::Broken(failure));
+        }
         output.finish()
     }
 
-    /// Some servers end a stream in good form when their model has died. `last` is the event that ends it.
-    fn has_half_call(&self, last: &Meaning) -> bool {
-        let Some(mut reader) = self.protocol.translator().map(|it| it.reply_reader()) else { return false };
-        let last = if let Meaning::Data(data, _) = last { Some(*data) } else { None };
-        let mut sequencer = Sequencer::default();
-        for event in self.held.iter().map(|(_, data)| Json::new(data)).chain(last) {
-            reader.read_event(event, &mut |event| sequencer.push(event, &mut |_| {}));
+    /// Breaks if the answer is over and a call in it is not whole.
+    fn release_calls_if_due(
+        &mut self,
+        transcript: &mut Transcript,
+        decoder: &Decoder,
+        frame: &DecodedFrame,
+        output: &mut EditedChunk,
+    ) -> ControlFlow<Failure> {
+        let Some(calls) = &mut self.calls else { return Continue(()) };
+        if let Meaning::Data(_, reading) = frame.meaning {
+            reading.events.iter().for_each(|event| calls.observe(event));
         }
-        sequencer.has_half_call()
-    }
-
-    fn release(&mut self, transcript: &mut Transcript, output: &mut EditedChunk) {
-        (self.holds_calls, self.held_bytes) = (false, 0);
-        for (name, data) in std::mem::take(&mut self.held) {
-            transcript.lose_track();
-            if let Some(data) = rejoin(transcript, Json::new(&data), Patches::of(Json::new(&data))) {
-                write_event(output.copy(), &name, &data.apply());
-                transcript.events += 1;
+        if calls.held_bytes() <= MOST_HELD_BYTES {
+            let is_over = decoder.all_finished() || decoder.flow() == Flow::Finished;
+            if !is_over {
+                return Continue(());
+            }
+            if calls.has_half_call() {
+                return Break(Failure::BROKEN);
             }
         }
-    }
-
-    fn edit(&mut self, transcript: &mut Transcript, decoder: &Decoder, decoded: &Decoded, pricing: Pricing) -> Edit {
-        let (data, summary) = match decoded.meaning {
-            Meaning::Comment if decoded.is_whole => return Edit::Keep,
-            Meaning::Data(data, summary) => (*data, summary),
-            _ if decoder.flow() == Flow::Finished => return self.ending(transcript, decoder, decoded, pricing),
-            _ => return Edit::Drop,
-        };
-        self.identity.learn(&summary.excerpt);
-        let Some(patches) = self.patches(transcript, decoder, data, summary, pricing) else { return Edit::Drop };
-        if self.holds_calls && (summary.starts_call || !self.held.is_empty()) {
-            self.held_bytes += data.raw().len();
-            self.held.push((decoded.event.name.to_vec(), patches.apply()));
-            return Edit::Drop;
-        }
-        let Some(patches) = rejoin(transcript, data, patches) else { return Edit::Drop };
-        let edited = (!patches.is_empty()).then(|| patches.apply());
-        follow(transcript, edited.as_deref().map_or(data, Json::new), summary, decoder.counter().output_tokens());
-        let Some(edited) = edited else { return Edit::Keep };
-        let mut frame = Vec::with_capacity(edited.len() + 64);
-        write_event(&mut frame, decoded.event.name, &edited);
-        Edit::Replace(frame)
+        calls.flush(&mut |event| {
+            let Event::Verbatim { name, data } = event else { return };
+            transcript.stop_following();
+            let data = Json::new(&data);
+            let mut patches = Patches::of(data);
+            if rejoin(transcript, data, &mut patches) {
+                output.write(&name, &patches.apply());
+                transcript.events += 1;
+            }
+        });
+        self.calls = None;
+        Continue(())
     }
 
     /// Tags what only its author can use, and adds the cost to usage. `None` for usage that the client did not ask for.
@@ -135,69 +117,93 @@ impl PassThrough {
         transcript: &Transcript,
         decoder: &Decoder,
         data: Json<'a>,
-        summary: &Summary,
+        reading: &ReplyReading,
         pricing: Pricing,
     ) -> Option<Patches<'a>> {
+        self.identity.learn(&reading.head);
         let mut patches = decoder.rules().tags(data);
-        if summary.usage.is_object() && transcript.answer.wants_usage {
-            self.usage_sent = true;
-            let usage = decoder.counter().usage(pricing.estimate_input);
-            if let Some(cost) = (pricing.price)(&usage, decoder.extras()) {
-                let mut fields = Fields::of(summary.usage);
-                fields.set("cost", usd_text(cost));
-                if usage.estimated {
-                    fields.set("estimated", "true");
-                }
-                patches.replace(summary.usage, fields.finish());
+        if !reading.usage.is_object() {
+            return Some(patches);
+        }
+        if !transcript.answer.wants_usage {
+            let is_only_usage = !reading.is_output() && (reading.choices == 0 || decoder.all_finished());
+            return (!is_only_usage).then_some(patches);
+        }
+        self.has_sent_usage = true;
+        if let PricedUsage { usage, cost: Some(cost) } = pricing.of(decoder) {
+            let mut fields = Fields::of(reading.usage);
+            fields.set("cost", usd_text(cost));
+            if usage.estimated {
+                fields.set("estimated", "true");
             }
-        } else if summary.usage.is_object() && !summary.is_output() && (summary.choices == 0 || decoder.all_finished())
-        {
-            return None;
+            patches.replace(reading.usage, fields.finish());
         }
         Some(patches)
     }
 
-    /// The terminal event of a complete answer, after any usage that the client asked for and did not get.
-    fn ending(&self, transcript: &Transcript, decoder: &Decoder, decoded: &Decoded, pricing: Pricing) -> Edit {
-        let facts = self.protocol.facts();
-        let is_owed = transcript.answer.wants_usage && !self.usage_sent;
-        let owed = is_owed.then(|| decoder.counter().usage(pricing.estimate_input));
-        let usage = owed.and_then(|usage| {
-            self.protocol.usage_event(&self.identity, &usage, (pricing.price)(&usage, decoder.extras()))
-        });
-        // An SDK would take a `[DONE]` with whitespace before it for JSON.
-        let is_plain_done = facts.ends_with_done
-            && matches!(decoded.meaning, Meaning::Done)
-            && decoded.event.data.as_deref().is_some_and(|data| data.starts_with(b"[DONE]"));
-        let terminal = if is_plain_done { decoded.frame } else { facts.terminal_event };
-        match usage {
-            None if is_plain_done => Edit::Keep,
-            usage => Edit::Replace([&usage.unwrap_or_default(), terminal].concat()),
+    /// Holds the event, or writes it with its patches. Returns true instead where the frame can go as it is.
+    fn pass_event(
+        &mut self,
+        transcript: &mut Transcript,
+        decoder: &Decoder,
+        frame: &DecodedFrame,
+        mut patches: Patches,
+        output: &mut EditedChunk,
+    ) -> bool {
+        let Meaning::Data(data, reading) = frame.meaning else { return false };
+        let name = || String::from_utf8_lossy(frame.event.name);
+        if let Some(calls) = self.calls.as_mut().filter(|calls| reading.starts_call || calls.is_holding()) {
+            calls.push(Event::Verbatim { name: name().into_owned(), data: patches.apply() }, &mut |_| {});
+            return false;
         }
+        if !rejoin(transcript, *data, &mut patches) {
+            return false;
+        }
+        transcript.follow(reading, &mut patches, decoder.counter().output_tokens());
+        if patches.is_empty() {
+            return true;
+        }
+        output.write(&name(), &patches.apply());
+        false
+    }
+
+    /// Writes any usage that the client asked for and did not get, then the terminal event of a complete answer. Returns
+    /// true instead of writing that where the frame will do.
+    fn pass_end(
+        &self,
+        transcript: &Transcript,
+        decoder: &Decoder,
+        frame: &DecodedFrame,
+        pricing: Pricing,
+        output: &mut EditedChunk,
+    ) -> bool {
+        if transcript.answer.wants_usage && !self.has_sent_usage {
+            let PricedUsage { usage, cost } = pricing.of(decoder);
+            self.protocol.write_usage(
+                &self.identity,
+                &usage,
+                cost,
+                &mut SseWriter::new(output.copy(), transcript.events),
+            );
+        }
+        // An SDK would take a `[DONE]` with whitespace before it for JSON.
+        let is_plain_done = self.protocol.facts().ends_with_done
+            && matches!(frame.meaning, Meaning::Done)
+            && frame.event.data.as_deref().is_some_and(|data| data.starts_with(b"[DONE]"));
+        if !is_plain_done {
+            self.protocol.write_end(&mut SseWriter::new(output.copy(), transcript.events));
+        }
+        is_plain_done
     }
 }
 
-/// Fits a provider's event in after the gateway's own. `None` if the client has its like already.
-fn rejoin<'a>(transcript: &Transcript, event: Json<'a>, mut patches: Patches<'a>) -> Option<Patches<'a>> {
-    let translator = transcript.translator.filter(|_| transcript.has_own_events);
-    let is_new =
-        |translator: &dyn Translator| translator.rejoin(event, &transcript.answer, transcript.events, &mut patches);
-    translator.is_none_or(is_new).then_some(patches)
-}
-
-/// Notes an event as the client gets it.
-fn follow(transcript: &mut Transcript, event: Json, summary: &Summary, tokens: u64) {
-    transcript.events += 1;
-    if !transcript.is_known {
-        return;
-    }
-    let follows = transcript.translator.is_some_and(|it| it.follow(event, summary, &mut transcript.answer));
-    if !follows || summary.choices > 1 || transcript.answer.is_too_large(0) {
-        transcript.lose_track();
-    } else if summary.excerpt.beyond_text {
-        transcript.sent = None;
-    } else if transcript.sent.is_some() {
-        transcript.note_text(&chat::decode::text_of(summary.excerpt.content), tokens);
+/// Fits a provider's event in after the gateway's own. False if the client has its like already.
+fn rejoin(transcript: &Transcript, event: Json, patches: &mut Patches) -> bool {
+    match transcript.translator {
+        Some(translator) if transcript.has_own_events => {
+            translator.rejoin(event, &transcript.answer, transcript.events, patches)
+        }
+        _ => true,
     }
 }
 
@@ -213,14 +219,23 @@ impl EditedChunk<'_> {
         self.changed.get_or_insert_with(|| self.chunk.get(..self.unchanged).unwrap_or_default().to_vec())
     }
 
-    fn apply(&mut self, edit: Edit, frame: &[u8]) {
-        // An SDK would take a byte order mark for part of the first field's name.
-        let without_bom = frame.strip_prefix(BOM.as_bytes());
-        match edit {
-            Edit::Keep if self.changed.is_none() && without_bom.is_none() => self.unchanged += frame.len(),
-            Edit::Keep => self.copy().extend_from_slice(without_bom.unwrap_or(frame)),
-            Edit::Replace(bytes) => self.copy().extend(bytes),
-            Edit::Drop => _ = self.copy(),
+    /// An empty `name` is left out.
+    fn write(&mut self, name: &str, data: &str) {
+        const FRAMING_BYTES: usize = "event: \ndata: \n\n".len();
+        let out = self.copy();
+        out.reserve(name.len() + data.len() + FRAMING_BYTES);
+        SseWriter::new(out, 0).event(Some(name).filter(|name| !name.is_empty()), &data);
+    }
+
+    /// Moves past a frame, which is either kept or left out.
+    fn advance(&mut self, frame: &DecodedFrame, is_kept: bool) {
+        let kept = frame.event.bytes;
+        if !is_kept {
+            self.copy();
+        } else if self.changed.is_none() && kept.len() == frame.size {
+            self.unchanged += frame.size;
+        } else {
+            self.copy().extend_from_slice(kept);
         }
     }
 

@@ -1,28 +1,28 @@
 //! The client's side of a stream. It outlives the attempts that feed it, and makes one well-formed stream of them.
 
 use super::decoder::{Decoder, Flow};
-use super::encoded_stream;
-use super::overlap::Trimmer;
+use super::encoded_stream::EncodedStream;
 use super::pass_through::PassThrough;
+use super::pricing::{PricedUsage, Pricer, Pricing};
 use super::transcript::Transcript;
 use crate::api::errors::ClientError;
 use crate::api::params::LIMIT_NAMES;
 use crate::api::protocol::Protocol;
 use crate::api::request::Request;
-use crate::api::translator::Translator;
 use crate::config::{Fault, NanoUsd, Provider};
 use crate::provider::error::ProviderError;
 use crate::provider::failure::Failure;
-use crate::provider::usage::{Pricer, Pricing, Usage};
+use crate::provider::usage::Usage;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
+use crate::translate::answer::Step;
 use crate::translate::answer::event::StopReason;
-use crate::translate::answer::{EventSink, Step};
 use crate::translate::sent::{Identity, Sent};
 
 pub struct StreamWriter {
     protocol: &'static dyn Protocol,
     transcript: Transcript,
-    source: Source,
+    forwarding: Forwarding,
     holds_calls: bool,
     /// False for a request that another target could only answer from its start, such as one for structured output.
     continues_text: bool,
@@ -34,13 +34,13 @@ pub struct StreamWriter {
 }
 
 /// How the current attempt's stream reaches the client.
-enum Source {
+enum Forwarding {
     /// No attempt has been read yet.
     First,
     /// An attempt has broken off, and the next has not been read yet.
     Next,
     PassThrough(PassThrough),
-    Encoded,
+    Encoded(Box<EncodedStream>),
 }
 
 impl StreamWriter {
@@ -54,7 +54,7 @@ impl StreamWriter {
         Self {
             protocol,
             transcript: Transcript::new(translator, request.wants_usage(), keeps_text.then(Sent::default)),
-            source: Source::First,
+            forwarding: Forwarding::First,
             holds_calls,
             continues_text: may_resume && request.asks_for_one_text(),
             output_limit: output_limit.filter(|limit| *limit > 0),
@@ -74,50 +74,39 @@ impl StreamWriter {
         end: bool,
         price: Pricer,
     ) -> Option<Vec<u8>> {
-        let pricing = Pricing { estimate_input: &|| request.estimated_input_tokens(), price };
-        let piece = (chunk, end);
-        let mut opening = Vec::new();
-        match self.source {
-            Source::First if !decoder.rules().is_translated() => {
-                self.source = Source::PassThrough(PassThrough::new(self.protocol, self.holds_calls));
-            }
-            Source::First | Source::Next => self.begin_encoding(decoder, &mut opening),
-            Source::PassThrough(_) | Source::Encoded => {}
+        let pricing = Pricing { request, price };
+        if matches!(self.forwarding, Forwarding::First | Forwarding::Next) {
+            self.forwarding = self.begin_attempt(decoder, request);
         }
-        let mut output = match &mut self.source {
-            Source::PassThrough(source) => source.forward(&mut self.transcript, decoder, provider, piece, pricing),
-            _ => {
-                encoded_stream::forward(&mut self.transcript, decoder, provider, piece, pricing, &mut opening);
-                Some(opening)
-            }
+        let transcript = &mut self.transcript;
+        let mut output = match &mut self.forwarding {
+            Forwarding::PassThrough(stream) => stream.forward(transcript, decoder, provider, chunk, end, pricing),
+            Forwarding::Encoded(stream) => Some(stream.forward(transcript, decoder, provider, chunk, end, pricing)),
+            Forwarding::First | Forwarding::Next => Some(Vec::new()),
         };
         if decoder.flow() == Flow::Running && decoder.is_far_past_limit() {
-            self.end_at_limit(decoder, pricing, output.get_or_insert_with(|| piece.0.to_vec()));
+            self.end_at_limit(decoder, pricing, output.get_or_insert_with(|| chunk.to_vec()));
         }
-        self.tokens = self.transcript.earlier.0.output.saturating_add(decoder.counter().output_tokens());
-        (self.flow, self.any_finished) = (decoder.flow(), decoder.any_finished());
+        self.tokens = self.transcript.with_earlier_output(decoder.counter().output_tokens());
+        self.flow = decoder.flow();
+        self.any_finished = decoder.any_finished();
         output
     }
 
-    fn begin_encoding(&mut self, decoder: &mut Decoder, out: &mut Vec<u8>) {
-        self.source = Source::Encoded;
-        self.transcript.write(out, 0, |answer, on_step| answer.interrupt(on_step));
-        let text = self.transcript.sent.as_ref().map(Sent::text).filter(|text| !text.trim().is_empty());
-        let trimmer = text.map(|text| Trimmer::new(text, decoder.rules().resume));
-        if let Some(mut feed) = decoder.take_feed() {
-            feed.prepare(trimmer, self.holds_calls);
-            decoder.return_feed(feed, None);
+    fn begin_attempt(&mut self, decoder: &Decoder, request: &Request) -> Forwarding {
+        if matches!(self.forwarding, Forwarding::First) && !decoder.rules().is_translated() {
+            return Forwarding::PassThrough(PassThrough::new(self.protocol, self.holds_calls));
         }
+        Forwarding::Encoded(Box::new(EncodedStream::begin(&mut self.transcript, decoder, request, self.holds_calls)))
     }
 
     /// Ends a stream as the provider should have, where the gateway can write such an end. Otherwise it has broken.
     fn end_at_limit(&mut self, decoder: &mut Decoder, pricing: Pricing, out: &mut Vec<u8>) {
         self.transcript.sent = None;
-        if !self.transcript.is_known || !self.transcript.answer.can_be_closed() {
+        if !self.transcript.is_followed || !self.transcript.answer.can_be_closed() {
             return decoder.overrule(Flow::Broken(Failure::BROKEN));
         }
-        let usage = decoder.counter().usage(pricing.estimate_input);
-        let (usage, cost) = self.transcript.reported(&usage, (pricing.price)(&usage, decoder.extras()));
+        let PricedUsage { usage, cost } = self.transcript.reported(&pricing.of(decoder));
         self.transcript.write(out, 0, |answer, on_step| {
             answer.stop = StopReason::Length;
             answer.end(usage, 0, cost, on_step);
@@ -127,21 +116,26 @@ impl StreamWriter {
 
     /// The attempt has broken off, having used this much. What it had held back is forgotten.
     pub fn interrupt(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
-        self.transcript.earlier = self.transcript.total(usage, cost);
-        self.source = Source::Next;
+        self.transcript.earlier = self.transcript.earlier.plus(&PricedUsage { usage: *usage, cost });
+        self.forwarding = Forwarding::Next;
     }
 
     /// Frees the text, after which the stream cannot be resumed.
     pub fn forget_text(&mut self) {
-        match self.source {
-            Source::PassThrough(_) => self.transcript.lose_track(),
+        match self.forwarding {
+            Forwarding::PassThrough(_) => self.transcript.stop_following(),
             _ => self.transcript.sent = None,
         }
     }
 
+    /// The text kept for resuming, and the events that wait for their turn.
     pub fn held_bytes(&self) -> usize {
-        self.transcript.held_bytes()
-            + if let Source::PassThrough(source) = &self.source { source.held_bytes() } else { 0 }
+        let waiting = match &self.forwarding {
+            Forwarding::PassThrough(stream) => stream.held_bytes(),
+            Forwarding::Encoded(stream) => stream.held_bytes(),
+            Forwarding::First | Forwarding::Next => 0,
+        };
+        self.transcript.held_bytes() + waiting
     }
 
     /// What the client has so far, if another target could go on from there.
@@ -154,33 +148,29 @@ impl StreamWriter {
 
     /// What resets the idle timers of the API's clients.
     pub fn keep_alive(&mut self, request: &Request, seed: u64, unix_ms: u64) -> Vec<u8> {
-        let must_open =
-            |translator: &dyn Translator| translator.opens_before_keep_alive() && !self.transcript.answer.has_begun();
-        // A stored response needs its provider's id, and an SDK raises if a stream's id changes.
-        let translator = self.transcript.translator.filter(|it| !(must_open(*it) && request.leaves_state()));
-        let Some(must_open) = translator.map(must_open) else { return b": keep-alive\n\n".to_vec() };
+        let Transcript { translator, answer, .. } = &self.transcript;
+        let must_open = translator.is_some_and(|it| it.opens_before_keep_alive()) && !answer.has_begun();
         let mut out = Vec::new();
-        self.transcript.write(&mut out, 0, |answer, on_step| {
-            if !must_open {
-                return on_step(Step::KeepAlive, answer);
-            }
+        // A stored response needs its provider's id, and an SDK raises if a stream's id changes.
+        if translator.is_none() || (must_open && request.leaves_state()) {
+            SseWriter::new(&mut out, self.transcript.events).keep_alive();
+        } else if must_open {
             let model = request.model().unwrap_or_default().to_owned();
-            answer.is_id_fixed = true;
-            answer.begin(&Identity { id: String::new(), created: unix_ms / 1000, model }, seed, on_step);
-        });
+            let identity = Identity { id: String::new(), created: unix_ms / 1000, model };
+            self.transcript.answer.is_id_fixed = true;
+            self.transcript.write(&mut out, 0, |answer, on_step| answer.begin(&identity, seed, on_step));
+        } else {
+            self.transcript.write(&mut out, 0, |answer, on_step| on_step(Step::KeepAlive, answer));
+        }
         out
     }
 
     /// Ends a broken stream so that the API's official SDK raises.
     pub fn error_event(&self, message: &str) -> Vec<u8> {
-        self.failure_events(&self.error_for(message))
-    }
-
-    fn error_for<'a>(&self, message: &'a str) -> ClientError<'a> {
         // A client would try a broken stream again, which is of no use after a refusal.
         let is_refused = matches!(self.flow, Flow::Broken(failure) if failure.fault == Fault::ContentFilter);
         let (status, code) = if is_refused { (400, "content_filter") } else { (502, "stream_broken") };
-        ClientError { status, code, message }
+        self.failure_events(&ClientError { status, code, message })
     }
 
     /// The same for an error response that comes too late to be one, because the stream's headers have gone.
@@ -197,9 +187,12 @@ impl StreamWriter {
     }
 
     fn failure_events(&self, error: &ClientError) -> Vec<u8> {
-        let Transcript { translator, answer, events, .. } = &self.transcript;
-        let mut after = EventSink { text: String::new(), count: events + 1 };
-        translator.iter().for_each(|translator| translator.write_failure(error, answer, &mut after));
-        [self.protocol.error_event(error, *events), after.text.into_bytes()].concat()
+        let mut events = Vec::new();
+        let mut out = SseWriter::new(&mut events, self.transcript.events);
+        self.protocol.write_error(error, &mut out);
+        if let Some(translator) = self.transcript.translator {
+            translator.write_failure(error, &self.transcript.answer, &mut out);
+        }
+        events
     }
 }

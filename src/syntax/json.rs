@@ -13,8 +13,6 @@ use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 use strip_bom::StripBom;
 
-pub const BOM: &str = "\u{feff}";
-
 /// The text of one value. A missing value is `null`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Json<'a>(&'a str);
@@ -171,6 +169,15 @@ impl<'a> Json<'a> {
             // Unchecked text simply ends at its first fault.
             let _ = Deserializer::from_str(self.0).deserialize_seq(Items(visit));
         }
+    }
+
+    /// As `each`, with each item's position.
+    pub fn each_numbered(self, mut visit: impl FnMut(u64, Self)) {
+        let mut position = 0;
+        self.each(|item| {
+            visit(position, item);
+            position += 1;
+        });
     }
 
     pub fn any(self, mut test: impl FnMut(Self) -> bool) -> bool {

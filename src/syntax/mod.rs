@@ -11,3 +11,4 @@ pub mod json;
 pub mod message;
 pub mod patches;
 pub mod sse;
+pub mod sse_writer;

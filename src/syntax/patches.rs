@@ -95,14 +95,21 @@ impl<'a> Patches<'a> {
     }
 
     /// The value with its patches.
-    pub fn apply(mut self) -> String {
+    pub fn apply(&mut self) -> String {
+        self.applied_to(Json::new(self.text))
+    }
+
+    /// A part of the value, with the patches that lie inside it.
+    pub fn applied_to(&mut self, part: Json) -> String {
+        let Some(span) = part.span_in(self.text) else { return part.raw().to_owned() };
         sort(&mut self.list);
-        let (mut patched, mut done) = (String::with_capacity(self.text.len() + 64), 0);
-        for (range, text) in &self.list {
+        let mut patched = String::with_capacity(span.len() + 64);
+        let mut done = span.start;
+        for (range, text) in self.list.iter().filter(|(range, _)| span.start <= range.start && range.end <= span.end) {
             patched.push_str(self.text.get(done..range.start).unwrap_or_default());
             patched.push_str(text);
             done = range.end;
         }
-        patched + self.text.get(done..).unwrap_or_default()
+        patched + self.text.get(done..span.end).unwrap_or_default()
     }
 }

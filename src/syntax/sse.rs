@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::ops::ControlFlow;
 
 use memchr::{memchr2, memchr2_iter};
-
-use super::json::BOM;
+use strip_bom::StripBom;
 
 /// A stream with a larger event is broken.
 pub const MAX_EVENT_BYTES: usize = 16 << 20;
@@ -45,7 +44,8 @@ impl Framer {
         let mut rest = if held.is_empty() { chunk } else { &held };
         while let Some((event, after)) = event_end(rest, searched).and_then(|at| rest.split_at_checked(at)) {
             visit(if event.len() > MAX_EVENT_BYTES { SseFrame::TooLarge } else { SseFrame::Whole(event) })?;
-            (rest, searched) = (after, 0);
+            rest = after;
+            searched = 0;
         }
         if rest.len() > MAX_EVENT_BYTES {
             return visit(SseFrame::TooLarge);
@@ -72,6 +72,8 @@ fn event_end(bytes: &[u8], from: usize) -> Option<usize> {
 
 #[derive(Default)]
 pub struct SseEvent<'a> {
+    /// All its bytes but a byte order mark, which an SDK would take for part of the first field's name.
+    pub bytes: &'a [u8],
     pub name: &'a [u8],
     pub data: Option<Cow<'a, [u8]>>,
     /// Has a line that is neither a comment nor data.
@@ -80,8 +82,8 @@ pub struct SseEvent<'a> {
 
 impl<'a> SseEvent<'a> {
     pub fn read(frame: &'a [u8]) -> Self {
-        let mut event = Self::default();
-        let mut rest = frame.strip_prefix(BOM.as_bytes()).unwrap_or(frame);
+        let mut event = Self { bytes: without_bom(frame), ..Self::default() };
+        let mut rest = event.bytes;
         while let Some((line, after)) = memchr2(b'\n', b'\r', rest).and_then(|at| rest.split_at_checked(at)) {
             rest = after.get(1..).unwrap_or_default();
             if let Some(data) = line.strip_prefix(b"data:") {
@@ -112,15 +114,10 @@ impl<'a> SseEvent<'a> {
     }
 }
 
-/// Appends one event. An empty `name` is left out.
-pub fn write_event(out: &mut Vec<u8>, name: &[u8], data: &str) {
-    if !name.is_empty() {
-        out.extend_from_slice(&[b"event: ", name, b"\n"].concat());
+/// A frame need not be UTF-8, so only as many bytes as the mark has are read as text.
+fn without_bom(frame: &[u8]) -> &[u8] {
+    match frame.split_first_chunk::<3>() {
+        Some((start, rest)) if str::from_utf8(start).is_ok_and(|start| start.strip_bom().is_empty()) => rest,
+        _ => frame,
     }
-    for line in data.lines() {
-        out.extend_from_slice(b"data: ");
-        out.extend_from_slice(line.as_bytes());
-        out.push(b'\n');
-    }
-    out.push(b'\n');
 }

@@ -6,7 +6,7 @@ pub mod answer;
 pub mod author;
 pub mod conversation;
 pub mod finish;
+pub mod reader;
 pub mod resume;
 pub mod sent;
 pub mod skip;
-pub mod summary;

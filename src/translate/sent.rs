@@ -1,6 +1,6 @@
 //! What a client already has of a stream, which another target needs in order to continue it.
 
-use super::summary::Excerpt;
+use super::reader::Head;
 use crate::provider::usage::tokens_in;
 
 /// A stream that has sent more text than this is not resumed.
@@ -50,14 +50,14 @@ pub struct Identity {
 
 impl Identity {
     /// Azure's first chunk leaves these empty.
-    pub fn learn(&mut self, chunk: &Excerpt) {
-        for (known, label) in [(&mut self.id, chunk.id), (&mut self.model, chunk.model)] {
+    pub fn learn(&mut self, head: &Head) {
+        for (known, label) in [(&mut self.id, head.id), (&mut self.model, head.model)] {
             if known.is_empty() && label.string_len() <= LONGEST_LABEL {
                 known.push_str(&label.text());
             }
         }
         if self.created == 0 {
-            self.created = chunk.created.count().unwrap_or(0);
+            self.created = head.created.count().unwrap_or(0);
         }
     }
 }

@@ -2,48 +2,47 @@
 
 use serde_json::{Value, json};
 
-use crate::api::protocol::CannedAnswer;
-use crate::api::restream::{EventList, MOST_EVENTS, each_numbered};
+use crate::api::protocol::{CannedAnswer, MOST_RESTREAMED_EVENTS};
 use crate::config::NanoUsd;
 use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::put;
 use crate::syntax::fields::{Fields, with};
 use crate::syntax::json::{Json, quoted};
-use crate::syntax::sse::write_event;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::sent::Identity;
 
 pub const CHUNK: &str = "chat.completion.chunk";
-pub const DONE: &[u8] = b"data: [DONE]\n\n";
+pub const DONE: &str = "[DONE]";
 
-pub fn restream(reply: Json, object: &str, as_chunk: fn(&str, Json) -> String, events: &mut EventList) -> Option<()> {
+pub fn restream(reply: Json, object: &str, as_chunk: fn(u64, Json) -> String, out: &mut SseWriter) -> Option<()> {
     let [choices, usage] = reply.try_pick(["choices", "usage"]).filter(|[choices, _]| choices.is_array())?;
     let kind = quoted(object);
     let mut listed = Vec::new();
-    each_numbered(choices, |index, choice| {
-        if listed.len() < MOST_EVENTS {
+    choices.each_numbered(|index, choice| {
+        if index < MOST_RESTREAMED_EVENTS {
             listed.push(as_chunk(index, choice));
         }
     });
     let choices = format!("[{}]", listed.join(","));
-    events.push("", &with(reply, &[("object", &kind), ("choices", &choices), ("usage", "null")]));
+    out.data(with(reply, &[("object", &kind), ("choices", &choices), ("usage", "null")]));
     if usage.is_object() {
-        events.push("", &with(reply, &[("object", &kind), ("choices", "[]")]));
+        out.data(with(reply, &[("object", &kind), ("choices", "[]")]));
     }
     Some(())
 }
 
 /// In a stream, a message is a `delta`, and choices and tool calls must say where they belong.
-pub fn choice_as_delta(index: &str, choice: Json) -> String {
+pub fn choice_as_delta(index: u64, choice: Json) -> String {
     let message = choice.get("message");
     let mut calls = Vec::new();
-    each_numbered(message.get("tool_calls"), |index, call| calls.push(with(call, &[("index", index)])));
+    message.get("tool_calls").each_numbered(|index, call| calls.push(with(call, &[("index", &index.to_string())])));
     let mut fields = Fields::of(choice);
     fields.rename("message", "delta");
     if !calls.is_empty() {
         fields.set("delta", with(message, &[("tool_calls", &format!("[{}]", calls.join(",")))]));
     }
     if fields.get("index").is_null() {
-        fields.set("index", index);
+        fields.set("index", index.to_string());
     }
     fields.finish()
 }
@@ -56,20 +55,21 @@ pub fn canned_reply(answer: &CannedAnswer, id_prefix: &str, object: &str, choice
     })
 }
 
-pub fn chunk(identity: &Identity, object: &str, members: &str) -> Vec<u8> {
-    let (id, created, model) = (quoted(&identity.id), identity.created, quoted(&identity.model));
-    let chunk = format!(r#"{{"id":{id},"object":"{object}","created":{created},"model":{model},{members}}}"#);
-    let mut event = Vec::new();
-    write_event(&mut event, b"", &chunk);
-    event
+pub fn write_usage(identity: &Identity, object: &str, usage: &Usage, cost: Option<NanoUsd>, out: &mut SseWriter) {
+    let head = head_members(&identity.id, object, identity);
+    out.data(format_args!(r#"{{{head},"choices":[],"usage":{}}}"#, usage_object(usage, 0, cost)));
 }
 
-pub fn usage_event(identity: &Identity, object: &str, usage: &Usage, cost: Option<NanoUsd>) -> Vec<u8> {
-    chunk(identity, object, &format!(r#""choices":[],"usage":{}"#, usage_object(usage, 0, cost)))
+/// What a completion and each of its chunks begin with.
+pub fn head_members(id: &str, object: &str, identity: &Identity) -> String {
+    let Identity { created, model, .. } = identity;
+    format!(r#""id":{},"object":"{object}","created":{created},"model":{}"#, quoted(id), quoted(model))
 }
 
 pub fn usage_object(usage: &Usage, reasoning_tokens: u64, cost: Option<NanoUsd>) -> String {
-    let (Usage { cached_input, cache_write, output, .. }, input, total) = (usage, usage.all_input(), usage.total());
+    let Usage { cached_input, cache_write, output, .. } = usage;
+    let input = usage.all_input();
+    let total = usage.total();
     let mut object = format!(r#"{{"prompt_tokens":{input},"completion_tokens":{output},"total_tokens":{total}"#);
     if input > usage.input {
         put!(

@@ -2,6 +2,7 @@
 
 use memchr::memmem;
 
+use super::read_reply::google_signature;
 use crate::provider::kinds::{Quirks, ToolIds, ToolLoop};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{Json, quoted};
@@ -26,7 +27,7 @@ fn each_signature_in<'a>(value: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
             visit(signature);
         }
     };
-    visit(value.get("google").get("thought_signature"));
+    visit(google_signature(value));
     value.each(|detail| detail.pick(["signature", "data"]).into_iter().for_each(&mut visit));
 }
 

@@ -1,10 +1,9 @@
 //! OpenAI's chat completions.
 
-pub mod decode;
 pub mod encode;
 mod history;
 
-mod read_reply;
+pub mod read_reply;
 mod read_request;
 pub mod request;
 mod translator;
@@ -15,7 +14,6 @@ use serde_json::{Value, json};
 
 use super::facts::ApiFacts;
 use super::protocol::{CannedAnswer, Protocol};
-use super::restream::EventList;
 use super::translator::Translator;
 use crate::config::{NanoUsd, Target};
 use crate::provider::kinds::Quirks;
@@ -23,11 +21,12 @@ use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::Recipient;
+use crate::translate::reader::ReplyReader;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::{Identity, Sent};
 use crate::translate::skip::Dropped;
-use crate::translate::summary::Summary;
 
 pub struct Chat;
 
@@ -40,7 +39,6 @@ impl Protocol for Chat {
             is_optional: false,
             limit_names: &["max_completion_tokens", "max_tokens"],
             ends_with_done: true,
-            terminal_event: encode::DONE,
             ..ApiFacts::USUAL
         }
     }
@@ -82,16 +80,12 @@ impl Protocol for Chat {
         request::ask_to_continue(fields, target, sent);
     }
 
-    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize(reply)
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::ChatReader::default())
     }
 
-    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize(event)
-    }
-
-    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
-        encode::restream(reply, encode::CHUNK, encode::choice_as_delta, events)
+    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+        encode::restream(reply, encode::CHUNK, encode::choice_as_delta, out)
     }
 
     fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
@@ -100,7 +94,11 @@ impl Protocol for Chat {
         Some(encode::canned_reply(answer, "chatcmpl-", "chat.completion", &choice))
     }
 
-    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>) -> Option<Vec<u8>> {
-        Some(encode::usage_event(identity, encode::CHUNK, usage, cost))
+    fn write_usage(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>, out: &mut SseWriter) {
+        encode::write_usage(identity, encode::CHUNK, usage, cost, out);
+    }
+
+    fn write_end(&self, out: &mut SseWriter) {
+        out.data(encode::DONE);
     }
 }

@@ -2,17 +2,18 @@
 
 use std::fmt::Arguments;
 
-use super::encode::{CHUNK, usage_object};
-use crate::syntax::compose::{escape, put, put_item};
+use super::encode::{CHUNK, DONE, head_members, usage_object};
+use crate::syntax::compose::{put, put_item};
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::answer::event::{BlockKind, StopReason};
-use crate::translate::answer::{Answer, Block, EventSink, Step};
+use crate::translate::answer::{Answer, Block, Step};
 
 const ID_PREFIX: &str = "chatcmpl-";
 
-pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
+pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     let mut delta = |members: Arguments, finish_reason: &str| {
         let choice = format_args!(r#"{{"index":0,"delta":{{{members}}},"finish_reason":{finish_reason}}}"#);
-        put!(&mut out.text, "data: {{{},\"choices\":[{choice}]}}\n\n", head(answer, CHUNK));
+        out.data(format_args!(r#"{{{},"choices":[{choice}]}}"#, head(answer, CHUNK)));
     };
     let index = answer.calls.saturating_sub(1);
     match (step, answer.blocks.last()) {
@@ -27,11 +28,11 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
         (Step::End, _) => {
             delta(format_args!(""), finish_reason(answer));
             if answer.wants_usage {
-                put!(&mut out.text, "data: {{{},\"choices\":[],\"usage\":{}}}\n\n", head(answer, CHUNK), usage(answer));
+                out.data(format_args!(r#"{{{},"choices":[],"usage":{}}}"#, head(answer, CHUNK), usage(answer)));
             }
-            out.text.push_str("data: [DONE]\n\n");
+            out.data(DONE);
         }
-        (Step::KeepAlive, _) => out.text.push_str(": keep-alive\n\n"),
+        (Step::KeepAlive, _) => out.keep_alive(),
         _ => {}
     }
 }
@@ -60,9 +61,10 @@ pub fn write_reply(answer: &Answer) -> String {
 }
 
 fn head(answer: &Answer, object: &str) -> String {
-    let id = answer.client_id.as_deref().map_or_else(|| format!("{ID_PREFIX}{}", answer.identity.id), escape);
-    let (created, model) = (answer.identity.created, answer.model());
-    format!(r#""id":"{id}","object":"{object}","created":{created},"model":"{model}""#)
+    match &answer.client_id {
+        Some(id) => head_members(id, object, &answer.identity),
+        None => head_members(&format!("{ID_PREFIX}{}", answer.identity.id), object, &answer.identity),
+    }
 }
 
 fn usage(answer: &Answer) -> String {
@@ -70,7 +72,8 @@ fn usage(answer: &Answer) -> String {
 }
 
 fn call_members(block: &Block) -> String {
-    let (id, name, arguments) = (&block.call_id, &block.tool.name, &block.text);
+    let Block { call_id: id, text: arguments, .. } = block;
+    let name = &block.tool.name;
     format!(r#""id":"{id}","type":"function","function":{{"name":"{name}","arguments":"{arguments}"}}"#)
 }
 

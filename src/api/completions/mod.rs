@@ -4,20 +4,20 @@ pub mod simple;
 
 use serde_json::{Value, json};
 
-use super::chat::decode;
 use super::chat::encode;
+use super::chat::read_reply::ChatReader;
 use super::chat::request;
 use super::facts::ApiFacts;
 use super::protocol::{CannedAnswer, Protocol};
-use super::restream::EventList;
 use crate::config::{Api, NanoUsd, Target};
 use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
+use crate::translate::reader::ReplyReader;
 use crate::translate::sent::Identity;
 use crate::translate::skip::Dropped;
-use crate::translate::summary::Summary;
 
 const OBJECT: &str = "text_completion";
 
@@ -31,7 +31,6 @@ impl Protocol for Completions {
             check_members: r#""prompt":"Hi","max_tokens":1"#,
             check_rank: 4,
             ends_with_done: true,
-            terminal_event: encode::DONE,
             ..ApiFacts::USUAL
         }
     }
@@ -54,16 +53,12 @@ impl Protocol for Completions {
         request::adapt_stream_options(fields, target, stream);
     }
 
-    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize(reply)
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(ChatReader::default())
     }
 
-    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize(event)
-    }
-
-    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
-        encode::restream(reply, OBJECT, |_, choice| choice.raw().to_owned(), events)
+    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+        encode::restream(reply, OBJECT, |_, choice| choice.raw().to_owned(), out)
     }
 
     fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
@@ -71,7 +66,11 @@ impl Protocol for Completions {
         Some(encode::canned_reply(answer, "cmpl-", OBJECT, &choice))
     }
 
-    fn usage_event(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>) -> Option<Vec<u8>> {
-        Some(encode::usage_event(identity, OBJECT, usage, cost))
+    fn write_usage(&self, identity: &Identity, usage: &Usage, cost: Option<NanoUsd>, out: &mut SseWriter) {
+        encode::write_usage(identity, OBJECT, usage, cost, out);
+    }
+
+    fn write_end(&self, out: &mut SseWriter) {
+        out.data(encode::DONE);
     }
 }

@@ -2,11 +2,14 @@
 
 use jiff::Timestamp;
 
-use crate::api::chat;
+use crate::api::chat::read_reply::ChatReader;
 use crate::config::{NanoUsd, usd_text};
 use crate::syntax::body::JsonBody;
+use crate::syntax::compose::unescape;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{Json, quoted};
+use crate::translate::answer::event::{BlockKind, Event};
+use crate::translate::reader::{Detail, ReplyReader};
 
 const DEFAULT_TEMPERATURE: &str = "0.7";
 const DEFAULT_MAX_TOKENS: u64 = 1000;
@@ -50,9 +53,7 @@ pub struct SimpleFacts<'a> {
 
 /// The simple API's reply.
 pub fn simple_body(chat_completion: &[u8], facts: &SimpleFacts) -> Vec<u8> {
-    let summary = Json::from_bytes(chat_completion).and_then(chat::decode::summarize);
-    let parts = summary.as_ref().map(|summary| &summary.excerpt);
-    let content = parts.map(|parts| chat::decode::text_of(parts.content.or(parts.refusal)));
+    let content = content_of(chat_completion);
     let time = i64::try_from(facts.unix_ms).ok().and_then(|millis| Timestamp::from_millisecond(millis).ok());
     let mut fields = Fields::of(Json::default());
     fields.set("success", content.is_some().to_string());
@@ -67,4 +68,14 @@ pub fn simple_body(chat_completion: &[u8], facts: &SimpleFacts) -> Vec<u8> {
         fields.set("fallback", "true");
     }
     fields.finish().into_bytes()
+}
+
+/// The text, or else the refusal. `None` for a body that is not a JSON object.
+fn content_of(chat_completion: &[u8]) -> Option<String> {
+    let reading = ChatReader::default().read_whole(Json::from_bytes(chat_completion)?, Detail::Answer)?;
+    let refusal = reading.events.iter().find_map(|event| match event {
+        Event::Piece(BlockKind::Refusal, refusal) if reading.text.is_none() => Some(unescape(refusal)),
+        _ => None,
+    });
+    Some(refusal.unwrap_or_else(|| reading.plain_text()).into_owned())
 }

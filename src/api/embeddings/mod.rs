@@ -1,11 +1,12 @@
 //! OpenAI's embeddings, which never stream.
 
+use super::chat::read_reply::ChatReader;
 use super::facts::ApiFacts;
 use super::protocol::Protocol;
 use crate::provider::usage::UsageRules;
 use crate::syntax::body::JsonBody;
 use crate::syntax::json::Json;
-use crate::translate::summary::Summary;
+use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 
 /// That of the largest models in common use.
 const DIMENSIONS: u64 = 3072;
@@ -33,13 +34,24 @@ impl Protocol for Embeddings {
         vectors.saturating_mul(dimensions * bytes_per_number)
     }
 
-    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
-        let [error, data, usage] = reply.try_pick(["error", "data", "usage"])?;
-        let error = error.is_set().then_some(error);
-        Some(Summary { error, has_output: data.is_array() && data.is_set(), usage, ..Summary::default() })
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(EmbeddingsReader)
+    }
+}
+
+struct EmbeddingsReader;
+
+impl ReplyReader for EmbeddingsReader {
+    /// A server that sends events all the same writes its errors as in chat.
+    fn read_event<'a>(&mut self, event: Json<'a>, _detail: Detail) -> Option<ReplyReading<'a>> {
+        ChatReader::default().read_event(event, Detail::Summary)
     }
 
-    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
-        super::chat::decode::summarize(event)
+    fn read_whole<'a>(&mut self, reply: Json<'a>, _detail: Detail) -> Option<ReplyReading<'a>> {
+        let [error, data, usage] = reply.try_pick(["error", "data", "usage"])?;
+        if error.is_set() {
+            return Some(ReplyReading::failed(error));
+        }
+        Some(ReplyReading { has_output: data.is_array() && data.is_set(), usage, ..ReplyReading::default() })
     }
 }

@@ -4,25 +4,25 @@ use serde_json::{Value, json};
 
 use crate::api::errors::ClientError;
 use crate::api::protocol::CannedAnswer;
-use crate::api::restream::{EventList, each_numbered};
 use crate::syntax::fields::{object, with};
 use crate::syntax::json::{Json, quoted};
+use crate::syntax::sse_writer::SseWriter;
 
-pub fn restream(reply: Json, events: &mut EventList) -> Option<()> {
+pub fn restream(reply: Json, out: &mut SseWriter) -> Option<()> {
     let [content, reason, sequence, usage] = reply
         .try_pick(["content", "stop_reason", "stop_sequence", "usage"])
         .filter(|[content, ..]| content.is_array())?;
     let no_output = with(usage, &[("output_tokens", "0")]);
     let empty = [("content", "[]"), ("stop_reason", "null"), ("stop_sequence", "null"), ("usage", &no_output)];
-    events.typed("message_start", &[("message", &with(reply, &empty))]);
-    each_numbered(content, |index, block| restream_block(events, index, block));
+    out.typed("message_start", format_args!(r#","message":{}"#, with(reply, &empty)));
+    content.each_numbered(|index, block| restream_block(out, index, block));
     let delta = object(&[("stop_reason", reason.raw()), ("stop_sequence", sequence.raw())]);
     let usage = if usage.is_object() { usage.raw() } else { &no_output };
-    events.typed("message_delta", &[("delta", &delta), ("usage", usage)]);
+    out.typed("message_delta", format_args!(r#","delta":{delta},"usage":{usage}"#));
     Some(())
 }
 
-fn restream_block(events: &mut EventList, index: &str, block: Json) {
+fn restream_block(out: &mut SseWriter, index: u64, block: Json) {
     let [text, thinking, signature, input] = block.pick(["text", "thinking", "signature", "input"]);
     let input = if input.is_object() { quoted(input.raw()) } else { String::new() };
     // The block's field and its empty value, then the delta's type, field and value.
@@ -34,12 +34,12 @@ fn restream_block(events: &mut EventList, index: &str, block: Json) {
     ];
     let streamed = streamed.iter().filter(|(.., value)| value.is_string());
     let emptied: Vec<_> = streamed.clone().map(|(name, empty, ..)| (*name, *empty)).collect();
-    events.typed("content_block_start", &[("index", index), ("content_block", &with(block, &emptied))]);
+    out.typed("content_block_start", format_args!(r#","index":{index},"content_block":{}"#, with(block, &emptied)));
     for (_, _, kind, name, value) in streamed {
         let delta = object(&[("type", &quoted(kind)), (name, value.raw())]);
-        events.typed("content_block_delta", &[("index", index), ("delta", &delta)]);
+        out.typed("content_block_delta", format_args!(r#","index":{index},"delta":{delta}"#));
     }
-    events.typed("content_block_stop", &[("index", index)]);
+    out.typed("content_block_stop", format_args!(r#","index":{index}"#));
 }
 
 pub fn canned_reply(answer: &CannedAnswer) -> Value {

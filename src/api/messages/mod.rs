@@ -1,8 +1,6 @@
 //! Anthropic's Messages API.
 
-mod decode;
 mod encode;
-mod follow;
 mod history;
 mod read_reply;
 mod read_request;
@@ -14,21 +12,21 @@ mod write_request;
 
 use serde_json::Value;
 
-use super::errors::{ClientError, event_of};
+use super::errors::ClientError;
 use super::facts::{ApiFacts, Operation};
 use super::protocol::{CannedAnswer, Protocol};
-use super::restream::EventList;
 use super::translator::Translator;
 use crate::config::Target;
 use crate::provider::usage::UsageRules;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::Recipient;
+use crate::translate::reader::ReplyReader;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::Sent;
 use crate::translate::skip::Dropped;
-use crate::translate::summary::Summary;
 
 pub struct Messages;
 
@@ -46,7 +44,6 @@ impl Protocol for Messages {
             required_headers: &[("anthropic-version", "2023-06-01")],
             key_header: Some("x-api-key"),
             usage: UsageRules { cache_is_beside_input: true, has_no_output: false },
-            terminal_event: b"event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n",
             ..ApiFacts::USUAL
         }
     }
@@ -80,27 +77,27 @@ impl Protocol for Messages {
         thinking::fit_budget(fields);
     }
 
-    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize_reply(reply)
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::MessagesReader)
     }
 
-    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize_event(event)
-    }
-
-    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
-        encode::restream(reply, events)
+    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+        encode::restream(reply, out)
     }
 
     fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
         Some(encode::canned_reply(answer))
     }
 
+    fn write_end(&self, out: &mut SseWriter) {
+        out.typed("message_stop", "");
+    }
+
     fn error_body(&self, error: &ClientError) -> Value {
         encode::error_body(error)
     }
 
-    fn error_event(&self, error: &ClientError, _events_sent: u64) -> Vec<u8> {
-        event_of("error", &encode::error_body(error))
+    fn write_error(&self, error: &ClientError, out: &mut SseWriter) {
+        out.named("error", encode::error_body(error));
     }
 }

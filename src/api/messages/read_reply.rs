@@ -1,65 +1,135 @@
-//! Reads a message, whole or streamed, as events.
+//! Reads a message, whole or streamed.
 
 use super::thinking::REDACTED;
 use crate::syntax::json::Json;
-use crate::translate::answer::event::{BlockKind, Emit, Event, ReplyReader, StopReason, emit_piece};
+use crate::translate::answer::event::{BlockKind, Event, StopReason};
 use crate::translate::conversation::part::Arguments;
-use crate::translate::finish::stop_reason;
+use crate::translate::finish::{reports_failure, stop_reason};
+use crate::translate::reader::{Detail, Head, ReplyReader, ReplyReading, StreamChange};
 
 pub struct MessagesReader;
 
 impl ReplyReader for MessagesReader {
-    fn head<'a>(&self, reply: Json<'a>) -> Json<'a> {
-        reply.get("message").or(reply)
-    }
-
-    fn read_event(&mut self, event: Json, emit: Emit) {
-        let [kind, index, block, delta] = event.pick(["type", "index", "content_block", "delta"]);
-        let key = index.count().unwrap_or(0);
-        match kind.escaped() {
-            "content_block_start" => read_block(key, block, emit),
-            "content_block_delta" => read_block(key, delta, emit),
-            "content_block_stop" => emit(Event::BlockEnd { key }),
-            "message_delta" => read_stop(delta.get("stop_reason"), emit),
-            "ping" => emit(Event::KeepAlive),
+    fn read_event<'a>(&mut self, event: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>> {
+        let [kind, index, delta, error, message, block, usage] =
+            event.try_pick(["type", "index", "delta", "error", "message", "content_block", "usage"])?;
+        if error.is_set() {
+            return Some(ReplyReading::failed(error));
+        }
+        let index = index.count();
+        let key = index.unwrap_or(0);
+        let mut reading = ReplyReading::new(detail);
+        match &*kind.text() {
+            "content_block_delta" => read_delta(key, delta, &mut reading),
+            "content_block_start" => read_block(index, block, &mut reading),
+            "content_block_stop" => {
+                reading.change = StreamChange::BlockEnd;
+                reading.emit(Detail::Calls, || Event::BlockEnd { key });
+            }
+            "message_start" => {
+                let [id, model, usage] = message.pick(["id", "model", "usage"]);
+                reading.head = Head { id, model, ..Head::default() };
+                reading.other_usage = usage;
+                reading.change = StreamChange::StreamStart;
+            }
+            "message_delta" => {
+                reading.usage = usage;
+                read_stop(delta.get("stop_reason"), &mut reading);
+            }
+            "message_stop" => reading.is_terminal = true,
+            "ping" => reading.emit(Detail::Answer, || Event::KeepAlive),
+            "error" => reading.error = Some(event),
             _ => {}
         }
+        Some(reading)
     }
 
-    fn read_whole(&mut self, reply: Json, emit: Emit) {
-        let [content, stop_reason] = reply.pick(["content", "stop_reason"]);
-        content.each(|block| {
-            read_block(0, block, emit);
-            emit(Event::BlockEnd { key: 0 });
+    fn read_whole<'a>(&mut self, reply: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>> {
+        let [id, model, error, content, reason, usage] =
+            reply.try_pick(["id", "model", "error", "content", "stop_reason", "usage"])?;
+        if error.is_set() {
+            return Some(ReplyReading::failed(error));
+        }
+        let mut reading =
+            ReplyReading { head: Head { id, model, ..Head::default() }, usage, ..ReplyReading::new(detail) };
+        content.each_numbered(|key, block| {
+            read_block(Some(key), block, &mut reading);
+            reading.emit(Detail::Calls, || Event::BlockEnd { key });
         });
-        read_stop(stop_reason, emit);
+        read_stop(reason, &mut reading);
+        if !reading.has_output {
+            reading.error = reading.error.or(reading.error_if_empty);
+        }
+        Some(reading)
     }
 }
 
-/// A delta names its text as its block does.
-fn read_block(key: u64, block: Json, emit: Emit) {
-    let [kind, text, thinking, signature, data, id, name, input, piece] =
-        block.pick(["type", "text", "thinking", "signature", "data", "id", "name", "input", "partial_json"]);
-    emit_piece(emit, BlockKind::Text, text);
-    emit_piece(emit, BlockKind::Reasoning, thinking);
-    match kind.escaped() {
-        "redacted_thinking" => emit(Event::Signature(format!("{REDACTED}{}", data.escaped()).into())),
-        "tool_use" => {
-            emit(Event::Call { key, id: id.escaped().into(), name: name.escaped().into() });
-            if input.is_set() {
-                emit(Event::Arguments { key, piece: Arguments::read(input).as_text() });
-            }
+fn read_block<'a>(index: Option<u64>, block: Json<'a>, reading: &mut ReplyReading<'a>) {
+    let [block_type, text, thinking, signature, data, id, name, input] =
+        block.pick(["type", "text", "thinking", "signature", "data", "id", "name", "input"]);
+    read_content(text, thinking, signature, reading);
+    if input.is_set() {
+        reading.output_bytes += input.raw().len();
+    }
+    let key = index.unwrap_or(0);
+    // A text or thinking block opens empty, and is no output until it has text.
+    let kind = match &*block_type.text() {
+        "text" => BlockKind::Text,
+        "thinking" => BlockKind::Reasoning,
+        "redacted_thinking" => {
+            reading.has_output = true;
+            reading.emit(Detail::Answer, || Event::Signature(format!("{REDACTED}{}", data.escaped()).into()));
+            BlockKind::Reasoning
         }
-        "input_json_delta" => emit(Event::Arguments { key, piece: piece.escaped().into() }),
-        _ if signature.string_len() > 0 => emit(Event::Signature(signature.escaped().into())),
+        _ => {
+            reading.has_output |= block_type.is_set();
+            reading.is_beyond_text |= block_type.is_set();
+            BlockKind::Call
+        }
+    };
+    if block_type.is("tool_use") {
+        reading.starts_call = true;
+        reading.emit(Detail::Calls, || Event::Call { key, id: id.escaped().into(), name: name.escaped().into() });
+        if input.is_set() {
+            reading.emit(Detail::Calls, || Event::Arguments { key, piece: Arguments::read(input).as_text() });
+        }
+    }
+    reading.change = StreamChange::BlockStart { index, kind, id: None, awaits_signature: block_type.is("thinking") };
+}
+
+fn read_delta<'a>(key: u64, delta: Json<'a>, reading: &mut ReplyReading<'a>) {
+    let [text, thinking, signature, arguments] = delta.pick(["text", "thinking", "signature", "partial_json"]);
+    read_content(text, thinking, signature, reading);
+    reading.is_reasoning = thinking.is_set();
+    if signature.is_set() {
+        reading.has_output = true;
+        reading.change = StreamChange::Signature;
+    }
+    if arguments.is_string() {
+        reading.count(arguments);
+        reading.emit(Detail::Calls, || Event::Arguments { key, piece: arguments.escaped().into() });
+    }
+}
+
+/// The members that a block and its deltas have in common.
+fn read_content<'a>(text: Json<'a>, thinking: Json<'a>, signature: Json<'a>, reading: &mut ReplyReading<'a>) {
+    reading.add_text(text);
+    reading.add_piece(BlockKind::Reasoning, thinking);
+    if signature.string_len() > 0 {
+        reading.emit(Detail::Answer, || Event::Signature(signature.escaped().into()));
+    }
+}
+
+fn read_stop<'a>(reason: Json<'a>, reading: &mut ReplyReading<'a>) {
+    reading.finished = reason.is_set().into();
+    match reason.escaped() {
+        "" => return,
+        // A failure that the API itself defines is for its own clients to read.
+        "schema_enforcement_failed" => return reading.emit(Detail::Calls, || Event::Stop(StopReason::Failed)),
+        // After some output, a full context window is an answer that was cut short, like one that reaches its limit.
+        "model_context_window_exceeded" => reading.error_if_empty = Some(reason),
+        other if reports_failure(other) => reading.error = Some(reason),
         _ => {}
     }
-}
-
-fn read_stop(reason: Json, emit: Emit) {
-    emit(Event::Stop(match reason.escaped() {
-        "" => return,
-        "schema_enforcement_failed" => StopReason::Failed,
-        other => stop_reason(other),
-    }));
+    reading.emit(Detail::Calls, || Event::Stop(stop_reason(reason.escaped())));
 }

@@ -2,11 +2,12 @@
 
 use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::put_item;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::answer::event::{BlockKind, StopReason};
-use crate::translate::answer::{Answer, Block, EventSink, Step};
+use crate::translate::answer::{Answer, Block, Step};
 use crate::translate::conversation::part::Arguments;
 
-pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
+pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     let index = answer.blocks.len().saturating_sub(1);
     let mut delta = |kind: &str, member: &str, text: &str| {
         let delta = format_args!(r#"{{"type":"{kind}_delta","{member}":"{text}"}}"#);
@@ -34,9 +35,9 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
         (Step::End, _) => {
             let delta = format_args!(r#"{{"stop_reason":{},"stop_sequence":null}}"#, stop_reason(answer));
             out.typed("message_delta", format_args!(r#","delta":{delta},"usage":{}"#, usage(answer)));
-            out.typed("message_stop", format_args!(""));
+            out.typed("message_stop", "");
         }
-        (Step::KeepAlive, _) => out.typed("ping", format_args!("")),
+        (Step::KeepAlive, _) => out.typed("ping", ""),
         (_, None) => {}
     }
 }
@@ -48,7 +49,9 @@ pub fn write_reply(answer: &Answer) -> String {
 }
 
 fn message(answer: &Answer, content: &str, stop_reason: &str) -> String {
-    let (id, model, usage) = (&answer.identity.id, answer.model(), usage(answer));
+    let id = &answer.identity.id;
+    let model = answer.model();
+    let usage = usage(answer);
     let head = format_args!(r#""id":"msg_{id}","type":"message","role":"assistant","model":"{model}""#);
     format!(r#"{{{head},"content":{content},"stop_reason":{stop_reason},"stop_sequence":null,"usage":{usage}}}"#)
 }
@@ -59,7 +62,9 @@ fn content(block: &Block, signature: &str) -> String {
         BlockKind::Text | BlockKind::Refusal => format!(r#"{{"type":"text","text":"{text}"}}"#),
         BlockKind::Reasoning => format!(r#"{{"type":"thinking","thinking":"{text}","signature":"{signature}"}}"#),
         BlockKind::Call => {
-            let (id, name, input) = (&block.call_id, &block.tool.name, Arguments::Text(text).as_object());
+            let id = &block.call_id;
+            let name = &block.tool.name;
+            let input = Arguments::Text(text).as_object();
             format!(r#"{{"type":"tool_use","id":"{id}","name":"{name}","input":{input}}}"#)
         }
     }

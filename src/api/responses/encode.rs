@@ -2,26 +2,27 @@
 
 use serde_json::{Value, json};
 
-use crate::api::errors::{ClientError, event_of};
+use crate::api::errors::ClientError;
 use crate::api::protocol::CannedAnswer;
-use crate::api::restream::{EventList, each_numbered};
+use crate::syntax::compose::put;
 use crate::syntax::fields::with;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
 
-pub fn restream(reply: Json, events: &mut EventList) -> Option<()> {
+pub fn restream(reply: Json, out: &mut SseWriter) -> Option<()> {
     let [output, status] = reply.try_pick(["output", "status"]).filter(|[output, _]| output.is_array())?;
     if status.is("queued") || status.is("in_progress") {
         return None;
     }
     let begun = with(reply, &[("status", "\"in_progress\""), ("output", "[]"), ("usage", "null")]);
-    numbered(events, "response.created", &[("response", &begun)]);
-    each_numbered(output, |index, item| restream_item(events, index, item));
+    numbered(out, "response.created", &[("response", &begun)]);
+    output.each_numbered(|index, item| restream_item(out, &index.to_string(), item));
     let ending = if status.is("incomplete") { "response.incomplete" } else { "response.completed" };
-    numbered(events, ending, &[("response", reply.raw())]);
+    numbered(out, ending, &[("response", reply.raw())]);
     Some(())
 }
 
-fn restream_item(events: &mut EventList, index: &str, item: Json) {
+fn restream_item(out: &mut SseWriter, index: &str, item: Json) {
     let [kind, id, content, arguments] = item.pick(["type", "id", "content", "arguments"]);
     let place = [("item_id", id.raw()), ("output_index", index)];
     let emptied: &[_] = match &*kind.text() {
@@ -29,34 +30,38 @@ fn restream_item(events: &mut EventList, index: &str, item: Json) {
         "function_call" => &[("arguments", "\"\"")],
         _ => &[],
     };
-    numbered(events, "response.output_item.added", &[("output_index", index), ("item", &with(item, emptied))]);
+    numbered(out, "response.output_item.added", &[("output_index", index), ("item", &with(item, emptied))]);
     if kind.is("message") {
-        each_numbered(content, |index, part| {
-            restream_part(events, &[&place[..], &[("content_index", index)]].concat(), part)
+        content.each_numbered(|index, part| {
+            restream_part(out, &[&place[..], &[("content_index", &index.to_string())]].concat(), part);
         });
     } else if kind.is("function_call") {
-        placed(events, "response.function_call_arguments.delta", &place, &[("delta", arguments.raw())]);
-        placed(events, "response.function_call_arguments.done", &place, &[("arguments", arguments.raw())]);
+        placed(out, "response.function_call_arguments.delta", &place, &[("delta", arguments.raw())]);
+        placed(out, "response.function_call_arguments.done", &place, &[("arguments", arguments.raw())]);
     }
-    numbered(events, "response.output_item.done", &[("output_index", index), ("item", item.raw())]);
+    numbered(out, "response.output_item.done", &[("output_index", index), ("item", item.raw())]);
 }
 
-fn restream_part(events: &mut EventList, place: &[(&str, &str)], part: Json) {
+fn restream_part(out: &mut SseWriter, place: &[(&str, &str)], part: Json) {
     let (kind, name) = if part.get("type").is("refusal") { ("refusal", "refusal") } else { ("output_text", "text") };
     let text = part.get(name).raw();
-    placed(events, "response.content_part.added", place, &[("part", &with(part, &[(name, "\"\"")]))]);
-    placed(events, &format!("response.{kind}.delta"), place, &[("delta", text), ("logprobs", "[]")]);
-    placed(events, &format!("response.{kind}.done"), place, &[(name, text), ("logprobs", "[]")]);
-    placed(events, "response.content_part.done", place, &[("part", part.raw())]);
+    placed(out, "response.content_part.added", place, &[("part", &with(part, &[(name, "\"\"")]))]);
+    placed(out, &format!("response.{kind}.delta"), place, &[("delta", text), ("logprobs", "[]")]);
+    placed(out, &format!("response.{kind}.done"), place, &[(name, text), ("logprobs", "[]")]);
+    placed(out, "response.content_part.done", place, &[("part", part.raw())]);
 }
 
-fn placed(events: &mut EventList, kind: &str, place: &[(&str, &str)], members: &[(&str, &str)]) {
-    numbered(events, kind, &[place, members].concat());
+fn placed(out: &mut SseWriter, kind: &str, place: &[(&str, &str)], members: &[(&str, &str)]) {
+    numbered(out, kind, &[place, members].concat());
 }
 
-fn numbered(events: &mut EventList, kind: &str, members: &[(&str, &str)]) {
-    let number = events.count().to_string();
-    events.typed(kind, &[members, &[("sequence_number", &number)]].concat());
+fn numbered(out: &mut SseWriter, kind: &str, members: &[(&str, &str)]) {
+    let mut text = String::new();
+    for (name, value) in members {
+        put!(&mut text, r#","{name}":{value}"#);
+    }
+    let number = out.count();
+    out.typed(kind, format_args!(r#"{text},"sequence_number":{number}"#));
 }
 
 pub fn canned_reply(answer: &CannedAnswer) -> Value {
@@ -76,10 +81,10 @@ pub fn canned_reply(answer: &CannedAnswer) -> Value {
 }
 
 /// The API documents the flat fields, but its SDK raises only on a nested `error`.
-pub fn error_event(error: &ClientError, sequence_number: u64) -> Vec<u8> {
+pub fn write_error(error: &ClientError, out: &mut SseWriter) {
     let data = json!({
         "type": "error", "code": error.code, "message": error.message, "param": null,
-        "sequence_number": sequence_number, "error": error.in_openai_shape().get("error"),
+        "sequence_number": out.count(), "error": error.in_openai_shape().get("error"),
     });
-    event_of("error", &data)
+    out.named("error", data);
 }

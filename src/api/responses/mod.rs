@@ -1,8 +1,7 @@
 //! OpenAI's Responses API.
 
-mod decode;
 mod encode;
-mod follow;
+mod read_item;
 mod read_reply;
 mod read_request;
 mod resume;
@@ -16,16 +15,16 @@ use serde_json::Value;
 use super::errors::ClientError;
 use super::facts::{ApiFacts, Operation};
 use super::protocol::{CannedAnswer, Protocol};
-use super::restream::EventList;
 use super::translator::Translator;
 use crate::config::Target;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::{Recipient, StoredState};
+use crate::translate::reader::ReplyReader;
 use crate::translate::sent::Sent;
 use crate::translate::skip::Dropped;
-use crate::translate::summary::Summary;
 
 pub struct Responses;
 
@@ -90,23 +89,19 @@ impl Protocol for Responses {
         resume::ask_to_continue(fields, sent);
     }
 
-    fn summarize_reply<'a>(&self, reply: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize_reply(reply)
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::ResponsesReader::default())
     }
 
-    fn summarize_event<'a>(&self, event: Json<'a>) -> Option<Summary<'a>> {
-        decode::summarize_event(event)
-    }
-
-    fn restream(&self, reply: Json, events: &mut EventList) -> Option<()> {
-        encode::restream(reply, events)
+    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+        encode::restream(reply, out)
     }
 
     fn canned_reply(&self, answer: &CannedAnswer) -> Option<Value> {
         Some(encode::canned_reply(answer))
     }
 
-    fn error_event(&self, error: &ClientError, events_sent: u64) -> Vec<u8> {
-        encode::error_event(error, events_sent)
+    fn write_error(&self, error: &ClientError, out: &mut SseWriter) {
+        encode::write_error(error, out);
     }
 }

@@ -1,7 +1,5 @@
 //! Joins this API's readers and writers into its `Translator`.
 
-use super::follow;
-use super::read_reply;
 use super::read_request;
 use super::write_reply;
 use super::write_request;
@@ -11,12 +9,11 @@ use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
-use crate::translate::answer::event::ReplyReader;
-use crate::translate::answer::{Answer, EventSink, Step};
+use crate::syntax::sse_writer::SseWriter;
+use crate::translate::answer::{Answer, Step};
 use crate::translate::author::Recipient;
 use crate::translate::conversation::Conversation;
 use crate::translate::skip::Skip;
-use crate::translate::summary::Summary;
 
 pub struct ResponsesTranslator;
 
@@ -29,24 +26,16 @@ impl Translator for ResponsesTranslator {
         write_request::write(conversation, to)
     }
 
-    fn reply_reader(&self) -> Box<dyn ReplyReader> {
-        Box::new(read_reply::ResponsesReader::default())
-    }
-
-    fn write_step(&self, step: Step, answer: &Answer, out: &mut EventSink) {
+    fn write_step(&self, step: Step, answer: &Answer, out: &mut SseWriter) {
         write_reply::write_step(step, answer, out);
-    }
-
-    fn follow(&self, event: Json, summary: &Summary, answer: &mut Answer) -> bool {
-        follow::follow(event, summary, answer)
     }
 
     fn opens_before_keep_alive(&self) -> bool {
         true
     }
 
-    fn rejoin<'a>(&self, event: Json<'a>, answer: &Answer, number: u64, patches: &mut Patches<'a>) -> bool {
-        follow::rejoin(event, answer, number, patches)
+    fn rejoin(&self, event: Json, answer: &Answer, number: u64, patches: &mut Patches) -> bool {
+        write_reply::rejoin(event, answer, number, patches)
     }
 
     fn reports_one_prompt(&self) -> bool {
@@ -57,7 +46,7 @@ impl Translator for ResponsesTranslator {
         write_reply::write_reply(answer)
     }
 
-    fn write_failure(&self, error: &ClientError, answer: &Answer, out: &mut EventSink) {
+    fn write_failure(&self, error: &ClientError, answer: &Answer, out: &mut SseWriter) {
         write_reply::write_failure(error, answer, out);
     }
 }

@@ -5,8 +5,11 @@ use std::fmt::Arguments;
 use crate::api::errors::ClientError;
 use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::{escape, put_item};
+use crate::syntax::json::Json;
+use crate::syntax::patches::Patches;
+use crate::syntax::sse_writer::SseWriter;
 use crate::translate::answer::event::{BlockKind, StopReason};
-use crate::translate::answer::{Answer, Block, EventSink, Step};
+use crate::translate::answer::{Answer, Block, Step};
 use crate::translate::author::Author;
 
 /// The fields that SDKs require of every response. Nothing is stored, and the request is not repeated.
@@ -39,12 +42,12 @@ fn text_events(kind: BlockKind) -> TextEvents {
     }
 }
 
-fn event(out: &mut EventSink, kind: Arguments, members: Arguments) {
-    let number = out.count;
+fn event(out: &mut SseWriter, kind: Arguments, members: Arguments) {
+    let number = out.count();
     out.typed(&format!("response.{kind}"), format_args!(r#","sequence_number":{number},{members}"#));
 }
 
-pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
+pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     match (step, answer.blocks.last()) {
         (Step::Begin | Step::KeepAlive, _) => {
             let response =
@@ -61,7 +64,7 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
         (_, Some(block)) => {
             let index = answer.blocks.len() - 1;
             let place = format!(r#""item_id":"{}","output_index":{index}"#, item_id(answer, index, block));
-            let item_event = |out: &mut EventSink, kind, status| {
+            let item_event = |out: &mut SseWriter, kind, status| {
                 let item = item(answer, index, block, status);
                 event(out, format_args!("output_item.{kind}"), format_args!(r#""output_index":{index},"item":{item}"#));
             };
@@ -81,7 +84,7 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut EventSink) {
 }
 
 /// A custom tool's input lies inside the arguments, so it is known only once they are whole.
-fn write_call_step(step: Step, block: &Block, place: &str, out: &mut EventSink) {
+fn write_call_step(step: Step, block: &Block, place: &str, out: &mut SseWriter) {
     let mut send =
         |kind: &str, members: Arguments| event(out, format_args!("{kind}"), format_args!("{place},{members}"));
     match (step, block.tool.is_custom) {
@@ -104,7 +107,7 @@ fn write_call_step(step: Step, block: &Block, place: &str, out: &mut EventSink) 
 }
 
 /// A part opens with its first piece, since reasoning may have a signature and no text.
-fn write_text_step(step: Step, block: &Block, place: &str, out: &mut EventSink) {
+fn write_text_step(step: Step, block: &Block, place: &str, out: &mut SseWriter) {
     let TextEvents { part: part_event, text, index, member, more } = text_events(block.kind);
     let mut send =
         |kind: Arguments, members: Arguments| event(out, kind, format_args!(r#"{place},"{index}":0,{members}"#));
@@ -141,18 +144,30 @@ pub fn write_reply(answer: &Answer) -> String {
 }
 
 /// Codex learns the cause of a failure only from this event.
-pub fn write_failure(error: &ClientError, answer: &Answer, out: &mut EventSink) {
+pub fn write_failure(error: &ClientError, answer: &Answer, out: &mut SseWriter) {
     let error = format!(r#"{{"code":"{}","message":"{}"}}"#, escape(error.code), escape(error.message));
     let members = format!(r#""error":{error},"incomplete_details":null,"output":[],"usage":null"#);
     event(out, format_args!("failed"), format_args!(r#""response":{}"#, response(answer, "failed", &members)));
 }
 
-pub fn response_id(answer: &Answer) -> String {
+/// The gateway's keep-alives have opened the stream and taken numbers. False for the provider's own opener.
+pub fn rejoin(event: Json, answer: &Answer, number: u64, patches: &mut Patches) -> bool {
+    let [kind, sequence_number, response] = event.pick(["type", "sequence_number", "response"]);
+    patches.replace(sequence_number, number.to_string());
+    if answer.is_id_fixed {
+        patches.replace_whole(response.get("id"), format!("\"{}\"", response_id(answer)));
+    }
+    !kind.is("response.created")
+}
+
+fn response_id(answer: &Answer) -> String {
     answer.client_id.as_deref().map_or_else(|| format!("resp_{}{}", answer.identity.id, Author::GATEWAY), escape)
 }
 
 fn response(answer: &Answer, status: &str, members: &str) -> String {
-    let (id, created, model) = (response_id(answer), answer.identity.created, answer.model());
+    let id = response_id(answer);
+    let created = answer.identity.created;
+    let model = answer.model();
     let head = format_args!(r#""id":"{id}","object":"response","created_at":{created}"#);
     format!(r#"{{{head},"model":"{model}","status":"{status}",{SETTINGS},{members}}}"#)
 }
@@ -212,7 +227,9 @@ fn part(kind: BlockKind, text: &str) -> String {
 }
 
 fn usage(answer: &Answer) -> String {
-    let (usage @ Usage { cached_input, cache_write, output, .. }, reasoning) = (answer.usage, answer.reasoning_tokens);
+    let usage = answer.usage;
+    let Usage { cached_input, cache_write, output, .. } = usage;
+    let reasoning = answer.reasoning_tokens;
     let cache = format_args!(r#"{{"cached_tokens":{cached_input},"cache_write_tokens":{cache_write}}}"#);
     let input = format!(r#""input_tokens":{},"input_tokens_details":{cache}"#, usage.all_input());
     let output = format_args!(r#""output_tokens":{output},"output_tokens_details":{{"reasoning_tokens":{reasoning}}}"#);

@@ -12,7 +12,7 @@ use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
 use crate::stream::decoder::{Decoder, Flow};
-use crate::stream::translation::ReplyRules;
+use crate::stream::rules::ReplyRules;
 use crate::syntax::message::{Reply, pair};
 
 /// The access log's code for a stream that ended without its answer.

@@ -8,7 +8,8 @@ use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
-use crate::provider::usage::{Pricer, Usage};
+use crate::provider::usage::Usage;
+use crate::stream::pricing::Pricer;
 use crate::stream::writer::StreamWriter;
 
 pub struct Stream {

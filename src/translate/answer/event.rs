@@ -1,7 +1,6 @@
 //! A provider's reply as events that belong to no API.
 
 use crate::syntax::compose::Escaped;
-use crate::syntax::json::Json;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StopReason {
@@ -24,6 +23,7 @@ pub enum BlockKind {
 }
 
 /// A `key` tells one of a reply's blocks from the others, since the pieces of calls may interleave.
+#[derive(Clone)]
 pub enum Event<'a> {
     /// A piece of text, of a refusal or of reasoning.
     Piece(BlockKind, Escaped<'a>),
@@ -45,6 +45,11 @@ pub enum Event<'a> {
     },
     Stop(StopReason),
     KeepAlive,
+    /// One of a provider's own events, which is to pass through once its tool calls are whole.
+    Verbatim {
+        name: String,
+        data: String,
+    },
 }
 
 impl Event<'_> {
@@ -59,42 +64,21 @@ impl Event<'_> {
             Self::BlockEnd { key } => Event::BlockEnd { key },
             Self::Stop(reason) => Event::Stop(reason),
             Self::KeepAlive => Event::KeepAlive,
+            Self::Verbatim { name, data } => Event::Verbatim { name, data },
         }
     }
 
     /// About what it takes to keep the event.
     pub fn size(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Piece(_, text)
-                | Self::Signature(text)
-                | Self::Item(text)
-                | Self::Arguments { piece: text, .. } => text.len(),
-                Self::Call { id, name, .. } => id.len() + name.len(),
-                Self::BlockEnd { .. } | Self::Stop(_) | Self::KeepAlive => 0,
-            }
+        let text_bytes = match self {
+            Self::Piece(_, text) | Self::Signature(text) | Self::Item(text) => text.len(),
+            Self::Arguments { piece, .. } => piece.len(),
+            Self::Call { id, name, .. } => id.len() + name.len(),
+            Self::Verbatim { name, data } => name.len() + data.len(),
+            Self::BlockEnd { .. } | Self::Stop(_) | Self::KeepAlive => 0,
+        };
+        size_of::<Self>() + text_bytes
     }
 }
 
 pub type Emit<'e> = &'e mut dyn FnMut(Event);
-
-pub fn emit_piece(emit: Emit, kind: BlockKind, text: Json) {
-    if text.string_len() > 0 {
-        emit(Event::Piece(kind, text.escaped().into()));
-    }
-}
-
-/// Turns one provider's reply into events.
-pub trait ReplyReader: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe {
-    /// The object in a reply or an event that has the reply's id, model and date.
-    fn head<'a>(&self, reply: Json<'a>) -> Json<'a> {
-        reply
-    }
-
-    /// The client speaks this API too, so calls that no other event could describe may be emitted as they are.
-    fn keep_items(&mut self) {}
-
-    fn read_event(&mut self, event: Json, emit: Emit);
-
-    fn read_whole(&mut self, reply: Json, emit: Emit);
-}

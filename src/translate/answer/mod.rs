@@ -3,9 +3,9 @@
 //! It is all that the client's side knows: a protocol writes each `Step` from it and keeps no state of its own.
 //! So the events may come from one provider and then from another, and the client still gets one stream.
 
-mod adopted;
+pub mod calls;
 pub mod event;
-pub mod sequence;
+mod follow;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -16,7 +16,7 @@ use super::sent::Identity;
 use crate::config::NanoUsd;
 use crate::provider::kinds::ToolIds;
 use crate::provider::usage::Usage;
-use crate::syntax::compose::{escape, put, unescape};
+use crate::syntax::compose::{escape, unescape};
 use crate::syntax::json::Json;
 
 const MOST_BLOCKS: usize = 4096;
@@ -120,7 +120,8 @@ impl Answer {
     /// `seed` sets ids apart where a server gives every reply the same one.
     pub fn begin(&mut self, provider: &Identity, seed: u64, on_step: OnStep) {
         let id = format!("{:016x}", xxh3_64_with_seed(provider.id.as_bytes(), seed));
-        (self.identity, self.has_begun) = (Identity { id, ..provider.clone() }, true);
+        self.identity = Identity { id, ..provider.clone() };
+        self.has_begun = true;
         on_step(Step::Begin, self);
     }
 
@@ -158,7 +159,7 @@ impl Answer {
                 self.open(Block { kind: BlockKind::Call, item: Some(item.into_owned()), ..Block::default() }, on_step);
             }
             Event::Arguments { piece, .. } if self.is_in(BlockKind::Call) => self.write(&piece, on_step),
-            Event::Arguments { .. } => {}
+            Event::Arguments { .. } | Event::Verbatim { .. } => {}
             // Only the stop reason, which comes later, tells whether the last call was cut short.
             Event::BlockEnd { .. } if self.is_in(BlockKind::Call) => {}
             Event::KeepAlive => on_step(Step::KeepAlive, self),
@@ -168,7 +169,9 @@ impl Answer {
     }
 
     pub fn end(&mut self, usage: Usage, reasoning_tokens: u64, cost: Option<NanoUsd>, on_step: OnStep) {
-        (self.usage, self.reasoning_tokens, self.cost) = (usage, reasoning_tokens, cost);
+        self.usage = usage;
+        self.reasoning_tokens = reasoning_tokens;
+        self.cost = cost;
         // Providers report a plain stop after a call, and a client would then not run it.
         if matches!(self.stop, StopReason::End | StopReason::ToolUse) {
             self.stop = if self.calls > 0 { StopReason::ToolUse } else { StopReason::End };
@@ -210,7 +213,9 @@ impl Answer {
             block.text.push_str(piece);
             self.bytes += piece.len();
             on_step(Step::Piece(piece), self);
-            self.blocks.last_mut().into_iter().for_each(|block| block.has_part = true);
+            if let Some(block) = self.blocks.last_mut() {
+                block.has_part = true;
+            }
         }
     }
 
@@ -223,21 +228,5 @@ impl Answer {
         }
         self.is_open = false;
         on_step(Step::Close, self);
-    }
-}
-
-/// The events of a client's stream.
-#[derive(Default)]
-pub struct EventSink {
-    pub text: String,
-    /// All that were written, in earlier chunks too.
-    pub count: u64,
-}
-
-impl EventSink {
-    /// An event that has its name as its `type` too. Each of `members` has a comma before it.
-    pub fn typed(&mut self, kind: &str, members: std::fmt::Arguments) {
-        put!(&mut self.text, "event: {kind}\ndata: {{\"type\":\"{kind}\"{members}}}\n\n");
-        self.count += 1;
     }
 }

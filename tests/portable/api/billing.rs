@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fusebox::billing::cost;
 use fusebox::config::{Api, Config, Target, usd_text};
 use fusebox::stream::decoder::{Decoder, Verdict};
-use fusebox::stream::translation::ReplyRules;
+use fusebox::stream::rules::ReplyRules;
 use serde_json::{Value, json};
 
 use super::{NOW, merged, request};

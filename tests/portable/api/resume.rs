@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use fusebox::api::bodies::as_stream;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Fault, Target};
 use fusebox::provider::failure::Failure;
@@ -46,7 +45,7 @@ fn completed(target: &Arc<Target>, sent: &str, status: u16, reply: &str) -> Resu
         if let Verdict::Failed(failure) = verdict {
             return Err(failure);
         }
-        stream = as_stream(&request, &stream).unwrap();
+        stream = request.protocol().as_stream(&stream).unwrap();
         client.decoder.rewind();
     }
     if let Opening::Failed(failure) = client.decoder.read_opening(&target.provider, &stream, true) {

@@ -1,6 +1,5 @@
 //! Replies in each direction, whole and streamed.
 
-use fusebox::api::bodies::as_stream;
 use fusebox::config::Api;
 use fusebox::config::Api::{Chat, Messages, Responses};
 use fusebox::stream::decoder::Flow;
@@ -228,7 +227,7 @@ fn a_whole_reply_can_answer_a_request_for_a_stream() {
     for (client, provider) in directions().filter(|(client, _)| *client == Messages) {
         let request = streamed(client);
         let reply = only(provider).whole(&request, &whole(provider, &two_calls()));
-        let events = String::from_utf8(as_stream(&request, reply.to_string().as_bytes()).unwrap()).unwrap();
+        let events = String::from_utf8(request.protocol().as_stream(reply.to_string().as_bytes()).unwrap()).unwrap();
         assert_eq!(said(client, &accumulate(client, &events)), two_calls());
     }
 }

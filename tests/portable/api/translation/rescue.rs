@@ -370,3 +370,55 @@ fn a_finish_reason_that_speaks_of_a_failure_breaks_the_stream() {
         }
     }
 }
+
+#[test]
+fn calls_that_come_only_in_the_last_event_keep_their_own_arguments() {
+    let answer = [call("call_first", "f", json!({"city": "Paris"})), call("call_other", "f", json!({"city": "Rome"}))];
+    let mut events = full_stream(Responses, &answer);
+    events.drain(1..events.len() - 1);
+    for holds_calls in [false, true] {
+        let mut rescue = Rescue::new(streamed(Chat), holds_calls);
+        assert_eq!(rescue.play(&only(Responses), &events).1, Flow::Finished);
+        assert_eq!(rescue.answer(), answer);
+    }
+}
+
+#[test]
+fn a_whole_message_beside_each_delta_is_not_taken_for_more_text() {
+    let piece = |delta: &str, so_far: &str| {
+        let choice = json!({"index": 0, "delta": {"content": delta}, "message": {"content": so_far}});
+        format!("data: {}\n\n", json!({"id": "c", "choices": [choice]}))
+    };
+    for client in APIS {
+        let mut rescue = Rescue::new(streamed(client), false);
+        rescue.play(&only(Chat), &[piece("One", "One"), piece(" two", "One two")]);
+        assert_eq!(rescue.sent(), "One two", "{client:?}");
+    }
+}
+
+#[test]
+fn an_item_whose_json_spans_lines_is_written_as_one_event() {
+    let mut rescue = breaks(Responses, Responses, &[text(ANSWER)], false).next().unwrap();
+    let item = "{\"type\":\"custom_tool_call\",\ndata: \"id\":\"ctc_1\"}";
+    let mut events = stream(Responses, &[]);
+    events.insert(1, format!("data: {{\"type\":\"response.output_item.done\",\"item\":{item}}}\n\n"));
+    assert_eq!(rescue.play(&only(Responses), &events).1, Flow::Finished);
+    let completed = events_in(rescue.received.as_bytes()).pop().unwrap();
+    assert_eq!(completed["response"]["output"][1], json!({"type": "custom_tool_call", "id": "ctc_1"}));
+}
+
+#[test]
+fn an_id_made_up_for_a_continuations_call_differs_from_turn_to_turn() {
+    let answer_after = |message_id: &str| {
+        let message = json!({"id": message_id, "content": [], "usage": {"input_tokens": 1}});
+        let start = json!({"type": "message_start", "message": message});
+        let mut events = full_stream(Messages, &[text(ANSWER)]);
+        events[0] = super::providers::event(start);
+        let mut rescue = Rescue::new(streamed(Messages), false);
+        rescue.play(&only(Messages), &events[..3]);
+        rescue.play(&only(Chat), &stream(Chat, &[call("1", "f", json!({}))]));
+        rescue.answer()
+    };
+    assert_eq!(answer_after("msg_1"), answer_after("msg_1"));
+    assert_ne!(answer_after("msg_1"), answer_after("msg_2"));
+}

@@ -1,30 +1,27 @@
 //! The provider's side of one attempt: framing, events, usage, and whether the answer is complete.
 
+mod whole;
+
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use serde_json::value::RawValue;
-
+pub use self::whole::Verdict;
 use super::meaning::{self, Meaning};
-use super::translation::{AnswerFeed, ReplyRules};
+use super::rules::ReplyRules;
 use crate::api::facts::Operation;
 use crate::api::protocol::Protocol;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
-use crate::config::{Fault, Provider};
+use crate::config::Provider;
 use crate::provider::extras::Extras;
 use crate::provider::failure::Failure;
 use crate::provider::usage::{TokenCounter, Usage, tokens_in};
-use crate::syntax::http::{Headers, is_compressed};
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse::{Framer, SseEvent, SseFrame};
-use crate::translate::answer::Answer;
+use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 use crate::translate::sent::Sent;
-use crate::translate::summary::Summary;
 
 /// The most that a stream may send before its first output. Each Responses opener repeats the instructions and tools.
 pub const MAX_OPENING_BYTES: usize = 16 << 20;
-/// A rough figure for prose, less the JSON around it.
-const TEXT_BYTES_PER_COMPRESSED_BYTE: usize = 2;
 
 /// A stream before its first real output, while it can still fail over unseen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,17 +38,10 @@ pub enum Flow {
     Broken(Failure),
 }
 
-/// Whether a whole reply is an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Answer(Usage),
-    Failed(Failure),
-}
-
 /// One frame of a stream, as the decoder understood it.
-pub struct Decoded<'a> {
-    /// Empty where the stream ended without a frame.
-    pub frame: &'a [u8],
+pub struct DecodedFrame<'a> {
+    /// Its bytes in the stream: 0 where the stream ended without a frame.
+    pub size: usize,
     /// False for what was left at the end of the stream, whose blank line the framer added.
     pub is_whole: bool,
     pub event: &'a SseEvent<'a>,
@@ -61,9 +51,9 @@ pub struct Decoded<'a> {
 
 pub struct Decoder {
     rules: ReplyRules,
-    /// Sets the ids of a translated reply apart from those of earlier turns.
-    seed: u64,
+
     protocol: &'static dyn Protocol,
+    reader: Box<dyn ReplyReader>,
     expected_choices: u64,
     framer: Framer,
     flow: Flow,
@@ -80,25 +70,25 @@ pub struct Decoder {
     error_body: Vec<u8>,
     /// The error came with usage, so the provider bills for the call all the same.
     is_error_billed: bool,
-    feed: Option<Box<AnswerFeed>>,
+
     client_body: Option<Vec<u8>>,
 }
 
 impl Decoder {
     pub fn new(rules: ReplyRules, request: &Request) -> Self {
-        Self::unread(rules, request.size() as u64, request.choices())
+        Self::unread(rules, request.choices())
     }
 
-    fn unread(rules: ReplyRules, seed: u64, choices: u64) -> Self {
-        let api = rules.api;
+    fn unread(rules: ReplyRules, choices: u64) -> Self {
+        let protocol = protocol(rules.api);
         Self {
             rules,
-            seed,
-            protocol: protocol(api),
+            protocol,
+            reader: protocol.reply_reader(),
             expected_choices: choices.min(u128::BITS.into()),
             framer: Framer::default(),
             flow: Flow::Running,
-            counter: TokenCounter::new(protocol(api).facts().usage),
+            counter: TokenCounter::new(protocol.facts().usage),
             begun: 0,
             finished: 0,
             output_events: 0,
@@ -108,7 +98,7 @@ impl Decoder {
             opening_bytes: 0,
             error_body: Vec::new(),
             is_error_billed: false,
-            feed: None,
+
             client_body: None,
         }
     }
@@ -117,20 +107,10 @@ impl Decoder {
         &self.rules
     }
 
-    /// The reply as events of no API. A caller borrows it while it reads, and gives it back with `return_feed`.
-    pub fn take_feed(&mut self) -> Option<Box<AnswerFeed>> {
-        self.feed.take().or_else(|| AnswerFeed::new(&self.rules, self.seed).map(Box::new))
-    }
-
-    /// A `failure` breaks the stream, however well the provider ends it.
-    pub fn return_feed(&mut self, feed: Box<AnswerFeed>, failure: Option<Failure>) {
-        self.feed = Some(feed);
-        failure.into_iter().for_each(|failure| self.overrule(Flow::Broken(failure)));
-    }
-
     /// Ends the stream for a reason of the gateway's own.
     pub fn overrule(&mut self, flow: Flow) {
-        (self.flow, self.finished) = (flow, 0);
+        self.flow = flow;
+        self.finished = 0;
     }
 
     /// Whether the provider ignores the request's limit. The margin is wide, because tokens are only estimated.
@@ -139,15 +119,10 @@ impl Decoder {
         self.finished == 0 && self.rules.limit.is_some_and(is_past)
     }
 
-    /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
-    pub fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
-        self.protocol.as_stream(whole)
-    }
-
     /// Forgets all that was read, because the stream will be fed again from its first byte.
     pub fn rewind(&mut self) {
         let added_input = self.counter.added_input;
-        *self = Self::unread(self.rules.clone(), self.seed, self.expected_choices);
+        *self = Self::unread(self.rules.clone(), self.expected_choices);
         self.counter.added_input = added_input;
     }
 
@@ -168,13 +143,13 @@ impl Decoder {
             error_body = as_error_body(error, data);
             Break(Opening::Failed(Failure::in_stream(provider, error)))
         };
-        let decision = self.read_stream(provider, chunk, end, |_, decoded| match decoded.meaning {
+        let decision = self.read_stream(provider, chunk, end, Detail::Summary, |_, frame| match frame.meaning {
             Meaning::Failed { error, data } => fail(error, data),
-            Meaning::Data(data, Summary { error_if_empty: Some(error), .. }) => {
+            Meaning::Data(data, ReplyReading { error_if_empty: Some(error), .. }) => {
                 fail(error.raw().as_bytes(), data.raw().as_bytes())
             }
-            Meaning::Data(_, summary) if summary.is_output() => Break(Opening::Output),
-            Meaning::Data(_, summary) if summary.terminal => Break(broken),
+            Meaning::Data(_, reading) if reading.is_output() => Break(Opening::Output),
+            Meaning::Data(_, reading) if reading.is_terminal => Break(broken),
             Meaning::Corrupt | Meaning::Done => Break(broken),
             Meaning::Data(..) | Meaning::Comment | Meaning::Noise => Continue(()),
         });
@@ -198,7 +173,8 @@ impl Decoder {
         provider: &Provider,
         chunk: &[u8],
         end: bool,
-        mut visit: impl FnMut(&Self, &Decoded) -> ControlFlow<B>,
+        detail: Detail,
+        mut visit: impl FnMut(&Self, &DecodedFrame) -> ControlFlow<B>,
     ) -> Option<B> {
         if self.flow != Flow::Running {
             return None;
@@ -206,10 +182,13 @@ impl Decoder {
         let mut framer = std::mem::take(&mut self.framer);
         let mut take = |frame: Option<&[u8]>, is_whole: bool| {
             let event = frame.map(SseEvent::read).unwrap_or_default();
-            let meaning = &frame.map_or(Meaning::Corrupt, |frame| meaning::of_event(self.protocol, &event, frame));
+            let meaning = &match frame {
+                Some(_) => meaning::of_event(&mut *self.reader, detail, &event),
+                None => Meaning::Corrupt,
+            };
+            let size = frame.map_or(0, <[u8]>::len);
             self.follow(provider, meaning, is_whole);
-            visit(self, &Decoded { frame: frame.unwrap_or_default(), is_whole, event: &event, meaning })
-                .map_break(Some)?;
+            visit(self, &DecodedFrame { size, is_whole, event: &event, meaning }).map_break(Some)?;
             if self.flow == Flow::Running { Continue(()) } else { Break(None) }
         };
         let mut outcome = framer.feed(chunk, end, |frame| match frame {
@@ -234,20 +213,21 @@ impl Decoder {
                 let [usage, response] = Json::from_bytes(data).unwrap_or_default().pick(["usage", "response"]);
                 let usage = usage.or(response.get("usage"));
                 self.counter.report(usage);
-                (self.error_body, self.is_error_billed) = (as_error_body(error, data), usage.is_object());
+                self.error_body = as_error_body(error, data);
+                self.is_error_billed = usage.is_object();
                 self.stop(Failure::in_stream(provider, error));
             }
-            Meaning::Data(_, summary) => self.note(summary),
+            Meaning::Data(_, reading) => self.note(reading),
         }
     }
 
-    fn note(&mut self, summary: &Summary) {
-        summary.measure(&mut self.counter);
-        self.output_events += u64::from(summary.is_output());
-        self.answer_bytes += if summary.is_reasoning { 0 } else { summary.output_bytes as u64 };
-        self.begun |= summary.choices;
-        self.finished |= summary.finished;
-        if summary.terminal {
+    fn note(&mut self, reading: &ReplyReading) {
+        reading.measure(&mut self.counter);
+        self.output_events += u64::from(reading.is_output());
+        self.answer_bytes += if reading.is_reasoning { 0 } else { reading.output_bytes as u64 };
+        self.begun |= reading.choices;
+        self.finished |= reading.finished;
+        if reading.is_terminal {
             self.flow = Flow::Finished;
         }
     }
@@ -255,83 +235,6 @@ impl Decoder {
     /// Nothing more will come. That is a failure only if the answer is incomplete.
     fn stop(&mut self, failure: Failure) {
         self.flow = if self.all_finished() { Flow::Finished } else { Flow::Broken(failure) };
-    }
-
-    pub fn read_whole(
-        &mut self,
-        request: &Request,
-        provider: &Provider,
-        status: u16,
-        headers: &Headers,
-        body: &[u8],
-        unix_ms: u64,
-    ) -> Verdict {
-        let compressed = is_compressed(headers);
-        if !(200..300).contains(&status) {
-            let mut failure = self.failure(provider, status, headers, if compressed { &[] } else { body }, unix_ms);
-            // Most servers lack the other operations, and that says nothing about their models.
-            if request.operation() != Operation::Generate
-                && matches!(status, 404 | 405 | 501)
-                && failure.fault != Fault::CallerError
-            {
-                failure.fault = Fault::UnservedApi;
-            }
-            return Verdict::Failed(failure);
-        }
-        let reply = Json::from_bytes(body).unwrap_or_default();
-        if request.operation() == Operation::CountTokens {
-            // Bedrock has another name for it.
-            self.client_body = reply.get("inputTokens").count().map(|it| format!(r#"{{"input_tokens":{it}}}"#).into());
-            let is_count = compressed || self.client_body.is_some() || reply.get("input_tokens").count().is_some();
-            let unserved = Failure { fault: Fault::UnservedApi, retry_after: None };
-            return if is_count { Verdict::Answer(Usage::default()) } else { Verdict::Failed(unserved) };
-        }
-        // A translation and the simple API's reply are made from the text, so there a compressed one is of no use.
-        if compressed && !body.is_empty() && !request.is_simple() && !self.rules.is_translated() {
-            self.counter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
-            return Verdict::Answer(self.usage(request));
-        }
-        let failure = match meaning::of_reply(self.protocol, reply) {
-            Some(Summary { error: Some(error), .. }) => {
-                Some(self.failure(provider, status, headers, error.raw().as_bytes(), unix_ms))
-            }
-            Some(summary) if summary.is_output() => {
-                self.note(&summary);
-                None
-            }
-            // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
-            _ => Some(Failure::without_answer(provider, status, body)),
-        };
-        if let Some(failure) = failure {
-            // What a provider has counted, it bills for.
-            self.counter.report(reply.get("usage"));
-            return Verdict::Failed(failure);
-        }
-        let usage = self.usage(request);
-        if self.rules.is_translated() {
-            let Some(translated) = self.translate_whole(reply, usage) else { return Verdict::Failed(Failure::BROKEN) };
-            self.client_body = Some(translated.into_bytes());
-        } else {
-            self.client_body =
-                Some(self.rules.tags(reply)).filter(|tags| !tags.is_empty()).map(|tags| tags.apply().into());
-        }
-        Verdict::Answer(usage)
-    }
-
-    fn translate_whole(&mut self, reply: Json, usage: Usage) -> Option<String> {
-        let (mut feed, mut answer) = (self.take_feed()?, Answer::default());
-        let is_sound = feed.read(reply, true, &mut answer, &mut |_, _| {}) && feed.flush(&mut answer, &mut |_, _| {});
-        answer.end(usage, self.counter.reasoning_tokens(), None, &mut |_, _| {});
-        protocol(self.rules.client_api).translator().filter(|_| is_sound).map(|client| client.write_reply(&answer))
-    }
-
-    /// What the client gets for the answer that `read_whole` read. `None` where that is the provider's own bytes.
-    pub fn take_client_body(&mut self) -> Option<Vec<u8>> {
-        self.client_body.take()
-    }
-
-    fn failure(&self, provider: &Provider, status: u16, headers: &Headers, error: &[u8], unix_ms: u64) -> Failure {
-        Failure::read(provider, self.protocol.facts().is_optional, status, headers, error, unix_ms)
     }
 
     pub fn flow(&self) -> Flow {
@@ -351,16 +254,6 @@ impl Decoder {
     /// What a call that gave no output has used, if its provider has counted any and bills for it.
     pub fn usage_before_output(&self, request: &Request) -> Option<Usage> {
         (self.counter.has_report() && (self.error_body.is_empty() || self.is_error_billed)).then(|| self.usage(request))
-    }
-
-    /// The usage of a reply that is too large to read, from the report in its last bytes.
-    pub fn usage_in_tail(&mut self, request: &Request, tail: &[u8]) -> Option<Usage> {
-        const KEY: &str = "\"usage\"";
-        let tail = String::from_utf8_lossy(tail);
-        let value = tail.rsplit_once(KEY)?.1.trim_start().strip_prefix(':')?;
-        let report = serde_json::Deserializer::from_str(value).into_iter::<&RawValue>().next()?.ok()?;
-        self.counter.report(Json::new(report.get()));
-        self.usage_before_output(request)
     }
 
     pub fn counter(&self) -> &TokenCounter {
@@ -384,9 +277,9 @@ impl Decoder {
         self.dropped_events
     }
 
-    /// The bytes of an incomplete event, and of translated ones that wait for their turn.
+    /// The bytes of an incomplete event.
     pub fn held_bytes(&self) -> usize {
-        self.framer.held_bytes() + self.feed.as_ref().map_or(0, |feed| feed.held_bytes())
+        self.framer.held_bytes()
     }
 }
 

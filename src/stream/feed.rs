@@ -1,87 +1,20 @@
-//! Carries a provider's reply into the client's terms: as events for another API, or with tags in the same one.
-
-use std::sync::Arc;
+//! Adds a provider's reply to the answer that the gateway writes: as a translation, or as a continuation.
 
 use super::overlap::Trimmer;
+use super::rules::ReplyRules;
 use crate::api::registry::protocol;
-use crate::config::Api;
 use crate::syntax::compose::{escape, unescape};
 use crate::syntax::json::Json;
-use crate::syntax::patches::Patches;
-use crate::translate::answer::event::{BlockKind, Event, ReplyReader, StopReason};
-use crate::translate::answer::sequence::Sequencer;
+use crate::translate::answer::calls::CallHolder;
+use crate::translate::answer::event::{BlockKind, Event, StopReason};
 use crate::translate::answer::{Answer, AnswerRules, OnStep};
-use crate::translate::author::Author;
-use crate::translate::conversation::tools::ClientTools;
-use crate::translate::resume::ResumeMethod;
+use crate::translate::reader::{Detail, ReplyReading};
 use crate::translate::sent::Identity;
-use crate::translate::summary::Excerpt;
 
 const MOST_BLANK_BYTES: usize = 4096;
 
-/// What an attempt's reply has to go through on its way to the client.
-#[derive(Clone)]
-pub struct ReplyRules {
-    pub client_api: Api,
-    /// The API that the target is spoken to in.
-    pub api: Api,
-    pub author: Author,
-    pub is_home: bool,
-    /// Its errors have the cloud's own shape, whichever API it speaks.
-    pub is_from_cloud: bool,
-    pub shows_reasoning: bool,
-    pub tools: Arc<ClientTools>,
-    /// Unix seconds, for a reply that has no date.
-    pub created: u64,
-    /// How the target would be asked to continue a stream.
-    pub resume: ResumeMethod,
-    /// The output limit that the target is sent with a stream.
-    pub limit: Option<u64>,
-}
-
-impl ReplyRules {
-    pub fn new(client_api: Api, api: Api, author: Author, is_home: bool) -> Self {
-        Self {
-            client_api,
-            api,
-            author,
-            is_home,
-            is_from_cloud: false,
-            shows_reasoning: true,
-            tools: Arc::default(),
-            created: 0,
-            resume: ResumeMethod::default(),
-            limit: None,
-        }
-    }
-
-    /// For a reply that the gateway wrote itself, in the client's API.
-    pub fn for_own_reply(api: Api) -> Self {
-        Self::new(api, api, Author::GATEWAY, true)
-    }
-
-    pub fn is_translated(&self) -> bool {
-        self.api != self.client_api
-    }
-
-    /// The tags for the signatures and ids of a reply or an event that passes through.
-    pub fn tags<'a>(&self, reply: Json<'a>) -> Patches<'a> {
-        let mut patches = Patches::of(reply);
-        if !self.is_home {
-            protocol(self.api).each_private_value(reply, &mut |value| {
-                if value.is_string() {
-                    patches.append(value, self.author.to_string());
-                }
-            });
-        }
-        patches
-    }
-}
-
-/// Adds one provider's reply to an answer.
 pub struct AnswerFeed {
-    reader: Box<dyn ReplyReader>,
-    sequencer: Sequencer,
+    calls: CallHolder,
     adder: EventAdder,
 }
 
@@ -98,61 +31,52 @@ struct EventAdder {
 }
 
 impl AnswerFeed {
-    /// `seed` differs from one turn of a conversation to the next. `None` for an API that cannot be translated.
-    pub fn new(rules: &ReplyRules, seed: u64) -> Option<Self> {
-        let mut reader = protocol(rules.api).translator()?.reply_reader();
-        if !rules.is_translated() {
-            reader.keep_items();
-        }
+    /// `seed` differs from one turn of a conversation to the next. A continuation has a `trimmer`.
+    pub fn new(rules: &ReplyRules, seed: u64, trimmer: Option<Trimmer>, holds_calls: bool) -> Self {
+        // Reasoning in the middle of a text would be of no use to the client.
+        let shows_reasoning = rules.shows_reasoning && trimmer.is_none();
         let adder = EventAdder {
-            rules: rules.clone(),
+            rules: ReplyRules { shows_reasoning, ..rules.clone() },
             identity: Identity::default(),
             seed,
             has_begun: false,
-            trimmer: None,
+            trimmer,
             blank: String::new(),
         };
-        Some(Self { reader, sequencer: Sequencer::default(), adder })
+        Self { calls: CallHolder::new(holds_calls), adder }
     }
 
-    /// For a stream. Reasoning in the middle of a text would be of no use to the client, so a trimmer hides it.
-    pub fn prepare(&mut self, trimmer: Option<Trimmer>, holds_calls: bool) {
-        self.adder.rules.shows_reasoning &= trimmer.is_none();
-        (self.adder.trimmer, self.sequencer.holds_calls) = (trimmer, holds_calls);
+    /// What it needs of each reading.
+    pub fn detail(&self) -> Detail {
+        if self.adder.rules.is_translated() { Detail::Answer } else { Detail::AnswerInSameApi }
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.sequencer.held_bytes() + self.adder.trimmer.as_ref().map_or(0, Trimmer::held_bytes)
+        self.calls.held_bytes() + self.adder.trimmer.as_ref().map_or(0, Trimmer::held_bytes)
     }
 
-    /// False once the answer is past its bounds, or its provider has disowned it.
-    pub fn read(&mut self, reply: Json, is_whole: bool, answer: &mut Answer, on_step: OnStep) -> bool {
-        let Self { reader, sequencer, adder } = self;
-        if !adder.has_begun {
-            let [id, model, created, created_at] = reader.head(reply).pick(["id", "model", "created", "created_at"]);
-            adder.identity.learn(&Excerpt { id, model, created: created.or(created_at), ..Excerpt::default() });
+    /// False once the answer is past its bounds, or its provider says that it has failed.
+    pub fn add(&mut self, reading: &ReplyReading, answer: &mut Answer, on_step: OnStep) -> bool {
+        if !self.adder.has_begun {
+            self.adder.identity.learn(&reading.head);
         }
-        let mut push = |event: Event| {
-            if !answer.is_too_large(sequencer.held_bytes()) {
-                sequencer.push(event, &mut |event| adder.add(event, answer, on_step));
+        for event in &reading.events {
+            if answer.is_too_large(self.calls.held_bytes()) {
+                return false;
             }
-        };
-        if is_whole {
-            reader.read_whole(reply, &mut push)
-        } else {
-            reader.read_event(reply, &mut push)
+            self.calls.push(event.clone(), &mut |event| self.adder.add(event, answer, on_step));
         }
         answer.stop != StopReason::Failed && !answer.is_too_large(self.held_bytes())
     }
 
     pub fn has_half_call(&self) -> bool {
-        self.sequencer.has_half_call()
+        self.calls.has_half_call()
     }
 
     /// The reply is complete. False if what had to wait takes the answer past its bounds.
     pub fn flush(&mut self, answer: &mut Answer, on_step: OnStep) -> bool {
         let mut emit = |event: Event| self.adder.add(event, answer, on_step);
-        self.sequencer.flush(&mut emit);
+        self.calls.flush(&mut emit);
         // Even an answer with nothing in it has to begin.
         emit(Event::BlockEnd { key: 0 });
         !answer.is_too_large(0)
@@ -168,7 +92,8 @@ impl AnswerFeed {
 
 impl EventAdder {
     fn add(&mut self, event: Event, answer: &mut Answer, on_step: OnStep) {
-        if !std::mem::replace(&mut self.has_begun, true) {
+        if !self.has_begun {
+            self.has_begun = true;
             self.begin(answer, on_step);
         }
         let rules = AnswerRules {

@@ -1,0 +1,70 @@
+//! How one attempt's reply is to reach the client.
+
+use std::sync::Arc;
+
+use crate::api::registry::protocol;
+use crate::config::Api;
+use crate::syntax::json::Json;
+use crate::syntax::patches::Patches;
+use crate::translate::author::Author;
+use crate::translate::conversation::tools::ClientTools;
+use crate::translate::resume::ResumeMethod;
+
+/// What an attempt's reply has to go through on its way to the client.
+#[derive(Clone)]
+pub struct ReplyRules {
+    pub client_api: Api,
+    /// The API that the target is spoken to in.
+    pub api: Api,
+    pub author: Author,
+    pub is_home: bool,
+    /// Its errors have the cloud's own shape, whichever API it speaks.
+    pub is_from_cloud: bool,
+    pub shows_reasoning: bool,
+    pub tools: Arc<ClientTools>,
+    /// Unix seconds, for a reply that has no date.
+    pub created: u64,
+    /// How the target would be asked to continue a stream.
+    pub resume: ResumeMethod,
+    /// The output limit that the target is sent with a stream.
+    pub limit: Option<u64>,
+}
+
+impl ReplyRules {
+    pub fn new(client_api: Api, api: Api, author: Author, is_home: bool) -> Self {
+        Self {
+            client_api,
+            api,
+            author,
+            is_home,
+            is_from_cloud: false,
+            shows_reasoning: true,
+            tools: Arc::default(),
+            created: 0,
+            resume: ResumeMethod::default(),
+            limit: None,
+        }
+    }
+
+    /// For a reply that the gateway wrote itself, in the client's API.
+    pub fn for_own_reply(api: Api) -> Self {
+        Self::new(api, api, Author::GATEWAY, true)
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.api != self.client_api
+    }
+
+    /// The tags for the signatures and ids of a reply or an event that passes through.
+    pub fn tags<'a>(&self, reply: Json<'a>) -> Patches<'a> {
+        let mut patches = Patches::of(reply);
+        if !self.is_home {
+            protocol(self.api).each_private_value(reply, &mut |value| {
+                if value.is_string() {
+                    patches.append(value, self.author.to_string());
+                }
+            });
+        }
+        patches
+    }
+}

@@ -1,0 +1,174 @@
+//! The reader that each API has for its replies, and what it finds, in terms that are the same for every API.
+//!
+//! One pass over a reply or an event serves all that the gateway does with it: judging and counting it, following a
+//! stream that passes through, and writing it anew as a translation or a continuation.
+
+use std::borrow::Cow;
+
+use memchr::memchr_iter;
+
+use super::answer::event::{BlockKind, Event};
+use crate::provider::usage::TokenCounter;
+use crate::syntax::json::Json;
+
+/// Reads one provider's reply. Each method returns `None` for text that is not a JSON object.
+pub trait ReplyReader {
+    fn read_event<'a>(&mut self, event: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>>;
+
+    fn read_whole<'a>(&mut self, reply: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>>;
+}
+
+/// Which events a reading lists. Each level includes the one before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// None, so that a stream which passes through allocates nothing for them.
+    #[default]
+    Summary,
+    /// Those that show whether tool calls are whole.
+    Calls,
+    /// All that it takes to write the answer in another API.
+    Answer,
+    /// For a client of the same API, with the calls that only that API can describe.
+    AnswerInSameApi,
+}
+
+/// What a whole reply or one event says.
+#[derive(Default)]
+pub struct ReplyReading<'a> {
+    pub detail: Detail,
+    pub events: Vec<Event<'a>>,
+    pub head: Head<'a>,
+    pub change: StreamChange<'a>,
+    /// Where this is set, the rest of the reading does not count.
+    pub error: Option<Json<'a>>,
+    /// A finish that is an error unless there was output before it.
+    pub error_if_empty: Option<Json<'a>>,
+    /// A keep-alive that is not an event of this API.
+    pub is_noise: bool,
+    /// The stream's last event.
+    pub is_terminal: bool,
+    /// One bit for each choice that is mentioned, and for each that ends here.
+    pub choices: u128,
+    pub finished: u128,
+    /// Text, a tool call, reasoning or a refusal.
+    pub has_output: bool,
+    pub output_bytes: usize,
+    /// Its output is all reasoning, which some providers do not count against a request's limit.
+    pub is_reasoning: bool,
+    /// It holds a tool call that the client is to run, or the start of one.
+    pub starts_call: bool,
+    /// It holds output that another model could not take over.
+    pub is_beyond_text: bool,
+    /// What it adds to the text that another model could finish, as one JSON string.
+    pub text: Option<Cow<'a, str>>,
+    /// Usage where the API puts it, and where only some provider does.
+    pub usage: Json<'a>,
+    pub other_usage: Json<'a>,
+    /// What OpenAI bills for, but reports outside its usage.
+    pub searches: u64,
+    pub service_tier: Json<'a>,
+}
+
+/// The members that name a reply.
+#[derive(Clone, Copy, Default)]
+pub struct Head<'a> {
+    pub id: Json<'a>,
+    pub created: Json<'a>,
+    pub model: Json<'a>,
+}
+
+/// What an event opens, adds to or closes for a client that gets it in the provider's own bytes.
+#[derive(Clone, Copy, Default)]
+pub enum StreamChange<'a> {
+    #[default]
+    None,
+    StreamStart,
+    BlockStart {
+        index: Option<u64>,
+        kind: BlockKind,
+        /// In an API whose blocks have ids.
+        id: Option<Json<'a>>,
+        awaits_signature: bool,
+    },
+    /// Escaped text that the API repeats when the block ends.
+    Piece(BlockKind, &'a str),
+    Signature,
+    FirstPartStart(BlockKind),
+    LaterPartStart,
+    TextEnd(BlockKind),
+    PartEnd(BlockKind),
+    BlockEnd,
+    /// The block ends as this item, which the API repeats when the stream ends.
+    ItemEnd(Json<'a>),
+}
+
+impl<'a> ReplyReading<'a> {
+    pub fn new(detail: Detail) -> Self {
+        Self { detail, ..Self::default() }
+    }
+
+    pub fn failed(error: Json<'a>) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+
+    /// Whether the provider has begun to answer. A finish with no text is an answer too.
+    pub fn is_output(&self) -> bool {
+        self.has_output || self.finished != 0
+    }
+
+    pub fn measure(&self, counter: &mut TokenCounter) {
+        counter.saw_output(self.output_bytes);
+        counter.report(self.other_usage);
+        counter.report(self.usage);
+        counter.report_beside_usage(self.searches, self.service_tier);
+    }
+
+    /// Makes the event only for a reading of this much detail.
+    pub fn emit(&mut self, least: Detail, event: impl FnOnce() -> Event<'a>) {
+        if self.detail >= least {
+            self.events.push(event());
+        }
+    }
+
+    /// Counts a string as output.
+    pub fn count(&mut self, text: Json) {
+        let written = text.escaped().as_bytes();
+        if written.is_empty() {
+            return;
+        }
+        // Python's servers write each letter outside ASCII in six bytes, where UTF-8 takes about two.
+        let escapes = memchr_iter(b'\\', written).filter(|at| written.get(at + 1) == Some(&b'u')).count();
+        self.has_output = true;
+        self.output_bytes += written.len().saturating_sub(4 * escapes);
+    }
+
+    /// Counts a piece of a block, and emits it.
+    pub fn add_piece(&mut self, kind: BlockKind, piece: Json<'a>) {
+        if piece.string_len() > 0 {
+            self.count(piece);
+            self.emit(Detail::Answer, || Event::Piece(kind, piece.escaped().into()));
+        }
+    }
+
+    /// As `add_piece`, for text that the client has not had before.
+    pub fn add_text(&mut self, piece: Json<'a>) {
+        if piece.string_len() == 0 {
+            return;
+        }
+        self.add_piece(BlockKind::Text, piece);
+        match &mut self.text {
+            None => self.text = Some(piece.raw().into()),
+            Some(text) => {
+                let text = text.to_mut();
+                text.pop();
+                text.push_str(piece.escaped());
+                text.push('"');
+            }
+        }
+    }
+
+    /// The text that `add_text` was given, without its escapes.
+    pub fn plain_text(&self) -> Cow<'_, str> {
+        self.text.as_deref().map_or(Cow::Borrowed(""), |text| Json::new(text).text())
+    }
+}
