@@ -25,7 +25,9 @@ fn tokens_of(value: Json) -> u64 {
         // The prompt is already a list of token numbers.
         return memchr_iter(b',', bytes).count() as u64 + 1;
     }
-    let (mut text_bytes, mut attachments, mut key) = (0, 0, "");
+    let mut text_bytes = 0;
+    let mut attachments = 0;
+    let mut key = "";
     for token in value.tokens() {
         let JsonToken::Text(text) = token else { continue };
         if is_attachment(key, text) {

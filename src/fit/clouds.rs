@@ -26,7 +26,8 @@ pub fn is_claude_at_cloud(api: Api, target: &Target) -> bool {
 }
 
 pub fn claude_path(request: &Request, target: &Target) -> String {
-    let (base, is_count) = (target.provider.endpoint.path.as_str(), request.operation() == Operation::CountTokens);
+    let base = target.provider.endpoint.path.as_str();
+    let is_count = request.operation() == Operation::CountTokens;
     if target.provider.kind == Kind::Bedrock {
         let invoke = if request.is_stream() { "invoke-with-response-stream" } else { "invoke" };
         let model = utf8_percent_encode(&target.model, IN_BEDROCK_PATH);
@@ -45,7 +46,8 @@ pub fn adapt_claude(
     headers: &mut Headers,
     dropped: &mut Dropped,
 ) {
-    let (is_bedrock, is_count) = (target.provider.kind == Kind::Bedrock, request.operation() == Operation::CountTokens);
+    let is_bedrock = target.provider.kind == Kind::Bedrock;
+    let is_count = request.operation() == Operation::CountTokens;
     let mut fields = Fields::of(Json::from_bytes(body).unwrap_or_default());
     if !fields.get("anthropic_version").is_string() {
         let version = match String::from_utf8_lossy(header(headers, VERSION_HEADER).unwrap_or_default()).trim() {
@@ -86,7 +88,8 @@ fn accepted_betas(target: &Target, headers: &Headers, dropped: &mut Dropped) -> 
 }
 
 fn add_betas(fields: &mut Fields, betas: &[String]) {
-    let (written, mut all) = (fields.get("anthropic_beta"), Vec::new());
+    let written = fields.get("anthropic_beta");
+    let mut all = Vec::new();
     written.each(|beta| all.push(beta.raw().to_owned()));
     all.extend(betas.iter().filter(|beta| !written.any(|it| it.is(beta))).map(|beta| quoted(beta)));
     if !all.is_empty() {

@@ -15,7 +15,8 @@ use crate::translate::skip::Dropped;
 
 /// The body for a target that speaks the client's API, always made from the client's original bytes.
 pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {
-    let (protocol, target) = (request.protocol(), to.target);
+    let protocol = request.protocol();
+    let target = to.target;
     let mut fields = request.body().fields();
     // The other operations refuse the settings of an answer.
     let is_lowered = request.operation() == Operation::Generate && apply_settings(&mut fields, target);
@@ -55,7 +56,8 @@ pub fn finish_translation(
 
 /// Returns whether the request's limit was above the target's `output_limit`.
 fn apply_settings(fields: &mut Fields, target: &Target) -> bool {
-    let (params, mut is_lowered) = (&target.params, false);
+    let params = &target.params;
+    let mut is_lowered = false;
     if let Some(most) = target.output_limit {
         for name in LIMIT_NAMES {
             if fields.get(name).count() > Some(most) {
@@ -64,13 +66,19 @@ fn apply_settings(fields: &mut Fields, target: &Target) -> bool {
             }
         }
     }
-    params.drop.iter().for_each(|name| fields.remove(name));
-    params.rename.iter().for_each(|(from, to)| fields.rename(from, to));
+    for name in &params.drop {
+        fields.remove(name);
+    }
+    for (from, to) in &params.rename {
+        fields.rename(from, to);
+    }
     if LIMIT_NAMES.iter().any(|name| params.set.contains_key(*name)) {
         // The operator's limit holds whichever name the client used.
         LIMIT_NAMES.iter().filter(|name| !params.set.contains_key(**name)).for_each(|name| fields.remove(name));
     }
-    params.set.iter().for_each(|(name, value)| fields.set(name, value.to_string()));
+    for (name, value) in &params.set {
+        fields.set(name, value.to_string());
+    }
     is_lowered
 }
 
@@ -109,7 +117,8 @@ impl Request {
     }
 
     fn limit_and_answers(&self, target: &Target) -> (Option<u64>, u64) {
-        let (mut fields, facts) = (self.body().fields(), self.protocol().facts());
+        let mut fields = self.body().fields();
+        let facts = self.protocol().facts();
         apply_settings(&mut fields, target);
         // Providers differ in which of two limits they obey.
         let names = limit_names(&target.params)

@@ -163,8 +163,8 @@ impl TokenCounter {
         let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
         let reported = if self.rules.has_no_output { self.prompt.max(self.total) } else { self.prompt.or(from_total) };
         let prompt = reported.unwrap_or_else(|| estimate_input().saturating_add(self.added_input));
-        let (cached, written) =
-            (self.cached.unwrap_or(0), self.cache_write.unwrap_or(0).max(self.extras.cache_write_1h));
+        let cached = self.cached.unwrap_or(0);
+        let written = self.cache_write.unwrap_or(0).max(self.extras.cache_write_1h);
         let (input, cached_input, cache_write) = if self.rules.cache_is_beside_input {
             (prompt, cached, written)
         } else {

@@ -86,7 +86,9 @@ impl PassThrough {
     ) -> ControlFlow<Failure> {
         let Some(calls) = &mut self.calls else { return Continue(()) };
         if let Meaning::Data(_, reading) = frame.meaning {
-            reading.events.iter().for_each(|event| calls.observe(event));
+            for event in &reading.events {
+                calls.observe(event);
+            }
         }
         if calls.held_bytes() <= MOST_HELD_BYTES {
             let is_over = decoder.all_finished() || decoder.flow() == Flow::Finished;

@@ -110,9 +110,13 @@ impl<'a> Fields<'a> {
         let mut found = false;
         self.fields.retain(|field| field.name != name || !std::mem::replace(&mut found, true));
         match self.fields.iter_mut().find(|field| field.name == name) {
-            Some(field) => (field.value, field.patches) = (value, Vec::new()),
+            Some(field) => {
+                field.value = value;
+                field.patches.clear();
+            }
             None => {
-                let (key, name) = (quoted(name).into(), name.to_owned().into());
+                let key = quoted(name).into();
+                let name = name.to_owned().into();
                 self.fields.push(Field { name, key, colon: ":", value, ..Field::default() });
             }
         }
@@ -129,7 +133,8 @@ impl<'a> Fields<'a> {
         }
         self.remove(to);
         for field in self.fields.iter_mut().filter(|field| field.name == from) {
-            (field.key, field.name) = (quoted(to).into(), to.to_owned().into());
+            field.key = quoted(to).into();
+            field.name = to.to_owned().into();
         }
     }
 
@@ -145,7 +150,8 @@ impl<'a> Fields<'a> {
     pub fn push_items(&mut self, name: &str, items: &str) {
         let array = self.get(name);
         if array.is_array() {
-            let (end, comma) = (array.raw().len() - 1, if array.is_set() { "," } else { "" });
+            let end = array.raw().len() - 1;
+            let comma = if array.is_set() { "," } else { "" };
             self.patch(name, vec![(end..end, format!("{comma}{items}"))]);
         }
     }
@@ -184,7 +190,9 @@ impl<'a> Fields<'a> {
 /// `object` with some members replaced.
 pub fn with(object: Json, changes: &[(&str, &str)]) -> String {
     let mut fields = Fields::of(object);
-    changes.iter().for_each(|(name, value)| fields.set(name, *value));
+    for (name, value) in changes {
+        fields.set(name, *value);
+    }
     fields.finish()
 }
 

@@ -1,4 +1,6 @@
-//! JSON, server-sent events and HTTP headers, with no knowledge of any API.
+//! JSON, server-sent events and HTTP messages, with no knowledge of any API.
+//!
+//! JSON is read in place and edited by patches, so that every byte which no rule touches stays as it was written.
 
 pub mod body;
 pub mod compose;

@@ -91,7 +91,8 @@ pub fn each_item<'a>(
     if !list.is_array() && !list.is_null() {
         return Err(Skip::invalid(name, "must be a list"));
     }
-    let (mut position, mut outcome) = (0, Ok(()));
+    let mut position = 0;
+    let mut outcome = Ok(());
     list.each(|item| {
         if outcome.is_ok() {
             let read = if item.is_object() { read(item) } else { Err(Skip::invalid("", "must be an object")) };

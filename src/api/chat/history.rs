@@ -39,7 +39,9 @@ pub fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     reply.get("choices").each(|choice| {
         let [message, delta] = choice.pick(["message", "delta"]);
         let message = message.or(delta);
-        message.pick(SIGNED_MEMBERS).into_iter().for_each(|value| each_signature_in(value, visit));
+        for value in message.pick(SIGNED_MEMBERS) {
+            each_signature_in(value, visit);
+        }
         message.get("tool_calls").each(|call| each_signature_in(call.get("extra_content"), visit));
     });
 }
@@ -56,7 +58,8 @@ pub fn adapt(fields: &mut Fields, to: &Recipient) {
     if !needs_repair {
         return;
     }
-    let (mut patches, repair) = (Patches::of(messages), Repair { to, quirks });
+    let mut patches = Patches::of(messages);
+    let repair = Repair { to, quirks };
     let mut last_result = None;
     messages.each(|message| {
         let role = repair.message(&mut patches, message);
@@ -77,7 +80,9 @@ struct Repair<'r> {
 impl Repair<'_> {
     /// Returns the message's role.
     fn message<'a>(&self, patches: &mut Patches<'a>, message: Json<'a>) -> Json<'a> {
-        let (mut role, mut has_calls, mut has_reasoning) = (Json::default(), false, false);
+        let mut role = Json::default();
+        let mut has_calls = false;
+        let mut has_reasoning = false;
         let needs_reasoning = self.quirks.tool_loop == ToolLoop::NeedsReasoning;
         patches.retain_members(message, &mut |patches, key, value| {
             match key {

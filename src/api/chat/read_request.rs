@@ -30,7 +30,8 @@ pub fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     }
     conversation.read_openai_hints(body);
     conversation.effort = Some(body.field("reasoning_effort").escaped()).filter(|effort| !effort.is_empty());
-    (conversation.stop, conversation.verbosity) = (body.field("stop"), body.field("verbosity"));
+    conversation.stop = body.field("stop");
+    conversation.verbosity = body.field("verbosity");
     conversation.stop_field = "stop";
     let [kind, details] = body.field("response_format").pick(["type", "json_schema"]);
     conversation.format = Format::read(kind, details).map_err(|skip| skip.inside("response_format"))?;
@@ -46,7 +47,8 @@ fn read_tool(tool: Json) -> Result<Tool, Skip> {
         return Err(Skip::unsupported("type"));
     }
     let [name, description, schema, strict] = function.pick(["name", "description", "parameters", "strict"]);
-    let (name, description) = (required("function.name", name)?, description.escaped().into());
+    let name = required("function.name", name)?;
+    let description = description.escaped().into();
     Ok(Tool { name, description, schema, is_strict: strict.is_true(), ..Tool::default() })
 }
 

@@ -71,7 +71,8 @@ pub fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, dropp
     for (from, to) in quirks.renamed.iter().filter(|(from, to)| !decides(params, from) && !decides(params, to)) {
         fields.rename(from, to);
     }
-    let (old, new) = ("max_tokens", "max_completion_tokens");
+    let old = "max_tokens";
+    let new = "max_completion_tokens";
     if quirks.limit_name == LimitName::AsWritten || decides(params, old) || decides(params, new) {
         return;
     }

@@ -17,7 +17,8 @@ use crate::translate::skip::Skip;
 const MOST_STOP_SEQUENCES_AT_OPENAI: usize = 4;
 
 pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
-    let (quirks, model) = (Quirks::of(&to.target.provider), ModelTraits::of(to.target));
+    let quirks = Quirks::of(&to.target.provider);
+    let model = ModelTraits::of(to.target);
     let mut fields = Fields::of(Json::default());
     let flag = match Prefill::of(to.target) {
         _ if !conversation.has_prefill => "",
@@ -74,7 +75,8 @@ fn write_messages(turns: &[Turn], quirks: &Quirks, to: &Recipient) -> Result<Str
             let earlier = media.len();
             media.extend(call.result.iter().filter(|part| part.is_media()));
             let note = if media.len() > earlier { "The attachments are in the next message." } else { "" };
-            let (id, text) = (call.id_for(quirks.tool_ids), paragraphs([call.result_text(), note.into()].into_iter()));
+            let id = call.id_for(quirks.tool_ids);
+            let text = paragraphs([call.result_text(), note.into()].into_iter());
             put_item!(out, r#"{{"role":"tool","tool_call_id":"{id}","content":"{text}"}}"#);
         }
         follows_results = turn.calls().next().is_some();
@@ -140,7 +142,9 @@ fn write_assistant(out: &mut String, turn: &Turn, quirks: &Quirks, to: &Recipien
     if has_calls {
         out.push_str(r#","tool_calls":["#);
         for call in turn.calls() {
-            let (id, name, arguments) = (call.id_for(quirks.tool_ids), &call.name, call.arguments.as_text());
+            let id = call.id_for(quirks.tool_ids);
+            let name = &call.name;
+            let arguments = call.arguments.as_text();
             put_item!(
                 out,
                 r#"{{"id":"{id}","type":"function","function":{{"name":"{name}","arguments":"{arguments}"}}"#

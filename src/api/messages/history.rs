@@ -12,7 +12,11 @@ pub fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
         return;
     }
     let [content, opened, delta] = reply.pick(["content", "content_block", "delta"]);
-    content.each(|block| signature_of(block).into_iter().for_each(&mut *visit));
+    content.each(|block| {
+        if let Some(signature) = signature_of(block) {
+            visit(signature);
+        }
+    });
     // A block opens with an empty signature, which a delta then replaces.
     let opened = signature_of(opened).filter(|signature| signature.is_set());
     opened.into_iter().chain([delta.get("signature")]).for_each(visit);

@@ -19,7 +19,8 @@ const FIELDS: FieldRules = FieldRules {
 pub fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     let mut conversation = Conversation::begin(body, &FIELDS, &["max_tokens"])?;
     conversation.user = body.field("metadata").get("user_id").escaped();
-    (conversation.stop, conversation.stop_field) = (body.field("stop_sequences"), "stop_sequences");
+    conversation.stop = body.field("stop_sequences");
+    conversation.stop_field = "stop_sequences";
     read_thinking(&mut conversation, body.field("thinking"));
     let [effort, format] = body.field("output_config").pick(["effort", "format"]);
     read_effort(&mut conversation, effort);
@@ -73,8 +74,10 @@ fn read_tool<'a>(conversation: &mut Conversation<'a>, tool: Json<'a>) -> Result<
         conversation.tools.leave_out(name.or(kind).escaped(), &mut conversation.dropped);
         return Ok(());
     }
-    let (name, description) = (required("name", name)?, description.escaped().into());
-    let (is_strict, is_deferred) = (strict.is_true(), deferred.is_true());
+    let name = required("name", name)?;
+    let description = description.escaped().into();
+    let is_strict = strict.is_true();
+    let is_deferred = deferred.is_true();
     conversation.tools.add(Tool { name, description, schema, is_strict, is_deferred, ..Tool::default() })
 }
 

@@ -44,7 +44,9 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
 
 pub fn write_reply(answer: &Answer) -> String {
     let mut blocks = String::from("[");
-    answer.blocks.iter().for_each(|block| put_item!(&mut blocks, "{}", content(block, &block.signature)));
+    for block in &answer.blocks {
+        put_item!(&mut blocks, "{}", content(block, &block.signature));
+    }
     message(answer, &(blocks + "]"), stop_reason(answer))
 }
 

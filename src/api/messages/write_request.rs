@@ -174,7 +174,9 @@ fn write_parts(out: &mut String, parts: &[Part], to: &Recipient) -> Result<(), S
             }
             Part::File { source, .. } => write_media(out, "document", source),
             Part::Call(call) => {
-                let (id, name, input) = (call.id_for(ToolIds::WordCharacters), &call.name, call.arguments.as_object());
+                let id = call.id_for(ToolIds::WordCharacters);
+                let name = &call.name;
+                let input = call.arguments.as_object();
                 put_item!(out, r#"{{"type":"tool_use","id":"{id}","name":"{name}","input":{input}}}"#);
             }
             Part::Reasoning { text, signature } => match to

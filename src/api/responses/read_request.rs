@@ -34,7 +34,8 @@ pub fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     conversation.read_openai_hints(body);
     let [effort, summary] = body.field("reasoning").pick(["effort", "summary"]);
     conversation.effort = Some(effort.escaped()).filter(|effort| !effort.is_empty());
-    (conversation.wants_summary, conversation.returns_reasoning) = (summary.is_set(), true);
+    conversation.wants_summary = summary.is_set();
+    conversation.returns_reasoning = true;
     let [format, verbosity] = body.field("text").pick(["format", "verbosity"]);
     conversation.format = Format::read(format.get("type"), format).map_err(|skip| skip.inside("text.format"))?;
     conversation.verbosity = verbosity;

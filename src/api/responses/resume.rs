@@ -16,7 +16,8 @@ pub fn can_be_encoded(body: &JsonBody) -> bool {
 }
 
 pub fn asks_for_plain_text(body: &JsonBody) -> bool {
-    let (choice, format) = (body.field("tool_choice"), body.field("text").get("format"));
+    let choice = body.field("tool_choice");
+    let format = body.field("text").get("format");
     (choice.is_null() || choice.is("auto") || choice.is("none")) && (!format.is_set() || format.get("type").is("text"))
 }
 

@@ -41,7 +41,9 @@ pub fn stored_state(body: &JsonBody) -> Option<StoredState> {
             found = Some(StoredState { field, holder });
         }
     };
-    ["previous_response_id", "conversation", "prompt"].into_iter().for_each(|name| note(name, body.field(name)));
+    for name in ["previous_response_id", "conversation", "prompt"] {
+        note(name, body.field(name));
+    }
     body.field("input").each(|item| {
         let [kind, id, role, encrypted, content] = item.pick(["type", "id", "role", "encrypted_content", "content"]);
         match kind_of(kind, id, role) {

@@ -21,17 +21,21 @@ pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'
     if conversation.stop.is_set() {
         return Err(Skip::unsupported(conversation.stop_field));
     }
-    let (is_openai, model) = (Quirks::of(&to.target.provider).is_openai, ModelTraits::of(to.target));
+    let is_openai = Quirks::of(&to.target.provider).is_openai;
+    let model = ModelTraits::of(to.target);
     let mut fields = Fields::of(Json::default());
     let mut input = String::from("[");
-    conversation.history.take_turns(is_openai).iter().for_each(|turn| write_turn(&mut input, turn, to));
+    for turn in &conversation.history.take_turns(is_openai) {
+        write_turn(&mut input, turn, to);
+    }
     fields.set("input", input + "]");
     fields.set("store", "false");
     write_tools(&mut fields, conversation);
     if let Some(limit) = conversation.limit {
         fields.set("max_output_tokens", limit.max(SMALLEST_LIMIT).to_string());
     }
-    let (mut reasoning, mut text) = (String::from("{"), String::from("{"));
+    let mut reasoning = String::from("{");
+    let mut text = String::from("{");
     if let Some(effort) = conversation.effort_for(&model) {
         put_item!(&mut reasoning, r#""effort":"{effort}""#);
     }
@@ -69,11 +73,15 @@ fn write_turn(out: &mut String, turn: &Turn, to: &Recipient) {
         Role::System => put_item!(out, r#"{{"type":"message","role":"system","content":"{}"}}"#, text_in(&turn.parts)),
         Role::User => {
             put_item!(out, r#"{{"type":"message","role":"user","content":["#);
-            turn.parts.iter().for_each(|part| write_input(out, part));
+            for part in &turn.parts {
+                write_input(out, part);
+            }
             out.push_str("]}");
         }
         Role::Assistant => {
-            turn.parts.iter().for_each(|part| write_output(out, part, to));
+            for part in &turn.parts {
+                write_output(out, part, to);
+            }
             turn.calls().for_each(|call| write_result(out, call));
         }
     }
@@ -106,7 +114,9 @@ fn write_output(out: &mut String, part: &Part, to: &Recipient) {
             );
         }
         Part::Call(call) => {
-            let (id, name, arguments) = (call.id_for(ToolIds::AtMost64Bytes), &call.name, call.arguments.as_text());
+            let id = call.id_for(ToolIds::AtMost64Bytes);
+            let name = &call.name;
+            let arguments = call.arguments.as_text();
             put_item!(out, r#"{{"type":"function_call","call_id":"{id}","name":"{name}","arguments":"{arguments}"}}"#);
         }
         Part::Reasoning { text, signature } => {
@@ -131,7 +141,9 @@ fn write_result(out: &mut String, call: &Call) {
     if call.is_error {
         write_input(out, &Part::Text("Error:".into()));
     }
-    call.result.iter().for_each(|part| write_input(out, part));
+    for part in &call.result {
+        write_input(out, part);
+    }
     out.push_str("]}");
 }
 

@@ -58,7 +58,8 @@ fn after_common_start<'a>(text: &'a str, other: &str) -> &'a str {
 
 /// What follows the part of `written` that the client has, if it starts with such a part.
 fn after_repeat<'a>(sent: &str, written: &'a str, method: ResumeMethod) -> Option<&'a str> {
-    let (old, new) = (sent.trim(), written.trim_start());
+    let old = sent.trim();
+    let new = written.trim_start();
     if old.is_empty() {
         return None;
     }
@@ -78,13 +79,14 @@ fn after_repeat<'a>(sent: &str, written: &'a str, method: ResumeMethod) -> Optio
         .or_else(|| after_overlap(old, new, short_repeat).filter(|_| may_overlap))
         .or_else(as_instructed)
         .or_else(|| after_restart(sent, new))
-        .or_else(|| after_dressed_up(last_words(old), new).filter(|_| method == ResumeMethod::Instruct))
+        .or_else(|| after_preamble(last_words(old), new).filter(|_| method == ResumeMethod::Instruct))
 }
 
 /// The words that were asked for may come after a remark, dots, a quote or a code fence, and with a capital.
-fn after_dressed_up<'a>(words: &str, new: &'a str) -> Option<&'a str> {
+fn after_preamble<'a>(words: &str, new: &'a str) -> Option<&'a str> {
     let mut letters = words.chars();
-    let (first, others) = (letters.next()?, letters.as_str());
+    let first = letters.next()?;
+    let others = letters.as_str();
     let (before, after) = new.split_once(others).filter(|_| others.len() >= SHORTEST_OVERLAP && is_phrase(others))?;
     let preamble = before.strip_suffix(|letter: char| letter.to_lowercase().eq(first.to_lowercase()))?;
     let unquoted = after.strip_prefix(['"', '”']).filter(|_| preamble.ends_with(['"', '“']));

@@ -38,8 +38,16 @@ pub struct Trimmer {
 
 impl Trimmer {
     pub fn new(sent: &str, method: ResumeMethod) -> Self {
-        let (sent, held, occurrence) = (sent.to_owned(), Some(String::new()), Some((0, 0)));
-        Self { sent, method, held, occurrence, searches: 0, has_drifted: false, searched: 0, has_added: false }
+        Self {
+            sent: sent.to_owned(),
+            method,
+            held: Some(String::new()),
+            occurrence: Some((0, 0)),
+            searches: 0,
+            has_drifted: false,
+            searched: 0,
+            has_added: false,
+        }
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -95,7 +103,7 @@ impl Trimmer {
         let words = last_words(&self.sent);
         let longest = match self.has_drifted {
             true => self.sent.len() + LONGEST_PREAMBLE,
-            false if self.method == ResumeMethod::Instruct && may_be_dressed_up(new, words) => {
+            false if self.method == ResumeMethod::Instruct && may_be_preamble(new, words) => {
                 LONGEST_PREAMBLE + words.len()
             }
             false => return false,
@@ -111,7 +119,7 @@ impl Trimmer {
 }
 
 /// Whether the last words may yet come: after a remark, dots, a quote or a code fence, or with a capital.
-fn may_be_dressed_up(new: &str, last_words: &str) -> bool {
+fn may_be_preamble(new: &str, last_words: &str) -> bool {
     let is_remark = |remark: &&str| new.starts_with(remark) || (remark.starts_with(new) && new.len() > 1);
     let unfenced = new.strip_prefix("```").map_or(new, |fenced| fenced.split_once('\n').unwrap_or_default().1);
     let bare = unfenced.trim_start_matches(['"', '“', '`', '.', '…', ' ']);

@@ -98,12 +98,14 @@ impl<'a> History<'a> {
         let unique = if earlier == 0 { id.into() } else { portable_id(&format!("{id} {earlier}")).into() };
         let call = Call { id: unique, name, arguments, result: vec![Part::Text(NO_RESULT.into())], is_error: false };
         self.add(Role::Assistant, Part::Call(Box::new(call)))?;
-        let (turn, position) = (self.turns.len() - 1, self.turns.last().map_or(0, |turn| turn.parts.len() - 1));
+        let turn = self.turns.len() - 1;
+        let position = self.turns.last().map_or(0, |turn| turn.parts.len() - 1);
         let calls = self.calls.entry(id).or_default();
         if calls.turn != turn {
             calls.unanswered.clear();
         }
-        (calls.count, calls.turn) = (earlier + 1, turn);
+        calls.count = earlier + 1;
+        calls.turn = turn;
         calls.unanswered.push_back(position);
         Ok(())
     }
@@ -116,7 +118,9 @@ impl<'a> History<'a> {
             && let Some(Part::Call(call)) =
                 calls.unanswered.pop_front().and_then(|position| turn.parts.get_mut(position))
         {
-            (call.result, call.is_error, turn.is_answered) = (result, is_error, true);
+            call.result = result;
+            call.is_error = is_error;
+            turn.is_answered = true;
             return Ok(());
         }
         self.add_text(Role::User, "The result of an earlier tool call:")?;

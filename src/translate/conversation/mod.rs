@@ -121,7 +121,8 @@ impl<'a> Conversation<'a> {
             value if value.is_null() || value.number().is_some_and(|number| number >= 0.0) => Ok(value),
             _ => Err(Skip::invalid(name, "must be a number, 0 or more")),
         };
-        (conversation.temperature, conversation.top_p) = (number("temperature")?, number("top_p")?);
+        conversation.temperature = number("temperature")?;
+        conversation.top_p = number("top_p")?;
         // Local servers take -1 for no limit.
         conversation.limit = limit_names.iter().find_map(|name| body.field(name).count()).filter(|limit| *limit > 0);
         Ok(conversation)

@@ -26,7 +26,8 @@ pub fn plain_object(schema: Json) -> Cow<str> {
     if kind.is("object") && properties.is_object() && [any, one, all].iter().all(|union| union.is_null()) {
         return schema.raw().into();
     }
-    let (mut names, mut merged) = (BTreeSet::new(), String::from("{"));
+    let mut names = BTreeSet::new();
+    let mut merged = String::from("{");
     let mut merge = |properties| {
         Json::each_member(properties, &mut |key, value| {
             if names.insert(key.raw()) {
@@ -35,8 +36,11 @@ pub fn plain_object(schema: Json) -> Cow<str> {
         });
     };
     merge(properties);
-    [any, one, all].into_iter().for_each(|union| union.each(|branch| merge(branch.get("properties"))));
-    let (mut names, mut needed) = (BTreeSet::new(), String::from("["));
+    for union in [any, one, all] {
+        union.each(|branch| merge(branch.get("properties")));
+    }
+    let mut names = BTreeSet::new();
+    let mut needed = String::from("[");
     let mut need = |list| {
         Json::each(list, |name| {
             if names.insert(name.raw()) {
@@ -48,7 +52,9 @@ pub fn plain_object(schema: Json) -> Cow<str> {
     all.each(|branch| need(branch.get("required")));
 
     let mut fields = Fields::of(schema);
-    UNIONS.iter().for_each(|name| fields.remove(name));
+    for name in UNIONS {
+        fields.remove(name);
+    }
     fields.set("type", "\"object\"");
     fields.set("properties", merged + "}");
     if needed.len() > 1 {
@@ -78,7 +84,8 @@ pub fn stays_strict(schema: Json, is_strict: bool, dropped: &mut Dropped) -> boo
 
 fn requires_everything(schema: Json, depth: usize) -> bool {
     let [properties, required, additional] = schema.pick(["properties", "required", "additionalProperties"]);
-    let (mut optional, mut holds) = (0_i64, depth < DEEPEST);
+    let mut optional = 0_i64;
+    let mut holds = depth < DEEPEST;
     properties.each_member(&mut |_, _| optional += 1);
     required.each(|_| optional -= 1);
     holds &= properties.is_null() || (optional == 0 && additional.raw() == "false");
@@ -96,7 +103,8 @@ pub fn closed(schema: Json, dropped: &mut Dropped) -> String {
 }
 
 fn close<'a>(patches: &mut Patches<'a>, schema: Json<'a>, depth: usize, dropped: &mut Dropped) {
-    let (mut has_properties, mut says_if_closed) = (false, false);
+    let mut has_properties = false;
+    let mut says_if_closed = false;
     patches.retain_members(schema, &mut |patches, key, value| {
         has_properties |= key == "properties";
         says_if_closed |= key == "additionalProperties";
