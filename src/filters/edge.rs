@@ -174,7 +174,7 @@ impl HttpRole for Edge {
     fn on_request_headers(&mut self, end: bool) -> Proceed {
         let headers = self.vm.host.headers(HeaderMap::Request);
         #[cfg(feature = "test-trap")]
-        if header(&headers, "x-fusebox-test-trap").is_some() {
+        if header_text(&headers, "x-fusebox-test-trap").is_some() {
             std::process::abort();
         }
         let vm = Rc::clone(&self.vm);
