@@ -1,12 +1,13 @@
 """Breakers trip and recover for all workers together."""
 
+import json
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from harness import PATHS, Stage, chain, fault, in_parallel, question, text_of, wait_until
+from harness import Stage, chain, fault, flood, in_parallel, text_of, wait_until
 
 STATE = "fusebox_breaker_state"
 CLOSED, HALF_OPEN, OPEN = 0, 1, 2
@@ -29,12 +30,9 @@ def test_a_dead_target_sees_little_of_a_thousand_requests_and_comes_back(lab, mo
     a, b = lab.providers("a", "b")
     a.always(status=503)
     gateway = lab.gateway(chain(a, b), workers=4, mode=mode)
-
-    def ask(client_number):
-        with gateway.client() as client:
-            return [text_of(client.post(PATHS["chat"], json=question())) for _ in range(50)]
-
-    assert Counter(text for texts in in_parallel(ask, 20) for text in texts) == {b.answer: 1000}
+    answers = flood(gateway, 1000, 20)
+    texts = [json.loads(answer.body)["choices"][0]["message"]["content"] for answer in answers if answer.status == 200]
+    assert Counter(texts) == {b.answer: 1000}
     assert 5 <= a.counts().requests <= 30
     gateway.wait_for_stat("fusebox_requests_total", 1000, outcome="failed_over")
     gateway.wait_for_stat("fusebox_attempts_total", a.counts().requests, target="a")

@@ -248,8 +248,9 @@ def test_a_providers_proxy_changes_live_and_the_login_shows_nowhere(lab, gateway
         config = chain(a) | {"providers": {a.name: {**secure, "proxy": proxy.url, **login}}}
         gateway.reconfigure(config)
         wait_until(lambda proxy=proxy: text_of(gateway.chat()) == a.answer and proxy.tunnels(), "the proxy")
-    shown = "".join(gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")) + gateway.log()
-    assert "a-secret-password" not in shown and base64.b64encode(LOGIN.encode()).decode() not in shown
+        pages = [gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")]
+        shown = "".join(pages) + gateway.log()
+        assert "a-secret-password" not in shown and base64.b64encode(LOGIN.encode()).decode() not in shown
 
 
 def test_alerts_are_turned_on_live_and_the_webhooks_url_shows_nowhere(gateway, pair, webhook):
