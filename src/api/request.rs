@@ -1,10 +1,9 @@
 //! A client's request: its bytes, and what the gateway needs to know of them.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use std::sync::OnceLock;
 
 use memchr::memmem;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::facts::Operation;
 use super::prompt;

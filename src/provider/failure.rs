@@ -1,5 +1,7 @@
 //! What a provider's error means: one table, read from the top.
 
+use Sign::{Always, BlamesField, Code, CodeEnd, Doubtful, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
+
 use super::clouds;
 use super::error::ProviderError;
 use super::hints;
@@ -8,7 +10,6 @@ use crate::config::Fault::{
 };
 use crate::config::{FailureRule, Fault, Millis, Provider};
 use crate::syntax::http::{Headers, header};
-use Sign::{Always, BlamesField, Code, CodeEnd, Doubtful, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Failure {

@@ -1,7 +1,8 @@
 //! The one table of how each kind of provider differs. Body quirks concern chat requests, but for `is_openai`.
 
-use crate::config::{Api, Kind, Provider, Resume, Target};
 use StreamOptions::OnlyInStreams;
+
+use crate::config::{Api, Kind, Provider, Resume, Target};
 
 /// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
 const FIRST_MODERN_AZURE_VERSION: &str = "2024-09";

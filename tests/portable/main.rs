@@ -23,5 +23,6 @@ mod unreadable;
 
 #[cfg(not(target_family = "wasm"))]
 use core::prelude::v1::test;
+
 #[cfg(target_family = "wasm")]
 use wasm_bindgen_test::wasm_bindgen_test as test;

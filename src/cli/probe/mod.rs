@@ -100,7 +100,8 @@ impl Prober {
     fn ask(&self, row: &mut Row, question: Question) -> Result<Duration> {
         let Subject { name, model, .. } = row.subject;
         ensure!(model.is_some(), "it passes the client's model through, so name one with --model");
-        let ((path, body), began) = (question.request(row.api, name), Instant::now());
+        let (path, body) = question.request(row.api, name);
+        let began = Instant::now();
         // The gateway's own timeout comes first, and says more.
         let request = self.client.post(format!("http://{}/v1{path}", self.gateway)).config();
         let request = request.timeout_global(Some(self.timeout + Duration::from_secs(5))).build();

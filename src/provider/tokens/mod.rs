@@ -4,6 +4,12 @@ mod entropy;
 mod exchange;
 mod service_account;
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
 pub use self::entropy::Entropy;
 pub use self::service_account::ServiceAccount;
 use super::key_ring::KeyRing;
@@ -13,12 +19,6 @@ use crate::clock::Now;
 use crate::config::{Config, Millis, Provider, SecretSource, Secrets, TokenService};
 use crate::store::Shared;
 use crate::syntax::message::{Callout, Reply};
-
-use std::collections::BTreeMap;
-use std::rc::Rc;
-
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 const TICK: Millis = 200;
 const TIMEOUT: Millis = 10_000;

@@ -8,7 +8,6 @@ use fusebox::clock::Now;
 use fusebox::config::{Config, Placement, Rendered};
 use fusebox::syntax::http::{Headers, header};
 use fusebox::syntax::message::{Outbound, Reply, pair};
-
 use serde_json::{Value, json};
 
 use super::envoy::{Effect, Envoy, Event};

@@ -5,7 +5,6 @@ use fusebox::config::Api;
 use fusebox::config::Api::{Chat, Messages, Responses};
 use fusebox::stream::decoder::Flow;
 use fusebox::stream::writer::StreamWriter;
-
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, follow_up, list, said};

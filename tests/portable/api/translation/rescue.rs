@@ -7,7 +7,6 @@ use fusebox::provider::failure::Failure;
 use fusebox::provider::usage::Usage;
 use fusebox::stream::decoder::{Flow, Opening};
 use fusebox::stream::writer::StreamWriter;
-
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, said, stop};
