@@ -14,10 +14,10 @@ pub struct Now {
 }
 
 /// RFC 3339, to the millisecond.
-pub fn utc_text(unix_ms: u64) -> String {
+pub(crate) fn utc_text(unix_ms: u64) -> String {
     format!("{:.3}", jiff::Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default())
 }
 
-pub fn span_text(span: Millis) -> impl std::fmt::Display {
+pub(crate) fn span_text(span: Millis) -> impl std::fmt::Display {
     humantime::format_duration(Duration::from_millis(span))
 }

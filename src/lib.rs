@@ -3,6 +3,7 @@
 //! This library is no public interface: it exports only what the command, the tests and the fuzzers need.
 //! docs/architecture.md lists the folders, and the one direction in which they import each other.
 
+#![warn(unreachable_pub)]
 #![cfg_attr(not(feature = "filter"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "filter")]
@@ -13,7 +14,7 @@ pub mod breaker;
 pub mod clock;
 pub mod config;
 #[cfg(feature = "filter")]
-pub mod exchange;
+mod exchange;
 #[cfg(feature = "filter")]
 pub mod filters;
 pub mod fit;

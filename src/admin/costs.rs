@@ -16,7 +16,7 @@ use crate::gateway::{Gateway, Worker};
 use crate::saved_state::Totals;
 
 #[derive(Serialize)]
-pub struct Costs<'g> {
+pub(crate) struct Costs<'g> {
     since: String,
     #[serde(flatten)]
     savings: Savings,
@@ -60,7 +60,7 @@ struct BudgetSpend {
 }
 
 impl<'g> Costs<'g> {
-    pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+    pub(crate) fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
         let summary = &worker.summary;
         let shared = &worker.shared;
         let started = BreakerHistory::read(shared).started.map_or(now.unix_ms, |(_, unix_ms)| unix_ms);

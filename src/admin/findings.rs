@@ -9,7 +9,7 @@ use crate::health::{Assessment, Level};
 const MOST_FINDINGS: usize = 50;
 
 #[derive(Serialize)]
-pub struct Findings<'a> {
+pub(crate) struct Findings<'a> {
     headline: String,
     /// Worst first.
     findings: Vec<Finding<'a>>,
@@ -28,7 +28,7 @@ struct Finding<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub fn of(assessment: &'a Assessment, is_admin: bool) -> Self {
+    pub(crate) fn of(assessment: &'a Assessment, is_admin: bool) -> Self {
         let plain = |level, subject, text| Finding { level, subject, text, target: None, words: None };
         let faults =
             assessment.faults.iter().map(|fault| plain(fault.level, fault.subject.to_owned(), fault.text.clone()));

@@ -9,7 +9,7 @@ use crate::gateway::{Gateway, Worker};
 use crate::health::{Assessment, Level};
 
 #[derive(Serialize)]
-pub struct HealthReport {
+pub(crate) struct HealthReport {
     status: Level,
     circuit_state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -25,7 +25,7 @@ struct FleetHealth {
 }
 
 impl HealthReport {
-    pub fn of(assessment: &Assessment, gateway: &Gateway, worker: &Worker, now: Now) -> Self {
+    pub(crate) fn of(assessment: &Assessment, gateway: &Gateway, worker: &Worker, now: Now) -> Self {
         let fleet = gateway.config.fleet.as_ref().map(|fleet| {
             let link = Link::read(&worker.shared);
             FleetHealth {
@@ -39,6 +39,6 @@ impl HealthReport {
     }
 }
 
-pub fn worst_circuit(circuits: impl Iterator<Item = Circuit>) -> &'static str {
+pub(crate) fn worst_circuit(circuits: impl Iterator<Item = Circuit>) -> &'static str {
     circuits.max().unwrap_or(Circuit::Closed).label()
 }

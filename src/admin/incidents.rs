@@ -7,7 +7,7 @@ use crate::health::{Cause, TimelineEntry};
 use crate::routing::RequestCounts;
 
 #[derive(Serialize)]
-pub struct IncidentReport {
+pub(crate) struct IncidentReport {
     started: String,
     ended: Option<String>,
     /// So far, if it has not ended.
@@ -29,7 +29,7 @@ struct CauseReport {
 }
 
 impl IncidentReport {
-    pub fn of(entry: TimelineEntry, is_admin: bool, now: Now) -> Self {
+    pub(crate) fn of(entry: TimelineEntry, is_admin: bool, now: Now) -> Self {
         let cause = |(Cause { subject, text, words, started, .. }, ended): (Cause, Option<u64>)| CauseReport {
             subject,
             text,

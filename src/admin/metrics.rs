@@ -12,7 +12,7 @@ use crate::gateway::{Gateway, Worker};
 use crate::provider::reason::Reason;
 
 #[derive(Serialize)]
-pub struct Metrics<'g> {
+pub(crate) struct Metrics<'g> {
     #[serde(flatten)]
     totals: RequestTotals,
     total_cost_usd: Dollars,
@@ -22,7 +22,7 @@ pub struct Metrics<'g> {
 
 /// Of clients' requests.
 #[derive(Serialize)]
-pub struct RequestTotals {
+pub(crate) struct RequestTotals {
     uptime_seconds: u64,
     total_requests: u64,
     total_errors: u64,
@@ -31,7 +31,7 @@ pub struct RequestTotals {
 
 /// Of calls to one target.
 #[derive(Serialize)]
-pub struct TargetMetrics {
+pub(crate) struct TargetMetrics {
     requests: u64,
     errors: u64,
     avg_latency_ms: f64,
@@ -41,7 +41,7 @@ pub struct TargetMetrics {
 }
 
 impl<'g> Metrics<'g> {
-    pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+    pub(crate) fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
         let targets = gateway.targets.iter().map(|(name, target)| (name.as_str(), TargetMetrics::of(target, now)));
         Self {
             totals: RequestTotals::of(&BreakerHistory::read(&worker.shared), worker, now),
@@ -53,7 +53,7 @@ impl<'g> Metrics<'g> {
 }
 
 impl RequestTotals {
-    pub fn of(history: &BreakerHistory, worker: &Worker, now: Now) -> Self {
+    pub(crate) fn of(history: &BreakerHistory, worker: &Worker, now: Now) -> Self {
         // Errors first: a request that ends between the two reads must not push the rate past 100.
         let errors = worker.summary.errors.read();
         let requests = worker.summary.requests.read();
@@ -67,7 +67,7 @@ impl RequestTotals {
 }
 
 impl TargetMetrics {
-    pub fn of(target: &TargetHandle, now: Now) -> Self {
+    pub(crate) fn of(target: &TargetHandle, now: Now) -> Self {
         let stats = &target.state.stats;
         let attempts: BTreeMap<_, _> = stats.attempts.readings().collect();
         let count = |outcome| attempts.get(outcome).copied().unwrap_or(0);

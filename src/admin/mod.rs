@@ -16,8 +16,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::health::HealthReport;
-pub use self::models::models;
-pub use self::usage::usage;
+pub(crate) use self::models::models;
+pub(crate) use self::usage::usage;
 use crate::api::headers::client_key;
 use crate::breaker::Force;
 use crate::clock::Now;
@@ -64,7 +64,7 @@ impl<'p> AdminEndpoint<'p> {
 }
 
 /// `None` for a path that is not one of them.
-pub fn serve(gateway: &Gateway, head: &RequestHead, worker: &Worker, now: Now) -> Option<Reply> {
+pub(crate) fn serve(gateway: &Gateway, head: &RequestHead, worker: &Worker, now: Now) -> Option<Reply> {
     let endpoint = AdminEndpoint::at(head.path)?;
     let mut reply = answer(endpoint, gateway, head, worker, now).unwrap_or_else(|refusal| refusal.reply(Api::Chat));
     reply.headers.extend([pair("cache-control", "no-store"), pair("x-content-type-options", "nosniff")]);

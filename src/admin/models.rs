@@ -6,7 +6,7 @@ use crate::gateway::Gateway;
 use crate::syntax::message::Reply;
 
 /// A name that ends in `*` is none that a client could choose, so the targets that it leads to are listed in its place.
-pub fn models(gateway: &Gateway, tenant: Option<&Tenant>) -> Reply {
+pub(crate) fn models(gateway: &Gateway, tenant: Option<&Tenant>) -> Reply {
     let routes = &gateway.config.routes;
     let mut names = Vec::new();
     for route in routes.values().filter(|route| tenant.is_none_or(|tenant| tenant.may_use(&route.name))) {

@@ -8,17 +8,17 @@ use crate::config::{NanoUsd, usd_text};
 
 /// A plain decimal, exact to the nanodollar. Savings can be below zero.
 #[derive(Clone, Copy)]
-pub struct Dollars {
+pub(crate) struct Dollars {
     amount: NanoUsd,
     negative: bool,
 }
 
 impl Dollars {
-    pub fn of(amount: NanoUsd) -> Self {
+    pub(crate) fn of(amount: NanoUsd) -> Self {
         Self { amount, negative: false }
     }
 
-    pub fn difference(from: NanoUsd, less: NanoUsd) -> Self {
+    pub(crate) fn difference(from: NanoUsd, less: NanoUsd) -> Self {
         Self { amount: from.abs_diff(less), negative: less > from }
     }
 }
@@ -31,6 +31,6 @@ impl Serialize for Dollars {
 }
 
 /// To two decimals, and 0 of nothing.
-pub fn ratio(part: f64, whole: u64) -> f64 {
+pub(crate) fn ratio(part: f64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { (part / whole as f64 * 100.0).round() / 100.0 }
 }

@@ -24,7 +24,7 @@ static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
     (FRAME.replacen("/* page.css */", &style, 1).replacen("/* page.js */", &script, 1), policy)
 });
 
-pub fn reply(status: u16) -> Reply {
+pub(crate) fn reply(status: u16) -> Reply {
     let (document, policy) = &*PAGE;
     let headers = vec![
         pair("content-type", "text/html; charset=utf-8"),

@@ -22,7 +22,7 @@ use crate::routing::RequestCounts;
 use crate::store::{Family, tag};
 
 #[derive(Serialize)]
-pub struct StatusReport<'g> {
+pub(crate) struct StatusReport<'g> {
     time: String,
     /// Tells one process's counters from another's.
     started: Option<String>,
@@ -146,7 +146,7 @@ struct ChangeStatus {
 }
 
 impl<'g> StatusReport<'g> {
-    pub fn of(assessment: &'g Assessment, gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+    pub(crate) fn of(assessment: &'g Assessment, gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
         // Without an admin key anyone may read the report, and a provider's words can quote another user's prompt.
         let is_admin = gateway.config.admin_key_env.is_some();
         let apis = || assessment.all_routes().flat_map(|route| &route.apis);
@@ -266,7 +266,7 @@ impl<'g> TargetStatus<'g> {
     }
 }
 
-pub fn force_label(force: Force) -> &'static str {
+pub(crate) fn force_label(force: Force) -> &'static str {
     if force == Force::Open { "open" } else { "closed" }
 }
 

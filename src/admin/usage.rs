@@ -36,7 +36,7 @@ struct RateReport {
     remaining: u64,
 }
 
-pub fn usage(gateway: &Gateway, Caller { tenant, name }: &Caller, worker: &mut Worker, now: Now) -> Reply {
+pub(crate) fn usage(gateway: &Gateway, Caller { tenant, name }: &Caller, worker: &mut Worker, now: Now) -> Reply {
     let (account, reserved) = gateway.account(tenant, name, worker, now).read(now);
     let budget = tenant.budget.map(|budget| {
         let spent = account.spent(budget.per, now);

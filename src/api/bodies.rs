@@ -25,7 +25,7 @@ pub fn fallback_body(request: &Request, text: &str, id: u64, unix_ms: u64) -> Op
 }
 
 /// `GET /v1/models`, with the fields of both OpenAI's list and Anthropic's.
-pub fn models_body<'a>(names: impl Iterator<Item = &'a str>) -> Vec<u8> {
+pub(crate) fn models_body<'a>(names: impl Iterator<Item = &'a str>) -> Vec<u8> {
     let names: Vec<&str> = names.collect();
     let model = |name| {
         json!({

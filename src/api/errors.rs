@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
 pub struct ClientError<'a> {
-    pub status: u16,
-    pub code: &'a str,
-    pub message: &'a str,
+    pub(crate) status: u16,
+    pub(crate) code: &'a str,
+    pub(crate) message: &'a str,
 }
 
 impl ClientError<'_> {
     /// The error's `type` in OpenAI's APIs.
-    pub fn kind(&self) -> &'static str {
+    pub(crate) fn kind(&self) -> &'static str {
         match self.status {
             401 => "authentication_error",
             402 => "billing_error",
@@ -22,7 +22,7 @@ impl ClientError<'_> {
         }
     }
 
-    pub fn in_openai_shape(&self) -> Value {
+    pub(crate) fn in_openai_shape(&self) -> Value {
         json!({"error": {"message": self.message, "type": self.kind(), "param": null, "code": self.code}})
     }
 }

@@ -13,48 +13,48 @@ pub enum Operation {
 /// What is true of every call to one API.
 pub struct ApiFacts {
     /// After the provider's base URL, and after `/v1` at the gateway.
-    pub path: &'static str,
+    pub(crate) path: &'static str,
     /// Its other operations, with what each adds to the path.
-    pub operations: &'static [(Operation, &'static str)],
+    pub(crate) operations: &'static [(Operation, &'static str)],
     /// `gen_ai.operation.name` in OpenTelemetry's conventions.
-    pub trace_operation: &'static str,
+    pub(crate) trace_operation: &'static str,
     /// The members, beside `model` and `stream`, of the smallest request that makes a model work.
-    pub check_members: &'static str,
+    pub(crate) check_members: &'static str,
     /// Checks try a target's APIs from the lowest rank up, since a provider's list does not say which one a model serves.
-    pub check_rank: u8,
+    pub(crate) check_rank: u8,
     /// Names the API in an author's tag. Each API that has a translator needs a lower-case letter of its own.
     pub tag_letter: char,
     /// Claude's own API. Its signatures hold at each of Claude's hosts, and the clouds take it in a form of their own.
-    pub is_native_to_claude: bool,
+    pub(crate) is_native_to_claude: bool,
     /// Its vendor refuses a history with a text block that is all whitespace, so a client must not be sent one.
-    pub refuses_blank_text: bool,
+    pub(crate) refuses_blank_text: bool,
     /// The field that holds the conversation.
-    pub history_field: &'static str,
+    pub(crate) history_field: &'static str,
     /// The headers that its agents send, which mean nothing in another API. A name that ends in `-` is a prefix.
-    pub agent_headers: &'static [&'static str],
+    pub(crate) agent_headers: &'static [&'static str],
     /// The words by which its agent knows that the context window is full.
-    pub overflow_words: &'static str,
+    pub(crate) overflow_words: &'static str,
     /// How the `user-agent` begins of an agent that learns that only from an event.
-    pub agent_that_needs_events: Option<&'static str>,
+    pub(crate) agent_that_needs_events: Option<&'static str>,
     /// Many servers lack this API, so a 404 may be about the path.
-    pub is_optional: bool,
+    pub(crate) is_optional: bool,
     /// Azure's dated versions serve this API under a deployment's path.
-    pub is_under_deployment: bool,
+    pub(crate) is_under_deployment: bool,
     /// Sent with these values unless the client gave its own.
-    pub required_headers: &'static [(&'static str, &'static str)],
+    pub(crate) required_headers: &'static [(&'static str, &'static str)],
     /// Where the API's own vendor takes the key; `None` for a bearer.
-    pub key_header: Option<&'static str>,
+    pub(crate) key_header: Option<&'static str>,
     /// The names of the output limit. A server may well ignore another API's name for it.
-    pub limit_names: &'static [&'static str],
-    pub usage: UsageRules,
-    pub streams: bool,
+    pub(crate) limit_names: &'static [&'static str],
+    pub(crate) usage: UsageRules,
+    pub(crate) streams: bool,
     /// A stream ends with `[DONE]`. In any other API that event comes too early.
-    pub ends_with_done: bool,
+    pub(crate) ends_with_done: bool,
 }
 
 impl ApiFacts {
     /// What an API has unless it says otherwise.
-    pub const USUAL: Self = Self {
+    pub(crate) const USUAL: Self = Self {
         path: "",
         operations: &[],
         trace_operation: "chat",

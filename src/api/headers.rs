@@ -53,7 +53,7 @@ pub fn forwardable(api: Api, client: &Headers, extra: &[String]) -> Headers {
 }
 
 /// The forwarded headers that still apply once a request has left the client's API.
-pub fn for_another_api(forwarded: &Headers, client_api: Api) -> Headers {
+pub(crate) fn for_another_api(forwarded: &Headers, client_api: Api) -> Headers {
     forwarded.iter().filter(|(name, _)| !belongs_to(client_api, name)).cloned().collect()
 }
 
@@ -103,7 +103,7 @@ pub fn is_private_response_header(name: &str) -> bool {
     never_crosses(name) || PRIVATE_IN_RESPONSES.contains(&name) || speaks_for_origin(name)
 }
 
-pub fn speaks_for_origin(name: &str) -> bool {
+pub(crate) fn speaks_for_origin(name: &str) -> bool {
     ORIGIN_HEADERS.contains(&name) || name.starts_with("access-control-")
 }
 

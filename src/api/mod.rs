@@ -4,19 +4,19 @@
 //! one list of them.
 
 pub mod bodies;
-pub mod chat;
+pub(crate) mod chat;
 pub mod completions;
-pub mod embeddings;
-pub mod errors;
+pub(crate) mod embeddings;
+pub(crate) mod errors;
 pub mod facts;
 pub mod headers;
-pub mod messages;
-pub mod params;
+pub(crate) mod messages;
+pub(crate) mod params;
 pub mod path;
-pub mod prompt;
-pub mod protocol;
+pub(crate) mod prompt;
+pub(crate) mod protocol;
 pub mod registry;
 pub mod request;
-pub mod responses;
+pub(crate) mod responses;
 
-pub mod translator;
+pub(crate) mod translator;

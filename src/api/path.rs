@@ -21,7 +21,7 @@ pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
     })
 }
 
-pub struct ClientPath<'p> {
+pub(crate) struct ClientPath<'p> {
     /// Starts with `/v1` if it is an API's.
     pub path: Cow<'p, str>,
     pub query: Option<Cow<'p, str>>,
@@ -30,11 +30,11 @@ pub struct ClientPath<'p> {
 }
 
 impl<'p> ClientPath<'p> {
-    pub fn as_written(path: &'p str, query: Option<&'p str>) -> Self {
+    pub(crate) fn as_written(path: &'p str, query: Option<&'p str>) -> Self {
         Self { path: path.into(), query: query.map(Cow::from), deployment: None }
     }
 
-    pub fn resolve(path: &'p str, query: Option<&'p str>) -> Self {
+    pub(crate) fn resolve(path: &'p str, query: Option<&'p str>) -> Self {
         let other_form = (!path.starts_with("/v1/")).then(|| Self::of_other_form(path, query));
         other_form.flatten().unwrap_or_else(|| Self::as_written(path, query))
     }
@@ -58,7 +58,7 @@ impl<'p> ClientPath<'p> {
 }
 
 /// The body with this model in place of any that it names. One that is not valid is left for the parser to refuse.
-pub fn with_model(body: Vec<u8>, model: &str) -> Vec<u8> {
+pub(crate) fn with_model(body: Vec<u8>, model: &str) -> Vec<u8> {
     let indexed = str::from_utf8(&body).ok().and_then(|text| JsonBody::index(text.to_owned()).ok());
     indexed.map_or(body, |indexed| {
         let mut fields = indexed.fields();

@@ -14,7 +14,7 @@ const PROMPT_FIELDS: [&str; 8] =
     ["messages", "system", "input", "instructions", "prompt", "suffix", "tools", "functions"];
 const BINARY_FIELDS: [&str; 6] = ["data", "file_data", "images", "result", "encrypted_content", "signature"];
 
-pub fn estimated_tokens(body: &JsonBody) -> u64 {
+pub(crate) fn estimated_tokens(body: &JsonBody) -> u64 {
     PROMPT_FIELDS.iter().map(|name| tokens_of(body.field(name))).sum::<u64>().max(1)
 }
 
@@ -47,7 +47,7 @@ fn is_attachment(key: &str, text: &str) -> bool {
     (is_data_url && (is_binary_field || key.ends_with("url"))) || (is_binary_field && !start.contains(' '))
 }
 
-pub fn conversation_key(body: &JsonBody) -> u64 {
+pub(crate) fn conversation_key(body: &JsonBody) -> u64 {
     let conversation = body.field("conversation");
     let named = [body.field("prompt_cache_key"), conversation.get("id"), conversation];
     if let Some(name) = named.iter().find(|name| name.string_len() > 0) {

@@ -18,16 +18,16 @@ use crate::translate::sent::{Identity, Sent};
 use crate::translate::skip::Dropped;
 
 /// Each part of an answer becomes several events, so a reply made of countless tiny parts would grow without bound.
-pub const MOST_RESTREAMED_EVENTS: u64 = 10_000;
+pub(crate) const MOST_RESTREAMED_EVENTS: u64 = 10_000;
 
 /// An answer that the gateway gives in place of a model.
 pub struct CannedAnswer<'a> {
-    pub text: &'a str,
+    pub(crate) text: &'a str,
     /// Without the API's prefix.
-    pub id: &'a str,
-    pub created: u64,
-    pub model: &'a str,
-    pub with_usage: bool,
+    pub(crate) id: &'a str,
+    pub(crate) created: u64,
+    pub(crate) model: &'a str,
+    pub(crate) with_usage: bool,
 }
 
 /// One API: its requests, its replies and its errors.

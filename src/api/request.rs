@@ -65,7 +65,7 @@ impl Request {
         self.api
     }
 
-    pub fn operation(&self) -> Operation {
+    pub(crate) fn operation(&self) -> Operation {
         self.operation
     }
 
@@ -81,7 +81,7 @@ impl Request {
         self.simple
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.body.text().len()
     }
 
@@ -101,11 +101,11 @@ impl Request {
     }
 
     /// Whether the provider keeps the reply, so that a later request can refer to it.
-    pub fn leaves_state(&self) -> bool {
+    pub(crate) fn leaves_state(&self) -> bool {
         self.protocol().leaves_state(&self.body)
     }
 
-    pub fn runs_in_background(&self) -> bool {
+    pub(crate) fn runs_in_background(&self) -> bool {
         self.protocol().runs_in_background(&self.body)
     }
 
@@ -114,7 +114,7 @@ impl Request {
     }
 
     /// About how large the reply is, or 0 where the request does not tell.
-    pub fn expected_reply_bytes(&self) -> u64 {
+    pub(crate) fn expected_reply_bytes(&self) -> u64 {
         self.protocol().expected_reply_bytes(&self.body)
     }
 
@@ -129,7 +129,7 @@ impl Request {
     }
 
     /// Tells one request from another at a cost that does not grow with its size.
-    pub fn fingerprint(&self, seed: u64) -> u64 {
+    pub(crate) fn fingerprint(&self, seed: u64) -> u64 {
         const SAMPLE_BYTES: usize = 1024;
         let bytes = self.body.text().as_bytes();
         let (start, rest) = bytes.split_at_checked(SAMPLE_BYTES).unwrap_or((bytes, &[]));
@@ -141,7 +141,7 @@ impl Request {
         protocol(self.api)
     }
 
-    pub fn body(&self) -> &JsonBody {
+    pub(crate) fn body(&self) -> &JsonBody {
         &self.body
     }
 
@@ -150,16 +150,16 @@ impl Request {
     }
 
     /// Whether a value in the request may have an author's tag.
-    pub fn has_tags(&self) -> bool {
+    pub(crate) fn has_tags(&self) -> bool {
         self.protocol().translator().is_some()
             && memmem::find(self.body.text().as_bytes(), TAG_MARK.as_bytes()).is_some()
     }
 
-    pub fn choices(&self) -> u64 {
+    pub(crate) fn choices(&self) -> u64 {
         self.body.field("n").count().unwrap_or(1).max(1).saturating_mul(self.protocol().prompts(&self.body))
     }
 
-    pub fn wants_usage(&self) -> bool {
+    pub(crate) fn wants_usage(&self) -> bool {
         self.protocol().wants_usage(&self.body)
     }
 }

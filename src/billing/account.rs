@@ -9,7 +9,7 @@ use crate::config::{Budget, Millis, NanoUsd, Period, Tenant};
 use crate::store::{Holdings, Window, WorkerId};
 
 const MINUTE: u128 = 60_000;
-pub const IDLE_AFTER: Millis = 600_000;
+pub(crate) const IDLE_AFTER: Millis = 600_000;
 
 /// What was used of a per-minute limit. It drains evenly, so a whole minute's worth can come as one burst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,14 +42,14 @@ impl RateBucket {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RateReading {
-    pub limit: u64,
+    pub(crate) limit: u64,
     pub remaining: u64,
-    pub reset: Millis,
+    pub(crate) reset: Millis,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rates {
-    pub requests: Option<RateReading>,
+    pub(crate) requests: Option<RateReading>,
     pub tokens: Option<RateReading>,
 }
 
@@ -68,7 +68,7 @@ pub struct Settlement {
 }
 
 impl Settlement {
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self {
             estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
             tokens: self.tokens.saturating_add(other.tokens),
@@ -94,7 +94,7 @@ pub enum Denial {
 
 impl Denial {
     /// The limit's name in the configuration.
-    pub fn setting(self) -> &'static str {
+    pub(crate) fn setting(self) -> &'static str {
         match self {
             Self::Requests { .. } => "requests_per_minute",
             Self::Tokens { .. } => "tokens_per_minute",
@@ -134,7 +134,7 @@ impl Spend {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     /// Whose it is, where it lies in the table of unlisted tenants.
-    pub owner: String,
+    pub(crate) owner: String,
     requests: RateBucket,
     tokens: RateBucket,
     /// Both are kept, so that a budget can be added or change its period without losing count.
@@ -150,7 +150,7 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn of(owner: &str, now: Millis) -> Self {
+    pub(crate) fn of(owner: &str, now: Millis) -> Self {
         let unused = RateBucket { level: 0, at: now };
         Self { owner: owner.to_owned(), requests: unused, tokens: unused, ..Self::default() }
     }
@@ -162,7 +162,7 @@ impl Account {
     }
 
     /// Takes the spend of an earlier run, unless this account has more, or a later period's.
-    pub fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
+    pub(crate) fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
         let spend = if period == Period::Day { &mut self.day } else { &mut self.month };
         if (period_start, amount) > (spend.period_start, spend.amount) {
             *spend = Spend { period_start, amount };
@@ -170,18 +170,18 @@ impl Account {
     }
 
     /// Whether four fifths of the budget are spent.
-    pub fn is_low(&self, budget: Budget, now: Now) -> bool {
+    pub(crate) fn is_low(&self, budget: Budget, now: Now) -> bool {
         self.spent(budget.per, now) >= budget.limit - budget.limit / 5
     }
 
     /// Requests are admitted by their estimate, so they are refused a little before the last cent is spent.
-    pub fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
+    pub(crate) fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
         let this_budget = (period_bounds(budget.per, now.unix_ms).0, budget.limit);
         self.spent(budget.per, now) >= budget.limit || self.fell_short == Some(this_budget)
     }
 
     /// One outsize request against a budget that is far from spent says nothing about the budget.
-    pub fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
+    pub(crate) fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
         if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
             self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
         }
@@ -192,18 +192,18 @@ impl Account {
     }
 
     /// What the whole fleet has reserved, where this worker has `held`.
-    pub fn reserved_with(&self, (worker, held): (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
+    pub(crate) fn reserved_with(&self, (worker, held): (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
         let elsewhere = self.sharing().map_or(0, |sharing| sharing.reserved(now));
         self.reserved.of_others(worker, now).saturating_add(held).saturating_add(elsewhere)
     }
 
     /// Cost and tokens.
-    pub fn recent_use(&self, span: Millis, now: Millis) -> (NanoUsd, u64) {
+    pub(crate) fn recent_use(&self, span: Millis, now: Millis) -> (NanoUsd, u64) {
         self.recent.sums(span, now)
     }
 
     /// Whether forgetting it would give its owner nothing.
-    pub fn is_idle(&self, tenant: &Tenant, now: Now) -> bool {
+    pub(crate) fn is_idle(&self, tenant: &Tenant, now: Now) -> bool {
         let owes = tenant.budget.is_some_and(|budget| self.spent(budget.per, now) > 0);
         !owes && self.reserved(now.ms) == 0 && self.requests.at + IDLE_AFTER < now.ms
     }
@@ -244,7 +244,7 @@ impl Account {
     }
 
     /// Takes `more` for a further call of a request that was admitted, if the limits have room for `needed`.
-    pub fn extend(
+    pub(crate) fn extend(
         &mut self,
         tenant: &Tenant,
         (needed, more): (NanoUsd, Estimate),
@@ -267,7 +267,7 @@ impl Account {
         fits
     }
 
-    pub fn reserve(&mut self, worker: WorkerId, amount: NanoUsd, now: Millis) {
+    pub(crate) fn reserve(&mut self, worker: WorkerId, amount: NanoUsd, now: Millis) {
         self.reserved.set(worker, amount, now);
     }
 
@@ -293,7 +293,7 @@ impl Account {
         }
     }
 
-    pub fn drain(&mut self, tenant: &Tenant, now: Millis) {
+    pub(crate) fn drain(&mut self, tenant: &Tenant, now: Millis) {
         self.requests.drain(tenant.requests_per_minute, now);
         self.tokens.drain(tenant.tokens_per_minute, now);
     }
@@ -301,16 +301,16 @@ impl Account {
 
 /// The account's part in a fleet.
 impl Account {
-    pub fn sharing(&self) -> Option<&Sharing> {
+    pub(crate) fn sharing(&self) -> Option<&Sharing> {
         self.sharing.as_deref()
     }
 
-    pub fn share(&mut self, now: Millis) -> &mut Sharing {
+    pub(crate) fn share(&mut self, now: Millis) -> &mut Sharing {
         self.sharing.get_or_insert_with(|| Box::new(Sharing { opened_at: now, ..Sharing::default() }))
     }
 
     /// Call it before each change in a fleet. True if the sync has to be told.
-    pub fn begin_change(&mut self, now: Millis) -> bool {
+    pub(crate) fn begin_change(&mut self, now: Millis) -> bool {
         let changed_at = &mut self.share(now).changed_at;
         let is_first = changed_at.is_none();
         changed_at.get_or_insert(now);
@@ -318,13 +318,13 @@ impl Account {
     }
 
     /// This instance's spend in the last day and the last month in which it had any, with their starts.
-    pub fn own_spend(&self) -> [(Period, u64, NanoUsd); 2] {
+    pub(crate) fn own_spend(&self) -> [(Period, u64, NanoUsd); 2] {
         let of = |period, spend: Spend| (period, spend.period_start, spend.amount);
         [of(Period::Day, self.day), of(Period::Month, self.month)]
     }
 
     /// What is used of the request and the token rate, in sixty-thousandths.
-    pub fn levels(&self, tenant: &Tenant, now: Millis) -> [u64; 2] {
+    pub(crate) fn levels(&self, tenant: &Tenant, now: Millis) -> [u64; 2] {
         let level = |mut bucket: RateBucket, limit| {
             bucket.drain(limit, now);
             u64::try_from(bucket.level).unwrap_or(u64::MAX)
@@ -333,7 +333,7 @@ impl Account {
     }
 
     /// Takes the fleet's levels, and adds what was metered here beyond `reported`, which they hold already.
-    pub fn follow_levels(&mut self, levels: [u64; 2], reported: [i64; 2], now: Millis) {
+    pub(crate) fn follow_levels(&mut self, levels: [u64; 2], reported: [i64; 2], now: Millis) {
         let metered = self.share(now).metered;
         let unreported = metered.into_iter().zip(reported).map(|(all, reported)| all.wrapping_sub(reported));
         let buckets = [&mut self.requests, &mut self.tokens];
@@ -344,7 +344,13 @@ impl Account {
     }
 
     /// `old` is the cost and the tokens in `elsewhere` that are too old for a spend alert.
-    pub fn follow_use(&mut self, elsewhere: Elsewhere, old: (NanoUsd, u64), alert_span: Option<Millis>, now: Now) {
+    pub(crate) fn follow_use(
+        &mut self,
+        elsewhere: Elsewhere,
+        old: (NanoUsd, u64),
+        alert_span: Option<Millis>,
+        now: Now,
+    ) {
         let before = &mut self.share(now.ms).elsewhere;
         let cost = elsewhere.cost.saturating_sub(before.cost.max(old.0));
         let tokens = elsewhere.tokens.saturating_sub(before.tokens.max(old.1));

@@ -15,7 +15,7 @@ use crate::config::{Millis, NanoUsd, Tenant};
 use crate::store::{RENEW_EVERY, Shared, StoreError};
 
 /// Unlisted tenants get one of this many accounts, found within `PROBES` places of their name's hash.
-pub const UNLISTED_ACCOUNTS: u64 = 4096;
+pub(crate) const UNLISTED_ACCOUNTS: u64 = 4096;
 const PROBES: u64 = 8;
 const LISTED: &str = "fusebox/tenant/";
 
@@ -44,22 +44,22 @@ pub struct Reservation {
 }
 
 /// Whether an account admits a request, and its rates afterwards.
-pub type Decision = (Result<Reservation, Denial>, Rates);
+pub(crate) type Decision = (Result<Reservation, Denial>, Rates);
 
 /// The accounts that this worker has requests on, by key.
 #[derive(Default)]
-pub struct Accounts(BTreeMap<String, Rc<AccountState>>);
+pub(crate) struct Accounts(BTreeMap<String, Rc<AccountState>>);
 
-pub fn listed_key(tenant: &str) -> String {
+pub(crate) fn listed_key(tenant: &str) -> String {
     format!("{LISTED}{tenant}")
 }
 
 /// Whose account lies under this key.
-pub fn name_at<'a>(key: &'a str, account: &'a Account) -> &'a str {
+pub(crate) fn name_at<'a>(key: &'a str, account: &'a Account) -> &'a str {
     key.strip_prefix(LISTED).unwrap_or(&account.owner)
 }
 
-pub fn unlisted_key(place: u64) -> String {
+pub(crate) fn unlisted_key(place: u64) -> String {
     format!("fusebox/unlisted/{}", place % UNLISTED_ACCOUNTS)
 }
 
@@ -69,7 +69,7 @@ fn candidate_keys(name: &str) -> impl Iterator<Item = String> + use<> {
 }
 
 /// `None` if its places are all taken by others.
-pub fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
+pub(crate) fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> Option<String> {
     let mut unreadable = None;
     for key in candidate_keys(name) {
         match shared.try_read::<Account>(&key) {
@@ -90,7 +90,7 @@ pub fn find_unlisted(shared: &Shared, tenant: &Tenant, name: &str, now: Now) -> 
 
 impl Accounts {
     /// `name` differs from the tenant's own for an unlisted name. Those that find no place share the account of `*`.
-    pub fn open(
+    pub(crate) fn open(
         &mut self,
         shared: &Rc<Shared>,
         (tenant, name): (&Arc<Tenant>, &str),
@@ -111,7 +111,7 @@ impl Accounts {
         account
     }
 
-    pub fn flush(&mut self, now: Now) {
+    pub(crate) fn flush(&mut self, now: Now) {
         self.0.retain(|_, account| {
             let local = &account.local;
             let lease_is_due = local.reserved.get() > 0 && now.ms >= local.renewed_at.get() + RENEW_EVERY;
@@ -129,7 +129,7 @@ impl AccountState {
     }
 
     /// Gives a newly listed tenant the account that it had under `*`. In a fleet, Redis does that.
-    pub fn carry_over(shared: &Shared, tenant: &str) {
+    pub(crate) fn carry_over(shared: &Shared, tenant: &str) {
         if let Some(old) =
             candidate_keys(tenant).map(|key| shared.read::<Account>(&key)).find(|old| old.owner == tenant)
         {
@@ -142,7 +142,7 @@ impl AccountState {
     }
 
     /// The accounts at these places in the table of unlisted tenants.
-    pub fn read_unlisted(shared: &Shared, places: Range<u64>) -> impl Iterator<Item = Account> {
+    pub(crate) fn read_unlisted(shared: &Shared, places: Range<u64>) -> impl Iterator<Item = Account> {
         let accounts = places.map(|place| shared.read::<Account>(&unlisted_key(place)));
         accounts.filter(|account| !account.owner.is_empty())
     }
@@ -152,7 +152,7 @@ impl AccountState {
     }
 
     /// The same, for a request that is admitted if the budget has `needed` left, and then holds all of `estimate`.
-    pub fn admit_needing(
+    pub(crate) fn admit_needing(
         self: &Rc<Self>,
         needed: NanoUsd,
         estimate: Estimate,
@@ -191,7 +191,7 @@ impl AccountState {
     }
 
     /// The account as it stands, and all that is reserved on it.
-    pub fn read(&self, now: Now) -> (Account, NanoUsd) {
+    pub(crate) fn read(&self, now: Now) -> (Account, NanoUsd) {
         let mut account: Account = self.shared.read(&self.key);
         account.drain(&self.tenant, now.ms);
         let reserved = account.reserved_with((self.shared.worker, self.local.reserved.get()), now.ms);
@@ -224,7 +224,7 @@ impl AccountState {
 
 impl Reservation {
     /// Raises the claim to `total`, if the limits have room for its `input_tokens` and for `needed` in all.
-    pub fn raise(&mut self, needed: NanoUsd, total: Estimate, now: Now) -> bool {
+    pub(crate) fn raise(&mut self, needed: NanoUsd, total: Estimate, now: Now) -> bool {
         let state = &self.account;
         let own = self.estimate;
         let more = Estimate {

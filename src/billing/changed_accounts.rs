@@ -6,14 +6,14 @@ use crate::store::Shared;
 
 const KEY: &str = "fusebox/fleet/changed";
 
-pub fn add(shared: &Shared, key: &str) {
+pub(crate) fn add(shared: &Shared, key: &str) {
     shared.update(KEY, |changed: &mut Vec<String>| changed.push(key.to_owned()));
 }
 
-pub fn read(shared: &Shared) -> Vec<String> {
+pub(crate) fn read(shared: &Shared) -> Vec<String> {
     shared.read(KEY)
 }
 
-pub fn remove(shared: &Shared, is_in_batch: impl Fn(&str) -> bool) {
+pub(crate) fn remove(shared: &Shared, is_in_batch: impl Fn(&str) -> bool) {
     shared.update(KEY, |changed: &mut Vec<String>| changed.retain(|key| !is_in_batch(key)));
 }

@@ -78,22 +78,17 @@ pub fn of(price: &Price, usage: &Usage) -> NanoUsd {
     round(of_tokens(TokenPrices { usual: *price, cache_write_1h: 0 }, usage, 0))
 }
 
-/// `None` where the target has no price.
-pub fn at(target: &Target, usage: &Usage) -> Option<NanoUsd> {
-    billed(target, usage, &Extras::default())
-}
-
 /// The cost by the target's prices, or the provider's own figure if that is higher. `None` where there is neither.
 pub fn billed(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
     target.prices.as_ref().map(|prices| of_call(target, prices, usage, extras)).max(extras.reported_cost)
 }
 
-pub fn baseline(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
+pub(crate) fn baseline(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
     target.baseline_prices.as_ref().map(|prices| of_call(target, prices, usage, extras))
 }
 
 /// The usage if nothing is cached and the answer runs to its limit.
-pub fn worst_usage(request: &Request, target: &Target) -> Usage {
+pub(crate) fn worst_usage(request: &Request, target: &Target) -> Usage {
     Usage { output: request.most_output_tokens(target), ..prompt_usage(request) }
 }
 
@@ -102,13 +97,13 @@ pub fn worst_case(request: &Request, target: &Target) -> Option<NanoUsd> {
 }
 
 /// What this usage would cost in the mode that the request asks for.
-pub fn estimate(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
+pub(crate) fn estimate(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
     let fast_mode = request.fast_mode().filter(|mode| request.passes_field(mode.field(), target));
     billed(target, usage, &Extras { fast_mode, ..Extras::default() })
 }
 
 /// The same, if the provider goes over to the dearest model that the request allows it.
-pub fn ceiling(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
+pub(crate) fn ceiling(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
     let prices = target.prices.as_ref()?;
     let own = estimate(request, target, usage)?;
     let may_be_openrouter = matches!(target.provider.kind, Kind::Openrouter | Kind::Compatible);
@@ -122,6 +117,6 @@ pub fn ceiling(request: &Request, target: &Target, usage: &Usage) -> Option<Nano
 }
 
 /// What a call that was cancelled before any output is taken to have used.
-pub fn prompt_usage(request: &Request) -> Usage {
+pub(crate) fn prompt_usage(request: &Request) -> Usage {
     Usage { input: request.estimated_input_tokens(), estimated: true, ..Usage::default() }
 }

@@ -15,7 +15,7 @@ const PARTS: u64 = 4;
 
 /// Of one call, or the sum of several.
 #[derive(Clone, Copy, Default)]
-pub struct Demand {
+pub(crate) struct Demand {
     /// If no answer is longer than the target's `max_output_tokens`.
     pub likely_cost: NanoUsd,
     /// If the answer runs to the request's limit, at the target's own prices.
@@ -29,7 +29,7 @@ pub struct Demand {
 
 impl Demand {
     /// `written` is the text that a continuation is sent, as input, and need not write again, as output.
-    pub fn of(request: &Request, target: &Target, written: &Usage) -> Self {
+    pub(crate) fn of(request: &Request, target: &Target, written: &Usage) -> Self {
         let input = request.estimated_input_tokens().saturating_add(written.input);
         let worst = Usage {
             input,
@@ -47,11 +47,11 @@ impl Demand {
         }
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
     }
 
-    pub fn max(self, other: Self) -> Self {
+    pub(crate) fn max(self, other: Self) -> Self {
         self.combine(other, u64::max)
     }
 
@@ -67,7 +67,7 @@ impl Demand {
     }
 
     /// What to hold of the limits that the tenant has.
-    pub fn to_hold(self, tenant: &Tenant) -> Estimate {
+    pub(crate) fn to_hold(self, tenant: &Tenant) -> Estimate {
         let hold = |likely: u64, worst: u64, limit: u64| worst.min(limit.div_ceil(PARTS)).max(likely);
         Estimate {
             input_tokens: self.input_tokens,

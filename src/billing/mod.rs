@@ -4,15 +4,18 @@
 //! and of the rates, and `accounts` keeps each account in shared data.
 
 mod account;
-pub mod accounts;
-pub mod changed_accounts;
+pub(crate) mod accounts;
+pub(crate) mod changed_accounts;
 pub mod cost;
 mod demand;
 mod sharing;
 mod stats;
 
-pub use self::account::{Account, Denial, Estimate, IDLE_AFTER, RateReading, Rates, Settlement, period_bounds};
-pub use self::accounts::{AccountState, Accounts, Reservation, UNLISTED_ACCOUNTS};
-pub use self::demand::Demand;
-pub use self::sharing::Elsewhere;
-pub use self::stats::{BASELINE, COST, CostStats, ESTIMATED, UNPRICED, overall_figures};
+pub use self::account::{Account, Denial, Estimate, Settlement, period_bounds};
+pub(crate) use self::account::{IDLE_AFTER, RateReading, Rates};
+pub use self::accounts::{AccountState, Reservation};
+pub(crate) use self::accounts::{Accounts, UNLISTED_ACCOUNTS};
+pub(crate) use self::demand::Demand;
+pub(crate) use self::sharing::Elsewhere;
+pub use self::stats::COST;
+pub(crate) use self::stats::{BASELINE, CostStats, ESTIMATED, UNPRICED, overall_figures};

@@ -8,7 +8,7 @@ use crate::config::{Millis, NanoUsd, Period};
 const RESERVATIONS_VALID_FOR: Millis = 300_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sharing {
+pub(crate) struct Sharing {
     /// Tells this account from an earlier one in the same place.
     pub opened_at: Millis,
     /// The first change that the sync has not taken.
@@ -21,7 +21,7 @@ pub struct Sharing {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Elsewhere {
+pub(crate) struct Elsewhere {
     /// By period and its start. Near midnight, an instance whose clock is ahead spends in the next one.
     pub spend: Vec<(Period, u64, NanoUsd)>,
     pub cost: NanoUsd,

@@ -10,11 +10,11 @@ use crate::store::{Family, Meter, Stat, StatKind, SummaryStats};
 
 // The names of the figures. Redis and the state file store them.
 pub const COST: &str = "cost";
-pub const BASELINE: &str = "baseline";
-pub const UNPRICED: &str = "unpriced_calls";
-pub const ESTIMATED: &str = "estimated_calls";
+pub(crate) const BASELINE: &str = "baseline";
+pub(crate) const UNPRICED: &str = "unpriced_calls";
+pub(crate) const ESTIMATED: &str = "estimated_calls";
 
-pub struct CostStats {
+pub(crate) struct CostStats {
     pub tokens: Family,
     pub cost: Stat,
     pub baseline_cost: Stat,
@@ -23,7 +23,7 @@ pub struct CostStats {
 }
 
 impl CostStats {
-    pub fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
+    pub(crate) fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
         let target = ("target", target);
         let counter = |name| Stat::define(meter, StatKind::Counter, name, &[target]);
         let token_types = ["input", "cached_input", "cache_write", "output"];
@@ -37,7 +37,13 @@ impl CostStats {
     }
 
     /// Counts what one call used, and returns its cost if the target has a price.
-    pub fn charge(&self, summary: &SummaryStats, target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
+    pub(crate) fn charge(
+        &self,
+        summary: &SummaryStats,
+        target: &Target,
+        usage: &Usage,
+        extras: &Extras,
+    ) -> Option<NanoUsd> {
         self.tokens.add("input", usage.input);
         self.tokens.add("cached_input", usage.cached_input);
         self.tokens.add("cache_write", usage.cache_write);
@@ -55,7 +61,7 @@ impl CostStats {
         Some(paid)
     }
 
-    pub fn figures(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub(crate) fn figures(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let counters = [
             (COST, &self.cost),
             (BASELINE, &self.baseline_cost),
@@ -67,6 +73,6 @@ impl CostStats {
 }
 
 /// The figures of all targets together.
-pub fn overall_figures(summary: &SummaryStats) -> [(&'static str, u64); 2] {
+pub(crate) fn overall_figures(summary: &SummaryStats) -> [(&'static str, u64); 2] {
     [(COST, summary.cost.read()), (BASELINE, summary.baseline_cost.read())]
 }

@@ -13,9 +13,9 @@ use crate::provider::usage::Usage;
 use crate::syntax::http::Headers;
 
 /// The cooldown for a bad key, an empty account or a missing model, which a person has to fix.
-pub const LONG_COOLDOWN: Millis = 60_000;
+pub(crate) const LONG_COOLDOWN: Millis = 60_000;
 
-pub struct AttemptError {
+pub(crate) struct AttemptError {
     pub reason: Reason,
     pub penalty: Penalty,
     /// The request itself may be the cause, so the penalty needs other requests to confirm it.
@@ -27,7 +27,7 @@ pub struct AttemptError {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Penalty {
+pub(crate) enum Penalty {
     /// The failure counts towards opening the target's breaker.
     Count,
     /// The target cools down for as long as the provider asked.
@@ -38,12 +38,12 @@ pub enum Penalty {
 }
 
 impl AttemptError {
-    pub fn new(reason: Reason) -> Self {
+    pub(crate) fn new(reason: Reason) -> Self {
         Self { reason, penalty: Penalty::Count, is_doubtful: reason != Reason::Connect, detail: None, usage: None }
     }
 
     /// `said` is the provider's error. A wait that it asks for is taken at its word.
-    pub fn from_refusal(failure: Failure, target: &Target, status: u16, headers: &Headers, said: &[u8]) -> Self {
+    pub(crate) fn from_refusal(failure: Failure, target: &Target, status: u16, headers: &Headers, said: &[u8]) -> Self {
         let error = Self::from_failure(failure, status);
         let is_doubtful = error.is_doubtful && !Failure::is_unmistakable(&target.provider, status, headers, said);
         match error.reason {
@@ -79,14 +79,14 @@ impl AttemptError {
         Self { reason, penalty, is_doubtful, detail, usage: None }
     }
 
-    pub fn from_broken_stream(failure: Failure, target: &Target, said: &[u8], usage: Usage) -> Self {
+    pub(crate) fn from_broken_stream(failure: Failure, target: &Target, said: &[u8], usage: Usage) -> Self {
         let error = Self::from_refusal(failure, target, 200, &Headers::new(), said);
         let reason = if error.reason == Reason::ProviderError { Reason::BrokenStream } else { error.reason };
         Self { reason, usage: Some(usage), ..error }
     }
 
     /// Envoy reports a connection's failure as a response of its own, in plain text.
-    pub fn from_envoy_reply(status: u16, body: &[u8]) -> Option<Self> {
+    pub(crate) fn from_envoy_reply(status: u16, body: &[u8]) -> Option<Self> {
         const NOT_CONNECTED: [&str; 4] =
             ["connection failure", "connection timeout", "no healthy upstream", "overflow"];
         if !matches!(status, 502 | 503) {
@@ -101,7 +101,7 @@ impl AttemptError {
     }
 
     /// Reads the details of a request that Envoy ended by itself. `None` unless the provider was the cause.
-    pub fn from_envoy_details(details: &[u8]) -> Option<Self> {
+    pub(crate) fn from_envoy_details(details: &[u8]) -> Option<Self> {
         match details {
             b"response_timeout" | b"upstream_per_try_timeout" => Some(Self::new(Reason::Timeout)),
             _ => details.starts_with(b"upstream_reset_").then(|| Self::new(Reason::Reset)),
@@ -109,18 +109,18 @@ impl AttemptError {
     }
 
     /// Whether the same target may well succeed in a moment.
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(self.penalty, Penalty::Count | Penalty::Wait(_)) && self.reason != Reason::Timeout
     }
 
     /// The wait that the provider asked for.
-    pub fn hint(&self) -> Option<Millis> {
+    pub(crate) fn hint(&self) -> Option<Millis> {
         if let Penalty::Wait(wait) = self.penalty { Some(wait) } else { None }
     }
 
     /// Lifts the penalty of a doubtful failure, unless other requests confirm it. A cooldown needs a whole run of them.
     /// `source` gives `None` if this request has been weighed at this target before, since it cannot confirm itself.
-    pub fn weigh(
+    pub(crate) fn weigh(
         &mut self,
         target: &TargetHandle,
         source: impl FnOnce() -> Option<RequestKey>,
@@ -143,12 +143,12 @@ impl AttemptError {
     }
 
     /// A check is a plain request, so its failure counts. A doubtful one still rests no other target.
-    pub fn of_a_check(self) -> Self {
+    pub(crate) fn of_a_check(self) -> Self {
         if self.is_doubtful { Self { penalty: Penalty::Count, ..self } } else { self }
     }
 
     /// Starts any cooldown, and returns what to tell the target's breaker.
-    pub fn penalize(&self, target: &TargetHandle, all_targets: &Targets, now: Now) -> CallResult {
+    pub(crate) fn penalize(&self, target: &TargetHandle, all_targets: &Targets, now: Now) -> CallResult {
         match self.penalty {
             Penalty::Count => return CallResult::Bad(self.reason),
             Penalty::Wait(wait) => drop(target.state.start_cooldown(self.reason, wait, now)),

@@ -12,7 +12,7 @@ const LOG_EVERY: Millis = 1_000;
 
 /// What a failure says about its target.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum FailureWeight {
+pub(crate) enum FailureWeight {
     /// Nothing, as in a drill.
     None,
     /// Its request may be the cause.
@@ -20,7 +20,7 @@ pub enum FailureWeight {
     Confirmed,
 }
 
-pub struct CallLog {
+pub(crate) struct CallLog {
     shared: Rc<Shared>,
     key: String,
     /// How many, and the time of the last.
@@ -29,7 +29,7 @@ pub struct CallLog {
 }
 
 impl CallLog {
-    pub fn new(shared: &Rc<Shared>, target: &str) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>, target: &str) -> Self {
         Self {
             shared: Rc::clone(shared),
             key: format!("fusebox/calls/{target}"),
@@ -38,15 +38,15 @@ impl CallLog {
         }
     }
 
-    pub fn read(&self) -> Calls {
+    pub(crate) fn read(&self) -> Calls {
         self.shared.read(&self.key)
     }
 
-    pub fn note_answer(&self, now: Millis) {
+    pub(crate) fn note_answer(&self, now: Millis) {
         self.unwritten_answers.update(|earlier| Some((earlier.map_or(0, |(count, _)| count) + 1, now)));
     }
 
-    pub fn note_failure(&self, target: &str, error: &LastError, weight: FailureWeight, now: Millis) {
+    pub(crate) fn note_failure(&self, target: &str, error: &LastError, weight: FailureWeight, now: Millis) {
         self.write(|calls| {
             calls.last_error = Some(error.clone());
             if weight != FailureWeight::None {
@@ -61,11 +61,11 @@ impl CallLog {
         }
     }
 
-    pub fn forget_failures(&self, now: Millis) {
+    pub(crate) fn forget_failures(&self, now: Millis) {
         self.write(|calls| calls.forget_failures(now));
     }
 
-    pub fn flush(&self) {
+    pub(crate) fn flush(&self) {
         if self.unwritten_answers.get().is_some() {
             self.write(|_| {});
         }

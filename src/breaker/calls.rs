@@ -8,10 +8,10 @@ use crate::routing::RECENT;
 use crate::store::Window;
 
 /// Output this recent speaks for a target, since other workers write their successes a little late.
-pub const OUTPUT_COUNTS_FOR: Millis = 1_000;
+pub(crate) const OUTPUT_COUNTS_FOR: Millis = 1_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct LastError {
+pub(crate) struct LastError {
     pub unix_ms: u64,
     pub reason: Reason,
     /// `None` where the provider sent none.
@@ -27,7 +27,7 @@ pub struct LastError {
 
 impl LastError {
     /// Without the provider's words, so it is fit for a log or a webhook.
-    pub fn brief(&self) -> String {
+    pub(crate) fn brief(&self) -> String {
         let status = self.status.map(|status| format!("HTTP {status}"));
         let code = self.code.clone().filter(|code| code != self.reason.label());
         [Some(self.reason.label().to_owned()), status, code].into_iter().flatten().collect::<Vec<_>>().join(", ")
@@ -36,7 +36,7 @@ impl LastError {
 
 /// The failures that were the target's own, since its last success.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Streak {
+pub(crate) struct Streak {
     pub first: Millis,
     pub last: Millis,
     pub length: u64,
@@ -46,16 +46,16 @@ pub struct Streak {
 pub struct Calls {
     /// Answered and failed.
     window: Window,
-    pub streak: Option<Streak>,
-    pub last_failure: Option<Millis>,
+    pub(crate) streak: Option<Streak>,
+    pub(crate) last_failure: Option<Millis>,
     /// When it last came back, or an operator declared that it had.
-    pub recovered_at: Option<Millis>,
-    pub last_error: Option<LastError>,
+    pub(crate) recovered_at: Option<Millis>,
+    pub(crate) last_error: Option<LastError>,
 }
 
 impl Calls {
     /// `latest` is the time of the last of them.
-    pub fn add_answers(&mut self, count: u64, latest: Millis) {
+    pub(crate) fn add_answers(&mut self, count: u64, latest: Millis) {
         self.window.add((count, 0), RECENT, latest);
         let ended = self.streak.take_if(|streak| streak.last <= latest);
         if ended.is_some_and(|streak| streak.first + OUTPUT_COUNTS_FOR <= latest) {
@@ -64,7 +64,7 @@ impl Calls {
     }
 
     /// A failure that is not confirmed may be its request's doing, so it counts only towards the share.
-    pub fn add_failure(&mut self, is_confirmed: bool, now: Millis) {
+    pub(crate) fn add_failure(&mut self, is_confirmed: bool, now: Millis) {
         self.window.add((0, 1), RECENT, now);
         self.last_failure = Some(now);
         if is_confirmed {
@@ -74,16 +74,16 @@ impl Calls {
         }
     }
 
-    pub fn forget_failures(&mut self, now: Millis) {
+    pub(crate) fn forget_failures(&mut self, now: Millis) {
         *self = Self { recovered_at: Some(now), last_error: self.last_error.take(), ..Self::default() };
     }
 
     /// Answered and failed.
-    pub fn recent(&self, now: Millis) -> (u64, u64) {
+    pub(crate) fn recent(&self, now: Millis) -> (u64, u64) {
         self.window.sums(RECENT, now)
     }
 
-    pub fn fails_too_often(&self, now: Millis) -> bool {
+    pub(crate) fn fails_too_often(&self, now: Millis) -> bool {
         let (answered, failed) = self.recent(now);
         failed >= 3 && failed.saturating_mul(10) >= answered + failed
     }

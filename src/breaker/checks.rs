@@ -17,7 +17,7 @@ use crate::provider::reason::Reason;
 const RECHECK_AFTER: Millis = 1_000;
 
 /// The right to make one check.
-pub struct CheckTicket {
+pub(crate) struct CheckTicket {
     /// `None` while the breaker admits no call.
     permit: Option<Permit>,
     pub is_stream: bool,
@@ -27,7 +27,7 @@ pub struct CheckTicket {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CheckResult {
+pub(crate) enum CheckResult {
     Answered,
     /// The target is there, but would not take this request.
     Rejected,
@@ -36,19 +36,19 @@ pub enum CheckResult {
 }
 
 impl TargetHandle {
-    pub fn waits(&self, is_stream: bool, size: usize, now: Now) -> Waits {
+    pub(crate) fn waits(&self, is_stream: bool, size: usize, now: Now) -> Waits {
         let latency = self.state.observations.read(now).latency(is_stream);
         let timeouts = self.config.timeouts;
         Waits::new(latency.map(|latency| latency.slow(size)), timeouts.first_token.min(timeouts.response))
     }
 
     /// 0 while it is unknown, so that such a target is tried and measured.
-    pub fn usual_time(&self, is_stream: bool, size: usize, now: Now) -> Millis {
+    pub(crate) fn usual_time(&self, is_stream: bool, size: usize, now: Now) -> Millis {
         self.state.observations.read(now).latency(is_stream).map_or(0, |latency| latency.usual(size))
     }
 
     /// A call that began then has had no output for longer than is usual.
-    pub fn note_overdue(&self, began: Millis, is_stream: bool, waits: Waits, now: Now) {
+    pub(crate) fn note_overdue(&self, began: Millis, is_stream: bool, waits: Waits, now: Now) {
         let breaker = self.state.breaker();
         let observations = &self.state.observations;
         if !breaker.gave_output_since(began) {
@@ -61,7 +61,7 @@ impl TargetHandle {
     }
 
     /// Why a request that has another target should try that first.
-    pub fn reason_to_avoid(&self, source: RequestKey, now: Now) -> Option<Reason> {
+    pub(crate) fn reason_to_avoid(&self, source: RequestKey, now: Now) -> Option<Reason> {
         let observations = &self.state.observations;
         let observed = observations.read(now);
         let keeps_failing = observations.keeps_failing(source, &self.config.breaker, now);
@@ -81,7 +81,7 @@ impl TargetHandle {
     }
 
     /// A silence that has lasted long enough for the gateway to check the target.
-    pub fn silence_under_check(&self, breaker: &Breaker, now: Now) -> Option<Silence> {
+    pub(crate) fn silence_under_check(&self, breaker: &Breaker, now: Now) -> Option<Silence> {
         silence(&self.state.observations.read(now), breaker).filter(|silence| silence.needs_check(now.ms))
     }
 
@@ -91,7 +91,7 @@ impl TargetHandle {
     }
 
     /// With a model to ask for, if it has none of its own: that of the request which met the silence.
-    pub fn to_check(&self) -> Option<Self> {
+    pub(crate) fn to_check(&self) -> Option<Self> {
         if !self.config.passes_model {
             return Some(self.clone());
         }
@@ -100,12 +100,12 @@ impl TargetHandle {
     }
 
     /// Reads no shared data, so it can be asked often and of every target.
-    pub fn may_need_check(&self) -> bool {
+    pub(crate) fn may_need_check(&self) -> bool {
         self.config.check_every.is_some() || self.state.observations.wants_check.get()
     }
 
     /// Only one worker gets a ticket at a time.
-    pub fn claim_check(&self, rng: &mut fastrand::Rng, now: Now) -> Option<CheckTicket> {
+    pub(crate) fn claim_check(&self, rng: &mut fastrand::Rng, now: Now) -> Option<CheckTicket> {
         let observations = &self.state.observations;
         let observed = observations.read(now);
         let breaker = self.state.breaker();
@@ -154,7 +154,7 @@ impl TargetHandle {
 
     /// `is_indispensable` says that a route has no other target. A server with one slot keeps a check waiting behind a
     /// long answer, so a check's timeout alone must not leave that route with nothing.
-    pub fn end_check(
+    pub(crate) fn end_check(
         &self,
         ticket: CheckTicket,
         result: CheckResult,

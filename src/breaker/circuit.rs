@@ -8,7 +8,7 @@ use crate::provider::reason::{Reason, Unavailable};
 use crate::store::{Holdings, Window, WorkerId};
 
 /// A recovered target's share of its traffic grows from a tenth to all of it over this time.
-pub const RAMP: Millis = 3_000;
+pub(crate) const RAMP: Millis = 3_000;
 pub const LONGEST_COOLDOWN: Millis = 300_000;
 /// Limits the writes that refused requests cause.
 const PROBE_DEMAND_NOTED_EVERY: Millis = 100;
@@ -55,12 +55,12 @@ impl Breaker {
     }
 
     /// Since when it has not been closed, by its own judgement.
-    pub fn tripped_at(&self) -> Option<Millis> {
+    pub(crate) fn tripped_at(&self) -> Option<Millis> {
         self.tripped_at
     }
 
     /// The last cooldown, if no call has succeeded since it ended.
-    pub fn last_cooldown(&self) -> Option<Cooldown> {
+    pub(crate) fn last_cooldown(&self) -> Option<Cooldown> {
         self.cooldown
     }
 
@@ -134,29 +134,35 @@ impl Breaker {
     }
 
     /// Whether a success changes so little that it can wait to be written with others.
-    pub fn can_batch_successes(&self, settings: &BreakerSettings, now: Millis) -> bool {
+    pub(crate) fn can_batch_successes(&self, settings: &BreakerSettings, now: Millis) -> bool {
         let (calls, failures) = self.window.sums(settings.window, now);
         let near_threshold = settings.error_rate_threshold.is_exceeded_by(failures.saturating_mul(2), calls);
         self.state == BreakerState::Closed && self.streak == 0 && self.cooldown.is_none() && !near_threshold
     }
 
     /// Successes that were batched. They are older than whatever was written meanwhile, so they end no streak.
-    pub fn add_earlier_successes(&mut self, settings: &BreakerSettings, generation: u64, count: u64, now: Millis) {
+    pub(crate) fn add_earlier_successes(
+        &mut self,
+        settings: &BreakerSettings,
+        generation: u64,
+        count: u64,
+        now: Millis,
+    ) {
         if count > 0 && self.counts_results_of(generation) {
             self.window.add((count, 0), settings.window, now);
         }
     }
 
-    pub fn note_output(&mut self, at: Millis) {
+    pub(crate) fn note_output(&mut self, at: Millis) {
         self.last_output = self.last_output.max(at);
     }
 
-    pub fn gave_output_since(&self, start: Millis) -> bool {
+    pub(crate) fn gave_output_since(&self, start: Millis) -> bool {
         self.last_output > start
     }
 
     /// Only a call that began after a cooldown shows that its cause is gone.
-    pub fn clear_cooldown_ended_by(&mut self, call_began: Millis) {
+    pub(crate) fn clear_cooldown_ended_by(&mut self, call_began: Millis) {
         self.cooldown = self.cooldown.filter(|cooldown| cooldown.until > call_began);
     }
 
@@ -209,7 +215,13 @@ impl Breaker {
         Some(change)
     }
 
-    pub fn trip(&mut self, settings: &BreakerSettings, reason: Reason, jitter: Millis, now: Millis) -> Option<Change> {
+    pub(crate) fn trip(
+        &mut self,
+        settings: &BreakerSettings,
+        reason: Reason,
+        jitter: Millis,
+        now: Millis,
+    ) -> Option<Change> {
         let circuit = Some(self.circuit(now)).filter(|circuit| *circuit != Circuit::Open && self.forced.is_none())?;
         self.last_failure = Some(reason);
         self.failed_probes = self.failed_probes.saturating_add((circuit == Circuit::HalfOpen).into());
@@ -218,7 +230,7 @@ impl Breaker {
     }
 
     /// Lifts a cooldown, and lets an open breaker probe now.
-    pub fn end_wait(&mut self, now: Millis) -> Option<Change> {
+    pub(crate) fn end_wait(&mut self, now: Millis) -> Option<Change> {
         self.lift_cooldown();
         if let BreakerState::Open { until } = &mut self.state {
             *until = now;
@@ -282,21 +294,21 @@ impl Breaker {
 
 /// What the fleet's sync reads from a breaker, and how it applies other instances' changes.
 impl Breaker {
-    pub fn snapshot(&self) -> BreakerSnapshot {
+    pub(crate) fn snapshot(&self) -> BreakerSnapshot {
         let trip = self.tripped_at.map(|since| (since, self.failed_probes));
         BreakerSnapshot { trip, cooldown: self.cooldown, forced: self.forced }
     }
 
-    pub fn open_until(&self) -> Option<Millis> {
+    pub(crate) fn open_until(&self) -> Option<Millis> {
         if let BreakerState::Open { until } = self.state { Some(until) } else { None }
     }
 
-    pub fn last_failure(&self) -> Option<Reason> {
+    pub(crate) fn last_failure(&self) -> Option<Reason> {
         self.last_failure
     }
 
     /// Probes in flight, and probes that have succeeded.
-    pub fn probes(&self, now: Millis) -> (u64, u64) {
+    pub(crate) fn probes(&self, now: Millis) -> (u64, u64) {
         if let BreakerState::HalfOpen { probes, successes } = &self.state {
             (probes.total(now), *successes)
         } else {
@@ -304,15 +316,21 @@ impl Breaker {
         }
     }
 
-    pub fn probe_wanted_since(&self, start: Millis) -> bool {
+    pub(crate) fn probe_wanted_since(&self, start: Millis) -> bool {
         self.probe_wanted_at > start
     }
 
-    pub fn limit_probes(&mut self, limit: Option<ProbeLimit>) {
+    pub(crate) fn limit_probes(&mut self, limit: Option<ProbeLimit>) {
         self.probe_limit = limit;
     }
 
-    pub fn follow_opening(&mut self, until: Millis, failed_probes: u32, cause: Reason, now: Millis) -> Option<Change> {
+    pub(crate) fn follow_opening(
+        &mut self,
+        until: Millis,
+        failed_probes: u32,
+        cause: Reason,
+        now: Millis,
+    ) -> Option<Change> {
         let was_open = self.circuit(now) == Circuit::Open;
         self.enter(BreakerState::Open { until });
         self.failed_probes = failed_probes;
@@ -320,14 +338,14 @@ impl Breaker {
         (!was_open).then_some(Change::OpenedElsewhere(cause))
     }
 
-    pub fn follow_closing(&mut self, now: Millis) -> Option<Change> {
+    pub(crate) fn follow_closing(&mut self, now: Millis) -> Option<Change> {
         self.tripped_at?;
         self.close();
         self.recovered_at = Some(now);
         Some(Change::ClosedElsewhere)
     }
 
-    pub fn follow_successes(&mut self, count: u64, now: Millis) -> Option<Change> {
+    pub(crate) fn follow_successes(&mut self, count: u64, now: Millis) -> Option<Change> {
         let change = if count > 0 { self.begin_probing(now) } else { None };
         if let BreakerState::HalfOpen { successes, .. } = &mut self.state {
             *successes = count.max(*successes);
@@ -335,7 +353,7 @@ impl Breaker {
         change
     }
 
-    pub fn lift_cooldown(&mut self) {
+    pub(crate) fn lift_cooldown(&mut self) {
         self.cooldown = None;
     }
 

@@ -14,14 +14,14 @@ const MOST_CONFIRMATIONS: u64 = 16;
 
 /// Who asked, and for what. Each part is a hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RequestKey {
+pub(crate) struct RequestKey {
     pub caller: CallerKey,
     pub request: u32,
 }
 
 /// A key can lack the right to one API, so a tenant is another caller in each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CallerKey {
+pub(crate) struct CallerKey {
     pub tenant: u32,
     pub api: u8,
     /// Where a target passes the model through, one model can fail alone too. Elsewhere it is 0.
@@ -29,7 +29,7 @@ pub struct CallerKey {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Blame {
+pub(crate) enum Blame {
     /// Others are succeeding, and nobody confirms the failure.
     Request,
     /// With the number of failures since the last success that were the target's.
@@ -37,7 +37,7 @@ pub enum Blame {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Evidence {
+pub(crate) struct Evidence {
     /// The last two different callers that were answered, and when. The latest comes first.
     answered: [Option<(CallerKey, Millis)>; 2],
     /// A sample of the latest requests that were answered.
@@ -50,12 +50,12 @@ pub struct Evidence {
 
 impl Evidence {
     /// Whether a success by this caller could change a verdict, and so has to be written at once.
-    pub fn would_learn_from(&self, caller: CallerKey, now: Millis) -> bool {
+    pub(crate) fn would_learn_from(&self, caller: CallerKey, now: Millis) -> bool {
         let is_new = self.recent_callers(now).all(|known| known != caller);
         !self.failures.is_empty() || (is_new && self.recent_callers(now).count() < self.answered.len())
     }
 
-    pub fn note_success(&mut self, source: RequestKey, now: Millis) {
+    pub(crate) fn note_success(&mut self, source: RequestKey, now: Millis) {
         let other = self.answered.into_iter().flatten().find(|(caller, _)| *caller != source.caller);
         self.answered = [Some((source.caller, now)), other];
         if !self.requests.contains(&source.request) {
@@ -67,7 +67,7 @@ impl Evidence {
     }
 
     /// `threshold` is the breaker's `failure_threshold`.
-    pub fn judge(&mut self, source: RequestKey, reason: Reason, threshold: u64, now: Millis) -> Blame {
+    pub(crate) fn judge(&mut self, source: RequestKey, reason: Reason, threshold: u64, now: Millis) -> Blame {
         push_bounded(&mut self.failures, (source, false), MOST_FAILURES);
         self.last_failure = Some((reason, now));
         if self.is_confirmed(source, threshold, now) {
@@ -81,7 +81,13 @@ impl Evidence {
     }
 
     /// Why this source had better go elsewhere for `pause`, though the target may serve everyone else.
-    pub fn keeps_failing(&self, source: RequestKey, threshold: u64, pause: Millis, now: Millis) -> Option<Reason> {
+    pub(crate) fn keeps_failing(
+        &self,
+        source: RequestKey,
+        threshold: u64,
+        pause: Millis,
+        now: Millis,
+    ) -> Option<Reason> {
         // Once failures count, the breaker has to hear of them, and decides for everyone.
         let (reason, _) = self.last_failure.filter(|(_, at)| self.in_a_row == 0 && now < at + pause)?;
         let excused = || self.failures.iter().filter(|(_, is_excused)| *is_excused).map(|(failed, _)| failed);

@@ -12,30 +12,30 @@ const KEPT: usize = 50;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BreakerHistory {
     /// The monotonic and the Unix time of the first configuration.
-    pub started: Option<(u64, u64)>,
+    pub(crate) started: Option<(u64, u64)>,
     /// Newest first.
-    pub changes: Vec<BreakerEvent>,
+    pub(crate) changes: Vec<BreakerEvent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BreakerEvent {
+pub(crate) struct BreakerEvent {
     pub unix_ms: u64,
     pub target: String,
     pub change: Change,
 }
 
 impl BreakerHistory {
-    pub fn read(shared: &Shared) -> Self {
+    pub(crate) fn read(shared: &Shared) -> Self {
         shared.read(KEY)
     }
 
-    pub fn begin(shared: &Shared, now: Now) {
+    pub(crate) fn begin(shared: &Shared, now: Now) {
         shared.update(KEY, |history: &mut Self| {
             history.started.get_or_insert((now.ms, now.unix_ms));
         });
     }
 
-    pub fn add(shared: &Shared, target: &str, change: Change, now: Now) {
+    pub(crate) fn add(shared: &Shared, target: &str, change: Change, now: Now) {
         log::warn!("target {target} {}", change.describe());
         shared.update(KEY, |history: &mut Self| {
             // A long outage keeps only its latest probe, so that its start stays in the list.

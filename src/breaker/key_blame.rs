@@ -12,7 +12,7 @@ const SHORT_COOLDOWN: Millis = 2_000;
 
 impl AttemptError {
     /// A lone key's rate limit is its target's, and is left to the breaker.
-    pub fn is_fault_of_key(&self, target: &TargetHandle) -> bool {
+    pub(crate) fn is_fault_of_key(&self, target: &TargetHandle) -> bool {
         target.keys.as_ref().is_some_and(|ring| match self.penalty {
             Penalty::None => false,
             Penalty::CoolDownProvider => true,
@@ -21,7 +21,7 @@ impl AttemptError {
     }
 
     /// Moves the penalty from the target to the key, if the fault is the key's.
-    pub fn penalize_key(&mut self, target: &TargetHandle, key: Option<&Key>, now: Now) {
+    pub(crate) fn penalize_key(&mut self, target: &TargetHandle, key: Option<&Key>, now: Now) {
         if let Some(key) = key.filter(|_| self.is_fault_of_key(target)) {
             cool_down_key(target, key, self.reason, self.hint(), now);
             self.penalty = Penalty::None;
@@ -29,7 +29,7 @@ impl AttemptError {
     }
 }
 
-pub fn cool_down_key(target: &TargetHandle, key: &Key, reason: Reason, hint: Option<Millis>, now: Now) {
+pub(crate) fn cool_down_key(target: &TargetHandle, key: &Key, reason: Reason, hint: Option<Millis>, now: Now) {
     let Some(ring) = &target.keys else { return };
     if reason == Reason::RateLimit {
         ring.cool_down(key, Some(target.state.tag), reason, now.ms + hint.unwrap_or(SHORT_COOLDOWN), now.ms);

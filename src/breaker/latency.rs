@@ -11,7 +11,7 @@ const STALE_AFTER: Millis = 5_000;
 
 /// Moving averages of the time, of its deviation and of the request's size.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Latency {
+pub(crate) struct Latency {
     mean: f64,
     deviation: f64,
     size: f64,
@@ -19,7 +19,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    pub fn learn(known: Option<Self>, took: Millis, size: usize, now: Millis) -> Self {
+    pub(crate) fn learn(known: Option<Self>, took: Millis, size: usize, now: Millis) -> Self {
         let took = took as f64;
         let size = size as f64;
         let Some(known) = known else { return Self { mean: took, deviation: 0.0, size, measured_at: now } };
@@ -34,12 +34,12 @@ impl Latency {
     }
 
     /// What a request of this size can expect.
-    pub fn usual(&self, size: usize) -> Millis {
+    pub(crate) fn usual(&self, size: usize) -> Millis {
         (self.mean * self.scale(size)) as Millis
     }
 
     /// What few requests of this size exceed.
-    pub fn slow(&self, size: usize) -> Millis {
+    pub(crate) fn slow(&self, size: usize) -> Millis {
         ((1.5 * self.mean + 2.0 * self.deviation) * self.scale(size)) as Millis
     }
 

@@ -26,13 +26,13 @@ pub struct Observed {
     whole: Option<Latency>,
     stream: Option<Latency>,
     evidence: Evidence,
-    pub silence: Option<Silence>,
-    pub checks: CheckSchedule,
+    pub(crate) silence: Option<Silence>,
+    pub(crate) checks: CheckSchedule,
 }
 
 /// The gateway's own calls to the target.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct CheckSchedule {
+pub(crate) struct CheckSchedule {
     /// No check begins before this, because one is under way or has just ended.
     pub busy_until: Millis,
     /// When `check_every` is next due.
@@ -43,12 +43,12 @@ pub struct CheckSchedule {
 }
 
 impl Observed {
-    pub fn latency(&self, is_stream: bool) -> Option<Latency> {
+    pub(crate) fn latency(&self, is_stream: bool) -> Option<Latency> {
         if is_stream { self.stream } else { self.whole }
     }
 }
 
-pub struct Observations {
+pub(crate) struct Observations {
     shared: Rc<Shared>,
     key: String,
     copy: RefCell<Rc<Observed>>,
@@ -66,7 +66,7 @@ pub struct Observations {
 }
 
 impl Observations {
-    pub fn new(shared: &Rc<Shared>, target: &str) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>, target: &str) -> Self {
         Self {
             shared: Rc::clone(shared),
             key: format!("fusebox/observed/{target}"),
@@ -81,20 +81,20 @@ impl Observations {
         }
     }
 
-    pub fn read(&self, now: Now) -> Rc<Observed> {
+    pub(crate) fn read(&self, now: Now) -> Rc<Observed> {
         if now.ms >= self.copy_lapses.get() {
             self.keep(self.shared.read(&self.key), now);
         }
         self.copy.try_borrow().map(|copy| Rc::clone(&copy)).unwrap_or_default()
     }
 
-    pub fn update<T>(&self, now: Now, mut change: impl FnMut(&mut Observed) -> T) -> Option<T> {
+    pub(crate) fn update<T>(&self, now: Now, mut change: impl FnMut(&mut Observed) -> T) -> Option<T> {
         let (result, observed) = self.shared.update(&self.key, |it: &mut Observed| (change(it), it.clone()))?;
         self.keep(observed, now);
         Some(result)
     }
 
-    pub fn note_first_output(&self, is_stream: bool, took: Millis, size: usize, now: Now) {
+    pub(crate) fn note_first_output(&self, is_stream: bool, took: Millis, size: usize, now: Now) {
         if take_turn(if is_stream { &self.stream_due } else { &self.whole_due }, now) {
             self.update(now, |observed| {
                 let known = if is_stream { &mut observed.stream } else { &mut observed.whole };
@@ -104,32 +104,32 @@ impl Observations {
         }
     }
 
-    pub fn note_success(&self, source: RequestKey, now: Now) {
+    pub(crate) fn note_success(&self, source: RequestKey, now: Now) {
         if take_turn(&self.success_due, now) || self.read(now).evidence.would_learn_from(source.caller, now.ms) {
             self.update(now, |observed| observed.evidence.note_success(source, now.ms));
         }
     }
 
     /// For a failure that the request may have caused.
-    pub fn judge(&self, source: RequestKey, reason: Reason, settings: &BreakerSettings, now: Now) -> Blame {
+    pub(crate) fn judge(&self, source: RequestKey, reason: Reason, settings: &BreakerSettings, now: Now) -> Blame {
         let judge = |it: &mut Observed| it.evidence.judge(source, reason, settings.failure_threshold, now.ms);
         self.update(now, judge).unwrap_or(Blame::Request)
     }
 
-    pub fn keeps_failing(&self, source: RequestKey, settings: &BreakerSettings, now: Now) -> Option<Reason> {
+    pub(crate) fn keeps_failing(&self, source: RequestKey, settings: &BreakerSettings, now: Now) -> Option<Reason> {
         self.read(now).evidence.keeps_failing(source, settings.failure_threshold, settings.recovery_timeout, now.ms)
     }
 
     /// A call is being sent. True if it probably gets a connection that was used before.
-    pub fn take_connection(&self) -> bool {
+    pub(crate) fn take_connection(&self) -> bool {
         self.idle_connections.replace(self.idle_connections.get().saturating_sub(1)) > 0
     }
 
-    pub fn return_connection(&self) {
+    pub(crate) fn return_connection(&self) {
         self.idle_connections.set(self.idle_connections.get().saturating_add(1));
     }
 
-    pub fn note_closed_connection(&self) {
+    pub(crate) fn note_closed_connection(&self) {
         self.idle_connections.set(self.idle_connections.get().min(MOST_CLOSED_CONNECTIONS));
     }
 

@@ -11,18 +11,18 @@ const OVERDUE_CALLS_FOR_A_CHECK: u32 = 2;
 
 /// The waits for one call, which follow from what is slow for its target. `slow` is `None` without a history.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Waits {
+pub(crate) struct Waits {
     slow: Option<Millis>,
     /// The target's own limit for a first output.
     longest: Millis,
 }
 
 impl Waits {
-    pub fn new(slow: Option<Millis>, longest: Millis) -> Self {
+    pub(crate) fn new(slow: Option<Millis>, longest: Millis) -> Self {
         Self { slow, longest }
     }
 
-    pub fn until_overdue(self) -> Millis {
+    pub(crate) fn until_overdue(self) -> Millis {
         self.slow.unwrap_or(0).max(2_000)
     }
 
@@ -36,18 +36,18 @@ impl Waits {
         self.slow.map_or(20_000, |slow| slow.saturating_mul(2).max(4_000))
     }
 
-    pub fn check_timeout(self) -> Millis {
+    pub(crate) fn check_timeout(self) -> Millis {
         self.slow.map_or(30_000, |slow| slow.saturating_mul(4).max(10_000)).min(self.longest)
     }
 
     /// A standby has no history, and may just be slow.
-    pub fn scheduled_check_timeout(self) -> Millis {
+    pub(crate) fn scheduled_check_timeout(self) -> Millis {
         if self.slow.is_some() { self.check_timeout() } else { self.longest }
     }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Silence {
+pub(crate) struct Silence {
     /// The start of the first overdue call. Any output after it ends the silence.
     pub since: Millis,
     /// Of the latest overdue call, since a provider can hang for streams alone.
@@ -58,7 +58,7 @@ pub struct Silence {
 }
 
 impl Silence {
-    pub fn add_overdue_call(known: Option<Self>, began: Millis, is_stream: bool, waits: Waits) -> Self {
+    pub(crate) fn add_overdue_call(known: Option<Self>, began: Millis, is_stream: bool, waits: Waits) -> Self {
         match known {
             Some(known) if known.first_check.is_some() => known,
             Some(known) => Self { is_stream, waits, overdue_calls: known.overdue_calls.saturating_add(1), ..known },
@@ -66,21 +66,21 @@ impl Silence {
         }
     }
 
-    pub fn needs_check(&self, now: Millis) -> bool {
+    pub(crate) fn needs_check(&self, now: Millis) -> bool {
         self.overdue_calls >= OVERDUE_CALLS_FOR_A_CHECK && now >= self.since + self.waits.until_check()
     }
 
-    pub fn note_check(&mut self, now: Millis) {
+    pub(crate) fn note_check(&mut self, now: Millis) {
         self.first_check.get_or_insert(now);
     }
 
     /// Whether new requests should go elsewhere.
-    pub fn is_avoided(&self, now: Millis) -> bool {
+    pub(crate) fn is_avoided(&self, now: Millis) -> bool {
         self.first_check.is_some_and(|began| now >= began + self.waits.until_avoided().min(self.waits.longest))
     }
 
     /// Whether a check that timed out proves a hang. A target with no history may just be slow, up to its own limit.
-    pub fn is_proven_by_a_timeout(&self, now: Millis) -> bool {
+    pub(crate) fn is_proven_by_a_timeout(&self, now: Millis) -> bool {
         self.waits.slow.is_some() || now >= self.since + self.waits.longest
     }
 }

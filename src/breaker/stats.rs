@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::provider::reason::Reason;
 use crate::store::{Family, Meter, Stat, StatKind};
 
-pub struct TargetStats {
+pub(crate) struct TargetStats {
     pub attempts: Family,
     pub failovers: Family,
     pub dropped_events: Stat,
@@ -19,7 +19,7 @@ pub struct TargetStats {
 }
 
 impl TargetStats {
-    pub fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
+    pub(crate) fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
         use crate::store::StatKind::{Counter, Gauge, Histogram};
         let target = ("target", target);
         let stat = |kind, name| Stat::define(meter, kind, name, &[target]);
@@ -41,13 +41,13 @@ impl TargetStats {
 }
 
 /// The gateway's own calls to one target. Their tokens and cost are in its `CostStats` too.
-pub struct CheckStats {
+pub(crate) struct CheckStats {
     pub outcomes: Family,
     pub cost: Stat,
 }
 
 impl CheckStats {
-    pub fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
+    pub(crate) fn define(meter: &Rc<dyn Meter>, target: &str) -> Self {
         let target = ("target", target);
         Self {
             outcomes: Family::define(meter, "checks_total", target, "outcome", ["ok", "failed", "rejected"]),

@@ -48,7 +48,7 @@ pub struct Permit {
     generation: Option<u64>,
     began: Millis,
     publish_at_once: bool,
-    pub circuit: Circuit,
+    pub(crate) circuit: Circuit,
 }
 
 /// A count that belongs to one generation of the breaker.
@@ -65,14 +65,14 @@ impl GenerationCount {
 }
 
 pub struct TargetState {
-    pub name: String,
-    pub tag: Tag,
-    pub stats: TargetStats,
-    pub costs: CostStats,
+    pub(crate) name: String,
+    pub(crate) tag: Tag,
+    pub(crate) stats: TargetStats,
+    pub(crate) costs: CostStats,
     pub slots: Slots,
-    pub check_stats: CheckStats,
-    pub observations: Observations,
-    pub calls: CallLog,
+    pub(crate) check_stats: CheckStats,
+    pub(crate) observations: Observations,
+    pub(crate) calls: CallLog,
     shared: Rc<Shared>,
     breaker_key: String,
 
@@ -80,7 +80,7 @@ pub struct TargetState {
     settings: Cell<BreakerSettings>,
 
     /// Also the newest configuration's, and only for the gauge of rests.
-    pub keys: RefCell<Option<Rc<KeyRing>>>,
+    pub(crate) keys: RefCell<Option<Rc<KeyRing>>>,
 
     probes: Cell<GenerationCount>,
     /// When the breaker was last seen to need no write for a success, and its generation then.
@@ -90,7 +90,7 @@ pub struct TargetState {
 }
 
 impl TargetState {
-    pub fn new(shared: &Rc<Shared>, target: &Target) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>, target: &Target) -> Self {
         let name = &target.name;
         Self {
             name: name.clone(),
@@ -114,12 +114,12 @@ impl TargetState {
         }
     }
 
-    pub fn reconfigure(&self, target: &Target) {
+    pub(crate) fn reconfigure(&self, target: &Target) {
         self.settings.set(target.breaker);
         self.slots.reconfigure(target);
     }
 
-    pub fn shared(&self) -> &Rc<Shared> {
+    pub(crate) fn shared(&self) -> &Rc<Shared> {
         &self.shared
     }
 
@@ -127,7 +127,7 @@ impl TargetState {
         self.shared.read(&self.breaker_key)
     }
 
-    pub fn is_usable(&self, now: Now) -> bool {
+    pub(crate) fn is_usable(&self, now: Now) -> bool {
         !matches!(self.breaker().access(now.ms), Access::Unavailable(_))
     }
 
@@ -172,7 +172,7 @@ impl TargetState {
         })
     }
 
-    pub fn note_output(&self, now: Now) {
+    pub(crate) fn note_output(&self, now: Now) {
         self.unwritten_output.set(Some(now.ms));
     }
 
@@ -182,14 +182,14 @@ impl TargetState {
     }
 
     /// Opens the breaker at once, on proof that needs no further failure.
-    pub fn trip(&self, reason: Reason, rng: &mut fastrand::Rng, now: Now) {
+    pub(crate) fn trip(&self, reason: Reason, rng: &mut fastrand::Rng, now: Now) {
         let settings = self.settings.get();
         let jitter = rng.u64(0..=settings.jitter);
         self.write(now, |breaker| breaker.trip(&settings, reason, jitter, now.ms));
     }
 
     /// A check has been answered while the breaker admitted no call.
-    pub fn end_wait(&self, now: Now) {
+    pub(crate) fn end_wait(&self, now: Now) {
         self.write(now, |breaker| breaker.end_wait(now.ms));
     }
 
@@ -198,14 +198,14 @@ impl TargetState {
     }
 
     /// For the fleet's sync, which can make several changes at once.
-    pub fn amend_breaker<T>(&self, now: Now, amend: impl FnMut(&mut Breaker) -> (T, Vec<Change>)) -> Option<T> {
+    pub(crate) fn amend_breaker<T>(&self, now: Now, amend: impl FnMut(&mut Breaker) -> (T, Vec<Change>)) -> Option<T> {
         let (result, changes) = self.shared.update(&self.breaker_key, amend)?;
         changes.into_iter().for_each(|change| self.record_change(Some(change), now));
         Some(result)
     }
 
     /// Writes what was batched, renews this worker's leases and refreshes the gauges.
-    pub fn flush(&self, now: Now) {
+    pub(crate) fn flush(&self, now: Now) {
         // Also after the last probe is back, in case the write that returned it was lost.
         let breaker = self.breaker();
         let probed =
@@ -220,7 +220,7 @@ impl TargetState {
     }
 
     /// For a target that no configuration has any more, so that its gauges raise no alarm.
-    pub fn retire(&self) {
+    pub(crate) fn retire(&self) {
         for gauge in [&self.stats.breaker_state, &self.stats.resting, &self.stats.in_flight] {
             gauge.record(0);
         }

@@ -13,7 +13,7 @@ pub enum Circuit {
 }
 
 impl Circuit {
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Closed => "closed",
             Self::HalfOpen => "half_open",
@@ -44,7 +44,7 @@ pub enum Change {
 }
 
 impl Change {
-    pub fn describe(self) -> String {
+    pub(crate) fn describe(self) -> String {
         match self {
             Self::FailuresInARow(reason) => format!("opened: failures in a row, the last one {}", reason.label()),
             Self::ErrorRate { failed, of } => format!("opened: {failed} of the last {of} calls failed"),
@@ -73,13 +73,13 @@ pub enum Access {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cooldown {
-    pub reason: Reason,
+    pub(crate) reason: Reason,
     pub until: Millis,
 }
 
 /// The part of a breaker that a fleet keeps alike. It differs after each opening, closing, cooldown and forcing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BreakerSnapshot {
+pub(crate) struct BreakerSnapshot {
     /// Since when it is not closed, and how many probes have failed.
     pub trip: Option<(Millis, u32)>,
     pub cooldown: Option<Cooldown>,
@@ -88,7 +88,7 @@ pub struct BreakerSnapshot {
 
 /// This instance's part of the fleet's probes: one at a time until `turn_ends`, and then none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ProbeLimit {
+pub(crate) struct ProbeLimit {
     pub turn_ends: Millis,
     /// So that an instance which loses the fleet probes by itself again.
     pub lapses: Millis,

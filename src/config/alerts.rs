@@ -8,16 +8,16 @@ use super::{Millis, NanoUsd};
 #[derive(Debug)]
 pub struct Alerts {
     pub webhook_url_env: Option<String>,
-    pub format: AlertFormat,
-    pub routing_key_env: Option<String>,
-    pub open_for: Millis,
+    pub(crate) format: AlertFormat,
+    pub(crate) routing_key_env: Option<String>,
+    pub(crate) open_for: Millis,
     pub spend: Option<SpendAlert>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct SpendAlert {
-    pub cost: Option<NanoUsd>,
-    pub tokens: Option<u64>,
+    pub(crate) cost: Option<NanoUsd>,
+    pub(crate) tokens: Option<u64>,
     pub window: Millis,
 }
 

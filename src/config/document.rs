@@ -15,7 +15,8 @@ use super::targets::prices::PriceOrList;
 use super::targets::prices::price_or_list;
 use super::tracing::TracingSpec;
 use super::values::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
-pub use super::values::words::{AlertFormat, Api, Fault, Kind, Period, Placement, Resume, Strategy, Translate};
+pub(crate) use super::values::words::{AlertFormat, Strategy};
+pub use super::values::words::{Api, Fault, Kind, Period, Placement, Resume, Translate};
 
 macro_rules! objects {
     ($($item:item)*) => {$(
@@ -31,13 +32,13 @@ objects! {
     pub struct Document {
         /// For editors; the gateway does not read it.
         #[serde(rename = "$schema")]
-        pub schema: Option<String>,
+        _schema: Option<String>,
         /// Endpoints and their keys.
         pub providers: Named<ProviderSpec>,
         /// Models at providers. Each has its own breaker.
         pub targets: Named<TargetSpec>,
         /// The names that clients put in `model`. A name that ends in `*` takes every other model with that prefix.
-        pub routes: Named<RouteSpec>,
+        pub(crate) routes: Named<RouteSpec>,
         /// The price of targets that have none.
         #[serde(default, deserialize_with = "price_or_list")]
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
@@ -48,40 +49,40 @@ objects! {
         pub baseline_price: Option<PriceSpec>,
         /// By provider and model, what a price of `"list"` stands for. The command adds the entries of its own table.
         #[serde(default)]
-        pub price_lists: Named<Named<PriceSpec>>,
+        pub(crate) price_lists: Named<Named<PriceSpec>>,
         #[serde(default)]
-        pub breaker: BreakerSpec,
+        pub(crate) breaker: BreakerSpec,
         #[serde(default)]
-        pub timeouts: TimeoutsSpec,
+        pub(crate) timeouts: TimeoutsSpec,
         /// Once a tenant exists, every request must belong to one.
         #[serde(default)]
-        pub tenants: Named<TenantSpec>,
-        pub tenant_from: Option<TenantFromSpec>,
+        pub(crate) tenants: Named<TenantSpec>,
+        pub(crate) tenant_from: Option<TenantFromSpec>,
         /// Client headers to pass to providers, beyond the built-in list.
         #[serde(default)]
-        pub forward_headers: Vec<String>,
+        pub(crate) forward_headers: Vec<String>,
         #[serde(default)]
-        pub mount: MountSpec,
+        pub(crate) mount: MountSpec,
         #[serde(default)]
-        pub cors: CorsSpec,
+        pub(crate) cors: CorsSpec,
         /// The variable that holds the key for the operator endpoints.
-        pub admin_key_env: Option<String>,
+        pub(crate) admin_key_env: Option<String>,
         #[serde(default)]
-        pub alerts: AlertsSpec,
+        pub(crate) alerts: AlertsSpec,
         #[serde(default)]
-        pub tracing: TracingSpec,
-        pub fleet: Option<FleetSpec>,
+        pub(crate) tracing: TracingSpec,
+        pub(crate) fleet: Option<FleetSpec>,
         #[serde(default)]
-        pub limits: LimitsSpec,
+        pub(crate) limits: LimitsSpec,
         /// The URL of an HTTP proxy through which providers, token services and the webhook are reached.
-        pub proxy: Option<String>,
+        pub(crate) proxy: Option<String>,
         /// The variable that holds the proxy's `USER:PASSWORD`.
-        pub proxy_login_env: Option<String>,
+        pub(crate) proxy_login_env: Option<String>,
         /// Keeps this gateway's shared data and stats apart from another's in the same Envoy.
-        pub namespace: Option<String>,
+        pub(crate) namespace: Option<String>,
         /// Written by `fusebox render`: what the Envoy configuration around this document was made for.
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<BTreeMap<String, Value>>"))]
-        pub rendered: Option<Rendered>,
+        pub(crate) rendered: Option<Rendered>,
     }
 
     #[serde(rename = "Provider")]
@@ -90,46 +91,46 @@ objects! {
         #[serde(default)]
         pub base_url: String,
         /// The variable that holds the provider's key.
-        pub api_key_env: Option<String>,
+        pub(crate) api_key_env: Option<String>,
         /// A file that holds the key instead. It is followed live.
-        pub api_key_file: Option<String>,
+        pub(crate) api_key_file: Option<String>,
         /// A pool of keys instead, over which requests are spread.
-        pub api_keys: Option<Vec<KeySpec>>,
+        pub(crate) api_keys: Option<Vec<KeySpec>>,
         /// A cloud's own way to sign in, instead of a key.
-        pub auth: Option<AuthSpec>,
+        pub(crate) auth: Option<AuthSpec>,
         /// Bedrock only: the AWS region, such as `us-east-1`.
-        pub region: Option<String>,
+        pub(crate) region: Option<String>,
         /// Vertex only: the project's id.
-        pub project: Option<String>,
+        pub(crate) project: Option<String>,
         /// Vertex only: a region, `us`, `eu` or `global`. Default `global`.
-        pub location: Option<String>,
+        pub(crate) location: Option<String>,
         /// Selects the auth header and the known request differences.
         #[serde(default)]
         pub kind: Kind,
         /// Azure only: the `api-version` to send. One that is a date selects the deployment paths.
-        pub api_version: Option<String>,
+        pub(crate) api_version: Option<String>,
         /// The APIs that it serves. The default depends on `kind`.
-        pub apis: Option<Vec<Api>>,
+        pub(crate) apis: Option<Vec<Api>>,
         /// The Envoy cluster. The default is the provider's name.
-        pub cluster: Option<String>,
+        pub(crate) cluster: Option<String>,
         /// Extra request headers.
         #[serde(default)]
-        pub headers: Named<String>,
+        pub(crate) headers: Named<String>,
         /// A CA bundle other than the system's.
-        pub ca_file: Option<String>,
+        pub(crate) ca_file: Option<String>,
         /// A proxy in place of the shared one. `null` goes direct.
         #[serde(default, deserialize_with = "null_or_absent")]
         #[cfg_attr(not(target_family = "wasm"), schemars(skip_serializing_if = "Option::is_none"))]
-        pub proxy: Option<Option<String>>,
+        pub(crate) proxy: Option<Option<String>>,
         /// The variable that holds that proxy's `USER:PASSWORD`.
-        pub proxy_login_env: Option<String>,
+        pub(crate) proxy_login_env: Option<String>,
         /// Rules for reading this provider's errors, tried before the built-in table.
         #[serde(default)]
-        pub failures: Vec<FailureRuleSpec>,
+        pub(crate) failures: Vec<FailureRuleSpec>,
     }
 
     #[serde(rename = "FailureRule")]
-    pub struct FailureRuleSpec {
+    pub(crate) struct FailureRuleSpec {
         /// The HTTP status to match.
         pub status: Option<Count>,
         /// Text to find in the error body, in any letter case.
@@ -149,48 +150,48 @@ objects! {
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
         pub baseline_price: Option<PriceSpec>,
         /// Assumed by cost estimates where a request sets no limit, and the most that a budget needs room for. Default 4096.
-        pub max_output_tokens: Option<Count>,
+        pub(crate) max_output_tokens: Option<Count>,
         /// The most that the model can write. A larger limit in a request is lowered to it.
-        pub output_limit: Option<Count>,
+        pub(crate) output_limit: Option<Count>,
         /// Embeddings fail over only within one space. The default is the model's name.
-        pub embedding_space: Option<String>,
+        pub(crate) embedding_space: Option<String>,
         /// Calls in flight, across all workers.
-        pub max_concurrency: Option<Count>,
+        pub(crate) max_concurrency: Option<Count>,
         /// Past this or either of the next two, traffic moves to the next target. A fleet shares all three.
-        pub requests_per_minute: Option<Count>,
-        pub tokens_per_minute: Option<Count>,
-        pub budget: Option<BudgetSpec>,
+        pub(crate) requests_per_minute: Option<Count>,
+        pub(crate) tokens_per_minute: Option<Count>,
+        pub(crate) budget: Option<BudgetSpec>,
         /// Extra tries after a quick transient failure. Default 0, or 2 for the last target that can take a request.
-        pub retries: Option<Count>,
+        pub(crate) retries: Option<Count>,
         /// After this long without a success, the gateway sends a one-token request of its own. The default is off.
-        pub check_every: Option<SpanOrOff>,
+        pub(crate) check_every: Option<SpanOrOff>,
         /// How it finishes another target's broken stream.
         #[serde(default, deserialize_with = "resume_or_false")]
-        pub resume: Resume,
+        pub(crate) resume: Resume,
         #[serde(default)]
-        pub params: Params,
+        pub(crate) params: Params,
         #[serde(default)]
-        pub breaker: BreakerSpec,
+        pub(crate) breaker: BreakerSpec,
         #[serde(default)]
-        pub timeouts: TimeoutsSpec,
+        pub(crate) timeouts: TimeoutsSpec,
     }
 
     /// US dollars per million tokens.
     #[serde(rename = "Price")]
     pub struct PriceSpec {
-        pub input: Option<Usd>,
-        pub output: Option<Usd>,
+        pub(crate) input: Option<Usd>,
+        pub(crate) output: Option<Usd>,
         /// The default is `input`.
-        pub cached_input: Option<Usd>,
+        pub(crate) cached_input: Option<Usd>,
         /// The default is `input`.
-        pub cache_write: Option<Usd>,
+        pub(crate) cache_write: Option<Usd>,
         /// Cache writes that last for an hour. The default is twice `input`.
-        pub cache_write_1h: Option<Usd>,
-        pub long_context: Option<LongContextSpec>,
+        pub(crate) cache_write_1h: Option<Usd>,
+        pub(crate) long_context: Option<LongContextSpec>,
         /// Dollars for each search that the provider runs.
-        pub web_search: Option<Usd>,
+        pub(crate) web_search: Option<Usd>,
         /// Multiplies the prices of tokens in a fast mode. Default 6 for Anthropic's `speed`, 2 for OpenAI's priority tier.
-        pub fast_multiplier: Option<Weight>,
+        pub(crate) fast_multiplier: Option<Weight>,
         /// It was written as `"list"`.
         #[serde(skip)]
         pub is_list: bool,
@@ -198,7 +199,7 @@ objects! {
 
     /// The prices of a call with a long prompt. A cache price that is left out rises in step with `input`.
     #[serde(rename = "LongContext")]
-    pub struct LongContextSpec {
+    pub(crate) struct LongContextSpec {
         /// They apply to a prompt of more tokens than this, cached ones included.
         pub above: Count,
         pub input: Option<Usd>,
@@ -209,7 +210,7 @@ objects! {
     }
 
     /// Changes to top-level request fields.
-    pub struct Params {
+    pub(crate) struct Params {
         #[serde(default)]
         pub set: BTreeMap<String, Value>,
         #[serde(default)]
@@ -219,7 +220,7 @@ objects! {
     }
 
     #[serde(rename = "Route")]
-    pub struct RouteSpec {
+    pub(crate) struct RouteSpec {
         /// In order of preference.
         pub targets: Vec<String>,
         #[serde(default)]
@@ -260,7 +261,7 @@ objects! {
 
     /// Where requests wait when every healthy target is full.
     #[serde(rename = "Queue")]
-    pub struct QueueSpec {
+    pub(crate) struct QueueSpec {
         /// Default 1000.
         pub size: Option<Count>,
         /// Default 10s.
@@ -268,7 +269,7 @@ objects! {
     }
 
     #[serde(rename = "Breaker")]
-    pub struct BreakerSpec {
+    pub(crate) struct BreakerSpec {
         /// Opens on this many failures in a row. Default 5.
         pub failure_threshold: Option<Count>,
         /// Opens on a failure share above this in the window. Default 0.45.
@@ -298,7 +299,7 @@ objects! {
     }
 
     #[serde(rename = "Timeouts")]
-    pub struct TimeoutsSpec {
+    pub(crate) struct TimeoutsSpec {
         /// Default 5s.
         pub connect: Option<Span>,
         /// A stream's first real output, while another target is left to try. Default 120s.
@@ -316,7 +317,7 @@ objects! {
     }
 
     #[serde(rename = "Tenant")]
-    pub struct TenantSpec {
+    pub(crate) struct TenantSpec {
         /// The variable that holds the tenant's key.
         pub key_env: Option<String>,
         /// The key's SHA-256 in hex, as `fusebox key` prints it; or a list of them, while one key replaces another.
@@ -330,14 +331,14 @@ objects! {
 
     /// Spend per UTC day or month.
     #[serde(rename = "Budget")]
-    pub struct BudgetSpec {
+    pub(crate) struct BudgetSpec {
         pub usd: Usd,
         pub per: Period,
     }
 
     /// An earlier filter names the tenant in place of a key.
     #[serde(rename = "TenantFrom")]
-    pub struct TenantFromSpec {
+    pub(crate) struct TenantFromSpec {
         pub header: Option<String>,
         /// A dynamic metadata namespace, then the keys that lead to the name.
         pub metadata: Option<Vec<String>>,
@@ -345,7 +346,7 @@ objects! {
 
     /// Where the filter acts.
     #[serde(rename = "Mount")]
-    pub struct MountSpec {
+    pub(crate) struct MountSpec {
         /// Host names, which may start with `*.`. The default is all.
         #[serde(default)]
         pub hosts: Vec<String>,
@@ -354,14 +355,14 @@ objects! {
     }
 
     #[serde(rename = "Cors")]
-    pub struct CorsSpec {
+    pub(crate) struct CorsSpec {
         /// Origins whose pages may call the API, such as `https://app.example.com`, or `*`. Needs tenants.
         #[serde(default)]
         pub origins: Vec<String>,
     }
 
     #[serde(rename = "Alerts")]
-    pub struct AlertsSpec {
+    pub(crate) struct AlertsSpec {
         /// The variable that holds the webhook's URL. Without it alerts go to the log.
         pub webhook_url_env: Option<String>,
         #[serde(default)]
@@ -375,7 +376,7 @@ objects! {
 
     /// Alert when one tenant uses more than either amount within the window.
     #[serde(rename = "SpendAlert")]
-    pub struct SpendAlertSpec {
+    pub(crate) struct SpendAlertSpec {
         pub usd: Option<Usd>,
         pub tokens: Option<Count>,
         /// Default 15m.
@@ -384,7 +385,7 @@ objects! {
 
     /// Shares breakers, limits and spend between instances, through Redis or Valkey.
     #[serde(rename = "Fleet")]
-    pub struct FleetSpec {
+    pub(crate) struct FleetSpec {
         /// The variable that holds the URL: `redis://` or `rediss://`, then `[[USER]:PASSWORD@]HOST[:PORT][/DB]`.
         pub redis_url_env: String,
         /// From 50ms to 10s. Default 250ms.
@@ -396,7 +397,7 @@ objects! {
     }
 
     #[serde(rename = "Limits")]
-    pub struct LimitsSpec {
+    pub(crate) struct LimitsSpec {
         /// One request's body. Default 32 MiB.
         pub max_request_bytes: Option<Count>,
         /// One whole reply. Default 128 MiB.
@@ -409,13 +410,13 @@ objects! {
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(untagged, expecting = "write a text, or a list of texts")]
-pub enum OneOrSeveral {
+pub(crate) enum OneOrSeveral {
     One(String),
     Several(Vec<String>),
 }
 
 impl OneOrSeveral {
-    pub fn as_slice(&self) -> &[String] {
+    pub(crate) fn as_slice(&self) -> &[String] {
         match self {
             Self::One(text) => std::slice::from_ref(text),
             Self::Several(texts) => texts,

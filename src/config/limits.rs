@@ -10,15 +10,15 @@ const MIB: u64 = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub max_request_bytes: usize,
-    pub max_reply_bytes: usize,
+    pub(crate) max_reply_bytes: usize,
     pub max_buffered_bytes: usize,
     /// `timeouts.upload`
-    pub upload_timeout: Millis,
+    pub(crate) upload_timeout: Millis,
 }
 
 impl Limits {
     /// The largest reply that every rendered configuration has room for. Envoy turns a larger one to a callout into a reset.
-    pub const MAX_REPLY_BYTES: usize = 32 << 20;
+    pub(crate) const MAX_REPLY_BYTES: usize = 32 << 20;
     /// Envoy's buffers are this much larger than the limits, so that the filter, and not Envoy, is the one to refuse.
     pub(crate) const BUFFER_MARGIN: usize = 4 << 20;
 

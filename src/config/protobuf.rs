@@ -13,13 +13,13 @@ use super::values::units::number;
 const LARGEST_EXACT: f64 = (1_u64 << 53) as f64;
 
 /// `None` if the bytes are no `Struct`, as JSON text never is.
-pub fn struct_to_json(bytes: &[u8]) -> Option<String> {
+pub(crate) fn struct_to_json(bytes: &[u8]) -> Option<String> {
     let decoded = Struct::decode(bytes).ok().filter(|decoded| !decoded.fields.is_empty())?;
     Some(json(Some(Kind::StructValue(decoded))).to_string())
 }
 
 /// These values go to a provider as they are, and nothing says whether "0.5" was written as a number or as text.
-pub fn check_params(config: Config) -> Result<Config, ConfigError> {
+pub(crate) fn check_params(config: Config) -> Result<Config, ConfigError> {
     for target in config.targets.values() {
         for (name, value) in &target.params.set {
             require(

@@ -22,10 +22,10 @@ pub struct Config {
     pub tenants: BTreeMap<String, Arc<Tenant>>,
     pub tenant_from: Option<TenantFrom>,
     /// In lower case.
-    pub forward_headers: Vec<String>,
+    pub(crate) forward_headers: Vec<String>,
     pub mount: Mount,
     pub(crate) cors_origins: Vec<String>,
-    pub admin_key_env: Option<String>,
+    pub(crate) admin_key_env: Option<String>,
     pub alerts: Alerts,
     pub fleet: Option<Fleet>,
     pub limits: Limits,
@@ -34,7 +34,7 @@ pub struct Config {
     /// Where spans go.
     pub collector: Option<Endpoint>,
     /// Absent where the Envoy configuration was written by hand.
-    pub rendered: Option<Rendered>,
+    pub(crate) rendered: Option<Rendered>,
 }
 
 impl Config {
@@ -65,7 +65,7 @@ impl Config {
         })
     }
 
-    pub fn placement(&self) -> Placement {
+    pub(crate) fn placement(&self) -> Placement {
         self.rendered.as_ref().map_or(Placement::DropIn, |rendered| rendered.placement)
     }
 

@@ -14,7 +14,7 @@ use super::providers::keys::SecretSource;
 use super::resolved::Config;
 use super::values::endpoint::Endpoint;
 
-pub type KeyHash = [u8; 32];
+pub(crate) type KeyHash = [u8; 32];
 
 pub fn key_hash(key: &[u8]) -> KeyHash {
     Sha256::digest(key).into()
@@ -24,8 +24,8 @@ pub struct Secrets {
     values: BTreeMap<String, String>,
     tenants: BTreeMap<KeyHash, Arc<Tenant>>,
     admin: Option<KeyHash>,
-    pub webhook: Option<Endpoint>,
-    pub redis: Option<RedisUrl>,
+    pub(crate) webhook: Option<Endpoint>,
+    pub(crate) redis: Option<RedisUrl>,
 }
 
 impl Config {
@@ -96,7 +96,7 @@ impl Secrets {
         Ok(Self { values, tenants, admin, webhook, redis })
     }
 
-    pub fn value(&self, variable: &Option<String>) -> Option<&str> {
+    pub(crate) fn value(&self, variable: &Option<String>) -> Option<&str> {
         self.variable(variable.as_ref()?)
     }
 
@@ -117,7 +117,7 @@ impl Secrets {
         self.tenants.get(&key_hash(key))
     }
 
-    pub fn is_admin_key(&self, key: &[u8]) -> bool {
+    pub(crate) fn is_admin_key(&self, key: &[u8]) -> bool {
         self.admin.is_some_and(|hash| hash.ct_eq(&key_hash(key)).into())
     }
 }

@@ -9,7 +9,7 @@ use super::values::endpoint::Endpoint;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(rename = "Tracing", deny_unknown_fields, expecting = "an object")]
-pub struct TracingSpec {
+pub(crate) struct TracingSpec {
     /// A collector's URL for OTLP over HTTP. One without a path gets `/v1/traces`.
     pub otlp_url: Option<String>,
 }

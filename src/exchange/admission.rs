@@ -18,7 +18,7 @@ use crate::syntax::compression::Compression;
 use crate::syntax::http::header;
 use crate::syntax::message::{RequestHead, header_text, request_id};
 
-pub fn admit(
+pub(crate) fn admit(
     gateway: &Rc<Gateway>,
     (api, operation): (Api, Operation),
     head: &RequestHead,

@@ -11,7 +11,7 @@ use crate::config::{NanoUsd, Target};
 use crate::provider::usage::Usage;
 use crate::translate::sent::Sent;
 
-pub struct Bill {
+pub(crate) struct Bill {
     /// The estimate that the tenant's account holds until the bill is settled.
     reservation: Option<Reservation>,
     tokens: u64,
@@ -20,12 +20,12 @@ pub struct Bill {
 }
 
 impl Bill {
-    pub fn new(reservation: Option<Reservation>) -> Self {
+    pub(crate) fn new(reservation: Option<Reservation>) -> Self {
         Self { reservation, tokens: 0, cost: 0 }
     }
 
     /// Adds one attempt's usage, also to the stats and the log. Returns its cost, if the target has a price.
-    pub fn charge(
+    pub(crate) fn charge(
         &mut self,
         request: &ClientRequest,
         attempt: &mut Attempt,
@@ -48,7 +48,7 @@ impl Bill {
     }
 
     /// The same for a call that could not be cancelled. If its request has been logged already, it gets a line of its own.
-    pub fn charge_abandoned(
+    pub(crate) fn charge_abandoned(
         &mut self,
         request: &ClientRequest,
         attempt: &mut Attempt,
@@ -65,7 +65,7 @@ impl Bill {
 
     /// Whether the request's cost limit and its tenant's limits can pay for a call to `target`, on top of what is spent
     /// and of a `rival` call that is under way. If they can, that much is reserved. With `sent`, it is a continuation.
-    pub fn reserve_for(
+    pub(crate) fn reserve_for(
         &mut self,
         request: &ClientRequest,
         (target, rival): (&Target, Option<&Target>),
@@ -99,13 +99,9 @@ impl Bill {
     }
 
     /// Replaces the tenant's estimate with what was really used. Only the first call has any effect.
-    pub fn settle(&mut self, now: Now) {
+    pub(crate) fn settle(&mut self, now: Now) {
         if let Some(reservation) = self.reservation.take() {
             reservation.settle(self.tokens, self.cost, now);
         }
-    }
-
-    pub fn is_settled(&self) -> bool {
-        self.reservation.is_none()
     }
 }

@@ -20,7 +20,7 @@ use crate::stream::decoder::{Decoder, Verdict};
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Callout, Reply};
 
-pub struct Check {
+pub(crate) struct Check {
     target: TargetHandle,
     ticket: CheckTicket,
     key: Option<Key>,
@@ -33,7 +33,12 @@ pub struct Check {
 
 impl Check {
     /// `None` unless the target is due a check, and this worker has claimed it.
-    pub fn begin(target: &TargetHandle, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<(Self, Callout)> {
+    pub(crate) fn begin(
+        target: &TargetHandle,
+        gateway: &Gateway,
+        worker: &mut Worker,
+        now: Now,
+    ) -> Option<(Self, Callout)> {
         if !target.may_need_check() {
             return None;
         }
@@ -66,7 +71,7 @@ impl Check {
         Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
     }
 
-    pub fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
+    pub(crate) fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
         let state = &self.target.state;
         let mut tokens = 0;
         let mut cost = 0;

@@ -9,7 +9,7 @@ use crate::syntax::message::{Callout, Reply};
 const SCAN_EVERY: Millis = 200;
 
 #[derive(Default)]
-pub struct Checker {
+pub(crate) struct Checker {
     wake_at: Millis,
     check: Option<Check>,
 }

@@ -7,7 +7,7 @@ use crate::syntax::http::{Headers, header};
 use crate::syntax::message::excerpt;
 
 /// The targets that the request treats as down. Names are written as in `x-fusebox-failover`.
-pub fn drilled_targets(gateway: &Gateway, headers: &Headers) -> Result<Vec<String>, Refusal> {
+pub(crate) fn drilled_targets(gateway: &Gateway, headers: &Headers) -> Result<Vec<String>, Refusal> {
     let mut lists = headers.iter().filter(|(name, _)| name == "x-fusebox-drill").peekable();
     if lists.peek().is_none() {
         return Ok(Vec::new());

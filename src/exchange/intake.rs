@@ -23,7 +23,7 @@ use crate::syntax::compression::UnpackError;
 use crate::syntax::message::{Reply, excerpt};
 use crate::translate::skip::SkipCause;
 
-pub struct Intake {
+pub(crate) struct Intake {
     gateway: Rc<Gateway>,
     operation: Operation,
     head: ClientHead,
@@ -43,7 +43,7 @@ struct Admitted {
 }
 
 /// The answer to a request that was not admitted, and its record.
-pub type Refused = (Reply, Box<RequestLog>);
+pub(crate) type Refused = (Reply, Box<RequestLog>);
 
 impl Intake {
     pub(super) fn new(
@@ -76,7 +76,7 @@ impl Intake {
     }
 
     /// Takes note that the body has reached this size.
-    pub fn grow(mut self: Box<Self>, size: usize, cx: &EventContext) -> Result<Box<Self>, Refused> {
+    pub(crate) fn grow(mut self: Box<Self>, size: usize, cx: &EventContext) -> Result<Box<Self>, Refused> {
         match Self::check_size(&self.gateway, &self.held, size as u64) {
             Ok(()) => {
                 self.held.resize(size);
@@ -86,22 +86,22 @@ impl Intake {
         }
     }
 
-    pub fn client_left(mut self, cx: &EventContext) -> RequestLog {
+    pub(crate) fn client_left(mut self, cx: &EventContext) -> RequestLog {
         self.log.conclude(&self.gateway, Outcome::Cancelled, RequestLog::CLIENT_LEFT, None, cx);
         self.log
     }
 
-    pub fn api(&self) -> Api {
+    pub(crate) fn api(&self) -> Api {
         self.log.api
     }
 
     /// The client has been sent this refusal, because its body did not arrive.
-    pub fn stalled(self, refusal: &Refusal, cx: &EventContext) -> RequestLog {
+    pub(crate) fn stalled(self, refusal: &Refusal, cx: &EventContext) -> RequestLog {
         *self.refuse(refusal, cx).1
     }
 
     /// Admits the request and starts its first attempt.
-    pub fn open(mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Exchange, Refused> {
+    pub(crate) fn open(mut self, body: Vec<u8>, cx: &mut EventContext) -> Result<Exchange, Refused> {
         let Admitted { body, route, route_config, candidates, draw, reservation } = match self.admit(body, cx) {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(self.refuse(&refusal, cx)),

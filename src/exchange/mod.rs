@@ -30,13 +30,12 @@ mod request_log;
 mod response;
 mod trace;
 
-pub use self::admission::admit;
-pub use self::carrier::{
+pub(crate) use self::admission::admit;
+pub(crate) use self::carrier::{
     Action, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, PIPE_REQUEST_BODY, Reading, SHARED_ROUTE_PREFIX,
 };
-pub use self::checker::Checker;
-pub use self::context::EventContext;
-pub use self::intake::{Intake, Refused};
-pub use self::lifecycle::{Exchange, OversizedReply};
-pub use self::request_log::RequestLog;
-pub use self::response::Forwarded;
+pub(crate) use self::checker::Checker;
+pub(crate) use self::context::EventContext;
+pub(crate) use self::intake::{Intake, Refused};
+pub(crate) use self::lifecycle::{Exchange, OversizedReply};
+pub(crate) use self::request_log::RequestLog;

@@ -15,7 +15,7 @@ use crate::stream::writer::StreamWriter;
 use crate::syntax::http::is_compressed;
 
 /// What the bytes so far amount to.
-pub enum ReplyProgress {
+pub(crate) enum ReplyProgress {
     /// A stream that has had no output yet.
     Nothing,
     /// A stream's first output.
@@ -43,7 +43,7 @@ impl From<AttemptError> for ReplyProgress {
 
 impl ReplyProgress {
     /// What the provider will bill for.
-    pub fn usage(&self) -> Option<Usage> {
+    pub(crate) fn usage(&self) -> Option<Usage> {
         match self {
             Self::Answer { usage, .. } => Some(*usage),
             Self::Failed(error) => error.usage,
@@ -53,7 +53,7 @@ impl ReplyProgress {
 }
 
 /// `bytes` is the next piece of an opening, or else the whole body. `has_begun` says whether the client's stream has.
-pub fn decode(
+pub(crate) fn decode(
     attempt: &mut Attempt,
     request: &ClientRequest,
     has_begun: bool,

@@ -11,7 +11,7 @@ use crate::syntax::compression::Compression;
 use crate::syntax::http::Headers;
 
 /// What is kept of a request's headers.
-pub struct ClientHead {
+pub(crate) struct ClientHead {
     pub tenant: Option<Arc<Tenant>>,
     pub max_cost: Option<NanoUsd>,
     /// The headers that a provider may see.
@@ -27,7 +27,7 @@ pub struct ClientHead {
     pub drilled: Vec<String>,
 }
 
-pub struct ClientRequest {
+pub(crate) struct ClientRequest {
     /// Random, so that it can name the exchange in a header and its ticket in the queue.
     pub id: u64,
     pub gateway: Rc<Gateway>,
@@ -39,21 +39,21 @@ pub struct ClientRequest {
 }
 
 impl ClientRequest {
-    pub fn is_traced(&self) -> bool {
+    pub(crate) fn is_traced(&self) -> bool {
         self.gateway.config.collector.is_some()
     }
 
-    pub fn is_drill(&self) -> bool {
+    pub(crate) fn is_drill(&self) -> bool {
         !self.head.drilled.is_empty()
     }
 
     /// Whether what becomes of it may move a breaker or the gateway's health.
-    pub fn shows_health(&self) -> bool {
+    pub(crate) fn shows_health(&self) -> bool {
         !self.is_count() && !self.is_drill()
     }
 
     /// A count of tokens generates nothing, so it says nothing about a model's health or speed.
-    pub fn is_count(&self) -> bool {
+    pub(crate) fn is_count(&self) -> bool {
         self.body.operation() == Operation::CountTokens
     }
 }

@@ -19,7 +19,7 @@ use crate::syntax::message::{REQUEST_ID, Reply, pair};
 /// A client that leaves sooner has changed its mind, and has not given up waiting.
 const SHORTEST_WAIT: Millis = 500;
 
-pub struct RequestLog {
+pub(crate) struct RequestLog {
     pub began: Now,
     pub api: Api,
     pub request_id: String,
@@ -48,7 +48,7 @@ pub struct RequestLog {
 }
 
 #[derive(Default, Serialize)]
-pub struct AttemptLog {
+pub(crate) struct AttemptLog {
     pub target: String,
     pub outcome: &'static str,
     pub status: Option<u16>,
@@ -100,9 +100,9 @@ struct LogLine<'r> {
 
 impl RequestLog {
     /// The status that logs give to a request whose client left.
-    pub const CLIENT_LEFT: u16 = 499;
+    pub(crate) const CLIENT_LEFT: u16 = 499;
 
-    pub fn new(api: Api, request_id: String, began: Now) -> Self {
+    pub(crate) fn new(api: Api, request_id: String, began: Now) -> Self {
         Self {
             began,
             api,
@@ -162,7 +162,7 @@ impl RequestLog {
         }
     }
 
-    pub fn add_usage(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
+    pub(crate) fn add_usage(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
         let total = &mut self.usage;
         total.input = total.input.saturating_add(usage.input);
         total.cached_input = total.cached_input.saturating_add(usage.cached_input);
@@ -173,12 +173,12 @@ impl RequestLog {
         self.has_unpriced_call |= cost.is_none();
     }
 
-    pub fn is_concluded(&self) -> bool {
+    pub(crate) fn is_concluded(&self) -> bool {
         self.ending.is_some()
     }
 
     /// Records how the request ended and counts it. Only the first conclusion has any effect.
-    pub fn conclude(
+    pub(crate) fn conclude(
         &mut self,
         gateway: &Gateway,
         outcome: Outcome,
@@ -225,7 +225,13 @@ impl RequestLog {
         self.ending = self.ending.map(|ending| Ending { status, code: Some(code), ..ending });
     }
 
-    pub fn refuse(&mut self, gateway: &Gateway, outcome: Outcome, refusal: &Refusal, cx: &EventContext) -> Reply {
+    pub(crate) fn refuse(
+        &mut self,
+        gateway: &Gateway,
+        outcome: Outcome,
+        refusal: &Refusal,
+        cx: &EventContext,
+    ) -> Reply {
         self.conclude(gateway, outcome, refusal.status, Some(refusal.code), cx);
         let mut reply = refusal.reply(self.api);
         reply.headers.extend(rate_headers(self.rates));
@@ -238,7 +244,7 @@ impl RequestLog {
     }
 
     /// The line never holds a prompt, an answer or a key. `None` before the request is concluded.
-    pub fn log_line(&self, now: Now) -> Option<Vec<u8>> {
+    pub(crate) fn log_line(&self, now: Now) -> Option<Vec<u8>> {
         let ending = self.ending?;
         let cost = (self.cost > 0 || !self.has_unpriced_call).then(|| usd_text(self.cost));
         let line = LogLine {

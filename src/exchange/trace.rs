@@ -16,13 +16,13 @@ use crate::syntax::message::header_text;
 const NAME: &str = "fusebox.span";
 
 /// From `traceparent`, or else from the filter that the full placement has before edge.
-pub fn trace_id(headers: &Headers) -> Option<String> {
+pub(crate) fn trace_id(headers: &Headers) -> Option<String> {
     let of_parent = header_text(headers, "traceparent").and_then(|parent| parent.split('-').nth(1));
     let id = of_parent.or_else(|| header_text(headers, "x-fusebox-trace-id"))?;
     (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| id.to_ascii_lowercase())
 }
 
-pub fn request_began(request: &ClientRequest, log: &RequestLog) -> Action {
+pub(crate) fn request_began(request: &ClientRequest, log: &RequestLog) -> Action {
     let operation = operation(log.api, request);
     let route = &request.route.config.name;
     let attributes = vec![
@@ -37,7 +37,7 @@ pub fn request_began(request: &ClientRequest, log: &RequestLog) -> Action {
     Action::Annotate(None, attributes)
 }
 
-pub fn request_ended(log: &RequestLog, outcome: &str, code: Option<&str>) -> Action {
+pub(crate) fn request_ended(log: &RequestLog, outcome: &str, code: Option<&str>) -> Action {
     let attributes = vec![
         ("fusebox.outcome", outcome.to_owned()),
         ("fusebox.target", log.target.clone().unwrap_or_default()),
@@ -46,7 +46,7 @@ pub fn request_ended(log: &RequestLog, outcome: &str, code: Option<&str>) -> Act
     Action::Annotate(None, attributes)
 }
 
-pub fn attempt_began(lane: LaneId, request: &ClientRequest, target: &Target, api: Api) -> Action {
+pub(crate) fn attempt_began(lane: LaneId, request: &ClientRequest, target: &Target, api: Api) -> Action {
     let operation = operation(api, request);
     let model = &target.model;
     let attributes = vec![
@@ -63,7 +63,7 @@ pub fn attempt_began(lane: LaneId, request: &ClientRequest, target: &Target, api
     Action::Annotate(Some(lane), attributes)
 }
 
-pub fn attempt_ended(lane: LaneId, entry: &AttemptLog) -> Action {
+pub(crate) fn attempt_ended(lane: LaneId, entry: &AttemptLog) -> Action {
     let error = if matches!(entry.outcome, "ok" | "cancelled") { "" } else { entry.outcome };
     let attributes = vec![
         ("fusebox.outcome", entry.outcome.to_owned()),
@@ -76,7 +76,7 @@ pub fn attempt_ended(lane: LaneId, entry: &AttemptLog) -> Action {
 }
 
 /// Only attempts have usage, so that a sum over a trace counts each token once.
-pub fn attempt_used(lane: LaneId, usage: &Usage, cost: Option<NanoUsd>) -> Action {
+pub(crate) fn attempt_used(lane: LaneId, usage: &Usage, cost: Option<NanoUsd>) -> Action {
     let input = usage.input.saturating_add(usage.cached_input).saturating_add(usage.cache_write);
     let attributes = vec![
         ("gen_ai.usage.input_tokens", input.to_string()),

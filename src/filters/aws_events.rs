@@ -6,13 +6,13 @@ use super::host::{Buffer, HeaderMap, Host};
 use super::role::{HttpRole, Proceed};
 use crate::stream::aws_events::AwsEvents;
 
-pub struct AwsEventsRole {
+pub(crate) struct AwsEventsRole {
     host: Rc<dyn Host>,
     events: Option<AwsEvents>,
 }
 
 impl AwsEventsRole {
-    pub fn new(host: Rc<dyn Host>) -> Self {
+    pub(crate) fn new(host: Rc<dyn Host>) -> Self {
         Self { host, events: None }
     }
 }

@@ -11,7 +11,7 @@ use crate::gateway::{Gateway, Job, Worker};
 use crate::provider::tokens::Entropy;
 use crate::syntax::message::Reply;
 
-pub struct Background {
+pub(crate) struct Background {
     jobs: Vec<RunningJob>,
     /// After a reload the old root lives on, for as long as it has streams.
     gateways: BTreeMap<u32, Rc<Gateway>>,
@@ -25,25 +25,25 @@ struct RunningJob {
 }
 
 impl Background {
-    pub fn new(worker: &Worker, host: &Rc<dyn Host>) -> Self {
+    pub(crate) fn new(worker: &Worker, host: &Rc<dyn Host>) -> Self {
         let host = Rc::clone(host);
         let entropy = Entropy::new(move || host.random());
         let jobs = all_jobs(worker, &entropy).into_iter().map(|job| RunningJob { job, callout: None }).collect();
         Self { jobs, gateways: BTreeMap::new(), current_root: 0 }
     }
 
-    pub fn add_root(&mut self, root: u32, gateway: &Rc<Gateway>) {
+    pub(crate) fn add_root(&mut self, root: u32, gateway: &Rc<Gateway>) {
         self.gateways.insert(root, Rc::clone(gateway));
         self.current_root = root;
     }
 
     /// When a change is undone while the old root still lives, Envoy uses that root again without configuring it.
-    pub fn note_request(&mut self, root: u32) {
+    pub(crate) fn note_request(&mut self, root: u32) {
         self.current_root = root;
     }
 
     /// Envoy drops a root's callouts with it.
-    pub fn remove_root(&mut self, root: u32, worker: &mut Worker, now: Now) {
+    pub(crate) fn remove_root(&mut self, root: u32, worker: &mut Worker, now: Now) {
         let Some(removed) = self.gateways.remove(&root) else { return };
         if self.current_root == root {
             self.current_root = self.gateways.keys().next_back().copied().unwrap_or(0);
@@ -57,7 +57,7 @@ impl Background {
     }
 
     /// Returns when this root should tick next, if the jobs are its to run.
-    pub fn tick(&mut self, host: &dyn Host, root: u32, worker: &mut Worker, now: Now) -> Option<Millis> {
+    pub(crate) fn tick(&mut self, host: &dyn Host, root: u32, worker: &mut Worker, now: Now) -> Option<Millis> {
         let gateway = self.gateways.get(&root).filter(|_| root == self.current_root)?;
         for running in self.jobs.iter_mut().filter(|running| running.job.wake_at() <= now.ms) {
             let Some(callout) = running.job.tick(gateway, worker, now) else { continue };
@@ -69,7 +69,7 @@ impl Background {
         self.jobs.iter().map(|running| running.job.wake_at()).min()
     }
 
-    pub fn callout_ended(&mut self, callout: (u32, u32), reply: Option<Reply>, worker: &mut Worker, now: Now) {
+    pub(crate) fn callout_ended(&mut self, callout: (u32, u32), reply: Option<Reply>, worker: &mut Worker, now: Now) {
         let running = self.jobs.iter_mut().find(|running| running.callout == Some(callout));
         if let (Some(running), Some(gateway)) = (running, self.gateways.get(&self.current_root)) {
             running.callout = None;

@@ -8,7 +8,7 @@ use crate::gateway::Worker;
 const RESERVE: u64 = 4 << 20;
 
 #[derive(Default)]
-pub struct Backlogs {
+pub(crate) struct Backlogs {
     /// By exchange, as of its last event. A client's reading only lowers them.
     known: BTreeMap<u64, u64>,
     total: u64,
@@ -17,7 +17,7 @@ pub struct Backlogs {
 }
 
 impl Backlogs {
-    pub fn note(&mut self, exchange: u64, backlog: u64, limit: usize) {
+    pub(crate) fn note(&mut self, exchange: u64, backlog: u64, limit: usize) {
         let before = if backlog > 0 {
             self.limit = limit;
             self.known.insert(exchange, backlog)
@@ -28,7 +28,7 @@ impl Backlogs {
     }
 
     /// The exchange whose client is furthest behind, if the worker has no room for them all. `current` gives a backlog.
-    pub fn furthest_behind(&mut self, worker: &Worker, current: impl Fn(u64) -> u64) -> Option<u64> {
+    pub(crate) fn furthest_behind(&mut self, worker: &Worker, current: impl Fn(u64) -> u64) -> Option<u64> {
         if self.fit(worker) {
             return None;
         }

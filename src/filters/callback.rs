@@ -4,7 +4,7 @@ use super::host::Host;
 use super::role::Proceed;
 use crate::syntax::message::Reply;
 
-pub struct Callback {
+pub(crate) struct Callback {
     /// The context that Envoy called.
     pub context: u32,
     /// The context that calls to the host act on.
@@ -17,21 +17,21 @@ pub struct Callback {
 }
 
 impl Callback {
-    pub fn new(context: u32) -> Self {
+    pub(crate) fn new(context: u32) -> Self {
         Self { context, effective: context, proceed: Proceed::Pause, is_closing: false, has_replied: false }
     }
 
-    pub fn closing(context: u32) -> Self {
+    pub(crate) fn closing(context: u32) -> Self {
         Self { is_closing: true, ..Self::new(context) }
     }
 
     /// For a callback whose return value lets nothing go on, so that every context has to be resumed.
-    pub fn detached() -> Self {
+    pub(crate) fn detached() -> Self {
         Self::new(u32::MAX)
     }
 
     /// False if that context is gone.
-    pub fn enter(&mut self, host: &dyn Host, context: u32) -> bool {
+    pub(crate) fn enter(&mut self, host: &dyn Host, context: u32) -> bool {
         let entered = self.effective == context || host.enter(context);
         if entered {
             self.effective = context;
@@ -39,18 +39,18 @@ impl Callback {
         entered
     }
 
-    pub fn restore_context(&mut self, host: &dyn Host) {
+    pub(crate) fn restore_context(&mut self, host: &dyn Host) {
         self.enter(host, self.context);
     }
 
     /// Answers the effective context with a local reply.
-    pub fn send_reply(&mut self, host: &dyn Host, reply: &Reply) {
+    pub(crate) fn send_reply(&mut self, host: &dyn Host, reply: &Reply) {
         self.has_replied = true;
         host.send_reply(reply);
     }
 
     /// Lets the effective context go on. The callback's own goes on by its return value, and any other is resumed.
-    pub fn let_go(&mut self, resume: impl FnOnce()) {
+    pub(crate) fn let_go(&mut self, resume: impl FnOnce()) {
         if self.effective == self.context { self.proceed = Proceed::Continue } else { resume() }
     }
 }

@@ -15,7 +15,7 @@ use crate::gateway::Gateway;
 use crate::syntax::http::Headers;
 use crate::syntax::message::{REQUEST_ID, Reply, header_text, pair, request_id, status_of};
 
-pub struct Edge {
+pub(crate) struct Edge {
     vm: Rc<Vm>,
     id: u32,
     root: u32,
@@ -38,7 +38,7 @@ enum RequestStage {
 }
 
 impl Edge {
-    pub fn new(vm: Rc<Vm>, id: u32, root: u32, gateway: Rc<Gateway>) -> Self {
+    pub(crate) fn new(vm: Rc<Vm>, id: u32, root: u32, gateway: Rc<Gateway>) -> Self {
         Self {
             vm,
             id,

@@ -13,19 +13,19 @@ use crate::syntax::message::{Reply, pair, status_of};
 
 const DIRECT_ROUTE: &[u8] = b"fusebox_direct";
 
-pub struct Hold {
+pub(crate) struct Hold {
     host: Rc<dyn Host>,
     limit: usize,
     holding: bool,
 }
 
 impl Hold {
-    pub fn new(host: Rc<dyn Host>, limit: usize) -> Self {
+    pub(crate) fn new(host: Rc<dyn Host>, limit: usize) -> Self {
         Self { host, limit, holding: false }
     }
 
     /// The role's configuration is the size of Envoy's buffer, past which Envoy would answer 500 in the provider's name.
-    pub fn limit_in(configuration: &[u8]) -> usize {
+    pub(crate) fn limit_in(configuration: &[u8]) -> usize {
         let buffer = str::from_utf8(configuration).ok().and_then(|text| text.trim().parse::<usize>().ok());
         buffer.map_or(Limits::MAX_REPLY_BYTES, |buffer| buffer.saturating_sub(Limits::BUFFER_MARGIN))
     }

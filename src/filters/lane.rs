@@ -10,7 +10,7 @@ use super::vm::Vm;
 use crate::exchange::{Carrier, EXCHANGE_HEADER, EventContext};
 use crate::syntax::message::{Reply, header_text, pair, status_of};
 
-pub struct Lane {
+pub(crate) struct Lane {
     vm: Rc<Vm>,
     id: u32,
     /// `None` once the exchange has nothing more to hear of this lane.
@@ -19,7 +19,7 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(vm: Rc<Vm>, id: u32) -> Self {
+    pub(crate) fn new(vm: Rc<Vm>, id: u32) -> Self {
         Self { vm, id, exchange: None, reader: BodyReader::new(Carrier::Lane(id)) }
     }
 

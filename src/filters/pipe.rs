@@ -15,7 +15,7 @@ use crate::exchange::{EXCHANGE_HEADER, PIPE_REQUEST_BODY};
 /// The edge sends six headers, and the routes of a shared listener may add their own.
 const MOST_HEADERS: usize = 128;
 
-pub struct Pipe {
+pub(crate) struct Pipe {
     vm: Rc<Vm>,
     id: u32,
     /// The latest exchange. The router uses a connection again once a response is complete.
@@ -23,7 +23,7 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    pub fn new(vm: Rc<Vm>, id: u32) -> Self {
+    pub(crate) fn new(vm: Rc<Vm>, id: u32) -> Self {
         Self { vm, id, exchange: None }
     }
 }

@@ -16,7 +16,7 @@ const FRAMING_HEADERS: [&str; 6] =
     ["connection", "content-length", "keep-alive", "trailer", "transfer-encoding", "upgrade"];
 
 #[derive(Default)]
-pub struct PipeWriter {
+pub(crate) struct PipeWriter {
     /// `None` before the pipe opens, and once the response is complete, when the connection may serve another.
     connection: Option<u32>,
     has_head: bool,
@@ -29,19 +29,19 @@ pub struct PipeWriter {
 }
 
 impl PipeWriter {
-    pub fn open(&mut self, connection: u32) {
+    pub(crate) fn open(&mut self, connection: u32) {
         self.connection = Some(connection);
     }
 
-    pub fn forget_connection(&mut self, connection: u32) {
+    pub(crate) fn forget_connection(&mut self, connection: u32) {
         self.connection.take_if(|own| *own == connection);
     }
 
-    pub fn has_head(&self) -> bool {
+    pub(crate) fn has_head(&self) -> bool {
         self.has_head
     }
 
-    pub fn write_reply(&mut self, reply: &Reply) {
+    pub(crate) fn write_reply(&mut self, reply: &Reply) {
         self.write_head(reply.status, &reply.headers, Some(reply.body.len()));
         self.unflushed.extend_from_slice(&reply.body);
         self.written = reply.body.len() as u64;
@@ -49,12 +49,12 @@ impl PipeWriter {
     }
 
     /// Without a length, the body follows in chunks.
-    pub fn write_head(&mut self, status: u16, headers: &Headers, length: Option<usize>) {
+    pub(crate) fn write_head(&mut self, status: u16, headers: &Headers, length: Option<usize>) {
         self.has_head = true;
         write_head(&mut self.unflushed, status, headers, length);
     }
 
-    pub fn write_chunk(&mut self, bytes: &[u8], end: bool) {
+    pub(crate) fn write_chunk(&mut self, bytes: &[u8], end: bool) {
         // An empty chunk would end the body.
         if !bytes.is_empty() {
             self.written += bytes.len() as u64;
@@ -69,7 +69,7 @@ impl PipeWriter {
         }
     }
 
-    pub fn flush(&mut self, host: &dyn Host, callback: &mut Callback) {
+    pub(crate) fn flush(&mut self, host: &dyn Host, callback: &mut Callback) {
         let bytes = std::mem::take(&mut self.unflushed);
         if !bytes.is_empty() && self.connection.is_some_and(|connection| callback.enter(host, connection)) {
             host.write_downstream(&bytes);
@@ -77,18 +77,18 @@ impl PipeWriter {
         self.connection.take_if(|_| self.is_complete);
     }
 
-    pub fn note_delivered(&mut self, bytes: usize) {
+    pub(crate) fn note_delivered(&mut self, bytes: usize) {
         self.delivered += bytes as u64;
     }
 
     /// The pipe has no back-pressure, so what a slow client has not read waits in Envoy.
-    pub fn backlog(&self) -> u64 {
+    pub(crate) fn backlog(&self) -> u64 {
         self.written.saturating_sub(self.delivered).saturating_sub(FREE_BACKLOG)
     }
 }
 
 /// The response to a request that names no exchange of this VM.
-pub fn refusal() -> Vec<u8> {
+pub(crate) fn refusal() -> Vec<u8> {
     let mut bytes = Vec::new();
     write_head(&mut bytes, 500, &Headers::new(), Some(1));
     bytes.push(b'\n');

@@ -79,7 +79,8 @@ impl Plugin {
         gateway.map(FilterRole::Edge).ok_or_else(|| ConfigError::new("", "the VM has no source of random numbers"))
     }
 
-    pub fn is_network_filter(&self) -> bool {
+    #[cfg(target_os = "wasi")]
+    pub(crate) fn is_network_filter(&self) -> bool {
         matches!(self.role, FilterRole::Pipe | FilterRole::Redis | FilterRole::ProxyLogin)
     }
 

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::host::Host;
 use super::role::{NetworkRole, Proceed};
 
-pub struct ProxyLogin(pub Rc<dyn Host>);
+pub(crate) struct ProxyLogin(pub Rc<dyn Host>);
 
 impl NetworkRole for ProxyLogin {
     fn on_open(&mut self) {

@@ -11,7 +11,7 @@ use crate::gateway::{Caller, Gateway, Refusal};
 use crate::syntax::http::{Headers, header};
 use crate::syntax::message::{Reply, RequestHead, excerpt, header_text};
 
-pub enum Reception {
+pub(crate) enum Reception {
     /// Not the gateway's business.
     Pass,
     Answer(Reply),

@@ -6,13 +6,13 @@ use super::host::{Buffer, Host};
 use super::role::{NetworkRole, Proceed};
 use crate::fleet::{Garbled, RedisCodec};
 
-pub struct Redis {
+pub(crate) struct Redis {
     host: Rc<dyn Host>,
     codec: RedisCodec,
 }
 
 impl Redis {
-    pub fn new(host: Rc<dyn Host>) -> Self {
+    pub(crate) fn new(host: Rc<dyn Host>) -> Self {
         Self { host, codec: RedisCodec::default() }
     }
 }

@@ -19,7 +19,7 @@ use crate::saved_state::restore;
 use crate::store::Namespace;
 use crate::syntax::message::{Callout, Reply};
 
-pub struct Registry {
+pub(crate) struct Registry {
     host: Rc<dyn Host>,
     pub worker: Worker,
     pub uploads: Uploads,
@@ -51,7 +51,7 @@ struct RootState {
 }
 
 impl Registry {
-    pub fn new(host: &Rc<dyn Host>, namespace: Option<&str>, seed: u64) -> Self {
+    pub(crate) fn new(host: &Rc<dyn Host>, namespace: Option<&str>, seed: u64) -> Self {
         let now = Now { ms: host.monotonic_ms(), unix_ms: host.unix_ms() };
         let worker = match namespace
             .map(|name| Rc::new(Namespace { name: name.to_owned(), store: host.clone(), meter: host.clone() }))
@@ -80,12 +80,12 @@ impl Registry {
         Now { ms, unix_ms: ms.wrapping_add(self.wall_offset) }
     }
 
-    pub fn context(&mut self) -> EventContext<'_> {
+    pub(crate) fn context(&mut self) -> EventContext<'_> {
         let now = self.now();
         EventContext::new(&mut self.worker, now)
     }
 
-    pub fn add_root(&mut self, root: u32, config: Config, secrets: Secrets) -> Rc<Gateway> {
+    pub(crate) fn add_root(&mut self, root: u32, config: Config, secrets: Secrets) -> Rc<Gateway> {
         let now = self.now();
         self.roots.insert(root, RootState { ticks_at: now.ms + Worker::FLUSH_EVERY, ..RootState::default() });
         self.host.tick_in(Worker::FLUSH_EVERY);
@@ -98,7 +98,7 @@ impl Registry {
     }
 
     /// When a change is undone while the old root still lives, Envoy uses that root again without configuring it.
-    pub fn serve_from(&mut self, root: u32, gateway: &Gateway) {
+    pub(crate) fn serve_from(&mut self, root: u32, gateway: &Gateway) {
         if std::mem::replace(&mut self.in_force, root) != root {
             for target in gateway.config.targets.values() {
                 self.worker.register_target(target);
@@ -107,32 +107,32 @@ impl Registry {
     }
 
     /// Returns whether the root has gone. It stays while it has callouts for clients that left, or their slots would leak.
-    pub fn remove_root(&mut self, root: u32) -> bool {
+    pub(crate) fn remove_root(&mut self, root: u32) -> bool {
         let now = self.now();
         self.background.remove_root(root, &mut self.worker, now);
         self.roots.retain(|id, state| *id != root || !state.sent.is_empty() || !state.unsent.is_empty());
         !self.roots.contains_key(&root)
     }
 
-    pub fn add_session(&mut self, session: Session) {
+    pub(crate) fn add_session(&mut self, session: Session) {
         self.background.note_request(session.root);
         self.sessions.insert(session.exchange.id(), Box::new(session));
     }
 
-    pub fn exchange(&mut self, id: u64) -> Option<&mut Exchange> {
+    pub(crate) fn exchange(&mut self, id: u64) -> Option<&mut Exchange> {
         self.sessions.get_mut(&id).map(|session| &mut session.exchange)
     }
 
-    pub fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
+    pub(crate) fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
         self.sessions.values().map(|session| &session.exchange)
     }
 
-    pub fn session(&mut self, id: u64) -> Option<&mut Session> {
+    pub(crate) fn session(&mut self, id: u64) -> Option<&mut Session> {
         self.sessions.get_mut(&id).map(|session| &mut **session)
     }
 
     /// Gives an exchange one event and carries out its actions. `None` if there is no such exchange.
-    pub fn run<T>(
+    pub(crate) fn run<T>(
         &mut self,
         id: u64,
         callback: &mut Callback,
@@ -142,7 +142,7 @@ impl Registry {
     }
 
     /// As `run`, where the time has been read already.
-    pub fn run_at<T>(
+    pub(crate) fn run_at<T>(
         &mut self,
         now: Now,
         id: u64,
@@ -228,13 +228,13 @@ impl Registry {
     }
 
     /// Returns whether it was the callout of a lane that never opened.
-    pub fn lane_callout_ended(&mut self, token: u32) -> bool {
+    pub(crate) fn lane_callout_ended(&mut self, token: u32) -> bool {
         let waiting = self.lane_callouts.remove(&token);
         waiting.map(|id| self.run(id, &mut Callback::detached(), lanes_failed)).is_some()
     }
 
     /// Cuts the clients that are furthest behind, until the backlogs of the others fit.
-    pub fn limit_backlogs(&mut self, callback: &mut Callback) {
+    pub(crate) fn limit_backlogs(&mut self, callback: &mut Callback) {
         while let Some(id) =
             self.backlogs.furthest_behind(&self.worker, |id| self.sessions.get(&id).map_or(0, |it| it.backlog()))
         {
@@ -243,7 +243,7 @@ impl Registry {
         callback.restore_context(&*self.host);
     }
 
-    pub fn tick(&mut self, root: u32) {
+    pub(crate) fn tick(&mut self, root: u32) {
         let now = Now { ms: self.host.monotonic_ms(), unix_ms: self.host.unix_ms() };
         self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
         let callback = &mut Callback::new(root);
@@ -294,7 +294,7 @@ impl Registry {
         }
     }
 
-    pub fn callout_ended(&mut self, root: u32, token: u32, reply: Option<Reply>) {
+    pub(crate) fn callout_ended(&mut self, root: u32, token: u32, reply: Option<Reply>) {
         if self.lane_callout_ended(token) {
             return;
         }

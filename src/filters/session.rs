@@ -13,7 +13,7 @@ const LARGEST_PIECE: usize = 128 << 10;
 
 /// The state of the response on the client's stream, as Envoy has it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum EdgeState {
+pub(crate) enum EdgeState {
     /// Not begun, or held and not replaceable: it has no body, or more of it may come.
     Open,
     HeldWhole,
@@ -24,7 +24,7 @@ pub enum EdgeState {
     ClientGone,
 }
 
-pub struct Session {
+pub(crate) struct Session {
     pub exchange: Exchange,
     pub root: u32,
     pub timer: Option<Millis>,
@@ -40,7 +40,7 @@ pub struct Session {
 }
 
 /// Feeds a held response body to its exchange.
-pub struct BodyReader {
+pub(crate) struct BodyReader {
     pub carrier: Carrier,
     /// How much of Envoy's buffer has been read. The buffer keeps all that is held.
     pub seen: usize,
@@ -49,11 +49,18 @@ pub struct BodyReader {
 }
 
 impl BodyReader {
-    pub fn new(carrier: Carrier) -> Self {
+    pub(crate) fn new(carrier: Carrier) -> Self {
         Self { carrier, seen: 0, oversized: None }
     }
 
-    pub fn read(&mut self, host: &dyn Host, exchange: &mut Exchange, size: usize, end: bool, cx: &mut EventContext) {
+    pub(crate) fn read(
+        &mut self,
+        host: &dyn Host,
+        exchange: &mut Exchange,
+        size: usize,
+        end: bool,
+        cx: &mut EventContext,
+    ) {
         let carrier = self.carrier;
         let from = std::mem::replace(&mut self.seen, size).min(size);
         let body = |from| host.bytes(Buffer::Response, from, size - from);
@@ -78,7 +85,7 @@ impl BodyReader {
     }
 
     /// The same on a lane, where a stream that has output is handed over from its first byte and taken out of the buffer.
-    pub fn read_lane(
+    pub(crate) fn read_lane(
         &mut self,
         host: &dyn Host,
         exchange: &mut Exchange,
@@ -99,13 +106,13 @@ impl BodyReader {
 
 /// The callouts among an event's actions, which only a root can make.
 #[derive(Default)]
-pub struct Callouts {
+pub(crate) struct Callouts {
     pub of_attempts: Vec<(CalloutId, Callout)>,
     pub of_lane: Option<Callout>,
 }
 
 impl Session {
-    pub fn new(exchange: Exchange, edge: u32, root: u32, added_headers: Headers) -> Self {
+    pub(crate) fn new(exchange: Exchange, edge: u32, root: u32, added_headers: Headers) -> Self {
         Self {
             exchange,
             root,
@@ -120,7 +127,7 @@ impl Session {
     }
 
     /// False if the exchange no longer waits for one.
-    pub fn open_pipe(&mut self, connection: u32, cx: &mut EventContext) -> bool {
+    pub(crate) fn open_pipe(&mut self, connection: u32, cx: &mut EventContext) -> bool {
         let is_wanted = self.edge_state == EdgeState::Open && self.exchange.pipe_opened(cx);
         if is_wanted {
             self.edge_state = EdgeState::Piped;
@@ -129,20 +136,20 @@ impl Session {
         is_wanted
     }
 
-    pub fn open_lane(&mut self, lane: LaneId, cx: &mut EventContext) {
+    pub(crate) fn open_lane(&mut self, lane: LaneId, cx: &mut EventContext) {
         self.opening_lane = None;
         self.exchange.lane_opened(lane, cx);
     }
 
     /// Nothing more may be done to this lane.
-    pub fn forget_lane(&mut self, lane: LaneId) {
+    pub(crate) fn forget_lane(&mut self, lane: LaneId) {
         if !self.closed_lanes.contains(&lane) {
             self.closed_lanes.push(lane);
         }
     }
 
     /// Whether the response headers at the edge are the gateway's own. If they are not, the pipe has failed.
-    pub fn lets_head_pass(&mut self) -> bool {
+    pub(crate) fn lets_head_pass(&mut self) -> bool {
         if self.edge_state == EdgeState::Piped && !self.pipe.has_head() {
             self.edge_state = EdgeState::Open;
             self.pipe = PipeWriter::default();
@@ -150,21 +157,21 @@ impl Session {
         matches!(self.edge_state, EdgeState::Piped | EdgeState::Passing)
     }
 
-    pub fn backlog(&self) -> u64 {
+    pub(crate) fn backlog(&self) -> u64 {
         if self.edge_state == EdgeState::Piped { self.pipe.backlog() } else { 0 }
     }
 
     /// Resets a client that is too far behind.
-    pub fn cut_client(&mut self, cx: &mut EventContext) {
+    pub(crate) fn cut_client(&mut self, cx: &mut EventContext) {
         self.exchange.client_fell_behind(cx);
         self.edge_state = EdgeState::Passing;
     }
 
-    pub fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.edge_state == EdgeState::ClientGone && self.exchange.is_over()
     }
 
-    pub fn perform(&mut self, host: &dyn Host, actions: Vec<Action>, callback: &mut Callback) -> Callouts {
+    pub(crate) fn perform(&mut self, host: &dyn Host, actions: Vec<Action>, callback: &mut Callback) -> Callouts {
         let mut callouts = Callouts::default();
         for mut action in actions {
             if let Action::Reply(Reply { headers, .. }) | Action::Release(headers) | Action::ReleaseStream(headers) =

@@ -14,7 +14,7 @@ use crate::syntax::message::REQUEST_ID;
 const CHECKS_OF_A_WITHHELD_BODY: u8 = 10;
 
 #[derive(Default)]
-pub struct Uploads {
+pub(crate) struct Uploads {
     /// By context.
     open: BTreeMap<u32, Upload>,
     check_at: Millis,
@@ -33,25 +33,25 @@ struct Upload {
 }
 
 impl Uploads {
-    pub fn note_progress(&mut self, context: u32, api: Api, added_headers: &Headers, deadline: Millis) {
+    pub(crate) fn note_progress(&mut self, context: u32, api: Api, added_headers: &Headers, deadline: Millis) {
         self.open.insert(
             context,
             Upload { api, added_headers: added_headers.clone(), deadline, times_withheld: 0, refusal: None },
         );
     }
 
-    pub fn note_body(&mut self, worker: &Worker) {
+    pub(crate) fn note_body(&mut self, worker: &Worker) {
         if !std::mem::replace(&mut self.has_seen_body, true) {
             setup::note_bodies_withheld(&worker.shared, false);
         }
     }
 
     /// Returns its refusal, if it had stalled.
-    pub fn remove(&mut self, context: u32) -> Option<Box<Refusal>> {
+    pub(crate) fn remove(&mut self, context: u32) -> Option<Box<Refusal>> {
         self.open.remove(&context)?.refusal
     }
 
-    pub fn end_stalled(&mut self, host: &dyn Host, callback: &mut Callback, worker: &Worker, now: Millis) {
+    pub(crate) fn end_stalled(&mut self, host: &dyn Host, callback: &mut Callback, worker: &Worker, now: Millis) {
         if now < self.check_at {
             return;
         }

@@ -29,7 +29,7 @@ pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Requ
 
 impl Plan {
     /// The target's `params` may ask for more thinking than one token allows.
-    pub fn check_body(&mut self, request: &Request, target: &Target) -> Vec<u8> {
+    pub(crate) fn check_body(&mut self, request: &Request, target: &Target) -> Vec<u8> {
         let body = self.body(request, target, None);
         let mut fields = Fields::of(Json::from_bytes(&body).unwrap_or_default());
         request.protocol().fit_within_limit(&mut fields);
@@ -39,7 +39,7 @@ impl Plan {
 
 impl Decoder {
     /// A stream has arrived in one piece.
-    pub fn read_check(
+    pub(crate) fn read_check(
         &mut self,
         request: &Request,
         provider: &Provider,

@@ -21,11 +21,11 @@ const FIRST_VERSION: &str = "2023-06-01";
 const VERSION_HEADER: &str = "anthropic-version";
 const BETA_HEADER: &str = "anthropic-beta";
 
-pub fn is_claude_at_cloud(api: Api, target: &Target) -> bool {
+pub(crate) fn is_claude_at_cloud(api: Api, target: &Target) -> bool {
     target.provider.kind.is_cloud() && protocol(api).facts().is_native_to_claude
 }
 
-pub fn claude_path(request: &Request, target: &Target) -> String {
+pub(crate) fn claude_path(request: &Request, target: &Target) -> String {
     let base = target.provider.endpoint.path.as_str();
     let is_count = request.operation() == Operation::CountTokens;
     if target.provider.kind == Kind::Bedrock {
@@ -39,7 +39,7 @@ pub fn claude_path(request: &Request, target: &Target) -> String {
 }
 
 /// Rewrites a finished Messages request.
-pub fn adapt_claude(
+pub(crate) fn adapt_claude(
     request: &Request,
     target: &Target,
     body: &mut Vec<u8>,

@@ -4,7 +4,7 @@
 
 pub mod check;
 pub mod client_error;
-pub mod clouds;
+pub(crate) mod clouds;
 pub mod path;
 pub mod plan;
-pub mod rewrite;
+pub(crate) mod rewrite;

@@ -13,7 +13,7 @@ const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "
 
 impl Request {
     /// The path and query of one attempt. `client_query` has no leading `?`.
-    pub fn path(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+    pub(crate) fn path(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
         let provider = &target.provider;
         let base = provider.endpoint.path.as_str();
         let azure = provider.kind == Kind::Azure;

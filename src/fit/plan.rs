@@ -34,7 +34,7 @@ pub enum Fit {
 /// Has no `Debug`, so that a prompt cannot end up in a log.
 #[derive(Clone)]
 pub struct Plan {
-    pub rules: ReplyRules,
+    pub(crate) rules: ReplyRules,
     takes_reasoning: bool,
     dropped: Dropped,
     /// Writing the body is how a plan learns what is dropped, so the first call takes that copy.
@@ -137,7 +137,7 @@ impl Plan {
         self.rules.api
     }
 
-    pub fn is_translated(&self) -> bool {
+    pub(crate) fn is_translated(&self) -> bool {
         self.rules.is_translated()
     }
 
@@ -146,15 +146,15 @@ impl Plan {
         self.dropped.as_header()
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.body.as_ref().map_or(0, Draft::held_bytes)
     }
 
     /// A body past this size is written again rather than kept while its attempt waits. In an outage every request fails
     /// over at once, and a VM never gives back the memory that it once took.
-    pub const LARGE_BODY: usize = 1 << 20;
+    pub(crate) const LARGE_BODY: usize = 1 << 20;
 
-    pub fn drop_large_body(&mut self) {
+    pub(crate) fn drop_large_body(&mut self) {
         self.body.take_if(|body| body.held_bytes() > Self::LARGE_BODY);
     }
 
@@ -163,7 +163,7 @@ impl Plan {
         self.draft(request, target, sent).into_bytes(request.text())
     }
 
-    pub fn draft(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Draft {
+    pub(crate) fn draft(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Draft {
         let written = self.body.take().filter(|_| sent.is_none());
         // The same request was written once already, so it cannot be refused now.
         written.unwrap_or_else(|| self.write(request, target, sent).unwrap_or_default())

@@ -14,7 +14,7 @@ use crate::translate::sent::Sent;
 use crate::translate::skip::Dropped;
 
 /// The body for a target that speaks the client's API, always made from the client's original bytes.
-pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {
+pub(crate) fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {
     let protocol = request.protocol();
     let target = to.target;
     let mut fields = request.body().fields();
@@ -32,7 +32,7 @@ pub fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, drop
     fields.draft(request.text())
 }
 
-pub fn finish_translation(
+pub(crate) fn finish_translation(
     mut fields: Fields,
     protocol: &dyn Protocol,
     target: &Target,
@@ -95,23 +95,23 @@ impl Request {
     }
 
     /// The same, if no answer is longer than the target's `max_output_tokens`.
-    pub fn likely_output_tokens(&self, target: &Target) -> u64 {
+    pub(crate) fn likely_output_tokens(&self, target: &Target) -> u64 {
         let (_, answers) = self.limit_and_answers(target);
         self.most_output_tokens(target).min(target.max_output_tokens.saturating_mul(answers))
     }
 
     /// The dearer mode that the request asks for.
-    pub fn fast_mode(&self) -> Option<FastMode> {
+    pub(crate) fn fast_mode(&self) -> Option<FastMode> {
         FastMode::of(self.body().field("speed"), self.body().field("service_tier"))
     }
 
     /// Whether `target` is sent the client's own value of this top-level field.
-    pub fn passes_field(&self, name: &str, target: &Target) -> bool {
+    pub(crate) fn passes_field(&self, name: &str, target: &Target) -> bool {
         self.body().field(name).is_set() && target.provider.apis.contains(&self.api()) && !decides(&target.params, name)
     }
 
     /// The same as `most_output_tokens` where the target is sent a limit.
-    pub fn stated_output_limit(&self, target: &Target) -> Option<u64> {
+    pub(crate) fn stated_output_limit(&self, target: &Target) -> Option<u64> {
         let (limit, answers) = self.limit_and_answers(target);
         limit.map(|limit| limit.saturating_mul(answers))
     }

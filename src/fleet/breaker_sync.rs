@@ -18,7 +18,7 @@ const RENEW_OVERRIDE_EVERY: Millis = 86_400_000;
 
 /// The instance and the moment from which a merge is made.
 #[derive(Clone, Copy)]
-pub struct BreakerSyncContext<'a> {
+pub(crate) struct BreakerSyncContext<'a> {
     pub instance: &'a str,
     pub instances: u64,
     pub connected: bool,
@@ -63,7 +63,12 @@ fn is_unresolved(failed_at: Option<Millis>, breaker: &Breaker) -> bool {
 
 impl BreakerSync {
     /// Merges both ways. `text` is the record, if Redis has just given it. Returns how the breaker changed.
-    pub fn merge(&mut self, breaker: &mut Breaker, text: Option<&str>, context: &BreakerSyncContext) -> Vec<Change> {
+    pub(crate) fn merge(
+        &mut self,
+        breaker: &mut Breaker,
+        text: Option<&str>,
+        context: &BreakerSyncContext,
+    ) -> Vec<Change> {
         self.note_transition(breaker, context);
         self.note_cooldown(breaker, context);
         self.note_override(breaker, context);
@@ -92,7 +97,7 @@ impl BreakerSync {
     }
 
     /// The text that Redis should have and the one to put in its place, if there is anything to tell.
-    pub fn offer(&self, breaker: &Breaker, context: &BreakerSyncContext) -> Option<(String, String)> {
+    pub(crate) fn offer(&self, breaker: &Breaker, context: &BreakerSyncContext) -> Option<(String, String)> {
         let record = TargetRecord { probing: self.wanted_probing(breaker, context), ..self.known.clone() };
         if record == self.stored || !is_readable::<TargetRecord>(&self.text) {
             return None;

@@ -23,7 +23,7 @@ pub enum CounterSet {
 
 impl CounterSet {
     /// `*` stands for all the unlisted tenants.
-    pub fn of_tenant(name: &str) -> Self {
+    pub(crate) fn of_tenant(name: &str) -> Self {
         if name == WILDCARD { Self::Unlisted } else { Self::Account(accounts::listed_key(name)) }
     }
 
@@ -37,7 +37,7 @@ impl CounterSet {
         move |name| amount(&sums, name)
     }
 
-    pub fn ledger_key(&self) -> String {
+    pub(crate) fn ledger_key(&self) -> String {
         match self {
             Self::Total => "fusebox/fleet/total".to_owned(),
             Self::Unlisted => "fusebox/fleet/unlisted".to_owned(),
@@ -71,12 +71,12 @@ fn limits(tenant: &Tenant) -> [Option<u64>; 2] {
 }
 
 impl Instance<'_> {
-    pub fn cost_sets(&self) -> impl Iterator<Item = CounterSet> {
+    pub(crate) fn cost_sets(&self) -> impl Iterator<Item = CounterSet> {
         self.targets.keys().cloned().map(CounterSet::Model).chain([CounterSet::Total, CounterSet::Unlisted])
     }
 
     /// Every slot of shared data that can hold an account, from the one with this number on.
-    pub fn account_sets(&self, first: u64) -> impl Iterator<Item = CounterSet> {
+    pub(crate) fn account_sets(&self, first: u64) -> impl Iterator<Item = CounterSet> {
         let named = || self.config.listed_accounts();
         let unlisted = if self.config.tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
         let listed = named().skip(first as usize).map(|account| accounts::listed_key(&account.name));
@@ -84,7 +84,7 @@ impl Instance<'_> {
         listed.chain(unlisted).map(CounterSet::Account)
     }
 
-    pub fn needs_sync(&self, set: &CounterSet, epoch: u64, joined: u64, now: Now) -> bool {
+    pub(crate) fn needs_sync(&self, set: &CounterSet, epoch: u64, joined: u64, now: Now) -> bool {
         let counts = match set {
             CounterSet::Account(key) => account_counts(&self.shared.read(key), now),
             _ => self.cost_counts(set),
@@ -93,7 +93,7 @@ impl Instance<'_> {
     }
 
     /// The set's entry in this batch, which is the same on every try.
-    pub fn stage(
+    pub(crate) fn stage(
         &self,
         set: &CounterSet,
         batch: u64,
@@ -134,7 +134,7 @@ impl Instance<'_> {
     }
 
     /// `redis_now` is the time of the answer that brought the record.
-    pub fn receive_totals(&self, name: &str, totals: &FleetTotals, epoch: u64, redis_now: u64, now: Now) {
+    pub(crate) fn receive_totals(&self, name: &str, totals: &FleetTotals, epoch: u64, redis_now: u64, now: Now) {
         let set = match name.split_once(':') {
             Some(("tenant", tenant)) => {
                 return self.receive_tenant(tenant, totals, epoch, redis_now, now).unwrap_or(());

@@ -10,7 +10,7 @@ use crate::config::{Config, Fleet, Millis};
 use crate::store::{Shared, Stat, SummaryStats};
 
 /// This process, under the configuration in force.
-pub struct Instance<'a> {
+pub(crate) struct Instance<'a> {
     pub config: &'a Config,
     pub fleet: &'a Fleet,
     pub shared: &'a Shared,
@@ -21,7 +21,7 @@ pub struct Instance<'a> {
 }
 
 /// The instance and the moment of one round with Redis.
-pub struct Round<'a> {
+pub(crate) struct Round<'a> {
     pub config: &'a Config,
     pub instance: &'a str,
     pub link_state: LinkState,
@@ -34,7 +34,7 @@ pub struct Round<'a> {
 }
 
 /// The alerts' part in a round. The sync carries their record, and knows nothing of what it holds.
-pub trait SharedAlerts {
+pub(crate) trait SharedAlerts {
     /// Whether to keep breakers and spend out of this round.
     fn go_first(&self, round: &Round) -> bool;
 

@@ -10,7 +10,7 @@ use crate::config::{Millis, NanoUsd};
 
 /// This instance's own use since it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LocalCounts {
+pub(crate) struct LocalCounts {
     /// Changes when the count starts again, as when another tenant takes an unlisted one's place.
     pub opened_at: Millis,
     pub sums: Sums,
@@ -44,29 +44,29 @@ fn beyond(more: &Sums, less: &Sums) -> Sums {
 }
 
 impl CounterLedger {
-    pub fn reported(&self) -> &LocalCounts {
+    pub(crate) fn reported(&self) -> &LocalCounts {
         &self.reported
     }
 
     /// The other instances' sums.
-    pub fn elsewhere(&self) -> Sums {
+    pub(crate) fn elsewhere(&self) -> Sums {
         beyond(&self.fleet_sums, &self.reported.sums)
     }
 
-    pub fn must_restore(&self, epoch: u64) -> bool {
+    pub(crate) fn must_restore(&self, epoch: u64) -> bool {
         self.epoch != epoch && !self.fleet_sums.is_empty()
     }
 
-    pub fn needs_sync(&self, counts: &LocalCounts, epoch: u64, joined: u64) -> bool {
+    pub(crate) fn needs_sync(&self, counts: &LocalCounts, epoch: u64, joined: u64) -> bool {
         *counts != self.reported || self.must_restore(epoch) || (counts.reserved > 0 && joined != self.joined)
     }
 
-    pub fn staged(&self, batch: u64) -> Option<&CounterEntry> {
+    pub(crate) fn staged(&self, batch: u64) -> Option<&CounterEntry> {
         self.staged.as_ref().filter(|staged| staged.batch == batch).map(|staged| &staged.entry)
     }
 
     /// Fixes this batch's entry, unless it has one or is over. `entry` brings the name and the rates.
-    pub fn stage(&mut self, batch: u64, epoch: u64, counts: &LocalCounts, mut entry: CounterEntry) {
+    pub(crate) fn stage(&mut self, batch: u64, epoch: u64, counts: &LocalCounts, mut entry: CounterEntry) {
         if self.staged.is_some() || self.settled >= batch {
             return;
         }
@@ -80,14 +80,14 @@ impl CounterLedger {
     }
 
     /// Forgets an earlier owner of the same place.
-    pub fn reopen(&mut self, opened_at: Millis) {
+    pub(crate) fn reopen(&mut self, opened_at: Millis) {
         if opened_at != self.reported.opened_at && self.staged.is_none() {
             let reported = LocalCounts { opened_at, ..LocalCounts::default() };
             *self = Self { reported, settled: self.settled, ..Self::default() };
         }
     }
 
-    pub fn applied(&mut self, batch: u64, epoch: u64, joined: u64) {
+    pub(crate) fn applied(&mut self, batch: u64, epoch: u64, joined: u64) {
         if self.staged(batch).is_some() {
             self.epoch = epoch;
             self.joined = joined;
@@ -97,7 +97,7 @@ impl CounterLedger {
 
     /// Redis lost its data, perhaps after it applied this batch and told others the new sums. Sending the entry again
     /// could count it twice, so it joins what this instance restores.
-    pub fn in_doubt(&mut self, batch: u64) {
+    pub(crate) fn in_doubt(&mut self, batch: u64) {
         if let Some(Staged { counts, entry, .. }) = self.end(batch) {
             for (name, amount) in entry.add {
                 let sum = self.fleet_sums.entry(name).or_default();
@@ -108,12 +108,12 @@ impl CounterLedger {
     }
 
     /// The batch was certainly not applied, so a later one reports the same use.
-    pub fn refused(&mut self, batch: u64) {
+    pub(crate) fn refused(&mut self, batch: u64) {
         self.end(batch);
     }
 
     /// False if the sums cannot be taken yet, because the earlier epoch's sums have still to be restored.
-    pub fn receive(&mut self, sums: &Sums, epoch: u64) -> bool {
+    pub(crate) fn receive(&mut self, sums: &Sums, epoch: u64) -> bool {
         let ready = epoch >= self.epoch && !self.must_restore(epoch) && self.staged.is_none();
         if ready {
             self.fleet_sums = sums.clone();

@@ -6,7 +6,7 @@ use crate::clock::Now;
 use crate::config::{Fleet, Millis};
 use crate::store::{Membership, Shared};
 
-pub const KEY: &str = "fusebox/fleet/link";
+pub(crate) const KEY: &str = "fusebox/fleet/link";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LinkState {
@@ -17,7 +17,7 @@ pub enum LinkState {
 }
 
 impl LinkState {
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Connecting => "connecting",
             Self::Connected => "connected",
@@ -29,18 +29,18 @@ impl LinkState {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     /// Random, and new for each process.
-    pub instance: String,
+    pub(crate) instance: String,
     /// The last one known, also while Redis is away.
-    pub membership: Membership,
-    pub synced_at: Option<Millis>,
+    pub(crate) membership: Membership,
+    pub(crate) synced_at: Option<Millis>,
     /// Why the last try failed.
-    pub error: Option<String>,
+    pub(crate) error: Option<String>,
     /// When the fleet began counting, in Unix milliseconds; 0 before the first sync.
-    pub since: u64,
-    pub began_at: Millis,
+    pub(crate) since: u64,
+    pub(crate) began_at: Millis,
     /// Redis's clock minus the monotonic one.
-    pub offset: u64,
-    pub logged: LinkState,
+    pub(crate) offset: u64,
+    pub(crate) logged: LinkState,
 }
 
 impl Link {
@@ -49,7 +49,7 @@ impl Link {
     }
 
     /// Why it is not connected.
-    pub fn problem(&self) -> &str {
+    pub(crate) fn problem(&self) -> &str {
         self.error.as_deref().unwrap_or("no answer yet")
     }
 

@@ -9,7 +9,7 @@ use super::resp::Frame;
 use crate::config::{Millis, NanoUsd};
 
 #[derive(Debug, Default, Serialize)]
-pub struct Batch {
+pub(crate) struct Batch {
     pub instance: String,
     /// Counts from 1. A retry has the same number and the same entries.
     pub number: u64,
@@ -42,14 +42,14 @@ pub struct RateUse {
 
 /// Replaces a record if it still has the expected text, which is empty for none.
 #[derive(Debug, Serialize)]
-pub struct Swap {
+pub(crate) struct Swap {
     pub name: String,
     pub expected: String,
     pub text: String,
 }
 
 #[derive(Debug, Deserialize)]
-pub struct SyncStatus {
+pub(crate) struct SyncStatus {
     pub now: u64,
     /// If it is not the batch's, nothing was applied this time.
     pub epoch: u64,
@@ -64,9 +64,9 @@ pub struct SyncStatus {
 }
 
 pub struct SyncResult {
-    pub status: SyncStatus,
+    pub(crate) status: SyncStatus,
     /// Those that the batch named, and those changed since its cursor. The text of a missing one is empty.
-    pub records: BTreeMap<String, String>,
+    pub(crate) records: BTreeMap<String, String>,
 }
 
 impl SyncResult {

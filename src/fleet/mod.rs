@@ -16,11 +16,13 @@ mod sync;
 
 pub use self::breaker_sync::BreakerSync;
 pub use self::counters::CounterSet;
-pub use self::instance::{Instance, Round, SharedAlerts};
+pub(crate) use self::instance::{Instance, Round, SharedAlerts};
 pub use self::ledger::CounterLedger;
 pub use self::link::{Link, LinkState};
-pub use self::message::{CounterEntry, Swap, SyncResult};
-pub use self::record::{ALERTS, REDIS, Sums, is_readable};
+pub(crate) use self::message::Swap;
+pub use self::message::{CounterEntry, SyncResult};
+pub use self::record::Sums;
+pub(crate) use self::record::{ALERTS, REDIS, is_readable};
 pub use self::resp::{Garbled, RedisCodec, last_reply};
 pub use self::round::SyncProgress;
-pub use self::sync::FleetSync;
+pub(crate) use self::sync::FleetSync;

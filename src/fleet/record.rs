@@ -11,30 +11,30 @@ use crate::breaker::Force;
 use crate::config::{NanoUsd, Period};
 use crate::provider::reason::Reason;
 
-pub const FORMAT: &str = "v1";
+pub(crate) const FORMAT: &str = "v1";
 
 /// Where the log says that these records lie.
-pub const REDIS: &str = "Redis";
+pub(crate) const REDIS: &str = "Redis";
 
 /// The name of the record that `SharedAlerts` keeps.
-pub const ALERTS: &str = "alerts";
-pub const TOKENS: &str = "tokens";
-pub const RATES: [&str; 2] = ["requests", TOKENS];
+pub(crate) const ALERTS: &str = "alerts";
+pub(crate) const TOKENS: &str = "tokens";
+pub(crate) const RATES: [&str; 2] = ["requests", TOKENS];
 const DAY: u64 = 86_400_000;
 
 /// Amounts that only grow, by name.
 pub type Sums = BTreeMap<String, u64>;
 
 /// Whether a record's text is of this type. That of a missing record is empty, and counts as readable.
-pub fn is_readable<R: DeserializeOwned>(text: &str) -> bool {
+pub(crate) fn is_readable<R: DeserializeOwned>(text: &str) -> bool {
     text.is_empty() || serde_json::from_str::<R>(text).is_ok()
 }
 
-pub fn period_name(period: Period, start: u64) -> String {
+pub(crate) fn period_name(period: Period, start: u64) -> String {
     format!("{}:{}", if period == Period::Day { "day" } else { "month" }, start / DAY)
 }
 
-pub fn period_named(name: &str) -> Option<(Period, u64)> {
+pub(crate) fn period_named(name: &str) -> Option<(Period, u64)> {
     let (period, day) = match name.split_once(':')? {
         ("day", day) => (Period::Day, day),
         ("month", day) => (Period::Month, day),
@@ -46,7 +46,7 @@ pub fn period_named(name: &str) -> Option<(Period, u64)> {
 /// `tenant:NAME`, `model:NAME`, `unlisted` and `total`. Only the script writes these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub struct FleetTotals {
+pub(crate) struct FleetTotals {
     pub since: u64,
     pub at: u64,
     pub sums: Sums,
@@ -60,7 +60,7 @@ pub struct FleetTotals {
 /// `target:NAME`. Its parts are merged one by one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct TargetRecord {
+pub(crate) struct TargetRecord {
     #[serde(rename = "verdict")]
     pub transition: Transition,
     pub probing: Probing,
@@ -73,14 +73,14 @@ pub struct TargetRecord {
 /// The last opening or closing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Transition {
+pub(crate) struct Transition {
     pub at: u64,
     pub by: String,
     pub open: Option<OpenPeriod>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OpenPeriod {
+pub(crate) struct OpenPeriod {
     pub until: u64,
     pub failed_probes: u32,
     #[serde(with = "label")]
@@ -90,7 +90,7 @@ pub struct OpenPeriod {
 /// Who is probing. It starts afresh with each transition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Probing {
+pub(crate) struct Probing {
     /// The instances that may have a probe in flight, and until when.
     pub turns: BTreeMap<String, u64>,
     pub last_at: u64,
@@ -99,7 +99,7 @@ pub struct Probing {
 
 /// Of two, the one with the greater `rank` holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SharedCooldown {
+pub(crate) struct SharedCooldown {
     /// Goes up with the first cooldown after a lifted one.
     pub round: u64,
     pub until: u64,
@@ -109,7 +109,7 @@ pub struct SharedCooldown {
 }
 
 impl SharedCooldown {
-    pub fn rank(self) -> (u64, u64, bool) {
+    pub(crate) fn rank(self) -> (u64, u64, bool) {
         (self.round, self.until, self.lifted)
     }
 }
@@ -117,7 +117,7 @@ impl SharedCooldown {
 /// What an operator last forced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Override {
+pub(crate) struct Override {
     pub at: u64,
     pub forced: Option<Force>,
     /// Moved on daily while it is forced, so that the record does not expire.
@@ -130,11 +130,11 @@ mod label {
 
     use crate::provider::reason::Reason;
 
-    pub fn serialize<S: Serializer>(reason: &Reason, out: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(reason: &Reason, out: S) -> Result<S::Ok, S::Error> {
         out.serialize_str(reason.label())
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Reason, D::Error> {
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Reason, D::Error> {
         let label = String::deserialize(input)?;
         Ok(Reason::OF_CALLS.into_iter().find(|reason| reason.label() == label).unwrap_or(Reason::ProviderError))
     }

@@ -5,7 +5,7 @@
 use memchr::memmem;
 use redis_protocol::resp2::decode::{decode, decode_range};
 use redis_protocol::resp2::encode::encode_borrowed;
-pub use redis_protocol::resp2::types::OwnedFrame as Frame;
+pub(crate) use redis_protocol::resp2::types::OwnedFrame as Frame;
 use redis_protocol::resp2::types::{BorrowedFrame, RangeFrame};
 
 /// Far above the largest sync.
@@ -14,7 +14,7 @@ const LONGEST_MESSAGE: usize = 8 << 20;
 const DEEPEST_ARRAY: usize = 16;
 const NOT_RESP: &str = "the reply is not RESP";
 
-pub fn push_command(pipeline: &mut Vec<u8>, words: &[&[u8]]) {
+pub(crate) fn push_command(pipeline: &mut Vec<u8>, words: &[&[u8]]) {
     let words: Vec<BorrowedFrame> = words.iter().map(|word| BorrowedFrame::BulkString(word)).collect();
     let command = BorrowedFrame::Array(&words);
     let mut bytes = vec![0; command.encode_len(false)];

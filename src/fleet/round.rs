@@ -45,7 +45,7 @@ pub struct SyncProgress {
 
 impl Instance<'_> {
     /// `None` if shared data is too contended just now.
-    pub fn batch(&self, link: &Link, now: Now) -> Option<Batch> {
+    pub(crate) fn batch(&self, link: &Link, now: Now) -> Option<Batch> {
         let alerts_only = self.alerts.go_first(&self.round(link, self.shared.read::<SyncProgress>(KEY).epoch, now));
         let progress = self.shared.update(KEY, |progress: &mut SyncProgress| {
             if progress.sets.is_none() {
@@ -87,12 +87,12 @@ impl Instance<'_> {
     }
 
     /// While there is no answer, notes when each breaker changed.
-    pub fn note_breaker_changes(&self, link: &Link, now: Now) {
+    pub(crate) fn note_breaker_changes(&self, link: &Link, now: Now) {
         self.merge_breakers(link, self.shared.read::<SyncProgress>(KEY).epoch, &BTreeMap::new(), now);
     }
 
     /// Returns whether the next batch should follow at once.
-    pub fn take(&self, batch: &Batch, result: &SyncResult, sent_at: Millis, now: Now) -> Option<bool> {
+    pub(crate) fn take(&self, batch: &Batch, result: &SyncResult, sent_at: Millis, now: Now) -> Option<bool> {
         let status = &result.status;
         let progress = self.shared.read::<SyncProgress>(KEY);
         if progress.finished >= batch.number {

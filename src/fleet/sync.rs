@@ -10,7 +10,7 @@ use crate::config::{Fleet, Millis, RedisUrl};
 use crate::store::{LeaderLease, Shared, Stat, StatKind};
 use crate::syntax::message::{Callout, Outbound, Reply, pair};
 
-pub const SCRIPT: &str = include_str!("sync.lua");
+pub(crate) const SCRIPT: &str = include_str!("sync.lua");
 const CLUSTER: &str = "fusebox_redis";
 const LEADER: LeaderLease = LeaderLease("fusebox/fleet/duty");
 const LONGEST_BACK_OFF: Millis = 1_000;
@@ -22,7 +22,7 @@ const LONGEST_ERROR: usize = 200;
 const CLUSTER_ADVICE: &str = "CROSSSLOT: this Redis is a cluster, so put fleet.prefix in braces, as in \"{fusebox}\"";
 
 #[derive(Default)]
-pub struct FleetSync {
+pub(crate) struct FleetSync {
     wake_at: Millis,
     call_at: Millis,
     call: Option<RedisCall>,
@@ -64,12 +64,12 @@ impl FleetSync {
     /// All that the main thread ever learns, so any other error says more.
     const NO_CONNECTION: &str = "the connection failed or was closed; check the address, and TLS on both sides";
 
-    pub fn wake_at(&self) -> Millis {
+    pub(crate) fn wake_at(&self) -> Millis {
         self.wake_at
     }
 
     /// For a configuration with no fleet.
-    pub fn disable(&mut self, shared: &Shared, now: Now) {
+    pub(crate) fn disable(&mut self, shared: &Shared, now: Now) {
         self.wake_at = now.ms + LONGEST_BACK_OFF;
         shared.membership.set(None);
         if let Some(stats) = self.stats.take() {
@@ -79,7 +79,7 @@ impl FleetSync {
     }
 
     /// Returns the callout to the redis role, if one is due. `callout_ended` must follow.
-    pub fn tick(&mut self, instance: &Instance, url: &RedisUrl, now: Now) -> Option<Callout> {
+    pub(crate) fn tick(&mut self, instance: &Instance, url: &RedisUrl, now: Now) -> Option<Callout> {
         let link = self.watch_link(instance, now);
         let is_leader =
             if self.is_worker { LEADER.hold(instance.shared, now) } else { LEADER.is_vacant(instance.shared, now) };
@@ -95,7 +95,7 @@ impl FleetSync {
         Some(Callout { cluster: CLUSTER.to_owned(), request: Outbound { headers, body }, timeout: Fleet::TIMEOUT })
     }
 
-    pub fn callout_ended(&mut self, reply: Option<Reply>, instance: Option<&Instance>, now: Now) {
+    pub(crate) fn callout_ended(&mut self, reply: Option<Reply>, instance: Option<&Instance>, now: Now) {
         let replies = match reply.as_ref().map(|reply| (reply.status, reply.body.as_slice())) {
             Some((200, replies)) => Ok(replies),
             Some((502, [])) => Err("the server does not speak Redis's protocol"),

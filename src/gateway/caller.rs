@@ -9,7 +9,7 @@ use crate::syntax::http::Headers;
 
 const LONGEST_TENANT_NAME: usize = 128;
 
-pub struct Caller {
+pub(crate) struct Caller {
     /// The tenant whose limits apply.
     pub tenant: Arc<Tenant>,
     /// The caller's own name, which differs from the tenant's where that is `*`.
@@ -18,7 +18,7 @@ pub struct Caller {
 
 impl Caller {
     /// `None` where the gateway has no tenants. `metadata` looks up a path in the request's dynamic metadata.
-    pub fn identify(
+    pub(crate) fn identify(
         config: &Config,
         secrets: &Secrets,
         headers: &Headers,

@@ -17,7 +17,7 @@ fn allowed_origin<'h>(config: &Config, request: &'h Headers) -> Option<&'h str> 
 }
 
 /// For every response to this request, errors included. Empty unless it comes from an allowed origin.
-pub fn response_headers(config: &Config, request: &Headers) -> Headers {
+pub(crate) fn response_headers(config: &Config, request: &Headers) -> Headers {
     allowed_origin(config, request).map_or_else(Headers::new, |origin| {
         vec![
             pair("access-control-allow-origin", origin),
@@ -28,7 +28,7 @@ pub fn response_headers(config: &Config, request: &Headers) -> Headers {
 }
 
 /// The answer to an `OPTIONS` request. `None` if it is no preflight, or the gateway has no origins.
-pub fn preflight(config: &Config, request: &Headers) -> Option<Reply> {
+pub(crate) fn preflight(config: &Config, request: &Headers) -> Option<Reply> {
     header(request, "access-control-request-method").filter(|_| !config.cors_origins.is_empty())?;
     if allowed_origin(config, request).is_none() {
         let origin = excerpt(header_text(request, "origin").unwrap_or_default());

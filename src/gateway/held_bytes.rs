@@ -16,7 +16,7 @@ enum Owner {
 }
 
 #[derive(Default)]
-pub struct ByteTotals {
+pub(crate) struct ByteTotals {
     all: Cell<usize>,
     by_owner: RefCell<BTreeMap<Owner, usize>>,
 }
@@ -31,15 +31,15 @@ pub struct HeldBytes {
 }
 
 impl HeldBytes {
-    pub fn new(totals: &Rc<ByteTotals>, limit: usize) -> Self {
+    pub(crate) fn new(totals: &Rc<ByteTotals>, limit: usize) -> Self {
         Self { totals: Rc::clone(totals), own: 0, limit, route: None, tenant: None }
     }
 
-    pub fn set_tenant(&mut self, name: &str) {
+    pub(crate) fn set_tenant(&mut self, name: &str) {
         self.change(|held| held.tenant = Some(Owner::Tenant(tag(name))));
     }
 
-    pub fn set_route(&mut self, name: &str) {
+    pub(crate) fn set_route(&mut self, name: &str) {
         self.change(|held| held.route = Some(Owner::Route(tag(name))));
     }
 
@@ -48,7 +48,7 @@ impl HeldBytes {
     }
 
     /// Whether a new request of this size leaves room for other routes and tenants. An owner's only request always does.
-    pub fn is_within_share(&self, bytes: usize) -> bool {
+    pub(crate) fn is_within_share(&self, bytes: usize) -> bool {
         let Ok(by_owner) = self.totals.by_owner.try_borrow() else { return true };
         let share = |room: usize, owner: Owner| match by_owner.get(&owner).unwrap_or(&0).saturating_sub(self.own) {
             0 => room,
@@ -58,7 +58,7 @@ impl HeldBytes {
     }
 
     /// False, with nothing changed, if the worker has no room.
-    pub fn resize(&mut self, bytes: usize) -> bool {
+    pub(crate) fn resize(&mut self, bytes: usize) -> bool {
         let fits = self.has_room_for(bytes);
         if fits && bytes != self.own {
             self.change(|held| held.own = bytes);

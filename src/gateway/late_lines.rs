@@ -9,18 +9,18 @@ use crate::store::Shared;
 const KEY: &str = "fusebox/late_lines";
 const MOST_WAITING: usize = 512;
 
-pub struct LateLines {
+pub(crate) struct LateLines {
     shared: Rc<Shared>,
     /// As last seen, which spares each request a look at shared data.
     are_waiting: bool,
 }
 
 impl LateLines {
-    pub fn new(shared: &Rc<Shared>) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>) -> Self {
         Self { shared: Rc::clone(shared), are_waiting: false }
     }
 
-    pub fn add(&mut self, line: &[u8]) {
+    pub(crate) fn add(&mut self, line: &[u8]) {
         let line = String::from_utf8_lossy(line);
         let is_kept = self.shared.update(KEY, |lines: &mut Vec<String>| {
             let has_room = lines.len() < MOST_WAITING;
@@ -35,12 +35,12 @@ impl LateLines {
         }
     }
 
-    pub fn take(&mut self) -> Vec<String> {
+    pub(crate) fn take(&mut self) -> Vec<String> {
         let lines = std::mem::take(&mut self.are_waiting).then(|| self.shared.update(KEY, std::mem::take));
         lines.flatten().unwrap_or_default()
     }
 
-    pub fn refresh(&mut self) {
+    pub(crate) fn refresh(&mut self) {
         // Only the list's length, which comes first, is decoded.
         self.are_waiting = self.shared.read::<u64>(KEY) > 0;
     }

@@ -3,13 +3,13 @@
 //! Requests, operator endpoints and background jobs all stand on it, and share its refusals.
 
 mod caller;
-pub mod cors;
+pub(crate) mod cors;
 mod held_bytes;
 mod job;
 mod late_lines;
 mod refusal;
 mod second_gateway;
-pub mod setup;
+pub(crate) mod setup;
 mod topology;
 mod worker;
 
@@ -18,12 +18,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::caller::Caller;
-pub use self::held_bytes::HeldBytes;
+pub(crate) use self::caller::Caller;
+pub(crate) use self::held_bytes::HeldBytes;
 pub use self::job::Job;
-pub use self::refusal::{Refusal, rate_headers};
-pub use self::second_gateway::{LoadedConfig, is_second_gateway};
-pub use self::topology::Topology;
+pub(crate) use self::refusal::{Refusal, rate_headers};
+pub use self::second_gateway::LoadedConfig;
+pub(crate) use self::second_gateway::is_second_gateway;
+pub(crate) use self::topology::Topology;
 pub use self::worker::Worker;
 use crate::api::headers::{is_private_response_header, redact, speaks_for_origin};
 use crate::billing::AccountState;
@@ -35,26 +36,26 @@ use crate::routing::{HedgeAllowance, RouteStats, RouteTraffic};
 use crate::store::{Stat, StatKind};
 
 /// The `route` label of requests that were refused before they had one.
-pub const NO_ROUTE: &str = "-";
+pub(crate) const NO_ROUTE: &str = "-";
 
 pub struct Gateway {
     pub config: Config,
-    pub secrets: Secrets,
+    pub(crate) secrets: Secrets,
     pub targets: Targets,
     pub routes: BTreeMap<String, Rc<RouteHandle>>,
-    pub unrouted: RouteStats,
-    pub unrouted_traffic: Rc<RouteTraffic>,
+    pub(crate) unrouted: RouteStats,
+    pub(crate) unrouted_traffic: Rc<RouteTraffic>,
     /// What each listed tenant has spent; `*` counts for all the unlisted ones.
-    pub tenant_costs: BTreeMap<String, Stat>,
+    pub(crate) tenant_costs: BTreeMap<String, Stat>,
     /// By provider.
-    pub key_rings: BTreeMap<String, Rc<KeyRing>>,
+    pub(crate) key_rings: BTreeMap<String, Rc<KeyRing>>,
 }
 
 pub struct RouteHandle {
-    pub config: Arc<Route>,
-    pub stats: RouteStats,
-    pub hedges: RefCell<HedgeAllowance>,
-    pub traffic: Rc<RouteTraffic>,
+    pub(crate) config: Arc<Route>,
+    pub(crate) stats: RouteStats,
+    pub(crate) hedges: RefCell<HedgeAllowance>,
+    pub(crate) traffic: Rc<RouteTraffic>,
 }
 
 impl Gateway {
@@ -101,17 +102,17 @@ impl Gateway {
         }
     }
 
-    pub fn topology(&self) -> Topology {
+    pub(crate) fn topology(&self) -> Topology {
         Topology::of(&self.config)
     }
 
     /// `name` is the caller's own, which differs from the tenant's where that is `*`.
-    pub fn account(&self, tenant: &Arc<Tenant>, name: &str, worker: &mut Worker, now: Now) -> Rc<AccountState> {
+    pub(crate) fn account(&self, tenant: &Arc<Tenant>, name: &str, worker: &mut Worker, now: Now) -> Rc<AccountState> {
         worker.account(tenant, name, self.config.alerts.spend.map(|spend| spend.window), now)
     }
 
     /// Whether a response header must be kept from the client.
-    pub fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
+    pub(crate) fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
         // Where the clusters have removed a provider's origin headers, any that remain come from the user's routes.
         let is_users = self.topology().strips_origin_headers && speaks_for_origin(name);
         let echoes = |key| echoes_key(value, key);
@@ -120,7 +121,7 @@ impl Gateway {
 
     /// Whether a header must go from a response that came from one of these providers and is being replaced. On a shared
     /// listener only the headers known to be a provider's go, because those that the user's routes added look no different.
-    pub fn is_stale_header<'p>(
+    pub(crate) fn is_stale_header<'p>(
         &self,
         mut providers: impl Iterator<Item = &'p Arc<Provider>>,
         header @ (name, value): &(String, Vec<u8>),
@@ -150,12 +151,12 @@ impl Gateway {
     }
 
     /// `chosen` is from the provider's ring, if it has one.
-    pub fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
+    pub(crate) fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
         chosen.map(|key| key.value.as_str()).or(self.secrets.provider_key(provider))
     }
 
     /// A provider's text, without any key of the gateway's. `sent` may have left its ring since the call began.
-    pub fn without_keys(&self, provider: &Provider, sent: Option<&Key>, text: String) -> String {
+    pub(crate) fn without_keys(&self, provider: &Provider, sent: Option<&Key>, text: String) -> String {
         let redact = |text: String, key: &str| {
             let redacted = redact(text.as_bytes(), key);
             redacted.map_or(text, |bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -171,6 +172,6 @@ impl Gateway {
 }
 
 /// A short key, as local servers take, would match by chance.
-pub fn echoes_key(value: &[u8], key: &str) -> bool {
+pub(crate) fn echoes_key(value: &[u8], key: &str) -> bool {
     key.len() >= 8 && value.len() >= key.len() && redact(value, key).is_some()
 }

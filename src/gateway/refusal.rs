@@ -8,7 +8,7 @@ use crate::syntax::message::{Reply, pair};
 use crate::translate::skip::Skip;
 
 #[derive(Debug)]
-pub struct Refusal {
+pub(crate) struct Refusal {
     pub status: u16,
     pub code: &'static str,
     pub message: String,
@@ -18,35 +18,35 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
+    pub(crate) fn new(status: u16, code: &'static str, message: impl Into<String>) -> Self {
         Self { status, code, message: message.into(), retry_after: None, is_final: false }
     }
 
-    pub fn retry_after(self, wait: Millis) -> Self {
+    pub(crate) fn retry_after(self, wait: Millis) -> Self {
         Self { retry_after: Some(wait), ..self }
     }
 
-    pub fn invalid(message: impl Into<String>) -> Self {
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(400, "invalid_request", message)
     }
 
-    pub fn untranslatable(skip: &Skip) -> Self {
+    pub(crate) fn untranslatable(skip: &Skip) -> Self {
         Self::new(400, skip.code(), format!("No target of the route can take this request: {skip}."))
     }
 
-    pub fn overloaded() -> Self {
+    pub(crate) fn overloaded() -> Self {
         Self::new(503, "overloaded", "The gateway holds too many requests at the moment.").retry_after(1_000)
     }
 
-    pub fn stalled_upload() -> Self {
+    pub(crate) fn stalled_upload() -> Self {
         Self::new(408, "upload_timeout", "The request's body made no progress for longer than timeouts.upload.")
     }
 
-    pub fn misconfigured(problem: &str) -> Self {
+    pub(crate) fn misconfigured(problem: &str) -> Self {
         Self { is_final: true, ..Self::new(500, "misconfigured", problem) }
     }
 
-    pub fn denied(denial: Denial) -> Self {
+    pub(crate) fn denied(denial: Denial) -> Self {
         let rate = |unit, wait| {
             Self::new(429, "rate_limit_exceeded", format!("The tenant's limit of {unit} per minute is used up."))
                 .retry_after(wait)
@@ -63,7 +63,12 @@ impl Refusal {
     }
 
     /// The budget has less left than the request needs. A `wait` is short where only reservations are in the way.
-    pub fn over_budget(budget: Budget, (spent, reserved): (NanoUsd, NanoUsd), needed: NanoUsd, wait: Millis) -> Self {
+    pub(crate) fn over_budget(
+        budget: Budget,
+        (spent, reserved): (NanoUsd, NanoUsd),
+        needed: NanoUsd,
+        wait: Millis,
+    ) -> Self {
         let left = budget.limit.saturating_sub(spent).saturating_sub(reserved);
         let [limit, spent, reserved, left, needed] = [budget.limit, spent, reserved, left, needed].map(usd_text);
         let message = format!(
@@ -74,7 +79,7 @@ impl Refusal {
         Self::new(402, "budget_exceeded", message).retry_after(wait)
     }
 
-    pub fn reply(&self, api: Api) -> Reply {
+    pub(crate) fn reply(&self, api: Api) -> Reply {
         let mut reply = Reply::json(self.status, error_body(api, self.status, self.code, &self.message));
         reply.headers.extend(self.retry_after.map(|wait| pair("retry-after", wait.div_ceil(1000).max(1).to_string())));
         if self.is_final {
@@ -90,7 +95,7 @@ impl Refusal {
 }
 
 /// OpenAI's `x-ratelimit-*` headers.
-pub fn rate_headers(rates: Rates) -> Headers {
+pub(crate) fn rate_headers(rates: Rates) -> Headers {
     let mut headers = Vec::new();
     for (unit, reading) in [("requests", rates.requests), ("tokens", rates.tokens)] {
         let Some(reading) = reading else { continue };

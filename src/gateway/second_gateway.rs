@@ -25,7 +25,7 @@ pub struct LoadedConfig {
 /// Notes a configuration. True, in only one VM, if it looks like a second gateway rather than a change to the first.
 ///
 /// Envoy does not say which it is. A second gateway has a mount of its own, or starts together with the first.
-pub fn is_second_gateway(text: &[u8], mount: &Mount, worker: &Worker, now: Now) -> bool {
+pub(crate) fn is_second_gateway(text: &[u8], mount: &Mount, worker: &Worker, now: Now) -> bool {
     let text = xxh3_64(text);
     let mount = xxh3_64(format!("{mount:?}").as_bytes());
     let is_unused = worker.summary.requests.read() == 0;

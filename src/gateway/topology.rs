@@ -6,7 +6,7 @@ use crate::config::{Config, Limits, Placement};
 const SMALLEST_BUFFER: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
-pub struct Topology {
+pub(crate) struct Topology {
     /// Other routes and filters use the listener too, so requests and headers that are not the gateway's must be left alone.
     pub shares_listener: bool,
     /// The pipe and lanes listeners are there, and provider clusters have the hold role.
@@ -23,7 +23,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub fn of(config: &Config) -> Self {
+    pub(crate) fn of(config: &Config) -> Self {
         let is_full = config.placement() == Placement::Full;
         let is_rendered = config.rendered.is_some();
         let has_pipe = config.has_pipe();

@@ -24,9 +24,9 @@ pub struct Worker {
     pub queue: Queue,
 
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
-    pub reaches_listeners: bool,
-    pub late_lines: LateLines,
-    pub are_stats_dropped: bool,
+    pub(crate) reaches_listeners: bool,
+    pub(crate) late_lines: LateLines,
+    pub(crate) are_stats_dropped: bool,
     routes: BTreeMap<String, Rc<RouteTraffic>>,
     /// The tag comes first, since the queue knows targets only by that.
     targets: BTreeMap<(Tag, String), Rc<TargetState>>,
@@ -73,7 +73,7 @@ impl Worker {
         TargetHandle { config: Arc::clone(target), state: Rc::clone(state), keys: None }
     }
 
-    pub fn register_route(&mut self, name: &str) -> Rc<RouteTraffic> {
+    pub(crate) fn register_route(&mut self, name: &str) -> Rc<RouteTraffic> {
         Rc::clone(self.routes.entry(name.to_owned()).or_insert_with(|| Rc::new(RouteTraffic::new(&self.shared, name))))
     }
 
@@ -91,7 +91,7 @@ impl Worker {
         HeldBytes::new(&self.held_bytes, limit)
     }
 
-    pub fn wake_at(&self, now: Now) -> Millis {
+    pub(crate) fn wake_at(&self, now: Now) -> Millis {
         if self.queue.is_empty() { self.flush_at } else { self.flush_at.min(now.ms + Self::QUEUE_POLL) }
     }
 

@@ -18,7 +18,7 @@ const MOST_NAMED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Level {
+pub(crate) enum Level {
     Healthy,
     /// Worth showing, but as the operator has set it up.
     Notice,
@@ -27,13 +27,13 @@ pub enum Level {
 }
 
 /// Something that is wrong around the filter.
-pub struct OuterFault {
+pub(crate) struct OuterFault {
     pub level: Level,
     pub subject: &'static str,
     pub text: String,
 }
 
-pub struct Assessment<'g> {
+pub(crate) struct Assessment<'g> {
     /// Never `Notice`.
     pub level: Level,
     pub targets: BTreeMap<&'g str, TargetHealth<'g>>,
@@ -48,7 +48,7 @@ pub struct Assessment<'g> {
 }
 
 impl<'g> Assessment<'g> {
-    pub fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
+    pub(crate) fn of(gateway: &'g Gateway, worker: &Worker, now: Now) -> Self {
         let breakers: Vec<Breaker> = gateway.targets.values().map(|target| target.state.breaker()).collect();
         let mut by_provider: BTreeMap<&str, Vec<&Breaker>> = BTreeMap::new();
         for (target, breaker) in gateway.targets.values().zip(&breakers) {
@@ -82,22 +82,22 @@ impl<'g> Assessment<'g> {
     }
 
     /// Whether any target of a route would be called now. A target that is down may be, as a probe.
-    pub fn takes_calls(&self) -> bool {
+    pub(crate) fn takes_calls(&self) -> bool {
         let mut routed = self.routes.iter().flat_map(|route| &route.apis).flat_map(|api| &api.targets);
         routed.any(|name| self.targets.get(name).is_some_and(|target| target.unavailable.is_none()))
     }
 
-    pub fn all_routes(&self) -> impl Iterator<Item = &RouteHealth<'g>> {
+    pub(crate) fn all_routes(&self) -> impl Iterator<Item = &RouteHealth<'g>> {
         self.routes.iter().chain([&self.unrouted])
     }
 
     /// Empty for a healthy target.
-    pub fn routes_of(&self, target: &str) -> impl Iterator<Item = &RouteHealth<'g>> {
+    pub(crate) fn routes_of(&self, target: &str) -> impl Iterator<Item = &RouteHealth<'g>> {
         self.routes_of.get(target).into_iter().flatten().filter_map(|position| self.routes.get(*position))
     }
 
     /// What a target's problem is, and where its traffic goes instead.
-    pub fn describe(&self, target: &TargetHealth) -> String {
+    pub(crate) fn describe(&self, target: &TargetHealth) -> String {
         let name = target.name();
         let mut moved = Vec::new();
         let mut stranded = Vec::new();

@@ -8,7 +8,7 @@ use super::timeline::{ActiveCause, Cause, RouteFigures, Timeline};
 use crate::clock::Now;
 use crate::store::Shared;
 
-pub fn update_timeline(assessment: &Assessment, shared: &Shared, now: Now) {
+pub(crate) fn update_timeline(assessment: &Assessment, shared: &Shared, now: Now) {
     let active = active_causes(assessment, now);
     let figures: BTreeMap<_, _> =
         assessment.all_routes().map(|route| (route.name, figures_of(route, assessment))).collect();

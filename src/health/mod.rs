@@ -10,12 +10,14 @@ mod timeline;
 
 pub use self::alerts::alerter::Alerter;
 pub use self::alerts::dedup::AlertDedup;
+pub(crate) use self::alerts::incident::Incident;
 pub use self::alerts::incident::{
-    AlertCondition, Incident, IncidentKind, Incidents, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES,
+    AlertCondition, IncidentKind, Incidents, MOST_NOTICES, MOST_TENANT_INCIDENTS, MOST_TRIES,
 };
-pub use self::alerts::log::IncidentLog;
+pub(crate) use self::alerts::log::IncidentLog;
 pub use self::alerts::overall_use::OverallUse;
-pub use self::assessment::{Assessment, Level};
-pub use self::route::ApiHealth;
-pub use self::target::TargetHealth;
-pub use self::timeline::{Cause, Timeline, TimelineEntry};
+pub(crate) use self::assessment::{Assessment, Level};
+pub(crate) use self::route::ApiHealth;
+pub(crate) use self::target::TargetHealth;
+pub use self::timeline::Timeline;
+pub(crate) use self::timeline::{Cause, TimelineEntry};

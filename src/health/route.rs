@@ -16,13 +16,13 @@ const LOST_IN_A_ROW: u64 = 5;
 /// This many requests that wait a whole minute, with no output for any, are a problem though none has failed yet.
 const STUCK_REQUESTS: u64 = 3;
 
-pub struct RouteHealth<'g> {
+pub(crate) struct RouteHealth<'g> {
     pub name: &'g str,
     pub level: Level,
     pub apis: Vec<ApiHealth<'g>>,
 }
 
-pub struct ApiHealth<'g> {
+pub(crate) struct ApiHealth<'g> {
     /// `None` for a route that has had no request, which is judged by all its targets.
     pub api: Option<Api>,
     pub level: Level,
@@ -41,7 +41,7 @@ pub struct ApiHealth<'g> {
 }
 
 impl<'g> RouteHealth<'g> {
-    pub fn of(route: &'g RouteHandle, all: &BTreeMap<&str, TargetHealth<'g>>, now: Millis) -> Self {
+    pub(crate) fn of(route: &'g RouteHandle, all: &BTreeMap<&str, TargetHealth<'g>>, now: Millis) -> Self {
         let config = &route.config;
         let judge = |api: Option<Api>, traffic: &Traffic| {
             let targets: Vec<_> = serving(config, api).filter_map(|target| all.get(target.name.as_str())).collect();
@@ -55,7 +55,7 @@ impl<'g> RouteHealth<'g> {
         Self::new(&config.name, apis)
     }
 
-    pub fn without_targets(name: &'g str, traffic: &RouteTraffic, now: Millis) -> Self {
+    pub(crate) fn without_targets(name: &'g str, traffic: &RouteTraffic, now: Millis) -> Self {
         let used = traffic.read().filter(|(_, traffic)| traffic.has_had_requests());
         Self::new(name, used.map(|(api, traffic)| ApiHealth::of(Some(api), &traffic, &[], now)).collect())
     }
@@ -70,7 +70,7 @@ impl<'g> RouteHealth<'g> {
     }
 
     /// What is wrong with its requests, in sentences. `None` unless those themselves show a problem.
-    pub fn request_problems(&self) -> Option<String> {
+    pub(crate) fn request_problems(&self) -> Option<String> {
         let affected = self.apis.iter().filter(|api| api.last_problem.is_some());
         let sentences = affected.map(|api| match api.api.filter(|_| self.apis.len() > 1) {
             Some(name) => format!("{} ({}).", api.problem, name.label()),
@@ -80,12 +80,12 @@ impl<'g> RouteHealth<'g> {
     }
 
     /// What a report calls it.
-    pub fn subject(&self) -> String {
+    pub(crate) fn subject(&self) -> String {
         format!("Route {}", self.name)
     }
 
     /// Its name, with the API unless it is used for chat alone.
-    pub fn label(&self, api: &ApiHealth) -> String {
+    pub(crate) fn label(&self, api: &ApiHealth) -> String {
         match api.api.filter(|api| *api != Api::Chat || self.apis.len() > 1) {
             Some(api) => format!("{} ({})", self.name, api.label()),
             None => self.name.to_owned(),
@@ -147,7 +147,7 @@ impl<'g> ApiHealth<'g> {
     }
 
     /// The targets that have answered lately, and still can.
-    pub fn answering(&self) -> Vec<&'g str> {
+    pub(crate) fn answering(&self) -> Vec<&'g str> {
         self.answered_by.iter().map(|(name, _)| *name).filter(|name| self.usable.contains(name)).collect()
     }
 }

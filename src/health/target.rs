@@ -9,7 +9,7 @@ use crate::provider::key_ring::KeyStatus;
 use crate::provider::reason::{Reason, Unavailable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum TargetCondition {
+pub(crate) enum TargetCondition {
     Closed,
     ForcedOpen,
     Open,
@@ -25,7 +25,7 @@ pub enum TargetCondition {
 }
 
 impl TargetCondition {
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Closed => "closed",
             Self::ForcedOpen => "forced open",
@@ -43,7 +43,7 @@ impl TargetCondition {
     }
 }
 
-pub struct TargetHealth<'g> {
+pub(crate) struct TargetHealth<'g> {
     pub handle: &'g TargetHandle,
     pub breaker: Breaker,
     pub circuit: Circuit,
@@ -100,31 +100,31 @@ impl<'g> TargetHealth<'g> {
         health
     }
 
-    pub fn name(&self) -> &'g str {
+    pub(crate) fn name(&self) -> &'g str {
         &self.handle.config.name
     }
 
     /// What a report calls it.
-    pub fn subject(&self) -> String {
+    pub(crate) fn subject(&self) -> String {
         format!("Target {}", self.name())
     }
 
-    pub fn is_tripped(&self) -> bool {
+    pub(crate) fn is_tripped(&self) -> bool {
         self.circuit != Circuit::Closed
     }
 
     /// Whether its routes cannot count on it.
-    pub fn is_out(&self) -> bool {
+    pub(crate) fn is_out(&self) -> bool {
         self.level == Level::Down || matches!(self.limit, Some(Denial::Budget { .. }))
     }
 
     /// The reason for the cooldown that keeps calls from it, whether that is its own or that of all its keys.
-    pub fn cooldown(&self) -> Option<Reason> {
+    pub(crate) fn cooldown(&self) -> Option<Reason> {
         self.unavailable.filter(|it| it.reason == Reason::Resting)?.cause
     }
 
     /// The provider's words about the present problem. They can quote a prompt.
-    pub fn words(&self) -> Option<&str> {
+    pub(crate) fn words(&self) -> Option<&str> {
         self.error()?.message.as_deref()
     }
 

@@ -18,13 +18,13 @@ const TOGETHER: u64 = 120_000;
 const RELAPSE: u64 = 60_000;
 
 /// Something that is wrong at this moment. All times here are Unix milliseconds.
-pub struct ActiveCause<'n> {
+pub(crate) struct ActiveCause<'n> {
     pub cause: Cause,
     pub routes: Vec<&'n str>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cause {
+pub(crate) struct Cause {
     /// Such as `Target a`.
     pub subject: String,
     pub text: String,
@@ -37,14 +37,14 @@ pub struct Cause {
 
 /// One route's requests, in all APIs.
 #[derive(Default)]
-pub struct RouteFigures<'n> {
+pub(crate) struct RouteFigures<'n> {
     pub total: RequestCounts,
     pub recent: RequestCounts,
     pub answered_by: Vec<&'n str>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct TimelineEntry {
+pub(crate) struct TimelineEntry {
     pub started: u64,
     pub ended: Option<u64>,
     /// The first few, as each was first seen or when it tripped, and when it ended.
@@ -63,20 +63,20 @@ pub struct TimelineEntry {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
     /// Newest first.
-    pub entries: Vec<TimelineEntry>,
+    pub(crate) entries: Vec<TimelineEntry>,
 }
 
 impl Timeline {
-    pub fn read(shared: &Shared) -> Self {
+    pub(crate) fn read(shared: &Shared) -> Self {
         shared.read(KEY)
     }
 
-    pub fn update(shared: &Shared, change: impl FnMut(&mut Self)) {
+    pub(crate) fn update(shared: &Shared, change: impl FnMut(&mut Self)) {
         shared.update(KEY, change);
     }
 
     /// `active` is all that is wrong now.
-    pub fn review(&mut self, active: &[ActiveCause], figures: &BTreeMap<&str, RouteFigures>, now: u64) {
+    pub(crate) fn review(&mut self, active: &[ActiveCause], figures: &BTreeMap<&str, RouteFigures>, now: u64) {
         for ActiveCause { cause, .. } in active {
             self.place(cause, now);
         }

@@ -22,7 +22,7 @@ const BETAS_OF_BEDROCK: &[&str] = &[
 const BETAS_OF_VERTEX: &[&str] = &["compact-2026-09-04", "per-turn-control-2026-07-01", "web-search-2025-03-05"];
 
 /// The cloud's name for a beta. `None` for one that would make it refuse the whole request.
-pub fn beta_at(kind: Kind, beta: &str) -> Option<&'static str> {
+pub(crate) fn beta_at(kind: Kind, beta: &str) -> Option<&'static str> {
     let beta = if beta == "advanced-tool-use-2025-11-20" { "tool-search-tool-2025-10-19" } else { beta };
     let own = if kind == Kind::Bedrock { BETAS_OF_BEDROCK } else { BETAS_OF_VERTEX };
     BETAS_OF_BOTH.iter().chain(own).copied().find(|known| *known == beta)
@@ -52,7 +52,7 @@ const WORDS: &[(&[&str], Fault)] = &[
 ];
 
 /// The class, and whether the sign is unmistakable. `None` leaves the error to the table that all kinds share.
-pub fn fault(kind: Kind, headers: &Headers, error: &ProviderError) -> Option<(Fault, bool)> {
+pub(crate) fn fault(kind: Kind, headers: &Headers, error: &ProviderError) -> Option<(Fault, bool)> {
     if !kind.is_cloud() {
         return None;
     }

@@ -43,7 +43,7 @@ const REFUSED_REASONING: &[&str] = &[
 
 /// All text is in lower case, but for `written`.
 #[derive(Default)]
-pub struct ProviderError<'a> {
+pub(crate) struct ProviderError<'a> {
     pub http_status: u16,
     /// The HTTP status, or for an error inside a 200 the one that the error stands for.
     pub status: u16,
@@ -65,7 +65,7 @@ pub struct ProviderError<'a> {
 
 impl<'a> ProviderError<'a> {
     /// `body` is a whole error body, or only the error within one.
-    pub fn read(http_status: u16, body: &'a [u8]) -> Self {
+    pub(crate) fn read(http_status: u16, body: &'a [u8]) -> Self {
         let whole = lower_case(body);
         let echoes_request = ECHOES.iter().any(|sign| whole.contains(sign));
         let mut error = Self { http_status, status: http_status, echoes_request, whole, ..Self::default() };
@@ -150,20 +150,20 @@ impl<'a> ProviderError<'a> {
     }
 
     /// The provider's message as it wrote it.
-    pub fn words(&self) -> Option<String> {
+    pub(crate) fn words(&self) -> Option<String> {
         Some(self.written.text().chars().take(MOST_TEXT_BYTES).collect::<String>()).filter(|words| !words.is_empty())
     }
 
-    pub fn refuses_reasoning(&self) -> bool {
+    pub(crate) fn refuses_reasoning(&self) -> bool {
         matches!(self.status, 400 | 404 | 422) && REFUSED_REASONING.iter().any(|sign| self.whole.contains(sign))
     }
 
-    pub fn has_code(&self, code: &str) -> bool {
+    pub(crate) fn has_code(&self, code: &str) -> bool {
         self.codes.iter().any(|found| found == code)
     }
 
     /// For an operator's rule: anywhere in the error, unless the caller's words are in it too.
-    pub fn contains(&self, text: &str) -> bool {
+    pub(crate) fn contains(&self, text: &str) -> bool {
         self.message.contains(text)
             || self.codes.iter().any(|code| code.contains(text))
             || (!self.echoes_request && self.whole.contains(text))

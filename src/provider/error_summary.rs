@@ -13,14 +13,14 @@ const ID_HEADERS: [&str; 5] =
 const REDACTED: &str = "[redacted]";
 
 #[derive(Clone, Default)]
-pub struct ErrorSummary {
+pub(crate) struct ErrorSummary {
     pub code: Option<String>,
     pub message: Option<String>,
 }
 
 impl ErrorSummary {
     /// `redact` takes the keys that the gateway knows out of a text.
-    pub fn read(status: u16, headers: &Headers, body: &[u8], redact: impl Fn(String) -> String) -> Self {
+    pub(crate) fn read(status: u16, headers: &Headers, body: &[u8], redact: impl Fn(String) -> String) -> Self {
         if is_compressed(headers) {
             return Self::default();
         }
@@ -61,7 +61,7 @@ fn looks_like_key(word: &str) -> bool {
 }
 
 /// The id under which the provider's support knows a call.
-pub fn provider_request_id(headers: &Headers) -> Option<&str> {
+pub(crate) fn provider_request_id(headers: &Headers) -> Option<&str> {
     let id = ID_HEADERS.iter().find_map(|name| header(headers, name))?;
     str::from_utf8(id).ok().filter(|id| (1..=LONGEST_ID).contains(&id.len()))
 }

@@ -16,17 +16,17 @@ const TICKS_PER_NANODOLLAR: u64 = 10;
 #[derive(Clone, Debug, Default)]
 pub struct Extras {
     /// The cache writes in the reply's own counts that last for an hour.
-    pub cache_write_1h: u64,
-    pub iterations: Vec<Iteration>,
-    pub searches: u64,
-    pub fast_mode: Option<FastMode>,
+    pub(crate) cache_write_1h: u64,
+    pub(crate) iterations: Vec<Iteration>,
+    pub(crate) searches: u64,
+    pub(crate) fast_mode: Option<FastMode>,
     /// What the provider says that it has billed.
-    pub reported_cost: Option<NanoUsd>,
+    pub(crate) reported_cost: Option<NanoUsd>,
 }
 
 /// One of the calls to a model that a provider made for one request.
 #[derive(Clone, Debug)]
-pub struct Iteration {
+pub(crate) struct Iteration {
     pub usage: Usage,
     pub cache_write_1h: u64,
     pub model: String,
@@ -38,18 +38,18 @@ pub struct Iteration {
 
 /// A dearer way to run the same model, by the request field that asks for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FastMode {
+pub(crate) enum FastMode {
     Speed,
     ServiceTier,
 }
 
 impl FastMode {
-    pub fn of(speed: Json, service_tier: Json) -> Option<Self> {
+    pub(crate) fn of(speed: Json, service_tier: Json) -> Option<Self> {
         let is_priority = service_tier.is("priority") || service_tier.is("fast");
         speed.is("fast").then_some(Self::Speed).or(is_priority.then_some(Self::ServiceTier))
     }
 
-    pub fn field(self) -> &'static str {
+    pub(crate) fn field(self) -> &'static str {
         match self {
             Self::Speed => "speed",
             Self::ServiceTier => "service_tier",
@@ -59,7 +59,7 @@ impl FastMode {
 
 impl Extras {
     /// Reads a usage object. Like the counts, each figure is a running total.
-    pub fn report(&mut self, usage: Json) {
+    pub(crate) fn report(&mut self, usage: Json) {
         #[rustfmt::skip]
         let [cache_creation, iterations, tools, speed, cost, details, is_own_key, ticks] = usage.pick([
             "cache_creation", "iterations", "server_tool_use", "speed",
@@ -80,7 +80,7 @@ impl Extras {
         self.reported_cost = cost.map(|cost| cost.min(MOST_COST)).or(self.reported_cost);
     }
 
-    pub fn note_searches(&mut self, searches: u64) {
+    pub(crate) fn note_searches(&mut self, searches: u64) {
         self.searches = self.searches.max(searches.min(MOST_SEARCHES));
     }
 
@@ -95,7 +95,7 @@ impl Extras {
     }
 
     /// All the tokens of a reply whose own counts are `own`. Those may or may not be listed among the iterations.
-    pub fn add_iterations(&self, own: Usage) -> Usage {
+    pub(crate) fn add_iterations(&self, own: Usage) -> Usage {
         let sum = |all: Usage, iteration: &Iteration| all.plus(&iteration.usage);
         let answer = self.iterations.iter().filter(|iteration| iteration.is_answer).fold(Usage::default(), sum);
         self.iterations.iter().fold(own.less(&answer), sum)

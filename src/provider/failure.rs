@@ -181,7 +181,7 @@ impl Failure {
     /// A reply that is no use here, through no fault of the provider's.
     pub const UNUSABLE: Self = Self { fault: CallerError, retry_after: None };
 
-    pub fn read(
+    pub(crate) fn read(
         provider: &Provider,
         is_optional_api: bool,
         status: u16,
@@ -195,18 +195,18 @@ impl Failure {
     }
 
     /// Whether no single request could have drawn this error from a healthy target.
-    pub fn is_unmistakable(provider: &Provider, status: u16, headers: &Headers, body: &[u8]) -> bool {
+    pub(crate) fn is_unmistakable(provider: &Provider, status: u16, headers: &Headers, body: &[u8]) -> bool {
         classify(&ProviderError::read(status, body), headers, provider, false).1
     }
 
-    pub fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {
+    pub(crate) fn without_answer(provider: &Provider, status: u16, body: &[u8]) -> Self {
         let error = ProviderError::read(status, body);
         let rule = provider.failures.iter().find(|rule| applies(rule, &error));
         Self { fault: rule.map_or(Fault::ProviderError, |rule| rule.means), retry_after: None }
     }
 
     /// An error event has no headers, so it has no hint that needs the time, and its API is known to be served.
-    pub fn in_stream(provider: &Provider, body: &[u8]) -> Self {
+    pub(crate) fn in_stream(provider: &Provider, body: &[u8]) -> Self {
         Self::read(provider, false, 200, &Headers::new(), body, 0)
     }
 }

@@ -25,7 +25,7 @@ const LIMITS: [(&str, &str); 7] = [
 ];
 
 /// A wait of nothing is no hint: it would excuse a failure without resting the target.
-pub fn retry_after(fault: Fault, headers: &Headers, error: &ProviderError, unix_ms: u64) -> Option<Millis> {
+pub(crate) fn retry_after(fault: Fault, headers: &Headers, error: &ProviderError, unix_ms: u64) -> Option<Millis> {
     let text = |name| header(headers, name).and_then(|value| str::from_utf8(value).ok()).map(str::trim);
     let millis = |name| text(name).and_then(number).map(|millis| millis.ceil() as Millis);
     let when_refilled = || {

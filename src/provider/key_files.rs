@@ -24,7 +24,7 @@ const LONGEST_BACK_OFF: Millis = 10_000;
 const LARGEST_FILE: usize = 16 << 10;
 
 #[derive(Default)]
-pub struct FileJob {
+pub(crate) struct FileJob {
     wake_at: Millis,
     read_at: Millis,
     back_off: Millis,
@@ -32,12 +32,18 @@ pub struct FileJob {
 }
 
 impl FileJob {
-    pub fn wake_at(&self) -> Millis {
+    pub(crate) fn wake_at(&self) -> Millis {
         self.wake_at
     }
 
     /// `reaches_listeners` says that this VM has had an answer from an internal listener.
-    pub fn tick(&mut self, config: &Config, shared: &Shared, reaches_listeners: bool, now: Now) -> Option<Callout> {
+    pub(crate) fn tick(
+        &mut self,
+        config: &Config,
+        shared: &Shared,
+        reaches_listeners: bool,
+        now: Now,
+    ) -> Option<Callout> {
         self.wake_at = now.ms + TICK;
 
         if !config.needs_files_listener() || (reaches_listeners && !LEADER.hold(shared, now)) || self.is_calling {
@@ -57,7 +63,7 @@ impl FileJob {
     }
 
     /// Returns whether the listener answered.
-    pub fn callout_ended(&mut self, reply: Option<Reply>, config: &Config, shared: &Shared, now: Now) -> bool {
+    pub(crate) fn callout_ended(&mut self, reply: Option<Reply>, config: &Config, shared: &Shared, now: Now) -> bool {
         self.is_calling = false;
         let Some(reply) = reply.filter(|reply| reply.status == 200) else {
             self.back_off = (self.back_off * 2).clamp(TICK, LONGEST_BACK_OFF);

@@ -18,11 +18,11 @@ const POLL: Millis = 20;
 const NEVER_READ: &str = "none has come yet; if this lasts, check that Envoy has the listener fusebox_files";
 
 /// The hash of a key's value.
-pub type KeyId = u64;
+pub(crate) type KeyId = u64;
 
 /// Has no `Debug`, so that it cannot end up in a log.
 #[derive(Clone)]
-pub struct Key {
+pub(crate) struct Key {
     pub value: String,
     pub id: KeyId,
     pub position: usize,
@@ -31,7 +31,7 @@ pub struct Key {
 }
 
 /// One position of the ring, as a target finds it.
-pub struct KeyStatus {
+pub(crate) struct KeyStatus {
     /// `None` if there is no value to send.
     key: Option<Key>,
     /// Its first read or renewal has yet to end.
@@ -45,25 +45,25 @@ pub struct KeyStatus {
 }
 
 impl KeyStatus {
-    pub fn has_value(&self) -> bool {
+    pub(crate) fn has_value(&self) -> bool {
         self.key.is_some()
     }
 
-    pub fn refusal(&self) -> Option<Reason> {
+    pub(crate) fn refusal(&self) -> Option<Reason> {
         self.key.as_ref()?.refusal
     }
 
     /// It was refused, or cannot be read or renewed.
-    pub fn is_faulty(&self) -> bool {
+    pub(crate) fn is_faulty(&self) -> bool {
         self.refusal().is_some() || self.problem.is_some()
     }
 
     /// It is faulty, and has no earlier value that still works.
-    pub fn is_useless(&self) -> bool {
+    pub(crate) fn is_useless(&self) -> bool {
         self.refusal().is_some() || (self.is_faulty() && !self.has_value())
     }
 
-    pub fn label(&self) -> &'static str {
+    pub(crate) fn label(&self) -> &'static str {
         match self.cooldown {
             Some((reason, _)) => reason.label(),
             None if self.has_value() => "ready",
@@ -87,7 +87,7 @@ enum KeySource {
     Live(SecretSlot),
 }
 
-pub struct KeyRing {
+pub(crate) struct KeyRing {
     shared: Rc<Shared>,
     positions: Vec<KeySource>,
     /// Its one key is an access token. A new token is no sign that a refusal has been dealt with, as a new key is.
@@ -98,7 +98,7 @@ pub struct KeyRing {
 
 impl KeyRing {
     /// `None` for a provider with one key in a variable, or none.
-    pub fn of(provider: &Provider, secrets: &Secrets, shared: &Rc<Shared>, now: Millis) -> Option<Self> {
+    pub(crate) fn of(provider: &Provider, secrets: &Secrets, shared: &Rc<Shared>, now: Millis) -> Option<Self> {
         let positions = provider.keys.iter().map(|key| match &key.source {
             SecretSource::Variable(name) => KeySource::Fixed(secrets.variable(name).unwrap_or_default().to_owned()),
             SecretSource::File(path) => KeySource::Live(SecretSlot::of_file(path)),
@@ -116,19 +116,19 @@ impl KeyRing {
     }
 
     /// What a message calls the key at this position.
-    pub fn name_of(&self, position: usize) -> String {
+    pub(crate) fn name_of(&self, position: usize) -> String {
         match self.is_pool() {
             true => format!("Key {position}"),
             false => if self.is_token { "The token" } else { "The key" }.to_owned(),
         }
     }
 
-    pub fn is_pool(&self) -> bool {
+    pub(crate) fn is_pool(&self) -> bool {
         self.positions.len() > 1
     }
 
     /// Without a target, only the cooldowns that hold for all of them count.
-    pub fn statuses(&self, target: Option<Tag>, now: Millis) -> impl Iterator<Item = KeyStatus> {
+    pub(crate) fn statuses(&self, target: Option<Tag>, now: Millis) -> impl Iterator<Item = KeyStatus> {
         let cooldowns: Vec<KeyCooldown> = self.shared.read(&self.cooldowns_key);
         self.positions.iter().enumerate().map(move |(position, source)| {
             let (value, is_unread, problem) = match source {
@@ -156,7 +156,7 @@ impl KeyRing {
 
     /// The same `draw` gives the same key for as long as that is ready. While a key is awaited, the error is a
     /// short rest that has no cause.
-    pub fn choose(&self, target: Tag, draw: u64, tried: &[KeyId], now: Millis) -> Result<Key, Unavailable> {
+    pub(crate) fn choose(&self, target: Tag, draw: u64, tried: &[KeyId], now: Millis) -> Result<Key, Unavailable> {
         let mut is_awaited = false;
         let mut cooldowns = Vec::new();
         let ready = self.statuses(Some(target), now).filter_map(|status| {
@@ -173,13 +173,13 @@ impl KeyRing {
     }
 
     /// Whether every key rests or is missing.
-    pub fn is_spent(&self, target: Tag, now: Millis) -> bool {
+    pub(crate) fn is_spent(&self, target: Tag, now: Millis) -> bool {
         self.statuses(Some(target), now)
             .all(|status| status.cooldown.is_some() || !(status.has_value() || status.is_unread))
     }
 
     /// True if this began a cooldown, rather than lengthening one.
-    pub fn cool_down(&self, key: &Key, target: Option<Tag>, reason: Reason, until: Millis, now: Millis) -> bool {
+    pub(crate) fn cool_down(&self, key: &Key, target: Option<Tag>, reason: Reason, until: Millis, now: Millis) -> bool {
         let current: Vec<KeyId> = self.statuses(None, now).filter_map(|status| Some(status.key?.id)).collect();
         let began = self.shared.update(&self.cooldowns_key, |cooldowns: &mut Vec<KeyCooldown>| {
             let earlier = cooldowns.extract_if(.., |it| (it.key, it.target) == (key.id, target)).last();
@@ -192,14 +192,14 @@ impl KeyRing {
         began == Some(true)
     }
 
-    pub fn note_answer(&self, key: &Key, now: Millis) {
+    pub(crate) fn note_answer(&self, key: &Key, now: Millis) {
         if key.refusal.is_some() {
             let stays = |it: &KeyCooldown| if it.key == key.id { it.until > now } else { !self.is_token };
             self.shared.update(&self.cooldowns_key, |cooldowns: &mut Vec<KeyCooldown>| cooldowns.retain(stays));
         }
     }
 
-    pub fn values(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = String> {
         self.statuses(None, 0).filter_map(|status| Some(status.key?.value))
     }
 }

@@ -17,7 +17,7 @@ enum KeyHeader {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum LimitName {
+pub(crate) enum LimitName {
     AsWritten,
     /// Either name, but not both.
     OneOfThem,
@@ -25,7 +25,7 @@ pub enum LimitName {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum StreamOptions {
+pub(crate) enum StreamOptions {
     Taken,
     OnlyInStreams,
     Rejected,
@@ -33,7 +33,7 @@ pub enum StreamOptions {
 
 /// The tool-call ids that a provider accepts in a conversation's history, which another provider may have written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ToolIds {
+pub(crate) enum ToolIds {
     Any,
     AtMost40Bytes,
     AtMost64Bytes,
@@ -42,7 +42,7 @@ pub enum ToolIds {
 }
 
 impl ToolIds {
-    pub fn accepts(self, id: &str) -> bool {
+    pub(crate) fn accepts(self, id: &str) -> bool {
         match self {
             Self::Any => true,
             Self::AtMost40Bytes => id.len() <= 40,
@@ -55,7 +55,7 @@ impl ToolIds {
 
 /// What a provider's thinking models need beside the earlier calls of a tool loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ToolLoop {
+pub(crate) enum ToolLoop {
     Any,
     NeedsSignature,
     NeedsReasoning,
@@ -63,7 +63,7 @@ pub enum ToolLoop {
 
 /// How a provider is told to continue a trailing assistant message.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Prefill {
+pub(crate) enum Prefill {
     Plain,
     WithoutTrailingSpace,
     PrefixFlag,
@@ -73,13 +73,13 @@ pub enum Prefill {
 
 impl Prefill {
     /// `None` for a target that is instructed to continue.
-    pub fn of(target: &Target) -> Option<Self> {
+    pub(crate) fn of(target: &Target) -> Option<Self> {
         (target.resume == Resume::Prefill).then(|| Quirks::of(&target.provider).prefill)
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Quirks {
+pub(crate) struct Quirks {
     key_header: KeyHeader,
     pub limit_name: LimitName,
     pub stream_options: StreamOptions,
@@ -143,7 +143,7 @@ const GROQ_MESSAGE_FIELDS: &[&str] =
 const MISTRAL_MESSAGE_FIELDS: &[&str] = &["role", "content", "name", "tool_calls", "tool_call_id", "prefix"];
 
 impl Quirks {
-    pub fn of(provider: &Provider) -> Self {
+    pub(crate) fn of(provider: &Provider) -> Self {
         match provider.kind {
             Kind::Compatible | Kind::Openrouter => NONE,
             Kind::Groq => Self { message_fields: Some(GROQ_MESSAGE_FIELDS), ..NONE },
@@ -208,7 +208,7 @@ impl Quirks {
     }
 
     /// The header that takes the bare key; `None` for a bearer. `own` is the header that the API itself defines.
-    pub fn key_header(&self, own: Option<&'static str>) -> Option<&'static str> {
+    pub(crate) fn key_header(&self, own: Option<&'static str>) -> Option<&'static str> {
         match self.key_header {
             KeyHeader::Azure => Some("api-key"),
             KeyHeader::Anthropic => own,

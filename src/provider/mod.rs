@@ -3,17 +3,17 @@
 //!
 //! A new kind of provider is one row of `kinds`, and a new kind of failure is one row of `failure`.
 
-pub mod clouds;
-pub mod error;
-pub mod error_summary;
+pub(crate) mod clouds;
+pub(crate) mod error;
+pub(crate) mod error_summary;
 pub mod extras;
 pub mod failure;
-pub mod hints;
+pub(crate) mod hints;
 #[cfg(feature = "filter")]
-pub mod key_files;
+pub(crate) mod key_files;
 pub mod key_ring;
-pub mod kinds;
-pub mod models;
+pub(crate) mod kinds;
+pub(crate) mod models;
 pub mod reason;
 pub mod secret;
 #[cfg(feature = "filter")]

@@ -9,7 +9,7 @@ const OPENAI_WITHOUT_SAMPLING: [&str; 5] = ["o1", "o3", "o4", "gpt-5", "gpt-6"];
 /// Every Claude model since version 4 can write this much.
 const CLAUDE_OUTPUT_TOKENS: u64 = 32_000;
 
-pub struct ModelTraits {
+pub(crate) struct ModelTraits {
     pub takes_effort: bool,
     /// `temperature` and `top_p`.
     pub takes_sampling: bool,
@@ -20,7 +20,7 @@ pub struct ModelTraits {
 }
 
 impl ModelTraits {
-    pub fn of(target: &Target) -> Self {
+    pub(crate) fn of(target: &Target) -> Self {
         let name = target.model.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         let claude = claude_version(&name);
@@ -40,7 +40,7 @@ impl ModelTraits {
 }
 
 /// Whether both are one Claude model at Anthropic, Bedrock or Vertex. An ARN that hides its model is taken to match.
-pub fn is_same_claude(one: &Target, other: &Target) -> bool {
+pub(crate) fn is_same_claude(one: &Target, other: &Target) -> bool {
     let is_host = |target: &Target| target.provider.kind == Kind::Anthropic || target.provider.kind.is_cloud();
     let model = |target: &Target| {
         let family = ["opus", "sonnet", "haiku"].into_iter().find(|family| target.model.contains(family));

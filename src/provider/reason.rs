@@ -25,7 +25,7 @@ pub enum Reason {
 
 impl Reason {
     /// The ways in which a call can fail.
-    pub const OF_CALLS: [Self; 11] = [
+    pub(crate) const OF_CALLS: [Self; 11] = [
         Self::Connect,
         Self::Reset,
         Self::Timeout,
@@ -39,9 +39,9 @@ impl Reason {
         Self::CallerError,
     ];
     /// The reasons for which a target is not called at all.
-    pub const OF_SKIPS: [Self; 3] = [Self::Open, Self::Resting, Self::Full];
+    pub(crate) const OF_SKIPS: [Self; 3] = [Self::Open, Self::Resting, Self::Full];
 
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Connect => "connect",
             Self::Reset => "reset",
@@ -61,22 +61,22 @@ impl Reason {
     }
 
     /// The provider refused the key, or the key's account is empty.
-    pub fn is_of_key(self) -> bool {
+    pub(crate) fn is_of_key(self) -> bool {
         matches!(self, Self::Auth | Self::Quota)
     }
 
     /// Whether it lasts until someone changes a key, an account or a model's name.
-    pub fn needs_a_person(self) -> bool {
+    pub(crate) fn needs_a_person(self) -> bool {
         self.is_of_key() || self == Self::UnknownModel
     }
 
     /// What a key is, if it failed for this reason.
-    pub fn key_state(self) -> &'static str {
+    pub(crate) fn key_state(self) -> &'static str {
         if self == Self::Auth { "refused" } else { "out of money or quota" }
     }
 
     /// Whether it says something about the target, rather than about the request or the load.
-    pub fn is_outage(self) -> bool {
+    pub(crate) fn is_outage(self) -> bool {
         !matches!(self, Self::ContextWindow | Self::CallerError | Self::Full)
     }
 }
@@ -84,8 +84,8 @@ impl Reason {
 /// Why a target cannot be called now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unavailable {
-    pub reason: Reason,
+    pub(crate) reason: Reason,
     /// The reason for the cooldown, if that is what bars the target.
-    pub cause: Option<Reason>,
+    pub(crate) cause: Option<Reason>,
     pub until: Option<Millis>,
 }

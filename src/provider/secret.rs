@@ -22,7 +22,7 @@ impl StoredSecret {
     }
 
     /// Whether the first read or renewal has yet to end.
-    pub fn is_awaited(&self) -> bool {
+    pub(crate) fn is_awaited(&self) -> bool {
         self.value.is_empty() && self.problem.is_none()
     }
 }
@@ -35,7 +35,7 @@ impl SecretSlot {
         Self(format!("fusebox/secret/file/{path}"))
     }
 
-    pub fn of_token(provider: &Provider, service: &TokenService) -> Self {
+    pub(crate) fn of_token(provider: &Provider, service: &TokenService) -> Self {
         let identity = xxh3_64(service.identity(provider).as_bytes());
         Self(format!("fusebox/secret/token/{identity:016x}/{}", provider.name))
     }
@@ -49,7 +49,7 @@ impl SecretSlot {
     }
 
     /// True if that replaced another value, or ended a problem.
-    pub fn store(&self, shared: &Shared, value: &str, expires: Option<Millis>) -> bool {
+    pub(crate) fn store(&self, shared: &Shared, value: &str, expires: Option<Millis>) -> bool {
         let changed = shared.update(&self.0, |stored: &mut StoredSecret| {
             let is_news = !stored.is_awaited() && (stored.value != value || stored.problem.is_some());
             *stored = StoredSecret { value: value.to_owned(), expires, problem: None };
@@ -59,7 +59,7 @@ impl SecretSlot {
     }
 
     /// Keeps the value. True unless this problem was already known.
-    pub fn note_problem(&self, shared: &Shared, problem: &str) -> bool {
+    pub(crate) fn note_problem(&self, shared: &Shared, problem: &str) -> bool {
         let note = |stored: &mut StoredSecret| stored.problem.replace(problem.to_owned()).as_deref() != Some(problem);
         shared.update(&self.0, note) == Some(true)
     }

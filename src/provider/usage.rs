@@ -5,7 +5,7 @@ use crate::config::{NanoUsd, usd_text};
 use crate::syntax::json::Json;
 
 /// No single call uses more. The clamp keeps one absurd report from overflowing a sum.
-pub const MOST_TOKENS: u64 = 100_000_000;
+pub(crate) const MOST_TOKENS: u64 = 100_000_000;
 const BYTES_PER_TOKEN: u64 = 4;
 
 /// The four counts do not overlap.
@@ -23,11 +23,11 @@ impl Usage {
         self.all_input().saturating_add(self.output)
     }
 
-    pub fn all_input(&self) -> u64 {
+    pub(crate) fn all_input(&self) -> u64 {
         self.input.saturating_add(self.cached_input).saturating_add(self.cache_write)
     }
 
-    pub fn plus(&self, other: &Self) -> Self {
+    pub(crate) fn plus(&self, other: &Self) -> Self {
         Self {
             input: self.input.saturating_add(other.input),
             cached_input: self.cached_input.saturating_add(other.cached_input),
@@ -37,7 +37,7 @@ impl Usage {
         }
     }
 
-    pub fn less(&self, other: &Self) -> Self {
+    pub(crate) fn less(&self, other: &Self) -> Self {
         Self {
             input: self.input.saturating_sub(other.input),
             cached_input: self.cached_input.saturating_sub(other.cached_input),
@@ -49,18 +49,18 @@ impl Usage {
 }
 
 /// What the gateway adds to an API's usage object, with a comma before each member.
-pub fn cost_members(usage: &Usage, cost: Option<NanoUsd>) -> String {
+pub(crate) fn cost_members(usage: &Usage, cost: Option<NanoUsd>) -> String {
     let cost = cost.map(|cost| format!(r#","cost":{}"#, usd_text(cost))).unwrap_or_default();
     cost + if usage.estimated { r#","estimated":true"# } else { "" }
 }
 
-pub fn tokens_in(text_bytes: u64) -> u64 {
+pub(crate) fn tokens_in(text_bytes: u64) -> u64 {
     text_bytes.div_ceil(BYTES_PER_TOKEN).min(MOST_TOKENS)
 }
 
 /// How an API's counts relate to each other.
 #[derive(Clone, Copy, Default)]
-pub struct UsageRules {
+pub(crate) struct UsageRules {
     /// Cache reads and writes are counted beside the input rather than within it.
     pub cache_is_beside_input: bool,
     /// Every token is input.
@@ -69,7 +69,7 @@ pub struct UsageRules {
 
 /// Follows one reply's usage. Reports are running totals, so each count is replaced and never summed.
 #[derive(Clone, Default)]
-pub struct TokenCounter {
+pub(crate) struct TokenCounter {
     rules: UsageRules,
     prompt: Option<u64>,
     completion: Option<u64>,
@@ -85,15 +85,15 @@ pub struct TokenCounter {
 }
 
 impl TokenCounter {
-    pub fn new(rules: UsageRules) -> Self {
+    pub(crate) fn new(rules: UsageRules) -> Self {
         Self { rules, ..Self::default() }
     }
 
-    pub fn saw_output(&mut self, bytes: usize) {
+    pub(crate) fn saw_output(&mut self, bytes: usize) {
         self.unreported_bytes = self.unreported_bytes.saturating_add(bytes as u64);
     }
 
-    pub fn report(&mut self, usage: Json) {
+    pub(crate) fn report(&mut self, usage: Json) {
         if !usage.is_object() {
             return;
         }
@@ -131,25 +131,25 @@ impl TokenCounter {
     }
 
     /// For what OpenAI reports outside its usage object.
-    pub fn report_beside_usage(&mut self, searches: u64, service_tier: Json) {
+    pub(crate) fn report_beside_usage(&mut self, searches: u64, service_tier: Json) {
         self.extras.note_searches(searches);
         self.extras.fast_mode = FastMode::of(Json::default(), service_tier).or(self.extras.fast_mode);
     }
 
-    pub fn extras(&self) -> &Extras {
+    pub(crate) fn extras(&self) -> &Extras {
         &self.extras
     }
 
-    pub fn has_report(&self) -> bool {
+    pub(crate) fn has_report(&self) -> bool {
         self.prompt.or(self.total).is_some()
     }
 
     /// They are among the output tokens.
-    pub fn reasoning_tokens(&self) -> u64 {
+    pub(crate) fn reasoning_tokens(&self) -> u64 {
         self.reasoning.unwrap_or(0).min(self.output_tokens())
     }
 
-    pub fn output_tokens(&self) -> u64 {
+    pub(crate) fn output_tokens(&self) -> u64 {
         // Gemini leaves thinking out of `completion_tokens`, but not out of the total.
         let beyond_prompt = self.total.zip(self.prompt).map(|(total, prompt)| total.saturating_sub(prompt));
         let beyond_prompt = beyond_prompt.filter(|_| !self.rules.cache_is_beside_input);
@@ -159,7 +159,7 @@ impl TokenCounter {
         self.completion.max(beyond_prompt).unwrap_or(0) + tokens_in(self.unreported_bytes)
     }
 
-    pub fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
+    pub(crate) fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
         let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
         let reported = if self.rules.has_no_output { self.prompt.max(self.total) } else { self.prompt.or(from_total) };
         let prompt = reported.unwrap_or_else(|| estimate_input().saturating_add(self.added_input));

@@ -31,7 +31,7 @@ unsafe extern "C" {
 }
 
 /// The proxy-wasm host.
-pub struct Envoy;
+pub(crate) struct Envoy;
 
 impl Host for Envoy {
     /// `Instant` hides its value, and workers must compare theirs.

@@ -8,28 +8,28 @@ const SAVED: u64 = 3 * Share::WHOLE;
 const FLOOR_EVERY: Millis = 10_000;
 
 #[derive(Debug)]
-pub struct HedgeAllowance {
+pub(crate) struct HedgeAllowance {
     credit: u64,
     earned_at: Millis,
 }
 
 impl HedgeAllowance {
-    pub fn new(now: Millis) -> Self {
+    pub(crate) fn new(now: Millis) -> Self {
         Self { credit: SAVED, earned_at: now }
     }
 
     /// Requests earn when they become late or end, not when they start, or a burst would earn only `SAVED`.
-    pub fn earn(&mut self, share: Share, now: Millis) {
+    pub(crate) fn earn(&mut self, share: Share, now: Millis) {
         let floor = now.saturating_sub(self.earned_at).min(FLOOR_EVERY) * (Share::WHOLE / FLOOR_EVERY);
         self.credit = (self.credit + share.0 + floor).min(SAVED);
         self.earned_at = now;
     }
 
-    pub fn allows_one(&self) -> bool {
+    pub(crate) fn allows_one(&self) -> bool {
         self.credit >= Share::WHOLE
     }
 
-    pub fn spend(&mut self) {
+    pub(crate) fn spend(&mut self) {
         self.credit = self.credit.saturating_sub(Share::WHOLE);
     }
 }

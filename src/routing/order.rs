@@ -10,14 +10,14 @@ use crate::config::{Api, NanoUsd, Route, RouteTarget, Strategy, Target, Translat
 const EXPLORED_SHARE: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoTarget {
+pub(crate) enum NoTarget {
     ServesTheApi,
     WithinTheCost,
 }
 
 /// Every target that can take the request. `draw` is random, or with affinity the conversation's key.
 /// `load` is a target's calls in flight, or for the strategy `fastest` its usual time to first output.
-pub fn arrange<'r>(
+pub(crate) fn arrange<'r>(
     route: &'r Route,
     request: &Request,
     max_cost: Option<NanoUsd>,
@@ -63,11 +63,11 @@ pub fn arrange<'r>(
 }
 
 /// Vectors of different spaces cannot be compared, so only a target of the same space may answer in place of another.
-pub fn can_stand_in(target: &Target, primary: &Target, api: Api) -> bool {
+pub(crate) fn can_stand_in(target: &Target, primary: &Target, api: Api) -> bool {
     api != Api::Embeddings || target.embedding_space == primary.embedding_space
 }
 
 /// Strictly between 0 and 1, and the same for the same draw and name.
-pub fn uniform(draw: u64, name: &str) -> f64 {
+pub(crate) fn uniform(draw: u64, name: &str) -> f64 {
     ((xxh3_64_with_seed(name.as_bytes(), draw) >> 12) as f64 + 0.5) / (1_u64 << 52) as f64
 }

@@ -19,7 +19,7 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn new(shared: &Rc<Shared>, target: &Target) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>, target: &Target) -> Self {
         Self {
             shared: Rc::clone(shared),
             key: format!("fusebox/slots/{}", target.name),
@@ -30,7 +30,7 @@ impl Slots {
         }
     }
 
-    pub fn reconfigure(&self, target: &Target) {
+    pub(crate) fn reconfigure(&self, target: &Target) {
         self.cap.set(target.max_concurrency);
     }
 
@@ -46,13 +46,13 @@ impl Slots {
     }
 
     /// `None` without a cap.
-    pub fn free(&self, now: Now) -> Option<u64> {
+    pub(crate) fn free(&self, now: Now) -> Option<u64> {
         self.cap().map(|cap| cap.saturating_sub(self.in_flight(now)))
     }
 
     /// `waiting_ahead` counts the requests with a better claim. Without a cap, other workers see the slot only after
     /// the next flush, unless `publish_now` is set.
-    pub fn take(&self, waiting_ahead: impl FnOnce() -> u64, publish_now: bool, now: Now) -> bool {
+    pub(crate) fn take(&self, waiting_ahead: impl FnOnce() -> u64, publish_now: bool, now: Now) -> bool {
         let worker = self.shared.worker;
         let held = self.held.get();
         let Some(cap) = self.cap() else {
@@ -83,7 +83,7 @@ impl Slots {
         is_taken
     }
 
-    pub fn release(&self, publish_now: bool, now: Now) {
+    pub(crate) fn release(&self, publish_now: bool, now: Now) {
         self.held.set(self.held.get().saturating_sub(1));
         self.has_released.set(true);
         if publish_now {
@@ -92,12 +92,12 @@ impl Slots {
     }
 
     /// In this worker, since it was last asked.
-    pub fn were_used(&self) -> bool {
+    pub(crate) fn were_used(&self) -> bool {
         self.has_released.take() || self.held.get() > 0
     }
 
     /// Writes a change, or renews this worker's lease.
-    pub fn flush(&self, now: Now) {
+    pub(crate) fn flush(&self, now: Now) {
         let (published, at) = self.published.get();
         let renewal_is_due = published > 0 && now.ms >= at + RENEW_EVERY;
         if published != self.held.get() || renewal_is_due {

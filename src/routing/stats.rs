@@ -6,7 +6,7 @@ use crate::store::{Family, Meter, Stat, StatKind};
 
 /// How a client's request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Ok,
     FailedOver,
     Resumed,
@@ -29,7 +29,7 @@ impl Outcome {
         Self::Cancelled,
     ];
 
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::FailedOver => "failed_over",
@@ -43,13 +43,13 @@ impl Outcome {
     }
 }
 
-pub struct RouteStats {
+pub(crate) struct RouteStats {
     pub requests: Family,
     pub hedges: Stat,
 }
 
 impl RouteStats {
-    pub fn define(meter: &Rc<dyn Meter>, route: &str) -> Self {
+    pub(crate) fn define(meter: &Rc<dyn Meter>, route: &str) -> Self {
         let route = ("route", route);
         Self {
             requests: Family::define(meter, "requests_total", route, "outcome", Outcome::ALL.map(Outcome::label)),

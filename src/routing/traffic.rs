@@ -6,12 +6,12 @@ use crate::config::Millis;
 use crate::store::{Holdings, Tag, WorkerId};
 
 /// How far back "recent" reaches, for requests and for calls.
-pub const RECENT: Millis = 60_000;
+pub(crate) const RECENT: Millis = 60_000;
 const BUCKET: Millis = RECENT / 10;
 const MOST_ANSWERERS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum RequestResult {
+pub(crate) enum RequestResult {
     Answered,
     /// Answered, but not by the first target alone.
     FailedOver,
@@ -23,7 +23,7 @@ pub enum RequestResult {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RequestCounts {
+pub(crate) struct RequestCounts {
     /// Includes those that failed over.
     pub answered: u64,
     pub failed_over: u64,
@@ -33,7 +33,7 @@ pub struct RequestCounts {
 }
 
 impl RequestCounts {
-    pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    pub(crate) fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             answered: operation(self.answered, other.answered),
             failed_over: operation(self.failed_over, other.failed_over),
@@ -43,24 +43,24 @@ impl RequestCounts {
         }
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
     }
 
-    pub fn minus(self, other: Self) -> Self {
+    pub(crate) fn minus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_sub)
     }
 
-    pub fn lost(self) -> u64 {
+    pub(crate) fn lost(self) -> u64 {
         self.refused + self.unanswered + self.abandoned
     }
 
-    pub fn all(self) -> u64 {
+    pub(crate) fn all(self) -> u64 {
         self.answered + self.lost()
     }
 
     /// Users stop their own requests all the time, so it takes many more of those.
-    pub fn loses_too_many(self) -> bool {
+    pub(crate) fn loses_too_many(self) -> bool {
         let is_share = |lost: u64, one_in: u64| lost >= 3 && lost.saturating_mul(one_in) >= self.all();
         is_share(self.refused + self.unanswered, 20) || is_share(self.lost(), 4)
     }
@@ -68,7 +68,7 @@ impl RequestCounts {
 
 /// The requests that ended within a short time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct EndedRequests {
+pub(crate) struct EndedRequests {
     pub counts: RequestCounts,
     /// How many each target answered.
     pub answerers: Vec<(Tag, u64)>,
@@ -92,7 +92,7 @@ impl EndedRequests {
 
 /// What one worker has seen since it last wrote.
 #[derive(Default)]
-pub struct TrafficBatch {
+pub(crate) struct TrafficBatch {
     ended: EndedRequests,
     has_output: bool,
     lost_in_a_row: u64,
@@ -100,16 +100,16 @@ pub struct TrafficBatch {
 }
 
 impl TrafficBatch {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         !self.has_output && self.last_loss.is_none()
     }
 
-    pub fn note_output(&mut self) {
+    pub(crate) fn note_output(&mut self) {
         self.has_output = true;
         self.lost_in_a_row = 0;
     }
 
-    pub fn note(&mut self, result: RequestResult, answerer: Option<Tag>, now: Millis) {
+    pub(crate) fn note(&mut self, result: RequestResult, answerer: Option<Tag>, now: Millis) {
         let counts = &mut self.ended.counts;
         counts.failed_over += u64::from(result == RequestResult::FailedOver);
         *match result {
@@ -135,10 +135,10 @@ impl TrafficBatch {
 pub struct Traffic {
     /// Each with its start.
     buckets: Vec<(Millis, EndedRequests)>,
-    pub total: RequestCounts,
+    pub(crate) total: RequestCounts,
     /// Since any request last had output.
-    pub lost_in_a_row: u64,
-    pub last_loss: Option<Millis>,
+    pub(crate) lost_in_a_row: u64,
+    pub(crate) last_loss: Option<Millis>,
     /// The requests that have had no output yet.
     waiting: Holdings,
     /// Since when some have been waiting, and none has had output.
@@ -146,7 +146,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn add(&mut self, batch: &TrafficBatch, (worker, waiting): (WorkerId, u64), now: Millis) {
+    pub(crate) fn add(&mut self, batch: &TrafficBatch, (worker, waiting): (WorkerId, u64), now: Millis) {
         self.buckets.retain(|(start, _)| start + RECENT > now);
         match self.buckets.last_mut() {
             Some((start, newest)) if now < *start + BUCKET => newest.add(&batch.ended),
@@ -160,18 +160,18 @@ impl Traffic {
         self.waiting_since = Some(since.unwrap_or(now));
     }
 
-    pub fn has_had_requests(&self) -> bool {
+    pub(crate) fn has_had_requests(&self) -> bool {
         self.waiting_since.is_some()
     }
 
-    pub fn recent(&self, now: Millis) -> EndedRequests {
+    pub(crate) fn recent(&self, now: Millis) -> EndedRequests {
         let mut sum = EndedRequests::default();
         self.buckets.iter().filter(|(start, _)| start + RECENT > now).for_each(|(_, ended)| sum.add(ended));
         sum
     }
 
     /// How many requests wait, and for how long none has had output.
-    pub fn waiting(&self, now: Millis) -> (u64, Millis) {
+    pub(crate) fn waiting(&self, now: Millis) -> (u64, Millis) {
         (self.waiting.total(now), self.waiting_since.map_or(0, |since| now.saturating_sub(since)))
     }
 }

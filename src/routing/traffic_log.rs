@@ -13,7 +13,7 @@ const APIS_PER_RECORD: usize = 5;
 
 pub type TrafficRecord = [Traffic; APIS_PER_RECORD];
 
-pub struct RouteTraffic {
+pub(crate) struct RouteTraffic {
     shared: Rc<Shared>,
     /// One for each record.
     keys: Vec<String>,
@@ -29,10 +29,10 @@ struct ApiTraffic {
 }
 
 /// Counts one request as waiting for output, until it is dropped.
-pub struct Waiter(Rc<RouteTraffic>, Api);
+pub(crate) struct Waiter(Rc<RouteTraffic>, Api);
 
 impl RouteTraffic {
-    pub fn new(shared: &Rc<Shared>, route: &str) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>, route: &str) -> Self {
         let key = |number| match number {
             0 => format!("fusebox/traffic/{route}"),
             _ => format!("fusebox/traffic-{number}/{route}"),
@@ -41,22 +41,22 @@ impl RouteTraffic {
         Self { shared: Rc::clone(shared), keys, apis: Default::default() }
     }
 
-    pub fn read(&self) -> impl Iterator<Item = (Api, Traffic)> {
+    pub(crate) fn read(&self) -> impl Iterator<Item = (Api, Traffic)> {
         APIS.into_iter().zip(self.keys.iter().flat_map(|key| self.shared.read::<TrafficRecord>(key)))
     }
 
-    pub fn wait(self: &Rc<Self>, api: Api) -> Waiter {
+    pub(crate) fn wait(self: &Rc<Self>, api: Api) -> Waiter {
         if let Some(api) = self.of(api) {
             api.waiting.update(|count| count + 1);
         }
         Waiter(Rc::clone(self), api)
     }
 
-    pub fn note(&self, api: Api, result: RequestResult, answerer: Option<Tag>, now: Millis) {
+    pub(crate) fn note(&self, api: Api, result: RequestResult, answerer: Option<Tag>, now: Millis) {
         self.change_batch(api, |batch| batch.note(result, answerer, now));
     }
 
-    pub fn flush(&self, now: Millis) {
+    pub(crate) fn flush(&self, now: Millis) {
         for (position, api) in self.apis.iter().enumerate() {
             let waiting = api.waiting.get();
             let (published, at) = api.published.get();
@@ -87,7 +87,7 @@ impl RouteTraffic {
 }
 
 impl Waiter {
-    pub fn end_with_output(self) {
+    pub(crate) fn end_with_output(self) {
         self.0.change_batch(self.1, TrafficBatch::note_output);
     }
 }

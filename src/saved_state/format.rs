@@ -19,11 +19,11 @@ const EARLIER_TOTALS: &str = "fusebox/earlier_totals";
 #[serde(deny_unknown_fields)]
 pub struct SavedState {
     format: u32,
-    pub totals: Totals,
+    pub(crate) totals: Totals,
     /// Of listed tenants, and of targets with limits of their own.
     accounts: BTreeMap<String, SavedSpend>,
     unlisted: BTreeMap<String, SavedSpend>,
-    pub forced: BTreeMap<String, Force>,
+    pub(crate) forced: BTreeMap<String, Force>,
     #[serde(default)]
     pub(super) alerts: Vec<SavedAlert>,
 }
@@ -42,7 +42,7 @@ pub(super) struct SavedAlert {
 #[serde(deny_unknown_fields)]
 pub struct Totals {
     /// In Unix milliseconds.
-    pub since: u64,
+    pub(crate) since: u64,
     /// By record and then by figure.
     sums: BTreeMap<String, BTreeMap<String, u64>>,
 }
@@ -82,7 +82,7 @@ impl SavedState {
         }
     }
 
-    pub fn new(totals: Totals, forced: BTreeMap<String, Force>, config: &Config, shared: &Shared) -> Self {
+    pub(crate) fn new(totals: Totals, forced: BTreeMap<String, Force>, config: &Config, shared: &Shared) -> Self {
         let listed = config.listed_accounts().filter_map(|limits| {
             Some((limits.name.clone(), SavedSpend::of(&AccountState::read_listed(shared, &limits.name))?))
         });
@@ -101,7 +101,7 @@ impl SavedState {
     }
 
     /// Repeating it changes nothing.
-    pub fn restore_spend(&self, config: &Config, shared: &Shared, now: Now) {
+    pub(crate) fn restore_spend(&self, config: &Config, shared: &Shared, now: Now) {
         let key_of_unlisted = |name: &String| match config.tenants.contains_key(name) {
             true => Some(accounts::listed_key(name)),
             false => accounts::find_unlisted(shared, config.tenants.get(WILDCARD)?, name, now),
@@ -125,31 +125,31 @@ impl SavedSpend {
 }
 
 impl Totals {
-    pub const OVERALL: &str = "total";
+    pub(crate) const OVERALL: &str = "total";
 
-    pub fn of_target(name: &str) -> String {
+    pub(crate) fn of_target(name: &str) -> String {
         format!("model:{name}")
     }
 
-    pub fn of_tenant(name: &str) -> String {
+    pub(crate) fn of_tenant(name: &str) -> String {
         format!("tenant:{name}")
     }
 
     /// What the runs before this one counted. `None` unless a state has been restored.
-    pub fn earlier(shared: &Shared) -> Option<Self> {
+    pub(crate) fn earlier(shared: &Shared) -> Option<Self> {
         shared.read(EARLIER_TOTALS)
     }
 
     /// They stay out of Envoy's counters, where Prometheus would take them for new spend.
-    pub fn record_as_earlier(&self, shared: &Shared) {
+    pub(crate) fn record_as_earlier(&self, shared: &Shared) {
         shared.update(EARLIER_TOTALS, |earlier: &mut Option<Self>| *earlier = Some(self.clone()));
     }
 
-    pub fn get(&self, record: &str, figure: &str) -> u64 {
+    pub(crate) fn get(&self, record: &str, figure: &str) -> u64 {
         self.sums.get(record).and_then(|sums| sums.get(figure)).copied().unwrap_or(0)
     }
 
-    pub fn add<'f>(&mut self, record: &str, figures: impl IntoIterator<Item = (&'f str, u64)>) {
+    pub(crate) fn add<'f>(&mut self, record: &str, figures: impl IntoIterator<Item = (&'f str, u64)>) {
         for (figure, amount) in figures.into_iter().filter(|(_, amount)| *amount > 0) {
             let sum = self.sums.entry(record.to_owned()).or_default().entry(figure.to_owned()).or_default();
             *sum = sum.saturating_add(amount);

@@ -13,7 +13,7 @@ const SAVE_EVERY: Millis = 500;
 const TIMEOUT: Millis = 5_000;
 
 #[derive(Default)]
-pub struct SaveJob {
+pub(crate) struct SaveJob {
     wake_at: Millis,
     is_calling: bool,
 }

@@ -8,6 +8,6 @@ mod snapshot;
 
 pub use self::format::{SavedState, Totals};
 #[cfg(feature = "filter")]
-pub use self::job::SaveJob;
+pub(crate) use self::job::SaveJob;
 #[cfg(feature = "filter")]
-pub use self::snapshot::restore;
+pub(crate) use self::snapshot::restore;

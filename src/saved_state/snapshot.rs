@@ -37,7 +37,7 @@ fn totals(gateway: &Gateway, worker: &Worker, now: Now) -> Totals {
 }
 
 /// Only the first VM to load the configuration does it, which is before any request.
-pub fn restore(gateway: &Gateway, worker: &Worker, now: Now) {
+pub(crate) fn restore(gateway: &Gateway, worker: &Worker, now: Now) {
     let json = gateway.config.kept_state().and_then(|state| state.saved.as_ref());
     let Some(json) = json.filter(|_| Totals::earlier(&worker.shared).is_none()) else { return };
     let saved = match SavedState::parse(json.as_bytes()) {

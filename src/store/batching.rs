@@ -9,7 +9,7 @@ use super::stats::{Meter, StatKind};
 /// Additions between two flushes, which is about 500 requests a second. Below that, each is written at once.
 const BUSY: u64 = 500;
 
-pub struct BatchingMeter {
+pub(crate) struct BatchingMeter {
     host: Rc<dyn Meter>,
     additions: Cell<u64>,
     was_busy: Cell<bool>,
@@ -17,11 +17,11 @@ pub struct BatchingMeter {
 }
 
 impl BatchingMeter {
-    pub fn new(host: Rc<dyn Meter>) -> Self {
+    pub(crate) fn new(host: Rc<dyn Meter>) -> Self {
         Self { host, additions: Cell::default(), was_busy: Cell::default(), unwritten: RefCell::default() }
     }
 
-    pub fn flush(&self) {
+    pub(crate) fn flush(&self) {
         self.was_busy.set(self.additions.take() > BUSY);
         for (id, amount) in self.unwritten.take().into_iter().filter(|(_, amount)| *amount != 0) {
             self.host.add(id, amount);

@@ -19,7 +19,7 @@ pub struct LeaseRecord {
 pub struct LeaderLease(pub &'static str);
 
 impl LeaderLease {
-    pub fn is_vacant(&self, shared: &Shared, now: Now) -> bool {
+    pub(crate) fn is_vacant(&self, shared: &Shared, now: Now) -> bool {
         shared.read::<LeaseRecord>(self.0).expires <= now.ms
     }
 

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::config::Millis;
 
 pub const LEASE: Millis = 10_000;
-pub const RENEW_EVERY: Millis = 1_000;
+pub(crate) const RENEW_EVERY: Millis = 1_000;
 
 /// Random, and new after each reload of a VM.
-pub type WorkerId = u64;
+pub(crate) type WorkerId = u64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holdings(Vec<Holding>);
@@ -24,16 +24,16 @@ struct Holding {
 }
 
 impl Holdings {
-    pub fn total(&self, now: Millis) -> u64 {
+    pub(crate) fn total(&self, now: Millis) -> u64 {
         self.live(now).fold(0, |sum, holding| sum.saturating_add(holding.amount))
     }
 
-    pub fn of_others(&self, worker: WorkerId, now: Millis) -> u64 {
+    pub(crate) fn of_others(&self, worker: WorkerId, now: Millis) -> u64 {
         let others = self.live(now).filter(|holding| holding.worker != worker);
         others.fold(0, |sum, holding| sum.saturating_add(holding.amount))
     }
 
-    pub fn set(&mut self, worker: WorkerId, amount: u64, now: Millis) {
+    pub(crate) fn set(&mut self, worker: WorkerId, amount: u64, now: Millis) {
         self.0.retain(|holding| holding.worker != worker && holding.expires > now);
         if amount > 0 {
             self.0.push(Holding { worker, amount, expires: now + LEASE });

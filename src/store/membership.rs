@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// This instance's place among the live ones, by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Membership {
+pub(crate) struct Membership {
     pub rank: u64,
     pub instances: u64,
 }
@@ -17,7 +17,7 @@ impl Default for Membership {
 
 impl Membership {
     /// The shares add up to the whole, except that none is less than one.
-    pub fn share_of(self, whole: u64) -> u64 {
+    pub(crate) fn share_of(self, whole: u64) -> u64 {
         let instances = self.instances.max(1);
         (whole / instances + u64::from(self.rank < whole % instances)).max(1)
     }

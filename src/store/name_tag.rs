@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-pub type Tag = u32;
+pub(crate) type Tag = u32;
 
 pub fn tag(name: &str) -> Tag {
     xxh3_64(name.as_bytes()) as Tag

@@ -6,7 +6,7 @@ use super::shared::Store;
 use super::stats::{Meter, StatKind};
 
 /// A store whose keys have a prefix, and a meter whose stats have a label.
-pub struct Namespace {
+pub(crate) struct Namespace {
     pub name: String,
     pub store: Rc<dyn Store>,
     pub meter: Rc<dyn Meter>,

@@ -40,10 +40,10 @@ pub struct Shared {
     unreadable: Stat,
     /// The unreadable records that this worker has reported.
     reported: RefCell<BTreeSet<String>>,
-    pub meter: Rc<dyn Meter>,
+    pub(crate) meter: Rc<dyn Meter>,
     pub worker: WorkerId,
     /// `None` without a fleet.
-    pub membership: Cell<Option<Membership>>,
+    pub(crate) membership: Cell<Option<Membership>>,
 }
 
 impl Shared {
@@ -60,12 +60,12 @@ impl Shared {
     }
 
     /// For a caller that can go on without an unreadable record, as if it were absent.
-    pub fn read<R: DeserializeOwned + Default>(&self, key: &str) -> R {
+    pub(crate) fn read<R: DeserializeOwned + Default>(&self, key: &str) -> R {
         self.try_read(key).unwrap_or_default()
     }
 
     /// An absent record is the default.
-    pub fn try_read<R: DeserializeOwned + Default>(&self, key: &str) -> Result<R, StoreError> {
+    pub(crate) fn try_read<R: DeserializeOwned + Default>(&self, key: &str) -> Result<R, StoreError> {
         match self.store.get(key) {
             Some((bytes, _)) => self.decode(key, &bytes),
             None => Ok(R::default()),
@@ -73,7 +73,7 @@ impl Shared {
     }
 
     /// For a caller that needs to know only whether the change was made.
-    pub fn update<R, T>(&self, key: &str, change: impl FnMut(&mut R) -> T) -> Option<T>
+    pub(crate) fn update<R, T>(&self, key: &str, change: impl FnMut(&mut R) -> T) -> Option<T>
     where
         R: Serialize + DeserializeOwned + Default,
     {
@@ -107,7 +107,7 @@ impl Shared {
     }
 
     /// Logs and counts a record that does not decode, once for each worker. `place` is where the record lies.
-    pub fn report_unreadable(&self, place: &str, name: &str) {
+    pub(crate) fn report_unreadable(&self, place: &str, name: &str) {
         let Ok(mut reported) = self.reported.try_borrow_mut() else { return };
         if reported.len() < MOST_REPORTED && reported.insert(name.to_owned()) {
             self.unreadable.add(1);

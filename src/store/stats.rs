@@ -26,7 +26,7 @@ pub struct Stat {
 }
 
 impl Stat {
-    pub fn define(meter: &Rc<dyn Meter>, kind: StatKind, name: &str, labels: &[(&str, &str)]) -> Self {
+    pub(crate) fn define(meter: &Rc<dyn Meter>, kind: StatKind, name: &str, labels: &[(&str, &str)]) -> Self {
         let labels: String = labels.iter().flat_map(|(key, value)| [";", key, "=", value, ";"]).collect();
         Self { meter: Rc::clone(meter), id: meter.define(kind, &format!("fusebox_{name}{labels}")) }
     }
@@ -35,13 +35,13 @@ impl Stat {
         self.shift(i64::try_from(amount).unwrap_or(i64::MAX));
     }
 
-    pub fn shift(&self, amount: i64) {
+    pub(crate) fn shift(&self, amount: i64) {
         if amount != 0 {
             self.meter.add(self.id, amount);
         }
     }
 
-    pub fn record(&self, value: u64) {
+    pub(crate) fn record(&self, value: u64) {
         self.meter.record(self.id, value);
     }
 
@@ -51,10 +51,10 @@ impl Stat {
 }
 
 /// Counters that differ in their last label.
-pub struct Family(Vec<(&'static str, Stat)>);
+pub(crate) struct Family(Vec<(&'static str, Stat)>);
 
 impl Family {
-    pub fn define(
+    pub(crate) fn define(
         meter: &Rc<dyn Meter>,
         name: &str,
         owner: (&str, &str),
@@ -65,13 +65,13 @@ impl Family {
         Self(values.into_iter().map(counter).collect())
     }
 
-    pub fn add(&self, value: &str, amount: u64) {
+    pub(crate) fn add(&self, value: &str, amount: u64) {
         if let Some((_, counter)) = self.0.iter().find(|(known, _)| *known == value) {
             counter.add(amount);
         }
     }
 
-    pub fn readings(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub(crate) fn readings(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.0.iter().map(|(value, counter)| (*value, counter.read()))
     }
 }
@@ -80,13 +80,13 @@ impl Family {
 pub struct SummaryStats {
     pub requests: Stat,
     /// Requests that no target answered.
-    pub errors: Stat,
+    pub(crate) errors: Stat,
     pub cost: Stat,
-    pub baseline_cost: Stat,
+    pub(crate) baseline_cost: Stat,
 }
 
 impl SummaryStats {
-    pub fn define(meter: &Rc<dyn Meter>) -> Self {
+    pub(crate) fn define(meter: &Rc<dyn Meter>) -> Self {
         let field = |name| Stat::define(meter, StatKind::Counter, "summary_total", &[("field", name)]);
         Self {
             requests: field("requests"),

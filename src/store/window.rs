@@ -7,7 +7,7 @@ use crate::config::Millis;
 const BUCKETS: u64 = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Window(Vec<WindowBucket>);
+pub(crate) struct Window(Vec<WindowBucket>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct WindowBucket {
@@ -20,7 +20,7 @@ fn plus(left: (u64, u64), right: (u64, u64)) -> (u64, u64) {
 }
 
 impl Window {
-    pub fn add(&mut self, amounts: (u64, u64), span: Millis, now: Millis) {
+    pub(crate) fn add(&mut self, amounts: (u64, u64), span: Millis, now: Millis) {
         self.0.retain(|bucket| bucket.start + span > now);
         match self.0.last_mut() {
             Some(newest) if now < newest.start + span.div_ceil(BUCKETS) => newest.sums = plus(newest.sums, amounts),
@@ -28,7 +28,7 @@ impl Window {
         }
     }
 
-    pub fn sums(&self, span: Millis, now: Millis) -> (u64, u64) {
+    pub(crate) fn sums(&self, span: Millis, now: Millis) -> (u64, u64) {
         self.0.iter().filter(|bucket| bucket.start + span > now).fold((0, 0), |sums, bucket| plus(sums, bucket.sums))
     }
 }

@@ -14,14 +14,14 @@ use crate::provider::failure::Failure;
 use crate::translate::answer::Step;
 use crate::translate::sent::Sent;
 
-pub struct EncodedStream {
+pub(crate) struct EncodedStream {
     feed: AnswerFeed,
     /// The events that close what an earlier attempt left open, until the first chunk takes them.
     opening: Vec<u8>,
 }
 
 impl EncodedStream {
-    pub fn begin(transcript: &mut Transcript, decoder: &Decoder, request: &Request, holds_calls: bool) -> Self {
+    pub(crate) fn begin(transcript: &mut Transcript, decoder: &Decoder, request: &Request, holds_calls: bool) -> Self {
         let mut opening = Vec::new();
         transcript.write(&mut opening, 0, |answer, on_step| answer.interrupt(on_step));
         let text = transcript.sent.as_ref().map(Sent::text).filter(|text| !text.trim().is_empty());
@@ -29,11 +29,11 @@ impl EncodedStream {
         Self { feed: AnswerFeed::new(decoder.rules(), request.size() as u64, trimmer, holds_calls), opening }
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.feed.held_bytes()
     }
 
-    pub fn forward(
+    pub(crate) fn forward(
         &mut self,
         transcript: &mut Transcript,
         decoder: &mut Decoder,

@@ -13,7 +13,7 @@ use crate::translate::sent::Identity;
 
 const MOST_BLANK_BYTES: usize = 4096;
 
-pub struct AnswerFeed {
+pub(crate) struct AnswerFeed {
     calls: CallHolder,
     adder: EventAdder,
 }
@@ -32,7 +32,7 @@ struct EventAdder {
 
 impl AnswerFeed {
     /// `seed` differs from one turn of a conversation to the next. A continuation has a `trimmer`.
-    pub fn new(rules: &ReplyRules, seed: u64, trimmer: Option<Trimmer>, holds_calls: bool) -> Self {
+    pub(crate) fn new(rules: &ReplyRules, seed: u64, trimmer: Option<Trimmer>, holds_calls: bool) -> Self {
         // Reasoning in the middle of a text would be of no use to the client.
         let shows_reasoning = rules.shows_reasoning && trimmer.is_none();
         let adder = EventAdder {
@@ -47,16 +47,16 @@ impl AnswerFeed {
     }
 
     /// What it needs of each reading.
-    pub fn detail(&self) -> Detail {
+    pub(crate) fn detail(&self) -> Detail {
         if self.adder.rules.is_translated() { Detail::Answer } else { Detail::AnswerInSameApi }
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.calls.held_bytes() + self.adder.trimmer.as_ref().map_or(0, Trimmer::held_bytes)
     }
 
     /// False once the answer is past its bounds, or its provider says that it has failed.
-    pub fn add(&mut self, reading: &ReplyReading, answer: &mut Answer, on_step: OnStep) -> bool {
+    pub(crate) fn add(&mut self, reading: &ReplyReading, answer: &mut Answer, on_step: OnStep) -> bool {
         if !self.adder.has_begun {
             self.adder.identity.learn(&reading.head);
         }
@@ -69,12 +69,12 @@ impl AnswerFeed {
         answer.stop != StopReason::Failed && !answer.is_too_large(self.held_bytes())
     }
 
-    pub fn has_half_call(&self) -> bool {
+    pub(crate) fn has_half_call(&self) -> bool {
         self.calls.has_half_call()
     }
 
     /// The reply is complete. False if what had to wait takes the answer past its bounds.
-    pub fn flush(&mut self, answer: &mut Answer, on_step: OnStep) -> bool {
+    pub(crate) fn flush(&mut self, answer: &mut Answer, on_step: OnStep) -> bool {
         let mut emit = |event: Event| self.adder.add(event, answer, on_step);
         self.calls.flush(&mut emit);
         // Even an answer with nothing in it has to begin.
@@ -83,7 +83,7 @@ impl AnswerFeed {
     }
 
     /// Whether this is a continuation that has stopped without adding anything, and without saying why.
-    pub fn leaves_it_cut(&self, answer: &Answer) -> bool {
+    pub(crate) fn leaves_it_cut(&self, answer: &Answer) -> bool {
         let has_refused = answer.blocks.last().is_some_and(|block| block.kind == BlockKind::Refusal);
         let adds_other = answer.calls > 0 || has_refused || answer.stop != StopReason::End;
         !adds_other && self.adder.trimmer.as_ref().is_some_and(Trimmer::leaves_it_cut)

@@ -5,7 +5,7 @@ use crate::syntax::sse::SseEvent;
 use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 
 /// `None` for a body that is not a JSON object.
-pub fn of_reply<'a>(reader: &mut dyn ReplyReader, detail: Detail, reply: Json<'a>) -> Option<ReplyReading<'a>> {
+pub(crate) fn of_reply<'a>(reader: &mut dyn ReplyReader, detail: Detail, reply: Json<'a>) -> Option<ReplyReading<'a>> {
     error_in_array(reply).map(ReplyReading::failed).or_else(|| reader.read_whole(reply, detail))
 }
 
@@ -15,7 +15,7 @@ fn error_in_array(body: Json) -> Option<Json> {
 }
 
 #[allow(clippy::large_enum_variant, reason = "one lives on the stack for each event; a box would allocate")]
-pub enum Meaning<'a> {
+pub(crate) enum Meaning<'a> {
     Comment,
     /// Not an event of this API, and harmful to an SDK.
     Noise,
@@ -29,7 +29,7 @@ pub enum Meaning<'a> {
     Data(Json<'a>, ReplyReading<'a>),
 }
 
-pub fn of_event<'a>(reader: &mut dyn ReplyReader, detail: Detail, event: &'a SseEvent) -> Meaning<'a> {
+pub(crate) fn of_event<'a>(reader: &mut dyn ReplyReader, detail: Detail, event: &'a SseEvent) -> Meaning<'a> {
     let data = match &event.data {
         Some(data) => &**data,
         None if event.name == b"error" => b"",

@@ -21,7 +21,7 @@ use crate::translate::sent::Identity;
 /// Calls that grow past this are let go before they are whole.
 const MOST_HELD_BYTES: usize = 16 << 20;
 
-pub struct PassThrough {
+pub(crate) struct PassThrough {
     protocol: &'static dyn Protocol,
     identity: Identity,
     has_sent_usage: bool,
@@ -30,17 +30,17 @@ pub struct PassThrough {
 }
 
 impl PassThrough {
-    pub fn new(protocol: &'static dyn Protocol, holds_calls: bool) -> Self {
+    pub(crate) fn new(protocol: &'static dyn Protocol, holds_calls: bool) -> Self {
         let calls = holds_calls.then(|| CallHolder::new(true));
         Self { protocol, identity: Identity::default(), has_sent_usage: false, calls }
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.calls.as_ref().map_or(0, CallHolder::held_bytes)
     }
 
     /// Returns what to forward, or `None` where that is the chunk itself.
-    pub fn forward(
+    pub(crate) fn forward(
         &mut self,
         transcript: &mut Transcript,
         decoder: &mut Decoder,

@@ -10,32 +10,32 @@ use crate::provider::usage::Usage;
 pub type Pricer<'a> = &'a dyn Fn(&Usage, &Extras) -> Option<NanoUsd>;
 
 #[derive(Clone, Copy)]
-pub struct Pricing<'a> {
+pub(crate) struct Pricing<'a> {
     pub request: &'a Request,
     pub price: Pricer<'a>,
 }
 
 impl Pricing<'_> {
     /// For all that the decoder has read.
-    pub fn of(&self, decoder: &Decoder) -> PricedUsage {
+    pub(crate) fn of(&self, decoder: &Decoder) -> PricedUsage {
         let usage = decoder.usage(self.request);
         PricedUsage { usage, cost: (self.price)(&usage, decoder.extras()) }
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct PricedUsage {
+pub(crate) struct PricedUsage {
     pub usage: Usage,
     /// `None` if any part has no price.
     pub cost: Option<NanoUsd>,
 }
 
 impl PricedUsage {
-    pub fn nothing() -> Self {
+    pub(crate) fn nothing() -> Self {
         Self { usage: Usage::default(), cost: Some(0) }
     }
 
-    pub fn plus(&self, other: &Self) -> Self {
+    pub(crate) fn plus(&self, other: &Self) -> Self {
         let cost = self.cost.zip(other.cost).map(|(own, other)| own.saturating_add(other));
         Self { usage: self.usage.plus(&other.usage), cost }
     }

@@ -13,25 +13,25 @@ use crate::translate::resume::ResumeMethod;
 /// What an attempt's reply has to go through on its way to the client.
 #[derive(Clone)]
 pub struct ReplyRules {
-    pub client_api: Api,
+    pub(crate) client_api: Api,
     /// The API that the target is spoken to in.
-    pub api: Api,
-    pub author: Author,
-    pub is_home: bool,
+    pub(crate) api: Api,
+    pub(crate) author: Author,
+    pub(crate) is_home: bool,
     /// Its errors have the cloud's own shape, whichever API it speaks.
-    pub is_from_cloud: bool,
-    pub shows_reasoning: bool,
-    pub tools: Arc<ClientTools>,
+    pub(crate) is_from_cloud: bool,
+    pub(crate) shows_reasoning: bool,
+    pub(crate) tools: Arc<ClientTools>,
     /// Unix seconds, for a reply that has no date.
-    pub created: u64,
+    pub(crate) created: u64,
     /// How the target would be asked to continue a stream.
-    pub resume: ResumeMethod,
+    pub(crate) resume: ResumeMethod,
     /// The output limit that the target is sent with a stream.
-    pub limit: Option<u64>,
+    pub(crate) limit: Option<u64>,
 }
 
 impl ReplyRules {
-    pub fn new(client_api: Api, api: Api, author: Author, is_home: bool) -> Self {
+    pub(crate) fn new(client_api: Api, api: Api, author: Author, is_home: bool) -> Self {
         Self {
             client_api,
             api,
@@ -51,12 +51,12 @@ impl ReplyRules {
         Self::new(api, api, Author::GATEWAY, true)
     }
 
-    pub fn is_translated(&self) -> bool {
+    pub(crate) fn is_translated(&self) -> bool {
         self.api != self.client_api
     }
 
     /// The tags for the signatures and ids of a reply or an event that passes through.
-    pub fn tags<'a>(&self, reply: Json<'a>) -> Patches<'a> {
+    pub(crate) fn tags<'a>(&self, reply: Json<'a>) -> Patches<'a> {
         let mut patches = Patches::of(reply);
         if !self.is_home {
             protocol(self.api).each_private_value(reply, &mut |value| {

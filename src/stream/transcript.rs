@@ -11,7 +11,7 @@ use crate::translate::answer::{Answer, OnStep, Step};
 use crate::translate::reader::ReplyReading;
 use crate::translate::sent::Sent;
 
-pub struct Transcript {
+pub(crate) struct Transcript {
     /// `None` for an API whose streams can only pass through.
     pub translator: Option<&'static dyn Translator>,
     pub answer: Answer,
@@ -27,7 +27,7 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub fn new(translator: Option<&'static dyn Translator>, wants_usage: bool, sent: Option<Sent>) -> Self {
+    pub(crate) fn new(translator: Option<&'static dyn Translator>, wants_usage: bool, sent: Option<Sent>) -> Self {
         Self {
             translator,
             answer: Answer::new(wants_usage),
@@ -39,12 +39,12 @@ impl Transcript {
         }
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.answer.held_bytes() + self.sent.as_ref().map_or(0, |sent| sent.text().len())
     }
 
     /// Notes an event that passes through with these patches. `tokens` is all that the current attempt has written.
-    pub fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches, tokens: u64) {
+    pub(crate) fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches, tokens: u64) {
         self.events += 1;
         if !self.is_followed {
             return;
@@ -59,18 +59,18 @@ impl Transcript {
     }
 
     /// Gives up on a stream that passes through, which frees its text.
-    pub fn stop_following(&mut self) {
+    pub(crate) fn stop_following(&mut self) {
         self.is_followed = false;
         self.sent = None;
         self.answer.forget_blocks();
     }
 
-    pub fn with_earlier_output(&self, tokens: u64) -> u64 {
+    pub(crate) fn with_earlier_output(&self, tokens: u64) -> u64 {
         tokens.saturating_add(self.earlier.usage.output)
     }
 
     /// What the client is told of the whole answer, given its last part.
-    pub fn reported(&self, last: &PricedUsage) -> PricedUsage {
+    pub(crate) fn reported(&self, last: &PricedUsage) -> PricedUsage {
         let mut total = self.earlier.plus(last);
         if self.translator.is_some_and(|translator| translator.reports_one_prompt()) {
             total.usage = Usage { output: total.usage.output, estimated: total.usage.estimated, ..last.usage };
@@ -79,7 +79,12 @@ impl Transcript {
     }
 
     /// Lets `work` change the answer, and appends the events that say so to `out`.
-    pub fn write<T>(&mut self, out: &mut Vec<u8>, tokens: u64, work: impl FnOnce(&mut Answer, OnStep) -> T) -> T {
+    pub(crate) fn write<T>(
+        &mut self,
+        out: &mut Vec<u8>,
+        tokens: u64,
+        work: impl FnOnce(&mut Answer, OnStep) -> T,
+    ) -> T {
         let tokens = self.with_earlier_output(tokens);
         let mut events = SseWriter::new(out, self.events);
         let result = work(&mut self.answer, &mut |step, answer| {

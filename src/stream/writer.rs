@@ -121,7 +121,7 @@ impl StreamWriter {
     }
 
     /// Frees the text, after which the stream cannot be resumed.
-    pub fn forget_text(&mut self) {
+    pub(crate) fn forget_text(&mut self) {
         match self.forwarding {
             Forwarding::PassThrough(_) => self.transcript.stop_following(),
             _ => self.transcript.sent = None,
@@ -174,7 +174,7 @@ impl StreamWriter {
     }
 
     /// The same for an error response that comes too late to be one, because the stream's headers have gone.
-    pub fn error_event_from(&self, status: u16, body: &[u8]) -> Vec<u8> {
+    pub(crate) fn error_event_from(&self, status: u16, body: &[u8]) -> Vec<u8> {
         // An error for an agent that needs events is a stream already, whose last event holds it.
         let last_event =
             body.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().and_then(|it| it.strip_prefix(b"data: "));

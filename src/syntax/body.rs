@@ -17,7 +17,7 @@ pub struct JsonBody {
 
 impl JsonBody {
     /// The error is the message of a 400.
-    pub fn index(text: String) -> Result<Self, String> {
+    pub(crate) fn index(text: String) -> Result<Self, String> {
         let body = Json::new(&text);
         if body.raw().is_empty() {
             return Err("the request has no body; send a JSON object".into());
@@ -32,26 +32,26 @@ impl JsonBody {
         Ok(Self { text, members })
     }
 
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
-    pub fn field(&self, name: &str) -> Json<'_> {
+    pub(crate) fn field(&self, name: &str) -> Json<'_> {
         let member = self.members.iter().rfind(|member| member.name(&self.text) == name);
         member.map(|member| member.value(&self.text)).unwrap_or_default()
     }
 
-    pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, Json<'_>)> {
+    pub(crate) fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, Json<'_>)> {
         self.members.iter().map(|member| (member.name(&self.text), member.value(&self.text)))
     }
 
-    pub fn fields(&self) -> Fields<'_> {
+    pub(crate) fn fields(&self) -> Fields<'_> {
         Fields::new(&self.text, &self.members)
     }
 
     /// A field that the gateway acts on must not be one that a provider could read differently.
     /// Servers written in Go match keys in any letter case.
-    pub fn only(&self, name: &str) -> Result<Json<'_>, String> {
+    pub(crate) fn only(&self, name: &str) -> Result<Json<'_>, String> {
         let Self { text, members } = self;
         let mut found = members.iter().filter(|member| member.name(text).eq_ignore_ascii_case(name));
         match (found.next(), found.next()) {

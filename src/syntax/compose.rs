@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::json::{Json, quoted};
 
 /// The text between a JSON string's quotes, with its escapes. Two of these can be joined as they are.
-pub type Escaped<'a> = Cow<'a, str>;
+pub(crate) type Escaped<'a> = Cow<'a, str>;
 
 /// `write!` to a `String`, which cannot fail.
 macro_rules! put {
@@ -24,33 +24,33 @@ macro_rules! put_item {
 
 pub(crate) use {put, put_item};
 
-pub fn separate(out: &mut String) {
+pub(crate) fn separate(out: &mut String) {
     if !out.ends_with(['[', '{']) {
         out.push(',');
     }
 }
 
-pub fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = quoted(text);
     escaped.pop();
     escaped.remove(0);
     escaped
 }
 
-pub fn unescape(escaped: &str) -> Cow<'_, str> {
+pub(crate) fn unescape(escaped: &str) -> Cow<'_, str> {
     if !escaped.contains('\\') {
         return escaped.into();
     }
     Json::new(&format!("\"{escaped}\"")).text().into_owned().into()
 }
 
-pub fn is_blank(escaped: &str) -> bool {
+pub(crate) fn is_blank(escaped: &str) -> bool {
     let rest = escaped.trim_start();
     rest.is_empty() || (rest.starts_with('\\') && unescape(rest).trim().is_empty())
 }
 
 /// The texts that are not empty, with a blank line between them.
-pub fn paragraphs<'a>(texts: impl Iterator<Item = Escaped<'a>>) -> Escaped<'a> {
+pub(crate) fn paragraphs<'a>(texts: impl Iterator<Item = Escaped<'a>>) -> Escaped<'a> {
     let joined =
         texts.filter(|text| !text.is_empty()).reduce(|first, next| (first.into_owned() + "\\n\\n" + &next).into());
     joined.unwrap_or_default()

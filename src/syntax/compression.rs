@@ -29,7 +29,7 @@ pub enum UnpackError {
 
 impl Compression {
     /// The error is the message of a 400.
-    pub fn of(headers: &Headers) -> Result<Option<Self>, &'static str> {
+    pub(crate) fn of(headers: &Headers) -> Result<Option<Self>, &'static str> {
         let mut codings = content_codings(headers).map(<[u8]>::to_ascii_lowercase);
         match (codings.next().as_deref(), codings.next()) {
             (None, _) => Ok(None),

@@ -9,7 +9,7 @@ use super::json::span_in;
 const SHORTEST_GAP: usize = 16 << 10;
 
 #[derive(Clone, Default)]
-pub struct Draft {
+pub(crate) struct Draft {
     written: Vec<u8>,
     /// Each position in `written` at which a range of the source belongs.
     gaps: Vec<(usize, Range<usize>)>,
@@ -17,7 +17,7 @@ pub struct Draft {
 
 impl Draft {
     /// `write` gives the body's pieces in order, and is called twice.
-    pub fn new(source: &str, write: impl Fn(&mut dyn FnMut(&str))) -> Self {
+    pub(crate) fn new(source: &str, write: impl Fn(&mut dyn FnMut(&str))) -> Self {
         let gap = |piece: &str| (piece.len() >= SHORTEST_GAP).then(|| span_in(piece, source)).flatten();
         let mut size = 0;
         write(&mut |piece| size += gap(piece).map_or(piece.len(), |_| 0));
@@ -29,21 +29,21 @@ impl Draft {
         draft
     }
 
-    pub fn has_gaps(&self) -> bool {
+    pub(crate) fn has_gaps(&self) -> bool {
         !self.gaps.is_empty()
     }
 
     /// Of the whole body.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.written.len() + self.gaps.iter().map(|(_, range)| range.len()).sum::<usize>()
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.written.len()
     }
 
     /// Visits the whole body, in order.
-    pub fn each_piece(&self, source: &str, mut visit: impl FnMut(&[u8])) {
+    pub(crate) fn each_piece(&self, source: &str, mut visit: impl FnMut(&[u8])) {
         let mut done = 0;
         for (at, range) in &self.gaps {
             visit(self.written.get(done..*at).unwrap_or_default());
@@ -53,7 +53,7 @@ impl Draft {
         visit(self.written.get(done..).unwrap_or_default());
     }
 
-    pub fn into_bytes(self, source: &str) -> Vec<u8> {
+    pub(crate) fn into_bytes(self, source: &str) -> Vec<u8> {
         if !self.has_gaps() {
             return self.written;
         }

@@ -12,17 +12,17 @@ const MOST_MEMBERS: usize = 1024;
 
 /// Where one member lies in its object's text.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub(crate) struct Member {
     key: Range<usize>,
     value: Range<usize>,
 }
 
 impl Member {
-    pub fn name<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub(crate) fn name<'a>(&self, text: &'a str) -> Cow<'a, str> {
         Json::new(slice(text, self.key.clone())).text()
     }
 
-    pub fn value<'a>(&self, text: &'a str) -> Json<'a> {
+    pub(crate) fn value<'a>(&self, text: &'a str) -> Json<'a> {
         Json::new(slice(text, self.value.clone()))
     }
 }
@@ -32,7 +32,7 @@ fn slice(text: &str, range: Range<usize>) -> &str {
 }
 
 /// Checks that `text` is one JSON object, and finds its members.
-pub fn members(text: &str) -> Result<Vec<Member>, String> {
+pub(crate) fn members(text: &str) -> Result<Vec<Member>, String> {
     let mut members = Vec::new();
     let mut found = |key: Json, value: Json| {
         if members.len() <= MOST_MEMBERS {
@@ -47,9 +47,9 @@ pub fn members(text: &str) -> Result<Vec<Member>, String> {
 }
 
 /// Text to put in place of a part of a value.
-pub type Patch = (Range<usize>, String);
+pub(crate) type Patch = (Range<usize>, String);
 
-pub fn sort(patches: &mut [Patch]) {
+pub(crate) fn sort(patches: &mut [Patch]) {
     patches.sort_by_key(|(range, _)| (range.start, range.end));
 }
 
@@ -72,11 +72,11 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     /// Anything but an object gives an empty one.
-    pub fn of(object: Json<'a>) -> Self {
+    pub(crate) fn of(object: Json<'a>) -> Self {
         Self::new(object.raw(), &members(object.raw()).unwrap_or_default())
     }
 
-    pub fn new(text: &'a str, members: &[Member]) -> Self {
+    pub(crate) fn new(text: &'a str, members: &[Member]) -> Self {
         let (Some(first), Some(last)) = (members.first(), members.last()) else {
             return Self { opening: "{", fields: Vec::new(), closing: "}" };
         };
@@ -101,11 +101,11 @@ impl<'a> Fields<'a> {
     }
 
     /// The value without its patches.
-    pub fn get(&self, name: &str) -> Json<'_> {
+    pub(crate) fn get(&self, name: &str) -> Json<'_> {
         self.fields.iter().rfind(|field| field.name == name).map(|field| Json::new(&field.value)).unwrap_or_default()
     }
 
-    pub fn set(&mut self, name: &str, value: impl Into<Cow<'a, str>>) {
+    pub(crate) fn set(&mut self, name: &str, value: impl Into<Cow<'a, str>>) {
         let value = value.into();
         let mut found = false;
         self.fields.retain(|field| field.name != name || !std::mem::replace(&mut found, true));
@@ -122,12 +122,12 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn remove(&mut self, name: &str) {
+    pub(crate) fn remove(&mut self, name: &str) {
         self.fields.retain(|field| field.name != name);
     }
 
     /// Replaces any field that already has the new name.
-    pub fn rename(&mut self, from: &str, to: &str) {
+    pub(crate) fn rename(&mut self, from: &str, to: &str) {
         if from == to || self.fields.iter().all(|field| field.name != from) {
             return;
         }
@@ -139,7 +139,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Changes parts of a large value without copying it. Patches must not overlap.
-    pub fn patch(&mut self, name: &str, patches: Vec<Patch>) {
+    pub(crate) fn patch(&mut self, name: &str, patches: Vec<Patch>) {
         if let Some(field) = self.fields.iter_mut().rfind(|field| field.name == name) {
             field.patches.extend(patches);
             sort(&mut field.patches);
@@ -147,7 +147,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Adds items, with commas between them, to the end of an array.
-    pub fn push_items(&mut self, name: &str, items: &str) {
+    pub(crate) fn push_items(&mut self, name: &str, items: &str) {
         let array = self.get(name);
         if array.is_array() {
             let end = array.raw().len() - 1;
@@ -156,7 +156,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub fn finish(&self) -> String {
+    pub(crate) fn finish(&self) -> String {
         let mut size = 0;
         self.write(|piece| size += piece.len());
         let mut text = String::with_capacity(size);
@@ -165,7 +165,7 @@ impl<'a> Fields<'a> {
     }
 
     /// As `finish`, without the long runs that are still as they stand in `source`.
-    pub fn draft(&self, source: &str) -> Draft {
+    pub(crate) fn draft(&self, source: &str) -> Draft {
         Draft::new(source, |put| self.write(put))
     }
 
@@ -188,7 +188,7 @@ impl<'a> Fields<'a> {
 }
 
 /// `object` with some members replaced.
-pub fn with(object: Json, changes: &[(&str, &str)]) -> String {
+pub(crate) fn with(object: Json, changes: &[(&str, &str)]) -> String {
     let mut fields = Fields::of(object);
     for (name, value) in changes {
         fields.set(name, *value);
@@ -196,6 +196,6 @@ pub fn with(object: Json, changes: &[(&str, &str)]) -> String {
     fields.finish()
 }
 
-pub fn object(members: &[(&str, &str)]) -> String {
+pub(crate) fn object(members: &[(&str, &str)]) -> String {
     with(Json::default(), members)
 }

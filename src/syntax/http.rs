@@ -17,7 +17,7 @@ pub fn is_compressed(headers: &Headers) -> bool {
 }
 
 /// Without `identity`.
-pub fn content_codings(headers: &Headers) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn content_codings(headers: &Headers) -> impl Iterator<Item = &[u8]> {
     let values = headers.iter().filter(|(name, _)| name == "content-encoding");
     let codings = values.flat_map(|(_, value)| value.split(|byte| *byte == b',')).map(<[u8]>::trim_ascii);
     codings.filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"))

@@ -25,40 +25,40 @@ impl Default for Json<'_> {
 
 impl<'a> Json<'a> {
     /// The text is not checked here; `try_members` and `try_pick` do that as they read.
-    pub fn new(text: &'a str) -> Self {
+    pub(crate) fn new(text: &'a str) -> Self {
         Self(text.strip_bom().trim_matches([' ', '\t', '\n', '\r']))
     }
 
-    pub fn from_bytes(bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn from_bytes(bytes: &'a [u8]) -> Option<Self> {
         str::from_utf8(bytes).ok().map(Self::new)
     }
 
-    pub fn raw(self) -> &'a str {
+    pub(crate) fn raw(self) -> &'a str {
         self.0
     }
 
-    pub fn is_null(self) -> bool {
+    pub(crate) fn is_null(self) -> bool {
         self.0 == "null"
     }
 
-    pub fn is_true(self) -> bool {
+    pub(crate) fn is_true(self) -> bool {
         self.0 == "true"
     }
 
-    pub fn is_string(self) -> bool {
+    pub(crate) fn is_string(self) -> bool {
         self.0.starts_with('"')
     }
 
-    pub fn is_object(self) -> bool {
+    pub(crate) fn is_object(self) -> bool {
         self.0.starts_with('{')
     }
 
-    pub fn is_array(self) -> bool {
+    pub(crate) fn is_array(self) -> bool {
         self.0.starts_with('[')
     }
 
     /// Anything but `null`, `false`, `0` and an empty string, array or object.
-    pub fn is_set(self) -> bool {
+    pub(crate) fn is_set(self) -> bool {
         match self.0.as_bytes() {
             b"" | b"null" | b"false" | b"0" | b"\"\"" => false,
             [b'[' | b'{', inside @ .., _] => !inside.trim_ascii_start().is_empty(),
@@ -66,7 +66,7 @@ impl<'a> Json<'a> {
         }
     }
 
-    pub fn or(self, other: Self) -> Self {
+    pub(crate) fn or(self, other: Self) -> Self {
         if self.is_null() { other } else { self }
     }
 
@@ -75,25 +75,25 @@ impl<'a> Json<'a> {
     }
 
     /// A string as it is written, without its quotes. Empty for any other value.
-    pub fn escaped(self) -> &'a str {
+    pub(crate) fn escaped(self) -> &'a str {
         self.between_quotes().unwrap_or_default()
     }
 
-    pub fn boolean(self) -> Option<bool> {
+    pub(crate) fn boolean(self) -> Option<bool> {
         self.0.parse().ok()
     }
 
-    pub fn number(self) -> Option<f64> {
+    pub(crate) fn number(self) -> Option<f64> {
         self.0.parse().ok()
     }
 
     /// A string's length as it is written, or 0.
-    pub fn string_len(self) -> usize {
+    pub(crate) fn string_len(self) -> usize {
         self.between_quotes().map_or(0, str::len)
     }
 
     /// Half of a surrogate pair, which JavaScript writes when it cuts a string, is replaced rather than refused.
-    pub fn string(self) -> Option<Cow<'a, str>> {
+    pub(crate) fn string(self) -> Option<Cow<'a, str>> {
         let written = self.between_quotes()?;
         if memchr(b'\\', written.as_bytes()).is_none() {
             return Some(Cow::Borrowed(written));
@@ -101,16 +101,16 @@ impl<'a> Json<'a> {
         Deserializer::from_str(self.0).deserialize_bytes(Lossy).ok().map(Cow::Owned)
     }
 
-    pub fn text(self) -> Cow<'a, str> {
+    pub(crate) fn text(self) -> Cow<'a, str> {
         self.string().unwrap_or_default()
     }
 
-    pub fn is(self, text: &str) -> bool {
+    pub(crate) fn is(self, text: &str) -> bool {
         self.string().is_some_and(|string| string == text)
     }
 
     /// A number that is not negative, also where it is written as `12.0` or `"12"`.
-    pub fn count(self) -> Option<u64> {
+    pub(crate) fn count(self) -> Option<u64> {
         let digits = self.between_quotes().unwrap_or(self.0);
         if !digits.starts_with(|first: char| first.is_ascii_digit()) {
             return None;
@@ -120,14 +120,14 @@ impl<'a> Json<'a> {
 
     /// Visits each key and value, and fails unless the whole text is one valid object.
     /// The visitor is not generic, so that the module holds one copy of the parser.
-    pub fn try_members(self, visit: &mut dyn FnMut(Self, Self)) -> serde_json::Result<()> {
+    pub(crate) fn try_members(self, visit: &mut dyn FnMut(Self, Self)) -> serde_json::Result<()> {
         let mut reader = Deserializer::from_str(self.0);
         reader.deserialize_map(Members(visit))?;
         reader.end()
     }
 
     /// Visits nothing unless this is an object.
-    pub fn each_member(self, visit: &mut dyn FnMut(Self, Self)) {
+    pub(crate) fn each_member(self, visit: &mut dyn FnMut(Self, Self)) {
         if self.is_object() {
             // Unchecked text simply ends at its first fault.
             let _ = self.try_members(visit);
@@ -135,7 +135,7 @@ impl<'a> Json<'a> {
     }
 
     /// The named members, in one pass. Of a repeated key the last counts, as it does for providers.
-    pub fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
+    pub(crate) fn try_pick<const N: usize>(self, names: [&str; N]) -> Option<[Self; N]> {
         let mut picked = [Self::default(); N];
         self.pick_into(&names, &mut picked).then_some(picked)
     }
@@ -150,17 +150,17 @@ impl<'a> Json<'a> {
         self.is_object() && self.try_members(&mut pick).is_ok()
     }
 
-    pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
+    pub(crate) fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
         self.try_pick(names).unwrap_or([Self::default(); N])
     }
 
-    pub fn get(self, name: &str) -> Self {
+    pub(crate) fn get(self, name: &str) -> Self {
         let [value] = self.pick([name]);
         value
     }
 
     /// Visits nothing unless this is an array.
-    pub fn each(self, mut visit: impl FnMut(Self)) {
+    pub(crate) fn each(self, mut visit: impl FnMut(Self)) {
         self.each_item(&mut visit);
     }
 
@@ -172,7 +172,7 @@ impl<'a> Json<'a> {
     }
 
     /// As `each`, with each item's position.
-    pub fn each_numbered(self, mut visit: impl FnMut(u64, Self)) {
+    pub(crate) fn each_numbered(self, mut visit: impl FnMut(u64, Self)) {
         let mut position = 0;
         self.each(|item| {
             visit(position, item);
@@ -180,54 +180,54 @@ impl<'a> Json<'a> {
         });
     }
 
-    pub fn any(self, mut test: impl FnMut(Self) -> bool) -> bool {
+    pub(crate) fn any(self, mut test: impl FnMut(Self) -> bool) -> bool {
         let mut found = false;
         self.each(|item| found = found || test(item));
         found
     }
 
-    pub fn first(self) -> Self {
+    pub(crate) fn first(self) -> Self {
         let mut first = None;
         self.each(|item| first = first.or(Some(item)));
         first.unwrap_or_default()
     }
 
-    pub fn last(self) -> Self {
+    pub(crate) fn last(self) -> Self {
         let mut last = Self::default();
         self.each(|item| last = item);
         last
     }
 
     /// Where this value lies in the text that it was read from.
-    pub fn span_in(self, whole: &str) -> Option<Range<usize>> {
+    pub(crate) fn span_in(self, whole: &str) -> Option<Range<usize>> {
         span_in(self.0, whole)
     }
 
     /// Brackets and strings in the order written, at any depth.
-    pub fn tokens(self) -> JsonTokens<'a> {
+    pub(crate) fn tokens(self) -> JsonTokens<'a> {
         JsonTokens { text: self.0, at: 0 }
     }
 }
 
 /// `None` unless `part` is a slice of `whole`.
-pub fn span_in(part: &str, whole: &str) -> Option<Range<usize>> {
+pub(crate) fn span_in(part: &str, whole: &str) -> Option<Range<usize>> {
     let start = part.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
     let end = start.checked_add(part.len())?;
     (end <= whole.len()).then_some(start..end)
 }
 
-pub fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-pub enum JsonToken<'a> {
+pub(crate) enum JsonToken<'a> {
     Open,
     Close,
     /// A key or a value, without its quotes and with its escapes.
     Text(&'a str),
 }
 
-pub struct JsonTokens<'a> {
+pub(crate) struct JsonTokens<'a> {
     text: &'a str,
     at: usize,
 }

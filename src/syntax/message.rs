@@ -4,7 +4,7 @@ use super::http::{Headers, header};
 use crate::config::Millis;
 
 /// A client's request line and headers.
-pub struct RequestHead<'h> {
+pub(crate) struct RequestHead<'h> {
     pub method: &'h str,
     /// Without the mount's prefix and the query.
     pub path: &'h str,
@@ -49,29 +49,29 @@ pub fn pair(name: &str, value: impl Into<Vec<u8>>) -> (String, Vec<u8>) {
 }
 
 /// `None` also where the value is not UTF-8.
-pub fn header_text<'h>(headers: &'h Headers, name: &str) -> Option<&'h str> {
+pub(crate) fn header_text<'h>(headers: &'h Headers, name: &str) -> Option<&'h str> {
     str::from_utf8(header(headers, name)?).ok()
 }
 
-pub const REQUEST_ID: &str = "x-request-id";
+pub(crate) const REQUEST_ID: &str = "x-request-id";
 
 /// The client's or Envoy's, or else a new one.
-pub fn request_id(headers: &Headers, rng: &mut fastrand::Rng) -> String {
+pub(crate) fn request_id(headers: &Headers, rng: &mut fastrand::Rng) -> String {
     let given = header_text(headers, REQUEST_ID).filter(|id| !id.is_empty());
     given.map_or_else(|| format!("{:032x}", rng.u128(..)), excerpt)
 }
 
-pub fn status_of(headers: &Headers) -> u16 {
+pub(crate) fn status_of(headers: &Headers) -> u16 {
     header_text(headers, ":status").and_then(|status| status.parse().ok()).unwrap_or(502)
 }
 
 /// Adds `new`, in place of any header that has one of its names.
-pub fn replace_headers(headers: &mut Headers, new: Headers) {
+pub(crate) fn replace_headers(headers: &mut Headers, new: Headers) {
     headers.retain(|(name, _)| new.iter().all(|(replaced, _)| replaced != name));
     headers.extend(new);
 }
 
 /// A client's text, cut short enough to repeat in a message.
-pub fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     text.chars().take(300).collect()
 }

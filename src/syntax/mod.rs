@@ -2,15 +2,15 @@
 //!
 //! JSON is read in place and edited by patches, so that every byte which no rule touches stays as it was written.
 
-pub mod body;
-pub mod compose;
+pub(crate) mod body;
+pub(crate) mod compose;
 #[cfg(feature = "filter")]
 pub mod compression;
-pub mod draft;
-pub mod fields;
+pub(crate) mod draft;
+pub(crate) mod fields;
 pub mod http;
-pub mod json;
+pub(crate) mod json;
 pub mod message;
-pub mod patches;
+pub(crate) mod patches;
 pub mod sse;
-pub mod sse_writer;
+pub(crate) mod sse_writer;

@@ -18,38 +18,38 @@ struct Walk {
 }
 
 impl<'a> Patches<'a> {
-    pub fn of(value: Json<'a>) -> Self {
+    pub(crate) fn of(value: Json<'a>) -> Self {
         Self { text: value.raw(), list: Vec::new() }
     }
 
-    pub fn replace(&mut self, value: Json, text: String) {
+    pub(crate) fn replace(&mut self, value: Json, text: String) {
         self.list.extend(value.span_in(self.text).map(|span| (span, text)));
     }
 
     /// As `replace`, in place of any patch inside the value.
-    pub fn replace_whole(&mut self, value: Json, text: String) {
+    pub(crate) fn replace_whole(&mut self, value: Json, text: String) {
         let span = value.span_in(self.text).unwrap_or_default();
         self.list.retain(|(inner, _)| !span.contains(&inner.start));
         self.replace(value, text);
     }
 
     /// Puts `text` before the last character of a string, an array or an object.
-    pub fn append(&mut self, value: Json, text: String) {
+    pub(crate) fn append(&mut self, value: Json, text: String) {
         self.list.extend(value.span_in(self.text).map(|span| (span.end - 1..span.end - 1, text)));
     }
 
-    pub fn insert_after(&mut self, value: Json, text: String) {
+    pub(crate) fn insert_after(&mut self, value: Json, text: String) {
         self.list.extend(value.span_in(self.text).map(|span| (span.end..span.end, text)));
     }
 
     /// Cuts a string down to its first `length` bytes, as written.
-    pub fn truncate(&mut self, string: Json, length: usize) {
+    pub(crate) fn truncate(&mut self, string: Json, length: usize) {
         let span = string.span_in(self.text).filter(|_| length < string.string_len());
         self.list.extend(span.map(|span| (span.start + 1 + length..span.end - 1, String::new())));
     }
 
     /// Removes the items that `keep` refuses, with any patch that it made inside them. Returns how many are left.
-    pub fn retain_items(&mut self, array: Json<'a>, keep: &mut dyn FnMut(&mut Self, Json<'a>) -> bool) -> usize {
+    pub(crate) fn retain_items(&mut self, array: Json<'a>, keep: &mut dyn FnMut(&mut Self, Json<'a>) -> bool) -> usize {
         let mut walk = Walk::default();
         array.each(|item| {
             let earlier = self.list.len();
@@ -60,7 +60,7 @@ impl<'a> Patches<'a> {
     }
 
     /// As `retain_items`, for an object's members.
-    pub fn retain_members(
+    pub(crate) fn retain_members(
         &mut self,
         object: Json<'a>,
         keep: &mut dyn FnMut(&mut Self, &str, Json<'a>) -> bool,
@@ -86,21 +86,21 @@ impl<'a> Patches<'a> {
         walk.kept += usize::from(is_kept);
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.list.is_empty()
     }
 
-    pub fn into_list(self) -> Vec<Patch> {
+    pub(crate) fn into_list(self) -> Vec<Patch> {
         self.list
     }
 
     /// The value with its patches.
-    pub fn apply(&mut self) -> String {
+    pub(crate) fn apply(&mut self) -> String {
         self.applied_to(Json::new(self.text))
     }
 
     /// A part of the value, with the patches that lie inside it.
-    pub fn applied_to(&mut self, part: Json) -> String {
+    pub(crate) fn applied_to(&mut self, part: Json) -> String {
         let Some(span) = part.span_in(self.text) else { return part.raw().to_owned() };
         sort(&mut self.list);
         let mut patched = String::with_capacity(span.len() + 64);

@@ -9,7 +9,7 @@ use strip_bom::StripBom;
 /// A stream with a larger event is broken.
 pub const MAX_EVENT_BYTES: usize = 16 << 20;
 
-pub enum SseFrame<'a> {
+pub(crate) enum SseFrame<'a> {
     /// With its blank line.
     Whole(&'a [u8]),
     /// What was left at the end of the stream, given a blank line. It may be cut short.
@@ -19,17 +19,17 @@ pub enum SseFrame<'a> {
 
 /// Holds only an incomplete event, and looks at each byte once.
 #[derive(Default)]
-pub struct Framer {
+pub(crate) struct Framer {
     held: Vec<u8>,
 }
 
 impl Framer {
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.held.len()
     }
 
     /// Once `visit` breaks, the rest is discarded.
-    pub fn feed<B>(
+    pub(crate) fn feed<B>(
         &mut self,
         chunk: &[u8],
         end: bool,
@@ -71,7 +71,7 @@ fn event_end(bytes: &[u8], from: usize) -> Option<usize> {
 }
 
 #[derive(Default)]
-pub struct SseEvent<'a> {
+pub(crate) struct SseEvent<'a> {
     /// All its bytes but a byte order mark, which an SDK would take for part of the first field's name.
     pub bytes: &'a [u8],
     pub name: &'a [u8],
@@ -81,7 +81,7 @@ pub struct SseEvent<'a> {
 }
 
 impl<'a> SseEvent<'a> {
-    pub fn read(frame: &'a [u8]) -> Self {
+    pub(crate) fn read(frame: &'a [u8]) -> Self {
         let mut event = Self { bytes: without_bom(frame), ..Self::default() };
         let mut rest = event.bytes;
         while let Some((line, after)) = memchr2(b'\n', b'\r', rest).and_then(|at| rest.split_at_checked(at)) {

@@ -13,45 +13,45 @@ pub struct SseWriter<'o> {
 
 impl<'o> SseWriter<'o> {
     /// Appends to `out`, for a stream that has had `count` events.
-    pub fn new(out: &'o mut Vec<u8>, count: u64) -> Self {
+    pub(crate) fn new(out: &'o mut Vec<u8>, count: u64) -> Self {
         Self { out, count, limit: u64::MAX }
     }
 
     /// For a new stream. Events past the limit are counted, and not written.
-    pub fn with_limit(out: &'o mut Vec<u8>, limit: u64) -> Self {
+    pub(crate) fn with_limit(out: &'o mut Vec<u8>, limit: u64) -> Self {
         Self { out, count: 0, limit }
     }
 
     /// All the events of the stream so far.
-    pub fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.count
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.out.is_empty()
     }
 
     /// An event without a name.
-    pub fn data(&mut self, data: impl Display) {
+    pub(crate) fn data(&mut self, data: impl Display) {
         self.event(None, &data);
     }
 
-    pub fn named(&mut self, name: &str, data: impl Display) {
+    pub(crate) fn named(&mut self, name: &str, data: impl Display) {
         self.event(Some(name), &data);
     }
 
     /// An event that has its name as its `type` too. Each of `members` has a comma before it.
-    pub fn typed(&mut self, name: &str, members: impl Display) {
+    pub(crate) fn typed(&mut self, name: &str, members: impl Display) {
         self.named(name, format_args!(r#"{{"type":"{name}"{members}}}"#));
     }
 
     /// A comment, which is no event.
-    pub fn keep_alive(&mut self) {
+    pub(crate) fn keep_alive(&mut self) {
         self.out.extend_from_slice(b": keep-alive\n\n");
     }
 
     /// `name` is `None` for an event without one.
-    pub fn event(&mut self, name: Option<&str>, data: &dyn Display) {
+    pub(crate) fn event(&mut self, name: Option<&str>, data: &dyn Display) {
         self.count += 1;
         if self.count > self.limit {
             return;

@@ -12,26 +12,26 @@ use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
 
 /// A tag is this, a letter for the API, and eight hex digits. All of them may stand in an id.
-pub const TAG_MARK: &str = "_fbx";
+pub(crate) const TAG_MARK: &str = "_fbx";
 const TAG_BYTES: usize = TAG_MARK.len() + 9;
 
 /// A provider, and the API that it was spoken to in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Author {
+pub(crate) struct Author {
     provider: u32,
     api_letter: char,
 }
 
 impl Author {
     /// The author of ids that the gateway made up, under which nothing is stored anywhere.
-    pub const GATEWAY: Self = Self { provider: 0, api_letter: 'c' };
+    pub(crate) const GATEWAY: Self = Self { provider: 0, api_letter: 'c' };
 
-    pub fn new(provider: &Provider, api_letter: char) -> Self {
+    pub(crate) fn new(provider: &Provider, api_letter: char) -> Self {
         Self { provider: xxh3_64(provider.name.as_bytes()) as u32 | 1, api_letter }
     }
 
     /// A value as its author wrote it, and the author that its tag names.
-    pub fn split(value: &str) -> (&str, Option<Self>) {
+    pub(crate) fn split(value: &str) -> (&str, Option<Self>) {
         let tagged = || {
             let (original, tag) = value.split_at_checked(value.len().checked_sub(TAG_BYTES)?)?;
             let mut tag = tag.strip_prefix(TAG_MARK)?.chars();
@@ -53,35 +53,35 @@ impl fmt::Display for Author {
 /// The target that a request is written for.
 #[derive(Clone, Copy)]
 pub struct Recipient<'a> {
-    pub target: &'a Target,
-    pub author: Author,
-    pub is_home: bool,
+    pub(crate) target: &'a Target,
+    pub(crate) author: Author,
+    pub(crate) is_home: bool,
     /// False once it has refused the reasoning in this history.
-    pub takes_reasoning: bool,
+    pub(crate) takes_reasoning: bool,
     /// Whether the history may hold something that the recipient must not get as it stands.
-    pub may_hold_foreign_values: bool,
+    pub(crate) may_hold_foreign_values: bool,
 }
 
 impl Recipient<'_> {
     /// The value without its tag, if the recipient wrote it.
-    pub fn own<'v>(&self, value: &'v str) -> Option<&'v str> {
+    pub(crate) fn own<'v>(&self, value: &'v str) -> Option<&'v str> {
         let (original, author) = Author::split(value);
         author.map_or(self.is_home, |author| author == self.author).then_some(original)
     }
 
-    pub fn own_reasoning<'v>(&self, signature: &'v str) -> Option<&'v str> {
+    pub(crate) fn own_reasoning<'v>(&self, signature: &'v str) -> Option<&'v str> {
         self.own(signature).filter(|_| self.takes_reasoning)
     }
 }
 
-pub fn remove_tag(patches: &mut Patches, value: Json) {
+pub(crate) fn remove_tag(patches: &mut Patches, value: Json) {
     patches.truncate(value, Author::split(value.escaped()).0.len());
 }
 
 /// A request's reference to something that one provider's account holds.
 #[derive(Clone, Copy)]
 pub struct StoredState {
-    pub field: &'static str,
+    pub(crate) field: &'static str,
     /// `None` for the route's home provider.
-    pub holder: Option<Author>,
+    pub(crate) holder: Option<Author>,
 }

@@ -23,13 +23,13 @@ fn label(reason: &str) -> String {
     reason.get(..reason.floor_char_boundary(LONGEST_REASON)).unwrap_or_default().to_ascii_lowercase()
 }
 
-pub fn reports_failure(reason: &str) -> bool {
+pub(crate) fn reports_failure(reason: &str) -> bool {
     let reason = label(reason);
     FAILURE_WORDS.iter().any(|word| reason.contains(word))
 }
 
 /// For a client that will not see the reason itself. An unknown one may mean a cut answer, which must not look whole.
-pub fn stop_reason(reason: &str) -> StopReason {
+pub(crate) fn stop_reason(reason: &str) -> StopReason {
     let reason = label(reason);
     let row = STOP_WORDS.iter().find(|(words, _)| words.iter().any(|word| reason.contains(word)));
     row.map_or(StopReason::Length, |(_, stop)| *stop)

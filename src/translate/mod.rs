@@ -2,11 +2,11 @@
 //!
 //! Each API reads its own format into these and writes them out again, so no API has to know another.
 
-pub mod answer;
-pub mod author;
-pub mod conversation;
-pub mod finish;
-pub mod reader;
-pub mod resume;
+pub(crate) mod answer;
+pub(crate) mod author;
+pub(crate) mod conversation;
+pub(crate) mod finish;
+pub(crate) mod reader;
+pub(crate) mod resume;
 pub mod sent;
 pub mod skip;

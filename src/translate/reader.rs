@@ -35,43 +35,43 @@ pub enum Detail {
 /// What a whole reply or one event says.
 #[derive(Default)]
 pub struct ReplyReading<'a> {
-    pub detail: Detail,
-    pub events: Vec<Event<'a>>,
-    pub head: Head<'a>,
-    pub change: StreamChange<'a>,
+    pub(crate) detail: Detail,
+    pub(crate) events: Vec<Event<'a>>,
+    pub(crate) head: Head<'a>,
+    pub(crate) change: StreamChange<'a>,
     /// Where this is set, the rest of the reading does not count.
-    pub error: Option<Json<'a>>,
+    pub(crate) error: Option<Json<'a>>,
     /// A finish that is an error unless there was output before it.
-    pub error_if_empty: Option<Json<'a>>,
+    pub(crate) error_if_empty: Option<Json<'a>>,
     /// A keep-alive that is not an event of this API.
-    pub is_noise: bool,
+    pub(crate) is_noise: bool,
     /// The stream's last event.
-    pub is_terminal: bool,
+    pub(crate) is_terminal: bool,
     /// One bit for each choice that is mentioned, and for each that ends here.
-    pub choices: u128,
-    pub finished: u128,
+    pub(crate) choices: u128,
+    pub(crate) finished: u128,
     /// Text, a tool call, reasoning or a refusal.
-    pub has_output: bool,
-    pub output_bytes: usize,
+    pub(crate) has_output: bool,
+    pub(crate) output_bytes: usize,
     /// Its output is all reasoning, which some providers do not count against a request's limit.
-    pub is_reasoning: bool,
+    pub(crate) is_reasoning: bool,
     /// It holds a tool call that the client is to run, or the start of one.
-    pub starts_call: bool,
+    pub(crate) starts_call: bool,
     /// It holds output that another model could not take over.
-    pub is_beyond_text: bool,
+    pub(crate) is_beyond_text: bool,
     /// What it adds to the text that another model could finish, as one JSON string.
-    pub text: Option<Cow<'a, str>>,
+    pub(crate) text: Option<Cow<'a, str>>,
     /// Usage where the API puts it, and where only some provider does.
-    pub usage: Json<'a>,
-    pub other_usage: Json<'a>,
+    pub(crate) usage: Json<'a>,
+    pub(crate) other_usage: Json<'a>,
     /// What OpenAI bills for, but reports outside its usage.
-    pub searches: u64,
-    pub service_tier: Json<'a>,
+    pub(crate) searches: u64,
+    pub(crate) service_tier: Json<'a>,
 }
 
 /// The members that name a reply.
 #[derive(Clone, Copy, Default)]
-pub struct Head<'a> {
+pub(crate) struct Head<'a> {
     pub id: Json<'a>,
     pub created: Json<'a>,
     pub model: Json<'a>,
@@ -79,7 +79,7 @@ pub struct Head<'a> {
 
 /// What an event opens, adds to or closes for a client that gets it in the provider's own bytes.
 #[derive(Clone, Copy, Default)]
-pub enum StreamChange<'a> {
+pub(crate) enum StreamChange<'a> {
     #[default]
     None,
     StreamStart,
@@ -103,20 +103,20 @@ pub enum StreamChange<'a> {
 }
 
 impl<'a> ReplyReading<'a> {
-    pub fn new(detail: Detail) -> Self {
+    pub(crate) fn new(detail: Detail) -> Self {
         Self { detail, ..Self::default() }
     }
 
-    pub fn failed(error: Json<'a>) -> Self {
+    pub(crate) fn failed(error: Json<'a>) -> Self {
         Self { error: Some(error), ..Self::default() }
     }
 
     /// Whether the provider has begun to answer. A finish with no text is an answer too.
-    pub fn is_output(&self) -> bool {
+    pub(crate) fn is_output(&self) -> bool {
         self.has_output || self.finished != 0
     }
 
-    pub fn measure(&self, counter: &mut TokenCounter) {
+    pub(crate) fn measure(&self, counter: &mut TokenCounter) {
         counter.saw_output(self.output_bytes);
         counter.report(self.other_usage);
         counter.report(self.usage);
@@ -124,14 +124,14 @@ impl<'a> ReplyReading<'a> {
     }
 
     /// Makes the event only for a reading of this much detail.
-    pub fn emit(&mut self, least: Detail, event: impl FnOnce() -> Event<'a>) {
+    pub(crate) fn emit(&mut self, least: Detail, event: impl FnOnce() -> Event<'a>) {
         if self.detail >= least {
             self.events.push(event());
         }
     }
 
     /// Counts a string as output.
-    pub fn count(&mut self, text: Json) {
+    pub(crate) fn count(&mut self, text: Json) {
         let written = text.escaped().as_bytes();
         if written.is_empty() {
             return;
@@ -143,7 +143,7 @@ impl<'a> ReplyReading<'a> {
     }
 
     /// Counts a piece of a block, and emits it.
-    pub fn add_piece(&mut self, kind: BlockKind, piece: Json<'a>) {
+    pub(crate) fn add_piece(&mut self, kind: BlockKind, piece: Json<'a>) {
         if piece.string_len() > 0 {
             self.count(piece);
             self.emit(Detail::Answer, || Event::Piece(kind, piece.escaped().into()));
@@ -151,7 +151,7 @@ impl<'a> ReplyReading<'a> {
     }
 
     /// As `add_piece`, for text that the client has not had before.
-    pub fn add_text(&mut self, piece: Json<'a>) {
+    pub(crate) fn add_text(&mut self, piece: Json<'a>) {
         if piece.string_len() == 0 {
             return;
         }
@@ -168,7 +168,7 @@ impl<'a> ReplyReading<'a> {
     }
 
     /// The text that `add_text` was given, without its escapes.
-    pub fn plain_text(&self) -> Cow<'_, str> {
+    pub(crate) fn plain_text(&self) -> Cow<'_, str> {
         self.text.as_deref().map_or(Cow::Borrowed(""), |text| Json::new(text).text())
     }
 }

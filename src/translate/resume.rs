@@ -1,6 +1,6 @@
 //! How a model is asked to go on with a text that broke off.
 
-pub const LAST_WORDS_BYTES: usize = 40;
+pub(crate) const LAST_WORDS_BYTES: usize = 40;
 /// Fewer may repeat by chance.
 const FEWEST_LAST_WORDS_BYTES: usize = 12;
 
@@ -14,7 +14,7 @@ pub enum ResumeMethod {
 }
 
 /// The end of the text, from the start of a word where there is one.
-pub fn last_words(sent: &str) -> &str {
+pub(crate) fn last_words(sent: &str) -> &str {
     let sent = sent.trim();
     let from = sent.len().saturating_sub(LAST_WORDS_BYTES);
     let tail = (from..sent.len()).find_map(|at| sent.get(at..)).unwrap_or_default();
@@ -25,7 +25,7 @@ pub fn last_words(sent: &str) -> &str {
 }
 
 /// Asks a model to go on after `sent`.
-pub fn instruction(sent: &str) -> String {
+pub(crate) fn instruction(sent: &str) -> String {
     // Chat models drop a leading space, so only repeated words show whether the cut fell within a word.
     format!(
         "Your reply was cut off. Continue it from exactly where it stopped, in the same language and format. Do not \

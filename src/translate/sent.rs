@@ -20,17 +20,17 @@ impl Sent {
         &self.text
     }
 
-    pub fn tokens(&self) -> u64 {
+    pub(crate) fn tokens(&self) -> u64 {
         self.tokens
     }
 
     /// What its text adds to a continuation's prompt.
-    pub fn input_tokens(&self) -> u64 {
+    pub(crate) fn input_tokens(&self) -> u64 {
         tokens_in(self.text.len() as u64)
     }
 
     /// False if the text would grow past its bound.
-    pub fn add(&mut self, text: &str, tokens_so_far: u64) -> bool {
+    pub(crate) fn add(&mut self, text: &str, tokens_so_far: u64) -> bool {
         let fits = self.text.len() + text.len() <= MAX_RESUMED_TEXT_BYTES;
         if fits {
             self.text.push_str(text);
@@ -43,14 +43,14 @@ impl Sent {
 /// What the events of one stream have in common.
 #[derive(Clone, Default)]
 pub struct Identity {
-    pub id: String,
-    pub created: u64,
-    pub model: String,
+    pub(crate) id: String,
+    pub(crate) created: u64,
+    pub(crate) model: String,
 }
 
 impl Identity {
     /// Azure's first chunk leaves these empty.
-    pub fn learn(&mut self, head: &Head) {
+    pub(crate) fn learn(&mut self, head: &Head) {
         for (known, label) in [(&mut self.id, head.id), (&mut self.model, head.model)] {
             if known.is_empty() && label.string_len() <= LONGEST_LABEL {
                 known.push_str(&label.text());

@@ -37,27 +37,27 @@ pub struct Skip {
 }
 
 impl Skip {
-    pub fn new(cause: SkipCause, field: &str, problem: &'static str) -> Self {
+    pub(crate) fn new(cause: SkipCause, field: &str, problem: &'static str) -> Self {
         Self { cause, field: field.to_owned(), problem }
     }
 
-    pub fn unserved_api() -> Self {
+    pub(crate) fn unserved_api() -> Self {
         Self::new(SkipCause::UnservedApi, "", "the target does not serve this API")
     }
 
-    pub fn unsupported(field: &str) -> Self {
+    pub(crate) fn unsupported(field: &str) -> Self {
         Self::new(SkipCause::Unsupported, field, "has no counterpart in the target's API")
     }
 
-    pub fn prefill() -> Self {
+    pub(crate) fn prefill() -> Self {
         Self::new(SkipCause::Unsupported, "messages", "ends with a prefill, which the target is not set to continue")
     }
 
-    pub fn invalid(field: &str, problem: &'static str) -> Self {
+    pub(crate) fn invalid(field: &str, problem: &'static str) -> Self {
         Self::new(SkipCause::Invalid, field, problem)
     }
 
-    pub fn inside(mut self, parent: &str) -> Self {
+    pub(crate) fn inside(mut self, parent: &str) -> Self {
         self.field = if self.field.is_empty() { parent.to_owned() } else { format!("{parent}.{}", self.field) };
         self
     }
@@ -83,7 +83,7 @@ impl fmt::Display for Skip {
 }
 
 /// Reads each item of the list `name`, which may be absent, up to the first that fails.
-pub fn each_item<'a>(
+pub(crate) fn each_item<'a>(
     name: &str,
     list: Json<'a>,
     read: &mut dyn FnMut(Json<'a>) -> Result<(), Skip>,
@@ -104,7 +104,7 @@ pub fn each_item<'a>(
 }
 
 /// The text of a field that must be a string, as written.
-pub fn required<'a>(name: &str, value: Json<'a>) -> Result<&'a str, Skip> {
+pub(crate) fn required<'a>(name: &str, value: Json<'a>) -> Result<&'a str, Skip> {
     if value.is_string() { Ok(value.escaped()) } else { Err(Skip::invalid(name, "must be a string")) }
 }
 
@@ -115,7 +115,7 @@ pub struct Dropped(Vec<String>);
 impl Dropped {
     const MOST_NAMES: usize = 32;
 
-    pub fn add(&mut self, name: &str) {
+    pub(crate) fn add(&mut self, name: &str) {
         let safe = |letter: char| if letter.is_ascii_alphanumeric() || "_-.".contains(letter) { letter } else { '_' };
         let name: String = name.chars().take(LONGEST_NAME).map(safe).collect();
         if self.0.len() < Self::MOST_NAMES && !name.is_empty() && !self.0.contains(&name) {
@@ -123,7 +123,7 @@ impl Dropped {
         }
     }
 
-    pub fn as_header(&self) -> Option<String> {
+    pub(crate) fn as_header(&self) -> Option<String> {
         (!self.0.is_empty()).then(|| self.0.join(", "))
     }
 }

@@ -11,10 +11,15 @@ use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::sent::Identity;
 
-pub const CHUNK: &str = "chat.completion.chunk";
-pub const DONE: &str = "[DONE]";
+pub(crate) const CHUNK: &str = "chat.completion.chunk";
+pub(crate) const DONE: &str = "[DONE]";
 
-pub fn restream(reply: Json, object: &str, as_chunk: fn(u64, Json) -> String, out: &mut SseWriter) -> Option<()> {
+pub(crate) fn restream(
+    reply: Json,
+    object: &str,
+    as_chunk: fn(u64, Json) -> String,
+    out: &mut SseWriter,
+) -> Option<()> {
     let [choices, usage] = reply.try_pick(["choices", "usage"]).filter(|[choices, _]| choices.is_array())?;
     let kind = quoted(object);
     let mut listed = Vec::new();
@@ -32,7 +37,7 @@ pub fn restream(reply: Json, object: &str, as_chunk: fn(u64, Json) -> String, ou
 }
 
 /// In a stream, a message is a `delta`, and choices and tool calls must say where they belong.
-pub fn choice_as_delta(index: u64, choice: Json) -> String {
+pub(crate) fn choice_as_delta(index: u64, choice: Json) -> String {
     let message = choice.get("message");
     let mut calls = Vec::new();
     message.get("tool_calls").each_numbered(|index, call| calls.push(with(call, &[("index", &index.to_string())])));
@@ -47,7 +52,7 @@ pub fn choice_as_delta(index: u64, choice: Json) -> String {
     fields.finish()
 }
 
-pub fn canned_reply(answer: &CannedAnswer, id_prefix: &str, object: &str, choice: &Value) -> Value {
+pub(crate) fn canned_reply(answer: &CannedAnswer, id_prefix: &str, object: &str, choice: &Value) -> Value {
     let usage = answer.with_usage.then(|| json!({"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}));
     json!({
         "id": format!("{id_prefix}{}", answer.id), "object": object, "created": answer.created, "model": answer.model,
@@ -55,18 +60,24 @@ pub fn canned_reply(answer: &CannedAnswer, id_prefix: &str, object: &str, choice
     })
 }
 
-pub fn write_usage(identity: &Identity, object: &str, usage: &Usage, cost: Option<NanoUsd>, out: &mut SseWriter) {
+pub(crate) fn write_usage(
+    identity: &Identity,
+    object: &str,
+    usage: &Usage,
+    cost: Option<NanoUsd>,
+    out: &mut SseWriter,
+) {
     let head = head_members(&identity.id, object, identity);
     out.data(format_args!(r#"{{{head},"choices":[],"usage":{}}}"#, usage_object(usage, 0, cost)));
 }
 
 /// What a completion and each of its chunks begin with.
-pub fn head_members(id: &str, object: &str, identity: &Identity) -> String {
+pub(crate) fn head_members(id: &str, object: &str, identity: &Identity) -> String {
     let Identity { created, model, .. } = identity;
     format!(r#""id":{},"object":"{object}","created":{created},"model":{}"#, quoted(id), quoted(model))
 }
 
-pub fn usage_object(usage: &Usage, reasoning_tokens: u64, cost: Option<NanoUsd>) -> String {
+pub(crate) fn usage_object(usage: &Usage, reasoning_tokens: u64, cost: Option<NanoUsd>) -> String {
     let Usage { cached_input, cache_write, output, .. } = usage;
     let input = usage.all_input();
     let total = usage.total();

@@ -11,12 +11,12 @@ use crate::translate::author::{Recipient, remove_tag};
 use crate::translate::conversation::part::portable_id;
 
 /// The signature that Gemini documents for a call that it did not write.
-pub const UNSIGNED: &str = "skip_thought_signature_validator";
-pub const ACKNOWLEDGEMENT: &str = r#"{"role":"assistant","content":"OK."}"#;
+pub(crate) const UNSIGNED: &str = "skip_thought_signature_validator";
+pub(crate) const ACKNOWLEDGEMENT: &str = r#"{"role":"assistant","content":"OK."}"#;
 /// Where Gemini, OpenRouter and LiteLLM put signed reasoning.
 const SIGNED_MEMBERS: [&str; 3] = ["extra_content", "reasoning_details", "thinking_blocks"];
 
-pub fn signature_member(signature: &str) -> String {
+pub(crate) fn signature_member(signature: &str) -> String {
     format!(r#","extra_content":{{"google":{{"thought_signature":"{signature}"}}}}"#)
 }
 
@@ -32,7 +32,7 @@ fn each_signature_in<'a>(value: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
 }
 
 /// Visits the signatures in a reply or a chunk.
-pub fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+pub(crate) fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     if !["signature\"", "\"data\""].iter().any(|key| reply.raw().contains(key)) {
         return;
     }
@@ -46,7 +46,7 @@ pub fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     });
 }
 
-pub fn adapt(fields: &mut Fields, to: &Recipient) {
+pub(crate) fn adapt(fields: &mut Fields, to: &Recipient) {
     let quirks = Quirks::of(&to.target.provider);
     let messages = fields.get("messages");
     let mentions = |word: &str| memmem::find(messages.raw().as_bytes(), word.as_bytes()).is_some();

@@ -1,11 +1,11 @@
 //! OpenAI's chat completions.
 
-pub mod encode;
+pub(crate) mod encode;
 mod history;
 
-pub mod read_reply;
+pub(crate) mod read_reply;
 mod read_request;
-pub mod request;
+pub(crate) mod request;
 mod translator;
 mod write_reply;
 mod write_request;
@@ -28,7 +28,7 @@ use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::{Identity, Sent};
 use crate::translate::skip::Dropped;
 
-pub struct Chat;
+pub(crate) struct Chat;
 
 impl Protocol for Chat {
     fn facts(&self) -> &'static ApiFacts {

@@ -11,7 +11,7 @@ const MOST_OPEN_CALLS: usize = 128;
 const LONGEST_ID: usize = 256;
 
 #[derive(Default)]
-pub struct ChatReader {
+pub(crate) struct ChatReader {
     is_whole: bool,
     calls: Vec<SeenCall>,
     next_key: u64,
@@ -169,6 +169,6 @@ impl ChatReader {
     }
 }
 
-pub fn google_signature(extra_content: Json) -> Json {
+pub(crate) fn google_signature(extra_content: Json) -> Json {
     extra_content.get("google").get("thought_signature")
 }

@@ -20,7 +20,7 @@ const FIELDS: FieldRules = FieldRules {
     ],
 };
 
-pub fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
+pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     let mut conversation = Conversation::begin(body, &FIELDS, &["max_completion_tokens", "max_tokens"])?;
     if body.field("n").count() > Some(1) {
         return Err(Skip::unsupported("n"));

@@ -13,11 +13,11 @@ use crate::translate::skip::Dropped;
 /// A caller would not miss these where a provider refuses them.
 const UNNOTICED: [&str; 5] = ["store", "metadata", "user", "safety_identifier", "prompt_cache_key"];
 
-pub fn wants_usage(body: &JsonBody) -> bool {
+pub(crate) fn wants_usage(body: &JsonBody) -> bool {
     body.field("stream_options").get("include_usage").is_true()
 }
 
-pub fn asks_for_plain_text(body: &JsonBody) -> bool {
+pub(crate) fn asks_for_plain_text(body: &JsonBody) -> bool {
     const BEYOND_TEXT: [&str; 8] = [
         "logprobs",
         "audio",
@@ -39,14 +39,14 @@ pub fn asks_for_plain_text(body: &JsonBody) -> bool {
 }
 
 /// Whether all that the answer may hold can be written anew from its events.
-pub fn can_be_encoded(body: &JsonBody) -> bool {
+pub(crate) fn can_be_encoded(body: &JsonBody) -> bool {
     !["logprobs", "audio", "functions"].iter().any(|name| body.field(name).is_set())
         && !body.field("modalities").any(|modality| !modality.is("text"))
         && !body.field("tools").any(|tool| tool.get("type").is("custom"))
 }
 
 /// A translated request cannot go to the path at which some providers take a prefill.
-pub fn resume_method(target: &Target, is_translated: bool) -> ResumeMethod {
+pub(crate) fn resume_method(target: &Target, is_translated: bool) -> ResumeMethod {
     match Prefill::of(target) {
         Some(Prefill::PrefixFlagAtBetaPath) if is_translated => ResumeMethod::Instruct,
         None => ResumeMethod::Instruct,
@@ -61,7 +61,7 @@ fn ends_with_a_question(body: &JsonBody) -> bool {
     last.is_object() && !last.get("role").is("assistant")
 }
 
-pub fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, dropped: &mut Dropped) {
+pub(crate) fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, dropped: &mut Dropped) {
     for name in quirks.rejected.iter().filter(|name| !decides(params, name)) {
         if fields.get(name).is_set() && !UNNOTICED.contains(name) {
             dropped.add(name);
@@ -84,7 +84,7 @@ pub fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, dropp
 }
 
 /// Asks for usage in a stream, in the way that the provider accepts.
-pub fn adapt_stream_options(fields: &mut Fields, target: &Target, stream: bool) {
+pub(crate) fn adapt_stream_options(fields: &mut Fields, target: &Target, stream: bool) {
     if decides(&target.params, "stream_options") {
         return;
     }
@@ -106,7 +106,7 @@ fn ask_for_usage(fields: &mut Fields) {
     }
 }
 
-pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
+pub(crate) fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
     for name in limit_names(&target.params) {
         if let Some(limit) = fields.get(name).count().filter(|limit| *limit > 0) {
             fields.set(name, limit.saturating_sub(sent.tokens()).max(1).to_string());
@@ -129,7 +129,7 @@ pub fn ask_to_continue(fields: &mut Fields, target: &Target, sent: &Sent) {
 }
 
 /// Sets the fields that make a provider continue the last message, and returns what that message has to add.
-pub fn prefill_flag(fields: &mut Fields, prefill: Prefill) -> &'static str {
+pub(crate) fn prefill_flag(fields: &mut Fields, prefill: Prefill) -> &'static str {
     if prefill == Prefill::ContinueFinalMessage {
         fields.set("continue_final_message", "true");
         fields.set("add_generation_prompt", "false");

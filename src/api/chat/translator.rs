@@ -12,7 +12,7 @@ use crate::translate::author::Recipient;
 use crate::translate::conversation::Conversation;
 use crate::translate::skip::Skip;
 
-pub struct ChatTranslator;
+pub(crate) struct ChatTranslator;
 
 impl Translator for ChatTranslator {
     fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip> {

@@ -10,7 +10,7 @@ use crate::translate::answer::{Answer, Block, Step};
 
 const ID_PREFIX: &str = "chatcmpl-";
 
-pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
+pub(crate) fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     let mut delta = |members: Arguments, finish_reason: &str| {
         let choice = format_args!(r#"{{"index":0,"delta":{{{members}}},"finish_reason":{finish_reason}}}"#);
         out.data(format_args!(r#"{{{},"choices":[{choice}]}}"#, head(answer, CHUNK)));
@@ -37,7 +37,7 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     }
 }
 
-pub fn write_reply(answer: &Answer) -> String {
+pub(crate) fn write_reply(answer: &Answer) -> String {
     let of_kind = |kind| answer.blocks.iter().filter(move |block| block.kind == kind);
     let mut reply =
         format!(r#"{{{},"choices":[{{"index":0,"message":{{"role":"assistant""#, head(answer, "chat.completion"));

@@ -16,7 +16,7 @@ use crate::translate::skip::Skip;
 
 const MOST_STOP_SEQUENCES_AT_OPENAI: usize = 4;
 
-pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
     let quirks = Quirks::of(&to.target.provider);
     let model = ModelTraits::of(to.target);
     let mut fields = Fields::of(Json::default());

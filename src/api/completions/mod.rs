@@ -21,7 +21,7 @@ use crate::translate::skip::Dropped;
 
 const OBJECT: &str = "text_completion";
 
-pub struct Completions;
+pub(crate) struct Completions;
 
 impl Protocol for Completions {
     fn facts(&self) -> &'static ApiFacts {

@@ -15,7 +15,7 @@ const DEFAULT_TEMPERATURE: &str = "0.7";
 const DEFAULT_MAX_TOKENS: u64 = 1000;
 
 /// The error is the message of a 400.
-pub fn as_chat_request(body: &JsonBody) -> Result<String, String> {
+pub(crate) fn as_chat_request(body: &JsonBody) -> Result<String, String> {
     let [prompt, system, model, temperature, limit] =
         ["prompt", "system_prompt", "model_preference", "temperature", "max_tokens"].map(|name| body.field(name));
     let is_number = |value: Json| !value.is_string() && value.count().is_some();

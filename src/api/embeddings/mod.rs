@@ -11,7 +11,7 @@ use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 /// That of the largest models in common use.
 const DIMENSIONS: u64 = 3072;
 
-pub struct Embeddings;
+pub(crate) struct Embeddings;
 
 impl Protocol for Embeddings {
     fn facts(&self) -> &'static ApiFacts {

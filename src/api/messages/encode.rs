@@ -8,7 +8,7 @@ use crate::syntax::fields::{object, with};
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse_writer::SseWriter;
 
-pub fn restream(reply: Json, out: &mut SseWriter) -> Option<()> {
+pub(crate) fn restream(reply: Json, out: &mut SseWriter) -> Option<()> {
     let [content, reason, sequence, usage] = reply
         .try_pick(["content", "stop_reason", "stop_sequence", "usage"])
         .filter(|[content, ..]| content.is_array())?;
@@ -42,7 +42,7 @@ fn restream_block(out: &mut SseWriter, index: u64, block: Json) {
     out.typed("content_block_stop", format_args!(r#","index":{index}"#));
 }
 
-pub fn canned_reply(answer: &CannedAnswer) -> Value {
+pub(crate) fn canned_reply(answer: &CannedAnswer) -> Value {
     json!({
         "id": format!("msg_{}", answer.id), "type": "message", "role": "assistant", "model": answer.model,
         "content": [{"type": "text", "text": answer.text}], "stop_reason": "end_turn", "stop_sequence": null,
@@ -50,7 +50,7 @@ pub fn canned_reply(answer: &CannedAnswer) -> Value {
     })
 }
 
-pub fn error_body(error: &ClientError) -> Value {
+pub(crate) fn error_body(error: &ClientError) -> Value {
     let kind = match error.status {
         404 => "not_found_error",
         413 => "request_too_large",

@@ -7,7 +7,7 @@ use crate::syntax::patches::Patches;
 use crate::translate::author::{Recipient, remove_tag};
 
 /// Visits the signatures in a reply or an event.
-pub fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+pub(crate) fn each_signature<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     if !["\"signature\"", "redacted_thinking"].iter().any(|word| reply.raw().contains(word)) {
         return;
     }
@@ -28,7 +28,7 @@ fn signature_of(block: Json) -> Option<Json> {
     matches!(kind.escaped(), "thinking" | "redacted_thinking").then(|| signature.or(data))
 }
 
-pub fn adapt(fields: &mut Fields, to: &Recipient) {
+pub(crate) fn adapt(fields: &mut Fields, to: &Recipient) {
     if !to.may_hold_foreign_values {
         return;
     }

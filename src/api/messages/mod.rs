@@ -28,7 +28,7 @@ use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::Sent;
 use crate::translate::skip::Dropped;
 
-pub struct Messages;
+pub(crate) struct Messages;
 
 impl Protocol for Messages {
     fn facts(&self) -> &'static ApiFacts {

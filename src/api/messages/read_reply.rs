@@ -7,7 +7,7 @@ use crate::translate::conversation::part::Arguments;
 use crate::translate::finish::{reports_failure, stop_reason};
 use crate::translate::reader::{Detail, Head, ReplyReader, ReplyReading, StreamChange};
 
-pub struct MessagesReader;
+pub(crate) struct MessagesReader;
 
 impl ReplyReader for MessagesReader {
     fn read_event<'a>(&mut self, event: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>> {

@@ -16,7 +16,7 @@ const FIELDS: FieldRules = FieldRules {
     unsupported: &["container"],
 };
 
-pub fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
+pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     let mut conversation = Conversation::begin(body, &FIELDS, &["max_tokens"])?;
     conversation.user = body.field("metadata").get("user_id").escaped();
     conversation.stop = body.field("stop_sequences");

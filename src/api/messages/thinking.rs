@@ -3,12 +3,12 @@
 use crate::syntax::fields::{Fields, with};
 use crate::syntax::patches::Patches;
 
-pub const SMALLEST_BUDGET: u64 = 1024;
+pub(crate) const SMALLEST_BUDGET: u64 = 1024;
 /// Begins the signature that stands for a `redacted_thinking` block in another API. It is not base64.
-pub const REDACTED: &str = "redacted:";
+pub(crate) const REDACTED: &str = "redacted:";
 
 /// A thinking budget has to stay below an output limit that was lowered.
-pub fn fit_budget(fields: &mut Fields) {
+pub(crate) fn fit_budget(fields: &mut Fields) {
     let limit = fields.get("max_tokens").count().unwrap_or(u64::MAX);
     let thinking = fields.get("thinking");
     match thinking.get("budget_tokens").count() {
@@ -22,7 +22,7 @@ pub fn fit_budget(fields: &mut Fields) {
 }
 
 /// An edit that clears thinking is refused without it.
-pub fn turn_off(fields: &mut Fields) {
+pub(crate) fn turn_off(fields: &mut Fields) {
     fields.remove("thinking");
     let management = fields.get("context_management");
     let mut patches = Patches::of(management);

@@ -12,7 +12,7 @@ use crate::translate::author::Recipient;
 use crate::translate::conversation::Conversation;
 use crate::translate::skip::Skip;
 
-pub struct MessagesTranslator;
+pub(crate) struct MessagesTranslator;
 
 impl Translator for MessagesTranslator {
     fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip> {

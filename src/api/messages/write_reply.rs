@@ -7,7 +7,7 @@ use crate::translate::answer::event::{BlockKind, StopReason};
 use crate::translate::answer::{Answer, Block, Step};
 use crate::translate::conversation::part::Arguments;
 
-pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
+pub(crate) fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     let index = answer.blocks.len().saturating_sub(1);
     let mut delta = |kind: &str, member: &str, text: &str| {
         let delta = format_args!(r#"{{"type":"{kind}_delta","{member}":"{text}"}}"#);
@@ -42,7 +42,7 @@ pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     }
 }
 
-pub fn write_reply(answer: &Answer) -> String {
+pub(crate) fn write_reply(answer: &Answer) -> String {
     let mut blocks = String::from("[");
     for block in &answer.blocks {
         put_item!(&mut blocks, "{}", content(block, &block.signature));

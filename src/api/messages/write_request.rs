@@ -19,7 +19,7 @@ const ONLY_JSON: &str = "Reply with one JSON object and nothing else: no comment
 /// The API needs a user's turn first, and takes an assistant's turn at the end for a prefill.
 const GO_ON: &str = r#"{"role":"user","content":[{"type":"text","text":"Go on."}]}"#;
 
-pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
     let model = ModelTraits::of(to.target);
     if conversation.has_prefill && Prefill::of(to.target).is_none() {
         return Err(Skip::prefill());

@@ -9,7 +9,7 @@ use crate::syntax::fields::with;
 use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
 
-pub fn restream(reply: Json, out: &mut SseWriter) -> Option<()> {
+pub(crate) fn restream(reply: Json, out: &mut SseWriter) -> Option<()> {
     let [output, status] = reply.try_pick(["output", "status"]).filter(|[output, _]| output.is_array())?;
     if status.is("queued") || status.is("in_progress") {
         return None;
@@ -64,7 +64,7 @@ fn numbered(out: &mut SseWriter, kind: &str, members: &[(&str, &str)]) {
     out.typed(kind, format_args!(r#"{text},"sequence_number":{number}"#));
 }
 
-pub fn canned_reply(answer: &CannedAnswer) -> Value {
+pub(crate) fn canned_reply(answer: &CannedAnswer) -> Value {
     let CannedAnswer { text, id, created, model, .. } = answer;
     json!({
         "id": format!("resp_{id}"), "object": "response", "created_at": created, "model": model, "status": "completed",
@@ -81,7 +81,7 @@ pub fn canned_reply(answer: &CannedAnswer) -> Value {
 }
 
 /// The API documents the flat fields, but its SDK raises only on a nested `error`.
-pub fn write_error(error: &ClientError, out: &mut SseWriter) {
+pub(crate) fn write_error(error: &ClientError, out: &mut SseWriter) {
     let data = json!({
         "type": "error", "code": error.code, "message": error.message, "param": null,
         "sequence_number": out.count(), "error": error.in_openai_shape().get("error"),

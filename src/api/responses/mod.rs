@@ -26,7 +26,7 @@ use crate::translate::reader::ReplyReader;
 use crate::translate::sent::Sent;
 use crate::translate::skip::Dropped;
 
-pub struct Responses;
+pub(crate) struct Responses;
 
 impl Protocol for Responses {
     fn facts(&self) -> &'static ApiFacts {

@@ -17,12 +17,12 @@ const CLIENT_CALLS: [&str; 7] = [
 
 /// How much of an item has been emitted.
 #[derive(Clone, Copy, Default)]
-pub struct Emitted {
+pub(crate) struct Emitted {
     pub call: bool,
     pub content: bool,
 }
 
-pub struct OutputItem<'a> {
+pub(crate) struct OutputItem<'a> {
     /// Tells the item from the others of its response.
     key: u64,
     kind: Json<'a>,
@@ -37,7 +37,7 @@ pub struct OutputItem<'a> {
 }
 
 impl<'a> OutputItem<'a> {
-    pub fn new(key: u64, item: Json<'a>) -> Self {
+    pub(crate) fn new(key: u64, item: Json<'a>) -> Self {
         #[rustfmt::skip]
         let [kind, id, call_id, name, namespace, arguments, content, summary, encrypted] = item.pick([
             "type", "id", "call_id", "name", "namespace", "arguments", "content", "summary", "encrypted_content",
@@ -55,22 +55,22 @@ impl<'a> OutputItem<'a> {
     }
 
     /// Whether the events that every API has would lose something of the item.
-    pub fn is_opaque(&self) -> bool {
+    pub(crate) fn is_opaque(&self) -> bool {
         self.namespace.is_set() || (self.block_kind() == BlockKind::Call && !self.kind.is("function_call"))
     }
 
-    pub fn start(&self, index: Option<u64>) -> StreamChange<'a> {
+    pub(crate) fn start(&self, index: Option<u64>) -> StreamChange<'a> {
         let kind = self.block_kind();
         StreamChange::BlockStart { index, kind, id: Some(self.id), awaits_signature: kind == BlockKind::Reasoning }
     }
 
     /// Notes the item's output, and emits nothing.
-    pub fn count(&self, reading: &mut ReplyReading<'a>) {
+    pub(crate) fn count(&self, reading: &mut ReplyReading<'a>) {
         self.read_content(false, reading);
     }
 
     /// Returns whether the item is a function's call that has a name.
-    pub fn open_call(&self, reading: &mut ReplyReading<'a>) -> bool {
+    pub(crate) fn open_call(&self, reading: &mut ReplyReading<'a>) -> bool {
         let is_call = self.kind.is("function_call") && self.name.is_set();
         if is_call {
             let Self { key, call_id, name, .. } = *self;
@@ -84,7 +84,7 @@ impl<'a> OutputItem<'a> {
     }
 
     /// Notes the output of an item that is done, and emits what is left of it.
-    pub fn finish(&self, emitted: Emitted, reading: &mut ReplyReading<'a>) {
+    pub(crate) fn finish(&self, emitted: Emitted, reading: &mut ReplyReading<'a>) {
         let key = self.key;
         self.read_content(!emitted.content, reading);
         if !emitted.content && (emitted.call || self.open_call(reading)) {
@@ -135,6 +135,6 @@ fn read_parts<'a>(parts: Json<'a>, emitted_as: Option<BlockKind>, reading: &mut 
 }
 
 /// Other APIs have no parts in their reasoning.
-pub fn emit_paragraph_break(reading: &mut ReplyReading) {
+pub(crate) fn emit_paragraph_break(reading: &mut ReplyReading) {
     reading.emit(Detail::Answer, || Event::Piece(BlockKind::Reasoning, "\\n\\n".into()));
 }

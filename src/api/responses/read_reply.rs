@@ -12,7 +12,7 @@ const MOST_OPEN_ITEMS: usize = 1024;
 
 /// Some servers send an item's content only when it is done, or only in the last event.
 #[derive(Default)]
-pub struct ResponsesReader {
+pub(crate) struct ResponsesReader {
     /// By `output_index`.
     open_items: BTreeMap<u64, Emitted>,
     has_emitted: bool,

@@ -23,7 +23,7 @@ const FIELDS: FieldRules = FieldRules {
     unsupported: &["background", "top_logprobs", "previous_response_id", "conversation", "prompt"],
 };
 
-pub fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
+pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     let mut conversation = Conversation::begin(body, &FIELDS, &["max_output_tokens"])?;
     if body.field("include").any(|wanted| wanted.escaped().ends_with("logprobs")) {
         return Err(Skip::unsupported("include"));

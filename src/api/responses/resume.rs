@@ -9,19 +9,19 @@ use crate::translate::sent::Sent;
 const LOWEST_LIMIT: u64 = 16;
 
 /// A background response runs on at its provider, and a conversation would keep the request to continue as a turn.
-pub fn can_be_encoded(body: &JsonBody) -> bool {
+pub(crate) fn can_be_encoded(body: &JsonBody) -> bool {
     let wants_logprobs =
         body.field("top_logprobs").is_set() || body.field("include").any(|it| it.escaped().ends_with("logprobs"));
     !wants_logprobs && !body.field("background").is_true() && !body.field("conversation").is_set()
 }
 
-pub fn asks_for_plain_text(body: &JsonBody) -> bool {
+pub(crate) fn asks_for_plain_text(body: &JsonBody) -> bool {
     let choice = body.field("tool_choice");
     let format = body.field("text").get("format");
     (choice.is_null() || choice.is("auto") || choice.is("none")) && (!format.is_set() || format.get("type").is("text"))
 }
 
-pub fn ask_to_continue(fields: &mut Fields, sent: &Sent) {
+pub(crate) fn ask_to_continue(fields: &mut Fields, sent: &Sent) {
     if let Some(limit) = fields.get("max_output_tokens").count() {
         fields.set("max_output_tokens", limit.saturating_sub(sent.tokens()).max(LOWEST_LIMIT).to_string());
     }

@@ -11,7 +11,7 @@ use crate::translate::skip::Dropped;
 const COMPLETE_ITEMS: [&str; 4] = ["", "message", "function_call", "custom_tool_call"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ItemKind {
+pub(crate) enum ItemKind {
     Reasoning,
     ReasoningReference,
     /// A reference to the text of a translated reply, which nobody stored.
@@ -20,7 +20,7 @@ pub enum ItemKind {
     Other,
 }
 
-pub fn kind_of(kind: Json, id: Json, role: Json) -> ItemKind {
+pub(crate) fn kind_of(kind: Json, id: Json, role: Json) -> ItemKind {
     let is_reference = kind.is("item_reference") || (kind.is_null() && role.is_null() && id.is_set());
     match id.escaped() {
         _ if kind.is("reasoning") => ItemKind::Reasoning,
@@ -32,7 +32,7 @@ pub fn kind_of(kind: Json, id: Json, role: Json) -> ItemKind {
 }
 
 /// What ties the request to one provider. Reasoning does not, since any other can answer without it.
-pub fn stored_state(body: &JsonBody) -> Option<StoredState> {
+pub(crate) fn stored_state(body: &JsonBody) -> Option<StoredState> {
     let mut found: Option<StoredState> = None;
     // Files and containers have no tag, so a reference that has one says more.
     let mut note = |field, value: Json| {
@@ -62,7 +62,7 @@ pub fn stored_state(body: &JsonBody) -> Option<StoredState> {
 }
 
 /// Visits the ids and the encrypted content in a reply or an event.
-pub fn each_reference<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
+pub(crate) fn each_reference<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     let mut visit = |value: Json<'a>| {
         if value.is_set() {
             visit(value);
@@ -77,7 +77,7 @@ pub fn each_reference<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
     output.each(visit_item);
 }
 
-pub fn adapt(fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
+pub(crate) fn adapt(fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
     if !to.may_hold_foreign_values {
         return;
     }

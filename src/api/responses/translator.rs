@@ -15,7 +15,7 @@ use crate::translate::author::Recipient;
 use crate::translate::conversation::Conversation;
 use crate::translate::skip::Skip;
 
-pub struct ResponsesTranslator;
+pub(crate) struct ResponsesTranslator;
 
 impl Translator for ResponsesTranslator {
     fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip> {

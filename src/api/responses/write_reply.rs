@@ -47,7 +47,7 @@ fn event(out: &mut SseWriter, kind: Arguments, members: Arguments) {
     out.typed(&format!("response.{kind}"), format_args!(r#","sequence_number":{number},{members}"#));
 }
 
-pub fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
+pub(crate) fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
     match (step, answer.blocks.last()) {
         (Step::Begin | Step::KeepAlive, _) => {
             let response =
@@ -128,7 +128,7 @@ fn write_text_step(step: Step, block: &Block, place: &str, out: &mut SseWriter) 
     }
 }
 
-pub fn write_reply(answer: &Answer) -> String {
+pub(crate) fn write_reply(answer: &Answer) -> String {
     let mut output = String::from("[");
     for (index, block) in answer.blocks.iter().enumerate() {
         put_item!(&mut output, "{}", item(answer, index, block, item_status(block)));
@@ -144,14 +144,14 @@ pub fn write_reply(answer: &Answer) -> String {
 }
 
 /// Codex learns the cause of a failure only from this event.
-pub fn write_failure(error: &ClientError, answer: &Answer, out: &mut SseWriter) {
+pub(crate) fn write_failure(error: &ClientError, answer: &Answer, out: &mut SseWriter) {
     let error = format!(r#"{{"code":"{}","message":"{}"}}"#, escape(error.code), escape(error.message));
     let members = format!(r#""error":{error},"incomplete_details":null,"output":[],"usage":null"#);
     event(out, format_args!("failed"), format_args!(r#""response":{}"#, response(answer, "failed", &members)));
 }
 
 /// The gateway's keep-alives have opened the stream and taken numbers. False for the provider's own opener.
-pub fn rejoin(event: Json, answer: &Answer, number: u64, patches: &mut Patches) -> bool {
+pub(crate) fn rejoin(event: Json, answer: &Answer, number: u64, patches: &mut Patches) -> bool {
     let [kind, sequence_number, response] = event.pick(["type", "sequence_number", "response"]);
     patches.replace(sequence_number, number.to_string());
     if answer.is_id_fixed {

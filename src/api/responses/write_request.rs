@@ -14,7 +14,7 @@ use crate::translate::skip::Skip;
 
 const SMALLEST_LIMIT: u64 = 16;
 
-pub fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
+pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
     if conversation.has_prefill {
         return Err(Skip::prefill());
     }

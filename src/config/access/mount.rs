@@ -6,7 +6,7 @@ use crate::config::{WILDCARD, document};
 #[derive(Debug)]
 pub struct Mount {
     /// In lower case; empty for all.
-    pub hosts: Vec<String>,
+    pub(crate) hosts: Vec<String>,
     /// Empty, or with a leading slash and no trailing one.
     pub prefix: String,
 }

@@ -13,14 +13,14 @@ use crate::config::{NanoUsd, Route, WILDCARD};
 #[derive(Debug)]
 pub struct Tenant {
     pub name: String,
-    pub key_env: Option<String>,
+    pub(crate) key_env: Option<String>,
     /// From `key_sha256`. There are several while one key replaces another.
-    pub key_hashes: Vec<KeyHash>,
+    pub(crate) key_hashes: Vec<KeyHash>,
     /// `None` allows every route.
-    pub routes: Option<Vec<String>>,
-    pub requests_per_minute: Option<u64>,
-    pub tokens_per_minute: Option<u64>,
-    pub budget: Option<Budget>,
+    pub(crate) routes: Option<Vec<String>>,
+    pub(crate) requests_per_minute: Option<u64>,
+    pub(crate) tokens_per_minute: Option<u64>,
+    pub(crate) budget: Option<Budget>,
 }
 
 impl Tenant {
@@ -36,13 +36,13 @@ impl Tenant {
         }
     }
 
-    pub fn may_use(&self, route: &str) -> bool {
+    pub(crate) fn may_use(&self, route: &str) -> bool {
         self.routes.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == route))
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub(crate) struct Budget {
     pub limit: NanoUsd,
     pub per: Period,
 }

@@ -11,7 +11,7 @@ use crate::config::values::units::Millis;
 pub struct Fleet {
     /// Always present.
     pub redis_url_env: Option<String>,
-    pub sync_interval: Millis,
+    pub(crate) sync_interval: Millis,
     pub prefix: String,
     pub ca_file: Option<String>,
 }
@@ -21,7 +21,7 @@ impl Fleet {
     pub const TIMEOUT: Millis = 2_000;
 
     /// How long an instance goes without a sync before it counts as being on its own.
-    pub fn disconnect_after(&self) -> Millis {
+    pub(crate) fn disconnect_after(&self) -> Millis {
         Self::TIMEOUT + 4 * self.sync_interval
     }
 

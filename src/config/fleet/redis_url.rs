@@ -13,13 +13,13 @@ const DEFAULT_PORT: u16 = 6379;
 pub struct RedisUrl {
     pub endpoint: Endpoint,
     /// The arguments of `AUTH`: none, a password, or a user and a password.
-    pub credentials: Vec<Vec<u8>>,
-    pub database: u32,
+    pub(crate) credentials: Vec<Vec<u8>>,
+    pub(crate) database: u32,
 }
 
 impl RedisUrl {
     /// The error never repeats the URL.
-    pub fn parse(url: &str) -> Result<Self, &'static str> {
+    pub(crate) fn parse(url: &str) -> Result<Self, &'static str> {
         const FORM: &str = "the variable must hold a URL such as redis://HOST:6379 or rediss://USER:PASSWORD@HOST/0";
         let (scheme, rest) = url.trim().split_once("://").ok_or(FORM)?;
         let scheme = match scheme.to_ascii_lowercase().as_str() {

@@ -18,7 +18,7 @@ const AZURE_SCOPE: &str = "https://cognitiveservices.azure.com/.default";
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(rename = "Auth", rename_all = "snake_case", deny_unknown_fields)]
-pub enum AuthSpec {
+pub(crate) enum AuthSpec {
     /// Signs each request with SigV4.
     Aws {
         /// The only place to look for credentials. The default is AWS's usual chain.
@@ -49,7 +49,7 @@ pub enum AuthSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum AwsCredentials {
+pub(crate) enum AwsCredentials {
     Environment,
     File,
     WebIdentity,

@@ -17,7 +17,7 @@ const MOST_KEYS: usize = 32;
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
 #[serde(rename = "Key", deny_unknown_fields, expecting = "an object with env or file")]
-pub struct KeySpec {
+pub(crate) struct KeySpec {
     /// The variable that holds it.
     env: Option<String>,
     /// The file that holds it, which is followed live.
@@ -26,14 +26,14 @@ pub struct KeySpec {
 
 /// Where one secret is read from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SecretSource {
+pub(crate) enum SecretSource {
     Variable(String),
     File(String),
 }
 
 /// A secret's source, and the field that names it.
 #[derive(Clone, Debug)]
-pub struct SecretField {
+pub(crate) struct SecretField {
     pub field: String,
     pub source: SecretSource,
 }

@@ -16,34 +16,34 @@ use crate::config::values::checks::{self, count, positive_span};
 use crate::config::values::names::{ByName, each};
 use crate::config::{Endpoint, Millis};
 
-pub const USUAL_CONNECT_TIMEOUT: Millis = 5_000;
+pub(crate) const USUAL_CONNECT_TIMEOUT: Millis = 5_000;
 
 #[derive(Debug)]
 pub struct Provider {
     pub name: String,
     /// Its path has no trailing slash, and it has no query.
     pub endpoint: Endpoint,
-    pub api_key_env: Option<String>,
+    pub(crate) api_key_env: Option<String>,
     /// From `api_key_file` or `api_keys`.
     pub(crate) keys: Vec<SecretField>,
     pub(crate) auth: Option<CloudAuth>,
     pub kind: Kind,
-    pub api_version: Option<String>,
+    pub(crate) api_version: Option<String>,
     pub apis: Vec<Api>,
     /// Nobody said which it serves, and that depends on the server and its version.
-    pub apis_are_guessed: bool,
+    pub(crate) apis_are_guessed: bool,
     pub cluster: String,
     /// Names are in lower case.
-    pub headers: Vec<(String, String)>,
+    pub(crate) headers: Vec<(String, String)>,
     pub ca_file: Option<String>,
     pub proxy: Option<Proxy>,
-    pub failures: Vec<FailureRule>,
+    pub(crate) failures: Vec<FailureRule>,
     /// A cluster has one, so all of a provider's targets agree on it.
     pub connect_timeout: Millis,
 }
 
 #[derive(Debug)]
-pub struct FailureRule {
+pub(crate) struct FailureRule {
     pub status: Option<u16>,
     /// In lower case.
     pub contains: Option<String>,

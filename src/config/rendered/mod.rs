@@ -26,9 +26,9 @@ const IDLE_MARGIN: Millis = 60_000;
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rendered {
-    pub placement: Placement,
+    pub(crate) placement: Placement,
     /// Envoy has the pipe and lanes listeners.
-    pub listeners: bool,
+    pub(crate) listeners: bool,
     /// Envoy's `request_body_buffer_limit`.
     pub buffer_bytes: u64,
     /// How long Envoy lets a request be silent.
@@ -38,21 +38,21 @@ pub struct Rendered {
     pub access_log_off: bool,
     /// Empty unless dropped in, where a route of Envoy's repeats it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub mount_prefix: String,
+    pub(crate) mount_prefix: String,
     /// The environment variables that Envoy passes to the VM.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub variables: BTreeSet<String>,
+    pub(crate) variables: BTreeSet<String>,
     /// The files that the listener `fusebox_files` reads.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub files: BTreeSet<String>,
+    pub(crate) files: BTreeSet<String>,
     pub providers: BTreeMap<String, RenderedProvider>,
     #[serde(skip_serializing_if = "is_default")]
-    pub proxy: Option<RenderedProxy>,
+    pub(crate) proxy: Option<RenderedProxy>,
     /// The variable with the URL that the cluster `fusebox_alerts` leads to.
     #[serde(skip_serializing_if = "is_default")]
-    pub webhook_env: Option<String>,
+    pub(crate) webhook_env: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub collector: Option<String>,
+    pub(crate) collector: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub redis: Option<RenderedRedis>,
     #[serde(skip_serializing_if = "is_default")]
@@ -63,32 +63,32 @@ pub struct Rendered {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct RenderedProvider {
-    pub origin: String,
+    pub(crate) origin: String,
     /// Absent where it is the provider's name.
     #[serde(skip_serializing_if = "is_default")]
-    pub cluster: Option<String>,
+    pub(crate) cluster: Option<String>,
     /// The cluster's name in Envoy, where live tuning had to give a changed cluster a new one.
     #[serde(skip_serializing_if = "is_default")]
     pub live_cluster: Option<String>,
     /// Absent where it is the default.
     #[serde(skip_serializing_if = "is_default")]
-    pub connect_ms: Option<Millis>,
+    pub(crate) connect_ms: Option<Millis>,
     #[serde(skip_serializing_if = "is_default")]
-    pub ca_file: Option<String>,
+    pub(crate) ca_file: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub proxy: Option<RenderedProxy>,
+    pub(crate) proxy: Option<RenderedProxy>,
     /// The cluster has the filter that reads AWS's framing.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub aws_events: bool,
+    pub(crate) aws_events: bool,
     #[serde(skip_serializing_if = "is_default")]
-    pub aws_signing: Option<AwsSigning>,
+    pub(crate) aws_signing: Option<AwsSigning>,
     #[serde(skip_serializing_if = "is_default")]
     pub token_service: Option<RenderedTokenService>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-pub struct RenderedProxy {
+pub(crate) struct RenderedProxy {
     pub origin: String,
     #[serde(skip_serializing_if = "is_default")]
     pub login_env: Option<String>,

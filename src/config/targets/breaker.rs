@@ -17,7 +17,7 @@ pub struct BreakerSettings {
     pub half_open_max_calls: u64,
     pub success_threshold: u64,
     pub stall_after: Millis,
-    pub min_tokens_per_second: Option<f64>,
+    pub(crate) min_tokens_per_second: Option<f64>,
     pub(crate) detects_hangs: bool,
     pub(crate) confirms_failures: bool,
     /// `max_recovery_timeout` was written, so the open period doubles after a quick failure too.

@@ -29,7 +29,6 @@ pub struct Target {
     pub passes_model: bool,
     /// `None` means that its cost is unknown, not that it is free.
     pub price: Option<Price>,
-    pub baseline_price: Option<Price>,
     /// The same two, in full.
     pub(crate) prices: Option<PriceList>,
     pub(crate) baseline_prices: Option<PriceList>,
@@ -38,16 +37,16 @@ pub struct Target {
     pub(crate) baseline_list: Option<Arc<ModelPrices>>,
     /// For the other models that a caller can get the provider to use.
     pub(crate) model_prices: Arc<ModelPrices>,
-    pub max_output_tokens: u64,
-    pub output_limit: Option<u64>,
+    pub(crate) max_output_tokens: u64,
+    pub(crate) output_limit: Option<u64>,
     pub embedding_space: String,
-    pub max_concurrency: Option<u64>,
+    pub(crate) max_concurrency: Option<u64>,
     /// Its own rates and budget, under the name of the account that counts them.
     pub(crate) limits: Option<Arc<Tenant>>,
-    pub retries: Option<u64>,
-    pub check_every: Option<Millis>,
+    pub(crate) retries: Option<u64>,
+    pub(crate) check_every: Option<Millis>,
     pub resume: Resume,
-    pub params: Params,
+    pub(crate) params: Params,
     pub breaker: BreakerSettings,
     pub timeouts: Timeouts,
 }
@@ -82,7 +81,6 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
             name: name.to_owned(),
             provider: Arc::clone(provider),
             price: prices.map(|prices| prices.tokens.usual),
-            baseline_price: baseline_prices.map(|prices| prices.tokens.usual),
             prices,
             baseline_prices,
             model_prices: model_prices.get(written.provider.as_str()).cloned().unwrap_or_default(),

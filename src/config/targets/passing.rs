@@ -23,7 +23,6 @@ impl Target {
         let model = clouds::model_name(self.provider.kind, model);
         Self {
             price: prices.map(|prices| prices.tokens.usual),
-            baseline_price: baseline_prices.map(|prices| prices.tokens.usual),
             prices,
             baseline_prices,
             embedding_space: if self.embedding_space == WILDCARD { &model } else { &self.embedding_space }.clone(),

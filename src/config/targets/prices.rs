@@ -24,14 +24,14 @@ pub struct Price {
 
 /// The same, with the one kind of token that `Price` lacks.
 #[derive(Clone, Copy, Debug)]
-pub struct TokenPrices {
+pub(crate) struct TokenPrices {
     pub usual: Price,
     pub cache_write_1h: NanoUsd,
 }
 
 /// All that a configuration's `price` says.
 #[derive(Clone, Copy, Debug)]
-pub struct PriceList {
+pub(crate) struct PriceList {
     pub tokens: TokenPrices,
     /// The prices of a call whose prompt has more than this many tokens.
     pub long_context: Option<(u64, TokenPrices)>,
@@ -42,7 +42,7 @@ pub struct PriceList {
 }
 
 /// By model, the prices of one provider's targets.
-pub type ModelPrices = BTreeMap<String, PriceList>;
+pub(crate) type ModelPrices = BTreeMap<String, PriceList>;
 
 /// The written form of a price, for the schema.
 #[cfg(not(target_family = "wasm"))]
@@ -106,7 +106,7 @@ pub(crate) struct Lists<'d>(BTreeMap<&'d str, Arc<ModelPrices>>);
 type TargetPrices = (Option<PriceList>, Option<Arc<ModelPrices>>);
 
 impl<'d> Lists<'d> {
-    pub fn of(document: &'d Document) -> Result<Self, ConfigError> {
+    pub(crate) fn of(document: &'d Document) -> Result<Self, ConfigError> {
         let list = |(provider, models): (&'d String, &Named<PriceSpec>)| {
             let at = format!("price_lists.{provider}");
             if !document.providers.0.contains_key(provider) {
@@ -118,7 +118,7 @@ impl<'d> Lists<'d> {
         document.price_lists.0.iter().map(list).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn for_target(
+    pub(crate) fn for_target(
         &self,
         field: &str,
         written: Option<&PriceSpec>,
@@ -142,7 +142,10 @@ impl<'d> Lists<'d> {
     }
 
     /// By provider, the listed prices and those of its targets.
-    pub fn with_targets(&self, document: &'d Document) -> Result<BTreeMap<&'d str, Arc<ModelPrices>>, ConfigError> {
+    pub(crate) fn with_targets(
+        &self,
+        document: &'d Document,
+    ) -> Result<BTreeMap<&'d str, Arc<ModelPrices>>, ConfigError> {
         let mut providers = self.0.clone();
         for (name, target) in &document.targets.0 {
             if let Some(written) = target.price.as_ref().filter(|written| !written.is_list) {

@@ -10,8 +10,8 @@ pub struct Timeouts {
     pub idle: Millis,
     pub response: Millis,
     /// `None` is off.
-    pub keep_alive: Option<Millis>,
-    pub stream: Option<Millis>,
+    pub(crate) keep_alive: Option<Millis>,
+    pub(crate) stream: Option<Millis>,
 }
 
 impl Default for Timeouts {

@@ -8,7 +8,7 @@ use crate::config::error::{ConfigError, require};
 const LONGEST_NAME: usize = 128;
 
 /// A name ends up in stat names, where `;` separates the labels.
-pub fn name(field: &str, name: &str) -> Result<(), ConfigError> {
+pub(crate) fn name(field: &str, name: &str) -> Result<(), ConfigError> {
     let printable = !name.chars().any(|letter| letter.is_control() || letter == ';');
     require(
         printable && (1..=LONGEST_NAME).contains(&name.len()) && name.trim() == name,
@@ -18,7 +18,7 @@ pub fn name(field: &str, name: &str) -> Result<(), ConfigError> {
 }
 
 /// The message never repeats the value: people paste the key itself here.
-pub fn variable(field: &str, written: &Option<String>) -> Result<Option<String>, ConfigError> {
+pub(crate) fn variable(field: &str, written: &Option<String>) -> Result<Option<String>, ConfigError> {
     let Some(name) = written else { return Ok(None) };
     let well_formed = name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
@@ -27,14 +27,14 @@ pub fn variable(field: &str, written: &Option<String>) -> Result<Option<String>,
 }
 
 /// Returns the name in lower case.
-pub fn header_name(field: &str, name: &str) -> Result<String, ConfigError> {
+pub(crate) fn header_name(field: &str, name: &str) -> Result<String, ConfigError> {
     let parsed = http::HeaderName::try_from(name.trim());
     let name = parsed.map_err(|_| ConfigError::new(field, format!("{name:?} is not a header name")))?;
     Ok(name.as_str().to_owned())
 }
 
 /// A header that may be sent to a provider: not one that frames the message or steers Envoy.
-pub fn upstream_header_name(field: &str, name: &str) -> Result<String, ConfigError> {
+pub(crate) fn upstream_header_name(field: &str, name: &str) -> Result<String, ConfigError> {
     const FRAMING: [&str; 9] = [
         "host",
         "content-length",
@@ -52,7 +52,11 @@ pub fn upstream_header_name(field: &str, name: &str) -> Result<String, ConfigErr
     Ok(name)
 }
 
-pub fn count(field: &str, written: Option<Count>, range: RangeInclusive<u64>) -> Result<Option<u64>, ConfigError> {
+pub(crate) fn count(
+    field: &str,
+    written: Option<Count>,
+    range: RangeInclusive<u64>,
+) -> Result<Option<u64>, ConfigError> {
     let Some(Count(value)) = written else { return Ok(None) };
     let problem = match *range.end() {
         u64::MAX => format!("must be at least {}", range.start()),
@@ -62,11 +66,11 @@ pub fn count(field: &str, written: Option<Count>, range: RangeInclusive<u64>) ->
     Ok(Some(value))
 }
 
-pub fn positive(field: &str, written: Option<Count>) -> Result<Option<u64>, ConfigError> {
+pub(crate) fn positive(field: &str, written: Option<Count>) -> Result<Option<u64>, ConfigError> {
     count(field, written, 1..=u64::MAX)
 }
 
-pub fn positive_span(field: &str, written: Option<Span>) -> Result<Option<Millis>, ConfigError> {
+pub(crate) fn positive_span(field: &str, written: Option<Span>) -> Result<Option<Millis>, ConfigError> {
     require(written.is_none_or(|span| span.0 > 0), field, "must be at least 1ms")?;
     Ok(written.map(|span| span.0))
 }

@@ -7,7 +7,7 @@ pub struct Endpoint {
     pub host: String,
     pub port: u16,
     /// As it goes in the `host` header.
-    pub authority: String,
+    pub(crate) authority: String,
     pub path: String,
     pub query: Option<String>,
 }
@@ -41,7 +41,7 @@ impl Endpoint {
         })
     }
 
-    pub fn scheme(&self) -> &'static str {
+    pub(crate) fn scheme(&self) -> &'static str {
         if self.tls { "https" } else { "http" }
     }
 
@@ -54,7 +54,7 @@ impl Endpoint {
         self.origin() + &self.path_and_query()
     }
 
-    pub fn path_and_query(&self) -> String {
+    pub(crate) fn path_and_query(&self) -> String {
         self.query.as_ref().map_or_else(|| self.path.clone(), |query| format!("{}?{query}", self.path))
     }
 }

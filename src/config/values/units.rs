@@ -26,7 +26,7 @@ pub fn usd_text(amount: NanoUsd) -> String {
 }
 
 /// `None` for an amount that is negative, not a number, or above a billion dollars.
-pub fn usd_to_nanos(usd: f64) -> Option<NanoUsd> {
+pub(crate) fn usd_to_nanos(usd: f64) -> Option<NanoUsd> {
     (0.0..=1e9).contains(&usd).then(|| (usd * NANOS_PER_USD as f64).round() as NanoUsd)
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn number(written: &Value) -> Option<f64> {
 
 /// A duration, written as `"250ms"`, `"12s"`, `"5m"` or a number of seconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Span(pub Millis);
+pub(crate) struct Span(pub Millis);
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -58,7 +58,7 @@ impl<'de> Deserialize<'de> for Span {
 
 /// A duration, or `"off"`. YAML readers turn a bare `off` into `false`.
 #[derive(Clone, Copy, Debug)]
-pub struct SpanOrOff(pub Option<Span>);
+pub(crate) struct SpanOrOff(pub Option<Span>);
 
 impl<'de> Deserialize<'de> for SpanOrOff {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -82,7 +82,7 @@ pub(crate) fn resume_or_false<'de, D: Deserializer<'de>>(input: D) -> Result<Res
 
 /// A whole number. `5.0` is one too, because a protobuf `Struct` has only doubles.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Count(pub u64);
+pub(crate) struct Count(pub u64);
 
 impl<'de> Deserialize<'de> for Count {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -99,9 +99,9 @@ impl<'de> Deserialize<'de> for Count {
 pub struct Share(pub u64);
 
 impl Share {
-    pub const WHOLE: u64 = 1_000_000;
+    pub(crate) const WHOLE: u64 = 1_000_000;
 
-    pub fn is_exceeded_by(self, part: u64, total: u64) -> bool {
+    pub(crate) fn is_exceeded_by(self, part: u64, total: u64) -> bool {
         u128::from(part) * u128::from(Self::WHOLE) > u128::from(total) * u128::from(self.0)
     }
 }
@@ -118,7 +118,7 @@ impl<'de> Deserialize<'de> for Share {
 
 /// US dollars.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usd(pub NanoUsd);
+pub(crate) struct Usd(pub NanoUsd);
 
 impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -131,7 +131,7 @@ impl<'de> Deserialize<'de> for Usd {
 
 /// A number that is not negative, such as a target's part of a route's traffic.
 #[derive(Clone, Copy, Debug)]
-pub struct Weight(pub f64);
+pub(crate) struct Weight(pub f64);
 
 impl<'de> Deserialize<'de> for Weight {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {

@@ -55,7 +55,7 @@ words! {
         Never,
     }
 
-    pub enum Strategy {
+    pub(crate) enum Strategy {
         #[default]
         Ordered, Cheapest, Weighted, LeastBusy, Fastest,
     }
@@ -65,7 +65,7 @@ words! {
         Day, Month,
     }
 
-    pub enum AlertFormat {
+    pub(crate) enum AlertFormat {
         #[default]
         Json, Slack, Pagerduty,
     }

@@ -12,7 +12,7 @@ const FILLS_NO_BUFFER: u64 = 128 << 10;
 /// The time over which `breaker.min_tokens_per_second` is measured.
 const RATE_WINDOW: Millis = 5_000;
 
-pub struct StreamProgress {
+pub(crate) struct StreamProgress {
     pub first_output_at: Millis,
     pub last_output_at: Millis,
     /// When to stop waiting for the provider's next bytes. `None` once the carrier has been cut.
@@ -25,7 +25,7 @@ pub struct StreamProgress {
 }
 
 impl StreamProgress {
-    pub fn new(target: &Target, began: Millis, now: Millis) -> Self {
+    pub(crate) fn new(target: &Target, began: Millis, now: Millis) -> Self {
         Self {
             first_output_at: now,
             last_output_at: now,
@@ -37,24 +37,24 @@ impl StreamProgress {
     }
 
     /// Any bytes put off the idle timeout, but keep-alives cannot do so for ever.
-    pub fn note_piece(&mut self, size: usize, is_epilogue: bool, timeouts: Timeouts, now: Millis) {
+    pub(crate) fn note_piece(&mut self, size: usize, is_epilogue: bool, timeouts: Timeouts, now: Millis) {
         let longest_gap = if is_epilogue { LONGEST_EPILOGUE } else { timeouts.response.max(timeouts.idle) };
         self.received_bytes += size as u64;
         self.idle_at = Some((now + timeouts.idle).min(self.last_output_at + longest_gap));
     }
 
     /// The answer is complete, so it can no longer be too slow.
-    pub fn note_finish(&mut self) {
+    pub(crate) fn note_finish(&mut self) {
         self.window = None;
     }
 
-    pub fn wake_at(&self) -> Option<Millis> {
+    pub(crate) fn wake_at(&self) -> Option<Millis> {
         let limits = self.window.map(|(start, _)| start + RATE_WINDOW).into_iter().chain(self.ends_at);
         self.idle_at.map(|idle_at| limits.fold(idle_at, Millis::min))
     }
 
     /// Whether to cut the stream now, because it is silent, too slow or too long. `tokens` is its output so far.
-    pub fn has_expired(&mut self, target: &Target, carrier: Abilities, tokens: u64, now: Millis) -> bool {
+    pub(crate) fn has_expired(&mut self, target: &Target, carrier: Abilities, tokens: u64, now: Millis) -> bool {
         let mut is_slow = false;
         if let Some((start, before)) = self.window.filter(|(start, _)| start + RATE_WINDOW <= now) {
             let rate = tokens.saturating_sub(before) as f64 * 1000.0 / (now - start) as f64;
@@ -68,13 +68,13 @@ impl StreamProgress {
     }
 
     /// Whether a silence may come from a client that does not read, rather than from the provider.
-    pub fn may_be_held_up(&self, carrier: Abilities) -> bool {
+    pub(crate) fn may_be_held_up(&self, carrier: Abilities) -> bool {
         carrier.is_client_response && self.received_bytes >= FILLS_NO_BUFFER
     }
 }
 
 /// How long to let a carrier stay open once its stream is over.
-pub fn linger(carrier: Abilities, is_finished: bool, timeouts: Timeouts) -> Millis {
+pub(crate) fn linger(carrier: Abilities, is_finished: bool, timeouts: Timeouts) -> Millis {
     match (carrier.survives_reset, is_finished) {
         // The cut would reset the client, which may still be reading the answer.
         (false, true) => timeouts.idle,

@@ -10,7 +10,7 @@ use crate::syntax::http::Headers;
 
 /// What is known of a call's reply.
 #[derive(Default)]
-pub struct ReplyFacts {
+pub(crate) struct ReplyFacts {
     /// `None` also where the reply is Envoy's own.
     pub status: Option<u16>,
     pub request_id: Option<String>,
@@ -19,13 +19,13 @@ pub struct ReplyFacts {
 
 impl ReplyFacts {
     /// `key` is the one that the call was sent with.
-    pub fn of_head(status: u16, headers: &Headers, key: Option<&str>) -> Self {
+    pub(crate) fn of_head(status: u16, headers: &Headers, key: Option<&str>) -> Self {
         let id = provider_request_id(headers).filter(|id| !key.is_some_and(|key| echoes_key(id.as_bytes(), key)));
         Self { status: Some(status), request_id: id.map(str::to_owned), error: ErrorSummary::default() }
     }
 
     /// `said` is the reply's body, or the error in its stream.
-    pub fn read_error(
+    pub(crate) fn read_error(
         &mut self,
         gateway: &Gateway,
         (provider, key): (&Provider, Option<&Key>),
@@ -38,7 +38,7 @@ impl ReplyFacts {
     }
 
     /// `request_id` is the gateway's, and `None` for a check.
-    pub fn report(
+    pub(crate) fn report(
         &self,
         target: &TargetHandle,
         (error, weight): (&AttemptError, FailureWeight),

@@ -27,9 +27,9 @@ const PROVES_RECOVERY: Millis = 5_000;
 const CLOSED_CONNECTION_FAILS_WITHIN: Millis = 1_000;
 
 /// Its number within the exchange.
-pub type AttemptId = u32;
+pub(crate) type AttemptId = u32;
 
-pub struct Attempt {
+pub(crate) struct Attempt {
     pub id: AttemptId,
     pub candidate: Candidate,
     pub plan: Plan,
@@ -60,7 +60,7 @@ pub struct Attempt {
     state: AttemptState,
 }
 
-pub enum AttemptState {
+pub(crate) enum AttemptState {
     /// It has a permit, and waits for a carrier.
     Unsent,
     /// Its reply is awaited, and will be read whole.
@@ -78,7 +78,7 @@ pub enum AttemptState {
 }
 
 impl Attempt {
-    pub fn new(
+    pub(crate) fn new(
         Choice { candidate, permit, reservation, key, plan }: Choice,
         request: &ClientRequest,
         failover: &Failover,
@@ -112,43 +112,43 @@ impl Attempt {
         }
     }
 
-    pub fn handle(&self) -> &TargetHandle {
+    pub(crate) fn handle(&self) -> &TargetHandle {
         &self.candidate.target
     }
 
-    pub fn target(&self) -> &Target {
+    pub(crate) fn target(&self) -> &Target {
         &self.candidate.target.config
     }
 
     /// The breaker's state when it admitted the attempt.
-    pub fn circuit(&self) -> Circuit {
+    pub(crate) fn circuit(&self) -> Circuit {
         self.permit.circuit
     }
 
-    pub fn state(&self) -> &AttemptState {
+    pub(crate) fn state(&self) -> &AttemptState {
         &self.state
     }
 
-    pub fn carrier(&self) -> Option<Carrier> {
+    pub(crate) fn carrier(&self) -> Option<Carrier> {
         self.carrier
     }
 
     /// False while it has no carrier.
-    pub fn carrier_can(&self, ability: impl FnOnce(Abilities) -> bool) -> bool {
+    pub(crate) fn carrier_can(&self, ability: impl FnOnce(Abilities) -> bool) -> bool {
         self.carrier.map(Carrier::abilities).is_some_and(ability)
     }
 
     /// Whether the exchange still waits for its first output.
-    pub fn is_pending(&self) -> bool {
+    pub(crate) fn is_pending(&self) -> bool {
         matches!(self.state, AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening)
     }
 
     /// A stream on a carrier that shows nothing until the end may be long rather than slow.
-    pub fn hides_progress(&self, request: &ClientRequest) -> bool {
+    pub(crate) fn hides_progress(&self, request: &ClientRequest) -> bool {
         request.body.is_stream() && self.carrier_can(|carrier| !carrier.streams_live)
     }
 
-    pub fn wake_at(&self) -> Option<Millis> {
+    pub(crate) fn wake_at(&self) -> Option<Millis> {
         match self.state {
             AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => {
                 Some(self.overdue_at().map_or(self.first_token_deadline, |due| due.min(self.first_token_deadline)))
@@ -165,7 +165,7 @@ impl Attempt {
     }
 
     /// Tells the target if its first output is overdue. False if the attempt's time is not up as well.
-    pub fn is_out_of_time(&mut self, request: &ClientRequest, now: Now) -> bool {
+    pub(crate) fn is_out_of_time(&mut self, request: &ClientRequest, now: Now) -> bool {
         let is_overdue = self.overdue_at().is_some_and(|due| due <= now.ms);
         if let Some(waits) = self.waits.take_if(|_| is_overdue) {
             self.handle().note_overdue(self.began, request.body.is_stream(), waits, now);
@@ -174,12 +174,12 @@ impl Attempt {
     }
 
     /// Whether a reset now means only that the provider had closed an idle connection.
-    pub fn met_closed_connection(&self, now: Millis) -> bool {
+    pub(crate) fn met_closed_connection(&self, now: Millis) -> bool {
         self.reuses_connection && self.status != Some(200) && now <= self.began + CLOSED_CONNECTION_FAILS_WITHIN
     }
 
     /// Teaches the target how long a first output takes.
-    pub fn note_first_output(&self, request: &ClientRequest, now: Now) {
+    pub(crate) fn note_first_output(&self, request: &ClientRequest, now: Now) {
         if self.shows_speed(request) {
             let body = &request.body;
             let took = now.ms.saturating_sub(self.began);
@@ -192,12 +192,12 @@ impl Attempt {
     }
 
     /// Lets the attempt run to its deadline, since there is nowhere else to go.
-    pub fn waive_first_token_deadline(&mut self) {
+    pub(crate) fn waive_first_token_deadline(&mut self) {
         self.first_token_deadline = self.deadline;
     }
 
     /// With `sent`, it asks for the continuation of a broken stream.
-    pub fn send(
+    pub(crate) fn send(
         &mut self,
         carrier: Carrier,
         request: &ClientRequest,
@@ -230,7 +230,7 @@ impl Attempt {
     }
 
     /// Its request's headers and body.
-    pub fn write(&mut self, request: &ClientRequest, sent: Option<&Sent>) -> (Headers, Draft) {
+    pub(crate) fn write(&mut self, request: &ClientRequest, sent: Option<&Sent>) -> (Headers, Draft) {
         let target = &self.candidate.target.config;
         let mut body = self.plan.draft(&request.body, target, sent);
         let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, self.key_text(&request.gateway));
@@ -243,7 +243,7 @@ impl Attempt {
     }
 
     /// False if the attempt waits for no headers.
-    pub fn receive_head(&mut self, status: u16, mut headers: Headers, request: &ClientRequest) -> bool {
+    pub(crate) fn receive_head(&mut self, status: u16, mut headers: Headers, request: &ClientRequest) -> bool {
         let has_events = status == 200 && is_event_stream(&headers) && !is_compressed(&headers);
         let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
         match self.state {
@@ -262,13 +262,13 @@ impl Attempt {
     }
 
     /// Keeps what the provider said, for the operator. Without `said`, that is the error in its stream.
-    pub fn read_error(&mut self, gateway: &Gateway, said: Option<&[u8]>) {
+    pub(crate) fn read_error(&mut self, gateway: &Gateway, said: Option<&[u8]>) {
         let provider = &self.candidate.target.config.provider;
         let said = said.unwrap_or(self.decoder.error_body());
         self.reply.read_error(gateway, (provider, self.key.as_ref()), &self.headers, said);
     }
 
-    pub fn reading(&self) -> Reading {
+    pub(crate) fn reading(&self) -> Reading {
         match self.state {
             AttemptState::Opening => Reading::Pieces,
             AttemptState::Sent => Reading::Whole,
@@ -277,7 +277,7 @@ impl Attempt {
     }
 
     /// The stream has real output, and will now pass to the client from its first byte.
-    pub fn begin_streaming(&mut self, now: Now) {
+    pub(crate) fn begin_streaming(&mut self, now: Now) {
         self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
         self.handle().state.note_output(now);
         self.decoder.rewind();
@@ -285,7 +285,7 @@ impl Attempt {
     }
 
     /// The decoder has read another piece of the flowing stream.
-    pub fn note_piece(&mut self, size: usize, has_output: bool, cx: &mut EventContext) {
+    pub(crate) fn note_piece(&mut self, size: usize, has_output: bool, cx: &mut EventContext) {
         let is_epilogue = self.decoder.all_finished() && self.carrier_can(|carrier| carrier.survives_reset);
         let (AttemptState::Streaming(progress), target) = (&mut self.state, &self.candidate.target) else { return };
         if has_output {
@@ -302,13 +302,13 @@ impl Attempt {
     }
 
     /// Whether the stream's silence may be the doing of a client that does not read.
-    pub fn may_be_held_up(&self) -> bool {
+    pub(crate) fn may_be_held_up(&self) -> bool {
         let AttemptState::Streaming(progress) = &self.state else { return false };
         self.carrier_can(|carrier| progress.may_be_held_up(carrier))
     }
 
     /// One of the stream's timers is due. Returns the carrier, if that is to be cut.
-    pub fn expire_stream(&mut self, request: &ClientRequest, now: Millis) -> Option<Carrier> {
+    pub(crate) fn expire_stream(&mut self, request: &ClientRequest, now: Millis) -> Option<Carrier> {
         let target = &self.candidate.target.config;
         let tokens = self.decoder.usage(&request.body).output;
         self.carrier.filter(|carrier| match &mut self.state {
@@ -319,7 +319,7 @@ impl Attempt {
     }
 
     /// Gives the carrier of a stream that is over some more time to close.
-    pub fn linger(&mut self, is_answered: bool, now: Millis) {
+    pub(crate) fn linger(&mut self, is_answered: bool, now: Millis) {
         if let (AttemptState::Draining { .. }, Some(carrier)) = (&self.state, self.carrier) {
             let linger = progress::linger(carrier.abilities(), is_answered, self.target().timeouts);
             self.state = AttemptState::Draining { cut_at: Some(now + linger) };
@@ -327,7 +327,7 @@ impl Attempt {
     }
 
     /// What it says about the target if the client leaves now.
-    pub fn result_if_client_leaves(&self, request: &ClientRequest, now: Millis) -> CallResult {
+    pub(crate) fn result_if_client_leaves(&self, request: &ClientRequest, now: Millis) -> CallResult {
         let silent_since = match &self.state {
             _ if self.hides_progress(request) || self.may_be_held_up() || request.is_drill() => {
                 return CallResult::Unknown;
@@ -341,7 +341,7 @@ impl Attempt {
     }
 
     /// Tells the breaker and the stats how the attempt ended, and returns its entry in the log.
-    pub fn settle(&mut self, outcome: &'static str, result: CallResult, cx: &mut EventContext) -> AttemptLog {
+    pub(crate) fn settle(&mut self, outcome: &'static str, result: CallResult, cx: &mut EventContext) -> AttemptLog {
         let stats = &self.candidate.target.state.stats;
         let now = cx.now;
         stats.attempts.add(outcome, 1);
@@ -365,16 +365,16 @@ impl Attempt {
     }
 
     /// Keeps a settled attempt in the table, because its carrier is still at work.
-    pub fn abandon(&mut self) {
+    pub(crate) fn abandon(&mut self) {
         self.state = AttemptState::Abandoned;
     }
 
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.state = AttemptState::Closed;
     }
 
     /// Replaces the estimate in the target's own limits. Only the first call has any effect.
-    pub fn settle_limits(&mut self, tokens: u64, cost: NanoUsd, now: Now) {
+    pub(crate) fn settle_limits(&mut self, tokens: u64, cost: NanoUsd, now: Now) {
         if let Some(reservation) = self.reservation.take() {
             reservation.settle(tokens, cost, now);
         }

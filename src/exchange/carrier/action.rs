@@ -5,12 +5,12 @@ use crate::syntax::http::Headers;
 use crate::syntax::message::{Callout, Outbound, Reply};
 
 /// One request to an internal listener, which carries one attempt.
-pub type LaneId = u32;
-pub type CalloutId = u32;
+pub(crate) type LaneId = u32;
+pub(crate) type CalloutId = u32;
 
 /// What moves one attempt's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Carrier {
+pub(crate) enum Carrier {
     /// The client's own request, through the router. There is only one.
     Direct,
     /// A request to the lanes listener, which a callout opened.
@@ -20,7 +20,7 @@ pub enum Carrier {
 
 /// How the filters should read a carrier's response body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub(crate) enum Reading {
     /// Hold it, and report it once it is complete.
     Whole,
     /// Hold it, and report each new piece.
@@ -29,7 +29,7 @@ pub enum Reading {
 }
 
 #[derive(Debug)]
-pub enum Action {
+pub(crate) enum Action {
     /// Replace the client's request and let it go to the router: to a provider or the pipe.
     Route(Outbound),
     SendOnLane(LaneId, Outbound),
@@ -58,7 +58,7 @@ pub enum Action {
 
 impl Action {
     /// The lane that this acts on. All other actions, callouts aside, act on the client's stream.
-    pub fn lane(&self) -> Option<LaneId> {
+    pub(crate) fn lane(&self) -> Option<LaneId> {
         match self {
             Self::SendOnLane(lane, _) | Self::Cut(Carrier::Lane(lane)) => Some(*lane),
             Self::Annotate(lane, _) | Self::AddBody(lane, _) => *lane,
@@ -67,7 +67,7 @@ impl Action {
     }
 
     /// Whether it still has something to act on after the client has gone.
-    pub fn outlives_client(&self) -> bool {
+    pub(crate) fn outlives_client(&self) -> bool {
         match self {
             Self::Cut(carrier) => carrier.lane().is_some(),
             Self::Annotate(lane, _) => lane.is_some(),

@@ -5,7 +5,7 @@ use super::contract::{Abilities, Cancel, CarrierSpec, ProviderRequest};
 use crate::exchange::request::ClientRequest;
 use crate::syntax::message::Callout;
 
-pub const SPEC: CarrierSpec = CarrierSpec {
+pub(crate) const SPEC: CarrierSpec = CarrierSpec {
     abilities: Abilities {
         streams_live: false,
         cancel: Cancel::Never,

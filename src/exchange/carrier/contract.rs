@@ -9,16 +9,16 @@ use crate::syntax::http::Headers;
 use crate::syntax::message::{Outbound, pair};
 
 /// Names the Envoy cluster, for a `cluster_header` route.
-pub const CLUSTER_HEADER: &str = "x-fusebox-cluster";
+pub(crate) const CLUSTER_HEADER: &str = "x-fusebox-cluster";
 /// Tells a role on an internal listener whose request it has.
-pub const EXCHANGE_HEADER: &str = "x-fusebox-exchange";
+pub(crate) const EXCHANGE_HEADER: &str = "x-fusebox-exchange";
 
 /// Envoy's timers count from the start of its event loop's round, so they can fire this much before the filter's.
-pub const TIMER_SLACK: Millis = 50;
+pub(crate) const TIMER_SLACK: Millis = 50;
 
 /// Code outside this folder asks these, and never which carrier it has.
 #[derive(Clone, Copy)]
-pub struct Abilities {
+pub(crate) struct Abilities {
     /// The reply can be read as it arrives.
     pub streams_live: bool,
     pub cancel: Cancel,
@@ -31,7 +31,7 @@ pub struct Abilities {
 
 /// How an attempt can be stopped before its provider has finished.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cancel {
+pub(crate) enum Cancel {
     AtWill,
     /// By a timer that is set when it is sent, or by the end of the client's request.
     ByTimer,
@@ -39,7 +39,7 @@ pub enum Cancel {
 }
 
 /// One attempt's request: encoded, addressed and authorized.
-pub struct ProviderRequest<'p> {
+pub(crate) struct ProviderRequest<'p> {
     pub provider: &'p Provider,
     pub path: String,
     /// Without the pseudo-headers.
@@ -50,14 +50,14 @@ pub struct ProviderRequest<'p> {
 }
 
 /// A carrier's abilities, and the function that turns its id and a request into the actions that send it.
-pub struct CarrierSpec {
+pub(crate) struct CarrierSpec {
     pub abilities: Abilities,
     pub send: fn(u32, ProviderRequest, &ClientRequest, &mut Vec<Action>),
 }
 
 impl ProviderRequest<'_> {
     /// As the provider will see it, unless `authority` is given.
-    pub fn into_outbound(self, authority: Option<&[u8]>, source: &Request) -> Outbound {
+    pub(crate) fn into_outbound(self, authority: Option<&[u8]>, source: &Request) -> Outbound {
         let endpoint = &self.provider.endpoint;
         let mut headers =
             request_line(endpoint.scheme(), authority.unwrap_or(endpoint.authority.as_bytes()), self.path);
@@ -66,7 +66,7 @@ impl ProviderRequest<'_> {
     }
 
     /// Sends it to a `cluster_header` route, on a lane or as the client's own request.
-    pub fn route(
+    pub(crate) fn route(
         mut self,
         lane: Option<LaneId>,
         authority: Option<&[u8]>,
@@ -89,7 +89,7 @@ impl ProviderRequest<'_> {
     }
 }
 
-pub fn request_line(scheme: &str, authority: &[u8], path: impl Into<Vec<u8>>) -> Headers {
+pub(crate) fn request_line(scheme: &str, authority: &[u8], path: impl Into<Vec<u8>>) -> Headers {
     let mut headers = Vec::with_capacity(20);
     headers.extend([
         pair(":method", "POST"),

@@ -6,9 +6,9 @@ use crate::exchange::request::ClientRequest;
 use crate::syntax::message::pair;
 
 /// On a shared listener a provider's host and path travel under this prefix, so that the user's virtual host still matches.
-pub const SHARED_ROUTE_PREFIX: &str = "/.fusebox/";
+pub(crate) const SHARED_ROUTE_PREFIX: &str = "/.fusebox/";
 
-pub const SPEC: CarrierSpec = CarrierSpec {
+pub(crate) const SPEC: CarrierSpec = CarrierSpec {
     abilities: Abilities {
         streams_live: true,
         cancel: Cancel::ByTimer,

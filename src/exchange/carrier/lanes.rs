@@ -10,7 +10,7 @@ use crate::syntax::message::{Callout, Outbound, pair};
 
 const CLUSTER: &str = "fusebox_lanes";
 
-pub const SPEC: CarrierSpec = CarrierSpec {
+pub(crate) const SPEC: CarrierSpec = CarrierSpec {
     abilities: Abilities {
         streams_live: true,
         cancel: Cancel::AtWill,
@@ -25,7 +25,7 @@ fn send(lane: LaneId, request: ProviderRequest, client: &ClientRequest, actions:
 }
 
 /// The callout has one byte of body, because a filter can replace a body but cannot add one. It has no timeout.
-pub fn open(client: &ClientRequest, trace_context: &Headers) -> Action {
+pub(crate) fn open(client: &ClientRequest, trace_context: &Headers) -> Action {
     let mut headers = request_line("http", CLUSTER.as_bytes(), "/");
     headers.push(pair(EXCHANGE_HEADER, client.id.to_string()));
     headers.extend_from_slice(trace_context);

@@ -12,12 +12,12 @@ mod pipe;
 
 mod transport;
 
-pub use self::action::{Action, CalloutId, Carrier, LaneId, Reading};
+pub(crate) use self::action::{Action, CalloutId, Carrier, LaneId, Reading};
 use self::contract::CarrierSpec;
-pub use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK};
-pub use self::direct::SHARED_ROUTE_PREFIX;
-pub use self::pipe::PIPE_REQUEST_BODY;
-pub use self::transport::{EdgeResponse, Transport};
+pub(crate) use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK};
+pub(crate) use self::direct::SHARED_ROUTE_PREFIX;
+pub(crate) use self::pipe::PIPE_REQUEST_BODY;
+pub(crate) use self::transport::{EdgeResponse, Transport};
 use super::context::EventContext;
 use super::request::ClientRequest;
 
@@ -36,7 +36,7 @@ impl Carrier {
     }
 
     /// A lane is a request apart from the client's. It has its own span, and outlives the client's stream.
-    pub fn lane(self) -> Option<LaneId> {
+    pub(crate) fn lane(self) -> Option<LaneId> {
         match self {
             Self::Lane(lane) => Some(lane),
             _ => None,

@@ -8,10 +8,10 @@ use crate::syntax::message::{Outbound, pair};
 
 const CLUSTER: &str = "fusebox_pipe";
 /// The whole body. A filter cannot take a request's body away, only replace it.
-pub const PIPE_REQUEST_BODY: &[u8] = b"-";
+pub(crate) const PIPE_REQUEST_BODY: &[u8] = b"-";
 
 /// It takes the route that direct attempts take, so a shared listener needs no other.
-pub fn open(client: &ClientRequest) -> Action {
+pub(crate) fn open(client: &ClientRequest) -> Action {
     let mut headers = request_line("http", &client.head.authority, format!("{SHARED_ROUTE_PREFIX}{CLUSTER}/"));
     headers.extend([
         pair("x-forwarded-proto", client.head.proto.clone()),

@@ -11,7 +11,7 @@ use crate::exchange::request::ClientRequest;
 use crate::syntax::http::Headers;
 
 #[derive(Default)]
-pub struct Transport {
+pub(crate) struct Transport {
     stage: TransportStage,
     /// The response is written to the pipe, and does not come from a carrier.
     is_piped: bool,
@@ -39,7 +39,7 @@ enum NextLane {
 }
 
 /// What the response headers that reach the edge are.
-pub enum EdgeResponse {
+pub(crate) enum EdgeResponse {
     /// The reply on this carrier.
     Reply(Carrier),
     /// An error in place of the response that the exchange was to write.
@@ -49,13 +49,13 @@ pub enum EdgeResponse {
 }
 
 impl Transport {
-    pub fn is_piped(&self) -> bool {
+    pub(crate) fn is_piped(&self) -> bool {
         self.is_piped
     }
 
     /// Opens the pipe where the request needs one. A stream gets it even while it waits, for its keep-alives.
     /// A traced request needs it because only a lane can have a span of its own.
-    pub fn prepare(&mut self, client: &ClientRequest, may_hedge: bool, actions: &mut Vec<Action>) {
+    pub(crate) fn prepare(&mut self, client: &ClientRequest, may_hedge: bool, actions: &mut Vec<Action>) {
         let wants_pipe = client.body.is_stream() || may_hedge || client.is_traced();
         if wants_pipe && client.gateway.topology().has_pipe && matches!(self.stage, TransportStage::Unrouted) {
             self.stage = TransportStage::OpeningPipe;
@@ -64,7 +64,12 @@ impl Transport {
     }
 
     /// `None` if the attempt must wait for the pipe or a lane to open.
-    pub fn choose(&mut self, client: &ClientRequest, attempts_left: u64, cx: &mut EventContext) -> Option<Carrier> {
+    pub(crate) fn choose(
+        &mut self,
+        client: &ClientRequest,
+        attempts_left: u64,
+        cx: &mut EventContext,
+    ) -> Option<Carrier> {
         let may_hedge = client.route.config.hedge_after.is_some() && attempts_left > 0;
         self.prepare(client, may_hedge, &mut cx.actions);
         match self.stage {
@@ -89,7 +94,7 @@ impl Transport {
     }
 
     /// False if the exchange waits for no pipe.
-    pub fn pipe_opened(&mut self) -> bool {
+    pub(crate) fn pipe_opened(&mut self) -> bool {
         let is_awaited = matches!(self.stage, TransportStage::OpeningPipe);
         if is_awaited {
             self.stage = TransportStage::Lanes(NextLane::Unasked);
@@ -98,14 +103,14 @@ impl Transport {
         is_awaited
     }
 
-    pub fn lane_opened(&mut self, lane: LaneId) {
+    pub(crate) fn lane_opened(&mut self, lane: LaneId) {
         if let TransportStage::Lanes(next) = &mut self.stage {
             *next = NextLane::Open(lane);
         }
     }
 
     /// Closes the lane that has just opened, unless an attempt has taken it.
-    pub fn surplus(&mut self, lane: LaneId) -> Option<Action> {
+    pub(crate) fn surplus(&mut self, lane: LaneId) -> Option<Action> {
         match &mut self.stage {
             TransportStage::Lanes(next @ NextLane::Open(_)) => *next = NextLane::Unasked,
             TransportStage::Lanes(_) => return None,
@@ -114,16 +119,16 @@ impl Transport {
         Self::close(Carrier::Lane(lane))
     }
 
-    pub fn lanes_failed(&mut self) {
+    pub(crate) fn lanes_failed(&mut self) {
         self.stage = TransportStage::Callouts;
     }
 
     /// Ends the carrier of an attempt that has left the table, where Envoy would not do so by itself.
-    pub fn close(carrier: Carrier) -> Option<Action> {
+    pub(crate) fn close(carrier: Carrier) -> Option<Action> {
         carrier.lane().map(|_| Action::Cut(carrier))
     }
 
-    pub fn edge_response(&mut self) -> EdgeResponse {
+    pub(crate) fn edge_response(&mut self) -> EdgeResponse {
         let was_piped = std::mem::take(&mut self.is_piped);
         let response = match self.stage {
             _ if was_piped => EdgeResponse::PipeFailed,

@@ -12,7 +12,7 @@ use crate::provider::usage::Usage;
 use crate::store::StoreError;
 
 /// Takes the attempt's estimate from the target's account, if it has one. The error says why the target is passed over.
-pub fn reserve(
+pub(crate) fn reserve(
     target: &TargetHandle,
     request: &Request,
     cx: &mut EventContext,

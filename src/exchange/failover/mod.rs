@@ -9,9 +9,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use self::notes::Note;
-pub use self::notes::{Notes, name_in_header};
+pub(crate) use self::notes::{Notes, name_in_header};
 use self::selection::Selection;
-pub use self::selection::{Candidate, Choice, Next};
+pub(crate) use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;
@@ -31,7 +31,7 @@ const COUNT_DEADLINE: Millis = 10_000;
 /// The longest `retry-after` that is worth an SDK's sleep. Anthropic's would sleep for any.
 const LONGEST_SDK_WAIT: Millis = 60_000;
 
-pub struct Failover {
+pub(crate) struct Failover {
     route: Rc<RouteHandle>,
     selection: Selection,
     hedge: Hedge,
@@ -53,7 +53,13 @@ enum Hedge {
 }
 
 impl Failover {
-    pub fn new(request: &ClientRequest, mut candidates: Vec<Candidate>, tenant: &str, draw: u64, now: Millis) -> Self {
+    pub(crate) fn new(
+        request: &ClientRequest,
+        mut candidates: Vec<Candidate>,
+        tenant: &str,
+        draw: u64,
+        now: Millis,
+    ) -> Self {
         let config = &request.route_config;
         let model = request.body.model().filter(|_| config.passes_model());
         let caller = CallerKey { tenant: tag(tenant), api: request.body.api() as u8, model: model.map_or(0, tag) };
@@ -75,46 +81,46 @@ impl Failover {
         }
     }
 
-    pub fn deadline(&self) -> Millis {
+    pub(crate) fn deadline(&self) -> Millis {
         self.deadline
     }
 
-    pub fn attempts_made(&self) -> u32 {
+    pub(crate) fn attempts_made(&self) -> u32 {
         self.attempts_made
     }
 
-    pub fn source(&self) -> RequestKey {
+    pub(crate) fn source(&self) -> RequestKey {
         self.selection.source
     }
 
     /// `None` after the first call for a target.
-    pub fn source_once_for(&mut self, target: &TargetHandle) -> Option<RequestKey> {
+    pub(crate) fn source_once_for(&mut self, target: &TargetHandle) -> Option<RequestKey> {
         (!self.doubted_at.contains(&target.state.tag)).then(|| {
             self.doubted_at.push(target.state.tag);
             self.source()
         })
     }
 
-    pub fn attempts_left(&self) -> u64 {
+    pub(crate) fn attempts_left(&self) -> u64 {
         self.selection.attempts_left()
     }
 
-    pub fn has_usable_target(&self, now: Now) -> bool {
+    pub(crate) fn has_usable_target(&self, now: Now) -> bool {
         self.selection.has_usable_target(now)
     }
 
-    pub fn notes(&self) -> &Notes {
+    pub(crate) fn notes(&self) -> &Notes {
         &self.selection.notes
     }
 
     /// When a wait ends or a hedge is due. `lone_attempt` is the start of the only attempt, if one could be hedged.
-    pub fn wake_at(&self, lone_attempt: Option<Millis>) -> Option<Millis> {
+    pub(crate) fn wake_at(&self, lone_attempt: Option<Millis>) -> Option<Millis> {
         let hedge_at = || Some(lone_attempt.filter(|_| self.hedge != Hedge::Off)? + self.route.config.hedge_after?);
         self.selection.wake_at().or_else(hedge_at)
     }
 
     /// What to do when no attempt is under way.
-    pub fn next(&mut self, request: &Request, cx: &mut EventContext) -> Next {
+    pub(crate) fn next(&mut self, request: &Request, cx: &mut EventContext) -> Next {
         if cx.now.ms >= self.deadline {
             return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
@@ -127,7 +133,7 @@ impl Failover {
     }
 
     /// A second attempt to race the first, if one is due and the route can afford it.
-    pub fn next_hedge(
+    pub(crate) fn next_hedge(
         &mut self,
         request: &Request,
         lone_attempt: Option<Millis>,
@@ -164,7 +170,7 @@ impl Failover {
 
     /// Takes note of an attempt's timeout. True if the attempt had only the last part of the route's deadline, so that
     /// its target is not to blame.
-    pub fn note_timeout(&mut self, began: Millis, attempt_deadline: Millis, now: Millis) -> bool {
+    pub(crate) fn note_timeout(&mut self, began: Millis, attempt_deadline: Millis, now: Millis) -> bool {
         if now + TIMER_SLACK < self.deadline {
             return false;
         }
@@ -175,13 +181,13 @@ impl Failover {
     }
 
     /// Call it after the breaker has heard of the failure.
-    pub fn note_failure(&mut self, target: &TargetHandle, reason: Reason, detail: Option<String>, now: Millis) {
+    pub(crate) fn note_failure(&mut self, target: &TargetHandle, reason: Reason, detail: Option<String>, now: Millis) {
         let until = target.unavailable(now).and_then(|unavailable| unavailable.until);
         self.selection.notes.add(Note { until, detail, ..Note::new(target, reason) });
     }
 
     /// Explains why the targets that lack the request's stored state were never candidates.
-    pub fn note_unfit_targets(&mut self, request: &ClientRequest) {
+    pub(crate) fn note_unfit_targets(&mut self, request: &ClientRequest) {
         for listed in &request.route_config.targets {
             let skip = request.body.fit(&request.route_config, &listed.target).err();
             let skip = skip.filter(|skip| skip.cause == SkipCause::StoredState);
@@ -192,38 +198,38 @@ impl Failover {
     }
 
     /// `hint` is the wait that the provider asked for.
-    pub fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, cx: &mut EventContext) {
+    pub(crate) fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, cx: &mut EventContext) {
         self.selection.retry(candidate, hint, self.deadline, cx);
     }
 
-    pub fn reconnect(&mut self, candidate: Candidate) {
+    pub(crate) fn reconnect(&mut self, candidate: Candidate) {
         self.selection.reconnect(candidate);
     }
 
-    pub fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
+    pub(crate) fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
         self.selection.retry_with(candidate, plan);
     }
 
     /// The target that the request would like best.
-    pub fn first_target(&self) -> Option<&Target> {
+    pub(crate) fn first_target(&self) -> Option<&Target> {
         self.selection.first_target()
     }
 
-    pub fn put_first(&mut self, candidate: Candidate) {
+    pub(crate) fn put_first(&mut self, candidate: Candidate) {
         self.selection.put_first(candidate);
     }
 
-    pub fn put_back(&mut self, candidate: Candidate) {
+    pub(crate) fn put_back(&mut self, candidate: Candidate) {
         self.selection.put_back(candidate);
     }
 
     /// Rules out every target that `keep` does not accept.
-    pub fn retain(&mut self, keep: impl FnMut(&Target) -> bool) {
+    pub(crate) fn retain(&mut self, keep: impl FnMut(&Target) -> bool) {
         self.selection.retain(keep);
     }
 
     /// Rules out every target whose continuation cannot be paid for.
-    pub fn retain_affordable(&mut self, mut can_pay: impl FnMut(&Target) -> bool) {
+    pub(crate) fn retain_affordable(&mut self, mut can_pay: impl FnMut(&Target) -> bool) {
         self.selection.retain(|target| {
             let is_affordable = can_pay(target);
             self.has_unaffordable_target |= !is_affordable;
@@ -232,31 +238,31 @@ impl Failover {
     }
 
     /// Gives the search for a continuation a whole deadline of its own.
-    pub fn restart(&mut self, now: Millis) {
+    pub(crate) fn restart(&mut self, now: Millis) {
         self.deadline = now + self.route.config.deadline;
     }
 
-    pub fn stop_waiting(&mut self, cx: &mut EventContext) {
+    pub(crate) fn stop_waiting(&mut self, cx: &mut EventContext) {
         self.selection.stop_waiting(cx);
     }
 
     /// The request has its outcome.
-    pub fn end(&mut self, cx: &mut EventContext) {
+    pub(crate) fn end(&mut self, cx: &mut EventContext) {
         self.selection.stop_waiting(cx);
         self.earn_hedges(cx.now.ms);
     }
 
     /// Whether this target was tried only because one that the request prefers is down or full.
-    pub fn is_fallback(&self, target: &Target) -> bool {
+    pub(crate) fn is_fallback(&self, target: &Target) -> bool {
         self.selection.has_postponed_target() || self.notes().about_others(target).any(|note| note.reason.is_outage())
     }
 
-    pub fn outcome_of_answer_by(&self, target: &Target) -> Outcome {
+    pub(crate) fn outcome_of_answer_by(&self, target: &Target) -> Outcome {
         if self.notes().about_others(target).next().is_some() { Outcome::FailedOver } else { Outcome::Ok }
     }
 
     /// The error's message for a stream that no target continued.
-    pub fn why_unfinished(&self) -> String {
+    pub(crate) fn why_unfinished(&self) -> String {
         let limit = match self.has_unaffordable_target {
             true => " The budget, tokens_per_minute or max_cost_usd could not pay for a continuation.",
             false => "",
@@ -265,7 +271,7 @@ impl Failover {
     }
 
     /// The error for a request that no target answered.
-    pub fn all_failed(&self, now: Millis) -> Refusal {
+    pub(crate) fn all_failed(&self, now: Millis) -> Refusal {
         let notes: Vec<_> = self.notes().all().iter().filter(|note| note.skip.is_none()).collect();
         let rate_limited = notes.iter().all(|note| note.cause.unwrap_or(note.reason) == Reason::RateLimit);
         let status = if rate_limited && !notes.is_empty() { 429 } else { 503 };

@@ -10,11 +10,11 @@ use crate::translate::skip::Skip;
 const SEPARATORS: &AsciiSet = &CONTROLS.add(b',').add(b'=').add(b'%');
 
 /// A target's name as it stands in a header.
-pub fn name_in_header(target: &Target) -> String {
+pub(crate) fn name_in_header(target: &Target) -> String {
     utf8_percent_encode(&target.name, SEPARATORS).to_string()
 }
 
-pub struct Note {
+pub(crate) struct Note {
     pub target: TargetHandle,
     pub reason: Reason,
     /// The reason behind a cooldown.
@@ -31,7 +31,7 @@ pub struct Note {
 }
 
 impl Note {
-    pub fn new(target: &TargetHandle, reason: Reason) -> Self {
+    pub(crate) fn new(target: &TargetHandle, reason: Reason) -> Self {
         Self {
             target: target.clone(),
             reason,
@@ -45,11 +45,11 @@ impl Note {
     }
 
     /// The request goes on as if the target's breaker were open, and no stat counts that against the target.
-    pub fn of_drill(target: &TargetHandle) -> Self {
+    pub(crate) fn of_drill(target: &TargetHandle) -> Self {
         Self { counted: true, is_drill: true, ..Self::new(target, Reason::Open) }
     }
 
-    pub fn of_skip(target: &TargetHandle, skip: Skip) -> Self {
+    pub(crate) fn of_skip(target: &TargetHandle, skip: Skip) -> Self {
         Self { detail: Some(skip.to_string()), skip: Some(skip), ..Self::new(target, Reason::CallerError) }
     }
 
@@ -61,11 +61,11 @@ impl Note {
 
 /// At most one for each target, in the order in which the targets were left.
 #[derive(Default)]
-pub struct Notes(Vec<Note>);
+pub(crate) struct Notes(Vec<Note>);
 
 impl Notes {
     /// An attempt's failure is kept over a later skip of the same target, since the skip only follows from it.
-    pub fn add(&mut self, note: Note) {
+    pub(crate) fn add(&mut self, note: Note) {
         match self.0.iter_mut().find(|known| known.target.state.tag == note.target.state.tag) {
             Some(known) if Reason::OF_SKIPS.contains(&note.reason) && !Reason::OF_SKIPS.contains(&known.reason) => {
                 known.until = note.until;
@@ -75,30 +75,30 @@ impl Notes {
         }
     }
 
-    pub fn all(&self) -> &[Note] {
+    pub(crate) fn all(&self) -> &[Note] {
         &self.0
     }
 
-    pub fn about_others<'n>(&'n self, target: &'n Target) -> impl Iterator<Item = &'n Note> {
+    pub(crate) fn about_others<'n>(&'n self, target: &'n Target) -> impl Iterator<Item = &'n Note> {
         self.0.iter().filter(|note| note.target.config.name != target.name)
     }
 
-    pub fn was_full(&self, target: &TargetHandle) -> bool {
+    pub(crate) fn was_full(&self, target: &TargetHandle) -> bool {
         self.0.iter().any(|note| note.reason == Reason::Full && note.target.state.tag == target.state.tag)
     }
 
     /// Whether every target failed because of the request itself.
-    pub fn blame_the_request(&self) -> bool {
+    pub(crate) fn blame_the_request(&self) -> bool {
         self.0.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError))
     }
 
     /// The first skip, if every target was skipped for something in the request.
-    pub fn only_skip(&self) -> Option<&Skip> {
+    pub(crate) fn only_skip(&self) -> Option<&Skip> {
         self.0.first()?.skip.as_ref().filter(|_| self.0.iter().all(|note| note.skip.is_some()))
     }
 
     /// A target counts as failed over only once another is tried.
-    pub fn count_failovers_to(&mut self, chosen: &TargetHandle) {
+    pub(crate) fn count_failovers_to(&mut self, chosen: &TargetHandle) {
         for note in self.0.iter_mut().filter(|note| !note.counted && note.target.state.tag != chosen.state.tag) {
             note.counted = true;
             note.target.state.stats.failovers.add(note.reason.label(), 1);
@@ -106,7 +106,7 @@ impl Notes {
     }
 
     /// The value of `x-fusebox-failover`.
-    pub fn header(&self, answering: Option<&Target>) -> Option<String> {
+    pub(crate) fn header(&self, answering: Option<&Target>) -> Option<String> {
         let left = self.0.iter().filter(|note| answering.is_none_or(|target| target.name != note.target.config.name));
         let entries: Vec<String> =
             left.map(|note| format!("{}={}", name_in_header(&note.target.config), note.label())).collect();
@@ -114,7 +114,7 @@ impl Notes {
     }
 
     /// For an error's message.
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let describe = |note: &Note| {
             let detail = note.detail.as_deref().or(note.cause.map(Reason::label));
             let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();

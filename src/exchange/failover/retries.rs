@@ -11,7 +11,7 @@ const FIRST_BACK_OFF: Millis = 200;
 const LONGEST_WAIT: Millis = 5_000;
 
 /// A transient failure.
-pub struct TransientFailure {
+pub(crate) struct TransientFailure {
     pub candidate: Candidate,
     /// The wait that the provider asked for.
     pub hint: Option<Millis>,
@@ -19,7 +19,7 @@ pub struct TransientFailure {
 }
 
 #[derive(Default)]
-pub struct Retries {
+pub(crate) struct Retries {
     /// Targets that failed and have no `retries` of their own, the latest last. One of them may become the last resort.
     last_resorts: Vec<TransientFailure>,
     has_used_last_resort: bool,
@@ -29,7 +29,7 @@ pub struct Retries {
 
 impl Retries {
     /// Returns the target's next try and its time, if it has one of its own.
-    pub fn after(
+    pub(crate) fn after(
         &mut self,
         failure: TransientFailure,
         deadline: Millis,
@@ -47,7 +47,7 @@ impl Retries {
     }
 
     /// With nowhere else to go, the latest target that can be tried again gets an SDK's retries.
-    pub fn last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
+    pub(crate) fn last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
         let next = std::mem::take(&mut self.last_resorts).into_iter().rev().find_map(|mut failure| {
             failure.candidate.retries = SDK_RETRIES;
             schedule(failure, deadline, cx)
@@ -56,11 +56,11 @@ impl Retries {
         next
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(&Candidate) -> bool) {
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&Candidate) -> bool) {
         self.last_resorts.retain(|failure| keep(&failure.candidate));
     }
 
-    pub fn last_resort_attempts(&self) -> u64 {
+    pub(crate) fn last_resort_attempts(&self) -> u64 {
         if self.last_resorts.is_empty() { 0 } else { SDK_RETRIES }
     }
 }

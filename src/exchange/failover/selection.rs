@@ -22,7 +22,7 @@ const MOST_RECONNECTS: u32 = 8;
 
 /// A target that this request may still try.
 #[derive(Clone)]
-pub struct Candidate {
+pub(crate) struct Candidate {
     pub target: TargetHandle,
     pub(super) retries: u64,
     pub(super) retries_made: u64,
@@ -40,7 +40,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(target: TargetHandle, retries: u64) -> Self {
+    pub(crate) fn new(target: TargetHandle, retries: u64) -> Self {
         Self {
             target,
             retries,
@@ -55,7 +55,7 @@ impl Candidate {
     }
 
     /// For another try at once. `None` if no other key is ready.
-    pub fn without_key(&self, key: &Key, doubted_for: Option<Reason>, now: Now) -> Option<Self> {
+    pub(crate) fn without_key(&self, key: &Key, doubted_for: Option<Reason>, now: Now) -> Option<Self> {
         let mut next = self.clone();
         next.tried_keys.push(key.id);
         next.doubted_keys.extend(doubted_for.map(|reason| (key.clone(), reason)));
@@ -64,7 +64,7 @@ impl Candidate {
 }
 
 /// A target that has admitted an attempt, and how the request is put to it.
-pub struct Choice {
+pub(crate) struct Choice {
     pub candidate: Candidate,
     pub permit: Permit,
     /// Its claim on the target's own limits.
@@ -73,7 +73,7 @@ pub struct Choice {
     pub plan: Plan,
 }
 
-pub enum Next {
+pub(crate) enum Next {
     Attempt(Box<Choice>),
     /// Until `wake_at`, or until its place in the queue comes up.
     Wait,
@@ -81,7 +81,7 @@ pub enum Next {
     QueueFull,
 }
 
-pub struct Selection {
+pub(crate) struct Selection {
     /// The id of the request's ticket in the queue.
     id: u64,
     route: Arc<Route>,
@@ -100,7 +100,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn new(
+    pub(crate) fn new(
         id: u64,
         route: Arc<Route>,
         candidates: Vec<Candidate>,
@@ -124,16 +124,16 @@ impl Selection {
         }
     }
 
-    pub fn wake_at(&self) -> Option<Millis> {
+    pub(crate) fn wake_at(&self) -> Option<Millis> {
         self.wake_at
     }
 
     /// The attempts that may still come, as far as is known now.
-    pub fn attempts_left(&self) -> u64 {
+    pub(crate) fn attempts_left(&self) -> u64 {
         self.candidates.iter().map(|candidate| 1 + candidate.retries).sum::<u64>() + self.retries.last_resort_attempts()
     }
 
-    pub fn has_usable_target(&self, now: Now) -> bool {
+    pub(crate) fn has_usable_target(&self, now: Now) -> bool {
         self.has_usable_target_from(0, now)
     }
 
@@ -143,29 +143,35 @@ impl Selection {
     }
 
     /// Whether a target was passed over only for being full or newly recovered, and can still be called.
-    pub fn has_postponed_target(&self) -> bool {
+    pub(crate) fn has_postponed_target(&self) -> bool {
         let mut untried = self.candidates.iter().filter(|candidate| candidate.tries == 0 && self.may_try(candidate));
         untried.any(|candidate| candidate.deferred || self.notes.was_full(&candidate.target))
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(&Target) -> bool) {
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&Target) -> bool) {
         self.candidates.retain(|candidate| keep(&candidate.target.config));
         self.retries.retain(|candidate| keep(&candidate.target.config));
     }
 
     /// A target that lost a hedge may still be asked to continue a stream. It comes last, since it may be hanging.
-    pub fn put_back(&mut self, candidate: Candidate) {
+    pub(crate) fn put_back(&mut self, candidate: Candidate) {
         self.candidates.push(candidate);
     }
 
     /// Schedules another try of a target that failed, if it has one left and the wait leaves time for an answer.
-    pub fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, deadline: Millis, cx: &mut EventContext) {
+    pub(crate) fn retry(
+        &mut self,
+        candidate: Candidate,
+        hint: Option<Millis>,
+        deadline: Millis,
+        cx: &mut EventContext,
+    ) {
         let next = self.retries.after(TransientFailure { candidate, hint, at: cx.now.ms }, deadline, cx);
         self.schedule(next);
     }
 
     /// False if no target that has failed can be tried again.
-    pub fn retry_last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> bool {
+    pub(crate) fn retry_last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> bool {
         let next = self.retries.last_resort(deadline, cx);
         self.schedule(next)
     }
@@ -180,27 +186,27 @@ impl Selection {
     }
 
     /// Tries the target again at once, and takes nothing from its retries.
-    pub fn reconnect(&mut self, candidate: Candidate) {
+    pub(crate) fn reconnect(&mut self, candidate: Candidate) {
         if u64::from(candidate.tries) <= candidate.retries_made + u64::from(MOST_RECONNECTS) {
             self.candidates.insert(0, candidate);
         }
     }
 
     /// Makes the target the next to try, with this plan.
-    pub fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
+    pub(crate) fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
         self.put_first(Candidate { plan: Some(plan), ..candidate });
     }
 
-    pub fn put_first(&mut self, candidate: Candidate) {
+    pub(crate) fn put_first(&mut self, candidate: Candidate) {
         self.candidates.insert(0, candidate);
     }
 
-    pub fn first_target(&self) -> Option<&Target> {
+    pub(crate) fn first_target(&self) -> Option<&Target> {
         self.candidates.first().map(|candidate| &*candidate.target.config)
     }
 
     /// A hedge passes `false` for `may_queue`: it is only worth making at once. `can_pay` can rule a target out.
-    pub fn next(
+    pub(crate) fn next(
         &mut self,
         request: &Request,
         may_queue: bool,
@@ -279,11 +285,11 @@ impl Selection {
         Next::QueueFull
     }
 
-    pub fn is_queued(&self) -> bool {
+    pub(crate) fn is_queued(&self) -> bool {
         self.wake_at.is_some() && self.wake_at != self.retry_at
     }
 
-    pub fn stop_waiting(&mut self, cx: &mut EventContext) {
+    pub(crate) fn stop_waiting(&mut self, cx: &mut EventContext) {
         self.wake_at = None;
         self.retry_at = None;
         self.spill_at = None;

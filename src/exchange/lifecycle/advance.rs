@@ -76,7 +76,7 @@ impl Exchange {
     }
 
     /// The body of the attempt on this carrier, written again. `None` if nobody wants its reply any more.
-    pub fn rewrite_body(&mut self, carrier: Carrier) -> Option<Vec<u8>> {
+    pub(crate) fn rewrite_body(&mut self, carrier: Carrier) -> Option<Vec<u8>> {
         let attempt = self.attempts.on_carrier(carrier).filter(|attempt| attempt.is_pending())?;
         let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
         Some(attempt.write(&self.request, sent).1.into_bytes(self.request.body.text()))

@@ -43,13 +43,13 @@ impl Exchange {
     }
 
     /// When `tick` is next due. An earlier tick does no harm.
-    pub fn wake_at(&self) -> Option<Millis> {
+    pub(crate) fn wake_at(&self) -> Option<Millis> {
         let deadline = self.response.needs_output().then(|| self.failover.deadline());
         let attempts = self.attempts.iter().filter_map(Attempt::wake_at);
         attempts.chain(self.failover.wake_at(self.lone_attempt())).chain(deadline).chain(self.keep_alive_at()).min()
     }
 
-    pub fn tick(&mut self, cx: &mut EventContext) {
+    pub(crate) fn tick(&mut self, cx: &mut EventContext) {
         for id in self.attempts.ids(|attempt| attempt.wake_at().is_some_and(|due| due <= cx.now.ms)) {
             self.expire(id, cx);
         }
@@ -78,7 +78,7 @@ impl Exchange {
     }
 
     /// Response headers have reached the edge: a provider's or Envoy's own.
-    pub fn edge_head(&mut self, status: u16, headers: Headers, cx: &mut EventContext) {
+    pub(crate) fn edge_head(&mut self, status: u16, headers: Headers, cx: &mut EventContext) {
         match self.transport.edge_response() {
             EdgeResponse::Reply(carrier) => drop(self.head(carrier, status, headers)),
 
@@ -104,11 +104,11 @@ impl Exchange {
     }
 
     /// A carrier has brought its reply's headers. False if no attempt waits for them.
-    pub fn head(&mut self, carrier: Carrier, status: u16, headers: Headers) -> bool {
+    pub(crate) fn head(&mut self, carrier: Carrier, status: u16, headers: Headers) -> bool {
         self.attempts.on_carrier(carrier).is_some_and(|attempt| attempt.receive_head(status, headers, &self.request))
     }
 
-    pub fn reading(&self, carrier: Carrier) -> Reading {
+    pub(crate) fn reading(&self, carrier: Carrier) -> Reading {
         self.attempts
             .iter()
             .find(|attempt| attempt.carrier() == Some(carrier))
@@ -116,7 +116,7 @@ impl Exchange {
     }
 
     /// A whole body, or the next piece of one, as `reading` says.
-    pub fn body(&mut self, carrier: Carrier, bytes: &[u8], end: bool, cx: &mut EventContext) {
+    pub(crate) fn body(&mut self, carrier: Carrier, bytes: &[u8], end: bool, cx: &mut EventContext) {
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
                 let id = attempt.id;
@@ -158,7 +158,7 @@ impl Exchange {
     }
 
     /// The next piece of a released stream has reached the edge.
-    pub fn forward(&mut self, piece: &[u8], end: bool, cx: &mut EventContext) -> Forwarded {
+    pub(crate) fn forward(&mut self, piece: &[u8], end: bool, cx: &mut EventContext) -> Forwarded {
         let Some(id) = self.response.stream().and_then(Stream::carried_by) else { return Forwarded::default() };
         let is_source = self.source().is_some_and(|source| source.id == id);
         let replacement = if is_source { self.feed_stream(id, (piece, end), cx) } else { Some(Vec::new()) };
@@ -173,7 +173,7 @@ impl Exchange {
     }
 
     /// The carrier broke, or its response is too large to hold.
-    pub fn carrier_failed(&mut self, carrier: Carrier, reason: Reason, cx: &mut EventContext) {
+    pub(crate) fn carrier_failed(&mut self, carrier: Carrier, reason: Reason, cx: &mut EventContext) {
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
                 // A callout that times out after its headers looks like a reset.
@@ -190,7 +190,7 @@ impl Exchange {
     }
 
     /// The client's request has ended, whether it was answered or not. `details` gives Envoy's response code details.
-    pub fn request_ended(&mut self, details: impl FnOnce() -> Vec<u8>, cx: &mut EventContext) {
+    pub(crate) fn request_ended(&mut self, details: impl FnOnce() -> Vec<u8>, cx: &mut EventContext) {
         if !self.log.is_concluded()
             && let Some(error) = AttemptError::from_envoy_details(&details())
         {

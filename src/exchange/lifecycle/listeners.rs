@@ -14,14 +14,14 @@ pub(super) const CHECK_LISTENERS: &str = "check that it is there, and that its v
 
 impl Exchange {
     /// False if the exchange waits for no pipe.
-    pub fn pipe_opened(&mut self, cx: &mut EventContext) -> bool {
+    pub(crate) fn pipe_opened(&mut self, cx: &mut EventContext) -> bool {
         let is_awaited = self.transport.pipe_opened();
         self.send_unsent(cx);
         is_awaited
     }
 
     /// The router has put the request's span into the headers of its request to the pipe. Lanes become its children.
-    pub fn join_trace<'h>(&mut self, header: impl Fn(&str) -> Option<&'h [u8]>) {
+    pub(crate) fn join_trace<'h>(&mut self, header: impl Fn(&str) -> Option<&'h [u8]>) {
         if self.request.is_traced() {
             let context = ["traceparent", "tracestate"].into_iter().filter_map(|name| Some(pair(name, header(name)?)));
             self.transport.trace_context = context.collect();
@@ -29,14 +29,14 @@ impl Exchange {
         }
     }
 
-    pub fn lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
+    pub(crate) fn lane_opened(&mut self, lane: LaneId, cx: &mut EventContext) {
         self.transport.lane_opened(lane);
         self.send_unsent(cx);
         cx.actions.extend(self.transport.surplus(lane));
     }
 
     /// The callout for a lane has ended, and no lane has opened.
-    pub fn lanes_failed(&mut self, cx: &mut EventContext) {
+    pub(crate) fn lanes_failed(&mut self, cx: &mut EventContext) {
         log::error!(
             "the listener fusebox_lanes took no call, so this request's attempts cannot be live; {CHECK_LISTENERS}"
         );
@@ -44,12 +44,12 @@ impl Exchange {
         self.send_unsent(cx);
     }
 
-    pub fn is_streaming_on(&self, carrier: Carrier) -> bool {
+    pub(crate) fn is_streaming_on(&self, carrier: Carrier) -> bool {
         self.source().is_some_and(|source| source.carrier() == Some(carrier))
     }
 
     /// The next piece of a stream that the exchange writes to the client itself.
-    pub fn stream_piece(&mut self, carrier: Carrier, piece: &[u8], end: bool, cx: &mut EventContext) {
+    pub(crate) fn stream_piece(&mut self, carrier: Carrier, piece: &[u8], end: bool, cx: &mut EventContext) {
         if let Some(id) = self.attempts.on_carrier(carrier).map(|attempt| attempt.id) {
             self.feed_stream(id, (piece, end), cx);
             if end {
@@ -60,7 +60,7 @@ impl Exchange {
     }
 
     /// A lane is gone. A reset of its connection to the provider shows only as this.
-    pub fn carrier_closed(&mut self, carrier: Carrier, cx: &mut EventContext) {
+    pub(crate) fn carrier_closed(&mut self, carrier: Carrier, cx: &mut EventContext) {
         if self.is_streaming_on(carrier) {
             return self.stream_piece(carrier, &[], true, cx);
         }
@@ -72,7 +72,7 @@ impl Exchange {
     }
 
     /// The worker has no room for what this client has yet to read.
-    pub fn client_fell_behind(&mut self, cx: &mut EventContext) {
+    pub(crate) fn client_fell_behind(&mut self, cx: &mut EventContext) {
         self.log.amend(RequestLog::CLIENT_LEFT, "client_too_slow");
         self.conclude(Outcome::Cancelled, RequestLog::CLIENT_LEFT, Some("client_too_slow"), cx);
         cx.actions.push(Action::ResetClient);

@@ -11,7 +11,7 @@ mod settle;
 mod stream;
 mod whole;
 
-pub use self::oversized::OversizedReply;
+pub(crate) use self::oversized::OversizedReply;
 use super::attempt::Attempts;
 use super::bill::Bill;
 use super::carrier::Transport;
@@ -33,39 +33,30 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn id(&self) -> u64 {
+    pub(crate) fn id(&self) -> u64 {
         self.request.id
     }
 
-    pub fn gateway(&self) -> &Gateway {
+    pub(crate) fn gateway(&self) -> &Gateway {
         &self.request.gateway
     }
 
-    pub fn log(&self) -> &RequestLog {
+    pub(crate) fn log(&self) -> &RequestLog {
         &self.log
     }
 
-    pub fn attempts_made(&self) -> u32 {
-        self.failover.attempts_made()
-    }
-
     /// Whether it expects no more events.
-    pub fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.response.is_done() && self.attempts.iter().next().is_none()
     }
 
-    /// Whether the tenant's account has been given the real cost.
-    pub fn has_settled(&self) -> bool {
-        self.bill.is_settled()
-    }
-
     /// The source of the drafts in its actions.
-    pub fn request_text(&self) -> &str {
+    pub(crate) fn request_text(&self) -> &str {
         self.request.body.text()
     }
 
     /// Whether a header of a response that is being replaced must go.
-    pub fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
+    pub(crate) fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
         let providers = self.request.route.config.targets.iter().map(|listed| &listed.target.provider);
         self.request.gateway.is_stale_header(providers, header)
     }

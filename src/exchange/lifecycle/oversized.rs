@@ -18,22 +18,22 @@ const LONGEST: usize = 1 << 30;
 
 /// It is read to its end and thrown away, all but its last bytes, where providers put the usage.
 #[derive(Default)]
-pub struct OversizedReply {
+pub(crate) struct OversizedReply {
     size: usize,
     tail: Vec<u8>,
 }
 
 impl OversizedReply {
-    pub const TAIL: usize = 16 << 10;
+    pub(crate) const TAIL: usize = 16 << 10;
 
     /// Another `size` bytes have come, which end in `last`.
-    pub fn add(&mut self, size: usize, last: &[u8]) {
+    pub(crate) fn add(&mut self, size: usize, last: &[u8]) {
         self.size = self.size.saturating_add(size);
         self.tail.extend(last.rchunks(Self::TAIL).next().unwrap_or_default());
         self.tail.drain(..self.tail.len().saturating_sub(Self::TAIL));
     }
 
-    pub fn is_endless(&self) -> bool {
+    pub(crate) fn is_endless(&self) -> bool {
         self.size > LONGEST
     }
 }
@@ -52,7 +52,7 @@ pub(super) fn excuse_reset(attempt: &Attempt, request: &ClientRequest, error: At
 
 impl Exchange {
     /// A reply that has arrived in one piece.
-    pub fn whole_body(&mut self, carrier: Carrier, body: &[u8], cx: &mut EventContext) {
+    pub(crate) fn whole_body(&mut self, carrier: Carrier, body: &[u8], cx: &mut EventContext) {
         if body.len() <= self.request.gateway.config.limits.max_reply_bytes || self.reading(carrier) != Reading::Whole {
             return self.body(carrier, body, true, cx);
         }
@@ -61,7 +61,7 @@ impl Exchange {
         self.reply_too_large(carrier, &reply, cx);
     }
 
-    pub fn reply_too_large(&mut self, carrier: Carrier, reply: &OversizedReply, cx: &mut EventContext) {
+    pub(crate) fn reply_too_large(&mut self, carrier: Carrier, reply: &OversizedReply, cx: &mut EventContext) {
         let is_answer = |attempt: &&mut Attempt| attempt.is_pending() && matches!(attempt.status, Some(200..300));
         let Some(attempt) = self.attempts.on_carrier(carrier).filter(is_answer) else {
             return self.carrier_failed(carrier, Reason::ProviderError, cx);

@@ -15,7 +15,7 @@ use crate::provider::usage::Usage;
 use crate::syntax::message::{Reply, pair};
 
 /// A provider's refusal as the client may see it. An error that came inside a 200 gets a status that says so.
-pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
+pub(crate) fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
     let gateway = &request.gateway;
     let target = attempt.target();
     let redacted = attempt.key_text(gateway).and_then(|key| redact(said, key));
@@ -38,7 +38,7 @@ pub fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said:
 }
 
 /// The route's `fallback_message` as an answer, if it has one and the API can carry it.
-pub fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: Now) -> Option<Reply> {
+pub(crate) fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: Now) -> Option<Reply> {
     let text = request.route.config.fallback_message.as_deref()?;
     let mut body = fallback_body(&request.body, text, request.id, now.unix_ms)?;
     if request.body.is_simple() {
@@ -52,14 +52,20 @@ pub fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: N
 }
 
 /// The answer to a count of tokens that no target gave.
-pub fn estimated_count(request: &ClientRequest) -> Reply {
+pub(crate) fn estimated_count(request: &ClientRequest) -> Reply {
     let mut reply = Reply::json(200, request.body.estimated_count_body());
     reply.headers.push(pair("x-fusebox-estimated", "true"));
     reply
 }
 
 /// A chat completion in the simple API's form.
-pub fn simple_answer(completion: &[u8], answerer: &Answerer, usage: &Usage, log: &RequestLog, now: Now) -> Vec<u8> {
+pub(crate) fn simple_answer(
+    completion: &[u8],
+    answerer: &Answerer,
+    usage: &Usage,
+    log: &RequestLog,
+    now: Now,
+) -> Vec<u8> {
     let facts = SimpleFacts {
         model: &answerer.target.config.name,
         tokens: usage.total(),

@@ -5,7 +5,7 @@ use crate::exchange::carrier::Action;
 
 /// What goes to the client for one piece of a stream.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Forwarded {
+pub(crate) struct Forwarded {
     /// `None` leaves the piece as it is.
     pub replacement: Option<Vec<u8>>,
     /// Keep the response paused, until `Action::EndStream`.
@@ -14,7 +14,7 @@ pub struct Forwarded {
     pub is_complete: bool,
 }
 
-pub struct EdgeOutlet {
+pub(crate) struct EdgeOutlet {
     carried_by: AttemptId,
     /// Bytes for the client, until they can be sent.
     queued: Vec<u8>,
@@ -23,30 +23,30 @@ pub struct EdgeOutlet {
 }
 
 impl EdgeOutlet {
-    pub fn new(carried_by: AttemptId) -> Self {
+    pub(crate) fn new(carried_by: AttemptId) -> Self {
         Self { carried_by, queued: Vec::new(), is_held: false, is_complete: false }
     }
 
-    pub fn carried_by(&self) -> AttemptId {
+    pub(crate) fn carried_by(&self) -> AttemptId {
         self.carried_by
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.queued.len()
     }
 
-    pub fn queue(&mut self, bytes: Vec<u8>) {
+    pub(crate) fn queue(&mut self, bytes: Vec<u8>) {
         self.queued.extend(bytes);
     }
 
     /// The last bytes go out now if the edge holds the response, or else with the next piece.
-    pub fn end(&mut self, last: Vec<u8>, is_complete: bool) -> Option<Action> {
+    pub(crate) fn end(&mut self, last: Vec<u8>, is_complete: bool) -> Option<Action> {
         self.queue(last);
         self.is_complete = is_complete;
         std::mem::take(&mut self.is_held).then(|| Action::EndStream(std::mem::take(&mut self.queued)))
     }
 
-    pub fn pass(
+    pub(crate) fn pass(
         &mut self,
         mut replacement: Option<Vec<u8>>,
         (piece, end): (&[u8], bool),

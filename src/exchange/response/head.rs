@@ -11,7 +11,7 @@ use crate::syntax::http::Headers;
 use crate::syntax::message::pair;
 
 /// The target whose reply goes to the client.
-pub struct Answerer {
+pub(crate) struct Answerer {
     pub target: TargetHandle,
     pub circuit: Circuit,
     pub cost: Option<NanoUsd>,
@@ -21,14 +21,14 @@ pub struct Answerer {
 }
 
 impl Answerer {
-    pub fn of(attempt: &Attempt) -> Self {
+    pub(crate) fn of(attempt: &Attempt) -> Self {
         let translated = attempt.plan.is_translated().then(|| attempt.plan.api());
         let dropped = attempt.plan.dropped();
         Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, translated, dropped }
     }
 }
 
-pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answerer>, now: Now) -> Headers {
+pub(crate) fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answerer>, now: Now) -> Headers {
     let mut headers = rate_headers(log.rates);
     headers.push(log.id_header());
     headers.push(pair("x-fusebox-attempts", failover.attempts_made().to_string()));
@@ -50,13 +50,13 @@ pub fn own_headers(log: &RequestLog, failover: &Failover, answerer: Option<&Answ
 }
 
 /// The provider's headers that a client may see.
-pub fn public_headers(mut headers: Headers, gateway: &Gateway, target: &Target) -> Headers {
+pub(crate) fn public_headers(mut headers: Headers, gateway: &Gateway, target: &Target) -> Headers {
     headers.retain(|header| !gateway.is_private_header(&target.provider, header));
     headers
 }
 
 /// The same, for a response that the gateway frames itself.
-pub fn copied_headers(mut headers: Headers, gateway: &Gateway, target: &Target) -> Headers {
+pub(crate) fn copied_headers(mut headers: Headers, gateway: &Gateway, target: &Target) -> Headers {
     headers.retain(|(name, _)| !name.starts_with(':') && name != "content-length");
     public_headers(headers, gateway, target)
 }

@@ -1,15 +1,15 @@
 //! The client's response: what it has been sent, and which attempt feeds it.
 
-pub mod body;
+pub(crate) mod body;
 mod edge_outlet;
 mod head;
 mod rejection;
 mod stream;
 
-pub use self::edge_outlet::Forwarded;
-pub use self::head::{Answerer, copied_headers, own_headers, public_headers};
+pub(crate) use self::edge_outlet::Forwarded;
+pub(crate) use self::head::{Answerer, copied_headers, own_headers, public_headers};
 use self::rejection::Rejection;
-pub use self::stream::Stream;
+pub(crate) use self::stream::Stream;
 use super::carrier::Action;
 use super::context::EventContext;
 use crate::config::{Millis, Target};
@@ -19,7 +19,7 @@ use crate::syntax::message::{Reply, replace_headers};
 /// The most that a stream which has begun stays silent. Clients' idle timers start with the headers.
 const LONGEST_SILENCE: Millis = 15_000;
 
-pub struct Response {
+pub(crate) struct Response {
     state: ResponseState,
     /// `timeouts.keep_alive` of the latest target.
     pub keep_alive: Option<Millis>,
@@ -34,13 +34,13 @@ enum ResponseState {
 }
 
 impl Response {
-    pub fn new(first_target: Option<&Target>) -> Self {
+    pub(crate) fn new(first_target: Option<&Target>) -> Self {
         let keep_alive = first_target.and_then(|target| target.timeouts.keep_alive);
         Self { state: ResponseState::Unsent, keep_alive, rejection: Rejection::default() }
     }
 
     /// When a stream that was asked for at `began` is next due a keep-alive.
-    pub fn keep_alive_at(&self, began: Millis) -> Option<Millis> {
+    pub(crate) fn keep_alive_at(&self, began: Millis) -> Option<Millis> {
         match &self.state {
             ResponseState::Unsent => Some(began + self.keep_alive?),
             ResponseState::Streaming(stream) if !stream.has_ended() => {
@@ -50,58 +50,58 @@ impl Response {
         }
     }
 
-    pub fn is_unsent(&self) -> bool {
+    pub(crate) fn is_unsent(&self) -> bool {
         matches!(self.state, ResponseState::Unsent)
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         matches!(self.state, ResponseState::Done)
     }
 
     /// Whether it waits for an attempt to give it output, first or after a break.
-    pub fn needs_output(&self) -> bool {
+    pub(crate) fn needs_output(&self) -> bool {
         self.is_unsent() || self.stream().is_some_and(Stream::awaits_output)
     }
 
     /// Whether a model has written any of it.
-    pub fn has_output(&self) -> bool {
+    pub(crate) fn has_output(&self) -> bool {
         !self.is_unsent() && self.stream().is_none_or(Stream::has_output)
     }
 
-    pub fn stream(&self) -> Option<&Stream> {
+    pub(crate) fn stream(&self) -> Option<&Stream> {
         if let ResponseState::Streaming(stream) = &self.state { Some(stream) } else { None }
     }
 
-    pub fn stream_mut(&mut self) -> Option<&mut Stream> {
+    pub(crate) fn stream_mut(&mut self) -> Option<&mut Stream> {
         if let ResponseState::Streaming(stream) = &mut self.state { Some(stream) } else { None }
     }
 
     /// Answers with this, in place of whatever the edge holds.
-    pub fn send(&mut self, mut reply: Reply, own: Headers, cx: &mut EventContext) {
+    pub(crate) fn send(&mut self, mut reply: Reply, own: Headers, cx: &mut EventContext) {
         replace_headers(&mut reply.headers, own);
         self.state = ResponseState::Done;
         cx.actions.push(Action::Reply(reply));
     }
 
     /// Lets the body that the edge holds go to the client.
-    pub fn release(&mut self, mut headers: Headers, own: Headers, cx: &mut EventContext) {
+    pub(crate) fn release(&mut self, mut headers: Headers, own: Headers, cx: &mut EventContext) {
         replace_headers(&mut headers, own);
         self.state = ResponseState::Done;
         cx.actions.push(Action::Release(headers));
     }
 
-    pub fn begin_stream(&mut self, stream: Stream) {
+    pub(crate) fn begin_stream(&mut self, stream: Stream) {
         self.state = ResponseState::Streaming(Box::new(stream));
     }
 
     /// Sends the stream's headers, without a length, which would forbid changing the stream or adding to it.
-    pub fn release_stream(&self, mut headers: Headers, own: Headers, cx: &mut EventContext) {
+    pub(crate) fn release_stream(&self, mut headers: Headers, own: Headers, cx: &mut EventContext) {
         headers.retain(|(name, _)| name != "content-length");
         replace_headers(&mut headers, own);
         cx.actions.push(Action::ReleaseStream(headers));
     }
 
-    pub fn client_left(&mut self) {
+    pub(crate) fn client_left(&mut self) {
         self.state = ResponseState::Done;
     }
 }

@@ -4,7 +4,7 @@ use crate::config::Fault;
 use crate::syntax::message::Reply;
 
 #[derive(Default)]
-pub struct Rejection(Option<(Fault, Reply)>);
+pub(crate) struct Rejection(Option<(Fault, Reply)>);
 
 fn is_of_one_host(fault: Fault) -> bool {
     matches!(fault, Fault::UnservedApi | Fault::UnknownModel)
@@ -12,7 +12,7 @@ fn is_of_one_host(fault: Fault) -> bool {
 
 impl Rejection {
     /// The first one stands. The exceptions are what one host lacks, which says least, and another full window.
-    pub fn offer(&mut self, fault: Fault, reply: Reply) {
+    pub(crate) fn offer(&mut self, fault: Fault, reply: Reply) {
         let gives_way = |held: Fault| is_of_one_host(held) || (held == Fault::ContextWindow && fault == held);
         if self.0.as_ref().is_none_or(|(held, _)| gives_way(*held)) {
             self.0 = Some((fault, reply));
@@ -20,12 +20,12 @@ impl Rejection {
     }
 
     /// Whether it stands whatever became of the other targets.
-    pub fn is_actionable(&self) -> bool {
+    pub(crate) fn is_actionable(&self) -> bool {
         self.0.as_ref().is_some_and(|(fault, _)| !is_of_one_host(*fault))
     }
 
     /// `request_is_to_blame` says that no target failed for a reason of its own.
-    pub fn take(&mut self, request_is_to_blame: bool) -> Option<Reply> {
+    pub(crate) fn take(&mut self, request_is_to_blame: bool) -> Option<Reply> {
         let stands = self.is_actionable() || request_is_to_blame;
         self.0.take().filter(|_| stands).map(|(_, reply)| reply)
     }

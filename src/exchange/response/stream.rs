@@ -12,7 +12,7 @@ use crate::provider::usage::Usage;
 use crate::stream::pricing::Pricer;
 use crate::stream::writer::StreamWriter;
 
-pub struct Stream {
+pub(crate) struct Stream {
     pub writer: StreamWriter,
     stage: StreamStage,
     /// `None` where the stream goes to the pipe.
@@ -32,7 +32,12 @@ enum StreamStage {
 
 impl Stream {
     /// `carried_by` is the attempt whose own response the client gets, where there is no pipe.
-    pub fn new(request: &ClientRequest, has_other_target: bool, carried_by: Option<AttemptId>, now: Millis) -> Self {
+    pub(crate) fn new(
+        request: &ClientRequest,
+        has_other_target: bool,
+        carried_by: Option<AttemptId>,
+        now: Millis,
+    ) -> Self {
         let route = &request.route.config;
         let writer = StreamWriter::new(&request.body, route.resume && has_other_target, route.hold_tool_calls);
         let stage = StreamStage::AwaitingOutput;
@@ -41,45 +46,45 @@ impl Stream {
     }
 
     /// The attempt that feeds it.
-    pub fn source(&self) -> Option<AttemptId> {
+    pub(crate) fn source(&self) -> Option<AttemptId> {
         if let StreamStage::Flowing(source) = self.stage { Some(source) } else { None }
     }
 
-    pub fn carried_by(&self) -> Option<AttemptId> {
+    pub(crate) fn carried_by(&self) -> Option<AttemptId> {
         self.edge.as_ref().map(EdgeOutlet::carried_by)
     }
 
-    pub fn awaits_output(&self) -> bool {
+    pub(crate) fn awaits_output(&self) -> bool {
         self.stage == StreamStage::AwaitingOutput
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.stage == StreamStage::Ended
     }
 
     /// Whether any attempt has fed it, so that a further one can only continue it.
-    pub fn has_output(&self) -> bool {
+    pub(crate) fn has_output(&self) -> bool {
         self.has_output
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.writer.held_bytes() + self.edge.as_ref().map_or(0, EdgeOutlet::held_bytes)
     }
 
-    pub fn connect(&mut self, source: AttemptId) {
+    pub(crate) fn connect(&mut self, source: AttemptId) {
         self.stage = StreamStage::Flowing(source);
         self.has_output = true;
     }
 
     /// The source has broken off, having used this much.
-    pub fn disconnect(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
+    pub(crate) fn disconnect(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
         self.writer.interrupt(usage, cost);
         self.stage = StreamStage::AwaitingOutput;
     }
 
     /// Reads a piece of the source's reply. For a source that passes the edge, returns what the client gets in place of
     /// the piece, or `None` where that is the piece itself. Any other source's piece is written here.
-    pub fn feed(
+    pub(crate) fn feed(
         &mut self,
         source: &mut Attempt,
         request: &Request,
@@ -102,7 +107,7 @@ impl Stream {
         None
     }
 
-    pub fn keep_alive(&mut self, request: &ClientRequest, cx: &mut EventContext) {
+    pub(crate) fn keep_alive(&mut self, request: &ClientRequest, cx: &mut EventContext) {
         let bytes = self.writer.keep_alive(&request.body, request.id, cx.now.unix_ms);
         self.silent_since = cx.now.ms;
         self.write(bytes, cx);
@@ -116,7 +121,7 @@ impl Stream {
     }
 
     /// Ends the stream, after these bytes.
-    pub fn end(&mut self, last: Vec<u8>, cx: &mut EventContext) {
+    pub(crate) fn end(&mut self, last: Vec<u8>, cx: &mut EventContext) {
         let is_finished_by_carrier = last.is_empty() && self.source().is_some() && self.source() == self.carried_by();
         self.stage = StreamStage::Ended;
         cx.actions.extend(match &mut self.edge {
@@ -126,7 +131,12 @@ impl Stream {
     }
 
     /// What goes out for a piece that has reached the edge. `is_last_chance` says that the response may get no other.
-    pub fn pass(&mut self, replacement: Option<Vec<u8>>, piece: (&[u8], bool), is_last_chance: bool) -> Forwarded {
+    pub(crate) fn pass(
+        &mut self,
+        replacement: Option<Vec<u8>>,
+        piece: (&[u8], bool),
+        is_last_chance: bool,
+    ) -> Forwarded {
         let must_hold = is_last_chance && !self.has_ended() && self.source() != self.carried_by();
         self.edge.as_mut().map(|edge| edge.pass(replacement, piece, must_hold)).unwrap_or_default()
     }

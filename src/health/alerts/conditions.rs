@@ -16,7 +16,7 @@ use crate::health::causes::update_timeline;
 const STRIDE: u64 = 256;
 
 #[derive(Default)]
-pub struct ConditionScan {
+pub(crate) struct ConditionScan {
     next_place: u64,
     /// The first listed tenant that has yet to be read.
     next_tenant: String,
@@ -27,7 +27,7 @@ pub struct ConditionScan {
 
 impl ConditionScan {
     /// Returns all the conditions each time it has finished a scan.
-    pub fn step(&mut self, gateway: &Gateway, worker: &Worker, now: Now) -> Option<Vec<AlertCondition>> {
+    pub(crate) fn step(&mut self, gateway: &Gateway, worker: &Worker, now: Now) -> Option<Vec<AlertCondition>> {
         let config = &gateway.config;
         let shared = &worker.shared;
         let spend = config.alerts.spend;

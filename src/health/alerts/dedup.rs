@@ -15,11 +15,11 @@ use crate::fleet::is_readable;
 const RESOLVED_KEPT: Millis = 60_000;
 
 /// The fleet's incidents, by their keys. Redis stores this as JSON: add fields with defaults, and change none.
-pub type AlertRecord = BTreeMap<String, AlertEntry>;
+pub(crate) type AlertRecord = BTreeMap<String, AlertEntry>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct AlertEntry {
+pub(crate) struct AlertEntry {
     pub kind: String,
     pub subject: String,
     pub summary: String,
@@ -34,7 +34,7 @@ pub struct AlertEntry {
 
 /// The instance and the moment, on Redis's clock.
 #[derive(Clone, Copy)]
-pub struct AlertDedupContext<'a> {
+pub(crate) struct AlertDedupContext<'a> {
     pub instance: &'a str,
     pub epoch: u64,
     pub redis_now: u64,
@@ -55,7 +55,7 @@ pub struct AlertDedup {
 
 impl AlertDedup {
     /// Takes in an answer, with the record if it came. Returns the notices that this instance is to send.
-    pub fn receive(&mut self, text: Option<&str>, context: AlertDedupContext) -> Vec<Notice> {
+    pub(crate) fn receive(&mut self, text: Option<&str>, context: AlertDedupContext) -> Vec<Notice> {
         let (since, last) = self.synced_span;
         // Kept coarse, so that most syncs write nothing.
         if context.redis_now > last + context.disconnect_after / 4 {
@@ -77,29 +77,29 @@ impl AlertDedup {
     }
 
     /// Whether Redis holds a record that does not decode. The fleet can then decide nothing.
-    pub fn is_unreadable(&self) -> bool {
+    pub(crate) fn is_unreadable(&self) -> bool {
         !is_readable::<AlertRecord>(&self.text)
     }
 
-    pub fn has_announced(&self, incident: &Incident) -> bool {
+    pub(crate) fn has_announced(&self, incident: &Incident) -> bool {
         self.known.get(&incident.key()).is_some_and(|entry| !entry.resolved)
     }
 
     /// Whether the fleet's alert for the same condition has another start.
-    pub fn began_elsewhere(&self, incident: &Incident) -> bool {
+    pub(crate) fn began_elsewhere(&self, incident: &Incident) -> bool {
         self.known.get(&incident.key()).is_some_and(|entry| entry.since != incident.since_unix_ms)
     }
 
     /// Whether the fleet has yet to learn of an alert that this instance sent alone. It is true only for a short time
     /// after a break, so that a record which is full or contended cannot hold up the rest of the sync.
-    pub fn is_catching_up(&self, incidents: &Incidents, context: AlertDedupContext) -> bool {
+    pub(crate) fn is_catching_up(&self, incidents: &Incidents, context: AlertDedupContext) -> bool {
         let is_unshared = |incident| incidents.was_announced_alone(incident) && !self.has_announced(incident);
         context.redis_now < self.synced_span.0.saturating_add(context.disconnect_after)
             && incidents.open.iter().any(is_unshared)
     }
 
     /// The text that Redis should have and the one to put in its place, if there is anything to tell.
-    pub fn offer(&self, incidents: &Incidents, context: AlertDedupContext) -> Option<(String, String)> {
+    pub(crate) fn offer(&self, incidents: &Incidents, context: AlertDedupContext) -> Option<(String, String)> {
         let now = context.redis_now;
         let mut record = self.known.clone();
         // After a start or a break, the instances that still have a condition need time to say so.

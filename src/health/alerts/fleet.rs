@@ -19,7 +19,7 @@ fn context<'r>(round: &Round<'r>) -> Option<AlertDedupContext<'r>> {
 
 /// Whether this instance sends its own alerts. In a fleet the sync decides who speaks, but where it cannot, saying a
 /// thing twice is better than not at all.
-pub fn speaks_alone(config: &Config, shared: &Shared, now: Now) -> bool {
+pub(crate) fn speaks_alone(config: &Config, shared: &Shared, now: Now) -> bool {
     let Some(fleet) = &config.fleet else { return true };
     Link::read(shared).state(fleet, now) == LinkState::Disconnected
         || shared.try_read::<AlertDedup>(KEY).map_or(true, |dedup| dedup.is_unreadable())

@@ -12,7 +12,7 @@ pub const MOST_TRIES: u32 = 8;
 /// Names under the tenant `*` come from requests, and must not crowd out an outage.
 pub const MOST_TENANT_INCIDENTS: usize = 200;
 pub const MOST_NOTICES: usize = 1_000;
-pub const WEBHOOK_TIMEOUT: Millis = 10_000;
+pub(crate) const WEBHOOK_TIMEOUT: Millis = 10_000;
 const FIRST_BACKOFF: Millis = 1_000;
 const LONGEST_BACKOFF: Millis = 64_000;
 
@@ -42,15 +42,15 @@ impl IncidentKind {
     ];
 
     /// For a key that its provider did not take, for this reason.
-    pub fn of_key(reason: Reason) -> Self {
+    pub(crate) fn of_key(reason: Reason) -> Self {
         if reason == Reason::Auth { Self::BadKey } else { Self::EmptyAccount }
     }
 
-    pub fn labelled(label: &str) -> Option<Self> {
+    pub(crate) fn labelled(label: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.label() == label)
     }
 
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::BreakerOpen => "breaker_open",
             Self::BadKey => "bad_key",
@@ -64,7 +64,7 @@ impl IncidentKind {
     }
 
     /// In PagerDuty's terms. Critical is what will not end by itself.
-    pub fn severity(self) -> &'static str {
+    pub(crate) fn severity(self) -> &'static str {
         match self {
             Self::BadKey | Self::EmptyAccount => "critical",
             Self::BreakerOpen | Self::BudgetExhausted | Self::RouteFailing => "error",
@@ -91,12 +91,12 @@ pub struct AlertCondition {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
-    pub kind: IncidentKind,
-    pub subject: String,
+    pub(crate) kind: IncidentKind,
+    pub(crate) subject: String,
     /// As last seen.
-    pub summary: String,
+    pub(crate) summary: String,
     /// When the condition was first seen.
-    pub since_unix_ms: u64,
+    pub(crate) since_unix_ms: u64,
 }
 
 impl Incident {
@@ -117,8 +117,8 @@ fn is_among(incident: &Incident, others: &[Incident]) -> bool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
     pub incident: Incident,
-    pub resolved: bool,
-    pub unix_ms: u64,
+    pub(crate) resolved: bool,
+    pub(crate) unix_ms: u64,
 }
 
 /// A notice that the webhook has yet to accept.
@@ -132,7 +132,7 @@ pub struct PendingDelivery {
 
 /// What the webhook said to one try.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WebhookResponse {
+pub(crate) enum WebhookResponse {
     Accepted,
     Refused,
     /// With the wait that it asked for.
@@ -140,16 +140,16 @@ pub enum WebhookResponse {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeliveryResult {
+pub(crate) enum DeliveryResult {
     Delivered,
     Retried,
     Dropped,
 }
 
 impl DeliveryResult {
-    pub const ALL: [Self; 3] = [Self::Delivered, Self::Retried, Self::Dropped];
+    pub(crate) const ALL: [Self; 3] = [Self::Delivered, Self::Retried, Self::Dropped];
 
-    pub fn label(self) -> &'static str {
+    pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Delivered => "delivered",
             Self::Retried => "retried",
@@ -161,7 +161,7 @@ impl DeliveryResult {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incidents {
     /// Oldest first.
-    pub open: Vec<Incident>,
+    pub(crate) open: Vec<Incident>,
     /// Conditions that have not lasted long enough, and when each was first seen.
     pending: BTreeMap<(IncidentKind, String), Millis>,
     /// Those that the webhook has been told are open.
@@ -205,20 +205,20 @@ impl Incidents {
     }
 
     /// Also while its alert is still to be delivered, which a resolution from another instance must not overtake.
-    pub fn has_condition(&self, kind: IncidentKind, subject: &str) -> bool {
+    pub(crate) fn has_condition(&self, kind: IncidentKind, subject: &str) -> bool {
         let unsent =
             self.outbox.iter().filter(|delivery| !delivery.notice.resolved).map(|delivery| &delivery.notice.incident);
         self.open.iter().chain(unsent).any(|incident| incident.identity() == (kind, subject))
             || self.pending.contains_key(&(kind, subject.to_owned()))
     }
 
-    pub fn was_announced_alone(&self, incident: &Incident) -> bool {
+    pub(crate) fn was_announced_alone(&self, incident: &Incident) -> bool {
         is_among(incident, &self.announced_alone)
     }
 
     /// What the webhook has yet to be told, where this instance speaks for itself. While it has a fleet, what the fleet
     /// announced is the fleet's to resolve, since other instances may still have the condition.
-    pub fn announce_alone(&mut self, has_fleet: bool, now: Now) -> Vec<Notice> {
+    pub(crate) fn announce_alone(&mut self, has_fleet: bool, now: Now) -> Vec<Notice> {
         if !has_fleet {
             self.announced_alone.append(&mut self.announced_by_fleet);
         }
@@ -233,20 +233,20 @@ impl Incidents {
     }
 
     /// Leaves to the fleet what it has announced. Returns the resolutions of those that ended before it knew of them.
-    pub fn follow_fleet(&mut self, has_announced: impl Fn(&Incident) -> bool, now: Now) -> Vec<Notice> {
+    pub(crate) fn follow_fleet(&mut self, has_announced: impl Fn(&Incident) -> bool, now: Now) -> Vec<Notice> {
         self.announced_by_fleet = self.open.iter().filter(|incident| has_announced(incident)).cloned().collect();
         self.announced_alone.retain(|incident| !has_announced(incident));
         self.resolve_own(now)
     }
 
     /// Those whose resolution the webhook has yet to get.
-    pub fn unresolved(&self) -> impl Iterator<Item = &Incident> {
+    pub(crate) fn unresolved(&self) -> impl Iterator<Item = &Incident> {
         let unsent = self.outbox.iter().map(|delivery| &delivery.notice).filter(|notice| notice.resolved);
         self.announced_alone.iter().chain(unsent.map(|notice| &notice.incident))
     }
 
     /// Takes over an incident that an earlier run announced. The next review keeps it or resolves it.
-    pub fn inherit(&mut self, incident: &Incident) {
+    pub(crate) fn inherit(&mut self, incident: &Incident) {
         if !self.announced_alone.contains(incident) {
             if !is_among(incident, &self.open) {
                 self.open.push(incident.clone());
@@ -285,7 +285,7 @@ impl Incidents {
         Some(delivery.clone())
     }
 
-    pub fn settle(&mut self, sent: &PendingDelivery, response: WebhookResponse, now: Millis) -> DeliveryResult {
+    pub(crate) fn settle(&mut self, sent: &PendingDelivery, response: WebhookResponse, now: Millis) -> DeliveryResult {
         if let (WebhookResponse::TryAgain(asked), true) = (response, sent.tries < MOST_TRIES) {
             let backoff =
                 asked.unwrap_or(FIRST_BACKOFF << sent.tries.saturating_sub(1)).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);

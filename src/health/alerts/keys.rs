@@ -9,7 +9,7 @@ use crate::provider::key_ring::{KeyRing, KeyStatus};
 const SLOWEST_START: Millis = 60_000;
 
 /// At most one condition of each kind, which names every key concerned.
-pub fn of_ring(provider: &str, ring: &KeyRing, grace: Millis, now: Now) -> Vec<AlertCondition> {
+pub(crate) fn of_ring(provider: &str, ring: &KeyRing, grace: Millis, now: Now) -> Vec<AlertCondition> {
     let mut found: Vec<AlertCondition> = Vec::new();
     for (position, status) in ring.statuses(None, now.ms).enumerate() {
         let Some((kind, state, after)) = problem(&status, grace) else { continue };

@@ -1,13 +1,13 @@
 //! Alerts. `conditions` finds what is wrong, `incident` turns what lasts into notices, and `alerter` sends those to
 //! the `webhook`. In a fleet, `dedup` decides which instance speaks.
 
-pub mod alerter;
-pub mod conditions;
-pub mod dedup;
-pub mod fleet;
-pub mod incident;
-pub mod keys;
-pub mod log;
-pub mod outages;
-pub mod overall_use;
-pub mod webhook;
+pub(crate) mod alerter;
+pub(crate) mod conditions;
+pub(crate) mod dedup;
+pub(crate) mod fleet;
+pub(crate) mod incident;
+pub(crate) mod keys;
+pub(crate) mod log;
+pub(crate) mod outages;
+pub(crate) mod overall_use;
+pub(crate) mod webhook;

@@ -12,7 +12,7 @@ use crate::provider::reason::Reason;
 const STILL_FAILING_WITHIN: Millis = 15_000;
 
 /// One problem raises one alert: the most specific. The others can only keep theirs open.
-pub fn conditions(assessment: &Assessment, open_for: Millis, now: Now) -> Vec<AlertCondition> {
+pub(crate) fn conditions(assessment: &Assessment, open_for: Millis, now: Now) -> Vec<AlertCondition> {
     let is_fresh = |at: Option<Millis>| at.is_some_and(|at| now.ms < at + STILL_FAILING_WITHIN);
     let mut found = Vec::new();
     let mut add = |kind, subject: &str, summary, opens_after| {

@@ -18,7 +18,7 @@ pub struct OverallUse {
 
 impl OverallUse {
     /// Takes in the current totals, and returns the use within `span`.
-    pub fn within(
+    pub(crate) fn within(
         span: Millis,
         [here, elsewhere]: [Use; 2],
         fleet_began_within_span: bool,

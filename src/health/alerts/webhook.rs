@@ -12,7 +12,7 @@ const CLUSTER: &str = "fusebox_alerts";
 /// PagerDuty refuses a summary of more than 1,024 characters.
 const LONGEST_SUMMARY: usize = 1_000;
 
-pub fn callout(notice: &Notice, endpoint: &Endpoint, gateway: &Gateway) -> Callout {
+pub(crate) fn callout(notice: &Notice, endpoint: &Endpoint, gateway: &Gateway) -> Callout {
     let alerts = &gateway.config.alerts;
     let body = match alerts.format {
         AlertFormat::Json => plain(notice),
@@ -31,7 +31,7 @@ pub fn callout(notice: &Notice, endpoint: &Endpoint, gateway: &Gateway) -> Callo
     Callout { cluster: CLUSTER.to_owned(), request, timeout: WEBHOOK_TIMEOUT }
 }
 
-pub fn response(reply: Option<&Reply>) -> WebhookResponse {
+pub(crate) fn response(reply: Option<&Reply>) -> WebhookResponse {
     let asked = |reply: &Reply| {
         let seconds: Millis = header_text(&reply.headers, "retry-after")?.trim().parse().ok()?;
         Some(seconds.saturating_mul(1000))

@@ -13,7 +13,12 @@ const ASSUMED_LIFE_SECONDS: u64 = 300;
 const LONGEST_LIFE_SECONDS: u64 = 86_400;
 const LONGEST_TOKEN: usize = 16 << 10;
 
-pub fn request(service: &TokenService, secret: &str, unix_ms: u64, entropy: &mut Entropy) -> Result<Outbound, String> {
+pub(crate) fn request(
+    service: &TokenService,
+    secret: &str,
+    unix_ms: u64,
+    entropy: &mut Entropy,
+) -> Result<Outbound, String> {
     let endpoint = &service.endpoint;
     let form = match &service.grant {
         Grant::Workload => None,
@@ -49,7 +54,7 @@ fn form(fields: &[(&str, &str)]) -> String {
 }
 
 /// The token and the length of its life. An error repeats only codes, since a service's words may quote the secret.
-pub fn token_in(reply: Option<&Reply>) -> Result<(String, Millis), String> {
+pub(crate) fn token_in(reply: Option<&Reply>) -> Result<(String, Millis), String> {
     let reply = reply.ok_or("the token service did not answer")?;
     let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     if reply.status != 200 {

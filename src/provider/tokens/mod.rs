@@ -50,30 +50,30 @@ struct Renewal {
 
 /// One configuration's providers, with their secrets and keys.
 #[derive(Clone, Copy)]
-pub struct Credentials<'g> {
+pub(crate) struct Credentials<'g> {
     pub config: &'g Config,
     pub secrets: &'g Secrets,
     pub key_rings: &'g BTreeMap<String, Rc<KeyRing>>,
 }
 
 /// Makes one renewal at a time. A VM runs several, so that a service that hangs does not hold the others up.
-pub struct TokenJob {
+pub(crate) struct TokenJob {
     entropy: Entropy,
     wake_at: Millis,
     renewal: Option<Renewal>,
 }
 
 impl TokenJob {
-    pub fn new(entropy: Entropy) -> Self {
+    pub(crate) fn new(entropy: Entropy) -> Self {
         Self { entropy, wake_at: 0, renewal: None }
     }
 
-    pub fn wake_at(&self) -> Millis {
+    pub(crate) fn wake_at(&self) -> Millis {
         self.wake_at
     }
 
     /// `reaches_listeners` says that this VM has had an answer from an internal listener.
-    pub fn tick(
+    pub(crate) fn tick(
         &mut self,
         credentials: Credentials,
         shared: &Shared,
@@ -92,7 +92,7 @@ impl TokenJob {
         Some(callout)
     }
 
-    pub fn callout_ended(&mut self, reply: Option<Reply>, shared: &Shared, now: Now) {
+    pub(crate) fn callout_ended(&mut self, reply: Option<Reply>, shared: &Shared, now: Now) {
         if let Some(renewal) = self.renewal.take() {
             renewal.end(exchange::token_in(reply.as_ref()), shared, now);
         }

@@ -2,9 +2,9 @@
 //!
 //! Each worker keeps its own `tickets`, and tells the others a `summary` whose size does not depend on their number.
 
-pub mod summary;
-pub mod tickets;
-pub mod worker;
+pub(crate) mod summary;
+pub(crate) mod tickets;
+pub(crate) mod worker;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub struct Ticket {
 
 /// A ticket's place. The earlier one sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct QueuePosition {
+pub(crate) struct QueuePosition {
     /// A tenant has at most one ticket of a route in each round.
     pub round: u64,
     pub joined: Millis,

@@ -7,7 +7,7 @@ use crate::config::Millis;
 use crate::store::{LEASE, Tag, WorkerId};
 
 /// How many of its positions for one target a worker shows.
-pub const SHOWN: usize = 16;
+pub(crate) const SHOWN: usize = 16;
 
 /// One value for each worker, which lapses unless it is renewed.
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,12 +20,12 @@ impl<T> Default for ByWorker<T> {
 }
 
 impl<T> ByWorker<T> {
-    pub fn set(&mut self, worker: WorkerId, value: Option<T>, now: Millis) {
+    pub(crate) fn set(&mut self, worker: WorkerId, value: Option<T>, now: Millis) {
         self.0.retain(|(other, expires, _)| *other != worker && *expires > now);
         self.0.extend(value.map(|value| (worker, now + LEASE, value)));
     }
 
-    pub fn live(&self, now: Millis) -> impl Iterator<Item = (WorkerId, &T)> {
+    pub(crate) fn live(&self, now: Millis) -> impl Iterator<Item = (WorkerId, &T)> {
         self.0.iter().filter(move |(_, expires, _)| *expires > now).map(|(worker, _, value)| (*worker, value))
     }
 }
@@ -33,15 +33,15 @@ impl<T> ByWorker<T> {
 /// One worker's tickets for one target.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TargetSummary {
-    pub count: u64,
+    pub(crate) count: u64,
     /// At most `SHOWN`, in order.
-    pub first: Vec<QueuePosition>,
+    pub(crate) first: Vec<QueuePosition>,
 }
 
 impl TargetSummary {
     /// How many come before this position. Past those that are shown it counts them all, which only makes a ticket wait
     /// until the first ones have left. A request without a position comes last.
-    pub fn ahead_of(&self, position: Option<QueuePosition>) -> u64 {
+    pub(crate) fn ahead_of(&self, position: Option<QueuePosition>) -> u64 {
         let earlier = self.first.partition_point(|shown| position.is_none_or(|position| *shown < position));
         if earlier < self.first.len() { earlier as u64 } else { self.count }
     }
@@ -49,7 +49,7 @@ impl TargetSummary {
 
 /// One worker's tickets on one route.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct RouteSummary {
+pub(crate) struct RouteSummary {
     pub count: u64,
     /// The tenant that has the most of them.
     pub largest: Tag,
@@ -57,18 +57,18 @@ pub struct RouteSummary {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct RouteRecord {
-    pub workers: ByWorker<RouteSummary>,
+    pub(crate) workers: ByWorker<RouteSummary>,
     /// Tenants whose last place has been given to another. The worker that has that ticket has yet to push it out.
-    pub evictions: Vec<Tag>,
+    pub(crate) evictions: Vec<Tag>,
 }
 
 impl RouteRecord {
-    pub fn count(&self, now: Millis) -> u64 {
+    pub(crate) fn count(&self, now: Millis) -> u64 {
         let tickets: u64 = self.workers.live(now).map(|(_, summary)| summary.count).sum();
         tickets.saturating_sub(self.evictions.len() as u64)
     }
 
-    pub fn set(&mut self, worker: WorkerId, summary: Option<RouteSummary>, now: Millis) {
+    pub(crate) fn set(&mut self, worker: WorkerId, summary: Option<RouteSummary>, now: Millis) {
         self.workers.set(worker, summary, now);
         if self.workers.live(now).next().is_none() {
             self.evictions.clear();
@@ -78,7 +78,7 @@ impl RouteRecord {
 
 /// One worker's tickets of one tenant on one route.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct TenantSummary {
+pub(crate) struct TenantSummary {
     pub tenant: Tag,
     pub worker: WorkerId,
     pub count: u64,
@@ -92,22 +92,27 @@ pub struct TenantBucket(Vec<TenantSummary>);
 
 impl TenantBucket {
     /// A summary lasts for as long as its worker has a lease on the route, so that thousands need not be renewed.
-    pub fn drop_lapsed(&mut self, route: &RouteRecord, now: Millis) {
+    pub(crate) fn drop_lapsed(&mut self, route: &RouteRecord, now: Millis) {
         let has_lease = |worker| route.workers.live(now).any(|(live, _)| live == worker);
         self.0.retain(|summary| summary.written_at + LEASE > now || has_lease(summary.worker));
     }
 
-    pub fn set(&mut self, (tenant, worker): (Tag, WorkerId), tickets: Option<(u64, QueuePosition)>, now: Millis) {
+    pub(crate) fn set(
+        &mut self,
+        (tenant, worker): (Tag, WorkerId),
+        tickets: Option<(u64, QueuePosition)>,
+        now: Millis,
+    ) {
         self.0.retain(|summary| (summary.tenant, summary.worker) != (tenant, worker));
         self.0.extend(tickets.map(|(count, last)| TenantSummary { tenant, worker, count, last, written_at: now }));
     }
 
-    pub fn count(&self, tenant: Tag) -> u64 {
+    pub(crate) fn count(&self, tenant: Tag) -> u64 {
         self.of(tenant).map(|summary| summary.count).sum()
     }
 
     /// The summary that has the tenant's last ticket.
-    pub fn last(&self, tenant: Tag) -> Option<&TenantSummary> {
+    pub(crate) fn last(&self, tenant: Tag) -> Option<&TenantSummary> {
         self.of(tenant).max_by_key(|summary| summary.last)
     }
 

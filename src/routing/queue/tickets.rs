@@ -7,7 +7,7 @@ use super::{QueuePosition, Ticket};
 use crate::store::Tag;
 
 #[derive(Default)]
-pub struct Tickets {
+pub(crate) struct Tickets {
     by_id: BTreeMap<u64, (QueuePosition, Ticket)>,
     by_target: BTreeMap<Tag, BTreeSet<QueuePosition>>,
     by_route: BTreeMap<Tag, RouteTickets>,
@@ -22,49 +22,49 @@ struct RouteTickets {
 }
 
 impl Tickets {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }
 
-    pub fn get(&self, id: u64) -> Option<&(QueuePosition, Ticket)> {
+    pub(crate) fn get(&self, id: u64) -> Option<&(QueuePosition, Ticket)> {
         self.by_id.get(&id)
     }
 
-    pub fn targets(&self) -> impl Iterator<Item = Tag> {
+    pub(crate) fn targets(&self) -> impl Iterator<Item = Tag> {
         self.by_target.keys().copied()
     }
 
-    pub fn routes(&self) -> impl Iterator<Item = Tag> {
+    pub(crate) fn routes(&self) -> impl Iterator<Item = Tag> {
         self.by_route.keys().copied()
     }
 
     /// In the order of their turns.
-    pub fn wanting(&self, target: Tag) -> impl Iterator<Item = QueuePosition> {
+    pub(crate) fn wanting(&self, target: Tag) -> impl Iterator<Item = QueuePosition> {
         self.by_target.get(&target).into_iter().flatten().copied()
     }
 
-    pub fn of_target(&self, target: Tag) -> Option<TargetSummary> {
+    pub(crate) fn of_target(&self, target: Tag) -> Option<TargetSummary> {
         let count = self.by_target.get(&target)?.len() as u64;
         Some(TargetSummary { count, first: self.wanting(target).take(SHOWN).collect() })
     }
 
-    pub fn of_route(&self, route: Tag) -> Option<RouteSummary> {
+    pub(crate) fn of_route(&self, route: Tag) -> Option<RouteSummary> {
         let tickets = self.by_route.get(&route)?;
         Some(RouteSummary { count: tickets.count, largest: tickets.by_size.last()?.1 })
     }
 
     /// How many it has, and its last position.
-    pub fn of_tenant(&self, route: Tag, tenant: Tag) -> Option<(u64, QueuePosition)> {
+    pub(crate) fn of_tenant(&self, route: Tag, tenant: Tag) -> Option<(u64, QueuePosition)> {
         let positions = self.by_route.get(&route)?.by_tenant.get(&tenant)?;
         Some((positions.len() as u64, *positions.last()?))
     }
 
-    pub fn insert(&mut self, position: QueuePosition, ticket: Ticket) {
+    pub(crate) fn insert(&mut self, position: QueuePosition, ticket: Ticket) {
         self.index(&ticket, |positions| positions.insert(position));
         self.by_id.insert(ticket.id, (position, ticket));
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<(QueuePosition, Ticket)> {
+    pub(crate) fn remove(&mut self, id: u64) -> Option<(QueuePosition, Ticket)> {
         let (position, ticket) = self.by_id.remove(&id)?;
         self.index(&ticket, |positions| positions.remove(&position));
         Some((position, ticket))

@@ -41,7 +41,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(shared: &Rc<Shared>) -> Self {
+    pub(crate) fn new(shared: &Rc<Shared>) -> Self {
         Self {
             shared: Rc::clone(shared),
             tickets: Tickets::default(),
@@ -51,7 +51,7 @@ impl Queue {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.tickets.is_empty() && self.pushed_out.is_empty()
     }
 
@@ -95,7 +95,7 @@ impl Queue {
 
     /// This worker's tickets that should try again: their turn has come, or they were pushed out.
     /// `room_at` says how many calls a target can take now.
-    pub fn due(&mut self, room_at: impl Fn(Tag) -> u64, now: Now) -> BTreeSet<u64> {
+    pub(crate) fn due(&mut self, room_at: impl Fn(Tag) -> u64, now: Now) -> BTreeSet<u64> {
         for route in Vec::from_iter(self.tickets.routes()) {
             self.route(route).evictions.into_iter().for_each(|tenant| self.evict(route, tenant, now));
         }
@@ -111,7 +111,7 @@ impl Queue {
         due
     }
 
-    pub fn flush(&mut self, now: Now) {
+    pub(crate) fn flush(&mut self, now: Now) {
         let mut records = std::mem::take(&mut self.unwritten);
         if now.ms >= self.renewed_at + RENEW_EVERY {
             self.renewed_at = now.ms;

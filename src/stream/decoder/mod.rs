@@ -39,7 +39,7 @@ pub enum Flow {
 }
 
 /// One frame of a stream, as the decoder understood it.
-pub struct DecodedFrame<'a> {
+pub(crate) struct DecodedFrame<'a> {
     /// Its bytes in the stream: 0 where the stream ended without a frame.
     pub size: usize,
     /// False for what was left at the end of the stream, whose blank line the framer added.
@@ -103,18 +103,18 @@ impl Decoder {
         }
     }
 
-    pub fn rules(&self) -> &ReplyRules {
+    pub(crate) fn rules(&self) -> &ReplyRules {
         &self.rules
     }
 
     /// Ends the stream for a reason of the gateway's own.
-    pub fn overrule(&mut self, flow: Flow) {
+    pub(crate) fn overrule(&mut self, flow: Flow) {
         self.flow = flow;
         self.finished = 0;
     }
 
     /// Whether the provider ignores the request's limit. The margin is wide, because tokens are only estimated.
-    pub fn is_far_past_limit(&self) -> bool {
+    pub(crate) fn is_far_past_limit(&self) -> bool {
         let is_past = |limit: u64| tokens_in(self.answer_bytes) > limit.saturating_mul(4).saturating_add(256);
         self.finished == 0 && self.rules.limit.is_some_and(is_past)
     }
@@ -168,7 +168,7 @@ impl Decoder {
     }
 
     /// Shows `visit` each frame until it breaks or the stream is over. An end that comes too early is `Corrupt`.
-    pub fn read_stream<B>(
+    pub(crate) fn read_stream<B>(
         &mut self,
         provider: &Provider,
         chunk: &[u8],
@@ -252,24 +252,24 @@ impl Decoder {
     }
 
     /// What a call that gave no output has used, if its provider has counted any and bills for it.
-    pub fn usage_before_output(&self, request: &Request) -> Option<Usage> {
+    pub(crate) fn usage_before_output(&self, request: &Request) -> Option<Usage> {
         (self.counter.has_report() && (self.error_body.is_empty() || self.is_error_billed)).then(|| self.usage(request))
     }
 
-    pub fn counter(&self) -> &TokenCounter {
+    pub(crate) fn counter(&self) -> &TokenCounter {
         &self.counter
     }
 
-    pub fn all_finished(&self) -> bool {
+    pub(crate) fn all_finished(&self) -> bool {
         self.begun & !self.finished == 0 && u64::from(self.finished.count_ones()) >= self.expected_choices
     }
 
-    pub fn any_finished(&self) -> bool {
+    pub(crate) fn any_finished(&self) -> bool {
         self.finished != 0
     }
 
     /// Keep-alives are not among the output events.
-    pub fn output_events(&self) -> u64 {
+    pub(crate) fn output_events(&self) -> u64 {
         self.output_events
     }
 

@@ -113,12 +113,12 @@ impl Decoder {
     }
 
     /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
-    pub fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
         self.protocol.as_stream(whole)
     }
 
     /// The usage of a reply that is too large to read, from the report in its last bytes.
-    pub fn usage_in_tail(&mut self, request: &Request, tail: &[u8]) -> Option<Usage> {
+    pub(crate) fn usage_in_tail(&mut self, request: &Request, tail: &[u8]) -> Option<Usage> {
         const KEY: &str = "\"usage\"";
         let tail = String::from_utf8_lossy(tail);
         let value = tail.rsplit_once(KEY)?.1.trim_start().strip_prefix(':')?;

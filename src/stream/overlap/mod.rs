@@ -2,7 +2,7 @@
 
 mod trimmer;
 
-pub use self::trimmer::Trimmer;
+pub(crate) use self::trimmer::Trimmer;
 use crate::translate::resume::{ResumeMethod, last_words};
 
 /// Shorter repeats may be chance, or meant.

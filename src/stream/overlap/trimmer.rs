@@ -21,7 +21,7 @@ const REMARKS: [&str; 12] = [
     "Sure!",
 ];
 
-pub struct Trimmer {
+pub(crate) struct Trimmer {
     sent: String,
     method: ResumeMethod,
     /// `None` once the overlap is known, and text passes as it comes.
@@ -37,7 +37,7 @@ pub struct Trimmer {
 }
 
 impl Trimmer {
-    pub fn new(sent: &str, method: ResumeMethod) -> Self {
+    pub(crate) fn new(sent: &str, method: ResumeMethod) -> Self {
         Self {
             sent: sent.to_owned(),
             method,
@@ -50,12 +50,12 @@ impl Trimmer {
         }
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.sent.len() + self.held.as_ref().map_or(0, String::len)
     }
 
     /// Returns the text that the client may have now.
-    pub fn push(&mut self, piece: &str) -> String {
+    pub(crate) fn push(&mut self, piece: &str) -> String {
         let Some(mut held) = self.held.take() else { return self.note(piece.to_owned()) };
         held.push_str(piece);
         let must_wait = self.is_repeating(held.trim()) || self.awaits_last_words(held.trim());
@@ -64,13 +64,13 @@ impl Trimmer {
     }
 
     /// Decides with what there is.
-    pub fn flush(&mut self) -> String {
+    pub(crate) fn flush(&mut self) -> String {
         let held = self.held.take_if(|held| !held.is_empty());
         held.map(|held| self.note(unseen(&self.sent, &held, self.method))).unwrap_or_default()
     }
 
     /// Whether the answer is still cut off if the model stops here. Small models often repeat the last words and stop.
-    pub fn leaves_it_cut(&self) -> bool {
+    pub(crate) fn leaves_it_cut(&self) -> bool {
         !self.has_added && (self.method == ResumeMethod::Instruct || !could_end_here(&self.sent))
     }
 

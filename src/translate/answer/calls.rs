@@ -7,7 +7,7 @@ use crate::syntax::compose::unescape;
 
 /// Puts a reply's blocks one after the other, as strict clients need: what interrupts a call waits for the call's end.
 #[derive(Default)]
-pub struct CallHolder {
+pub(crate) struct CallHolder {
     /// Everything from the first call on waits for the end of the reply, so that another target could redo it.
     holds_to_the_end: bool,
     is_holding: bool,
@@ -29,20 +29,20 @@ struct WaitingCall {
 }
 
 impl CallHolder {
-    pub fn new(holds_to_the_end: bool) -> Self {
+    pub(crate) fn new(holds_to_the_end: bool) -> Self {
         Self { holds_to_the_end, ..Self::default() }
     }
 
-    pub fn is_holding(&self) -> bool {
+    pub(crate) fn is_holding(&self) -> bool {
         self.is_holding
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.held_bytes
     }
 
     /// Follows an event without keeping it, for a stream whose events are held verbatim.
-    pub fn observe(&mut self, event: &Event) {
+    pub(crate) fn observe(&mut self, event: &Event) {
         let ended = match event {
             Event::Call { key, .. } => self.brackets.insert(*key, Brackets::default()),
             // A call that waits takes arguments until it is released.
@@ -61,7 +61,7 @@ impl CallHolder {
     }
 
     /// Emits what the client may have now.
-    pub fn push(&mut self, event: Event, emit: Emit) {
+    pub(crate) fn push(&mut self, event: Event, emit: Emit) {
         let is_call = matches!(event, Event::Call { .. } | Event::Item(_) | Event::Verbatim { .. });
         self.is_holding |= self.holds_to_the_end && is_call;
         let was_blocked = self.is_blocked();
@@ -89,7 +89,7 @@ impl CallHolder {
     }
 
     /// The reply is over, so nothing has to wait any longer.
-    pub fn flush(&mut self, emit: Emit) {
+    pub(crate) fn flush(&mut self, emit: Emit) {
         while self.release_next(emit) {}
         if self.stop != StopReason::End {
             emit(Event::Stop(self.stop));
@@ -98,7 +98,7 @@ impl CallHolder {
 
     /// Whether a call stops in mid-argument, though no limit or filter has ended the reply. Some servers end a stream in
     /// good form when their model has died.
-    pub fn has_half_call(&self) -> bool {
+    pub(crate) fn has_half_call(&self) -> bool {
         self.stop == StopReason::End && (self.has_ended_half_call || self.brackets.values().any(Brackets::is_half))
     }
 

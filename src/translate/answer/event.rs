@@ -3,7 +3,7 @@
 use crate::syntax::compose::Escaped;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum StopReason {
+pub(crate) enum StopReason {
     #[default]
     End,
     ToolUse,
@@ -14,7 +14,7 @@ pub enum StopReason {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum BlockKind {
+pub(crate) enum BlockKind {
     #[default]
     Text,
     Refusal,
@@ -24,7 +24,7 @@ pub enum BlockKind {
 
 /// A `key` tells one of a reply's blocks from the others, since the pieces of calls may interleave.
 #[derive(Clone)]
-pub enum Event<'a> {
+pub(crate) enum Event<'a> {
     /// A piece of text, of a refusal or of reasoning.
     Piece(BlockKind, Escaped<'a>),
     /// Ends a block of reasoning, which may have had no text.
@@ -53,7 +53,7 @@ pub enum Event<'a> {
 }
 
 impl Event<'_> {
-    pub fn into_owned(self) -> Event<'static> {
+    pub(crate) fn into_owned(self) -> Event<'static> {
         let own = |text: Escaped| Escaped::from(text.into_owned());
         match self {
             Self::Piece(kind, text) => Event::Piece(kind, own(text)),
@@ -69,7 +69,7 @@ impl Event<'_> {
     }
 
     /// About what it takes to keep the event.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         let text_bytes = match self {
             Self::Piece(_, text) | Self::Signature(text) | Self::Item(text) => text.len(),
             Self::Arguments { piece, .. } => piece.len(),
@@ -81,4 +81,4 @@ impl Event<'_> {
     }
 }
 
-pub type Emit<'e> = &'e mut dyn FnMut(Event);
+pub(crate) type Emit<'e> = &'e mut dyn FnMut(Event);

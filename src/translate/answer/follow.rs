@@ -13,7 +13,7 @@ use crate::translate::sent::Identity;
 impl Answer {
     /// The client got the event with these `patches`. False where the answer can no longer describe the stream, which
     /// has to be one block after another, with one part in each text.
-    pub fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches) -> bool {
+    pub(crate) fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches) -> bool {
         match reading.change {
             StreamChange::StreamStart if !self.has_begun => self.follow_start(&reading.head, patches),
             StreamChange::StreamStart | StreamChange::None => {}
@@ -77,19 +77,19 @@ impl Answer {
         }
     }
 
-    pub fn forget_blocks(&mut self) {
+    pub(crate) fn forget_blocks(&mut self) {
         self.blocks = Vec::new();
         self.bytes = 0;
         self.is_open = false;
     }
 
     /// False while an item is open of which the gateway knows too little to write its end.
-    pub fn can_be_closed(&self) -> bool {
+    pub(crate) fn can_be_closed(&self) -> bool {
         !self.is_in(BlockKind::Call) || self.blocks.last().is_some_and(|block| block.item_id.is_none())
     }
 
     /// Another provider goes on from here. It can add to open text, but not to another's reasoning.
-    pub fn interrupt(&mut self, on_step: OnStep) {
+    pub(crate) fn interrupt(&mut self, on_step: OnStep) {
         self.stop = StopReason::End;
         if self.open_block().is_some_and(|block| block.kind != BlockKind::Text || block.is_complete) {
             self.close(on_step);

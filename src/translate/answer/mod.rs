@@ -3,8 +3,8 @@
 //! It is all that the client's side knows: a protocol writes each `Step` from it and keeps no state of its own.
 //! So the events may come from one provider and then from another, and the client still gets one stream.
 
-pub mod calls;
-pub mod event;
+pub(crate) mod calls;
+pub(crate) mod event;
 mod follow;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -24,7 +24,7 @@ const MOST_BLOCKS: usize = 4096;
 const MOST_ANSWER_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
-pub struct Block {
+pub(crate) struct Block {
     pub kind: BlockKind,
     /// Escaped. For a call, its arguments.
     pub text: String,
@@ -45,7 +45,7 @@ pub struct Block {
 
 impl Block {
     /// The free text of a custom tool's call. A model may write it bare, in place of the one argument.
-    pub fn custom_input(&self) -> String {
+    pub(crate) fn custom_input(&self) -> String {
         let arguments = unescape(&self.text);
         let input = Json::new(&arguments).get("input");
         if input.is_string() { input.escaped().to_owned() } else { self.text.clone() }
@@ -64,11 +64,11 @@ pub enum Step<'a> {
     End,
 }
 
-pub type OnStep<'s> = &'s mut dyn FnMut(Step, &Answer);
+pub(crate) type OnStep<'s> = &'s mut dyn FnMut(Step, &Answer);
 
 /// What an answer needs to know of the attempt that its events come from.
 #[derive(Clone, Copy)]
-pub struct AnswerRules<'a> {
+pub(crate) struct AnswerRules<'a> {
     pub author: Author,
     pub tools: &'a ClientTools,
     pub shows_reasoning: bool,
@@ -77,55 +77,55 @@ pub struct AnswerRules<'a> {
 #[derive(Default)]
 pub struct Answer {
     /// Its `id` has no prefix, and its `model` is not escaped.
-    pub identity: Identity,
+    pub(crate) identity: Identity,
     /// The stream's id where a provider chose it, not escaped.
-    pub client_id: Option<String>,
+    pub(crate) client_id: Option<String>,
     /// A provider's events are to bear the stream's id in place of their own.
-    pub is_id_fixed: bool,
-    pub blocks: Vec<Block>,
-    pub stop: StopReason,
-    pub usage: Usage,
-    pub reasoning_tokens: u64,
-    pub cost: Option<NanoUsd>,
-    pub wants_usage: bool,
+    pub(crate) is_id_fixed: bool,
+    pub(crate) blocks: Vec<Block>,
+    pub(crate) stop: StopReason,
+    pub(crate) usage: Usage,
+    pub(crate) reasoning_tokens: u64,
+    pub(crate) cost: Option<NanoUsd>,
+    pub(crate) wants_usage: bool,
     /// How many of the blocks are calls.
-    pub calls: usize,
+    pub(crate) calls: usize,
     has_begun: bool,
     is_open: bool,
     bytes: usize,
 }
 
 impl Answer {
-    pub fn new(wants_usage: bool) -> Self {
+    pub(crate) fn new(wants_usage: bool) -> Self {
         Self { wants_usage, ..Self::default() }
     }
 
-    pub fn has_begun(&self) -> bool {
+    pub(crate) fn has_begun(&self) -> bool {
         self.has_begun
     }
 
-    pub fn held_bytes(&self) -> usize {
+    pub(crate) fn held_bytes(&self) -> usize {
         self.bytes
     }
 
     /// `waiting` is what is held for it elsewhere.
-    pub fn is_too_large(&self, waiting: usize) -> bool {
+    pub(crate) fn is_too_large(&self, waiting: usize) -> bool {
         self.blocks.len() > MOST_BLOCKS || self.bytes + waiting > MOST_ANSWER_BYTES
     }
 
-    pub fn model(&self) -> String {
+    pub(crate) fn model(&self) -> String {
         escape(&self.identity.model)
     }
 
     /// `seed` sets ids apart where a server gives every reply the same one.
-    pub fn begin(&mut self, provider: &Identity, seed: u64, on_step: OnStep) {
+    pub(crate) fn begin(&mut self, provider: &Identity, seed: u64, on_step: OnStep) {
         let id = format!("{:016x}", xxh3_64_with_seed(provider.id.as_bytes(), seed));
         self.identity = Identity { id, ..provider.clone() };
         self.has_begun = true;
         on_step(Step::Begin, self);
     }
 
-    pub fn add(&mut self, event: Event, rules: AnswerRules, on_step: OnStep) {
+    pub(crate) fn add(&mut self, event: Event, rules: AnswerRules, on_step: OnStep) {
         if self.is_too_large(0) {
             return;
         }
@@ -168,7 +168,7 @@ impl Answer {
         }
     }
 
-    pub fn end(&mut self, usage: Usage, reasoning_tokens: u64, cost: Option<NanoUsd>, on_step: OnStep) {
+    pub(crate) fn end(&mut self, usage: Usage, reasoning_tokens: u64, cost: Option<NanoUsd>, on_step: OnStep) {
         self.usage = usage;
         self.reasoning_tokens = reasoning_tokens;
         self.cost = cost;
@@ -189,7 +189,7 @@ impl Answer {
         format!("call_{}_{}", self.identity.id, self.blocks.len())
     }
 
-    pub fn is_in(&self, kind: BlockKind) -> bool {
+    pub(crate) fn is_in(&self, kind: BlockKind) -> bool {
         self.is_open && self.blocks.last().is_some_and(|block| block.kind == kind)
     }
 

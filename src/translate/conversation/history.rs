@@ -13,14 +13,14 @@ const MOST_PARTS: usize = 200_000;
 const NO_RESULT: &str = "The call has no result.";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     System,
     User,
     Assistant,
 }
 
 impl Role {
-    pub fn named(name: &str) -> Result<Self, Skip> {
+    pub(crate) fn named(name: &str) -> Result<Self, Skip> {
         match name {
             "system" | "developer" => Ok(Self::System),
             "user" => Ok(Self::User),
@@ -30,7 +30,7 @@ impl Role {
     }
 }
 
-pub struct Turn<'a> {
+pub(crate) struct Turn<'a> {
     pub role: Role,
     pub parts: Vec<Part<'a>>,
     /// A result has come, so more from the assistant is a new turn.
@@ -38,11 +38,11 @@ pub struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    pub fn calls(&self) -> impl Iterator<Item = &Call<'a>> {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &Call<'a>> {
         self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(&**call) } else { None })
     }
 
-    pub fn has_only_reasoning(&self) -> bool {
+    pub(crate) fn has_only_reasoning(&self) -> bool {
         self.parts.iter().all(|part| matches!(part, Part::Reasoning { .. }))
     }
 }
@@ -57,7 +57,7 @@ struct CallsWithId {
 }
 
 #[derive(Default)]
-pub struct History<'a> {
+pub(crate) struct History<'a> {
     pub turns: Vec<Turn<'a>>,
     calls: BTreeMap<&'a str, CallsWithId>,
     parts: usize,
@@ -65,7 +65,7 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     /// Counts a part that is about to be kept.
-    pub fn make_room(&mut self) -> Result<(), Skip> {
+    pub(crate) fn make_room(&mut self) -> Result<(), Skip> {
         self.parts += 1;
         if self.parts > MOST_PARTS {
             Err(Skip::invalid("", "is past the 200,000 parts that are translated"))
@@ -74,7 +74,7 @@ impl<'a> History<'a> {
         }
     }
 
-    pub fn add(&mut self, role: Role, part: Part<'a>) -> Result<(), Skip> {
+    pub(crate) fn add(&mut self, role: Role, part: Part<'a>) -> Result<(), Skip> {
         if part.text().is_some_and(is_blank) {
             return Ok(());
         }
@@ -89,11 +89,11 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    pub fn add_text(&mut self, role: Role, text: impl Into<Escaped<'a>>) -> Result<(), Skip> {
+    pub(crate) fn add_text(&mut self, role: Role, text: impl Into<Escaped<'a>>) -> Result<(), Skip> {
         self.add(role, Part::Text(text.into()))
     }
 
-    pub fn add_call(&mut self, id: &'a str, name: Escaped<'a>, arguments: Arguments<'a>) -> Result<(), Skip> {
+    pub(crate) fn add_call(&mut self, id: &'a str, name: Escaped<'a>, arguments: Arguments<'a>) -> Result<(), Skip> {
         let earlier = self.calls.get(id).map_or(0, |calls| calls.count);
         let unique = if earlier == 0 { id.into() } else { portable_id(&format!("{id} {earlier}")).into() };
         let call = Call { id: unique, name, arguments, result: vec![Part::Text(NO_RESULT.into())], is_error: false };
@@ -111,7 +111,7 @@ impl<'a> History<'a> {
     }
 
     /// A result whose call is gone, as after a client has trimmed its history, becomes the user's words.
-    pub fn add_result(&mut self, id: &str, mut result: Vec<Part<'a>>, is_error: bool) -> Result<(), Skip> {
+    pub(crate) fn add_result(&mut self, id: &str, mut result: Vec<Part<'a>>, is_error: bool) -> Result<(), Skip> {
         result.retain(|part| !part.text().is_some_and(is_blank));
         if let Some(calls) = self.calls.get_mut(id)
             && let Some(turn) = self.turns.get_mut(calls.turn)
@@ -128,19 +128,19 @@ impl<'a> History<'a> {
     }
 
     /// Forgets all but the system prompt.
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.turns.truncate(usize::from(self.turns.first().is_some_and(|turn| turn.role == Role::System)));
         self.calls.clear();
     }
 
     /// Whether the last turn is the assistant's, and holds no call.
-    pub fn ends_with_assistant(&self) -> bool {
+    pub(crate) fn ends_with_assistant(&self) -> bool {
         let last = self.turns.iter().rfind(|turn| !turn.has_only_reasoning());
         last.is_some_and(|turn| turn.role == Role::Assistant && turn.calls().next().is_none())
     }
 
     /// Ends the reading. Unless `keep_late_system`, only the first turn stays the system's, and others become the user's.
-    pub fn take_turns(&mut self, keep_late_system: bool) -> Vec<Turn<'a>> {
+    pub(crate) fn take_turns(&mut self, keep_late_system: bool) -> Vec<Turn<'a>> {
         let mut turns: Vec<Turn> = Vec::with_capacity(self.turns.len());
         for mut turn in self.turns.drain(..).filter(|turn| !turn.has_only_reasoning()) {
             if turn.role == Role::System && !turns.is_empty() && !keep_late_system {

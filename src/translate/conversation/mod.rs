@@ -1,9 +1,9 @@
 //! A request in terms that belong to no API. It borrows from the client's body.
 
-pub mod history;
-pub mod part;
-pub mod schema;
-pub mod tools;
+pub(crate) mod history;
+pub(crate) mod part;
+pub(crate) mod schema;
+pub(crate) mod tools;
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,36 +17,36 @@ use crate::syntax::json::Json;
 
 #[derive(Default)]
 pub struct Conversation<'a> {
-    pub history: History<'a>,
-    pub tools: Tools<'a>,
-    pub tool_choice: ToolChoice,
-    pub parallel_calls: Option<bool>,
-    pub format: Format<'a>,
+    pub(crate) history: History<'a>,
+    pub(crate) tools: Tools<'a>,
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) parallel_calls: Option<bool>,
+    pub(crate) format: Format<'a>,
     /// In OpenAI's words, from `none` to `max`.
-    pub effort: Option<&'a str>,
+    pub(crate) effort: Option<&'a str>,
     /// The client asked for a summary of the reasoning.
-    pub wants_summary: bool,
+    pub(crate) wants_summary: bool,
     /// The client must not get reasoning that a model gives unasked.
-    pub hides_reasoning: bool,
+    pub(crate) hides_reasoning: bool,
     /// The client sends signed reasoning back in later turns.
-    pub returns_reasoning: bool,
+    pub(crate) returns_reasoning: bool,
     /// The model is to go on with the last turn, which is its own.
-    pub has_prefill: bool,
-    pub limit: Option<u64>,
-    pub temperature: Json<'a>,
-    pub top_p: Json<'a>,
+    pub(crate) has_prefill: bool,
+    pub(crate) limit: Option<u64>,
+    pub(crate) temperature: Json<'a>,
+    pub(crate) top_p: Json<'a>,
     /// A string, or a list of them.
-    pub stop: Json<'a>,
+    pub(crate) stop: Json<'a>,
     /// The client's name for `stop`.
-    pub stop_field: &'static str,
-    pub verbosity: Json<'a>,
-    pub user: &'a str,
-    pub cache_key: &'a str,
-    pub dropped: Dropped,
+    pub(crate) stop_field: &'static str,
+    pub(crate) verbosity: Json<'a>,
+    pub(crate) user: &'a str,
+    pub(crate) cache_key: &'a str,
+    pub(crate) dropped: Dropped,
 }
 
 #[derive(Clone, Copy, Default)]
-pub enum Format<'a> {
+pub(crate) enum Format<'a> {
     #[default]
     Text,
     AnyObject,
@@ -54,7 +54,7 @@ pub enum Format<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct OutputSchema<'a> {
+pub(crate) struct OutputSchema<'a> {
     pub name: &'a str,
     pub description: &'a str,
     pub schema: Json<'a>,
@@ -62,7 +62,7 @@ pub struct OutputSchema<'a> {
 }
 
 impl OutputSchema<'_> {
-    pub fn openai_members(&self, dropped: &mut Dropped) -> String {
+    pub(crate) fn openai_members(&self, dropped: &mut Dropped) -> String {
         let Self { name, description, schema, is_strict } = *self;
         let strict = schema::stays_strict(schema, is_strict, dropped);
         let about = if description.is_empty() { String::new() } else { format!(r#","description":"{description}""#) };
@@ -72,7 +72,7 @@ impl OutputSchema<'_> {
 
 impl<'a> Format<'a> {
     /// Reads OpenAI's form. `details` is the object that holds the schema.
-    pub fn read(kind: Json, details: Json<'a>) -> Result<Self, Skip> {
+    pub(crate) fn read(kind: Json, details: Json<'a>) -> Result<Self, Skip> {
         let [name, description, schema, strict] = details.pick(["name", "description", "schema", "strict"]);
         match kind.escaped() {
             "" | "text" => Ok(Self::Text),
@@ -93,7 +93,7 @@ impl<'a> Format<'a> {
 }
 
 /// How an API's top-level fields fare in a translation. Any other field is dropped and named.
-pub struct FieldRules {
+pub(crate) struct FieldRules {
     /// The reader takes these, or nobody would miss them.
     pub known: &'static [&'static str],
     /// These change the answer, and no other API has them.
@@ -102,7 +102,7 @@ pub struct FieldRules {
 
 impl<'a> Conversation<'a> {
     /// Reads what every API names alike.
-    pub fn begin(body: &'a JsonBody, rules: &FieldRules, limit_names: &[&str]) -> Result<Self, Skip> {
+    pub(crate) fn begin(body: &'a JsonBody, rules: &FieldRules, limit_names: &[&str]) -> Result<Self, Skip> {
         let mut conversation = Self::default();
         // These two ask for something even as `0` and `{}`.
         let is_meant = |name: &str, value: Json| {
@@ -129,7 +129,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Reads what OpenAI's two APIs name alike.
-    pub fn read_openai_hints(&mut self, body: &'a JsonBody) {
+    pub(crate) fn read_openai_hints(&mut self, body: &'a JsonBody) {
         self.parallel_calls = body.field("parallel_tool_calls").boolean();
         self.user = body.field("safety_identifier").or(body.field("user")).escaped();
         self.cache_key = body.field("prompt_cache_key").escaped();
@@ -139,7 +139,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Writes the sampling settings and the hints that OpenAI's two APIs name alike.
-    pub fn write_openai_hints(&mut self, fields: &mut Fields, model: &ModelTraits, is_openai: bool) {
+    pub(crate) fn write_openai_hints(&mut self, fields: &mut Fields, model: &ModelTraits, is_openai: bool) {
         self.write_sampling(fields, model.takes_sampling);
         if let Some(parallel) = self.parallel_calls.filter(|_| self.tools.any_offered()) {
             fields.set("parallel_tool_calls", parallel.to_string());
@@ -152,7 +152,7 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    pub fn write_sampling(&mut self, fields: &mut Fields, is_taken: bool) {
+    pub(crate) fn write_sampling(&mut self, fields: &mut Fields, is_taken: bool) {
         for (name, value) in [("temperature", self.temperature), ("top_p", self.top_p)] {
             match value.number() {
                 Some(_) if is_taken => fields.set(name, value.raw().to_owned()),
@@ -163,7 +163,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// The effort, if the model takes one.
-    pub fn effort_for(&mut self, model: &ModelTraits) -> Option<&'a str> {
+    pub(crate) fn effort_for(&mut self, model: &ModelTraits) -> Option<&'a str> {
         if !model.takes_effort && self.effort.take().is_some_and(|effort| effort != "none") {
             self.dropped.add("reasoning");
         }
@@ -171,13 +171,13 @@ impl<'a> Conversation<'a> {
     }
 
     /// The stop sequences as a list.
-    pub fn stop_list(&self) -> Option<String> {
+    pub(crate) fn stop_list(&self) -> Option<String> {
         let stop = self.stop.raw();
         self.stop.is_set().then(|| if self.stop.is_array() { stop.to_owned() } else { format!("[{stop}]") })
     }
 }
 
 /// A JSON string that stands for an id. Providers differ in how long an id may be, and some refuse an email address.
-pub fn hashed(id: &str) -> String {
+pub(crate) fn hashed(id: &str) -> String {
     format!("\"{:016x}\"", xxh3_64(id.as_bytes()))
 }

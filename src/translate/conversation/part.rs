@@ -9,7 +9,7 @@ use crate::syntax::compose::{Escaped, escape, paragraphs, unescape};
 use crate::syntax::json::Json;
 use crate::translate::skip::Skip;
 
-pub enum Part<'a> {
+pub(crate) enum Part<'a> {
     Text(Escaped<'a>),
     Image {
         source: MediaSource<'a>,
@@ -28,27 +28,27 @@ pub enum Part<'a> {
 }
 
 impl Part<'_> {
-    pub fn text(&self) -> Option<&str> {
+    pub(crate) fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    pub fn is_media(&self) -> bool {
+    pub(crate) fn is_media(&self) -> bool {
         matches!(self, Self::Image { .. } | Self::File { .. })
     }
 }
 
-pub fn text_in<'p>(parts: &'p [Part]) -> Escaped<'p> {
+pub(crate) fn text_in<'p>(parts: &'p [Part]) -> Escaped<'p> {
     paragraphs(parts.iter().filter_map(Part::text).map(Escaped::from))
 }
 
 #[derive(Clone, Copy)]
-pub enum MediaSource<'a> {
+pub(crate) enum MediaSource<'a> {
     Url(&'a str),
     Base64 { media_type: &'a str, data: &'a str },
 }
 
 impl<'a> MediaSource<'a> {
-    pub fn from_url(field: &str, url: Json<'a>) -> Result<Self, Skip> {
+    pub(crate) fn from_url(field: &str, url: Json<'a>) -> Result<Self, Skip> {
         match url.escaped().strip_prefix("data:").map(|rest| rest.split_once(";base64,")) {
             None if url.string_len() > 0 => Ok(Self::Url(url.escaped())),
             Some(Some((media_type, data))) => {
@@ -59,7 +59,7 @@ impl<'a> MediaSource<'a> {
     }
 
     /// OpenAI takes a file as a data URL, or as the bare base64 of a PDF.
-    pub fn from_file_data(data: Json<'a>) -> Result<Self, Skip> {
+    pub(crate) fn from_file_data(data: Json<'a>) -> Result<Self, Skip> {
         Ok(match Self::from_url("file_data", data)? {
             Self::Url(data) => Self::Base64 { media_type: "application/pdf", data },
             source => source,
@@ -78,7 +78,7 @@ impl fmt::Display for MediaSource<'_> {
 }
 
 /// A tool call holds its result, so that no writer can part the two.
-pub struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub id: Escaped<'a>,
     pub name: Escaped<'a>,
     /// The JSON text of an object, unless the model erred.
@@ -88,24 +88,24 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub fn id_for(&self, rule: ToolIds) -> Escaped<'_> {
+    pub(crate) fn id_for(&self, rule: ToolIds) -> Escaped<'_> {
         if !self.id.is_empty() && rule.accepts(&self.id) { (*self.id).into() } else { portable_id(&self.id).into() }
     }
 
     /// For the APIs that have no flag for a failed call.
-    pub fn result_text(&self) -> Escaped<'_> {
+    pub(crate) fn result_text(&self) -> Escaped<'_> {
         let text = text_in(&self.result);
         if self.is_error { format!("Error: {text}").into() } else { text }
     }
 }
 
 /// Nine hex digits suit every provider. A hash keeps a call and its result paired, and prompt caches warm.
-pub fn portable_id(id: &str) -> String {
+pub(crate) fn portable_id(id: &str) -> String {
     format!("{:09x}", xxh3_64(id.as_bytes()) >> 28)
 }
 
 #[derive(Clone, Copy)]
-pub enum Arguments<'a> {
+pub(crate) enum Arguments<'a> {
     Object(Json<'a>),
     /// JSON text, inside a string.
     Text(&'a str),
@@ -115,11 +115,11 @@ pub enum Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     /// Some servers write an object where the API has a string.
-    pub fn read(value: Json<'a>) -> Self {
+    pub(crate) fn read(value: Json<'a>) -> Self {
         if value.is_object() { Self::Object(value) } else { Self::Text(value.escaped()) }
     }
 
-    pub fn as_text(self) -> Escaped<'a> {
+    pub(crate) fn as_text(self) -> Escaped<'a> {
         match self {
             Self::Text("") => "{}".into(),
             Self::Text(text) => text.into(),
@@ -128,7 +128,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// Text that is no object is kept, as a member of one.
-    pub fn as_object(self) -> Escaped<'a> {
+    pub(crate) fn as_object(self) -> Escaped<'a> {
         match self {
             Self::Object(object) => object.raw().into(),
             Self::Input(input) => format!(r#"{{"input":"{input}"}}"#).into(),

@@ -20,7 +20,7 @@ const BOUNDS: [&str; 9] = [
 ];
 
 /// A tool's schema must describe an object, with no union at its root. The properties of a union's branches merge.
-pub fn plain_object(schema: Json) -> Cow<str> {
+pub(crate) fn plain_object(schema: Json) -> Cow<str> {
     let [kind, properties, required, any, one, all] =
         schema.pick(["type", "properties", "required", "anyOf", "oneOf", "allOf"]);
     if kind.is("object") && properties.is_object() && [any, one, all].iter().all(|union| union.is_null()) {
@@ -74,7 +74,7 @@ fn each_inner<'a>(key: &str, value: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
 }
 
 /// OpenAI enforces a schema only if each of its objects is closed and requires all of its properties.
-pub fn stays_strict(schema: Json, is_strict: bool, dropped: &mut Dropped) -> bool {
+pub(crate) fn stays_strict(schema: Json, is_strict: bool, dropped: &mut Dropped) -> bool {
     let stays = is_strict && schema.get("properties").is_object() && requires_everything(schema, 0);
     if is_strict && !stays {
         dropped.add("strict");
@@ -96,7 +96,7 @@ fn requires_everything(schema: Json, depth: usize) -> bool {
 }
 
 /// Claude enforces a schema only if each of its objects is closed, and no number, string or list has bounds.
-pub fn closed(schema: Json, dropped: &mut Dropped) -> String {
+pub(crate) fn closed(schema: Json, dropped: &mut Dropped) -> String {
     let mut patches = Patches::of(schema);
     close(&mut patches, schema, 0, dropped);
     patches.apply()

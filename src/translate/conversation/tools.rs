@@ -16,11 +16,11 @@ const LONGEST_NAME: usize = 64;
 const LONGEST_NAMESPACE: usize = 256;
 /// The namespace of the tools that name none.
 const DEFAULT_NAMESPACE: &str = "functions";
-pub const ONE_INPUT: &str =
+pub(crate) const ONE_INPUT: &str =
     r#"{"type":"object","properties":{"input":{"type":"string"}},"required":["input"],"additionalProperties":false}"#;
 
 #[derive(Clone, Default, PartialEq, Eq)]
-pub enum ToolChoice {
+pub(crate) enum ToolChoice {
     #[default]
     Auto,
     None,
@@ -31,7 +31,7 @@ pub enum ToolChoice {
 
 impl ToolChoice {
     /// Reads the words that OpenAI's APIs use.
-    pub fn from_word(word: Json) -> Result<Self, Skip> {
+    pub(crate) fn from_word(word: Json) -> Result<Self, Skip> {
         match word.escaped() {
             "auto" => Ok(Self::Auto),
             "none" => Ok(Self::None),
@@ -43,7 +43,7 @@ impl ToolChoice {
 }
 
 #[derive(Default)]
-pub struct Tool<'a> {
+pub(crate) struct Tool<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub description: Escaped<'a>,
@@ -56,12 +56,12 @@ pub struct Tool<'a> {
 }
 
 impl Tool<'_> {
-    pub fn flat_name(&self) -> Escaped<'_> {
+    pub(crate) fn flat_name(&self) -> Escaped<'_> {
         flat_name(self.namespace, self.name)
     }
 
     /// Writes the members that every API has. `schema_key` is the API's name for the schema.
-    pub fn write(&self, out: &mut String, schema_key: &str) {
+    pub(crate) fn write(&self, out: &mut String, schema_key: &str) {
         put!(out, r#""name":"{}","#, self.flat_name());
         if !self.description.is_empty() {
             put!(out, r#""description":"{}","#, self.description);
@@ -70,13 +70,13 @@ impl Tool<'_> {
     }
 
     /// Whether OpenAI can be asked to enforce the schema.
-    pub fn stays_strict(&self, dropped: &mut Dropped) -> bool {
+    pub(crate) fn stays_strict(&self, dropped: &mut Dropped) -> bool {
         schema::stays_strict(self.schema, self.is_strict, dropped)
     }
 }
 
 /// The name that a provider sees. It depends on nothing else in the request, so it is the same in every turn.
-pub fn flat_name<'a>(namespace: &str, name: &'a str) -> Escaped<'a> {
+pub(crate) fn flat_name<'a>(namespace: &str, name: &'a str) -> Escaped<'a> {
     let joined: Escaped =
         if matches!(namespace, "" | DEFAULT_NAMESPACE) { name.into() } else { format!("{namespace}__{name}").into() };
     if (1..=LONGEST_NAME).contains(&joined.len()) && ToolIds::WordCharacters.accepts(&joined) {
@@ -88,17 +88,17 @@ pub fn flat_name<'a>(namespace: &str, name: &'a str) -> Escaped<'a> {
 
 /// A tool as the client knows it.
 #[derive(Clone, Default)]
-pub struct ClientTool {
+pub(crate) struct ClientTool {
     pub namespace: String,
     pub name: String,
     pub is_custom: bool,
 }
 
 /// By flat name, the tools that a provider knows differently from the client.
-pub type ClientTools = BTreeMap<String, ClientTool>;
+pub(crate) type ClientTools = BTreeMap<String, ClientTool>;
 
 #[derive(Default)]
-pub struct Tools<'a> {
+pub(crate) struct Tools<'a> {
     list: Vec<Tool<'a>>,
     positions: BTreeMap<String, usize>,
     loaded: BTreeSet<&'a str>,
@@ -110,7 +110,7 @@ pub struct Tools<'a> {
 
 impl<'a> Tools<'a> {
     /// A later definition of a tool replaces an earlier one.
-    pub fn add(&mut self, tool: Tool<'a>) -> Result<(), Skip> {
+    pub(crate) fn add(&mut self, tool: Tool<'a>) -> Result<(), Skip> {
         if !tool.schema.is_object() && !tool.schema.is_null() {
             return Err(Skip::invalid("", "needs a schema that is an object"));
         }
@@ -127,29 +127,29 @@ impl<'a> Tools<'a> {
         Ok(())
     }
 
-    pub fn leave_out(&mut self, name: &str, dropped: &mut Dropped) {
+    pub(crate) fn leave_out(&mut self, name: &str, dropped: &mut Dropped) {
         dropped.add(name);
         self.has_hosted = true;
         self.offers_deferred |= name.starts_with("tool_search");
     }
 
     /// Notes that the history names a deferred tool.
-    pub fn load(&mut self, name: &'a str) {
+    pub(crate) fn load(&mut self, name: &'a str) {
         if self.loaded.len() < MOST_TOOLS {
             self.loaded.insert(name);
         }
     }
 
-    pub fn offered(&self) -> impl Iterator<Item = &Tool<'a>> {
+    pub(crate) fn offered(&self) -> impl Iterator<Item = &Tool<'a>> {
         self.list.iter().filter(|tool| !tool.is_deferred || self.offers_deferred || self.loaded.contains(tool.name))
     }
 
-    pub fn any_offered(&self) -> bool {
+    pub(crate) fn any_offered(&self) -> bool {
         self.offered().next().is_some()
     }
 
     /// A call that the request forces must be one that the target can make.
-    pub fn check(&self, choice: &ToolChoice) -> Result<(), Skip> {
+    pub(crate) fn check(&self, choice: &ToolChoice) -> Result<(), Skip> {
         let is_possible = match choice {
             ToolChoice::Auto | ToolChoice::None => true,
             ToolChoice::Required => self.any_offered(),
@@ -162,7 +162,7 @@ impl<'a> Tools<'a> {
         }
     }
 
-    pub fn as_the_client_knows_them(&self) -> ClientTools {
+    pub(crate) fn as_the_client_knows_them(&self) -> ClientTools {
         let mut tools = ClientTools::new();
         for tool in self
             .list
