@@ -46,16 +46,14 @@ release: module
 	CARGO_PROFILE_RELEASE_OPT_LEVEL=$(COMMAND_OPT_LEVEL) CARGO_PROFILE_RELEASE_LTO=false \
 		CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 cargo build --locked --bin fusebox --release
 
-# A first look should not wait for the optimiser. One build for both targets compiles their macros once and keeps every
-# core busy. The module's own flags replace command_only; see Cargo.toml.
-TRIAL_BUILD := CARGO_BUILD_RUSTFLAGS=--cfg=command_only cargo build --locked --profile trial --target host-tuple --target wasm32-wasip1
+# A first look should not wait for the optimiser, nor for a native build of the filter.
+TRIAL_BUILD := cargo build --locked --profile trial
 TRIAL_COMMAND = "$(TARGET)/$$(rustc --print host-tuple)/trial/fusebox"
 TRIAL_MODULE := $(TARGET)/wasm32-wasip1/trial/fusebox.wasm
 
-# For wasm, the empty command has the module's file name, so the second step, which compiles nothing, must come last.
 trial-build: target-wasm32-wasip1
-	$(TRIAL_BUILD) --bin fusebox
-	@$(TRIAL_BUILD) --lib --quiet
+	$(TRIAL_BUILD) --bin fusebox --no-default-features --target host-tuple
+	$(TRIAL_BUILD) --lib --target wasm32-wasip1
 
 trial:
 	@$(MAKE) --no-print-directory --jobs=2 trial-build envoy
@@ -123,10 +121,10 @@ bench: release envoy redis $(VENV)/.installed $(PEERS:%=.tools/%/.installed) ## 
 		--floor "$(TARGET)/floor/wasm32-wasip1/release/floor.wasm" --peers $(PEERS) $(ARGS)
 
 # Clippy links nothing, so naming a libFuzzer that does not exist spares it the build of the real one.
-lint: rust-tools $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints and types
+lint: rust-tools cargo-deny $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints, types and dependencies
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --bin fusebox -- -D warnings --cfg command_only
+	cargo clippy --locked --bin fusebox --no-default-features -- -D warnings
 	cargo clippy --locked --lib --all-features --target wasm32-wasip1 -- -D warnings
 	cargo clippy --locked --test portable --target wasm32-unknown-unknown -- -D warnings
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
@@ -134,6 +132,8 @@ lint: rust-tools $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints and 
 		cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "$(TARGET)" -- -D warnings
 	rustfmt --check --edition 2024 tests/bench/floor/lib.rs
 	cargo clippy $(FLOOR) -- -D warnings
+	cargo fetch --locked
+	cargo-deny --offline --locked check licenses bans sources
 	"$(VENV)/bin/ruff" format --check
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
@@ -179,7 +179,7 @@ dist: ## Make a wheel, and an archive with the command, the module, envoy/ and c
 	rm -rf "$(DIST_DIR)/$(DIST)"
 	$(MAKE) install DESTDIR= PREFIX="$(DIST_DIR)/$(DIST)"
 	$(PYTHON) packaging/build_wheel.py "$(DIST_DIR)/$(DIST)" $(OLDEST_ENVOY_VERSION) "$(DIST_DIR)"
-	cp -R envoy docs LICENSE README.md "$(DIST_DIR)/$(DIST)/"
+	cp -R envoy docs LICENSE README.md CHANGELOG.md "$(DIST_DIR)/$(DIST)/"
 	cd "$(DIST_DIR)/$(DIST)" && find . -type f ! -name SHA256SUMS | sort | xargs $(SHA256) >SHA256SUMS
 	cd "$(DIST_DIR)" && tar -czf $(DIST).tar.gz $(DIST) && rm -r $(DIST) && $(SHA256) $(DIST).tar.gz >$(DIST).tar.gz.sha256
 

@@ -9,14 +9,15 @@ REAL := .tools/real
 ENVOY_VERSION := 1.40.2
 OLDEST_ENVOY_VERSION := 1.37.0
 NODE_VERSION := 24.19.0
+DENY_VERSION := 0.19.0
 # Must equal the version of wasm-bindgen in Cargo.lock.
 BINDGEN_VERSION := 0.2.130
 
-ON_PATH := envoy node curl redis-server nginx tinyproxy prometheus
+ON_PATH := envoy node curl redis-server nginx tinyproxy prometheus cargo-deny
 export PATH := $(PATH)$(subst $() :,:,$(ON_PATH:%=:$(TOOLS)/%/bin))
 
 .PHONY: rust-tools envoy envoy-package programs slow-programs curl redis nginx tinyproxy prometheus chromium \
-	kubernetes llama node wasm-runner
+	kubernetes llama node wasm-runner cargo-deny
 
 rust-tools: target-wasm32-wasip1 target-wasm32-unknown-unknown
 	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
@@ -89,6 +90,11 @@ node:
 wasm-runner:
 	@PATH="$(TOOLS)/bin:$$PATH" wasm-bindgen-test-runner --version 2>/dev/null | grep -qw $(BINDGEN_VERSION) || \
 		cargo install --debug --root "$(TOOLS)" wasm-bindgen-cli@$(BINDGEN_VERSION) --bin wasm-bindgen-test-runner
+
+cargo-deny:
+	@command -v cargo-deny >/dev/null \
+		|| { command -v micromamba >/dev/null && micromamba create -qy -p "$(TOOLS)/cargo-deny" -c conda-forge cargo-deny=$(DENY_VERSION); } \
+		|| cargo install --locked --debug --root "$(TOOLS)/cargo-deny" cargo-deny@$(DENY_VERSION)
 
 $(VENV)/.installed: tests/e2e/requirements.txt
 	$(PYTHON) -m venv "$(VENV)"

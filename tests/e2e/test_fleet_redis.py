@@ -15,7 +15,7 @@ from harness.fleet import FLEET, Redis, costs, fleet_config, fleet_health, join,
 from harness.webhook import RESOLVED, Webhook
 
 PASSWORD = "p@ss/w#rd: 1"
-# The rule that docs/fleet.md gives.
+# The rule that docs/production.md gives.
 ACL = "~team:* +evalsha +script|load +select +time +get +set +pexpire +@hash +@sortedset"
 
 

@@ -35,7 +35,7 @@ def test_every_rule_fires_in_promtool_and_is_in_the_runbook():
     checks = [check for case in yaml.safe_load(RULE_TESTS.read_text())["tests"] for check in case["alert_rule_test"]]
     names = {rule["alert"] for rule in RULES}
     assert {check["alertname"] for check in checks if "exp_alerts" in check} == names
-    assert set(re.findall(r"`(Fusebox\w+)`", (ROOT / "docs/runbook.md").read_text())) == names
+    assert set(re.findall(r"`(Fusebox\w+)`", (ROOT / "docs/incidents.md").read_text())) == names
 
 
 class Prometheus:
@@ -141,7 +141,7 @@ def test_the_rules_name_real_series_and_notice_the_outage(scraped):
 
 
 def test_every_stat_is_documented_with_its_labels(scraped):
-    rows = re.findall(r"^\| `(fusebox_\w+)` \| \w+ \|([^|]*)\|", (ROOT / "docs/stats.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(fusebox_\w+)` \| \w+ \|([^|]*)\|", (ROOT / "docs/operations.md").read_text(), re.MULTILINE)
     documented = {name: set(re.findall(r"`(\w+)`", labels)) for name, labels in rows}
     exported = {
         re.sub(r"_ms_(bucket|sum|count)$", "_ms", labels["__name__"]): set(labels)

@@ -29,7 +29,7 @@ pub struct Target {
     pub passes_model: bool,
     /// `None` means that its cost is unknown, not that it is free.
     pub price: Option<Price>,
-    /// The same two, in full.
+    /// That price and the baseline, in full.
     pub(crate) prices: Option<PriceList>,
     pub(crate) baseline_prices: Option<PriceList>,
     /// Where it passes the model through, and those prices are `"list"`.

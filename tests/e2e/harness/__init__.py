@@ -10,7 +10,7 @@
         assert gateway.stream(http2=True).text == a.answer
         gateway.wait_for_stat("fusebox_failovers_total", 1, target="a")
 
-Providers take the behaviours that docs/commands.md lists: `always(...)` sets the default, `once(...)` queues one.
+Providers take the behaviours that docs/operations.md lists: `always(...)` sets the default, `once(...)` queues one.
 To act in the middle of a call, script a gate, `fault=fault("reset", "after_text", after=2, gate="go")`, read with
 `gateway.open_stream()`, then `release("go")`.
 
