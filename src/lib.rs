@@ -4,7 +4,7 @@
 //! docs/architecture.md lists the folders, and the one direction in which they import each other.
 
 #![warn(unreachable_pub)]
-#![cfg_attr(not(feature = "filter"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(feature = "filter"), allow(dead_code, unreachable_pub, unused_imports))]
 
 #[cfg(feature = "filter")]
 mod admin;

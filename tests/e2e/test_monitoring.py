@@ -141,7 +141,9 @@ def test_the_rules_name_real_series_and_notice_the_outage(scraped):
 
 
 def test_every_stat_is_documented_with_its_labels(scraped):
-    rows = re.findall(r"^\| `(fusebox_\w+)` \| \w+ \|([^|]*)\|", (ROOT / "docs/operations.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(fusebox_\w+)` \| \w+ \|([^|]*)\|", (ROOT / "docs/operations.md").read_text(), re.MULTILINE
+    )
     documented = {name: set(re.findall(r"`(\w+)`", labels)) for name, labels in rows}
     exported = {
         re.sub(r"_ms_(bucket|sum|count)$", "_ms", labels["__name__"]): set(labels)
