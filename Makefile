@@ -32,12 +32,13 @@ include tools/install.mk
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-18s %s\n", $$1, $$2 }'
 
-# Cargo skips link-time optimisation for a library that is also an rlib, so this asks for the cdylib alone.
+BUILD_MODULE := cargo rustc --locked --lib --crate-type cdylib --target wasm32-wasip1
+
 module: target-wasm32-wasip1 ## Build fusebox.wasm
-	cargo rustc --locked --lib --release --target wasm32-wasip1 --crate-type cdylib
+	$(BUILD_MODULE) --release
 
 trap-module: target-wasm32-wasip1
-	cargo build --locked --lib --profile trap --features test-trap --target wasm32-wasip1
+	$(BUILD_MODULE) --profile trap --features test-trap
 
 command:
 	cargo build --locked --bin fusebox
@@ -47,13 +48,12 @@ release: module
 		CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 cargo build --locked --bin fusebox --release
 
 # A first look should not wait for the optimiser, nor for a native build of the filter.
-TRIAL_BUILD := cargo build --locked --profile trial
 TRIAL_COMMAND = "$(TARGET)/$$(rustc --print host-tuple)/trial/fusebox"
 TRIAL_MODULE := $(TARGET)/wasm32-wasip1/trial/fusebox.wasm
 
 trial-build: target-wasm32-wasip1
-	$(TRIAL_BUILD) --bin fusebox --no-default-features --target host-tuple
-	$(TRIAL_BUILD) --lib --target wasm32-wasip1
+	cargo build --locked --profile trial --bin fusebox --no-default-features --target host-tuple
+	$(BUILD_MODULE) --profile trial
 
 trial:
 	@$(MAKE) --no-print-directory --jobs=2 trial-build envoy
@@ -179,7 +179,7 @@ dist: ## Make a wheel, and an archive with the command, the module, envoy/ and c
 	rm -rf "$(DIST_DIR)/$(DIST)"
 	$(MAKE) install DESTDIR= PREFIX="$(DIST_DIR)/$(DIST)"
 	$(PYTHON) packaging/build_wheel.py "$(DIST_DIR)/$(DIST)" $(OLDEST_ENVOY_VERSION) "$(DIST_DIR)"
-	cp -R envoy docs LICENSE README.md CHANGELOG.md "$(DIST_DIR)/$(DIST)/"
+	cp -R envoy docs LICENSE README.md CHANGELOG.md CONTRIBUTING.md "$(DIST_DIR)/$(DIST)/"
 	cd "$(DIST_DIR)/$(DIST)" && find . -type f ! -name SHA256SUMS | sort | xargs $(SHA256) >SHA256SUMS
 	cd "$(DIST_DIR)" && tar -czf $(DIST).tar.gz $(DIST) && rm -r $(DIST) && $(SHA256) $(DIST).tar.gz >$(DIST).tar.gz.sha256
 

@@ -1,57 +1,15 @@
 //! One tenant's rates and spend. An estimate is taken on admission and replaced by the real usage afterwards.
 
-use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
+use super::budget::Spend;
+use super::rate::{MINUTE, RateBucket, Rates};
 use super::sharing::{Elsewhere, Sharing};
 use crate::clock::Now;
 use crate::config::{Budget, Millis, NanoUsd, Period, Tenant};
 use crate::store::{Holdings, Window, WorkerId};
 
-const MINUTE: u128 = 60_000;
 pub(crate) const IDLE_AFTER: Millis = 600_000;
-
-/// What was used of a per-minute limit. It drains evenly, so a whole minute's worth can come as one burst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct RateBucket {
-    /// In sixty-thousandths, so that a millisecond drains a whole number.
-    level: u128,
-    at: Millis,
-}
-
-impl RateBucket {
-    fn drain(&mut self, limit: Option<u64>, now: Millis) {
-        let drained = limit.map_or(u128::MAX, |limit| u128::from(now.saturating_sub(self.at)) * u128::from(limit));
-        *self = Self { level: self.level.saturating_sub(drained), at: self.at.max(now) };
-    }
-
-    fn adjust(&mut self, more: u64, less: u64) {
-        self.level = self.level.saturating_add(u128::from(more) * MINUTE).saturating_sub(u128::from(less) * MINUTE);
-    }
-
-    fn wait_for(&self, amount: u64, limit: u64) -> Millis {
-        let room = u128::from(limit.saturating_sub(amount)) * MINUTE;
-        Millis::try_from(self.level.saturating_sub(room).div_ceil(u128::from(limit.max(1)))).unwrap_or(Millis::MAX)
-    }
-
-    fn reading(&self, limit: u64) -> RateReading {
-        let used = u64::try_from(self.level.div_ceil(MINUTE)).unwrap_or(u64::MAX);
-        RateReading { limit, remaining: limit.saturating_sub(used), reset: self.wait_for(limit, limit) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RateReading {
-    pub(crate) limit: u64,
-    pub remaining: u64,
-    pub(crate) reset: Millis,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rates {
-    pub(crate) requests: Option<RateReading>,
-    pub tokens: Option<RateReading>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Estimate {
@@ -103,34 +61,6 @@ impl Denial {
     }
 }
 
-/// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
-pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
-    const DAY: u64 = 86_400_000;
-    let midnight = unix_ms - unix_ms % DAY;
-    match period {
-        Period::Day => (midnight, midnight + DAY),
-        Period::Month => {
-            let date = TimeZone::UTC.to_datetime(Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default());
-            let first = midnight.saturating_sub((date.day() as u64 - 1) * DAY);
-            (first, first + date.days_in_month() as u64 * DAY)
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Spend {
-    period_start: u64,
-    amount: NanoUsd,
-}
-
-impl Spend {
-    /// A clock that steps back over midnight must not bring a fresh budget, so only a later period resets it.
-    fn current(self, period: Period, now: Now) -> Self {
-        let (period_start, _) = period_bounds(period, now.unix_ms);
-        if period_start > self.period_start { Self { period_start, amount: 0 } } else { self }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     /// Whose it is, where it lies in the table of unlisted tenants.
@@ -138,13 +68,13 @@ pub struct Account {
     requests: RateBucket,
     tokens: RateBucket,
     /// Both are kept, so that a budget can be added or change its period without losing count.
-    day: Spend,
-    month: Spend,
+    pub(super) day: Spend,
+    pub(super) month: Spend,
     reserved: Holdings,
     /// Cost and tokens, for `alerts.spend`.
     recent: Window,
     /// The start of the period in which, and the limit at which, what was left did not cover a request.
-    fell_short: Option<(u64, NanoUsd)>,
+    pub(super) fell_short: Option<(u64, NanoUsd)>,
     /// Only in a fleet.
     sharing: Option<Box<Sharing>>,
 }
@@ -153,38 +83,6 @@ impl Account {
     pub(crate) fn of(owner: &str, now: Millis) -> Self {
         let unused = RateBucket { level: 0, at: now };
         Self { owner: owner.to_owned(), requests: unused, tokens: unused, ..Self::default() }
-    }
-
-    pub fn spent(&self, period: Period, now: Now) -> NanoUsd {
-        let spend = if period == Period::Day { self.day } else { self.month };
-        let Spend { period_start, amount } = spend.current(period, now);
-        amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
-    }
-
-    /// Takes the spend of an earlier run, unless this account has more, or a later period's.
-    pub(crate) fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
-        let spend = if period == Period::Day { &mut self.day } else { &mut self.month };
-        if (period_start, amount) > (spend.period_start, spend.amount) {
-            *spend = Spend { period_start, amount };
-        }
-    }
-
-    /// Whether four fifths of the budget are spent.
-    pub(crate) fn is_low(&self, budget: Budget, now: Now) -> bool {
-        self.spent(budget.per, now) >= budget.limit - budget.limit / 5
-    }
-
-    /// Requests are admitted by their estimate, so they are refused a little before the last cent is spent.
-    pub(crate) fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
-        let this_budget = (period_bounds(budget.per, now.unix_ms).0, budget.limit);
-        self.spent(budget.per, now) >= budget.limit || self.fell_short == Some(this_budget)
-    }
-
-    /// One outsize request against a budget that is far from spent says nothing about the budget.
-    pub(crate) fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
-        if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
-            self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
-        }
     }
 
     pub fn reserved(&self, now: Millis) -> NanoUsd {
@@ -218,13 +116,7 @@ impl Account {
     ) -> Result<(), Denial> {
         self.drain(tenant, now.ms);
         if let Some(budget) = tenant.budget {
-            let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
-            let left = unspent.saturating_sub(self.reserved_with((worker, held), now.ms));
-            if estimate.cost > left || unspent == 0 {
-                let only_reserved = estimate.cost <= unspent && unspent > 0;
-                let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
-                return Err(Denial::Budget { left, wait });
-            }
+            self.check_budget(budget, estimate.cost, self.reserved_with((worker, held), now.ms), now)?;
         }
         if let Some(wait @ 1..) = tenant.requests_per_minute.map(|limit| self.requests.wait_for(1, limit)) {
             return Err(Denial::Requests { wait });

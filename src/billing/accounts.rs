@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::account::{Account, Denial, Estimate, Rates, Settlement};
+use super::account::{Account, Denial, Estimate, Settlement};
 use super::changed_accounts;
+use super::rate::Rates;
 use crate::clock::Now;
 use crate::config::{Millis, NanoUsd, Tenant};
 use crate::store::{RENEW_EVERY, Shared, StoreError};

@@ -75,13 +75,10 @@ pub struct TargetState {
     pub(crate) calls: CallLog,
     shared: Rc<Shared>,
     breaker_key: String,
-
     /// From the newest configuration, also for calls that began under an older one.
     settings: Cell<BreakerSettings>,
-
     /// Also the newest configuration's, and only for the gauge of rests.
     pub(crate) keys: RefCell<Option<Rc<KeyRing>>>,
-
     probes: Cell<GenerationCount>,
     /// When the breaker was last seen to need no write for a success, and its generation then.
     seen_batchable: Cell<Option<(Millis, u64)>>,
@@ -104,9 +101,7 @@ impl TargetState {
             costs: CostStats::define(&shared.meter, name),
             slots: Slots::new(shared, target),
             settings: Cell::new(target.breaker),
-
             keys: RefCell::default(),
-
             probes: Cell::default(),
             seen_batchable: Cell::default(),
             unwritten_successes: Cell::default(),

@@ -1,4 +1,4 @@
-//! The background jobs that each VM runs. Those of features below the gateway get their part of it here.
+//! The background jobs that each VM runs. A feature that cannot import `Gateway` is made a `Job` here.
 
 use crate::clock::Now;
 use crate::config::Millis;

@@ -51,7 +51,6 @@ impl Plugin {
             b"aws-events" => Ok(FilterRole::AwsEvents),
             b"redis" => Ok(FilterRole::Redis),
             b"proxy-login" => Ok(FilterRole::ProxyLogin),
-
             _ => self.configure_edge(&self.vm.host.bytes(Buffer::Configuration, 0, size)),
         };
         role.map(|role| self.role = role).inspect_err(|error| log::error!("configuration refused: {error}")).is_ok()

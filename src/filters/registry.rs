@@ -69,7 +69,6 @@ impl Registry {
             timers: BTreeSet::new(),
             roots: BTreeMap::new(),
             in_force: 0,
-
             backlogs: Backlogs::default(),
             lane_callouts: BTreeMap::new(),
         }
@@ -184,7 +183,6 @@ impl Registry {
     fn schedule(&mut self, now: Now, id: u64, callouts: Vec<(CalloutId, Callout)>, callback: &mut Callback) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         let mut wake_at = self.worker.wake_at(now);
-
         // A later time leaves the timer alone: a stream moves its deadline with each event, and an early tick is harmless.
         if let Some(due) = session.exchange.wake_at().filter(|due| session.timer.is_none_or(|set| *due < set)) {
             if let Some(set) = session.timer.replace(due) {
@@ -266,7 +264,6 @@ impl Registry {
         callback.restore_context(&*self.host);
         self.send_callouts(root, callback, now);
         let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
-
         let now = self.now();
         let Some(state) = self.roots.get_mut(&root) else { return };
         let timers = self.timers.first().map(|(due, _)| *due).into_iter();

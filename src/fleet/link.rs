@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clock::Now;
 use crate::config::{Fleet, Millis};
-use crate::store::{Membership, Shared};
+use crate::store::{Membership, Shared, StoreError};
 
 pub(crate) const KEY: &str = "fusebox/fleet/link";
 
@@ -46,6 +46,10 @@ pub struct Link {
 impl Link {
     pub fn read(shared: &Shared) -> Self {
         shared.read(KEY)
+    }
+
+    pub(crate) fn try_read(shared: &Shared) -> Result<Self, StoreError> {
+        shared.try_read(KEY)
     }
 
     /// Why it is not connected.

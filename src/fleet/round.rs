@@ -59,7 +59,6 @@ impl Instance<'_> {
         if progress.tries == 1 {
             changed_accounts::remove(self.shared, |key| sets.contains(&CounterSet::Account(key.to_owned())));
         }
-
         let mut swaps = self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now);
         if alerts_only {
             swaps.clear();

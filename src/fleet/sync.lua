@@ -22,11 +22,20 @@ local function encode(value)
   return '{' .. table.concat(parts, ',') .. '}'
 end
 
+-- Every record that the script reads is an object of numbers, and of such objects.
+local function is_figures(value)
+  if type(value) ~= 'table' then return false end
+  for name, part in pairs(value) do
+    if type(name) ~= 'string' or not (type(part) == 'number' or is_figures(part)) then return false end
+  end
+  return true
+end
+
 -- A missing record is empty. One that does not decode is nil, and is never written over.
 local function decode(text)
   if not text then return {} end
   local readable, value = pcall(cjson.decode, text)
-  return readable and type(value) == 'table' and value or nil
+  return readable and is_figures(value) and value or nil
 end
 
 -- The records to return. The instance reports those that it cannot read.

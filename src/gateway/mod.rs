@@ -11,6 +11,7 @@ mod refusal;
 mod second_gateway;
 pub(crate) mod setup;
 mod topology;
+pub(crate) mod unreadable;
 mod worker;
 
 use std::cell::RefCell;

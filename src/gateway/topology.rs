@@ -11,7 +11,6 @@ pub(crate) struct Topology {
     pub shares_listener: bool,
     /// The pipe and lanes listeners are there, and provider clusters have the hold role.
     pub has_pipe: bool,
-
     /// Provider clusters remove the headers that speak for a provider's origin, such as its CORS policy.
     pub strips_origin_headers: bool,
     /// Envoy's buffer has room for the largest request. Unpacking one past the buffer's limit would re-enter the VM.
@@ -30,7 +29,6 @@ impl Topology {
         Self {
             has_pipe,
             shares_listener: !is_full,
-
             strips_origin_headers: is_rendered && !is_full,
             unpacks_requests: is_rendered,
             ends_log_lines: is_full,

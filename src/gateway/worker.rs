@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::held_bytes::{ByteTotals, HeldBytes};
 use super::late_lines::LateLines;
-use super::setup;
+use super::{setup, unreadable};
 use crate::billing::{AccountState, Accounts};
 use crate::breaker::{BreakerHistory, TargetHandle, TargetState};
 use crate::clock::Now;
@@ -22,7 +22,6 @@ pub struct Worker {
     pub rng: fastrand::Rng,
     pub summary: SummaryStats,
     pub queue: Queue,
-
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
     pub(crate) reaches_listeners: bool,
     pub(crate) late_lines: LateLines,
@@ -35,6 +34,8 @@ pub struct Worker {
     held_bytes: Rc<ByteTotals>,
     flush_at: Millis,
     flushes: usize,
+    /// `Shared::failed_reads` at the last flush.
+    failed_reads: u64,
 }
 
 impl Worker {
@@ -50,7 +51,6 @@ impl Worker {
         Self {
             summary: SummaryStats::define(&shared.meter),
             queue: Queue::new(&shared),
-
             reaches_listeners: false,
             late_lines: LateLines::new(&shared),
             are_stats_dropped: setup::are_stats_dropped(&shared),
@@ -60,6 +60,7 @@ impl Worker {
             held_bytes: Rc::default(),
             flush_at: now.ms,
             flushes: 0,
+            failed_reads: 0,
             meter,
             shared,
             rng,
@@ -108,6 +109,10 @@ impl Worker {
                 route.flush(now.ms);
                 Rc::strong_count(route) > 1
             });
+            if self.shared.failed_reads() > self.failed_reads {
+                unreadable::note(&self.shared, now);
+                self.failed_reads = self.shared.failed_reads();
+            }
         }
         // Requests stop waiting for a target that has no cap any more, or that cannot be called at all.
         let room =

@@ -10,6 +10,7 @@ use crate::breaker::Breaker;
 use crate::clock::Now;
 use crate::fleet::{Link, LinkState};
 use crate::gateway::setup;
+use crate::gateway::unreadable;
 use crate::gateway::{Gateway, NO_ROUTE, Worker};
 use crate::provider::reason::Reason;
 
@@ -137,6 +138,10 @@ fn faults(gateway: &Gateway, worker: &Worker, now: Now) -> Vec<OuterFault> {
     }
     if worker.are_stats_dropped {
         found.push(OuterFault { level: Level::Degraded, subject: "Setup", text: setup::STATS_DROPPED.to_owned() });
+    }
+    if unreadable::was_met_lately(&worker.shared, now) {
+        let text = "A record cannot be read, so what depends on it does not work. The log names it.".to_owned();
+        found.push(OuterFault { level: Level::Degraded, subject: "Stored data", text });
     }
     if let Some(fleet) = &gateway.config.fleet {
         let link = Link::read(&worker.shared);

@@ -103,7 +103,6 @@ impl<'g> ApiHealth<'g> {
             |(tag, count): &(_, u64)| Some((name(targets.iter().find(|it| it.handle.state.tag == *tag)?), *count));
         let mut answered_by: Vec<_> = ended.answerers.iter().filter_map(named).collect();
         answered_by.sort_by_key(|(_, count)| Reverse(*count));
-
         // Losses are over once a target has come back, or, when they are old, once one has answered anyone.
         let is_over = |at: Millis| {
             let has_answered = |target: &TargetHealth| now >= at + RECENT && target.breaker.gave_output_since(at);

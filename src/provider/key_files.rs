@@ -45,7 +45,6 @@ impl FileJob {
         now: Now,
     ) -> Option<Callout> {
         self.wake_at = now.ms + TICK;
-
         if !config.needs_files_listener() || (reaches_listeners && !LEADER.hold(shared, now)) || self.is_calling {
             return None;
         }

@@ -58,14 +58,19 @@ struct SavedSpend {
 impl SavedState {
     const FORMAT: u32 = 1;
 
+    /// Comes with a state that was taken while a record could not be read.
+    pub const INCOMPLETE_HEADER: &str = "x-fusebox-incomplete";
+
     pub fn parse(json: &[u8]) -> Result<Self, String> {
         #[derive(Deserialize)]
-        struct Head {
+        struct Version {
             format: u32,
         }
         match serde_json::from_slice(json).map_err(|error| error.to_string())? {
-            Head { format: Self::FORMAT } => serde_json::from_slice(json).map_err(|error| error.to_string()),
-            Head { format } => Err(format!("it has format {format}, and this version reads format {}", Self::FORMAT)),
+            Version { format: Self::FORMAT } => serde_json::from_slice(json).map_err(|error| error.to_string()),
+            Version { format } => {
+                Err(format!("it has format {format}, and this version reads format {}", Self::FORMAT))
+            }
         }
     }
 
@@ -79,6 +84,26 @@ impl SavedState {
         }
         if self.unlisted.is_empty() {
             self.unlisted.clone_from(&earlier.unlisted);
+        }
+    }
+
+    /// For a state that was taken while a record could not be read. Whatever it lacks may have been in that record.
+    pub fn keep_all_from(&mut self, earlier: &Self) {
+        for (name, spend) in &earlier.unlisted {
+            self.unlisted.entry(name.clone()).or_insert(*spend);
+        }
+        for (name, force) in &earlier.forced {
+            self.forced.entry(name.clone()).or_insert(*force);
+        }
+        if self.alerts.is_empty() {
+            self.alerts.clone_from(&earlier.alerts);
+        }
+        self.totals.since = self.totals.since.min(earlier.totals.since);
+        for (record, sums) in &earlier.totals.sums {
+            for (figure, amount) in sums {
+                let missing = amount.saturating_sub(self.totals.get(record, figure));
+                self.totals.add(record, [(figure.as_str(), missing)]);
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! Sends spend and forced breakers to `fusebox run`, which writes them to disk. A module has no file system.
 
+use super::format::SavedState;
 use super::snapshot;
 use crate::clock::Now;
 use crate::config::Millis;
@@ -29,11 +30,15 @@ impl Job for SaveJob {
         if !LEADER.hold(&worker.shared, now) || self.is_calling {
             return None;
         }
+        let failed_reads = worker.shared.failed_reads();
         let body = serde_json::to_vec(&snapshot::take(gateway, worker, now)).ok()?;
         self.is_calling = true;
         // The path tells the command when the state was taken, so that it can wait for one that has the last request.
         let path = pair(":path", format!("/{}", now.unix_ms));
-        let headers = vec![pair(":method", "PUT"), path, pair(":authority", CLUSTER), pair("authorization", token)];
+        let mut headers = vec![pair(":method", "PUT"), path, pair(":authority", CLUSTER), pair("authorization", token)];
+        if worker.shared.failed_reads() > failed_reads {
+            headers.push(pair(SavedState::INCOMPLETE_HEADER, "true"));
+        }
         Some(Callout { cluster: CLUSTER.to_owned(), request: Outbound { headers, body }, timeout: TIMEOUT })
     }
 

@@ -40,6 +40,7 @@ pub struct Shared {
     unreadable: Stat,
     /// The unreadable records that this worker has reported.
     reported: RefCell<BTreeSet<String>>,
+    failed_reads: Cell<u64>,
     pub(crate) meter: Rc<dyn Meter>,
     pub worker: WorkerId,
     /// `None` without a fleet.
@@ -53,6 +54,7 @@ impl Shared {
             size: Stat::define(&meter, StatKind::Gauge, "shared_data_bytes", &[]),
             unreadable: Stat::define(&meter, StatKind::Counter, "unreadable_records_total", &[]),
             reported: RefCell::default(),
+            failed_reads: Cell::default(),
             meter,
             worker,
             membership: Cell::default(),
@@ -106,8 +108,14 @@ impl Shared {
         Err(StoreError::Contended)
     }
 
+    /// How often this worker has met a record that does not decode.
+    pub(crate) fn failed_reads(&self) -> u64 {
+        self.failed_reads.get()
+    }
+
     /// Logs and counts a record that does not decode, once for each worker. `place` is where the record lies.
     pub(crate) fn report_unreadable(&self, place: &str, name: &str) {
+        self.failed_reads.update(|count| count + 1);
         let Ok(mut reported) = self.reported.try_borrow_mut() else { return };
         if reported.len() < MOST_REPORTED && reported.insert(name.to_owned()) {
             self.unreadable.add(1);

@@ -57,6 +57,9 @@ impl AnswerFeed {
 
     /// False once the answer is past its bounds, or its provider says that it has failed.
     pub(crate) fn add(&mut self, reading: &ReplyReading, answer: &mut Answer, on_step: OnStep) -> bool {
+        if reading.has_too_many_events {
+            return false;
+        }
         if !self.adder.has_begun {
             self.adder.identity.learn(&reading.head);
         }

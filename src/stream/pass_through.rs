@@ -85,12 +85,14 @@ impl PassThrough {
         output: &mut EditedChunk,
     ) -> ControlFlow<Failure> {
         let Some(calls) = &mut self.calls else { return Continue(()) };
+        let mut is_within_bounds = true;
         if let Meaning::Data(_, reading) = frame.meaning {
             for event in &reading.events {
                 calls.observe(event);
             }
+            is_within_bounds = !reading.has_too_many_events;
         }
-        if calls.held_bytes() <= MOST_HELD_BYTES {
+        if is_within_bounds && calls.held_bytes() <= MOST_HELD_BYTES {
             let is_over = decoder.all_finished() || decoder.flow() == Flow::Finished;
             if !is_over {
                 return Continue(());

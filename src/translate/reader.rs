@@ -11,6 +11,9 @@ use super::answer::event::{BlockKind, Event};
 use crate::provider::usage::TokenCounter;
 use crate::syntax::json::Json;
 
+/// Far more than an answer within its bounds has. A reply of many tiny items would otherwise multiply in memory.
+const MOST_EVENTS: usize = 1 << 16;
+
 /// Reads one provider's reply. Each method returns `None` for text that is not a JSON object.
 pub trait ReplyReader {
     fn read_event<'a>(&mut self, event: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>>;
@@ -37,6 +40,8 @@ pub enum Detail {
 pub struct ReplyReading<'a> {
     pub(crate) detail: Detail,
     pub(crate) events: Vec<Event<'a>>,
+    /// Further events were left out of the list.
+    pub(crate) has_too_many_events: bool,
     pub(crate) head: Head<'a>,
     pub(crate) change: StreamChange<'a>,
     /// Where this is set, the rest of the reading does not count.
@@ -125,8 +130,13 @@ impl<'a> ReplyReading<'a> {
 
     /// Makes the event only for a reading of this much detail.
     pub(crate) fn emit(&mut self, least: Detail, event: impl FnOnce() -> Event<'a>) {
-        if self.detail >= least {
+        if self.detail < least {
+            return;
+        }
+        if self.events.len() < MOST_EVENTS {
             self.events.push(event());
+        } else {
+            self.has_too_many_events = true;
         }
     }
 

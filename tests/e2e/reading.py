@@ -9,7 +9,7 @@ from harness import fault
 TEXT = "One two three four five six seven eight nine ten."
 SENT = "One two three "
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Count."}]
-SHORT_TIMEOUTS = {"first_token": "1s", "idle": "1s"}
+SHORT_TIMEOUTS = {"first_token": "3s", "idle": "1s"}
 
 
 def chunk_of(delta, finish=None):

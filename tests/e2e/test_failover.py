@@ -56,7 +56,7 @@ FAULTS_IN_A_BODY = {
     "reset after the headers": (fault("reset", "after_headers"), "reset"),
     "stall": (fault("stall", "mid_body"), "timeout"),
 }
-SHORT_TIMEOUTS = {"response": "1s", "first_token": "1s"}
+SHORT_TIMEOUTS = {"response": "3s", "first_token": "3s"}
 
 
 @pytest.fixture(scope="module")

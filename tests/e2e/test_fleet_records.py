@@ -40,16 +40,17 @@ def test_what_a_dead_instance_held_in_format_v1_is_released(fleet):
 
 def test_a_damaged_record_is_reported_and_left_while_the_others_go_on(fleet):
     server, gateway = fleet
-    damaged = ["tenant:ann", "held:dead"]
-    server.client.hset(RECORDS, mapping=dict.fromkeys(damaged, DAMAGED))
+    damaged = {"tenant:ann": DAMAGED, "tenant:list": '["x"]', "tenant:text": '{"sums": "x"}', "held:dead": DAMAGED}
+    server.client.hset(RECORDS, mapping=damaged)
     bury(server, "dead")
-    for tenant in ["ann", "bob"]:
+    for tenant in ["ann", "list", "text", "bob"]:
         assert gateway.chat("a", headers={"x-tenant": tenant}).status_code == 200
     wait_until(lambda: server.record("tenant:bob").get("sums", {}).get("cost"), "bob's spend to reach Redis")
     wait_for_syncs([gateway], 2)
 
-    assert server.client.hmget(RECORDS, damaged) == [DAMAGED, DAMAGED]
+    assert server.client.hmget(RECORDS, list(damaged)) == list(damaged.values())
     assert gateway.stat("fusebox_unreadable_records_total") >= len(damaged)
+    wait_until(lambda: gateway.http.get("/v1/health").json()["status"] == "degraded", "health to say so")
     for name in damaged:
         wait_until(lambda name=name: f'the record "{name}" in Redis cannot be read' in gateway.log(), name)
 

@@ -1,5 +1,7 @@
 """Providers and the webhook behind an egress proxy, which is a real tinyproxy."""
 
+from base64 import b64encode
+
 import pytest
 
 from harness import chain, fault, fusebox, text_of
@@ -106,6 +108,17 @@ def test_alerts_go_through_it(gateway, proxy, webhook):
     gateway.chat("alerting")
     webhook.wait_for("alerting", FIRING)
     assert f"127.0.0.1:{webhook.server_port}" in proxy.tunnels()
+
+
+@pytest.mark.slow
+def test_under_run_alerts_go_through_it_and_its_login_stays_secret(lab, config, proxy):
+    webhook = Webhook(lab)
+    gateway = lab.gateway(config, mode="run", env={"PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url})
+    gateway.chat("alerting")
+    webhook.wait_for("alerting", FIRING)
+    assert f"127.0.0.1:{webhook.server_port}" in proxy.tunnels()
+    shown = gateway.read_admin("/config_dump") + gateway.log()
+    assert LOGIN not in shown and b64encode(LOGIN.encode()).decode() not in shown
 
 
 def test_it_works_dropped_in(lab, module_lab, proxy, providers):

@@ -1,16 +1,44 @@
 """The key `rendered`: Envoy refuses a file that another version rendered, and the command replaces its record."""
 
 import json
+import re
+from textwrap import indent
 
 import pytest
 import yaml
 
-from harness import chain, fusebox, system
+from harness import chain, fault, fusebox, system
 from harness.bootstrap import plugins
 from harness.validate import envoy_verdict
 
 RENDER_AGAIN = "run `fusebox render` again"
 OLD_RECORD = {"placement": "full", "settings": {"listeners": "pipe, lanes"}, "buffer_bytes": 36 << 20}
+# Each name in braces is a part of the drop-in.
+EXISTING = """
+admin: {{ address: {{ socket_address: {{ address: 127.0.0.1, port_value: {admin_port} }} }} }}
+{bootstrap_extensions}
+{stats_config}
+static_resources:
+{clusters}
+{listeners}
+  - address: {{ socket_address: {{ address: 127.0.0.1, port_value: {port} }} }}
+    filter_chains:
+    - filters:
+      - name: http
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: ingress
+{access_log}
+{http_filters}
+          - name: router
+            typed_config: {{ "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router }}
+          route_config:
+            virtual_hosts:
+            - name: gateway
+              domains: ["*"]
+{routes}
+"""
+DEPTHS = {"clusters": 2, "listeners": 2, "access_log": 10, "http_filters": 10, "routes": 14}
 
 
 @pytest.fixture
@@ -80,3 +108,19 @@ def test_a_drop_in_is_short_and_each_part_stands_alone(lab):
     rendered = fusebox("render", "--drop-in", file).stdout
     assert rendered.count("\n") < 330
     assert not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(rendered))
+
+
+@pytest.mark.slow
+def test_a_drop_in_that_is_pasted_as_text_starts_in_a_new_envoy_and_rescues_a_stream(lab):
+    a, b = lab.providers("a", "b")
+    gateway = lab.prepare(chain(a, b))
+    rendered = fusebox("render", "--drop-in", gateway.config_file, "--module", system.shipped_module()).stdout
+    _, *parts = re.split(r"^(?=\w+:)", rendered, flags=re.MULTILINE)
+    named = {part.partition(":")[0]: part for part in parts}
+    pasted = {name: indent(part, " " * DEPTHS.get(name, 0)) for name, part in named.items()}
+    lab.launch_envoy(gateway, EXISTING.format(port=gateway.port, admin_port=gateway.admin_port, **pasted))
+
+    a.once(fault=fault("reset", "after_text", after=2))
+    stream = gateway.stream()
+    assert stream.finished and stream.text.endswith("by b.")
+    gateway.wait_for_stat("fusebox_requests_total", 1, outcome="resumed")

@@ -29,7 +29,7 @@ def setup(request):
 def stage(module_lab, setup):
     mode, api, other = setup
     options = {"apis": {"a": api, "b": other}, "jwt": mode == "drop_in", "route": {"hold_tool_calls": True}}
-    timeouts = {**SHORT_TIMEOUTS, "response": "1s"}
+    timeouts = {**SHORT_TIMEOUTS, "response": "3s"}
     return Stage(module_lab, 26, mode, impatient_size=7, short_timeouts=timeouts, **options)
 
 

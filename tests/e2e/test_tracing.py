@@ -157,3 +157,12 @@ def test_mistakes_are_named(lab):
         gateway = lab.prepare(chain(lab.dead_provider("a"), tracing={"otlp_url": url}))
         rendered = fusebox("render", gateway.config_file, "--module", "fusebox.wasm", *flags)
         assert rendered.returncode == 1 and "tracing.otlp_url" in rendered.stderr and words in rendered.stderr
+
+
+@pytest.mark.slow
+def test_it_starts_in_a_new_envoy(lab):
+    collector, (a, b) = Collector(lab), lab.providers("a", "b")
+    gateway = lab.gateway(chain(a, b, tracing={"otlp_url": collector.url}), mode="drop_in", own_process=True)
+    a.once(status=503)
+    request, *_ = Scene(gateway, collector, a, b, "drop_in").trace(gateway.stream(), attempts=2)
+    assert attributes(request)["fusebox.outcome"] == "failed_over"

@@ -69,6 +69,7 @@ fn format_1_opens_whole() {
     assert_opens::<Vec<String>>("late_lines");
     assert_opens::<Vec<String>>("changed_accounts");
     assert_opens::<bool>("bodies_withheld");
+    assert_opens::<Option<u64>>("unreadable_at");
 }
 
 /// A secret has no `Debug`.

@@ -9,6 +9,7 @@ use fusebox::clock::Now;
 use fusebox::config::Config;
 use fusebox::gateway::Worker;
 use fusebox::provider::reason::Reason;
+use fusebox::saved_state::SavedState;
 use fusebox::store::{LeaderLease, Store, StoreError};
 use serde_json::json;
 
@@ -104,4 +105,19 @@ fn background_work_goes_on_where_its_lease_is_unreadable() {
     rig.overwrite("lease", DAMAGED);
     assert!(LeaderLease("lease").hold(&rig.worker.shared, NOW));
     assert_eq!(rig.store.records()["lease"], DAMAGED);
+}
+
+#[test]
+fn a_state_that_was_taken_past_an_unreadable_record_loses_nothing_that_was_saved() {
+    let spend = |amount| json!({"day": [1, amount], "month": [1, amount]});
+    let state = |cost, unlisted, forced, alerts| {
+        let totals = json!({"since": 1, "sums": {"total": {"cost": cost}}});
+        let file = json!({"format": 1, "totals": totals, "accounts": {}, "unlisted": unlisted, "forced": forced, "alerts": alerts});
+        SavedState::parse(file.to_string().as_bytes()).unwrap()
+    };
+    let alerts = json!([{"kind": "bad_key", "subject": "p", "since": 1}]);
+    let saved = state(9, json!({"ann": spend(5), "bob": spend(2)}), json!({"a": "open"}), alerts.clone());
+    let mut taken = state(1, json!({"bob": spend(3)}), json!({}), json!([]));
+    taken.keep_all_from(&saved);
+    assert_eq!(taken, state(9, json!({"ann": spend(5), "bob": spend(3)}), json!({"a": "open"}), alerts));
 }

@@ -50,9 +50,10 @@ impl ReplyReader for ResponsesReader {
                 reading.has_output = text.string_len() > 0;
                 reading.is_reasoning = name.starts_with("reasoning");
                 reading.is_beyond_text = name.starts_with("refusal");
-                if delta.is_string() {
+                if name.ends_with(".delta") && delta.is_string() {
                     self.read_delta(name, index, delta, &mut reading);
                 } else {
+                    reading.count(delta);
                     read_part_event(name, content_index, summary_index, &mut reading);
                 }
             }

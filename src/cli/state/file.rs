@@ -43,9 +43,12 @@ impl StateFile {
         self.saved.as_ref()
     }
 
-    pub fn save(&mut self, mut state: SavedState) -> Result<()> {
+    pub fn save(&mut self, mut state: SavedState, is_incomplete: bool) -> Result<()> {
         if let Some(earlier) = &self.saved {
             state.keep_missing_from(earlier);
+            if is_incomplete {
+                state.keep_all_from(earlier);
+            }
         }
         if self.saved.as_ref() != Some(&state) || !self.path().exists() {
             let json = serde_json::to_string_pretty(&state)? + "\n";

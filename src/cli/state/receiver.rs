@@ -82,17 +82,16 @@ impl Saver {
             return Ok(response);
         }
         let taken_at = request.uri().path().trim_start_matches('/').parse().unwrap_or(0);
+        let is_incomplete = request.headers().contains_key(SavedState::INCOMPLETE_HEADER);
         let body = Limited::new(request.into_body(), LARGEST_STATE).collect().await.map_err(anyhow::Error::from_boxed);
-        self.save(
-            body.and_then(|body| SavedState::parse(&body.to_bytes()).map_err(|problem| anyhow!(problem))),
-            taken_at,
-        );
+        let state = body.and_then(|body| SavedState::parse(&body.to_bytes()).map_err(|problem| anyhow!(problem)));
+        self.save(state, is_incomplete, taken_at);
         Ok(response)
     }
 
-    fn save(&self, state: Result<SavedState>, taken_at: u64) {
+    fn save(&self, state: Result<SavedState>, is_incomplete: bool, taken_at: u64) {
         let (file, last_problem) = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let problem = state.and_then(|state| file.save(state)).err().map(|error| format!("{error:#}"));
+        let problem = state.and_then(|state| file.save(state, is_incomplete)).err().map(|error| format!("{error:#}"));
         match &problem {
             _ if problem == *last_problem => {}
             Some(problem) => say(format!("warning: spend and forced breakers are not being saved: {problem}")),

@@ -61,7 +61,6 @@ impl StreamProgress {
             is_slow = target.breaker.min_tokens_per_second.is_some_and(|least| rate < least);
             self.window = Some((now, tokens));
         }
-
         let is_late = self.idle_at.into_iter().chain(self.ends_at).any(|due| due <= now);
         let has_expired = is_late || (is_slow && !self.may_be_held_up(carrier));
         self.idle_at.take_if(|_| has_expired).is_some()

@@ -287,7 +287,8 @@ impl Attempt {
     /// The decoder has read another piece of the flowing stream.
     pub(crate) fn note_piece(&mut self, size: usize, has_output: bool, cx: &mut EventContext) {
         let is_epilogue = self.decoder.all_finished() && self.carrier_can(|carrier| carrier.survives_reset);
-        let (AttemptState::Streaming(progress), target) = (&mut self.state, &self.candidate.target) else { return };
+        let AttemptState::Streaming(progress) = &mut self.state else { return };
+        let target = &self.candidate.target;
         if has_output {
             progress.last_output_at = cx.now.ms;
             target.state.note_output(cx.now);

@@ -34,7 +34,6 @@ pub(crate) enum Action {
     Route(Outbound),
     SendOnLane(LaneId, Outbound),
     SendCallout(CalloutId, Callout),
-
     /// Let the response that the edge holds go to the client, with these headers.
     Release(Headers),
     /// Send a stream's headers. Without a pipe, all of its bytes go through `Exchange::forward` from now on.

@@ -25,7 +25,6 @@ impl Carrier {
     fn spec(self) -> (&'static CarrierSpec, u32) {
         match self {
             Self::Direct => (&direct::SPEC, 0),
-
             Self::Lane(lane) => (&lanes::SPEC, lane),
             Self::Callout(id) => (&callout::SPEC, id),
         }

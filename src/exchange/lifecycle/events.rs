@@ -81,7 +81,6 @@ impl Exchange {
     pub(crate) fn edge_head(&mut self, status: u16, headers: Headers, cx: &mut EventContext) {
         match self.transport.edge_response() {
             EdgeResponse::Reply(carrier) => drop(self.head(carrier, status, headers)),
-
             EdgeResponse::PipeFailed => {
                 log::error!(
                     "the listener fusebox_pipe answered {status}, so this response cannot be live; {CHECK_LISTENERS}"

@@ -35,7 +35,6 @@ impl Exchange {
     /// Ends an attempt that gave the client nothing, and schedules another try of its target where one is due.
     pub(super) fn fail(&mut self, id: AttemptId, error: AttemptError, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get(id) else { return };
-
         if error.reason == Reason::Reset && attempt.met_closed_connection(cx.now.ms) {
             attempt.handle().state.observations.note_closed_connection();
             self.failover.reconnect(attempt.candidate.clone());

@@ -147,7 +147,8 @@ impl Exchange {
 
     /// Ends a stream that has had only keep-alives with what would have been the whole response.
     pub(super) fn reply_in_stream(&mut self, reply: &Reply, outcome: Outcome, cx: &mut EventContext) {
-        let (Some(stream), body) = (self.response.stream_mut(), &self.request.body) else { return };
+        let Some(stream) = self.response.stream_mut() else { return };
+        let body = &self.request.body;
         let last = match self.request.route.config.targets.first().filter(|_| outcome == Outcome::Fallback) {
             Some(listed) => {
                 let decoder = &mut Decoder::new(ReplyRules::for_own_reply(body.api()), body);

@@ -42,7 +42,6 @@ impl Exchange {
             replace_headers(&mut headers, vec![pair("content-type", "application/json")]);
         }
         self.conclude(self.failover.outcome_of_answer_by(&answerer.target.config), status, None, cx);
-
         let gateway = &self.request.gateway;
         let target = &answerer.target.config;
         let own = own_headers(&self.log, &self.failover, Some(&answerer), cx.now);

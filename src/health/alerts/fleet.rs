@@ -21,8 +21,8 @@ fn context<'r>(round: &Round<'r>) -> Option<AlertDedupContext<'r>> {
 /// thing twice is better than not at all.
 pub(crate) fn speaks_alone(config: &Config, shared: &Shared, now: Now) -> bool {
     let Some(fleet) = &config.fleet else { return true };
-    Link::read(shared).state(fleet, now) == LinkState::Disconnected
-        || shared.try_read::<AlertDedup>(KEY).map_or(true, |dedup| dedup.is_unreadable())
+    let (Ok(link), Ok(dedup)) = (Link::try_read(shared), shared.try_read::<AlertDedup>(KEY)) else { return true };
+    link.state(fleet, now) == LinkState::Disconnected || dedup.is_unreadable()
 }
 
 impl SharedAlerts for IncidentLog {

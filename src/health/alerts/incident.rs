@@ -185,7 +185,6 @@ impl Incidents {
         }
         let open: BTreeSet<_> = self.open.iter().map(Incident::identity).collect();
         unknown.retain(|identity, _| !open.contains(identity));
-
         let mut of_tenants = self.open.iter().filter(|incident| incident.kind.is_of_tenant()).count();
         let was_pending = std::mem::take(&mut self.pending);
         for AlertCondition { kind, subject, summary, opens_after } in unknown.into_values().cloned() {

@@ -134,7 +134,6 @@ impl Queue {
             true
         });
         has_place.filter(|has_place| *has_place)?;
-
         let heads = ticket.wants.iter().flat_map(|target| self.summaries(*target, now));
         let head = heads.filter_map(|summary| Some(summary.first.first()?.round)).min();
         // Never the round being served, or tenants that keep coming back would never let it end.

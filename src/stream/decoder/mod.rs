@@ -51,7 +51,6 @@ pub(crate) struct DecodedFrame<'a> {
 
 pub struct Decoder {
     rules: ReplyRules,
-
     protocol: &'static dyn Protocol,
     reader: Box<dyn ReplyReader>,
     expected_choices: u64,
@@ -70,7 +69,6 @@ pub struct Decoder {
     error_body: Vec<u8>,
     /// The error came with usage, so the provider bills for the call all the same.
     is_error_billed: bool,
-
     client_body: Option<Vec<u8>>,
 }
 
@@ -98,7 +96,6 @@ impl Decoder {
             opening_bytes: 0,
             error_body: Vec::new(),
             is_error_billed: false,
-
             client_body: None,
         }
     }

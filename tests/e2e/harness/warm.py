@@ -36,6 +36,8 @@ class Refused(Exception):
 
 def _kind(bootstrap: Json, module: Path, workers: int) -> Kind:
     """Each kind costs a start, so two workers become more, and the filter alone gets the listeners' extension too."""
+    if any(objects_with("internal_listener", bootstrap["static_resources"])):
+        assert _INTERNAL_LISTENERS["name"] in [each["name"] for each in bootstrap["bootstrap_extensions"]]
     has_listeners = any(objects_with("buffer_size_kb", bootstrap["bootstrap_extensions"]))
     extensions = bootstrap["bootstrap_extensions"] if has_listeners else [_INTERNAL_LISTENERS]
     settings = {"stats_config": bootstrap["stats_config"], "bootstrap_extensions": extensions}

@@ -2,14 +2,14 @@
 
 use fusebox::config::Api;
 use fusebox::config::Api::{Chat, Messages, Responses};
-use fusebox::stream::decoder::Flow;
+use fusebox::stream::decoder::{Flow, Verdict};
 use fusebox::stream::writer::StreamWriter;
 use serde_json::{Value, json};
 
 use super::clients::{accumulate, said, stop};
 use super::providers::{Said, call, call_chunk, chunk, event, stream, text, thought, whole};
 use super::{APIS, ask, directions, only, streamed};
-use crate::api::{events_in, json_of, merged};
+use crate::api::{NOW, events_in, json_of, merged};
 use crate::test;
 
 fn two_calls() -> Vec<Said> {
@@ -274,4 +274,20 @@ fn reasoning_tokens_are_reported_and_usage_only_where_it_is_wanted() {
     let silent = [event(json!({"choices": [{"delta": {"content": "12345678"}, "finish_reason": "stop"}]}))];
     let usage = &received(Messages, Chat, &silent)["usage"];
     assert_eq!((&usage["output_tokens"], &usage["estimated"]), (&json!(2), &json!(true)));
+}
+
+#[test]
+fn a_reply_of_countless_tiny_items_is_a_failure() {
+    let request = ask(Chat, Value::Null);
+    for (provider, list) in [(Messages, "content"), (Responses, "output")] {
+        let verdict = |items: usize| {
+            let mut reply = whole(provider, &[text("Hello")]);
+            reply[list].as_array_mut().unwrap().extend(vec![json!(0); items]);
+            let from = only(provider);
+            let mut decoder = from.plan(&request).decoder(&request, NOW);
+            decoder.read_whole(&request, &from.target.provider, 200, &Vec::new(), reply.to_string().as_bytes(), NOW)
+        };
+        assert!(matches!(verdict(1_000), Verdict::Answer(_)), "{provider:?}");
+        assert!(matches!(verdict(100_000), Verdict::Failed(_)), "{provider:?}");
+    }
 }

@@ -421,3 +421,19 @@ fn an_id_made_up_for_a_continuations_call_differs_from_turn_to_turn() {
     assert_eq!(answer_after("msg_1"), answer_after("msg_1"));
     assert_ne!(answer_after("msg_1"), answer_after("msg_2"));
 }
+
+/// Some servers write every field of every event.
+#[test]
+fn an_empty_delta_in_an_event_that_opens_a_part_changes_nothing() {
+    let plain = full_stream(Responses, &[text(ANSWER)]);
+    let before_the_end = plain.iter().position(|event| event.contains("output_text.done")).unwrap();
+    let continuation = |events: &[String]| {
+        let mut rescue = Rescue::new(streamed(Responses), false);
+        rescue.play(&only(Responses), &events[..before_the_end]);
+        rescue.play(&only(Chat), &stream(Chat, &[text(" The end.")]))
+    };
+    let with_delta = |event: &String| event.replace(r#"content_part.added","#, r#"content_part.added","delta":"","#);
+    let padded: Vec<_> = plain.iter().map(with_delta).collect();
+    assert_ne!(padded, plain);
+    assert_eq!(continuation(&padded), continuation(&plain));
+}

@@ -1,0 +1,88 @@
+//! A budget: its periods, what has been spent in them, and whether that leaves room for a request.
+
+use jiff::{Timestamp, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+
+use super::account::{Account, Denial};
+use crate::clock::Now;
+use crate::config::{Budget, NanoUsd, Period};
+
+/// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
+pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
+    const DAY: u64 = 86_400_000;
+    let midnight = unix_ms - unix_ms % DAY;
+    match period {
+        Period::Day => (midnight, midnight + DAY),
+        Period::Month => {
+            let date = TimeZone::UTC.to_datetime(Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default());
+            let first = midnight.saturating_sub((date.day() as u64 - 1) * DAY);
+            (first, first + date.days_in_month() as u64 * DAY)
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Spend {
+    pub period_start: u64,
+    pub amount: NanoUsd,
+}
+
+impl Spend {
+    /// A clock that steps back over midnight must not bring a fresh budget, so only a later period resets it.
+    pub(super) fn current(self, period: Period, now: Now) -> Self {
+        let (period_start, _) = period_bounds(period, now.unix_ms);
+        if period_start > self.period_start { Self { period_start, amount: 0 } } else { self }
+    }
+}
+
+impl Account {
+    pub fn spent(&self, period: Period, now: Now) -> NanoUsd {
+        let spend = if period == Period::Day { self.day } else { self.month };
+        let Spend { period_start, amount } = spend.current(period, now);
+        amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
+    }
+
+    /// Takes the spend of an earlier run, unless this account has more, or a later period's.
+    pub(crate) fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
+        let spend = if period == Period::Day { &mut self.day } else { &mut self.month };
+        if (period_start, amount) > (spend.period_start, spend.amount) {
+            *spend = Spend { period_start, amount };
+        }
+    }
+
+    /// Whether four fifths of the budget are spent.
+    pub(crate) fn is_low(&self, budget: Budget, now: Now) -> bool {
+        self.spent(budget.per, now) >= budget.limit - budget.limit / 5
+    }
+
+    /// Requests are admitted by their estimate, so they are refused a little before the last cent is spent.
+    pub(crate) fn is_exhausted(&self, budget: Budget, now: Now) -> bool {
+        let this_budget = (period_bounds(budget.per, now.unix_ms).0, budget.limit);
+        self.spent(budget.per, now) >= budget.limit || self.fell_short == Some(this_budget)
+    }
+
+    /// One outsize request against a budget that is far from spent says nothing about the budget.
+    pub(crate) fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
+        if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
+            self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
+        }
+    }
+
+    /// `reserved` is what requests in flight hold.
+    pub(super) fn check_budget(
+        &self,
+        budget: Budget,
+        cost: NanoUsd,
+        reserved: NanoUsd,
+        now: Now,
+    ) -> Result<(), Denial> {
+        let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
+        let left = unspent.saturating_sub(reserved);
+        if cost <= left && unspent > 0 {
+            return Ok(());
+        }
+        let only_reserved = cost <= unspent && unspent > 0;
+        let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
+        Err(Denial::Budget { left, wait })
+    }
+}
