@@ -172,6 +172,7 @@ def test_without_a_webhook_or_tenants_the_log_tells_of_the_gateways_own_spend(la
     assert gateway.stat(DELIVERIES) == 0
 
 
+@pytest.mark.slow
 def test_an_incident_outlives_reloads_and_a_trap(lab, hook):
     config = alerting(*lab.providers("a", "b"))
     gateway = lab.gateway(config, live=True, env=env(hook), workers=1, module=trap_module(), allow_traps=True)

@@ -25,7 +25,7 @@ def waiting_clients(gateway, provider, count, model="any", **fields):
 
 
 @pytest.mark.xdist_group("recovery")
-@pytest.mark.parametrize("mode", ["full", "filter_alone"])
+@pytest.mark.parametrize("mode", ["full", pytest.param("filter_alone", marks=pytest.mark.slow)])
 def test_a_dead_target_sees_little_of_a_thousand_requests_and_comes_back(lab, mode):
     a, b = lab.providers("a", "b")
     a.always(status=503)

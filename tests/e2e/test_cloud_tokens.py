@@ -148,6 +148,7 @@ def test_no_secret_or_token_shows(gateway, webhook):
     assert not any(secret in "".join(shown) for secret in ("secret-token", "secret-of", "secret-new", "PRIVATE KEY"))
 
 
+@pytest.mark.slow
 def test_under_run_a_role_signs_and_a_service_account_is_added_live_behind_a_proxy(lab):
     hosts, secure, proxy = Hosts(lab), TokenService(lab, tls=True), Tinyproxy(lab)
     hosts.vertex.tokens = secure

@@ -16,7 +16,7 @@ def refusal(status, message):
 
 
 @pytest.mark.xdist_group("hang")
-@pytest.mark.parametrize("mode", ["full", "filter_alone"])
+@pytest.mark.parametrize("mode", ["full", pytest.param("filter_alone", marks=pytest.mark.slow)])
 def test_a_hang_is_found_on_default_settings_though_every_caller_gives_up_first(lab: Lab, mode):
     a, b = lab.providers("a", "b")
     gateway = lab.gateway(chain(a, b), mode=mode)
