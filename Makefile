@@ -66,10 +66,9 @@ run: trial $(if $(CONFIG),module) ## Serve on 127.0.0.1:10000 from two demo prov
 demo: trial ## Play an outage and its recovery
 	@FUSEBOX_MODULE="$${FUSEBOX_MODULE:-$(TRIAL_MODULE)}" exec $(TRIAL_COMMAND) demo
 
-# The Rust tests take the time in which those in Envoy wait. All is built first, so that no build relinks the command.
-test: e2e-needs ## Run the Rust tests, and those in real Envoy
-	cargo test --locked --no-run
-	$(MAKE) --jobs=2 test-rust test-e2e
+test: ## Run the Rust tests, and those in real Envoy
+	$(MAKE) test-rust
+	$(MAKE) test-e2e
 
 # The first two both have spells of waiting, so they run side by side.
 test-slow: e2e-needs slow-programs program-git ## Run the long tail: installs, the browser, monitoring, the soak and Node
@@ -77,7 +76,7 @@ test-slow: e2e-needs slow-programs program-git ## Run the long tail: installs, t
 	$(MAKE) test-portable
 
 test-rust: ## Run the Rust tests natively
-	nice -n 19 cargo test --locked --quiet
+	cargo test --locked
 
 # The runner succeeds when it finds no test at all, so the count is checked.
 test-portable: target-wasm32-unknown-unknown node wasm-runner ## Run tests/portable on 32-bit wasm under Node

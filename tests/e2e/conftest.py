@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 # These take longest, and start first so that none is left to run alone at the end.
 LONGEST = ["rescue", "live_tuning", "fleet_breakers", "alerts", "streams", "judgement", "cloud_tokens", "fleet_alerts"]
-LONGEST += ["traps", "restarts", "probe", "fleet_spend", "soak", "status_page"]
+LONGEST += ["failover", "breakers", "requests", "live_streams", "stream_faults", "concurrency", "traps", "restarts"]
+LONGEST += ["probe", "bundle", "fleet_spend", "fleet_redis", "soak", "status_page"]
 
 
 def pytest_configure(config: pytest.Config) -> None:

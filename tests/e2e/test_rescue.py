@@ -15,8 +15,8 @@ SETUPS = [
     ("full", "responses", "chat"),
     ("full", "messages", "messages"),
     ("drop_in", "chat", "chat"),
-    ("drop_in", "responses", "responses"),
-    ("drop_in", "messages", "responses"),
+    pytest.param(("drop_in", "responses", "responses"), marks=pytest.mark.slow),
+    pytest.param(("drop_in", "messages", "responses"), marks=pytest.mark.slow),
 ]
 
 

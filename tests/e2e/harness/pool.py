@@ -30,7 +30,7 @@ USUAL_WORKERS = 4
 
 _ADDRESS_VARIABLE = "FUSEBOX_TEST_POOL"
 # With this many of a kind in use, waiting for one is cheaper than compiling the module again.
-_ENOUGH_USUAL, _ENOUGH_OTHERS = 6, 1
+_ENOUGH_USUAL, _ENOUGH_OTHERS = 7, 1
 
 
 @dataclass(frozen=True)
