@@ -162,12 +162,15 @@ generated: command ## Rewrite envoy/envoy.yaml and the JSON Schema
 	"$(COMMAND)" render envoy/fusebox.json --listen 0.0.0.0:10000 --module /usr/local/share/fusebox/fusebox.wasm \
 		>envoy/envoy.yaml
 
-.PHONY: prices
-prices: ## Rebuild the table of list prices from the latest genai-prices
-	$(PYTHON) -m venv "$(TOOLS)/prices"
-	"$(TOOLS)/prices/bin/pip" install -q --upgrade genai-prices
-	"$(TOOLS)/prices/bin/python" tools/list_prices.py >"$(TOOLS)/prices/table.json"
-	cp "$(TOOLS)/prices/table.json" src/cli/prices/
+.PHONY: catalog prices
+catalog: ## Rebuild the catalog of models from the latest genai-prices and litellm
+	$(PYTHON) -m venv "$(TOOLS)/catalog"
+	"$(TOOLS)/catalog/bin/pip" install -q --upgrade genai-prices
+	"$(TOOLS)/catalog/bin/pip" install -q --upgrade --no-deps litellm
+	"$(TOOLS)/catalog/bin/python" tools/catalog.py >"$(TOOLS)/catalog/models.json"
+	cp "$(TOOLS)/catalog/models.json" src/catalog/
+
+prices: catalog
 
 install: release ## Install bin/fusebox and share/fusebox/fusebox.wasm under PREFIX
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/fusebox"

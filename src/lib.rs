@@ -11,6 +11,7 @@ mod admin;
 pub mod api;
 pub mod billing;
 pub mod breaker;
+pub mod catalog;
 pub mod clock;
 pub mod config;
 #[cfg(feature = "filter")]

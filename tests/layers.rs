@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 /// Each may import only those that come after it. docs/architecture.md says what each is for.
 #[rustfmt::skip]
-const FOLDERS: [&str; 21] = [
+const FOLDERS: [&str; 22] = [
     "cli", "proxy_wasm", "filters", "exchange", "admin", "saved_state", "health", "gateway", "fleet", "breaker",
     "routing", "billing", "fit", "stream", "api", "translate", "provider", "store", "syntax", "clock", "config",
+    "catalog",
 ];
 
 fn rust_files(path: &Path) -> std::io::Result<Vec<PathBuf>> {

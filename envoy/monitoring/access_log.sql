@@ -16,13 +16,14 @@ CREATE TABLE IF NOT EXISTS fusebox_requests
     status              UInt16,
     error               LowCardinality(String),
     target              LowCardinality(String),
-    attempts            Array(Tuple(target String, outcome String, status Nullable(UInt16), duration_ms UInt32, translated String, code String, request_id String)),
+    attempts            Array(Tuple(target String, outcome String, status Nullable(UInt16), duration_ms UInt32, translated String, code String, request_id String, dropped Array(String), changed Array(String))),
     input_tokens        UInt64,
     cached_input_tokens UInt64,
     cache_write_tokens  UInt64,
     output_tokens       UInt64,
     usage_estimated     Bool,
     cost_usd            Nullable(Decimal(18, 9)),
+    price_estimated     Bool,
     first_token_ms      Nullable(UInt32),
     duration_ms         UInt32
 )

@@ -78,9 +78,11 @@ pub fn of(price: &Price, usage: &Usage) -> NanoUsd {
     round(of_tokens(TokenPrices { usual: *price, cache_write_1h: 0 }, usage, 0))
 }
 
-/// The cost by the target's prices, or the provider's own figure if that is higher. `None` where there is neither.
+/// The cost by the target's prices, or the provider's own figure if that is higher or they are only estimated.
+/// `None` where there is neither.
 pub fn billed(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
-    target.prices.as_ref().map(|prices| of_call(target, prices, usage, extras)).max(extras.reported_cost)
+    let prices = target.prices.as_ref().filter(|_| !target.is_price_estimated || extras.reported_cost.is_none());
+    prices.map(|prices| of_call(target, prices, usage, extras)).max(extras.reported_cost)
 }
 
 pub(crate) fn baseline(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {

@@ -6,7 +6,6 @@ mod gateway;
 mod import;
 mod io;
 mod module;
-mod prices;
 mod probe;
 mod render;
 mod run;
@@ -128,7 +127,6 @@ fn check(file: &Path) -> Result<()> {
     for problem in source.unreadable_files().chain(source.warnings()).chain(source.lacking_fallbacks()) {
         say(format!("note: {problem}"));
     }
-    source.price_table.iter().for_each(|table| say(format!("note: list prices are those of {table}")));
     let providers = config.providers.len();
     let targets = config.targets.len();
     let routes = config.routes.len();

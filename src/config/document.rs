@@ -10,11 +10,13 @@ use serde_json::Value;
 use super::providers::auth::AuthSpec;
 use super::providers::keys::KeySpec;
 use super::rendered::Rendered;
+use super::shorthand::WrittenRoute;
 #[cfg(not(target_family = "wasm"))]
 use super::targets::prices::PriceOrList;
 use super::targets::prices::price_or_list;
 use super::tracing::TracingSpec;
 use super::values::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
+use super::values::words::Lack;
 pub(crate) use super::values::words::{AlertFormat, Strategy};
 pub use super::values::words::{Api, Fault, Kind, Period, Placement, Resume, Translate};
 
@@ -33,21 +35,23 @@ objects! {
         /// For editors; the gateway does not read it.
         #[serde(rename = "$schema")]
         _schema: Option<String>,
-        /// Endpoints and their keys.
-        pub providers: Named<ProviderSpec>,
-        /// Models at providers. Each has its own breaker.
-        pub targets: Named<TargetSpec>,
+        /// Endpoints and their keys. A vendor with a public address needs no entry.
+        #[serde(default)]
+        pub(crate) providers: Named<ProviderSpec>,
+        /// Models at providers. Each has its own breaker. A route can also name one as `PROVIDER/MODEL`.
+        #[serde(default)]
+        pub(crate) targets: Named<TargetSpec>,
         /// The names that clients put in `model`. A name that ends in `*` takes every other model with that prefix.
-        pub(crate) routes: Named<RouteSpec>,
-        /// The price of targets that have none.
+        pub(crate) routes: Named<WrittenRoute>,
+        /// The price of targets that have none. The default is the catalog's.
         #[serde(default, deserialize_with = "price_or_list")]
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
-        pub default_price: Option<PriceSpec>,
+        pub(crate) default_price: Option<PriceSpec>,
         /// What the same tokens would cost otherwise; gives the savings.
         #[serde(default, deserialize_with = "price_or_list")]
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
-        pub baseline_price: Option<PriceSpec>,
-        /// By provider and model, what a price of `"list"` stands for. The command adds the entries of its own table.
+        pub(crate) baseline_price: Option<PriceSpec>,
+        /// By provider and model, prices that add to the catalog's or replace them.
         #[serde(default)]
         pub(crate) price_lists: Named<Named<PriceSpec>>,
         #[serde(default)]
@@ -86,11 +90,10 @@ objects! {
     }
 
     #[serde(rename = "Provider")]
-    pub struct ProviderSpec {
-        /// The client's path after `/v1` is appended to this. Only the kinds `bedrock` and `vertex` have a default.
-        #[serde(default)]
-        pub base_url: String,
-        /// The variable that holds the provider's key.
+    pub(crate) struct ProviderSpec {
+        /// The client's path after `/v1` is appended to this. The default is the vendor's public address.
+        pub(crate) base_url: Option<String>,
+        /// The variable that holds the provider's key. Without a `base_url`, the default is the vendor's usual one.
         pub(crate) api_key_env: Option<String>,
         /// A file that holds the key instead. It is followed live.
         pub(crate) api_key_file: Option<String>,
@@ -104,9 +107,8 @@ objects! {
         pub(crate) project: Option<String>,
         /// Vertex only: a region, `us`, `eu` or `global`. Default `global`.
         pub(crate) location: Option<String>,
-        /// Selects the auth header and the known request differences.
-        #[serde(default)]
-        pub kind: Kind,
+        /// Selects the auth header and the known request differences. Default `compatible`, or that of a vendor by name.
+        pub(crate) kind: Option<Kind>,
         /// Azure only: the `api-version` to send. One that is a date selects the deployment paths.
         pub(crate) api_version: Option<String>,
         /// The APIs that it serves. The default depends on `kind`.
@@ -139,20 +141,26 @@ objects! {
     }
 
     #[serde(rename = "Target")]
-    pub struct TargetSpec {
-        pub provider: String,
+    pub(crate) struct TargetSpec {
+        pub(crate) provider: String,
         /// The provider's name for the model. The default is the target's name. `*` sends the client's own.
-        pub model: Option<String>,
+        pub(crate) model: Option<String>,
+        /// The catalog's name for the model, where `model` is a deployment or an alias.
+        pub(crate) base_model: Option<String>,
         #[serde(default, deserialize_with = "price_or_list")]
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
-        pub price: Option<PriceSpec>,
+        pub(crate) price: Option<PriceSpec>,
         #[serde(default, deserialize_with = "price_or_list")]
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
-        pub baseline_price: Option<PriceSpec>,
+        pub(crate) baseline_price: Option<PriceSpec>,
         /// Assumed by cost estimates where a request sets no limit, and the most that a budget needs room for. Default 4096.
         pub(crate) max_output_tokens: Option<Count>,
-        /// The most that the model can write. A larger limit in a request is lowered to it.
+        /// The most that the model can write. A larger limit in a request is lowered to it. The default is the catalog's.
         pub(crate) output_limit: Option<Count>,
+        /// The most tokens in a prompt. A request that seems larger tries the other targets first. The default is the catalog's.
+        pub(crate) context_window: Option<Count>,
+        /// What the model cannot take. The default is the catalog's.
+        pub(crate) lacks: Option<Vec<Lack>>,
         /// Embeddings fail over only within one space. The default is the model's name.
         pub(crate) embedding_space: Option<String>,
         /// Calls in flight, across all workers.
@@ -178,7 +186,7 @@ objects! {
 
     /// US dollars per million tokens.
     #[serde(rename = "Price")]
-    pub struct PriceSpec {
+    pub(crate) struct PriceSpec {
         pub(crate) input: Option<Usd>,
         pub(crate) output: Option<Usd>,
         /// The default is `input`.
@@ -194,7 +202,7 @@ objects! {
         pub(crate) fast_multiplier: Option<Weight>,
         /// It was written as `"list"`.
         #[serde(skip)]
-        pub is_list: bool,
+        pub(crate) is_list: bool,
     }
 
     /// The prices of a call with a long prompt. A cache price that is left out rises in step with `input`.

@@ -26,14 +26,16 @@ impl Config {
     }
 
     pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
-        let config = Self::resolve(&Document::parse(json)?)?;
+        let mut document = Document::parse(json)?;
+        document.expand()?;
+        let config = Self::resolve(&document)?;
         config.check_rendered()?;
         Ok(config)
     }
 }
 
 impl Document {
-    pub fn parse(json: &[u8]) -> Result<Self, ConfigError> {
+    fn parse(json: &[u8]) -> Result<Self, ConfigError> {
         let text = str::from_utf8(json)
             .map_err(|error| ConfigError::new("", format!("the configuration must be saved as UTF-8: {error}")))?
             .strip_bom();

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::document::{self, Document, Strategy, Translate};
+use super::document::{Document, Strategy, Translate};
 use super::error::{ConfigError, require};
+use super::shorthand::WrittenRoute;
 use super::values::checks::{count, positive, positive_span};
 use super::values::names::{ByName, each};
 use super::{Millis, NanoUsd, Share, Target};
@@ -43,8 +44,9 @@ pub struct RouteTarget {
 }
 
 pub(super) fn resolve(document: &Document, targets: &ByName<Target>) -> Result<ByName<Route>, ConfigError> {
-    each("routes", &document.routes.0, |at, name, written| {
-        let listed = route_targets(at, written, targets)?;
+    each("routes", &document.routes.0, |at, name, route| {
+        let written = &route.spec;
+        let listed = route_targets(at, route, targets)?;
         let weighted = written.strategy == Strategy::Weighted;
         require(weighted || !written.affinity, &format!("{at}.affinity"), "needs the strategy weighted")?;
         let hedged = written.hedge_after.is_some();
@@ -86,13 +88,11 @@ pub(super) fn require_prices(field: &str, route: &str, listed: &[RouteTarget]) -
     }
 }
 
-fn route_targets(
-    at: &str,
-    route: &document::RouteSpec,
-    targets: &ByName<Target>,
-) -> Result<Vec<RouteTarget>, ConfigError> {
+fn route_targets(at: &str, written: &WrittenRoute, targets: &ByName<Target>) -> Result<Vec<RouteTarget>, ConfigError> {
+    let route = &written.spec;
     let listed = &route.targets;
-    require((1..=MOST_TARGETS_IN_A_ROUTE).contains(&listed.len()), &format!("{at}.targets"), "needs 1 to 64 targets")?;
+    let targets_field = written.targets_field(at);
+    require((1..=MOST_TARGETS_IN_A_ROUTE).contains(&listed.len()), &targets_field, "needs 1 to 64 targets")?;
     if let Some(weights) = &route.weights {
         let field = format!("{at}.weights");
         let uses_weights = matches!(route.strategy, Strategy::Weighted | Strategy::LeastBusy);
@@ -103,7 +103,7 @@ fn route_targets(
         require(weights.0.values().any(|weight| weight.0 > 0.0), &field, "needs a weight above 0")?;
     }
     let entry = |(position, name): (usize, &String)| {
-        let field = format!("{at}.targets[{position}]");
+        let field = format!("{targets_field}[{position}]");
         let repeated = listed.iter().take(position).any(|earlier| earlier == name);
         require(!repeated, &field, &format!("{name:?} is listed twice; to try it again, set its retries"))?;
         let target = targets.get(name).ok_or_else(|| ConfigError::unknown(field, "target", name, targets.keys()))?;

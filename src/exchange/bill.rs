@@ -40,6 +40,7 @@ impl Bill {
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         cx.actions.extend(attempt.span.map(|lane| trace::attempt_used(lane, usage, cost)));
         log.add_usage(usage, cost);
+        log.is_price_estimated |= attempt.target().is_price_estimated;
         let tenant = request.head.tenant.as_ref();
         if let Some(spent) = tenant.and_then(|tenant| request.gateway.tenant_costs.get(&tenant.name)) {
             spent.add(cost.unwrap_or(0));

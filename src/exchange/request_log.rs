@@ -37,6 +37,7 @@ pub(crate) struct RequestLog {
     /// Of the calls that have a price.
     pub cost: NanoUsd,
     pub has_unpriced_call: bool,
+    pub is_price_estimated: bool,
     /// Envoy has logged the request, so nothing more can be added to its line.
     pub(super) is_written: bool,
     pub(super) is_drill: bool,
@@ -94,6 +95,8 @@ struct LogLine<'r> {
     output_tokens: u64,
     usage_estimated: bool,
     cost_usd: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    price_estimated: bool,
     first_token_ms: Option<Millis>,
     duration_ms: Millis,
 }
@@ -118,6 +121,7 @@ impl RequestLog {
             usage: Usage::default(),
             cost: 0,
             has_unpriced_call: false,
+            is_price_estimated: false,
             is_written: false,
             is_drill: false,
             is_count: false,
@@ -268,6 +272,7 @@ impl RequestLog {
             output_tokens: self.usage.output,
             usage_estimated: self.usage.estimated,
             cost_usd: cost.and_then(|cost| RawValue::from_string(cost).ok()),
+            price_estimated: self.is_price_estimated,
             first_token_ms: self.first_token_ms,
             duration_ms: now.ms.saturating_sub(self.began.ms),
         };

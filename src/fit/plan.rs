@@ -12,7 +12,6 @@ use crate::api::request::Request;
 use crate::config::{Api, Provider, Route, Target, Translate};
 use crate::provider::error::ProviderError;
 use crate::provider::kinds::Quirks;
-use crate::provider::models::is_same_claude;
 use crate::stream::decoder::Decoder;
 use crate::stream::rules::ReplyRules;
 use crate::syntax::compose::escape;
@@ -55,7 +54,7 @@ fn author_at(provider: &Provider, api: Api) -> Author {
 
 /// Claude's signatures hold at each of its hosts.
 fn shares_signatures(first: &Target, second: &Target, api: Api) -> bool {
-    protocol(api).facts().is_native_to_claude && is_same_claude(first, second)
+    protocol(api).facts().is_native_to_claude && first.is_same_claude(second)
 }
 
 /// Of the targets that share their signatures, the route's first signs for all.

@@ -7,7 +7,6 @@ use crate::config::{Api, Kind, Provider, Resume, Target};
 /// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
 const FIRST_MODERN_AZURE_VERSION: &str = "2024-09";
 const FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE: &str = "2024-12";
-const FIRST_AZURE_VERSION_WITH_RESPONSES: &str = "2025-03";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum KeyHeader {
@@ -198,11 +197,6 @@ impl Quirks {
             limit_name: if modern { OPENAI.limit_name } else { CLASSIC.limit_name },
             stream_options: if modern { OnlyInStreams } else { StreamOptions::Rejected },
             takes_developer_role: since(FIRST_AZURE_VERSION_WITH_DEVELOPER_ROLE),
-            preferred_api: if since(FIRST_AZURE_VERSION_WITH_RESPONSES) {
-                OPENAI.preferred_api
-            } else {
-                NONE.preferred_api
-            },
             ..OPENAI
         }
     }

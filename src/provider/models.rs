@@ -39,23 +39,6 @@ impl ModelTraits {
     }
 }
 
-/// Whether both are one Claude model at Anthropic, Bedrock or Vertex. An ARN that hides its model is taken to match.
-pub(crate) fn is_same_claude(one: &Target, other: &Target) -> bool {
-    let is_host = |target: &Target| target.provider.kind == Kind::Anthropic || target.provider.kind.is_cloud();
-    let model = |target: &Target| {
-        let family = ["opus", "sonnet", "haiku"].into_iter().find(|family| target.model.contains(family));
-        Some((family, claude_version(&target.model)?))
-    };
-    is_host(one)
-        && is_host(other)
-        && match (model(one), model(other)) {
-            (Some(one), Some(other)) => one == other,
-            (named, other_named) => {
-                (named.is_some() || one.has_opaque_model()) && (other_named.is_some() || other.has_opaque_model())
-            }
-        }
-}
-
 /// `(4, 5)` for `claude-sonnet-4-5-20250929`, and `(3, 7)` for `claude-3.7-sonnet`.
 fn claude_version(name: &str) -> Option<(u32, u32)> {
     let words = name.get(name.find("claude")?..)?.split(['-', '.', '@', ':']);

@@ -26,7 +26,7 @@ pub(crate) fn arrange<'r>(
 ) -> Result<Vec<&'r RouteTarget>, NoTarget> {
     let fit = |entry: &&RouteTarget| request.fit(route, &entry.target).ok();
     let mut entries: Vec<_> = route.targets.iter().filter(|entry| fit(entry).is_some()).collect();
-    let is_named = |entry: &RouteTarget| request.model() == Some(&entry.target.name) && entry.target.name != route.name;
+    let is_named = |entry: &RouteTarget| route.is_asked_for(&entry.target, request.model());
     let primary = entries.iter().find(|entry| is_named(entry)).or(entries.first()).ok_or(NoTarget::ServesTheApi)?;
     let primary = &primary.target;
     entries.retain(|entry| can_stand_in(&entry.target, primary, request.api()));

@@ -1,11 +1,10 @@
 //! An entry of LiteLLM's `model_list`, which becomes a target.
 
-use fusebox::config::{Kind, WILDCARD, find_listed};
+use fusebox::config::{Endpoint, Kind, WILDCARD, models_at};
 use serde_json::{Map, Value, json};
 
 use super::providers::{Model, Providers, SkipReason};
 use super::section::{Section, number, set, texts};
-use crate::cli::prices::Table;
 
 const TOKEN_PRICES: [(&str, &str); 4] = [
     ("input", "input_cost_per_token"),
@@ -29,7 +28,6 @@ pub struct Deployment {
 /// What all deployments are read with.
 pub struct Reader {
     pub providers: Providers,
-    pub prices: Table,
     /// The values of `credential_list`, by name.
     pub credentials: Map<String, Value>,
 }
@@ -92,11 +90,13 @@ impl Reader {
     fn list_price(&self, model: &Model, base_model: Option<&str>) -> Option<Value> {
         let provider = self.providers.by_name.get(&model.provider)?;
         let kind: Kind = serde_json::from_value(provider.get("kind")?.clone()).ok()?;
-        let list = self.prices.list_of(kind, provider.get("base_url").and_then(Value::as_str).unwrap_or_default())?;
+        let endpoint = provider.get("base_url").and_then(Value::as_str).and_then(|url| Endpoint::parse(url).ok());
+        let list = models_at(kind, endpoint.as_ref().map_or("", |endpoint| &endpoint.host))?;
+        let price_of = |name: &str| list.find(name, |entry| entry.price.is_some())?.price;
         let base_model = base_model.map(|name| name.rsplit('/').next().unwrap_or(name)).filter(|it| *it != model.name);
-        match base_model.and_then(|name| find_listed(list, name)) {
-            Some((_, price)) => serde_json::from_str(price.get()).ok(),
-            None => (model.name == WILDCARD || find_listed(list, &model.name).is_some()).then(|| "list".into()),
+        match base_model.and_then(price_of) {
+            Some(price) => serde_json::from_str(price.get()).ok(),
+            None => (model.name == WILDCARD || price_of(&model.name).is_some()).then(|| "list".into()),
         }
     }
 

@@ -18,7 +18,6 @@ use self::providers::{FROM_ENVIRONMENT, Providers};
 use self::routes::{Groups, Rules};
 use self::section::{ImportNotes, Section, set, text};
 use super::io::{print, say};
-use super::prices::Table;
 use super::source::{ConfigFile, environment};
 use super::yaml::Node;
 
@@ -58,7 +57,7 @@ fn convert(file: Value, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)
     let mut top = Section::new(String::new(), file, notes);
     let credential = |it: &Value| Some((text(it.get("credential_name")?)?, it.get("credential_values")?.clone()));
     let credentials = top.take("credential_list", |list| list.as_array()?.iter().map(credential).collect());
-    let mut reader = Reader { providers, prices: Table::read()?, credentials: credentials.unwrap_or_default() };
+    let mut reader = Reader { providers, credentials: credentials.unwrap_or_default() };
     let mut deployments = Vec::new();
     for (position, entry) in top.sections("model_list").into_iter().enumerate() {
         let name = entry.fields.get("model_name").and_then(text).unwrap_or_default();

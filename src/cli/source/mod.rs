@@ -9,7 +9,6 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use fusebox::api::registry::conversation_apis;
-use fusebox::config::document::Document;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
 use fusebox::fit::plan::can_serve;
 use serde_json::value::RawValue;
@@ -19,16 +18,10 @@ use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 
-use super::prices;
-
-const PRICE_LISTS: &str = "price_lists";
-
 pub struct ConfigFile {
     text: String,
     /// As if the file had no `rendered` key.
     pub config: Config,
-    /// The date and the source of its list prices, if it has any.
-    pub price_table: Option<String>,
 }
 
 pub fn environment(name: &str) -> Option<String> {
@@ -45,7 +38,7 @@ impl ConfigFile {
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let Ok(text) = str::from_utf8(bytes) else {
-            return Ok(Self { config: Config::parse(bytes)?, text: String::new(), price_table: None });
+            return Ok(Self { config: Config::parse(bytes)?, text: String::new() });
         };
         let text = text.strip_bom().replace("\r\n", "\n").replace('\r', "\n");
         let mut fresh = text.clone();
@@ -54,20 +47,7 @@ impl ConfigFile {
             let breaks = text.get(earlier.clone()).unwrap_or_default().matches('\n').count();
             fresh.replace_range(earlier, &format!("null{}", "\n".repeat(breaks)));
         }
-        let document = Document::parse(fresh.as_bytes())?;
-        if prices::listed_models(&document).next().is_none() {
-            return Ok(Self { config: Config::parse(fresh.as_bytes())?, text, price_table: None });
-        }
-        let table = prices::Table::read()?;
-        let written = span_of(&text, PRICE_LISTS).and_then(|span| text.get(span));
-        let mut lists = serde_json::from_str(written.unwrap_or("{}"))?;
-        table.fill(&document, &mut lists);
-        let lists = serde_json::to_string(&lists)?;
-        Ok(Self {
-            config: Config::parse(with_key(&fresh, PRICE_LISTS, &lists).as_bytes())?,
-            text: with_key(&text, PRICE_LISTS, &lists),
-            price_table: Some(format!("{}, from {}", table.date, table.source)),
-        })
+        Ok(Self { config: Config::parse(fresh.as_bytes())?, text })
     }
 
     pub fn json(&self) -> Result<Value> {

@@ -136,23 +136,23 @@ pub(crate) fn resolve(
     rendered: Option<&RenderedTokenService>,
 ) -> Result<Option<CloudAuth>, ConfigError> {
     let at = format!("{provider}.auth");
-    let has_key = written.api_key_env.is_some() || written.api_key_file.is_some() || written.api_keys.is_some();
+    let has_key = written.has_key();
     let Some(auth) = &written.auth else {
-        let is_reachable = has_key || !written.kind.is_cloud() || !written.base_url.is_empty();
-        let way = if written.kind == Kind::Bedrock { "aws" } else { "google" };
+        let is_reachable = has_key || !written.kind().is_cloud() || !written.base_url().is_empty();
+        let way = if written.kind() == Kind::Bedrock { "aws" } else { "google" };
         require(is_reachable, provider, &format!("needs a key, or \"auth\": {{\"{way}\": {{}}}}"))?;
         return Ok(None);
     };
     require(!has_key, &at, "takes the place of a key; remove one of the two")?;
     let mut service = match auth {
         AuthSpec::Aws { credentials } => {
-            require(written.kind == Kind::Bedrock, &format!("{at}.aws"), "applies only to kind bedrock")?;
+            require(written.kind() == Kind::Bedrock, &format!("{at}.aws"), "applies only to kind bedrock")?;
             let region = clouds::region(provider, written)?;
             return Ok(Some(CloudAuth::Aws(AwsSigning { region, credentials: *credentials })));
         }
         AuthSpec::Google { credentials_file, token_url } => {
             let at = format!("{at}.google");
-            require(written.kind == Kind::Vertex, &at, "applies only to kind vertex")?;
+            require(written.kind() == Kind::Vertex, &at, "applies only to kind vertex")?;
             match credentials_file {
                 Some(path) => service_account(&at, path, token_url.as_deref(), rendered)?,
                 None => TokenService::new(&at, token_url.as_deref().unwrap_or(WORKLOAD_TOKENS), Grant::Workload, None)?,
@@ -160,7 +160,7 @@ pub(crate) fn resolve(
         }
         AuthSpec::Entra { tenant_id, client_id, client_secret_env, client_secret_file, scope, token_url } => {
             let at = format!("{at}.entra");
-            require(!written.kind.is_cloud(), &at, "does not apply to this kind")?;
+            require(!written.kind().is_cloud(), &at, "does not apply to this kind")?;
             let tenant = plain_word(&format!("{at}.tenant_id"), Some(tenant_id), "contoso.onmicrosoft.com, or its id")?;
             let client_id = plain_word(&format!("{at}.client_id"), Some(client_id), "the application's id")?.to_owned();
             let secret = SecretField::either(

@@ -1,12 +1,10 @@
 //! Bedrock and Vertex: where they are, and which APIs each of their models speaks.
 
+use crate::catalog::names;
 use crate::config::document::{Api, Kind, ProviderSpec};
 use crate::config::error::{ConfigError, require};
 use crate::config::values::endpoint::Endpoint;
 use crate::config::{Target, WILDCARD};
-
-/// Kinds of ARN whose last part is an id that does not name the model.
-const OPAQUE_ARNS: [&str; 2] = [":application-inference-profile/", ":provisioned-model/"];
 
 impl Kind {
     /// It hosts Claude in its own form of the Messages API, and other models in OpenAI's APIs.
@@ -30,20 +28,20 @@ pub(crate) fn region(at: &str, written: &ProviderSpec) -> Result<String, ConfigE
 
 /// The provider's `base_url`, or its cloud's own. For Vertex the path ends with the project and the location.
 pub(crate) fn base_url(at: &str, written: &ProviderSpec) -> Result<String, ConfigError> {
-    let is_bedrock = written.kind == Kind::Bedrock;
-    let is_vertex = written.kind == Kind::Vertex;
+    let is_bedrock = written.kind() == Kind::Bedrock;
+    let is_vertex = written.kind() == Kind::Vertex;
     require(is_bedrock || written.region.is_none(), &format!("{at}.region"), "applies only to kind bedrock")?;
     for (key, value) in [("project", &written.project), ("location", &written.location)] {
         require(is_vertex || value.is_none(), &format!("{at}.{key}"), "applies only to kind vertex")?;
     }
-    let url = written.base_url.trim().trim_end_matches('/');
-    match written.kind {
+    let url = written.base_url().trim_end_matches('/');
+    match written.kind() {
         Kind::Bedrock if url.is_empty() => {
             Ok(format!("https://bedrock-runtime.{}.amazonaws.com", region(at, written)?))
         }
         Kind::Bedrock => Ok(url.trim_end_matches("/v1").trim_end_matches("/openai").to_owned()),
         Kind::Vertex => vertex_url(at, url, written),
-        _ => require(!url.is_empty(), at, "missing field `base_url`").map(|()| written.base_url.clone()),
+        _ => require(!url.is_empty(), at, "missing field `base_url`").map(|()| written.base_url().to_owned()),
     }
 }
 
@@ -62,23 +60,18 @@ fn vertex_url(at: &str, url: &str, written: &ProviderSpec) -> Result<String, Con
     Ok(format!("{root}/projects/{project}/locations/{location}"))
 }
 
-/// Vertex's OpenAI-compatible endpoint wants the publisher before a model's name.
 pub(crate) fn model_name(kind: Kind, written: &str) -> String {
-    if kind == Kind::Vertex && written.starts_with("gemini") { format!("google/{written}") } else { written.to_owned() }
+    if kind == Kind::Vertex { names::at_vertex(written) } else { written.to_owned() }
 }
 
 impl Target {
-    pub(crate) fn has_opaque_model(&self) -> bool {
-        OPAQUE_ARNS.iter().any(|kind| self.model.contains(kind))
-    }
-
     /// At a cloud, Claude speaks only Messages and no other model does, unless `apis` leaves no choice.
     pub(crate) fn serves(&self, api: Api) -> bool {
         let apis = &self.provider.apis;
         if !self.provider.kind.is_cloud() || !apis.contains(&api) || self.model == WILDCARD {
             return apis.contains(&api);
         }
-        let is_claude = self.model.contains("claude") || self.has_opaque_model();
+        let is_claude = self.is_claude();
         let suits = |api: &Api| (*api == Api::Messages) == is_claude;
         suits(&api) || !apis.iter().any(suits)
     }

@@ -4,19 +4,22 @@ pub(super) mod auth;
 pub(super) mod clouds;
 pub(super) mod keys;
 pub(super) mod proxy;
+pub(super) mod vendors;
 
 use std::collections::BTreeMap;
 
 use self::auth::CloudAuth;
 use self::keys::SecretField;
 use self::proxy::Proxy;
-use crate::config::document::{self, Api, Document, Fault, Kind};
+use crate::catalog::List;
+use crate::config::document::{self, Api, Document, Fault, Kind, ProviderSpec};
 use crate::config::error::{ConfigError, require};
 use crate::config::values::checks::{self, count, positive_span};
 use crate::config::values::names::{ByName, each};
 use crate::config::{Endpoint, Millis};
 
 pub(crate) const USUAL_CONNECT_TIMEOUT: Millis = 5_000;
+const FIRST_AZURE_VERSION_WITH_RESPONSES: &str = "2025-03";
 
 #[derive(Debug)]
 pub struct Provider {
@@ -32,6 +35,7 @@ pub struct Provider {
     pub apis: Vec<Api>,
     /// Nobody said which it serves, and that depends on the server and its version.
     pub(crate) apis_are_guessed: bool,
+    models: Option<&'static List>,
     pub cluster: String,
     /// Names are in lower case.
     pub(crate) headers: Vec<(String, String)>,
@@ -50,13 +54,30 @@ pub(crate) struct FailureRule {
     pub means: Fault,
 }
 
+impl Provider {
+    /// Its list in the catalog.
+    pub fn models(&self) -> Option<&'static List> {
+        self.models
+    }
+}
+
+impl ProviderSpec {
+    fn kind(&self) -> Kind {
+        self.kind.unwrap_or_default()
+    }
+
+    fn base_url(&self) -> &str {
+        self.base_url.as_deref().unwrap_or_default().trim()
+    }
+}
+
 pub(crate) fn resolve(document: &Document) -> Result<ByName<Provider>, ConfigError> {
     each("providers", &document.providers.0, |at, name, written| {
         let endpoint = base_url(&format!("{at}.base_url"), &clouds::base_url(at, written)?)?;
-        let azure = written.kind == Kind::Azure;
+        let azure = written.kind() == Kind::Azure;
         require(azure || written.api_version.is_none(), &format!("{at}.api_version"), "applies only to kind azure")?;
         require(endpoint.tls || written.ca_file.is_none(), &format!("{at}.ca_file"), "needs an https base_url")?;
-        let apis = written.apis.clone().unwrap_or_else(|| default_apis(written.kind));
+        let apis = written.apis.clone().unwrap_or_else(|| default_apis(written));
         require(!apis.is_empty(), &format!("{at}.apis"), "needs at least one API")?;
         let rendered = document.rendered.as_ref().and_then(|rendered| rendered.providers.get(name));
         let live_cluster = rendered.and_then(|rendered| rendered.live_cluster.as_ref());
@@ -64,15 +85,16 @@ pub(crate) fn resolve(document: &Document) -> Result<ByName<Provider>, ConfigErr
         checks::name(&format!("{at}.cluster"), cluster)?;
         Ok(Provider {
             name: name.to_owned(),
+            models: vendors::models_at(written.kind(), &endpoint.host),
             endpoint,
             api_key_env: checks::variable(&format!("{at}.api_key_env"), &written.api_key_env)?,
             keys: keys::resolve(at, written)?,
             auth: auth::resolve(at, written, rendered.and_then(|rendered| rendered.token_service.as_ref()))?,
-            kind: written.kind,
+            kind: written.kind(),
             api_version: written.api_version.clone(),
             apis,
             apis_are_guessed: written.apis.is_none()
-                && matches!(written.kind, Kind::Compatible | Kind::Vllm | Kind::Ollama | Kind::Llamacpp),
+                && matches!(written.kind(), Kind::Compatible | Kind::Vllm | Kind::Ollama | Kind::Llamacpp),
             cluster: cluster.to_owned(),
             headers: headers(at, &written.headers.0)?,
             ca_file: written.ca_file.clone(),
@@ -93,10 +115,15 @@ fn base_url(field: &str, url: &str) -> Result<Endpoint, ConfigError> {
     Ok(endpoint)
 }
 
-fn default_apis(kind: Kind) -> Vec<Api> {
+fn default_apis(written: &ProviderSpec) -> Vec<Api> {
     use Api::{Chat, Completions, Embeddings, Messages, Responses};
-    match kind {
-        Kind::Anthropic | Kind::Vertex => vec![Chat, Messages],
+    // Versions are dates, so they sort as text; "preview" and "v1" sort after all of them.
+    let is_before_responses = written.api_version.as_deref().is_some_and(|it| it < FIRST_AZURE_VERSION_WITH_RESPONSES);
+    match written.kind() {
+        // Its endpoint for chat ignores schemas and cache marks.
+        Kind::Anthropic => vec![Messages],
+        Kind::Vertex => vec![Chat, Messages],
+        Kind::Azure if is_before_responses => vec![Chat, Completions, Embeddings],
         Kind::Bedrock => vec![Chat, Responses, Messages],
         Kind::Deepseek => vec![Chat],
         Kind::Gemini | Kind::Mistral => vec![Chat, Embeddings],

@@ -2,6 +2,8 @@
 
 pub(super) mod breaker;
 mod limits;
+mod listed_prices;
+mod model;
 mod passing;
 pub(super) mod prices;
 pub(super) mod timeouts;
@@ -9,8 +11,11 @@ pub(super) mod timeouts;
 use std::sync::Arc;
 
 use self::breaker::BreakerSettings;
+use self::listed_prices::{ListedPrices, Lists};
+use self::model::Listing;
 use self::prices::{ModelPrices, Price, PriceList};
 use self::timeouts::Timeouts;
+use crate::catalog::{Abilities, Model};
 use crate::config::document::{Document, Params, Resume};
 use crate::config::error::{ConfigError, require};
 use crate::config::providers::clouds;
@@ -27,18 +32,26 @@ pub struct Target {
     pub model: String,
     /// Its `model` is written as `*`. Each request gets a copy of it that names the model.
     pub passes_model: bool,
+    pub base_model: Option<String>,
+    /// What the catalog says of the model.
+    pub catalog: Model,
+    /// These three are the configuration's own, which override the catalog.
+    pub output_limit: Option<u64>,
+    pub context_window: Option<u64>,
+    pub(crate) lacks: Option<Abilities>,
     /// `None` means that its cost is unknown, not that it is free.
     pub price: Option<Price>,
+    /// The price is a relative's, since the catalog has none for the model itself.
+    pub is_price_estimated: bool,
     /// That price and the baseline, in full.
     pub(crate) prices: Option<PriceList>,
     pub(crate) baseline_prices: Option<PriceList>,
-    /// Where it passes the model through, and those prices are `"list"`.
-    pub(crate) price_list: Option<Arc<ModelPrices>>,
-    pub(crate) baseline_list: Option<Arc<ModelPrices>>,
+    /// Where it passes the model through, and those prices are listed ones.
+    pub(crate) price_list: Option<ListedPrices>,
+    pub(crate) baseline_list: Option<ListedPrices>,
     /// For the other models that a caller can get the provider to use.
     pub(crate) model_prices: Arc<ModelPrices>,
     pub(crate) max_output_tokens: u64,
-    pub(crate) output_limit: Option<u64>,
     pub embedding_space: String,
     pub(crate) max_concurrency: Option<u64>,
     /// Its own rates and budget, under the name of the account that counts them.
@@ -55,7 +68,7 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
     let shared_breaker = breaker::resolve("breaker", &document.breaker, BreakerSettings::default())?;
     let shared_timeouts = timeouts::resolve("timeouts", &document.timeouts, Timeouts::default())?;
     prices::check_shared(document)?;
-    let lists = prices::Lists::of(document)?;
+    let lists = Lists::of(document, providers)?;
     let model_prices = lists.with_targets(document)?;
     each("targets", &document.targets.0, |at, name, written| {
         let provider = providers.get(&written.provider).ok_or_else(|| {
@@ -71,24 +84,33 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
         require(written.timeouts.upload.is_none(), &format!("{at}.timeouts.upload"), problem)?;
         require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
         check_params(at, &written.params)?;
-        let price = |key, own: &Option<_>, shared: &Option<_>| {
-            lists.for_target(&format!("{at}.{key}"), own.as_ref().or(shared.as_ref()), (&provider.name, written_model))
+        let problem = "describes one model, and this target passes each client's own";
+        require(!passes_model || written.base_model.is_none(), &format!("{at}.base_model"), problem)?;
+        let listing = Listing::of(at, written, provider, written_model)?;
+        let price = |key, written| lists.for_target(&format!("{at}.{key}"), written, &provider.name, listing);
+        let own = match written.price.as_ref().or(document.default_price.as_ref()) {
+            Some(written) => price("price", written)?,
+            None => lists.by_default(&provider.name, listing),
         };
-        let (prices, price_list) = price("price", &written.price, &document.default_price)?;
-        let (baseline_prices, baseline_list) =
-            price("baseline_price", &written.baseline_price, &document.baseline_price)?;
+        let baseline = written.baseline_price.as_ref().or(document.baseline_price.as_ref());
+        let baseline = baseline.map(|written| price("baseline_price", written)).transpose()?.unwrap_or_default();
         Ok(Target {
             name: name.to_owned(),
             provider: Arc::clone(provider),
-            price: prices.map(|prices| prices.tokens.usual),
-            prices,
-            baseline_prices,
+            base_model: written.base_model.as_ref().map(|_| listing.name.to_owned()),
+            catalog: if passes_model { Model::default() } else { listing.describe() },
+            context_window: positive(&format!("{at}.context_window"), written.context_window)?,
+            lacks: written.lacks.as_deref().map(model::abilities),
+            price: own.prices.map(|prices| prices.tokens.usual),
+            is_price_estimated: own.is_estimated,
+            prices: own.prices,
+            baseline_prices: baseline.prices,
             model_prices: model_prices.get(written.provider.as_str()).cloned().unwrap_or_default(),
             max_output_tokens: positive(&format!("{at}.max_output_tokens"), written.max_output_tokens)?.unwrap_or(4096),
             output_limit: positive(&format!("{at}.output_limit"), written.output_limit)?,
             embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
-            limits: limits::resolve(at, name, written, prices.is_some() || price_list.is_some())?,
+            limits: limits::resolve(at, name, written, own.prices.is_some() || own.by_model.is_some())?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
             check_every: positive_span(&format!("{at}.check_every"), check_every)?,
             resume: written.resume,
@@ -97,8 +119,8 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
             timeouts: timeouts::resolve(&format!("{at}.timeouts"), &written.timeouts, shared_timeouts)?,
             model,
             passes_model,
-            price_list,
-            baseline_list,
+            price_list: own.by_model,
+            baseline_list: baseline.by_model,
         })
     })
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::prices;
+use crate::catalog::Model;
 use crate::config::providers::clouds;
-use crate::config::{Route, RouteTarget, Target, WILDCARD};
+use crate::config::{Route, RouteTarget, Strategy, Target, WILDCARD};
 
 const LONGEST_MODEL: usize = 256;
 
@@ -17,12 +17,16 @@ fn is_model_name(name: &str) -> bool {
 impl Target {
     /// A target that passes the model through, as it is for one model.
     pub fn for_model(&self, model: &str) -> Self {
-        let listed = |list: &Option<Arc<_>>| prices::find(list.as_deref()?, model).map(|(_, prices)| *prices);
-        let prices = listed(&self.price_list).or(self.prices);
-        let baseline_prices = listed(&self.baseline_list).or(self.baseline_prices);
+        let own = self.price_list.as_ref().map(|list| list.of(model)).unwrap_or_default();
+        let prices = own.prices.or(self.prices);
+        let baseline_prices =
+            self.baseline_list.as_ref().and_then(|list| list.of(model).prices).or(self.baseline_prices);
+        let catalog = Model::describe(self.provider.models(), model);
         let model = clouds::model_name(self.provider.kind, model);
         Self {
             price: prices.map(|prices| prices.tokens.usual),
+            is_price_estimated: own.is_estimated,
+            catalog,
             prices,
             baseline_prices,
             embedding_space: if self.embedding_space == WILDCARD { &model } else { &self.embedding_space }.clone(),
@@ -40,6 +44,20 @@ impl Route {
     /// What the models that it takes start with, if its name ends in `*`.
     pub(crate) fn prefix(&self) -> Option<&str> {
         self.name.strip_suffix(WILDCARD)
+    }
+
+    /// Whether the client's `model` moves this target to the front. Its name does so. On an ordered route by prefix, so
+    /// does its model, together with any target that passes the model to a provider which may have it too.
+    pub(crate) fn is_asked_for(&self, target: &Target, model: Option<&str>) -> bool {
+        let Some(model) = model.filter(|model| *model != self.name) else { return false };
+        let targets = || self.targets.iter().map(|listed| &*listed.target);
+        if targets().any(|other| other.name == model) {
+            return target.name == model;
+        }
+        let is_fixed_model = targets().any(|other| !other.passes_model && other.has_model(model));
+        let may_have_it = !target.passes_model || target.catalog.is_listed || target.provider.models().is_none();
+        let goes_by_model = self.prefix().is_some() && self.strategy == Strategy::Ordered;
+        goes_by_model && is_fixed_model && target.has_model(model) && may_have_it
     }
 
     pub(crate) fn passes_model(&self) -> bool {

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::config::WILDCARD;
 use crate::config::document::{Document, LongContextSpec, PriceSpec};
-use crate::config::error::{ConfigError, nearest, require};
-use crate::config::values::units::{Named, NanoUsd, Share, Usd};
+use crate::config::error::{ConfigError, require};
+use crate::config::values::units::{NanoUsd, Share, Usd};
 
 /// Per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +49,7 @@ pub(crate) type ModelPrices = BTreeMap<String, PriceList>;
 #[expect(dead_code)]
 pub(crate) enum PriceOrList {
     Price(Box<PriceSpec>),
-    /// The provider's list price, from a dated table in the command.
+    /// The provider's list price, from the catalog.
     List(#[schemars(extend("const" = "list"))] String),
 }
 
@@ -83,81 +81,6 @@ pub(crate) fn price_or_list<'de, D: Deserializer<'de>>(input: D) -> Result<Optio
     input.deserialize_any(Either)
 }
 
-/// A model's entry in a list, under its own name or else under that name without a date or a revision.
-pub fn find<'l, T>(list: &'l BTreeMap<String, T>, model: &str) -> Option<(&'l String, &'l T)> {
-    let lower = model.to_ascii_lowercase();
-    let mut names = std::iter::successors(Some(lower.as_str()), |name| without_version(name));
-    list.get_key_value(model).or_else(|| names.find_map(|name| list.get_key_value(name)))
-}
-
-/// `9` stands for any digit. A plain number is no version: `claude-opus-4-1` is not `claude-opus-4`.
-fn without_version(name: &str) -> Option<&str> {
-    ["-latest", "-9999-99-99", "-99999999", "@99999999", ":9", "-v1"].into_iter().find_map(|form| {
-        let (rest, end) = name.split_at_checked(name.len().checked_sub(form.len())?)?;
-        let fits = |(wanted, found): (u8, u8)| if wanted == b'9' { found.is_ascii_digit() } else { wanted == found };
-        form.bytes().zip(end.bytes()).all(fits).then_some(rest)
-    })
-}
-
-/// By provider, what `"list"` stands for.
-pub(crate) struct Lists<'d>(BTreeMap<&'d str, Arc<ModelPrices>>);
-
-/// A target's one price, or its list where it passes the model through.
-type TargetPrices = (Option<PriceList>, Option<Arc<ModelPrices>>);
-
-impl<'d> Lists<'d> {
-    pub(crate) fn of(document: &'d Document) -> Result<Self, ConfigError> {
-        let list = |(provider, models): (&'d String, &Named<PriceSpec>)| {
-            let at = format!("price_lists.{provider}");
-            if !document.providers.0.contains_key(provider) {
-                return Err(ConfigError::unknown(at, "provider", provider, document.providers.0.keys()));
-            }
-            let entry = |(model, price): (&String, _)| Ok((model.clone(), resolve(&format!("{at}.{model}"), price)?));
-            Ok((provider.as_str(), Arc::new(models.0.iter().map(entry).collect::<Result<_, _>>()?)))
-        };
-        document.price_lists.0.iter().map(list).collect::<Result<_, _>>().map(Self)
-    }
-
-    pub(crate) fn for_target(
-        &self,
-        field: &str,
-        written: Option<&PriceSpec>,
-        (provider, model): (&str, &str),
-    ) -> Result<TargetPrices, ConfigError> {
-        let Some(written) = written else { return Ok((None, None)) };
-        if !written.is_list {
-            return Ok((Some(resolve(field, written)?), None));
-        }
-        let list = self.0.get(provider);
-        if model == WILDCARD && list.is_some() {
-            return Ok((None, list.cloned()));
-        }
-        let found = list.and_then(|list| find(list, model)).map(|(_, prices)| (Some(*prices), None));
-        found.ok_or_else(|| {
-            let known = list.into_iter().flat_map(|list| list.keys().map(String::as_str));
-            let advice = nearest(model, known).map(|name| format!("did you mean {name:?}? Or ")).unwrap_or_default();
-            let problem = format!("provider {provider:?} has no list price for the model {model:?}");
-            ConfigError::new(field, format!("{problem}; {advice}write its price, or add it to price_lists"))
-        })
-    }
-
-    /// By provider, the listed prices and those of its targets.
-    pub(crate) fn with_targets(
-        &self,
-        document: &'d Document,
-    ) -> Result<BTreeMap<&'d str, Arc<ModelPrices>>, ConfigError> {
-        let mut providers = self.0.clone();
-        for (name, target) in &document.targets.0 {
-            if let Some(written) = target.price.as_ref().filter(|written| !written.is_list) {
-                let model = target.model.as_deref().unwrap_or(name).trim().to_owned();
-                let prices = resolve(&format!("targets.{name}.price"), written)?;
-                Arc::make_mut(providers.entry(&target.provider).or_default()).insert(model, prices);
-            }
-        }
-        Ok(providers)
-    }
-}
-
 /// Checks the top-level prices, which may apply to no target.
 pub(crate) fn check_shared(document: &Document) -> Result<(), ConfigError> {
     for (field, written) in [("default_price", &document.default_price), ("baseline_price", &document.baseline_price)] {
@@ -166,7 +89,7 @@ pub(crate) fn check_shared(document: &Document) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, ConfigError> {
+pub(super) fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, ConfigError> {
     require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
     let input = or(written.input, 0);
     let usual = Price {

@@ -145,7 +145,7 @@ impl<'de> Deserialize<'de> for Weight {
 
 /// An object whose keys the user chose. A repeated key is an error, where a plain map would keep only the last.
 #[derive(Clone, Debug)]
-pub struct Named<T>(pub BTreeMap<String, T>);
+pub(crate) struct Named<T>(pub BTreeMap<String, T>);
 
 impl<T> Default for Named<T> {
     fn default() -> Self {

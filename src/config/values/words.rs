@@ -47,12 +47,18 @@ words! {
 
     pub enum Translate {
         /// Targets that speak the client's API come first.
-        #[default]
         Fallback,
         /// The route's own order holds.
+        #[default]
         Always,
         /// Only targets that speak the client's API are used.
         Never,
+    }
+
+    /// Something that a model cannot take.
+    pub(crate) enum Lack {
+        #[default]
+        Images, Pdf, Audio, Tools, ForcedTools, JsonSchema,
     }
 
     pub(crate) enum Strategy {

@@ -1,15 +1,12 @@
-"""Prints src/cli/prices/table.json from the data in the package genai-prices. `make prices` runs it."""
+"""The catalog's prices, from the data in the package genai-prices."""
 
-import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from importlib.metadata import distribution
 from typing import Any
 
 from genai_prices.data import providers
 
-LISTS = "anthropic aws azure cerebras deepseek fireworks google groq mistral openai openrouter together x-ai"
 BEDROCK_REGIONS = ["us.", "us-gov.", "eu.", "apac.", "au.", "jp.", "global."]
 TOKEN_PRICES = {
     "input": "input_mtok",
@@ -72,23 +69,14 @@ def price_of(model: Any) -> dict[str, Any] | None:
     return price
 
 
-def lines_of(provider: Any) -> Iterator[str]:
+def prices(list_name: str) -> dict[str, dict[str, Any]]:
+    """By model."""
+    (provider,) = (each for each in providers if each.id == list_name)
+    found = {}
     for name in names_of(provider):
         model = provider.find_model(name, all_providers=providers)
         price = model and price_of(model)
         # In the source, a model with no prices is free or unknown. Only OpenRouter's names say which.
         if price and (price != {"input": 0} or name.endswith(":free")):
-            yield f"{json.dumps(name)}:{json.dumps(price, separators=(',', ':'))}"
-
-
-def main() -> None:
-    package = distribution("genai-prices")
-    licence = package.read_text("licenses/LICENSE")
-    assert licence and "MIT License" in licence, "the source's licence has changed"
-    head = {"source": f"genai-prices {package.version}", "date": str(TODAY.date()), "licence": licence}
-    lists = [f'"{each.id}":{{\n' + ",\n".join(lines_of(each)) + "\n}" for each in providers if each.id in LISTS.split()]
-    print(json.dumps(head).removesuffix("}") + ', "lists": {\n' + ",\n".join(lists) + "\n}}")
-
-
-if __name__ == "__main__":
-    main()
+            found[name] = price
+    return found

@@ -1,0 +1,13 @@
+//! What is known of the vendors' models: prices, limits, abilities and retirement dates.
+//!
+//! `make catalog` writes `models.json`, which holds its sources' licences. It lags the vendors, so a model that it lacks
+//! takes after its relatives. Every rule that reads a model's name is in `names`.
+
+mod ability;
+mod list;
+mod model;
+pub mod names;
+
+pub use self::ability::{Abilities, Ability};
+pub use self::list::{Catalog, Entry, List, catalog};
+pub use self::model::Model;

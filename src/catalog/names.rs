@@ -1,0 +1,67 @@
+//! What a model's name says by itself, which also holds for models that are newer than the catalog.
+
+const CLAUDE: &str = "claude";
+/// They begin the id of an inference profile at Bedrock.
+const BEDROCK_REGIONS: [&str; 7] = ["us.", "us-gov.", "eu.", "apac.", "au.", "jp.", "global."];
+
+/// The name itself, and then that name with each date or revision taken off in turn.
+pub(crate) fn spellings(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| without_version(name))
+}
+
+/// `9` stands for any digit. A plain number is no version: `claude-opus-4-1` is not `claude-opus-4`.
+fn without_version(name: &str) -> Option<&str> {
+    ["-latest", "-9999-99-99", "-99999999", "@99999999", ":9", "-v1"].into_iter().find_map(|form| {
+        let (rest, end) = name.split_at_checked(name.len().checked_sub(form.len())?)?;
+        let fits = |(wanted, found): (u8, u8)| if wanted == b'9' { found.is_ascii_digit() } else { wanted == found };
+        form.bytes().zip(end.bytes()).all(fits).then_some(rest)
+    })
+}
+
+/// All before the first digit, such as `claude-opus-`.
+pub(super) fn family(name: &str) -> Option<&str> {
+    name.get(..name.find(|letter: char| letter.is_ascii_digit())?).filter(|family| !family.is_empty())
+}
+
+/// Such as `mini`. Empty for a name that ends with its number.
+pub(super) fn last_word(name: &str) -> &str {
+    let plain = spellings(name).last().unwrap_or(name);
+    plain.rsplit('-').next().filter(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic())).unwrap_or_default()
+}
+
+/// The name as the model's maker spells it, without what a host or an aggregator has added.
+pub(crate) fn at_maker(name: &str) -> String {
+    let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
+    name.find(CLAUDE).and_then(|start| name.get(start..)).map_or_else(|| name.clone(), |own| own.replace('.', "-"))
+}
+
+pub(super) fn embeds(name: &str) -> bool {
+    name.to_ascii_lowercase().contains("embed")
+}
+
+pub(crate) fn is_claude(name: &str) -> bool {
+    name.contains(CLAUDE)
+}
+
+/// Equal for one Claude model at each of its hosts: its line, and `(4, 5)` for `claude-sonnet-4-5-20250929`.
+pub(crate) fn claude_identity(name: &str) -> Option<(&str, (u32, u32))> {
+    let words = name.get(name.find(CLAUDE)?..)?.split(['-', '.', '@', ':']).skip(1);
+    let line = words.clone().find(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic())).unwrap_or_default();
+    let mut numbers = words.map(|word| word.parse().ok().filter(|_| word.len() <= 2)).skip_while(Option::is_none);
+    Some((line, (numbers.next()??, numbers.next().flatten().unwrap_or(0))))
+}
+
+/// Whether it is a kind of ARN whose last part is an id that does not name the model.
+pub(crate) fn is_opaque(name: &str) -> bool {
+    [":application-inference-profile/", ":provisioned-model/"].iter().any(|kind| name.contains(kind))
+}
+
+/// Vertex's OpenAI-compatible endpoint wants the publisher before a model's name.
+pub(crate) fn at_vertex(name: &str) -> String {
+    if name.starts_with("gemini") { format!("google/{name}") } else { name.to_owned() }
+}
+
+/// The model behind an inference profile.
+pub(crate) fn without_bedrock_region(name: &str) -> &str {
+    BEDROCK_REGIONS.iter().find_map(|region| name.strip_prefix(region)).unwrap_or(name)
+}
