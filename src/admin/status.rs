@@ -13,6 +13,7 @@ use crate::billing::Denial;
 use crate::breaker::{BreakerEvent, BreakerHistory, Force, LastError};
 use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis};
+use crate::fit::lessons::Lesson;
 use crate::fleet::Link;
 use crate::gateway::{Gateway, Worker};
 use crate::health::{ApiHealth, Assessment, Incident, Incidents, Level, TargetHealth, Timeline};
@@ -81,6 +82,18 @@ struct TargetStatus<'g> {
     failovers: BTreeMap<&'static str, u64>,
     /// Summed over its answers, so that two readings give the mean between them.
     answer_ms: u64,
+    /// What its models have refused and then accepted, the oldest first.
+    lessons: Vec<LessonReport>,
+}
+
+#[derive(Serialize)]
+struct LessonReport {
+    model: String,
+    api: Api,
+    mend: String,
+    /// `all` requests, or those `alike` the one that was refused.
+    applies_to: &'static str,
+    expires_in_ms: Millis,
 }
 
 #[derive(Serialize)]
@@ -238,6 +251,13 @@ impl<'g> TargetStatus<'g> {
             next_try_ms: status.cooldown.map(|(_, until)| until.saturating_sub(now.ms)),
             problem: status.problem.clone(),
         };
+        let lesson = |lesson: Lesson| LessonReport {
+            mend: lesson.mend.to_string(),
+            applies_to: if lesson.scope.is_some() { "alike" } else { "all" },
+            expires_in_ms: lesson.expires_at.saturating_sub(now.ms),
+            api: lesson.api,
+            model: lesson.model,
+        };
         let cooldown = breaker.active_cooldown(now.ms).map(|cooldown| cooldown.reason);
         Self {
             name: &config.name,
@@ -262,6 +282,7 @@ impl<'g> TargetStatus<'g> {
             attempts: seen(&stats.attempts),
             failovers: seen(&stats.failovers),
             answer_ms: stats.answer_ms.read(),
+            lessons: target.state.lessons.read(now.ms).into_iter().map(lesson).collect(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What is true of every call to one API, as plain values.
 
+use crate::catalog::Ability;
 use crate::provider::usage::UsageRules;
 
 /// What a request asks an API to do.
@@ -8,6 +9,23 @@ pub enum Operation {
     Generate,
     CountTokens,
     Compact,
+}
+
+/// Where an API's requests keep what a model may lack. A path is empty where the API has no such field.
+pub struct Layout {
+    pub(crate) stop: Option<&'static str>,
+    pub(crate) effort: &'static [&'static str],
+    pub(crate) verbosity: &'static [&'static str],
+    /// The object that says whether the answer is text or JSON.
+    pub(crate) format: &'static [&'static str],
+    /// The `type` of a part of a message that holds text, and of those that hold something else.
+    pub(crate) text_part: &'static str,
+    pub(crate) media_parts: &'static [(&'static str, Ability)],
+}
+
+impl Layout {
+    pub(crate) const NONE: Self =
+        Self { stop: None, effort: &[], verbosity: &[], format: &[], text_part: "text", media_parts: &[] };
 }
 
 /// What is true of every call to one API.
@@ -20,6 +38,8 @@ pub struct ApiFacts {
     pub(crate) trace_operation: &'static str,
     /// The members, beside `model` and `stream`, of the smallest request that makes a model work.
     pub(crate) check_members: &'static str,
+    /// The same for a request that no working model refuses, where that is another.
+    pub(crate) plain_members: Option<&'static str>,
     /// Checks try a target's APIs from the lowest rank up, since a provider's list does not say which one a model serves.
     pub(crate) check_rank: u8,
     /// Names the API in an author's tag. Each API that has a translator needs a lower-case letter of its own.
@@ -46,6 +66,8 @@ pub struct ApiFacts {
     pub(crate) key_header: Option<&'static str>,
     /// The names of the output limit. A server may well ignore another API's name for it.
     pub(crate) limit_names: &'static [&'static str],
+    pub(crate) requires_limit: bool,
+    pub(crate) layout: Layout,
     pub(crate) usage: UsageRules,
     pub(crate) streams: bool,
     /// A stream ends with `[DONE]`. In any other API that event comes too early.
@@ -59,6 +81,7 @@ impl ApiFacts {
         operations: &[],
         trace_operation: "chat",
         check_members: r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#,
+        plain_members: None,
         check_rank: u8::MAX,
         tag_letter: 'x',
         is_native_to_claude: false,
@@ -72,6 +95,8 @@ impl ApiFacts {
         required_headers: &[],
         key_header: None,
         limit_names: &["max_tokens"],
+        requires_limit: false,
+        layout: Layout::NONE,
         usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
         streams: true,
         ends_with_done: false,

@@ -19,4 +19,5 @@ pub mod registry;
 pub mod request;
 pub(crate) mod responses;
 
+pub(crate) mod translation;
 pub(crate) mod translator;

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::errors::ClientError;
 use super::facts::ApiFacts;
 use super::translator::Translator;
+use crate::catalog::Ability;
 use crate::config::{Api, NanoUsd, Target};
 use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
@@ -12,10 +13,10 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::{Recipient, StoredState};
+use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::{Identity, Sent};
-use crate::translate::skip::Dropped;
 
 /// Each part of an answer becomes several events, so a reply made of countless tiny parts would grow without bound.
 pub(crate) const MOST_RESTREAMED_EVENTS: u64 = 10_000;
@@ -78,13 +79,53 @@ pub trait Protocol {
     }
 
     /// Changes what the target's kind of provider would refuse.
-    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool, _dropped: &mut Dropped) {}
+    fn adapt(&self, _fields: &mut Fields, _target: &Target, _stream: bool, _changes: &mut Changes) {}
 
     /// Changes what the recipient would refuse in a history that passes through, which others may have written.
-    fn adapt_history(&self, _fields: &mut Fields, _to: &Recipient, _dropped: &mut Dropped) {}
+    fn adapt_history(&self, _fields: &mut Fields, _to: &Recipient, _changes: &mut Changes) {}
 
     /// Changes what depends on the output limit, after that was lowered.
     fn fit_within_limit(&self, _fields: &mut Fields) {}
+
+    /// Adds an escaped text to the system prompt.
+    fn add_instruction(&self, _fields: &mut Fields, _instruction: &str) {}
+
+    /// Leaves at most one system prompt, at the start. Like the next four, it returns whether it changed anything.
+    fn join_system_messages(&self, _fields: &mut Fields) -> bool {
+        false
+    }
+
+    /// Writes attachments as the kinds of part that the target's provider takes them in.
+    fn relabel_media(&self, _fields: &mut Fields, _target: &Target) -> bool {
+        false
+    }
+
+    fn replace_call_ids(&self, _fields: &mut Fields) -> bool {
+        false
+    }
+
+    /// Drops what is refused together with an effort.
+    fn drop_effort_settings(&self, _fields: &mut Fields) -> bool {
+        false
+    }
+
+    /// Asks for thinking in the other of its two forms, or turns it off where that cannot be done.
+    fn think_without(&self, _fields: &mut Fields, _form: Ability) -> bool {
+        false
+    }
+
+    /// Drops what is refused now that some other field is gone.
+    fn drop_orphans(&self, _fields: &mut Fields) {}
+
+    /// Whether the API's own vendor would refuse these stop sequences.
+    fn refuses_stops(&self, _stops: &[String], _target: &Target) -> bool {
+        false
+    }
+
+    /// Whether the request has tools of a kind that only the API's own vendor is sure to know.
+    fn has_vendors_own_tools(&self, _body: &JsonBody) -> bool {
+        false
+    }
 
     /// Visits the values in a reply or an event that only their author can use: signatures, and ids of what it stores.
     fn each_private_value<'a>(&self, _reply: Json<'a>, _visit: &mut dyn FnMut(Json<'a>)) {}
@@ -95,7 +136,7 @@ pub trait Protocol {
     }
 
     /// How the target is asked to continue a text in this API.
-    fn resume_method(&self, _target: &Target, _is_translated: bool) -> ResumeMethod {
+    fn resume_method(&self, _target: &Target) -> ResumeMethod {
         ResumeMethod::Instruct
     }
 

@@ -9,6 +9,7 @@ use super::facts::Operation;
 use super::prompt;
 use super::protocol::Protocol;
 use super::registry::protocol;
+use super::translation::Translations;
 use crate::config::Api;
 use crate::syntax::body::JsonBody;
 use crate::translate::author::{StoredState, TAG_MARK};
@@ -23,6 +24,8 @@ pub struct Request {
     simple: bool,
     input_tokens: OnceLock<u64>,
     stored_state: OnceLock<Option<StoredState>>,
+    has_tags: OnceLock<bool>,
+    pub(super) translations: Translations,
 }
 
 impl Request {
@@ -57,6 +60,8 @@ impl Request {
             body,
             input_tokens: OnceLock::new(),
             stored_state: OnceLock::new(),
+            has_tags: OnceLock::new(),
+            translations: Translations::default(),
         })
     }
 
@@ -151,8 +156,8 @@ impl Request {
 
     /// Whether a value in the request may have an author's tag.
     pub(crate) fn has_tags(&self) -> bool {
-        self.protocol().translator().is_some()
-            && memmem::find(self.body.text().as_bytes(), TAG_MARK.as_bytes()).is_some()
+        let find = || memmem::find(self.body.text().as_bytes(), TAG_MARK.as_bytes()).is_some();
+        self.protocol().translator().is_some() && *self.has_tags.get_or_init(find)
     }
 
     pub(crate) fn choices(&self) -> u64 {

@@ -14,7 +14,7 @@ use crate::translate::skip::Skip;
 pub trait Translator {
     fn read_request<'a>(&self, body: &'a JsonBody) -> Result<Conversation<'a>, Skip>;
 
-    /// Every field but `model` and `stream`. What it leaves out, it adds to the conversation's `dropped`.
+    /// Every field but `model` and `stream`, whatever the model. It adds to the conversation's `changes`.
     fn write_request(&self, conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip>;
 
     fn write_step(&self, step: Step, answer: &Answer, out: &mut SseWriter);

@@ -26,6 +26,14 @@ pub(crate) struct CheckTicket {
     pub api_number: u32,
 }
 
+impl CheckTicket {
+    /// For the check that decides whether a target rejects everything. It takes no slot, and is no probe.
+    pub(crate) fn deciding(target: &TargetHandle, now: Now) -> Self {
+        let timeout = target.waits(false, 0, now).scheduled_check_timeout();
+        Self { permit: None, is_stream: false, timeout, api_number: 0 }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CheckResult {
     Answered,
@@ -101,7 +109,8 @@ impl TargetHandle {
 
     /// Reads no shared data, so it can be asked often and of every target.
     pub(crate) fn may_need_check(&self) -> bool {
-        self.config.check_every.is_some() || self.state.observations.wants_check.get()
+        let is_wanted = self.state.observations.wants_check.get() || self.state.rejections.wants_check.get();
+        is_wanted || self.config.check_every.is_some()
     }
 
     /// Only one worker gets a ticket at a time.

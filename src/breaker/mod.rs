@@ -1,8 +1,8 @@
 //! Whether a target may be called, and what each call teaches about it.
 //!
 //! `circuit` is the breaker's state machine, and `target` keeps it in shared data. `blame` says what a failure does to
-//! a target, and `evidence` whether the request was at fault instead. `silence` finds hangs, and `checks` decides when
-//! the gateway calls a target by itself.
+//! a target, and `evidence` whether the request was at fault instead. `silence` finds hangs, `rejections` a
+//! target that rejects everything, and `checks` decides when else the gateway calls a target by itself.
 
 mod blame;
 mod call_log;
@@ -14,6 +14,7 @@ mod history;
 mod key_blame;
 mod latency;
 mod observations;
+mod rejections;
 mod silence;
 mod stats;
 mod target;
@@ -31,6 +32,7 @@ pub(crate) use self::history::BreakerEvent;
 pub use self::history::BreakerHistory;
 pub(crate) use self::key_blame::cool_down_key;
 pub use self::observations::Observed;
+pub use self::rejections::Rejections;
 pub(crate) use self::silence::Waits;
 pub use self::target::{Admission, CallResult, Permit, TargetState};
 pub use self::target_handle::TargetHandle;

@@ -9,11 +9,13 @@ use super::call_log::CallLog;
 use super::circuit::Breaker;
 use super::history::BreakerHistory;
 use super::observations::Observations;
+use super::rejections::RejectionLog;
 use super::stats::{CheckStats, TargetStats};
 use super::types::{Access, Change, Circuit, Force};
 use crate::billing::CostStats;
 use crate::clock::Now;
 use crate::config::{BreakerSettings, Millis, Target};
+use crate::fit::lessons::LessonLog;
 use crate::provider::key_ring::KeyRing;
 use crate::provider::reason::{Reason, Unavailable};
 use crate::routing::Slots;
@@ -73,6 +75,8 @@ pub struct TargetState {
     pub(crate) check_stats: CheckStats,
     pub(crate) observations: Observations,
     pub(crate) calls: CallLog,
+    pub(crate) rejections: RejectionLog,
+    pub(crate) lessons: LessonLog,
     shared: Rc<Shared>,
     breaker_key: String,
     /// From the newest configuration, also for calls that began under an older one.
@@ -96,6 +100,8 @@ impl TargetState {
             check_stats: CheckStats::define(&shared.meter, name),
             observations: Observations::new(shared, name),
             calls: CallLog::new(shared, name),
+            rejections: RejectionLog::new(shared, name),
+            lessons: LessonLog::new(shared, name),
             shared: Rc::clone(shared),
             breaker_key: format!("fusebox/breaker/{name}"),
             costs: CostStats::define(&shared.meter, name),
@@ -169,6 +175,11 @@ impl TargetState {
 
     pub(crate) fn note_output(&self, now: Now) {
         self.unwritten_output.set(Some(now.ms));
+    }
+
+    /// Counts the output that this worker has yet to write down.
+    pub(crate) fn gave_output_since(&self, start: Millis) -> bool {
+        self.unwritten_output.get().is_some_and(|time| time > start) || self.breaker().gave_output_since(start)
     }
 
     /// True if this began a cooldown, rather than lengthening one.

@@ -1,4 +1,4 @@
-//! The gateway's own one-token request to a target, which has no client and no failover.
+//! The gateway's own small request to a target, which has no client and no failover.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::billing::{Estimate, Reservation};
 use crate::breaker::{AttemptError, CheckResult, CheckTicket, FailureWeight, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Fault, Route};
-use crate::fit::check::{apis_to_check, check_request};
+use crate::fit::check::{apis_to_check, check_request, plain_request};
 use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::key_ring::Key;
@@ -23,6 +23,8 @@ use crate::syntax::message::{Callout, Reply};
 pub(crate) struct Check {
     target: TargetHandle,
     ticket: CheckTicket,
+    /// Callers' requests have been rejected, and this one decides whether the target is down.
+    is_deciding: bool,
     key: Option<Key>,
     /// In the target's own limits.
     reservation: Option<Reservation>,
@@ -39,22 +41,32 @@ impl Check {
         worker: &mut Worker,
         now: Now,
     ) -> Option<(Self, Callout)> {
-        if !target.may_need_check() {
-            return None;
-        }
-        let target = &target.to_check()?;
-        let config = &target.config;
         let provider = &target.config.provider;
         // A proxy's tunnel is an internal listener.
-        if provider.proxy.is_some() && !worker.reaches_listeners {
+        if !target.may_need_check() || (provider.proxy.is_some() && !worker.reaches_listeners) {
             return None;
         }
         let key =
             target.choose_key(worker.rng.u64(..), &[], now.ms).ok().filter(|_| target.limit_reached(now).is_none())?;
-        let ticket = target.claim_check(&mut worker.rng, now)?;
-        let apis = apis_to_check(config);
-        let api = apis.get(ticket.api_number as usize % apis.len().max(1));
-        let Some((request, mut plan)) = api.and_then(|api| check_request(*api, ticket.is_stream, config)) else {
+        let deciding = target.claim_deciding_check(now);
+        let is_deciding = deciding.is_some();
+        let (target, ticket, planned) = match deciding {
+            Some((target, api)) => {
+                let planned = plain_request(api, &target.config);
+                let ticket = CheckTicket::deciding(&target, now);
+                (target, ticket, planned)
+            }
+            None => {
+                let target = target.to_check()?;
+                let ticket = target.claim_check(&mut worker.rng, now)?;
+                let apis = apis_to_check(&target.config);
+                let api = apis.get(ticket.api_number as usize % apis.len().max(1));
+                let planned = api.and_then(|api| check_request(*api, ticket.is_stream, &target.config));
+                (target, ticket, planned)
+            }
+        };
+        let config = &target.config;
+        let Some((request, mut plan)) = planned else {
             target.end_check(ticket, CheckResult::Rejected, false, &mut worker.rng, now);
             return None;
         };
@@ -67,7 +79,7 @@ impl Check {
         let timeout = ticket.timeout;
         let outbound =
             ProviderRequest { provider, path, headers, body: body.into(), timeout }.into_outbound(None, &request);
-        let check = Self { target: target.clone(), ticket, key, reservation, request, plan, began: now };
+        let check = Self { target: target.clone(), ticket, is_deciding, key, reservation, request, plan, began: now };
         Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
     }
 
@@ -76,7 +88,11 @@ impl Check {
         let mut tokens = 0;
         let mut cost = 0;
         let mut decoder = self.plan.decoder(&self.request, now.unix_ms);
-        let read = self.read(&mut decoder, reply.as_ref(), now);
+        let mut read = self.read(&mut decoder, reply.as_ref(), now);
+        if self.is_deciding && read.as_ref().is_err_and(|error| !error.reason.is_outage()) {
+            self.target.note_rejects_everything(&mut worker.rng, now);
+            read = Err(AttemptError { is_doubtful: false, ..AttemptError::new(Reason::ProviderError) });
+        }
         self.report(read.as_ref().err(), reply.as_ref(), gateway, now);
         let (outcome, result) = match read {
             Ok(usage) => {
@@ -102,6 +118,9 @@ impl Check {
         }
         state.check_stats.cost.add(cost);
         state.check_stats.outcomes.add(outcome, 1);
+        if self.is_deciding {
+            return;
+        }
         let is_only_target =
             |route: &Arc<Route>| route.targets.iter().all(|listed| listed.target.name == self.target.config.name);
         let is_indispensable = gateway.config.routes.values().any(is_only_target);
@@ -133,7 +152,7 @@ impl Check {
         let provider = &self.target.config.provider;
         match decoder.read_check(&self.request, provider, status, headers, body, now.unix_ms) {
             Verdict::Answer(usage) => Ok(usage),
-            Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit => {
+            Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit && !self.is_deciding => {
                 Err(AttemptError::new(Reason::CallerError))
             }
             Verdict::Failed(failure) => {

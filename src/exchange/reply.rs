@@ -3,7 +3,7 @@
 use super::attempt::{Attempt, AttemptState};
 use super::request::ClientRequest;
 use crate::billing::cost;
-use crate::breaker::AttemptError;
+use crate::breaker::{AttemptError, Penalty};
 use crate::clock::Now;
 use crate::config::Fault;
 use crate::provider::failure::Failure;
@@ -75,10 +75,16 @@ fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> ReplyProgress
     match attempt.decoder.read_opening(&attempt.candidate.target.config.provider, piece, end) {
         Opening::Waiting => ReplyProgress::Nothing,
         Opening::Output => ReplyProgress::Output,
+        Opening::Failed(_) if attempt.decoder.has_missed_call() => missed_call(),
         Opening::Failed(failure) => {
             ReplyProgress::Refused { failure, error: Some(attempt.decoder.error_body().to_vec()) }
         }
     }
+}
+
+fn missed_call() -> ReplyProgress {
+    let detail = Some("it cannot be forced to call a tool, and did not when it was asked".to_owned());
+    AttemptError { detail, penalty: Penalty::None, ..AttemptError::new(Reason::CallerError) }.into()
 }
 
 fn read_whole(
@@ -104,6 +110,7 @@ fn read_whole(
         attempt.decoder.read_whole(&request.body, &target.provider, status, &attempt.headers, body, now.unix_ms);
     let replacement = attempt.decoder.take_client_body();
     match verdict {
+        Verdict::Failed(_) if attempt.decoder.has_missed_call() => missed_call(),
         Verdict::Failed(failure) => ReplyProgress::Refused { failure, error: None },
         // A background response's real usage will never pass through the gateway.
         Verdict::Answer(usage) if !wants_events && usage.estimated && request.body.runs_in_background() => {
@@ -120,8 +127,8 @@ fn read_whole(
 /// A stream that arrived in one piece. If it broke, the client gets none of it.
 fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: bool, events: &[u8]) -> ReplyProgress {
     attempt.decoder.rewind();
-    if let refused @ ReplyProgress::Refused { .. } = read_opening(attempt, events, true) {
-        return refused;
+    if let failed @ (ReplyProgress::Refused { .. } | ReplyProgress::Failed(_)) = read_opening(attempt, events, true) {
+        return failed;
     }
     let decoder = &mut attempt.decoder;
     let target = &attempt.candidate.target.config;

@@ -62,6 +62,11 @@ pub(crate) struct AttemptLog {
     pub(super) code: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) request_id: Option<String>,
+    /// The fields that the target was not sent, and those that it was sent in another form.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) dropped: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) changed: Vec<String>,
 }
 
 #[derive(Clone, Copy)]

@@ -27,6 +27,14 @@ pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Requ
     Some((request, Plan::for_home(api, target)))
 }
 
+/// A request that any working model takes. One that reasons may refuse a limit of one token, or a limit's name.
+pub(crate) fn plain_request(api: Api, target: &Target) -> Option<(Request, Plan)> {
+    let facts = protocol(api).facts();
+    let body = format!(r#"{{"model":"check",{}}}"#, facts.plain_members.unwrap_or(facts.check_members));
+    let request = Request::parse(api, Operation::Generate, body.into_bytes()).ok()?;
+    Some((request, Plan::for_home(api, target)))
+}
+
 impl Plan {
     /// The target's `params` may ask for more thinking than one token allows.
     pub(crate) fn check_body(&mut self, request: &Request, target: &Target) -> Vec<u8> {

@@ -7,17 +7,17 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::api::facts::Operation;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
+use crate::catalog::names::without_bedrock_region;
 use crate::config::{Api, Kind, Target};
-use crate::provider::clouds::beta_at;
+use crate::provider::clouds::{beta_at, fields_of_beta};
 use crate::syntax::fields::Fields;
-use crate::syntax::http::{Headers, header};
+use crate::syntax::http::Headers;
 use crate::syntax::json::{Json, quoted};
-use crate::translate::skip::Dropped;
+use crate::syntax::path::remove_at;
+use crate::translate::changes::Changes;
 
 const IN_BEDROCK_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b':');
 const IN_VERTEX_PATH: &AsciiSet = &IN_BEDROCK_PATH.remove(b'@');
-/// Each cloud has a name of its own for this version of the API, and takes later ones as they are.
-const FIRST_VERSION: &str = "2023-06-01";
 const VERSION_HEADER: &str = "anthropic-version";
 const BETA_HEADER: &str = "anthropic-beta";
 
@@ -30,7 +30,9 @@ pub(crate) fn claude_path(request: &Request, target: &Target) -> String {
     let is_count = request.operation() == Operation::CountTokens;
     if target.provider.kind == Kind::Bedrock {
         let invoke = if request.is_stream() { "invoke-with-response-stream" } else { "invoke" };
-        let model = utf8_percent_encode(&target.model, IN_BEDROCK_PATH);
+        // Bedrock counts for a model, and not for an inference profile.
+        let model = if is_count { without_bedrock_region(&target.model) } else { &target.model };
+        let model = utf8_percent_encode(model, IN_BEDROCK_PATH);
         return format!("{base}/model/{model}/{}", if is_count { "count-tokens" } else { invoke });
     }
     let model = utf8_percent_encode(if is_count { "count-tokens" } else { &target.model }, IN_VERTEX_PATH);
@@ -44,22 +46,19 @@ pub(crate) fn adapt_claude(
     target: &Target,
     body: &mut Vec<u8>,
     headers: &mut Headers,
-    dropped: &mut Dropped,
+    changes: &mut Changes,
 ) {
     let is_bedrock = target.provider.kind == Kind::Bedrock;
     let is_count = request.operation() == Operation::CountTokens;
     let mut fields = Fields::of(Json::from_bytes(body).unwrap_or_default());
     if !fields.get("anthropic_version").is_string() {
-        let version = match String::from_utf8_lossy(header(headers, VERSION_HEADER).unwrap_or_default()).trim() {
-            "" | FIRST_VERSION => quoted(if is_bedrock { "bedrock-2023-05-31" } else { "vertex-2023-10-16" }),
-            later => quoted(later),
-        };
-        fields.set("anthropic_version", version);
+        // Each cloud takes only this one.
+        fields.set("anthropic_version", quoted(if is_bedrock { "bedrock-2023-05-31" } else { "vertex-2023-10-16" }));
     }
     if is_bedrock || !is_count {
         fields.remove("model");
     }
-    let betas = accepted_betas(target, headers, dropped);
+    let betas = accepted_betas(target, headers, &mut fields, changes);
     headers.retain(|(name, _)| ![BETA_HEADER, VERSION_HEADER, "accept"].contains(&name.as_str()));
     headers.push(("accept".to_owned(), b"application/json".into()));
     if is_bedrock {
@@ -72,7 +71,7 @@ pub(crate) fn adapt_claude(
 }
 
 /// Betas in the provider's own `headers` have replaced the client's, and are not checked.
-fn accepted_betas(target: &Target, headers: &Headers, dropped: &mut Dropped) -> Vec<String> {
+fn accepted_betas(target: &Target, headers: &Headers, fields: &mut Fields, changes: &mut Changes) -> Vec<String> {
     let is_operators = target.provider.headers.iter().any(|(name, _)| name == BETA_HEADER);
     let lists =
         headers.iter().filter(|(name, _)| name == BETA_HEADER).filter_map(|(_, list)| str::from_utf8(list).ok());
@@ -81,10 +80,29 @@ fn accepted_betas(target: &Target, headers: &Headers, dropped: &mut Dropped) -> 
         match if is_operators { Some(beta) } else { beta_at(target.provider.kind, beta) } {
             Some(name) if accepted.iter().all(|earlier| earlier != name) => accepted.push(name.to_owned()),
             Some(_) => {}
-            None => dropped.add(beta),
+            None => drop_beta(beta, fields, changes),
         }
     }
     accepted
+}
+
+/// A field is refused without its beta.
+fn drop_beta(beta: &str, fields: &mut Fields, changes: &mut Changes) {
+    changes.dropped(beta);
+    for path in fields_of_beta(beta) {
+        let Some((name, rest)) = path.split_first() else { continue };
+        let was_there = if rest.is_empty() {
+            !fields.get(name).is_null()
+        } else {
+            fields.edit(name, &mut |patches, value| remove_at(patches, value, rest, &mut |_| {}))
+        };
+        if was_there {
+            changes.dropped(&path.join("."));
+        }
+        if was_there && (rest.is_empty() || !fields.get(name).is_set()) {
+            fields.remove(name);
+        }
+    }
 }
 
 fn add_betas(fields: &mut Fields, betas: &[String]) {

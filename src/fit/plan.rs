@@ -1,129 +1,93 @@
-//! How one request is put to one target: in which API, with which body and headers, and what is left out.
+//! How one request is put to one target: in which API, with which body and headers, and what is changed for it.
 
 use std::sync::Arc;
 
+use super::apis::{author_at, author_on};
 use super::clouds;
+use super::fitting::Fitting;
+use super::lessons::Lesson;
+use super::mend::Mend;
+use super::mending::{Mending, Refused};
+use super::refusal_text::RefusalText;
 use super::rewrite;
+use super::standing::Standing;
 use crate::api::facts::Operation;
 use crate::api::headers;
-use crate::api::protocol::Protocol;
-use crate::api::registry::{conversation_apis, protocol};
+use crate::api::registry::protocol;
 use crate::api::request::Request;
-use crate::config::{Api, Provider, Route, Target, Translate};
+use crate::config::{Api, Fault, Provider, Route, Target};
 use crate::provider::error::ProviderError;
-use crate::provider::kinds::Quirks;
 use crate::stream::decoder::Decoder;
 use crate::stream::rules::ReplyRules;
-use crate::syntax::compose::escape;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;
 use crate::translate::author::{Author, Recipient};
-use crate::translate::conversation::history::Role;
-use crate::translate::resume::{ResumeMethod, instruction};
+use crate::translate::changes::Changes;
 use crate::translate::sent::Sent;
-use crate::translate::skip::{Dropped, Skip, SkipCause};
-
-/// Sorts the better fit first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
-    Native,
-    Translated,
-}
+use crate::translate::skip::Skip;
 
 /// Has no `Debug`, so that a prompt cannot end up in a log.
 #[derive(Clone)]
 pub struct Plan {
     pub(crate) rules: ReplyRules,
-    takes_reasoning: bool,
-    dropped: Dropped,
-    /// Writing the body is how a plan learns what is dropped, so the first call takes that copy.
+    standing: Standing,
+    /// The target's APIs that come after this one.
+    other_apis: Vec<Api>,
+    /// The mends of the lessons that cover the request.
+    learned: Vec<Mend>,
+    mending: Mending,
+    changes: Changes,
+    /// Writing the body is how a plan learns what is changed, so the first call takes that copy.
     body: Option<Draft>,
 }
 
-/// The APIs that a client's request can be translated into for `target`, best first.
-fn other_apis(route: &Route, target: &Target, client_api: Api) -> impl Iterator<Item = Api> {
-    let translates = route.translate != Translate::Never && protocol(client_api).translator().is_some();
-    let preferred = Quirks::of(&target.provider).preferred_api;
-    let others = conversation_apis().filter(move |api| *api != preferred);
-    [preferred].into_iter().chain(others).filter(move |api| translates && target.serves(*api))
-}
-
-fn author_at(provider: &Provider, api: Api) -> Author {
-    Author::new(provider, protocol(api).facts().tag_letter)
-}
-
-/// Claude's signatures hold at each of its hosts.
-fn shares_signatures(first: &Target, second: &Target, api: Api) -> bool {
-    protocol(api).facts().is_native_to_claude && first.is_same_claude(second)
-}
-
-/// Of the targets that share their signatures, the route's first signs for all.
-fn author_on(route: &Route, target: &Target, api: Api) -> Author {
-    let mut others = route.targets.iter().map(|listed| &*listed.target);
-    let first = others.find(|other| shares_signatures(other, target, api));
-    author_at(&first.unwrap_or(target).provider, api)
-}
-
-/// Whether `target` can answer some request in `api` on this route.
-pub fn can_serve(route: &Route, target: &Target, api: Api) -> bool {
-    target.serves(api) || other_apis(route, target, api).next().is_some()
-}
-
 impl Request {
-    /// What can be told about a target without reading the conversation.
-    pub fn fit(&self, route: &Route, target: &Target) -> Result<Fit, Skip> {
-        let is_native = target.serves(self.api());
-        if !is_native && (self.operation() != Operation::Generate || !can_serve(route, target, self.api())) {
-            return Err(Skip::unserved_api());
-        }
-        if let Some(state) = self.stored_state() {
-            if state.holder == Some(Author::GATEWAY) {
-                let problem = "refers to a translated reply, which no provider stores; send the whole history";
-                return Err(Skip::invalid(state.field, problem));
-            }
-            let is_holder = |holder| holder == author_at(&target.provider, self.api());
-            if !is_native || !state.holder.map_or_else(|| self.is_home(route, target), is_holder) {
-                return Err(Skip::new(SkipCause::StoredState, state.field, "refers to what another provider stores"));
-            }
-        }
-        Ok(if is_native { Fit::Native } else { Fit::Translated })
-    }
-
-    /// Writes the target's body, so it is best called only when the target's turn has come.
-    pub fn plan(&self, route: &Route, target: &Target) -> Result<Plan, Skip> {
-        let in_api = |api, is_home| {
+    /// Writes the target's body, so it is best called only when the target's turn has come. `lessons` gives the
+    /// target's, and `mending` is what this request's earlier refusals there have led to.
+    pub fn plan(
+        &self,
+        route: &Route,
+        target: &Target,
+        lessons: &dyn Fn() -> Vec<Lesson>,
+        mending: &Mending,
+    ) -> Result<Plan, Skip> {
+        self.fit(route, target)?;
+        let standing = self.standing(route, target);
+        let mut apis = self.apis_for(route, target, standing);
+        let mut first_skip = None;
+        while !apis.is_empty() {
+            let api = apis.remove(0);
+            let is_home = api == self.api() && self.is_home(route, target);
             let mut plan = Plan::new(self.api(), api, target, author_on(route, target, api), is_home);
-            if self.is_stream() {
-                plan.rules.limit = self.stated_output_limit(target);
+            plan.standing = standing;
+            plan.other_apis.clone_from(&apis);
+            plan.mending.clone_from(mending);
+            plan.rules.limit = self.is_stream().then(|| self.stated_output_limit(target)).flatten();
+            match plan.prepare(self, target, lessons) {
+                Ok(()) => return Ok(plan),
+                Err(skip) => first_skip = first_skip.filter(|first| *first != Skip::unserved_api()).or(Some(skip)),
             }
-            plan.with_body(self, target)
-        };
-        if self.fit(route, target)? == Fit::Native {
-            return in_api(self.api(), self.is_home(route, target));
         }
-        // What one of a provider's APIs lacks, the next may have.
-        let mut apis = other_apis(route, target, self.api());
-        let first = in_api(apis.next().ok_or_else(Skip::unserved_api)?, false);
-        first.or_else(|skip| apis.find_map(|api| in_api(api, false).ok()).ok_or(skip))
-    }
-
-    /// The home provider is that of the target which the request names, or else of the first that speaks its API.
-    fn is_home(&self, route: &Route, target: &Target) -> bool {
-        let native = || route.targets.iter().map(|listed| &listed.target).filter(|other| other.serves(self.api()));
-        let named = native().find(|other| self.model() == Some(&other.name) && other.name != route.name);
-        let Some(home) = named.or_else(|| native().next()) else { return false };
-        home.provider.name == target.provider.name || shares_signatures(home, target, self.api())
+        Err(first_skip.unwrap_or_else(Skip::unserved_api))
     }
 }
 
 impl Plan {
     fn new(client_api: Api, api: Api, target: &Target, author: Author, is_home: bool) -> Self {
         let rules = ReplyRules {
-            resume: protocol(api).resume_method(target, api != client_api),
+            resume: protocol(api).resume_method(target),
             is_from_cloud: target.provider.kind.is_cloud(),
             ..ReplyRules::new(client_api, api, author, is_home)
         };
-        Self { rules, takes_reasoning: true, dropped: Dropped::default(), body: None }
+        Self {
+            rules,
+            standing: Standing::ALONE,
+            other_apis: Vec::new(),
+            learned: Vec::new(),
+            mending: Mending::default(),
+            changes: Changes::default(),
+            body: None,
+        }
     }
 
     /// For a target outside any route, which speaks the request's API and wrote every signature in it.
@@ -140,9 +104,26 @@ impl Plan {
         self.rules.is_translated()
     }
 
-    /// What the request asked for that the target is not sent, as the value of a header.
-    pub fn dropped(&self) -> Option<String> {
-        self.dropped.as_header()
+    /// Whether the request was written for this model, in this API.
+    fn is_as_written(&self) -> bool {
+        self.standing.is_addressee && !self.is_translated()
+    }
+
+    /// Whether a refusal that cannot be mended is the client's own mistake. A translation may be the gateway's.
+    pub(crate) fn judges_request(&self) -> bool {
+        self.standing.is_primary && (self.standing.is_named || !self.is_translated())
+    }
+
+    pub(crate) fn is_primary(&self) -> bool {
+        self.standing.is_primary
+    }
+
+    pub fn changes(&self) -> &Changes {
+        &self.changes
+    }
+
+    pub fn mending(&self) -> &Mending {
+        &self.mending
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -163,34 +144,34 @@ impl Plan {
     }
 
     pub(crate) fn draft(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Draft {
-        let written = self.body.take().filter(|_| sent.is_none());
+        let write = |plan: &Self| {
+            plan.with_fitting(request, target, |mut fitting| {
+                plan.apply_mends(&mut fitting, &plan.mending)?;
+                if let Some(sent) = sent {
+                    fitting.protocol.ask_to_continue(&mut fitting.fields, target, sent);
+                }
+                Ok(fitting.fields.draft(request.text()))
+            })
+        };
         // The same request was written once already, so it cannot be refused now.
-        written.unwrap_or_else(|| self.write(request, target, sent).unwrap_or_default())
+        self.body.take().filter(|_| sent.is_none()).unwrap_or_else(|| write(self).unwrap_or_default())
     }
 
     /// `client_query` has no leading `?`. Like its own headers, it is meant for the client's API.
     pub fn path(&self, request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
-        let is_native = !self.is_translated();
-        request.path(self.api(), target, client_query.filter(|_| is_native), resuming && is_native)
+        request.path(self.api(), target, client_query.filter(|_| !self.is_translated()), resuming)
     }
 
     /// Without pseudo headers and `content-length`.
     pub fn headers(&self, forwarded: &Headers, provider: &Provider, key: Option<&str>) -> Headers {
-        if !self.is_translated() {
-            return headers::upstream_headers(forwarded, self.api(), provider, key);
-        }
-        headers::upstream_headers(
-            &headers::for_another_api(forwarded, self.rules.client_api),
-            self.api(),
-            provider,
-            key,
-        )
+        let moved = self.is_translated().then(|| headers::for_another_api(forwarded, self.rules.client_api));
+        headers::upstream_headers(moved.as_ref().unwrap_or(forwarded), self.api(), provider, key)
     }
 
     /// The last step before sending, since a cloud moves values between a request's headers and its body.
     pub fn adapt_to_cloud(&mut self, request: &Request, target: &Target, body: &mut Vec<u8>, headers: &mut Headers) {
         if clouds::is_claude_at_cloud(self.api(), target) {
-            clouds::adapt_claude(request, target, body, headers, &mut self.dropped);
+            clouds::adapt_claude(request, target, body, headers, &mut self.changes);
         }
     }
 
@@ -199,69 +180,102 @@ impl Plan {
         Decoder::new(ReplyRules { created: unix_ms / 1000, ..self.rules.clone() }, request)
     }
 
-    /// The plan for one more try, if this error refuses the history's reasoning and there is some to leave out.
-    pub fn without_reasoning(&self, request: &Request, target: &Target, status: u16, error: &[u8]) -> Option<Self> {
-        if !self.takes_reasoning || !ProviderError::read(status, error).refuses_reasoning() {
+    /// What to plan one more try with, if something can be done about this refusal.
+    pub fn mend(&self, request: &Request, target: &Target, fault: Fault, status: u16, said: &[u8]) -> Option<Mending> {
+        if let Some(mending) = self.without_reasoning(request, target, status, said) {
+            return Some(mending);
+        }
+        let is_about_request = matches!(fault, Fault::CallerError | Fault::ContextWindow | Fault::UnservedApi);
+        let may_lack_api = fault == Fault::UnservedApi && self.has_guessed_api(target);
+        if !is_about_request || request.operation() != Operation::Generate || (self.is_as_written() && !may_lack_api) {
             return None;
         }
-        let rewritten = |takes_reasoning| {
-            let plan = Self { rules: self.rules.clone(), takes_reasoning, dropped: Dropped::default(), body: None };
-            plan.with_body(request, target).ok()
-        };
-        let body_of = |plan: &Self| plan.body.clone().map(|body| body.into_bytes(request.text()));
-        let refused = body_of(&rewritten(true)?);
-        rewritten(false).filter(|plan| body_of(plan) != refused)
+        let text = &RefusalText::read(status, said);
+        let refused = Refused { text, fault, other_apis: &self.other_apis, is_as_written: self.is_as_written() };
+        let mut mending = self.mending.after_refusal(text);
+        let is_mended = self.with_fitting(request, target, |mut fitting| {
+            self.apply_mends(&mut fitting, &mending)?;
+            Ok(mending.add_round(&mut fitting, &refused))
+        });
+        (is_mended == Ok(true)).then_some(mending)
     }
 
-    fn with_body(mut self, request: &Request, target: &Target) -> Result<Self, Skip> {
-        self.body = Some(self.write(request, target, None)?);
-        Ok(self)
+    /// Any target may refuse the history's reasoning, which the client did not write.
+    fn without_reasoning(&self, request: &Request, target: &Target, status: u16, said: &[u8]) -> Option<Mending> {
+        if self.mending.omits_reasoning || !ProviderError::read(status, said).refuses_reasoning() {
+            return None;
+        }
+        let mut plain = Self { body: None, ..self.clone() };
+        let refused = plain.body(request, target, None);
+        plain.mending.omits_reasoning = true;
+        (plain.body(request, target, None) != refused).then_some(plain.mending)
     }
 
-    fn write(&mut self, request: &Request, target: &Target, sent: Option<&Sent>) -> Result<Draft, Skip> {
-        let is_home = self.rules.is_home;
-        let takes_reasoning = self.takes_reasoning;
-        let may_hold_foreign_values = !is_home || !takes_reasoning || request.has_tags();
-        let to = Recipient { target, author: self.rules.author, is_home, takes_reasoning, may_hold_foreign_values };
-        if self.is_translated() {
-            self.translate(request, protocol(self.api()), &to, sent).map(Draft::from)
-        } else {
-            Ok(rewrite::pass_through(request, &to, sent, &mut self.dropped))
-        }
+    /// Nobody said that the server has this API, and many lack it.
+    fn has_guessed_api(&self, target: &Target) -> bool {
+        target.provider.apis_are_guessed && protocol(self.api()).facts().is_optional && !self.other_apis.is_empty()
     }
 
-    fn translate(
-        &mut self,
-        request: &Request,
-        into: &dyn Protocol,
-        to: &Recipient,
-        sent: Option<&Sent>,
-    ) -> Result<Vec<u8>, Skip> {
-        let (reader, writer) =
-            request.protocol().translator().zip(into.translator()).ok_or_else(|| Skip::unsupported("model"))?;
-        let mut conversation = reader.read_request(request.body())?;
-        conversation.tools.check(&conversation.tool_choice)?;
-        if conversation.history.turns.is_empty() {
-            return Err(Skip::invalid(
-                request.protocol().facts().history_field,
-                "must hold a message that is not blank",
-            ));
-        }
-        if let Some(sent) = sent {
-            conversation.limit = conversation.limit.map(|limit| limit.saturating_sub(sent.tokens()).max(1));
-        }
-        if let Some(text) = sent.map(Sent::text).filter(|text| !text.trim().is_empty()) {
-            let said = if self.rules.resume == ResumeMethod::TrimmedPrefill { text.trim_end() } else { text };
-            conversation.history.add_text(Role::Assistant, escape(said))?;
-            conversation.has_prefill = self.rules.resume != ResumeMethod::Instruct;
-            if !conversation.has_prefill {
-                conversation.history.add_text(Role::User, escape(&instruction(text)))?;
+    /// Writes the first body, and takes note of what that means for the reply.
+    fn prepare(&mut self, request: &Request, target: &Target, lessons: &dyn Fn() -> Vec<Lesson>) -> Result<(), Skip> {
+        let lessons = match self.is_as_written() {
+            _ if request.operation() != Operation::Generate => Vec::new(),
+            false => lessons(),
+            true if self.has_guessed_api(target) => {
+                lessons().into_iter().filter(|it| it.mend == Mend::OtherApi).collect()
             }
+            true => Vec::new(),
+        };
+        if self.is_translated() {
+            let translation = request.translation(self.api(), &self.recipient(request, target))?;
+            self.rules.tools = Arc::clone(&translation.tools);
+            self.rules.shows_reasoning = translation.shows_reasoning;
         }
-        let fields = writer.write_request(&mut conversation, to)?;
-        self.rules.tools = Arc::new(conversation.tools.as_the_client_knows_them());
-        self.rules.shows_reasoning = !conversation.hides_reasoning;
-        self.dropped = conversation.dropped;
-        Ok(rewrite::finish_translation(fields, into, to.target, request.is_stream(), &mut self.dropped))
+        let (learned, body, changes, stops, must_call) = self.with_fitting(request, target, |mut fitting| {
+            let learned = fitting.apply_lessons(&lessons)?;
+            self.apply_mends(&mut fitting, &self.mending)?;
+            Ok((learned, fitting.fields.draft(request.text()), fitting.changes, fitting.stops, fitting.must_call))
+        })?;
+        self.learned = learned;
+        self.body = Some(body);
+        self.changes = changes;
+        self.rules.stops = stops;
+        self.rules.must_call = must_call;
+        Ok(())
+    }
+
+    fn apply_mends(&self, fitting: &mut Fitting, mending: &Mending) -> Result<(), Skip> {
+        self.learned.iter().chain(mending.mends_in(self.api())).try_for_each(|mend| fitting.apply(mend).map(drop))
+    }
+
+    fn recipient<'t>(&self, request: &Request, target: &'t Target) -> Recipient<'t> {
+        let is_home = self.rules.is_home;
+        let takes_reasoning = !self.mending.omits_reasoning;
+        let may_hold_foreign_values = !is_home || !takes_reasoning || request.has_tags();
+        Recipient { target, author: self.rules.author, is_home, takes_reasoning, may_hold_foreign_values }
+    }
+
+    /// Gives `work` the body with all the changes that are known ahead.
+    fn with_fitting<T>(
+        &self,
+        request: &Request,
+        target: &Target,
+        work: impl FnOnce(Fitting) -> Result<T, Skip>,
+    ) -> Result<T, Skip> {
+        let to = self.recipient(request, target);
+        let translation = self.is_translated().then(|| request.translation(self.api(), &to)).transpose()?;
+        let mut changes = translation.as_ref().map(|translation| translation.changes.clone()).unwrap_or_default();
+        let fields = match &translation {
+            Some(translation) => {
+                rewrite::translated(translation.fields.view(), request, self.api(), target, &mut changes)
+            }
+            None => rewrite::passed_through(request, &to, &mut changes),
+        };
+        let mut fitting = Fitting::new(fields, request, target, self.api(), changes);
+        // The other operations refuse the settings of an answer.
+        if request.operation() == Operation::Generate {
+            fitting.apply_known(self.standing)?;
+        }
+        work(fitting)
     }
 }

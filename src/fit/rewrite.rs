@@ -1,83 +1,106 @@
-//! The changes that a target needs in a body: its model, its limit, its `params` and its kind's quirks.
+//! The changes that every request needs at a target: its model, its limit, its `params` and its kind's quirks.
 
 use crate::api::facts::Operation;
 use crate::api::params::{LIMIT_NAMES, decides, limit_names};
-use crate::api::protocol::Protocol;
+use crate::api::registry::protocol;
 use crate::api::request::Request;
-use crate::config::Target;
+use crate::config::{Api, Target};
 use crate::provider::extras::FastMode;
-use crate::syntax::draft::Draft;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::quoted;
 use crate::translate::author::Recipient;
-use crate::translate::sent::Sent;
-use crate::translate::skip::Dropped;
+use crate::translate::changes::Changes;
 
-/// The body for a target that speaks the client's API, always made from the client's original bytes.
-pub(crate) fn pass_through(request: &Request, to: &Recipient, sent: Option<&Sent>, dropped: &mut Dropped) -> Draft {
+/// For a target that speaks the client's API, always made from the client's original bytes.
+pub(super) fn passed_through<'r>(request: &'r Request, to: &Recipient, changes: &mut Changes) -> Fields<'r> {
     let protocol = request.protocol();
     let target = to.target;
     let mut fields = request.body().fields();
     // The other operations refuse the settings of an answer.
-    let is_lowered = request.operation() == Operation::Generate && apply_settings(&mut fields, target);
+    let is_lowered =
+        request.operation() == Operation::Generate && apply_settings(&mut fields, request, target, changes);
     fields.set("model", quoted(&target.model));
-    protocol.adapt(&mut fields, target, request.is_stream(), dropped);
-    protocol.adapt_history(&mut fields, to, dropped);
+    protocol.adapt(&mut fields, target, request.is_stream(), changes);
+    let had_thinking = fields.get("thinking").is_set();
+    protocol.adapt_history(&mut fields, to, changes);
     if is_lowered {
         protocol.fit_within_limit(&mut fields);
     }
-    if let Some(sent) = sent {
-        protocol.ask_to_continue(&mut fields, target, sent);
+    if fields.is_patched(protocol.facts().history_field) {
+        changes.changed(protocol.facts().history_field);
     }
-    fields.draft(request.text())
+    if had_thinking && fields.get("thinking").is_null() {
+        changes.dropped("thinking");
+    }
+    fields
 }
 
-pub(crate) fn finish_translation(
-    mut fields: Fields,
-    protocol: &dyn Protocol,
+pub(super) fn translated<'f>(
+    mut fields: Fields<'f>,
+    request: &Request,
+    api: Api,
     target: &Target,
-    stream: bool,
-    dropped: &mut Dropped,
-) -> Vec<u8> {
+    changes: &mut Changes,
+) -> Fields<'f> {
+    let protocol = protocol(api);
     fields.set("model", quoted(&target.model));
-    if stream {
+    if request.is_stream() {
         fields.set("stream", "true");
     }
-    apply_settings(&mut fields, target);
+    apply_settings(&mut fields, request, target, changes);
     // The operator may have named the limit for another of the target's APIs.
     let own_names = protocol.facts().limit_names;
     for name in LIMIT_NAMES.iter().filter(|name| !own_names.contains(name)) {
         fields.rename(name, own_names.last().unwrap_or(name));
     }
-    protocol.adapt(&mut fields, target, stream, dropped);
+    protocol.adapt(&mut fields, target, request.is_stream(), changes);
     protocol.fit_within_limit(&mut fields);
-    fields.finish().into_bytes()
+    fields
+}
+
+/// Names the limit as the client did. One that the gateway chose is no change.
+pub(super) fn note_lowered_limit(request: &Request, changes: &mut Changes) {
+    if let Some(name) = LIMIT_NAMES.iter().find(|name| request.body().field(name).is_set()) {
+        changes.changed(name);
+    }
 }
 
 /// Returns whether the request's limit was above the target's `output_limit`.
-fn apply_settings(fields: &mut Fields, target: &Target) -> bool {
+fn apply_settings(fields: &mut Fields, request: &Request, target: &Target, changes: &mut Changes) -> bool {
     let params = &target.params;
     let mut is_lowered = false;
     if let Some(most) = target.output_limit {
         for name in LIMIT_NAMES {
             if fields.get(name).count() > Some(most) {
                 fields.set(name, most.to_string());
+                note_lowered_limit(request, changes);
                 is_lowered = true;
             }
         }
     }
     for name in &params.drop {
+        if !fields.get(name).is_null() {
+            changes.dropped(name);
+        }
         fields.remove(name);
     }
     for (from, to) in &params.rename {
+        if !fields.get(from).is_null() {
+            changes.changed(from);
+        }
         fields.rename(from, to);
     }
     if LIMIT_NAMES.iter().any(|name| params.set.contains_key(*name)) {
         // The operator's limit holds whichever name the client used.
         LIMIT_NAMES.iter().filter(|name| !params.set.contains_key(**name)).for_each(|name| fields.remove(name));
+        note_lowered_limit(request, changes);
     }
     for (name, value) in &params.set {
-        fields.set(name, value.to_string());
+        let value = value.to_string();
+        if !fields.get(name).is_null() && fields.get(name).raw() != value {
+            changes.changed(name);
+        }
+        fields.set(name, value);
     }
     is_lowered
 }
@@ -119,7 +142,7 @@ impl Request {
     fn limit_and_answers(&self, target: &Target) -> (Option<u64>, u64) {
         let mut fields = self.body().fields();
         let facts = self.protocol().facts();
-        apply_settings(&mut fields, target);
+        apply_settings(&mut fields, self, target, &mut Changes::default());
         // Providers differ in which of two limits they obey.
         let names = limit_names(&target.params)
             .filter(|name| decides(&target.params, name) || facts.limit_names.contains(name));

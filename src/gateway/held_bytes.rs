@@ -47,6 +47,11 @@ impl HeldBytes {
         bytes <= self.own || bytes <= self.room()
     }
 
+    /// Whether half of the worker's room would still be free.
+    pub(crate) fn has_spare_room_for(&self, bytes: usize) -> bool {
+        bytes.saturating_add(self.limit / 2) <= self.room()
+    }
+
     /// Whether a new request of this size leaves room for other routes and tenants. An owner's only request always does.
     pub(crate) fn is_within_share(&self, bytes: usize) -> bool {
         let Ok(by_owner) = self.totals.by_owner.try_borrow() else { return true };

@@ -7,7 +7,7 @@ use super::assessment::Level;
 use super::target::TargetHealth;
 use crate::clock::span_text;
 use crate::config::{Api, Millis, Route, Target};
-use crate::fit::plan::can_serve;
+use crate::fit::can_serve;
 use crate::gateway::RouteHandle;
 use crate::routing::{RECENT, RequestCounts, RouteTraffic, Traffic, can_stand_in};
 

@@ -21,6 +21,24 @@ const BETAS_OF_BEDROCK: &[&str] = &[
 
 const BETAS_OF_VERTEX: &[&str] = &["compact-2026-09-04", "per-turn-control-2026-07-01", "web-search-2025-03-05"];
 
+/// By the start of a beta's name, the paths of the hints that it allows.
+#[rustfmt::skip]
+const FIELDS_OF_BETAS: &[(&str, &[&[&str]])] = &[
+    ("effort-", &[&["output_config", "effort"]]),
+    ("per-turn-control-", &[&["messages", "output_config"]]),
+    ("mid-conversation-output-config-", &[&["messages", "output_config"]]),
+    ("task-budgets-", &[&["output_config", "task_budget"]]),
+    ("fast-mode-", &[&["speed"]]),
+    ("prompt-caching-scope-", &[
+        &["cache_control", "scope"], &["system", "cache_control", "scope"], &["tools", "cache_control", "scope"],
+        &["messages", "content", "cache_control", "scope"],
+    ]),
+];
+
+pub(crate) fn fields_of_beta(beta: &str) -> &'static [&'static [&'static str]] {
+    FIELDS_OF_BETAS.iter().find(|(start, _)| beta.starts_with(start)).map_or(&[], |(_, fields)| fields)
+}
+
 /// The cloud's name for a beta. `None` for one that would make it refuse the whole request.
 pub(crate) fn beta_at(kind: Kind, beta: &str) -> Option<&'static str> {
     let beta = if beta == "advanced-tool-use-2025-11-20" { "tool-search-tool-2025-10-19" } else { beta };

@@ -1,6 +1,8 @@
 //! What a provider's error means: one table, read from the top.
 
-use Sign::{Always, BlamesField, Code, CodeEnd, Doubtful, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text};
+use Sign::{
+    Always, BlamesField, Code, CodeEnd, Doubtful, Form, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text,
+};
 
 use super::clouds;
 use super::error::ProviderError;
@@ -28,6 +30,8 @@ enum Sign {
     CodeEnd(&'static [&'static str]),
     /// The provider's own words hold one of these.
     Text(&'static [&'static str]),
+    /// They hold one word of each of the lists, and none of the words after them. The error asks for no wait.
+    Form(&'static [&'static [&'static str]], &'static [&'static str]),
     /// Part of the name of a Google quota that ran out.
     QuotaId(&'static str),
     /// The error blames a request field other than `model`.
@@ -115,8 +119,11 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[404], BlamesField, CallerError),
     (&[404], Code(&["previous_response_not_found"]), CallerError),
     (&[404], Code(&["image_not_found"]), UnservedApi),
+    // The model lacks something that this request needs, which another model may have.
+    (&[404], Text(&["no endpoints found that"]), UnservedApi),
+    (&[500], Text(&["not supported", "does not support", "unsupported"]), UnservedApi),
     (&[404], Text(&[
-        "no endpoints found that", "file not found", "no such file", "response with id", "item with id",
+        "file not found", "no such file", "response with id", "item with id",
         "conversation with id", "prompt with id", "store with id", "container with id",
     ]), CallerError),
 
@@ -129,6 +136,19 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 
     (&[404, 410], Text(&["model"]), UnknownModel),
 
+    // A full window and an empty account, in words that no row above has.
+    (&[400, 413, 422], Form(
+        &[
+            &["prompt", "input", "context", "conversation", "messages", "request"],
+            &["token", "context"],
+            &["exceed", "too long", "too large", "too many", "longer than", "more than", "overflow", "not fit"],
+        ],
+        &["max_tokens", "_tokens'", "_completion_tokens", "_output_tokens", "output token", "budget", "per minute", "image"],
+    ), ContextWindow),
+    (&[400, 403, 429], Doubtful(&Form(
+        &[&["balance", "credit", "funds", "recharge", "top up", "arrears", "overdue"]],
+        &["rate limit", "rate-limit", "per minute", "per day", "try again", "balancer"],
+    )), Quota),
     (&[429], Doubtful(&Always), RateLimit),
     (&[402], Always, Quota),
     (&[403], Doubtful(&Always), Auth),
@@ -147,6 +167,11 @@ impl Sign {
             Code(codes) => codes.iter().any(|code| error.has_code(code)),
             CodeEnd(ends) => error.codes.iter().any(|code| ends.iter().any(|end| code.ends_with(end))),
             Text(texts) => !error.echoes_request && texts.iter().any(|text| error.message.contains(text)),
+            Form(lists, ruled_out) => {
+                lists.iter().all(|words| Text(words).is_in(error, headers, provider, is_optional_api))
+                    && !ruled_out.iter().any(|word| error.contains(word))
+                    && !RetryAfter.is_in(error, headers, provider, is_optional_api)
+            }
             QuotaId(part) => error.quota_ids.contains(part),
             BlamesField => !matches!(error.param.as_str(), "" | "model"),
             Moderated => error.moderated,

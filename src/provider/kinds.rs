@@ -60,6 +60,15 @@ pub(crate) enum ToolLoop {
     NeedsReasoning,
 }
 
+/// The type of the part in which a provider takes a PDF.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PdfPart {
+    File,
+    ImageUrl,
+    DocumentUrl,
+    None,
+}
+
 /// How a provider is told to continue a trailing assistant message.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Prefill {
@@ -88,6 +97,7 @@ pub(crate) struct Quirks {
     pub tool_ids: ToolIds,
     pub prefill: Prefill,
     pub tool_loop: ToolLoop,
+    pub pdf_part: PdfPart,
     /// The only fields that it accepts in a message, if it refuses others.
     pub message_fields: Option<&'static [&'static str]>,
     /// A user's message cannot follow a tool's.
@@ -108,6 +118,7 @@ const NONE: Quirks = Quirks {
     tool_ids: ToolIds::Any,
     prefill: Prefill::Plain,
     tool_loop: ToolLoop::Any,
+    pdf_part: PdfPart::File,
     message_fields: None,
     needs_reply_to_results: false,
     is_openai: false,
@@ -145,7 +156,7 @@ impl Quirks {
     pub(crate) fn of(provider: &Provider) -> Self {
         match provider.kind {
             Kind::Compatible | Kind::Openrouter => NONE,
-            Kind::Groq => Self { message_fields: Some(GROQ_MESSAGE_FIELDS), ..NONE },
+            Kind::Groq => Self { message_fields: Some(GROQ_MESSAGE_FIELDS), pdf_part: PdfPart::None, ..NONE },
             Kind::Openai => OPENAI,
             Kind::Azure => Self::azure(provider.api_version.as_deref()),
             Kind::Anthropic => Self {
@@ -160,6 +171,7 @@ impl Quirks {
                 limit_name: LimitName::OneOfThem,
                 rejected: GEMINI_REJECTS,
                 tool_loop: ToolLoop::NeedsSignature,
+                pdf_part: PdfPart::ImageUrl,
                 ..NONE
             },
             Kind::Deepseek => Self {
@@ -176,6 +188,7 @@ impl Quirks {
                 prefill: Prefill::PrefixFlag,
                 message_fields: Some(MISTRAL_MESSAGE_FIELDS),
                 needs_reply_to_results: true,
+                pdf_part: PdfPart::DocumentUrl,
                 ..CLASSIC
             },
             Kind::Vllm => Self {

@@ -13,7 +13,6 @@ pub(crate) mod hints;
 pub(crate) mod key_files;
 pub mod key_ring;
 pub(crate) mod kinds;
-pub(crate) mod models;
 pub mod reason;
 pub mod secret;
 #[cfg(feature = "filter")]

@@ -1,4 +1,5 @@
-//! Writes a provider's stream anew from its events: where it speaks another API, or continues another target's answer.
+//! Writes a provider's stream anew from its events: where it speaks another API, continues another target's answer,
+//! or is cut at a stop sequence.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -13,6 +14,8 @@ use crate::config::Provider;
 use crate::provider::failure::Failure;
 use crate::translate::answer::Step;
 use crate::translate::sent::Sent;
+
+const BROKEN: Flow = Flow::Broken(Failure::BROKEN);
 
 pub(crate) struct EncodedStream {
     feed: AnswerFeed,
@@ -44,30 +47,35 @@ impl EncodedStream {
     ) -> Vec<u8> {
         let feed = &mut self.feed;
         let mut out = std::mem::take(&mut self.opening);
-        let failure = decoder.read_stream(provider, chunk, end, feed.detail(), |decoder, frame| {
-            let is_finished = decoder.flow() == Flow::Finished;
-            let total = is_finished.then(|| transcript.reported(&pricing.of(decoder)));
-            transcript.write(&mut out, decoder.counter().output_tokens(), |answer, on_step| {
+        let ending = decoder.read_stream(provider, chunk, end, feed.detail(), |decoder, frame| {
+            let tokens = decoder.counter().output_tokens();
+            transcript.write(&mut out, tokens, |answer, on_step| {
                 match frame.meaning {
-                    Meaning::Data(_, reading) if !feed.add(reading, answer, on_step) => return Break(Failure::BROKEN),
+                    Meaning::Data(_, reading) if !feed.add(reading, answer, on_step) => return Break(BROKEN),
                     Meaning::Comment | Meaning::Noise if answer.has_begun() && frame.is_whole => {
                         on_step(Step::KeepAlive, answer);
                     }
                     _ => {}
                 }
-                let Some(total) = total else { return Continue(()) };
+                Continue(())
+            })?;
+            if decoder.flow() != Flow::Finished && !feed.has_stopped() {
+                return Continue(());
+            }
+            let total = transcript.reported(&pricing.of(decoder));
+            transcript.write(&mut out, tokens, |answer, on_step| {
                 if feed.has_half_call() || !feed.flush(answer, on_step) {
-                    return Break(Failure::BROKEN);
+                    return Break(BROKEN);
                 }
                 if feed.leaves_it_cut(answer) {
-                    return Break(Failure::UNUSABLE);
+                    return Break(Flow::Broken(Failure::UNUSABLE));
                 }
                 answer.end(total.usage, decoder.counter().reasoning_tokens(), total.cost, on_step);
-                Continue(())
+                if feed.has_stopped() { Break(Flow::Finished) } else { Continue(()) }
             })
         });
-        if let Some(failure) = failure {
-            decoder.overrule(Flow::Broken(failure));
+        if let Some(flow) = ending {
+            decoder.overrule(flow);
         }
         out
     }

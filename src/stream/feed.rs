@@ -2,6 +2,7 @@
 
 use super::overlap::Trimmer;
 use super::rules::ReplyRules;
+use super::stops::StopFinder;
 use crate::api::registry::protocol;
 use crate::syntax::compose::{escape, unescape};
 use crate::syntax::json::Json;
@@ -26,6 +27,7 @@ struct EventAdder {
     has_begun: bool,
     /// Where the reply continues a text that the client has.
     trimmer: Option<Trimmer>,
+    stops: Option<StopFinder>,
     /// Whitespace that no text has followed yet.
     blank: String,
 }
@@ -41,6 +43,7 @@ impl AnswerFeed {
             seed,
             has_begun: false,
             trimmer,
+            stops: StopFinder::new(&rules.stops),
             blank: String::new(),
         };
         Self { calls: CallHolder::new(holds_calls), adder }
@@ -72,8 +75,13 @@ impl AnswerFeed {
         answer.stop != StopReason::Failed && !answer.is_too_large(self.held_bytes())
     }
 
+    /// Whether the text has reached a stop sequence, so that the rest of the reply is not wanted.
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.adder.has_stopped()
+    }
+
     pub(crate) fn has_half_call(&self) -> bool {
-        self.calls.has_half_call()
+        !self.has_stopped() && self.calls.has_half_call()
     }
 
     /// The reply is complete. False if what had to wait takes the answer past its bounds.
@@ -82,6 +90,7 @@ impl AnswerFeed {
         self.calls.flush(&mut emit);
         // Even an answer with nothing in it has to begin.
         emit(Event::BlockEnd { key: 0 });
+        self.adder.release_text(answer, on_step);
         !answer.is_too_large(0)
     }
 
@@ -99,11 +108,6 @@ impl EventAdder {
             self.has_begun = true;
             self.begin(answer, on_step);
         }
-        let rules = AnswerRules {
-            author: self.rules.author,
-            tools: &self.rules.tools,
-            shows_reasoning: self.rules.shows_reasoning,
-        };
         if let Some(trimmer) = &mut self.trimmer {
             let text = match &event {
                 Event::Piece(BlockKind::Text, piece) => trimmer.push(&unescape(piece)),
@@ -111,13 +115,55 @@ impl EventAdder {
                 _ => trimmer.flush(),
             };
             if !text.is_empty() {
-                answer.add(Event::Piece(BlockKind::Text, escape(&text).into()), rules, on_step);
+                self.add_up_to_stop(Event::Piece(BlockKind::Text, escape(&text).into()), answer, on_step);
             }
             // The text's block stays open until another opens, since this reply may yet prove useless.
             if matches!(event, Event::Piece(BlockKind::Text, _) | Event::BlockEnd { .. }) {
                 return;
             }
         }
+        self.add_up_to_stop(event, answer, on_step);
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.stops.as_ref().is_some_and(|stops| stops.found().is_some())
+    }
+
+    fn add_up_to_stop(&mut self, event: Event, answer: &mut Answer, on_step: OnStep) {
+        match (&mut self.stops, &event) {
+            (Some(stops), _) if stops.found().is_some() => {}
+            (Some(stops), Event::Piece(BlockKind::Text, piece)) => {
+                let text = stops.push(&unescape(piece));
+                answer.stop_sequence = stops.found().map(str::to_owned);
+                self.write_text(&text, answer, on_step);
+            }
+            (_, Event::KeepAlive) => self.write(event, answer, on_step),
+            _ => {
+                self.release_text(answer, on_step);
+                self.write(event, answer, on_step);
+            }
+        }
+    }
+
+    /// Writes what was held as the possible start of a stop sequence.
+    fn release_text(&mut self, answer: &mut Answer, on_step: OnStep) {
+        if let Some(text) = self.stops.as_mut().map(StopFinder::flush) {
+            self.write_text(&text, answer, on_step);
+        }
+    }
+
+    fn write_text(&mut self, text: &str, answer: &mut Answer, on_step: OnStep) {
+        if !text.is_empty() {
+            self.write(Event::Piece(BlockKind::Text, escape(text).into()), answer, on_step);
+        }
+    }
+
+    fn write(&mut self, event: Event, answer: &mut Answer, on_step: OnStep) {
+        let rules = AnswerRules {
+            author: self.rules.author,
+            tools: &self.rules.tools,
+            shows_reasoning: self.rules.shows_reasoning,
+        };
         match event {
             Event::Piece(BlockKind::Text, piece)
                 if protocol(self.rules.client_api).facts().refuses_blank_text && !answer.is_in(BlockKind::Text) =>

@@ -13,5 +13,6 @@ pub(crate) mod overlap;
 pub(crate) mod pass_through;
 pub mod pricing;
 pub mod rules;
+mod stops;
 pub(crate) mod transcript;
 pub mod writer;

@@ -28,6 +28,10 @@ pub struct ReplyRules {
     pub(crate) resume: ResumeMethod,
     /// The output limit that the target is sent with a stream.
     pub(crate) limit: Option<u64>,
+    /// The stop sequences that the target is not sent, and at which the gateway cuts its text.
+    pub(crate) stops: Vec<String>,
+    /// The target was only asked to call a tool that the client forces, so a reply without a call is of no use.
+    pub(crate) must_call: bool,
 }
 
 impl ReplyRules {
@@ -43,6 +47,8 @@ impl ReplyRules {
             created: 0,
             resume: ResumeMethod::default(),
             limit: None,
+            stops: Vec::new(),
+            must_call: false,
         }
     }
 
@@ -53,6 +59,11 @@ impl ReplyRules {
 
     pub(crate) fn is_translated(&self) -> bool {
         self.api != self.client_api
+    }
+
+    /// Whether the gateway writes the reply anew, rather than passing it through.
+    pub(crate) fn is_rewritten(&self) -> bool {
+        self.is_translated() || !self.stops.is_empty()
     }
 
     /// The tags for the signatures and ids of a reply or an event that passes through.

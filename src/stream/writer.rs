@@ -94,7 +94,7 @@ impl StreamWriter {
     }
 
     fn begin_attempt(&mut self, decoder: &Decoder, request: &Request) -> Forwarding {
-        if matches!(self.forwarding, Forwarding::First) && !decoder.rules().is_translated() {
+        if matches!(self.forwarding, Forwarding::First) && !decoder.rules().is_rewritten() {
             return Forwarding::PassThrough(PassThrough::new(self.protocol, self.holds_calls));
         }
         Forwarding::Encoded(Box::new(EncodedStream::begin(&mut self.transcript, decoder, request, self.holds_calls)))

@@ -55,3 +55,10 @@ pub(crate) fn paragraphs<'a>(texts: impl Iterator<Item = Escaped<'a>>) -> Escape
         texts.filter(|text| !text.is_empty()).reduce(|first, next| (first.into_owned() + "\\n\\n" + &next).into());
     joined.unwrap_or_default()
 }
+
+/// The text of a message's content, which is a string or a list of parts.
+pub(crate) fn text_of(content: Json) -> Escaped {
+    let mut texts = vec![content.escaped().into()];
+    content.each(|part| texts.push(part.get("text").escaped().into()));
+    paragraphs(texts.into_iter())
+}

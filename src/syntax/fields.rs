@@ -7,6 +7,7 @@ use strip_bom::StripBom;
 
 use super::draft::Draft;
 use super::json::{Json, quoted};
+use super::patches::Patches;
 
 const MOST_MEMBERS: usize = 1024;
 
@@ -64,6 +65,28 @@ struct Field<'a> {
     space_after: &'a str,
 }
 
+impl Field<'_> {
+    fn view(&self) -> Field<'_> {
+        Field {
+            name: Cow::Borrowed(&self.name),
+            key: Cow::Borrowed(&self.key),
+            value: Cow::Borrowed(&self.value),
+            patches: self.patches.clone(),
+            ..*self
+        }
+    }
+
+    fn write_value(&self, put: &mut dyn FnMut(&str)) {
+        let mut done = 0;
+        for (range, text) in &self.patches {
+            put(slice(&self.value, done..range.start));
+            put(text);
+            done = range.end;
+        }
+        put(slice(&self.value, done..self.value.len()));
+    }
+}
+
 pub struct Fields<'a> {
     opening: &'a str,
     fields: Vec<Field<'a>>,
@@ -98,6 +121,15 @@ impl<'a> Fields<'a> {
         }
         let opening = slice(text, 0..first.key.start).strip_bom();
         Self { opening, fields, closing: slice(text, last.value.end..text.len()) }
+    }
+
+    /// A copy to edit, which borrows every value.
+    pub(crate) fn view(&self) -> Fields<'_> {
+        Fields { fields: self.fields.iter().map(Field::view).collect(), ..*self }
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, Json<'_>)> {
+        self.fields.iter().map(|field| (&*field.name, Json::new(&field.value)))
     }
 
     /// The value without its patches.
@@ -146,6 +178,34 @@ impl<'a> Fields<'a> {
         }
     }
 
+    pub(crate) fn is_patched(&self, name: &str) -> bool {
+        self.fields.iter().any(|field| field.name == name && !field.patches.is_empty())
+    }
+
+    /// Makes a value's patches part of it, which copies it.
+    pub(crate) fn apply_patches(&mut self, name: &str) {
+        for field in self.fields.iter_mut().filter(|field| field.name == name && !field.patches.is_empty()) {
+            let mut text = String::with_capacity(field.value.len());
+            field.write_value(&mut |piece| text.push_str(piece));
+            field.value = text.into();
+            field.patches.clear();
+        }
+    }
+
+    /// Changes a value as it now stands. False if `change` made no patch.
+    pub(crate) fn edit(&mut self, name: &str, change: &mut dyn for<'v> FnMut(&mut Patches<'v>, Json<'v>)) -> bool {
+        self.apply_patches(name);
+        let value = self.get(name);
+        let mut patches = Patches::of(value);
+        if !value.is_null() {
+            change(&mut patches, value);
+        }
+        let is_changed = !patches.is_empty();
+        self.patch(name, patches.into_list());
+        self.apply_patches(name);
+        is_changed
+    }
+
     /// Adds items, with commas between them, to the end of an array.
     pub(crate) fn push_items(&mut self, name: &str, items: &str) {
         let array = self.get(name);
@@ -156,10 +216,14 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(crate) fn finish(&self) -> String {
+    pub(crate) fn size(&self) -> usize {
         let mut size = 0;
         self.write(|piece| size += piece.len());
-        let mut text = String::with_capacity(size);
+        size
+    }
+
+    pub(crate) fn finish(&self) -> String {
+        let mut text = String::with_capacity(self.size());
         self.write(|piece| text.push_str(piece));
         text
     }
@@ -174,13 +238,7 @@ impl<'a> Fields<'a> {
         for (position, field) in self.fields.iter().enumerate() {
             let comma = if position == 0 { "" } else { "," };
             [comma, field.space_before, &field.key, field.colon].into_iter().for_each(&mut put);
-            let mut done = 0;
-            for (range, text) in &field.patches {
-                put(slice(&field.value, done..range.start));
-                put(text);
-                done = range.end;
-            }
-            put(slice(&field.value, done..field.value.len()));
+            field.write_value(&mut put);
             put(field.space_after);
         }
         put(self.closing);

@@ -12,5 +12,7 @@ pub mod http;
 pub(crate) mod json;
 pub mod message;
 pub(crate) mod patches;
+pub(crate) mod path;
+pub(crate) mod schema;
 pub mod sse;
 pub(crate) mod sse_writer;

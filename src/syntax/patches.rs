@@ -33,9 +33,20 @@ impl<'a> Patches<'a> {
         self.replace(value, text);
     }
 
+    /// The same where those are the latest patches, which spares a search of all.
+    pub(crate) fn replace_last(&mut self, value: Json, text: String) {
+        let span = value.span_in(self.text).unwrap_or_default();
+        while self.list.pop_if(|(inner, _)| span.contains(&inner.start)).is_some() {}
+        self.replace(value, text);
+    }
+
     /// Puts `text` before the last character of a string, an array or an object.
     pub(crate) fn append(&mut self, value: Json, text: String) {
         self.list.extend(value.span_in(self.text).map(|span| (span.end - 1..span.end - 1, text)));
+    }
+
+    pub(crate) fn insert_before(&mut self, value: Json, text: String) {
+        self.list.extend(value.span_in(self.text).map(|span| (span.start..span.start, text)));
     }
 
     pub(crate) fn insert_after(&mut self, value: Json, text: String) {

@@ -4,6 +4,7 @@
 
 pub(crate) mod answer;
 pub(crate) mod author;
+pub mod changes;
 pub(crate) mod conversation;
 pub(crate) mod finish;
 pub(crate) mod reader;

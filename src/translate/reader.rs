@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use memchr::memchr_iter;
 
-use super::answer::event::{BlockKind, Event};
+use super::answer::event::{BlockKind, Event, StopReason};
 use crate::provider::usage::TokenCounter;
 use crate::syntax::json::Json;
 
@@ -119,6 +119,18 @@ impl<'a> ReplyReading<'a> {
     /// Whether the provider has begun to answer. A finish with no text is an answer too.
     pub(crate) fn is_output(&self) -> bool {
         self.has_output || self.finished != 0
+    }
+
+    /// Whether it ends the wait for a forced call: with one, or with a refusal or a limit, which the client must be told.
+    /// It needs `Detail::Answer`.
+    pub(crate) fn settles_forced_call(&self) -> bool {
+        let is_cut = |event: &Event| {
+            matches!(
+                event,
+                Event::Piece(BlockKind::Refusal, _) | Event::Stop(StopReason::Length | StopReason::Filtered)
+            )
+        };
+        self.starts_call || self.events.iter().any(is_cut)
     }
 
     pub(crate) fn measure(&self, counter: &mut TokenCounter) {

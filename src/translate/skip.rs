@@ -4,13 +4,10 @@ use std::fmt;
 
 use crate::syntax::json::Json;
 
-/// Of a name that a client chose, only this much is repeated in a header or a message.
-const LONGEST_NAME: usize = 64;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SkipCause {
     UnservedApi,
-    /// The request asks for something that changes the answer, and that the target's API lacks.
+    /// The request asks for something that changes the answer, and that the target's API or model lacks.
     Unsupported,
     StoredState,
     /// No translation of the request exists.
@@ -47,6 +44,10 @@ impl Skip {
 
     pub(crate) fn unsupported(field: &str) -> Self {
         Self::new(SkipCause::Unsupported, field, "has no counterpart in the target's API")
+    }
+
+    pub(crate) fn beyond_model(field: &str) -> Self {
+        Self::new(SkipCause::Unsupported, field, "asks for something that the target's model cannot take")
     }
 
     pub(crate) fn prefill() -> Self {
@@ -106,24 +107,4 @@ pub(crate) fn each_item<'a>(
 /// The text of a field that must be a string, as written.
 pub(crate) fn required<'a>(name: &str, value: Json<'a>) -> Result<&'a str, Skip> {
     if value.is_string() { Ok(value.escaped()) } else { Err(Skip::invalid(name, "must be a string")) }
-}
-
-/// What a request asked for that a target is not sent.
-#[derive(Clone, Default)]
-pub struct Dropped(Vec<String>);
-
-impl Dropped {
-    const MOST_NAMES: usize = 32;
-
-    pub(crate) fn add(&mut self, name: &str) {
-        let safe = |letter: char| if letter.is_ascii_alphanumeric() || "_-.".contains(letter) { letter } else { '_' };
-        let name: String = name.chars().take(LONGEST_NAME).map(safe).collect();
-        if self.0.len() < Self::MOST_NAMES && !name.is_empty() && !self.0.contains(&name) {
-            self.0.push(name);
-        }
-    }
-
-    pub(crate) fn as_header(&self) -> Option<String> {
-        (!self.0.is_empty()).then(|| self.0.join(", "))
-    }
 }

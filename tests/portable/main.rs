@@ -9,6 +9,7 @@ mod account;
 mod alerts;
 mod api;
 mod breaker;
+mod catalog;
 mod config;
 mod cost;
 mod fakes;

@@ -6,7 +6,8 @@ use std::fmt::Debug;
 use std::rc::Rc;
 
 use fusebox::billing::Account;
-use fusebox::breaker::{Breaker, BreakerHistory, Calls, Observed};
+use fusebox::breaker::{Breaker, BreakerHistory, Calls, Observed, Rejections};
+use fusebox::fit::lessons::Lesson;
 use fusebox::fleet::{BreakerSync, CounterLedger, Link, SyncProgress};
 use fusebox::gateway::LoadedConfig;
 use fusebox::health::{AlertDedup, Incidents, OverallUse, Timeline};
@@ -70,6 +71,8 @@ fn format_1_opens_whole() {
     assert_opens::<Vec<String>>("changed_accounts");
     assert_opens::<bool>("bodies_withheld");
     assert_opens::<Option<u64>>("unreadable_at");
+    assert_opens::<Vec<Lesson>>("lessons");
+    assert_opens::<Rejections>("rejections");
 }
 
 /// A secret has no `Debug`.

@@ -1,4 +1,5 @@
 //! Translation. Input: the client's API, the target, and bytes that are tried as a request, a reply and a stream.
+//! After a zero byte, a request is followed by its refusal.
 
 #![no_main]
 
@@ -6,7 +7,8 @@ use std::sync::LazyLock;
 
 use fusebox::api::facts::Operation;
 use fusebox::api::request::Request;
-use fusebox::config::{Api, Config, Route, Target};
+use fusebox::config::{Api, Config, Fault, Route, Target};
+use fusebox::fit::mending::{MOST_MENDS, Mending};
 use fusebox::fit::plan::Plan;
 use fusebox::stream::decoder::{Flow, Opening};
 use fusebox::stream::writer::StreamWriter;
@@ -39,17 +41,27 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     Config::parse(config.to_string().as_bytes()).unwrap()
 });
 
-fn check_request(request: &Request, route: &Route, target: &Target) {
-    let Ok(mut plan) = request.plan(route, target) else { return };
-    let mut body = plan.body(request, target, None);
-    assert!(is_object(&body), "{}", String::from_utf8_lossy(&body));
-    assert_eq!(plan.body(request, target, None), body);
-    plan.adapt_to_cloud(request, target, &mut body, &mut Vec::new());
-    assert!(is_object(&body));
-    assert!(plan.dropped().is_none_or(|names| names.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic())));
-    if let Some(mut retry) = plan.without_reasoning(request, target, 400, b"invalid signature") {
-        assert!(is_object(&retry.body(request, target, None)));
+fn first_plan(request: &Request, route: &Route, target: &Target) -> Plan {
+    request.plan(route, target, &Vec::new, &Mending::default()).unwrap()
+}
+
+/// Every body is sound, however often it is mended, and the mends come to an end.
+fn check_request(request: &Request, route: &Route, target: &Target, refusal: &[u8]) {
+    let mut mending = Mending::default();
+    // One more try leaves out the history's reasoning.
+    for _ in 0..=MOST_MENDS + 1 {
+        let Ok(mut plan) = request.plan(route, target, &Vec::new, &mending) else { return };
+        let mut body = plan.body(request, target, None);
+        assert!(is_object(&body), "{}", String::from_utf8_lossy(&body));
+        assert_eq!(plan.body(request, target, None), body);
+        plan.adapt_to_cloud(request, target, &mut body, &mut Vec::new());
+        assert!(is_object(&body));
+        let names = [plan.changes().dropped_names().concat(), plan.changes().changed_names().concat()];
+        assert!(names.concat().bytes().all(|byte| byte.is_ascii_graphic()));
+        let Some(next) = plan.mend(request, target, Fault::CallerError, 400, refusal) else { return };
+        mending = next;
     }
+    panic!("the mends did not end");
 }
 
 /// Leaves out keep-alives, which go out only when a piece holds nothing else, and so the events' numbers too.
@@ -74,7 +86,7 @@ fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8
     let (mut writer, mut received) = (StreamWriter::new(request, true, first.is_multiple_of(3)), Vec::new());
     for (number, stream) in streams.split(|byte| *byte == 0).take(3).enumerate() {
         let target = &route.targets[(first + number * (first / 8)) % route.targets.len()].target;
-        let mut plan = request.plan(route, target).unwrap();
+        let mut plan = first_plan(request, route, target);
         let mut decoder = plan.decoder(request, 0);
         if number > 0 {
             let Some(sent) = writer.sent() else { break };
@@ -99,8 +111,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [client, choice, bytes @ ..] = input else { return };
     let (client, route) = (APIS[usize::from(*client) % APIS.len()], &CONFIG.routes["*"]);
     let target = &route.targets[usize::from(*choice) % route.targets.len()].target;
-    if let Ok(request) = Request::parse(client, Operation::Generate, bytes.to_vec()) {
-        check_request(&request, route, target);
+    let mut parts = bytes.splitn(2, |byte| *byte == 0);
+    if let Ok(request) = Request::parse(client, Operation::Generate, parts.next().unwrap_or_default().to_vec()) {
+        check_request(&request, route, target, parts.next().unwrap_or(b"invalid signature"));
     }
 
     let mut body = json!({"stream": true, "input": "Hi", "messages": [{"role": "user", "content": "Hi"}]});
@@ -110,7 +123,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             json!([{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]);
     }
     let request = Request::parse(client, Operation::Generate, body.to_string().into()).unwrap();
-    let plan = request.plan(route, target).unwrap();
+    let plan = first_plan(&request, route, target);
     let mut decoder = plan.decoder(&request, 0);
     decoder.read_whole(&request, &target.provider, 200, &Vec::new(), bytes, 0);
     assert!(decoder.take_client_body().is_none_or(|reply| is_object(&reply)));

@@ -1,6 +1,7 @@
 //! OpenAI's chat completions.
 
 pub(crate) mod encode;
+mod fit;
 mod history;
 
 pub(crate) mod read_reply;
@@ -12,9 +13,10 @@ mod write_request;
 
 use serde_json::{Value, json};
 
-use super::facts::ApiFacts;
+use super::facts::{ApiFacts, Layout};
 use super::protocol::{CannedAnswer, Protocol};
 use super::translator::Translator;
+use crate::catalog::Ability;
 use crate::config::{NanoUsd, Target};
 use crate::provider::kinds::Quirks;
 use crate::provider::usage::Usage;
@@ -23,10 +25,12 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::Recipient;
+use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::{Identity, Sent};
-use crate::translate::skip::Dropped;
+
+const MOST_STOP_SEQUENCES_AT_OPENAI: usize = 4;
 
 pub(crate) struct Chat;
 
@@ -34,10 +38,24 @@ impl Protocol for Chat {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
             path: "/chat/completions",
+            plain_members: Some(r#""messages":[{"role":"user","content":"Say OK."}]"#),
             check_rank: 0,
             tag_letter: 'c',
             is_optional: false,
             limit_names: &["max_completion_tokens", "max_tokens"],
+            layout: Layout {
+                stop: Some("stop"),
+                effort: &["reasoning_effort"],
+                verbosity: &["verbosity"],
+                format: &["response_format"],
+                text_part: "text",
+                media_parts: &[
+                    ("image_url", Ability::Images),
+                    ("file", Ability::Pdf),
+                    ("document_url", Ability::Pdf),
+                    ("input_audio", Ability::Audio),
+                ],
+            },
             ends_with_done: true,
             ..ApiFacts::USUAL
         }
@@ -47,8 +65,28 @@ impl Protocol for Chat {
         Some(&translator::ChatTranslator)
     }
 
-    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _dropped: &mut Dropped) {
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _changes: &mut Changes) {
         history::adapt(fields, to);
+    }
+
+    fn relabel_media(&self, fields: &mut Fields, target: &Target) -> bool {
+        fit::relabel_pdfs(fields, Quirks::of(&target.provider).pdf_part)
+    }
+
+    fn add_instruction(&self, fields: &mut Fields, instruction: &str) {
+        fit::add_instruction(fields, instruction);
+    }
+
+    fn join_system_messages(&self, fields: &mut Fields) -> bool {
+        fit::join_system_messages(fields)
+    }
+
+    fn replace_call_ids(&self, fields: &mut Fields) -> bool {
+        fit::replace_call_ids(fields)
+    }
+
+    fn refuses_stops(&self, stops: &[String], target: &Target) -> bool {
+        Quirks::of(&target.provider).is_openai && stops.len() > MOST_STOP_SEQUENCES_AT_OPENAI
     }
 
     fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
@@ -67,12 +105,12 @@ impl Protocol for Chat {
         request::can_be_encoded(body)
     }
 
-    fn resume_method(&self, target: &Target, is_translated: bool) -> ResumeMethod {
-        request::resume_method(target, is_translated)
+    fn resume_method(&self, target: &Target) -> ResumeMethod {
+        request::resume_method(target)
     }
 
-    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, dropped: &mut Dropped) {
-        request::adapt_fields(fields, &Quirks::of(&target.provider), &target.params, dropped);
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, changes: &mut Changes) {
+        request::adapt_fields(fields, &Quirks::of(&target.provider), &target.params, changes);
         request::adapt_stream_options(fields, target, stream);
     }
 

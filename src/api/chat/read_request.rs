@@ -32,7 +32,6 @@ pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     conversation.effort = Some(body.field("reasoning_effort").escaped()).filter(|effort| !effort.is_empty());
     conversation.stop = body.field("stop");
     conversation.verbosity = body.field("verbosity");
-    conversation.stop_field = "stop";
     let [kind, details] = body.field("response_format").pick(["type", "json_schema"]);
     conversation.format = Format::read(kind, details).map_err(|skip| skip.inside("response_format"))?;
     each_item("tools", body.field("tools"), &mut |tool| conversation.tools.add(read_tool(tool)?))?;
@@ -42,14 +41,14 @@ pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
 }
 
 fn read_tool(tool: Json) -> Result<Tool, Skip> {
-    let [kind, function] = tool.pick(["type", "function"]);
+    let [kind, function, cache_mark] = tool.pick(["type", "function", "cache_control"]);
     if kind.is_set() && !kind.is("function") {
         return Err(Skip::unsupported("type"));
     }
     let [name, description, schema, strict] = function.pick(["name", "description", "parameters", "strict"]);
     let name = required("function.name", name)?;
     let description = description.escaped().into();
-    Ok(Tool { name, description, schema, is_strict: strict.is_true(), ..Tool::default() })
+    Ok(Tool { name, description, schema, is_strict: strict.is_true(), cache_mark, ..Tool::default() })
 }
 
 fn read_choice(choice: Json) -> Result<ToolChoice, Skip> {
@@ -63,7 +62,7 @@ fn read_choice(choice: Json) -> Result<ToolChoice, Skip> {
 }
 
 fn read_message<'a>(conversation: &mut Conversation<'a>, message: Json<'a>) -> Result<(), Skip> {
-    let [role, content, refusal, calls, answered, name, function_call, audio, prefix] = message.pick([
+    let [role, content, refusal, calls, answered, name, function_call, audio, prefix, cache_mark] = message.pick([
         "role",
         "content",
         "refusal",
@@ -73,6 +72,7 @@ fn read_message<'a>(conversation: &mut Conversation<'a>, message: Json<'a>) -> R
         "function_call",
         "audio",
         "prefix",
+        "cache_control",
     ]);
     if let Some((name, _)) =
         [("function_call", function_call), ("audio", audio)].iter().find(|(_, value)| value.is_set())
@@ -84,10 +84,11 @@ fn read_message<'a>(conversation: &mut Conversation<'a>, message: Json<'a>) -> R
     if role.is("tool") {
         let mut result = Vec::new();
         read_content(history, content, &mut |history, part| history.make_room().map(|()| result.push(part)))?;
+        result.extend(cache_mark.is_object().then_some(Part::CacheMark(cache_mark)));
         return history.add_result(required("tool_call_id", answered)?, result, false);
     }
     if name.is_set() {
-        conversation.dropped.add("messages.name");
+        conversation.changes.dropped("messages.name");
     }
     let role = Role::named(role.escaped())?;
     read_content(history, content, &mut |history, part| history.add(role, part))?;
@@ -100,7 +101,8 @@ fn read_message<'a>(conversation: &mut Conversation<'a>, message: Json<'a>) -> R
             flat_name("", required("function.name", name)?),
             Arguments::read(arguments),
         )
-    })
+    })?;
+    if cache_mark.is_object() { history.add(role, Part::CacheMark(cache_mark)) } else { Ok(()) }
 }
 
 fn read_content<'a>(
@@ -112,7 +114,8 @@ fn read_content<'a>(
         return add(history, Part::Text(content.escaped().into()));
     }
     each_item("content", content, &mut |part| {
-        let [kind, text, refusal, image, file] = part.pick(["type", "text", "refusal", "image_url", "file"]);
+        let [kind, text, refusal, image, file, cache_mark] =
+            part.pick(["type", "text", "refusal", "image_url", "file", "cache_control"]);
         let part = match kind.escaped() {
             "text" | "refusal" => Part::Text(required("text", text.or(refusal))?.into()),
             "image_url" => {
@@ -130,6 +133,7 @@ fn read_content<'a>(
             "thinking" => return Ok(()),
             _ => return Err(Skip::unsupported("type")),
         };
-        add(history, part)
+        add(history, part)?;
+        if cache_mark.is_object() { add(history, Part::CacheMark(cache_mark)) } else { Ok(()) }
     })
 }

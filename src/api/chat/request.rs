@@ -6,12 +6,9 @@ use crate::provider::kinds::{LimitName, Prefill, Quirks, StreamOptions};
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{Json, quoted};
+use crate::translate::changes::Changes;
 use crate::translate::resume::{ResumeMethod, instruction};
 use crate::translate::sent::Sent;
-use crate::translate::skip::Dropped;
-
-/// A caller would not miss these where a provider refuses them.
-const UNNOTICED: [&str; 5] = ["store", "metadata", "user", "safety_identifier", "prompt_cache_key"];
 
 pub(crate) fn wants_usage(body: &JsonBody) -> bool {
     body.field("stream_options").get("include_usage").is_true()
@@ -45,10 +42,8 @@ pub(crate) fn can_be_encoded(body: &JsonBody) -> bool {
         && !body.field("tools").any(|tool| tool.get("type").is("custom"))
 }
 
-/// A translated request cannot go to the path at which some providers take a prefill.
-pub(crate) fn resume_method(target: &Target, is_translated: bool) -> ResumeMethod {
+pub(crate) fn resume_method(target: &Target) -> ResumeMethod {
     match Prefill::of(target) {
-        Some(Prefill::PrefixFlagAtBetaPath) if is_translated => ResumeMethod::Instruct,
         None => ResumeMethod::Instruct,
         Some(Prefill::WithoutTrailingSpace) => ResumeMethod::TrimmedPrefill,
         Some(_) => ResumeMethod::Prefill,
@@ -61,14 +56,17 @@ fn ends_with_a_question(body: &JsonBody) -> bool {
     last.is_object() && !last.get("role").is("assistant")
 }
 
-pub(crate) fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, dropped: &mut Dropped) {
+pub(crate) fn adapt_fields(fields: &mut Fields, quirks: &Quirks, params: &Params, changes: &mut Changes) {
     for name in quirks.rejected.iter().filter(|name| !decides(params, name)) {
-        if fields.get(name).is_set() && !UNNOTICED.contains(name) {
-            dropped.add(name);
+        if fields.get(name).is_set() {
+            changes.dropped(name);
         }
         fields.remove(name);
     }
     for (from, to) in quirks.renamed.iter().filter(|(from, to)| !decides(params, from) && !decides(params, to)) {
+        if !fields.get(from).is_null() {
+            changes.changed(from);
+        }
         fields.rename(from, to);
     }
     let old = "max_tokens";

@@ -3,7 +3,6 @@
 use super::history::{ACKNOWLEDGEMENT, UNSIGNED, signature_member};
 use super::request::prefill_flag;
 use crate::provider::kinds::{Prefill, Quirks, ToolLoop};
-use crate::provider::models::ModelTraits;
 use crate::syntax::compose::{Escaped, paragraphs, put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
@@ -14,11 +13,8 @@ use crate::translate::conversation::tools::ToolChoice;
 use crate::translate::conversation::{Conversation, Format};
 use crate::translate::skip::Skip;
 
-const MOST_STOP_SEQUENCES_AT_OPENAI: usize = 4;
-
 pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
     let quirks = Quirks::of(&to.target.provider);
-    let model = ModelTraits::of(to.target);
     let mut fields = Fields::of(Json::default());
     let flag = match Prefill::of(to.target) {
         _ if !conversation.has_prefill => "",
@@ -33,25 +29,18 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
     if let Some(limit) = conversation.limit {
         fields.set("max_tokens", limit.to_string());
     }
-    if let Some(effort) = conversation.effort_for(&model) {
+    if let Some(effort) = conversation.effort {
         fields.set("reasoning_effort", format!("\"{effort}\""));
     }
     if let Some(stop) = conversation.stop_list() {
-        let mut sequences = 0;
-        conversation.stop.each(|_| sequences += 1);
-        if quirks.is_openai && sequences > MOST_STOP_SEQUENCES_AT_OPENAI {
-            return Err(Skip::unsupported(conversation.stop_field));
-        }
         fields.set("stop", stop);
     }
     match conversation.verbosity {
-        level if level.is_set() && quirks.is_openai && model.takes_effort => {
-            fields.set("verbosity", level.raw().to_owned())
-        }
-        level if level.is_set() => conversation.dropped.add("verbosity"),
+        level if level.is_set() && quirks.is_openai => fields.set("verbosity", level.raw().to_owned()),
+        level if level.is_set() => conversation.changes.dropped("verbosity"),
         _ => {}
     }
-    conversation.write_openai_hints(&mut fields, &model, quirks.is_openai);
+    conversation.write_openai_hints(&mut fields, quirks.is_openai);
     Ok(fields)
 }
 
@@ -111,7 +100,7 @@ fn write_user(out: &mut String, parts: &[&Part], after_acknowledgement: bool) ->
                 let name = if name.is_empty() { "document.pdf" } else { name };
                 put_item!(out, r#"{{"type":"file","file":{{"filename":"{name}","file_data":"{source}"}}}}"#);
             }
-            Part::Call(_) | Part::Reasoning { .. } => {}
+            Part::Call(_) | Part::Reasoning { .. } | Part::CacheMark(_) => {}
         }
     }
     out.push_str("]}");
@@ -164,7 +153,7 @@ fn write_tools(fields: &mut Fields, conversation: &mut Conversation) {
     for tool in conversation.tools.offered() {
         put_item!(&mut tools, r#"{{"type":"function","function":{{"#);
         tool.write(&mut tools, "parameters");
-        tools.push_str(if tool.stays_strict(&mut conversation.dropped) { r#","strict":true}}"# } else { "}}" });
+        tools.push_str(if tool.stays_strict(&mut conversation.changes) { r#","strict":true}}"# } else { "}}" });
     }
     fields.set("tools", tools + "]");
     match &conversation.tool_choice {
@@ -182,7 +171,7 @@ fn write_format(fields: &mut Fields, conversation: &mut Conversation) {
         Format::Text => {}
         Format::AnyObject => fields.set("response_format", r#"{"type":"json_object"}"#),
         Format::Schema(output) => {
-            let members = output.openai_members(&mut conversation.dropped);
+            let members = output.openai_members(&mut conversation.changes);
             fields.set("response_format", format!(r#"{{"type":"json_schema","json_schema":{{{members}}}}}"#));
         }
     }

@@ -15,9 +15,9 @@ use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
+use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
 use crate::translate::sent::Identity;
-use crate::translate::skip::Dropped;
 
 const OBJECT: &str = "text_completion";
 
@@ -49,7 +49,7 @@ impl Protocol for Completions {
         request::wants_usage(body)
     }
 
-    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, _dropped: &mut Dropped) {
+    fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, _changes: &mut Changes) {
         request::adapt_stream_options(fields, target, stream);
     }
 

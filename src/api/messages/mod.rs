@@ -1,6 +1,8 @@
 //! Anthropic's Messages API.
 
+mod cache;
 mod encode;
+mod fit;
 mod history;
 mod read_reply;
 mod read_request;
@@ -13,9 +15,10 @@ mod write_request;
 use serde_json::Value;
 
 use super::errors::ClientError;
-use super::facts::{ApiFacts, Operation};
+use super::facts::{ApiFacts, Layout, Operation};
 use super::protocol::{CannedAnswer, Protocol};
 use super::translator::Translator;
+use crate::catalog::Ability;
 use crate::config::Target;
 use crate::provider::usage::UsageRules;
 use crate::syntax::body::JsonBody;
@@ -23,10 +26,10 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::Recipient;
+use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::Sent;
-use crate::translate::skip::Dropped;
 
 pub(crate) struct Messages;
 
@@ -35,6 +38,7 @@ impl Protocol for Messages {
         &ApiFacts {
             path: "/messages",
             operations: &[(Operation::CountTokens, "/count_tokens")],
+            plain_members: Some(r#""messages":[{"role":"user","content":"Say OK."}],"max_tokens":256"#),
             check_rank: 1,
             tag_letter: 'm',
             is_native_to_claude: true,
@@ -43,6 +47,15 @@ impl Protocol for Messages {
             overflow_words: "prompt is too long",
             required_headers: &[("anthropic-version", "2023-06-01")],
             key_header: Some("x-api-key"),
+            requires_limit: true,
+            layout: Layout {
+                stop: Some("stop_sequences"),
+                effort: &["output_config", "effort"],
+                verbosity: &[],
+                format: &["output_config", "format"],
+                text_part: "text",
+                media_parts: &[("image", Ability::Images), ("document", Ability::Pdf)],
+            },
             usage: UsageRules { cache_is_beside_input: true, has_no_output: false },
             ..ApiFacts::USUAL
         }
@@ -52,8 +65,34 @@ impl Protocol for Messages {
         Some(&translator::MessagesTranslator)
     }
 
-    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _dropped: &mut Dropped) {
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, _changes: &mut Changes) {
         history::adapt(fields, to);
+    }
+
+    fn add_instruction(&self, fields: &mut Fields, instruction: &str) {
+        fit::add_instruction(fields, instruction);
+    }
+
+    fn join_system_messages(&self, fields: &mut Fields) -> bool {
+        fit::join_system_messages(fields)
+    }
+
+    fn drop_effort_settings(&self, fields: &mut Fields) -> bool {
+        fit::drop_effort_settings(fields)
+    }
+
+    fn think_without(&self, fields: &mut Fields, form: Ability) -> bool {
+        if form == Ability::AdaptiveThinking { thinking::within_budget(fields) } else { thinking::adaptively(fields) }
+    }
+
+    fn drop_orphans(&self, fields: &mut Fields) {
+        if fields.get("thinking").is_null() {
+            thinking::turn_off(fields);
+        }
+    }
+
+    fn refuses_stops(&self, stops: &[String], _target: &Target) -> bool {
+        stops.iter().any(|stop| stop.trim().is_empty())
     }
 
     fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {
@@ -68,7 +107,7 @@ impl Protocol for Messages {
         resume::asks_for_plain_text(body)
     }
 
-    fn resume_method(&self, target: &Target, _is_translated: bool) -> ResumeMethod {
+    fn resume_method(&self, target: &Target) -> ResumeMethod {
         resume::method(target)
     }
 

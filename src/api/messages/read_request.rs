@@ -20,7 +20,6 @@ pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
     let mut conversation = Conversation::begin(body, &FIELDS, &["max_tokens"])?;
     conversation.user = body.field("metadata").get("user_id").escaped();
     conversation.stop = body.field("stop_sequences");
-    conversation.stop_field = "stop_sequences";
     read_thinking(&mut conversation, body.field("thinking"));
     let [effort, format] = body.field("output_config").pick(["effort", "format"]);
     read_effort(&mut conversation, effort);
@@ -71,7 +70,7 @@ fn read_tool<'a>(conversation: &mut Conversation<'a>, tool: Json<'a>) -> Result<
     let [kind, name, description, schema, strict, deferred] =
         tool.pick(["type", "name", "description", "input_schema", "strict", "defer_loading"]);
     if kind.is_set() && !kind.is("custom") {
-        conversation.tools.leave_out(name.or(kind).escaped(), &mut conversation.dropped);
+        conversation.tools.leave_out(name.or(kind).escaped(), &mut conversation.changes);
         return Ok(());
     }
     let name = required("name", name)?;
@@ -139,7 +138,7 @@ fn read_block<'a>(conversation: &mut Conversation<'a>, role: Role, block: Json<'
         }
         "compaction" => Ok(()),
         kind if matches!(kind, "server_tool_use" | "mcp_tool_use") || kind.ends_with("_tool_result") => {
-            conversation.dropped.add(kind);
+            conversation.changes.dropped(kind);
             Ok(())
         }
         _ => read_part(conversation, block).and_then(|part| conversation.history.add(role, part)),
@@ -151,7 +150,7 @@ fn read_part<'a>(conversation: &mut Conversation<'a>, block: Json<'a>) -> Result
     let [kind, text, source, title, content, citations, tool_name, tool] =
         block.pick(["type", "text", "source", "title", "content", "citations", "tool_name", "tool"]);
     if citations.get("enabled").is_true() {
-        conversation.dropped.add("citations");
+        conversation.changes.dropped("citations");
     }
     let [source_kind, media_type, data, url, inner] = source.pick(["type", "media_type", "data", "url", "content"]);
     let read_source = || match source_kind.escaped() {

@@ -1,9 +1,9 @@
 //! The rules on a Messages request's `thinking`.
 
 use crate::syntax::fields::{Fields, with};
-use crate::syntax::patches::Patches;
+use crate::syntax::json::Json;
 
-pub(crate) const SMALLEST_BUDGET: u64 = 1024;
+const SMALLEST_BUDGET: u64 = 1024;
 /// Begins the signature that stands for a `redacted_thinking` block in another API. It is not base64.
 pub(crate) const REDACTED: &str = "redacted:";
 
@@ -21,13 +21,62 @@ pub(crate) fn fit_budget(fields: &mut Fields) {
     }
 }
 
+/// Turns adaptive thinking into a budget for its effort. False if the request has none.
+pub(crate) fn within_budget(fields: &mut Fields) -> bool {
+    if !fields.get("thinking").get("type").is("adaptive") {
+        return false;
+    }
+    let for_effort = match fields.get("output_config").get("effort").escaped() {
+        "low" => 2048,
+        "medium" => 8192,
+        _ => 16_384,
+    };
+    // Half of the limit is left for the answer.
+    let budget = fields.get("max_tokens").count().map_or(for_effort, |limit| for_effort.min(limit / 2));
+    let is_forced = matches!(fields.get("tool_choice").get("type").escaped(), "any" | "tool");
+    fields.apply_patches("messages");
+    if budget < SMALLEST_BUDGET || is_forced || loop_lacks_thinking(fields.get("messages")) {
+        turn_off(fields);
+    } else {
+        fields.set("thinking", format!(r#"{{"type":"enabled","budget_tokens":{budget}}}"#));
+    }
+    true
+}
+
+/// With a budget, a tool loop that is under way must have opened with thinking.
+fn loop_lacks_thinking(messages: Json) -> bool {
+    let mut opened_with_thinking = None;
+    messages.each(|message| {
+        let [role, content] = message.pick(["role", "content"]);
+        if role.is("assistant") {
+            opened_with_thinking.get_or_insert_with(|| content.first().get("type").escaped().ends_with("thinking"));
+        } else if role.is("user") && !content.any(|block| block.get("type").is("tool_result")) {
+            opened_with_thinking = None;
+        }
+    });
+    opened_with_thinking == Some(false)
+}
+
+/// Turns a budget into adaptive thinking. False if the request has none.
+pub(crate) fn adaptively(fields: &mut Fields) -> bool {
+    let [kind, display] = fields.get("thinking").pick(["type", "display"]);
+    if !kind.is("enabled") {
+        return false;
+    }
+    // With a budget the client is shown the thinking, unless it says otherwise.
+    let adaptive = format!(r#"{{"type":"adaptive","display":{}}}"#, display.or(Json::new("\"summarized\"")).raw());
+    fields.set("thinking", adaptive);
+    true
+}
+
 /// An edit that clears thinking is refused without it.
 pub(crate) fn turn_off(fields: &mut Fields) {
     fields.remove("thinking");
-    let management = fields.get("context_management");
-    let mut patches = Patches::of(management);
-    let edits = management.get("edits");
-    let kept = patches.retain_items(edits, &mut |_, edit| !edit.get("type").escaped().starts_with("clear_thinking"));
-    let patches = patches.into_list();
-    if kept == 0 { fields.remove("context_management") } else { fields.patch("context_management", patches) }
+    let has_cleared = fields.edit("context_management", &mut |patches, management| {
+        let edits = management.get("edits");
+        patches.retain_items(edits, &mut |_, edit| !edit.get("type").escaped().starts_with("clear_thinking"));
+    });
+    if has_cleared && !fields.get("context_management").get("edits").is_set() {
+        fields.remove("context_management");
+    }
 }

@@ -2,6 +2,7 @@
 
 use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::put_item;
+use crate::syntax::json::quoted;
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::answer::event::{BlockKind, StopReason};
 use crate::translate::answer::{Answer, Block, Step};
@@ -33,7 +34,8 @@ pub(crate) fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
             out.typed("content_block_stop", format_args!(r#","index":{index}"#));
         }
         (Step::End, _) => {
-            let delta = format_args!(r#"{{"stop_reason":{},"stop_sequence":null}}"#, stop_reason(answer));
+            let sequence = stop_sequence(answer);
+            let delta = format_args!(r#"{{"stop_reason":{},"stop_sequence":{sequence}}}"#, stop_reason(answer));
             out.typed("message_delta", format_args!(r#","delta":{delta},"usage":{}"#, usage(answer)));
             out.typed("message_stop", "");
         }
@@ -54,8 +56,9 @@ fn message(answer: &Answer, content: &str, stop_reason: &str) -> String {
     let id = &answer.identity.id;
     let model = answer.model();
     let usage = usage(answer);
+    let sequence = stop_sequence(answer);
     let head = format_args!(r#""id":"msg_{id}","type":"message","role":"assistant","model":"{model}""#);
-    format!(r#"{{{head},"content":{content},"stop_reason":{stop_reason},"stop_sequence":null,"usage":{usage}}}"#)
+    format!(r#"{{{head},"content":{content},"stop_reason":{stop_reason},"stop_sequence":{sequence},"usage":{usage}}}"#)
 }
 
 fn content(block: &Block, signature: &str) -> String {
@@ -81,8 +84,13 @@ fn usage(answer: &Answer) -> String {
     )
 }
 
+fn stop_sequence(answer: &Answer) -> String {
+    answer.stop_sequence.as_deref().filter(|_| answer.stop == StopReason::End).map_or_else(|| "null".to_owned(), quoted)
+}
+
 fn stop_reason(answer: &Answer) -> &'static str {
     match answer.stop {
+        StopReason::End if answer.stop_sequence.is_some() => "\"stop_sequence\"",
         StopReason::End if answer.blocks.iter().any(|block| block.kind == BlockKind::Refusal) => "\"refusal\"",
         StopReason::End | StopReason::Failed => "\"end_turn\"",
         StopReason::ToolUse => "\"tool_use\"",

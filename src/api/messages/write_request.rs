@@ -1,9 +1,8 @@
 //! Writes a conversation as a Messages request.
 
-use super::thinking::{REDACTED, SMALLEST_BUDGET};
-use crate::config::Kind;
+use super::cache;
+use super::thinking::REDACTED;
 use crate::provider::kinds::{Prefill, ToolIds};
-use crate::provider::models::ModelTraits;
 use crate::syntax::compose::{put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
@@ -15,61 +14,78 @@ use crate::translate::conversation::tools::ToolChoice;
 use crate::translate::conversation::{Conversation, Format, hashed};
 use crate::translate::skip::Skip;
 
-const ONLY_JSON: &str = "Reply with one JSON object and nothing else: no comment and no code fence.";
 /// The API needs a user's turn first, and takes an assistant's turn at the end for a prefill.
 const GO_ON: &str = r#"{"role":"user","content":[{"type":"text","text":"Go on."}]}"#;
 
+/// A request without an output limit gets one when it is fitted to its model.
 pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
-    let model = ModelTraits::of(to.target);
     if conversation.has_prefill && Prefill::of(to.target).is_none() {
         return Err(Skip::prefill());
     }
     let mut fields = Fields::of(Json::default());
-    let all_turns = conversation.history.take_turns(false);
+    let mut all_turns = conversation.history.take_turns(false);
+    let caches_by_itself = cache::place_marks(&mut all_turns, conversation, to.target.provider.kind);
     let (system, turns) = match all_turns.split_first() {
         Some((first, rest)) if first.role == Role::System => (first.parts.as_slice(), rest),
         _ => (&[][..], all_turns.as_slice()),
     };
+    let mut config = String::from("{");
+    let thinks = write_thinking(&mut fields, &mut config, conversation);
     let mut blocks = String::from("[");
     write_parts(&mut blocks, system, to)?;
-    if matches!(conversation.format, Format::AnyObject) {
-        conversation.dropped.add("json_object");
-        write_parts(&mut blocks, &[Part::Text(ONLY_JSON.into())], to)?;
+    if let Some(instruction) = write_format(&mut config, conversation) {
+        write_parts(&mut blocks, &[Part::Text(instruction.into())], to)?;
     }
     if blocks.len() > 1 {
         fields.set("system", blocks + "]");
     }
     fields.set("messages", write_messages(turns, conversation.has_prefill, to)?);
     write_tools(&mut fields, conversation);
-
-    let limit = conversation.limit.unwrap_or(model.default_limit).min(to.target.output_limit.unwrap_or(u64::MAX));
-    fields.set("max_tokens", limit.to_string());
-    let mut config = String::from("{");
-    let thinks = write_thinking(&mut fields, &mut config, conversation, &model, limit, may_think(turns, to));
-    if let Format::Schema(output) = conversation.format {
-        let schema = schema::closed(output.schema, &mut conversation.dropped);
-        put_item!(&mut config, r#""format":{{"type":"json_schema","schema":{schema}}}"#);
+    if let Some(limit) = conversation.limit {
+        fields.set("max_tokens", limit.to_string());
     }
     if config.len() > 1 {
         fields.set("output_config", config + "}");
     }
-    write_settings(&mut fields, conversation, model.takes_sampling && !thinks);
-    // OpenAI's APIs cache without being asked, so their clients mark nothing.
-    if to.target.provider.kind == Kind::Anthropic {
-        fields.set("cache_control", r#"{"type":"ephemeral"}"#);
+    write_settings(&mut fields, conversation, !thinks);
+    if caches_by_itself {
+        fields.set("cache_control", cache::MARK);
     }
     Ok(fields)
+}
+
+/// Returns the instruction for a format that cannot be enforced.
+fn write_format(config: &mut String, conversation: &mut Conversation) -> Option<String> {
+    let changes = &mut conversation.changes;
+    match conversation.format {
+        Format::Text => None,
+        Format::AnyObject => {
+            changes.dropped("json_object");
+            Some(schema::in_words(None))
+        }
+        Format::Schema(output) => {
+            let mut loosened = changes.clone();
+            let Some(enforced) = schema::for_claude(output.schema, &mut loosened) else {
+                changes.changed("schema");
+                return Some(schema::in_words(Some(output.schema)));
+            };
+            *changes = loosened;
+            put_item!(config, r#""format":{{"type":"json_schema","schema":{enforced}}}"#);
+            None
+        }
+    }
 }
 
 fn write_settings(fields: &mut Fields, conversation: &mut Conversation, takes_sampling: bool) {
     // The temperature ends at 1, and some models refuse it together with `top_p`.
     if conversation.temperature.number() > Some(1.0) {
         conversation.temperature = Json::new("1");
+        conversation.changes.changed("temperature");
     }
     if !conversation.temperature.is_null()
         && std::mem::take(&mut conversation.top_p).number().is_some_and(|top| top < 1.0)
     {
-        conversation.dropped.add("top_p");
+        conversation.changes.dropped("top_p");
     }
     conversation.write_sampling(fields, takes_sampling);
     if let Some(stop) = conversation.stop_list() {
@@ -79,51 +95,26 @@ fn write_settings(fields: &mut Fields, conversation: &mut Conversation, takes_sa
         fields.set("metadata", format!(r#"{{"user_id":{}}}"#, hashed(conversation.user)));
     }
     if conversation.verbosity.is_set() {
-        conversation.dropped.add("verbosity");
+        conversation.changes.dropped("verbosity");
     }
-}
-
-/// With a budget, a tool loop that is under way must have opened with the model's own thinking.
-fn may_think(turns: &[Turn], to: &Recipient) -> bool {
-    let in_loop =
-        turns.iter().rev().skip_while(|turn| turn.role == Role::User).take_while(|turn| turn.calls().next().is_some());
-    in_loop.last().is_none_or(|turn| match turn.parts.first() {
-        Some(Part::Reasoning { signature, .. }) => to.own_reasoning(signature).is_some_and(|own| !own.is_empty()),
-        _ => false,
-    })
 }
 
 /// Returns whether the model will think.
-fn write_thinking(
-    fields: &mut Fields,
-    config: &mut String,
-    conversation: &mut Conversation,
-    model: &ModelTraits,
-    limit: u64,
-    loop_allows_budget: bool,
-) -> bool {
-    let (effort, budget) = match conversation.effort_for(model) {
+fn write_thinking(fields: &mut Fields, config: &mut String, conversation: &mut Conversation) -> bool {
+    let effort = match conversation.effort {
         None | Some("none") => return false,
-        Some("minimal" | "low") => ("low", 2048),
-        Some("medium") => ("medium", 8192),
-        Some("max") => ("max", 16_384),
-        Some(_) => ("high", 16_384),
+        Some("minimal" | "low") => "low",
+        Some(level @ ("medium" | "max")) => level,
+        Some(_) => "high",
     };
-    // Half of the limit is left for the answer.
-    let budget = budget.min(limit / 2);
     let is_forced = matches!(conversation.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
-    let fits_budget = loop_allows_budget && budget >= SMALLEST_BUDGET;
-    if is_forced || conversation.has_prefill || (model.thinks_within_budget && !fits_budget) {
-        conversation.dropped.add("reasoning");
+    if is_forced || conversation.has_prefill {
+        conversation.changes.dropped("reasoning");
         return false;
     }
-    if model.thinks_within_budget {
-        fields.set("thinking", format!(r#"{{"type":"enabled","budget_tokens":{budget}}}"#));
-    } else {
-        let display = if conversation.wants_summary { r#","display":"summarized""# } else { "" };
-        fields.set("thinking", format!(r#"{{"type":"adaptive"{display}}}"#));
-        put_item!(config, r#""effort":"{effort}""#);
-    }
+    let display = if conversation.wants_summary { r#","display":"summarized""# } else { "" };
+    fields.set("thinking", format!(r#"{{"type":"adaptive"{display}}}"#));
+    put_item!(config, r#""effort":"{effort}""#);
     true
 }
 
@@ -147,12 +138,14 @@ fn write_messages(turns: &[Turn], has_prefill: bool, to: &Recipient) -> Result<S
         for call in turn.calls() {
             enter(out, "user");
             put_item!(out, r#"{{"type":"tool_result","tool_use_id":"{}""#, call.id_for(ToolIds::WordCharacters));
-            if !call.result.is_empty() {
+            let content = || call.result.iter().filter(|part| !matches!(part, Part::CacheMark(_)));
+            if content().next().is_some() {
                 out.push_str(r#","content":["#);
-                write_parts(out, &call.result, to)?;
+                write_parts(out, content(), to)?;
                 out.push(']');
             }
             out.push_str(if call.is_error { r#","is_error":true}"# } else { "}" });
+            write_parts(out, call.result.iter().rfind(|part| matches!(part, Part::CacheMark(_))), to)?;
         }
     }
     if let Some(role) = open {
@@ -164,9 +157,14 @@ fn write_messages(turns: &[Turn], has_prefill: bool, to: &Recipient) -> Result<S
     Ok(messages + "]")
 }
 
-fn write_parts(out: &mut String, parts: &[Part], to: &Recipient) -> Result<(), Skip> {
+fn write_parts<'p>(
+    out: &mut String,
+    parts: impl IntoIterator<Item = &'p Part<'p>>,
+    to: &Recipient,
+) -> Result<(), Skip> {
     for part in parts {
         match part {
+            Part::CacheMark(mark) => cache::mark_last_block(out, *mark),
             Part::Text(text) => put_item!(out, r#"{{"type":"text","text":"{text}"}}"#),
             Part::Image { source, .. } => write_media(out, "image", source),
             Part::File { source: MediaSource::Base64 { media_type, .. }, .. } if !media_type.ends_with("/pdf") => {
@@ -198,7 +196,8 @@ fn write_media(out: &mut String, kind: &str, source: &MediaSource) {
         MediaSource::Url(url) => put!(out, r#"{{"type":"url","url":"{url}"}}}}"#),
         MediaSource::Base64 { media_type, data } => {
             // OpenAI takes this common misspelling, and Anthropic does not.
-            let media_type = if media_type.ends_with("/jpg") { "image/jpeg" } else { media_type };
+            let labelled = if media_type.ends_with("/jpg") { "image/jpeg" } else { media_type };
+            let media_type = source.true_media_type().filter(|_| kind == "image").unwrap_or(labelled);
             put!(out, r#"{{"type":"base64","media_type":"{media_type}","data":"{data}"}}}}"#);
         }
     }
@@ -214,8 +213,9 @@ fn write_tools(fields: &mut Fields, conversation: &mut Conversation) {
         put_item!(&mut tools, "{{");
         tool.write(&mut tools, "input_schema");
         tools.push('}');
+        cache::mark_last_block(&mut tools, tool.cache_mark);
         if tool.is_strict {
-            conversation.dropped.add("strict");
+            conversation.changes.dropped("strict");
         }
     }
     fields.set("tools", tools + "]");

@@ -1,6 +1,7 @@
 //! OpenAI's Responses API.
 
 mod encode;
+mod fit;
 mod read_item;
 mod read_reply;
 mod read_request;
@@ -13,18 +14,19 @@ mod write_request;
 use serde_json::Value;
 
 use super::errors::ClientError;
-use super::facts::{ApiFacts, Operation};
+use super::facts::{ApiFacts, Layout, Operation};
 use super::protocol::{CannedAnswer, Protocol};
 use super::translator::Translator;
+use crate::catalog::Ability;
 use crate::config::Target;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::{Recipient, StoredState};
+use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
 use crate::translate::sent::Sent;
-use crate::translate::skip::Dropped;
 
 pub(crate) struct Responses;
 
@@ -49,6 +51,18 @@ impl Protocol for Responses {
             agent_that_needs_events: Some("codex"),
             is_under_deployment: false,
             limit_names: &["max_output_tokens"],
+            layout: Layout {
+                stop: None,
+                effort: &["reasoning", "effort"],
+                verbosity: &["text", "verbosity"],
+                format: &["text", "format"],
+                text_part: "input_text",
+                media_parts: &[
+                    ("input_image", Ability::Images),
+                    ("input_file", Ability::Pdf),
+                    ("input_audio", Ability::Audio),
+                ],
+            },
             ..ApiFacts::USUAL
         }
     }
@@ -57,8 +71,24 @@ impl Protocol for Responses {
         Some(&translator::ResponsesTranslator)
     }
 
-    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
-        state::adapt(fields, to, dropped);
+    fn adapt_history(&self, fields: &mut Fields, to: &Recipient, changes: &mut Changes) {
+        state::adapt(fields, to, changes);
+    }
+
+    fn add_instruction(&self, fields: &mut Fields, instruction: &str) {
+        fit::add_instruction(fields, instruction);
+    }
+
+    fn join_system_messages(&self, fields: &mut Fields) -> bool {
+        fit::join_system_messages(fields)
+    }
+
+    fn drop_effort_settings(&self, fields: &mut Fields) -> bool {
+        fit::drop_effort_settings(fields)
+    }
+
+    fn has_vendors_own_tools(&self, body: &JsonBody) -> bool {
+        fit::has_vendors_own_tools(body)
     }
 
     fn each_private_value<'a>(&self, reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>)) {

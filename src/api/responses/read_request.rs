@@ -29,7 +29,7 @@ pub(crate) fn read(body: &JsonBody) -> Result<Conversation<'_>, Skip> {
         return Err(Skip::unsupported("include"));
     }
     if body.field("truncation").is("auto") {
-        conversation.dropped.add("truncation");
+        conversation.changes.dropped("truncation");
     }
     conversation.read_openai_hints(body);
     let [effort, summary] = body.field("reasoning").pick(["effort", "summary"]);
@@ -67,7 +67,7 @@ fn read_tools<'a>(
                 return read_tools(conversation, inner, Some([required("name", name)?, description.escaped()]));
             }
             _ => {
-                conversation.tools.leave_out(required("type", kind)?, &mut conversation.dropped);
+                conversation.tools.leave_out(required("type", kind)?, &mut conversation.changes);
                 return Ok(());
             }
         };
@@ -80,7 +80,7 @@ fn read_tools<'a>(
             schema,
             is_strict: strict.is_true(),
             is_custom: kind.is("custom"),
-            is_deferred: false,
+            ..Tool::default()
         })
     })
 }
@@ -115,7 +115,7 @@ fn read_item<'a>(conversation: &mut Conversation<'a>, item: Json<'a>) -> Result<
     match (kind_of(kind, id, role), kind.escaped()) {
         (ItemKind::ReasoningReference, _) | (_, "tool_search_call") => Ok(()),
         (ItemKind::UnstoredText, _) => {
-            conversation.dropped.add("item_reference");
+            conversation.changes.dropped("item_reference");
             Ok(())
         }
         (ItemKind::Reasoning, _) => {
@@ -143,7 +143,7 @@ fn read_item<'a>(conversation: &mut Conversation<'a>, item: Json<'a>) -> Result<
         }
         (_, "additional_tools" | "tool_search_output") => read_tools(conversation, tools, None),
         (_, kind) if HOSTED_ITEMS.contains(&kind) => {
-            conversation.dropped.add(kind);
+            conversation.changes.dropped(kind);
             Ok(())
         }
         _ => Err(Skip::unsupported("type")),

@@ -5,7 +5,7 @@ use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
 use crate::translate::author::{Author, Recipient, StoredState, remove_tag};
-use crate::translate::skip::Dropped;
+use crate::translate::changes::Changes;
 
 /// Items that say all that there is to them, so that their ids can be left out.
 const COMPLETE_ITEMS: [&str; 4] = ["", "message", "function_call", "custom_tool_call"];
@@ -77,7 +77,7 @@ pub(crate) fn each_reference<'a>(reply: Json<'a>, visit: &mut dyn FnMut(Json<'a>
     output.each(visit_item);
 }
 
-pub(crate) fn adapt(fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) {
+pub(crate) fn adapt(fields: &mut Fields, to: &Recipient, changes: &mut Changes) {
     if !to.may_hold_foreign_values {
         return;
     }
@@ -100,7 +100,7 @@ pub(crate) fn adapt(fields: &mut Fields, to: &Recipient, dropped: &mut Dropped) 
                 return false;
             }
             ItemKind::UnstoredText => {
-                dropped.add("item_reference");
+                changes.dropped("item_reference");
                 return false;
             }
             // An id would be looked up, and refused if the reasoning that came with it is missing.

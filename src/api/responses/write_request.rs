@@ -1,7 +1,6 @@
-//! Writes a conversation as a Responses request, which leaves nothing stored.
+//! Writes a conversation as a Responses request, which leaves nothing stored. It has no stop sequences.
 
 use crate::provider::kinds::{Quirks, ToolIds};
-use crate::provider::models::ModelTraits;
 use crate::syntax::compose::{put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
@@ -18,11 +17,7 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
     if conversation.has_prefill {
         return Err(Skip::prefill());
     }
-    if conversation.stop.is_set() {
-        return Err(Skip::unsupported(conversation.stop_field));
-    }
     let is_openai = Quirks::of(&to.target.provider).is_openai;
-    let model = ModelTraits::of(to.target);
     let mut fields = Fields::of(Json::default());
     let mut input = String::from("[");
     for turn in &conversation.history.take_turns(is_openai) {
@@ -36,13 +31,13 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
     }
     let mut reasoning = String::from("{");
     let mut text = String::from("{");
-    if let Some(effort) = conversation.effort_for(&model) {
+    if let Some(effort) = conversation.effort {
         put_item!(&mut reasoning, r#""effort":"{effort}""#);
     }
-    if model.takes_effort && conversation.wants_summary {
+    if conversation.wants_summary {
         put_item!(&mut reasoning, r#""summary":"auto""#);
     }
-    if model.takes_effort && conversation.returns_reasoning {
+    if conversation.returns_reasoning {
         fields.set("include", r#"["reasoning.encrypted_content"]"#);
     }
     match conversation.format {
@@ -52,7 +47,7 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
             put_item!(
                 &mut text,
                 r#""format":{{"type":"json_schema",{}}}"#,
-                output.openai_members(&mut conversation.dropped)
+                output.openai_members(&mut conversation.changes)
             );
         }
     }
@@ -64,7 +59,7 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
             fields.set(name, members + "}");
         }
     }
-    conversation.write_openai_hints(&mut fields, &model, is_openai);
+    conversation.write_openai_hints(&mut fields, is_openai);
     Ok(fields)
 }
 
@@ -101,7 +96,7 @@ fn write_input(out: &mut String, part: &Part) {
             let name = if name.is_empty() { "document.pdf" } else { name };
             put_item!(out, r#"{{"type":"input_file","filename":"{name}","file_data":"{source}"}}"#);
         }
-        Part::Call(_) | Part::Reasoning { .. } => {}
+        Part::Call(_) | Part::Reasoning { .. } | Part::CacheMark(_) => {}
     }
 }
 
@@ -128,7 +123,7 @@ fn write_output(out: &mut String, part: &Part, to: &Recipient) {
                 out.push_str("]}");
             }
         }
-        Part::Image { .. } | Part::File { .. } => {}
+        Part::Image { .. } | Part::File { .. } | Part::CacheMark(_) => {}
     }
 }
 
@@ -156,7 +151,7 @@ fn write_tools(fields: &mut Fields, conversation: &mut Conversation) {
         put_item!(&mut tools, r#"{{"type":"function","#);
         tool.write(&mut tools, "parameters");
         // This API takes a tool for strict unless it is told otherwise.
-        put!(&mut tools, r#","strict":{}}}"#, tool.stays_strict(&mut conversation.dropped));
+        put!(&mut tools, r#","strict":{}}}"#, tool.stays_strict(&mut conversation.changes));
     }
     fields.set("tools", tools + "]");
     match &conversation.tool_choice {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fusebox::api::registry::conversation_apis;
 use fusebox::config::{Api, Config, Route, Target, Translate};
-use fusebox::fit::plan::can_serve;
+use fusebox::fit::can_serve;
 use serde_json::{Map, Value, json};
 
 /// The rest could refuse a probe, or would let it touch a running fleet, its spend or its alerts.

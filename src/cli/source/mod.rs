@@ -10,7 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use fusebox::api::registry::conversation_apis;
 use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
-use fusebox::fit::plan::can_serve;
+use fusebox::fit::can_serve;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use strip_bom::StripBom;

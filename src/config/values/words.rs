@@ -18,6 +18,7 @@ words! {
         Bedrock, Vertex,
     }
 
+    // Stored in shared data by position: add new APIs at the end.
     pub enum Api {
         #[default]
         Chat, Completions, Embeddings, Responses, Messages,

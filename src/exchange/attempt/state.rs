@@ -45,6 +45,7 @@ pub(crate) struct Attempt {
     pub began: Millis,
     /// It goes on with an answer that another attempt began.
     pub is_continuation: bool,
+    asks_to_continue: bool,
     /// When the attempt fails for want of output.
     pub deadline: Millis,
     /// When it is left for another target, if one is usable by then. Never after `deadline`.
@@ -97,6 +98,7 @@ impl Attempt {
             span: None,
             began: now,
             is_continuation: false,
+            asks_to_continue: false,
             first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
             waits: None,
             reuses_connection: false,
@@ -178,8 +180,15 @@ impl Attempt {
         self.reuses_connection && self.status != Some(200) && now <= self.began + CLOSED_CONNECTION_FAILS_WITHIN
     }
 
-    /// Teaches the target how long a first output takes.
+    /// Teaches the target how long a first output takes, and which mends led to it.
     pub(crate) fn note_first_output(&self, request: &ClientRequest, now: Now) {
+        // The refusal of a continuation may be about what the gateway added to it.
+        if !self.asks_to_continue {
+            self.handle().state.lessons.keep(self.plan.mending().lessons(&self.target().model), now.ms);
+        }
+        if request.shows_health() {
+            self.handle().note_answered_in(self.plan.api(), now);
+        }
         if self.shows_speed(request) {
             let body = &request.body;
             let took = now.ms.saturating_sub(self.began);
@@ -220,6 +229,7 @@ impl Attempt {
             self.waive_first_token_deadline();
         }
         if let Some(sent) = sent {
+            self.asks_to_continue = true;
             self.decoder.note_continuation(sent);
         }
         let (headers, body) = self.write(request, sent);
@@ -360,7 +370,9 @@ impl Attempt {
         let status = self.status;
         let code = self.reply.error.code.take();
         let request_id = self.reply.request_id.take();
-        let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id };
+        let dropped = self.plan.changes().dropped_names().to_vec();
+        let changed = self.plan.changes().changed_names().to_vec();
+        let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id, dropped, changed };
         cx.actions.extend(self.span.map(|lane| trace::attempt_ended(lane, &entry)));
         entry
     }

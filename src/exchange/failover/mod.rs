@@ -19,7 +19,7 @@ use crate::api::request::Request;
 use crate::breaker::{CallerKey, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Target};
-use crate::fit::plan::Plan;
+use crate::fit::mending::Mending;
 use crate::gateway::{Refusal, RouteHandle};
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
@@ -206,8 +206,11 @@ impl Failover {
         self.selection.reconnect(candidate);
     }
 
-    pub(crate) fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
-        self.selection.retry_with(candidate, plan);
+    /// Asks the target again with these mends: at once, unless another target may keep more of the request's meaning.
+    pub(crate) fn retry_mended(&mut self, mut candidate: Candidate, mending: Mending) {
+        let is_last_resort = mending.is_last_resort();
+        candidate.mending = mending;
+        if is_last_resort { self.put_back(candidate) } else { self.put_first(candidate) }
     }
 
     /// The target that the request would like best.

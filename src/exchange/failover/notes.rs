@@ -4,6 +4,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::breaker::TargetHandle;
 use crate::config::{Millis, Target};
+use crate::fit::needs::Misfit;
 use crate::provider::reason::Reason;
 use crate::translate::skip::Skip;
 
@@ -28,6 +29,8 @@ pub(crate) struct Note {
     pub counted: bool,
     /// The target was only treated as down.
     pub is_drill: bool,
+    /// The target was only moved behind the others.
+    pub is_postponed: bool,
 }
 
 impl Note {
@@ -41,6 +44,7 @@ impl Note {
             skip: None,
             counted: false,
             is_drill: false,
+            is_postponed: false,
         }
     }
 
@@ -51,6 +55,14 @@ impl Note {
 
     pub(crate) fn of_skip(target: &TargetHandle, skip: Skip) -> Self {
         Self { detail: Some(skip.to_string()), skip: Some(skip), ..Self::new(target, Reason::CallerError) }
+    }
+
+    pub(crate) fn of_misfit(target: &TargetHandle, misfit: Misfit) -> Self {
+        let note = match misfit {
+            Misfit::ContextWindow => Self::new(target, Reason::ContextWindow),
+            Misfit::Lacks(skip) => Self::of_skip(target, skip),
+        };
+        Self { is_postponed: true, ..note }
     }
 
     fn label(&self) -> &'static str {
@@ -67,7 +79,11 @@ impl Notes {
     /// An attempt's failure is kept over a later skip of the same target, since the skip only follows from it.
     pub(crate) fn add(&mut self, note: Note) {
         match self.0.iter_mut().find(|known| known.target.state.tag == note.target.state.tag) {
-            Some(known) if Reason::OF_SKIPS.contains(&note.reason) && !Reason::OF_SKIPS.contains(&known.reason) => {
+            Some(known)
+                if Reason::OF_SKIPS.contains(&note.reason)
+                    && !Reason::OF_SKIPS.contains(&known.reason)
+                    && !known.is_postponed =>
+            {
                 known.until = note.until;
             }
             Some(known) => *known = Note { counted: known.counted && known.reason == note.reason, ..note },

@@ -11,6 +11,7 @@ use crate::breaker::{Admission, CallResult, Permit, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
+use crate::fit::mending::Mending;
 use crate::fit::plan::Plan;
 use crate::provider::key_ring::{Key, KeyId};
 use crate::provider::reason::{Reason, Unavailable};
@@ -31,8 +32,8 @@ pub(crate) struct Candidate {
     deferred: bool,
     /// Until when a retry may wait for a cooldown that other requests' replies have lengthened.
     pub(super) retry_by: Millis,
-    /// For a try that must differ from the last.
-    plan: Option<Plan>,
+    /// What its refusals of this request have led to.
+    pub mending: Mending,
     /// The keys that have failed this request since it last waited.
     tried_keys: Vec<KeyId>,
     /// Those of them whose refusal may have been this request's doing.
@@ -48,7 +49,7 @@ impl Candidate {
             tries: 0,
             deferred: false,
             retry_by: 0,
-            plan: None,
+            mending: Mending::default(),
             tried_keys: Vec::new(),
             doubted_keys: Vec::new(),
         }
@@ -192,11 +193,6 @@ impl Selection {
         }
     }
 
-    /// Makes the target the next to try, with this plan.
-    pub(crate) fn retry_with(&mut self, candidate: Candidate, plan: Plan) {
-        self.put_first(Candidate { plan: Some(plan), ..candidate });
-    }
-
     pub(crate) fn put_first(&mut self, candidate: Candidate) {
         self.candidates.insert(0, candidate);
     }
@@ -224,6 +220,11 @@ impl Selection {
             let target = candidate.target.clone();
             let may_try = self.may_try(candidate) && can_pay(&target.config);
             let may_avoid = may_try && self.may_defer(candidate, position);
+            if let Some(misfit) = may_avoid.then(|| request.misfit(&self.route, &target.config)).flatten() {
+                self.notes.add(Note::of_misfit(&target, misfit));
+                self.defer(position);
+                continue;
+            }
             if let Some(reason) = may_avoid.then(|| target.reason_to_avoid(self.source, cx.now)).flatten() {
                 self.notes.add(Note::new(&target, reason));
                 self.defer(position);
@@ -332,15 +333,18 @@ impl Selection {
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
         let mut candidate = self.candidates.remove(position);
-        let plan = match candidate.plan.clone().map_or_else(|| request.plan(&self.route, &candidate.target.config), Ok)
-        {
+        let lessons = || candidate.target.state.lessons.read(cx.now.ms);
+        let plan = match request.plan(&self.route, &candidate.target.config, &lessons, &candidate.mending) {
             Ok(plan) => plan,
             Err(skip) => {
                 permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
                 if let Some(unused) = reservation {
                     unused.settle(0, 0, cx.now);
                 }
-                self.notes.add(Note::of_skip(&candidate.target, skip));
+                // Its refusal says more than that the mend for it led nowhere.
+                if candidate.tries == 0 {
+                    self.notes.add(Note::of_skip(&candidate.target, skip));
+                }
                 return None;
             }
         };

@@ -67,19 +67,29 @@ impl Exchange {
             let request = &self.request;
             let left = self.failover.attempts_left();
             let Some(carrier) = self.transport.choose(request, left, cx) else {
-                return attempt.plan.drop_large_body();
+                attempt.plan.drop_large_body();
+                break;
             };
             let sent =
                 self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
             attempt.send(carrier, request, sent, &self.failover, cx);
         }
+        self.count_translations();
     }
 
     /// The body of the attempt on this carrier, written again. `None` if nobody wants its reply any more.
     pub(crate) fn rewrite_body(&mut self, carrier: Carrier) -> Option<Vec<u8>> {
         let attempt = self.attempts.on_carrier(carrier).filter(|attempt| attempt.is_pending())?;
         let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
-        Some(attempt.write(&self.request, sent).1.into_bytes(self.request.body.text()))
+        let body = attempt.write(&self.request, sent).1.into_bytes(self.request.body.text());
+        self.count_translations();
+        Some(body)
+    }
+
+    fn count_translations(&mut self) {
+        if self.request.body.translated_bytes() > 0 {
+            self.hold_bytes();
+        }
     }
 
     fn give_up(&mut self, cx: &mut EventContext) {

@@ -1,12 +1,13 @@
 //! The exchange, which passes events between its parts.
 //!
 //! Calls go down this list only: `listeners`, `events` and `oversized` take what the filters report, `advance` starts attempts or gives up,
-//! `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
+//! `refusal` decides what follows a provider's no, `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
 
 mod advance;
 mod events;
 mod listeners;
 mod oversized;
+mod refusal;
 mod settle;
 mod stream;
 mod whole;
@@ -66,6 +67,16 @@ impl Exchange {
         let decoders: usize =
             self.attempts.iter().map(|attempt| attempt.decoder.held_bytes() + attempt.plan.held_bytes()).sum();
         let text = self.response.stream().map_or(0, Stream::held_bytes);
-        self.held.resize(self.request.body.size() + decoders + text)
+        let body = &self.request.body;
+        let needed = body.size() + decoders + text;
+        // A translation only saves time, so it is kept while another attempt is likely and the worker has room to spare.
+        let with_translations = needed + body.translated_bytes();
+        if with_translations > needed {
+            if !self.response.has_output() && self.held.has_spare_room_for(with_translations) {
+                return self.held.resize(with_translations);
+            }
+            body.forget_translations();
+        }
+        self.held.resize(needed)
     }
 }

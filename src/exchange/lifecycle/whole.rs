@@ -1,21 +1,13 @@
-//! Replies that reach the client in one piece: an answer, or a provider's refusal.
+//! Replies that reach the client in one piece: an answer, or the gateway's own response.
 
 use super::Exchange;
-use crate::breaker::{AttemptError, CallResult, FailureWeight, Penalty};
-use crate::config::Fault;
 use crate::exchange::attempt::AttemptId;
 use crate::exchange::context::EventContext;
 use crate::exchange::response::body;
 use crate::exchange::response::{Answerer, copied_headers, own_headers, public_headers};
-use crate::provider::failure::Failure;
-use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 use crate::routing::Outcome;
-use crate::syntax::http::is_compressed;
-use crate::syntax::message::{Reply, excerpt, pair, replace_headers};
-
-/// How much of a provider's error is read for the gateway's own message.
-const QUOTED_BYTES: usize = 2048;
+use crate::syntax::message::{Reply, pair, replace_headers};
 
 impl Exchange {
     /// `replacement` is the client's body where that is not `received`.
@@ -27,6 +19,7 @@ impl Exchange {
         cx: &mut EventContext,
     ) {
         self.cancel_rivals(id, cx);
+        self.request.body.forget_translations();
         let cost = self.succeed(id, usage, cx);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         attempt.note_first_output(&self.request, cx.now);
@@ -54,61 +47,6 @@ impl Exchange {
                 self.response.send(Reply { status, headers: copied_headers(headers, gateway, target), body }, own, cx);
             }
         }
-    }
-
-    /// The provider said no. Either the next target is tried, or the client is told what this one said.
-    pub(super) fn refused(&mut self, id: AttemptId, failure: Failure, said: &[u8], cx: &mut EventContext) {
-        let Some(attempt) = self.attempts.get_mut(id) else { return };
-        let status = attempt.status.unwrap_or(200);
-        attempt.read_error(&self.request.gateway, Some(said));
-        let mut error = AttemptError::from_refusal(failure, attempt.target(), status, &attempt.headers, said);
-        if status != 200 {
-            attempt.handle().state.observations.return_connection();
-        }
-        if let Some(plan) = attempt.plan.without_reasoning(&self.request.body, attempt.target(), status, said) {
-            let candidate = attempt.candidate.clone();
-            self.fail(id, AttemptError { reason: Reason::CallerError, penalty: Penalty::None, ..error }, cx);
-            return self.failover.retry_with(candidate, plan);
-        }
-        if self.response.has_output() {
-            self.failover.retain(|_| failure.fault != Fault::ContentFilter);
-        }
-        if error.reason.is_outage() || self.response.has_output() {
-            return self.fail(id, error, cx);
-        }
-        let rejection = body::rejection(attempt, &self.request, failure.fault, said);
-        let answerer = Answerer::of(attempt);
-        let began = attempt.began;
-        // A fallback or a hedge may only be stricter than the target that the request was written for.
-        let is_first_choice = !self.failover.is_fallback(&answerer.target.config)
-            && !self.attempts.pending().any(|rival| rival.id != id && rival.began <= began);
-        let is_invalid = failure.fault == Fault::CallerError && is_first_choice;
-        if failure.fault == Fault::CallerError
-            && !is_first_choice
-            && let Some(attempt) = self.attempts.get(id)
-        {
-            // Nobody is to blame, but this is why the fallback does not help.
-            attempt.reply.report(attempt.handle(), (&error, FailureWeight::None), Some(&self.log.request_id), cx.now);
-        }
-        let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
-        if failure.fault == Fault::ContentFilter || (is_invalid && !tries_others) {
-            self.cancel_rivals(id, cx);
-            let attempt = self.attempts.get_mut(id);
-            self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), CallResult::Unknown, cx)));
-            return self.reply(Outcome::CallerError, rejection, None, Some(&answerer), cx);
-        }
-        if !is_compressed(&rejection.headers) {
-            let said = String::from_utf8_lossy(rejection.body.get(..QUOTED_BYTES).unwrap_or(&rejection.body));
-            error.detail = Some(format!("HTTP {}: {}", rejection.status, excerpt(said.trim())));
-        }
-        if is_invalid || matches!(failure.fault, Fault::ContextWindow | Fault::UnservedApi) {
-            self.response.rejection.offer(failure.fault, rejection);
-        } else if failure.fault == Fault::UnknownModel && is_first_choice {
-            // Another host may have the client's model, but a misspelt name must not be answered by another model.
-            self.failover.retain(|target| target.passes_model || tries_others);
-            self.response.rejection.offer(failure.fault, rejection);
-        }
-        self.fail(id, error, cx);
     }
 
     /// Concludes the request with a response that is not a provider's answer. `code` goes into the log.

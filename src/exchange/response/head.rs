@@ -9,6 +9,7 @@ use crate::exchange::request_log::RequestLog;
 use crate::gateway::{Gateway, rate_headers};
 use crate::syntax::http::Headers;
 use crate::syntax::message::pair;
+use crate::translate::changes::Changes;
 
 /// The target whose reply goes to the client.
 pub(crate) struct Answerer {
@@ -17,14 +18,14 @@ pub(crate) struct Answerer {
     pub cost: Option<NanoUsd>,
     /// The API that it was spoken to in, where that is not the client's.
     pub translated: Option<Api>,
-    pub dropped: Option<String>,
+    pub changes: Changes,
 }
 
 impl Answerer {
     pub(crate) fn of(attempt: &Attempt) -> Self {
         let translated = attempt.plan.is_translated().then(|| attempt.plan.api());
-        let dropped = attempt.plan.dropped();
-        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, translated, dropped }
+        let changes = attempt.plan.changes().clone();
+        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, translated, changes }
     }
 }
 
@@ -44,7 +45,9 @@ pub(crate) fn own_headers(log: &RequestLog, failover: &Failover, answerer: Optio
         headers.push(pair("x-fusebox-circuit", answerer.circuit.label()));
         headers.extend(answerer.cost.map(|cost| pair("x-fusebox-cost-usd", usd_text(cost))));
         headers.extend(answerer.translated.map(|api| pair("x-fusebox-translated", api.label())));
-        headers.extend(answerer.dropped.as_deref().map(|dropped| pair("x-fusebox-dropped", dropped)));
+        let list = |header, names: &[String]| (!names.is_empty()).then(|| pair(header, names.join(", ")));
+        headers.extend(list("x-fusebox-dropped", answerer.changes.dropped_names()));
+        headers.extend(list("x-fusebox-changed", answerer.changes.changed_names()));
     }
     headers
 }

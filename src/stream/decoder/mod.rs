@@ -140,12 +140,16 @@ impl Decoder {
             error_body = as_error_body(error, data);
             Break(Opening::Failed(Failure::in_stream(provider, error)))
         };
-        let decision = self.read_stream(provider, chunk, end, Detail::Summary, |_, frame| match frame.meaning {
+        let must_call = self.rules.must_call;
+        let detail = if must_call { Detail::Answer } else { Detail::Summary };
+        let decision = self.read_stream(provider, chunk, end, detail, |decoder, frame| match frame.meaning {
             Meaning::Failed { error, data } => fail(error, data),
             Meaning::Data(data, ReplyReading { error_if_empty: Some(error), .. }) => {
                 fail(error.raw().as_bytes(), data.raw().as_bytes())
             }
-            Meaning::Data(_, reading) if reading.is_output() => Break(Opening::Output),
+            Meaning::Data(_, reading) if must_call && reading.settles_forced_call() => Break(Opening::Output),
+            _ if must_call && decoder.flow == Flow::Finished => Break(Opening::Failed(Failure::UNUSABLE)),
+            Meaning::Data(_, reading) if !must_call && reading.is_output() => Break(Opening::Output),
             Meaning::Data(_, reading) if reading.is_terminal => Break(broken),
             Meaning::Corrupt | Meaning::Done => Break(broken),
             Meaning::Data(..) | Meaning::Comment | Meaning::Noise => Continue(()),
@@ -157,6 +161,11 @@ impl Decoder {
             None => Opening::Waiting,
         };
         self.opening
+    }
+
+    /// Whether the reply is sound, but lacks the call that the client forces.
+    pub(crate) fn has_missed_call(&self) -> bool {
+        self.rules.must_call && self.flow == Flow::Finished && self.error_body.is_empty()
     }
 
     /// The error event that ended the stream, as a JSON body; empty if the stream failed without one.

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::Decoder;
+use super::{Decoder, Flow};
 use crate::api::facts::Operation;
 use crate::api::request::Request;
 use crate::config::{Fault, Provider};
@@ -54,14 +54,20 @@ impl Decoder {
         if request.operation() == Operation::CountTokens {
             return self.read_count(reply, compressed);
         }
+        let must_be_read = self.rules.is_rewritten() || self.rules.must_call;
         // A translation and the simple API's reply are made from the text, so there a compressed one is of no use.
-        if compressed && !body.is_empty() && !request.is_simple() && !self.rules.is_translated() {
+        if compressed && !body.is_empty() && !request.is_simple() && !must_be_read {
             self.counter.saw_output(body.len().saturating_mul(TEXT_BYTES_PER_COMPRESSED_BYTE));
             return Verdict::Answer(self.usage(request));
         }
-        let detail = if self.rules.is_translated() { Detail::Answer } else { Detail::Summary };
+        let detail = if must_be_read { Detail::Answer } else { Detail::Summary };
         let failure = match meaning::of_reply(&mut *self.reader, detail, reply) {
             Some(ReplyReading { error: Some(error), .. }) => failure_in(error.raw().as_bytes()),
+            Some(reading) if reading.is_output() && self.rules.must_call && !reading.settles_forced_call() => {
+                self.note(&reading);
+                self.flow = Flow::Finished;
+                Failure::UNUSABLE
+            }
             Some(reading) if reading.is_output() => return self.accept(request, reply, &reading),
             // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
             _ => Failure::without_answer(provider, status, body),
@@ -85,7 +91,7 @@ impl Decoder {
     fn accept(&mut self, request: &Request, reply: Json, reading: &ReplyReading) -> Verdict {
         self.note(reading);
         let usage = self.usage(request);
-        if self.rules.is_translated() {
+        if self.rules.is_rewritten() {
             let Some(body) = self.translate(request, reading, usage) else { return Verdict::Failed(Failure::BROKEN) };
             self.client_body = Some(body.into_bytes());
         } else {

@@ -84,6 +84,8 @@ pub struct Answer {
     pub(crate) is_id_fixed: bool,
     pub(crate) blocks: Vec<Block>,
     pub(crate) stop: StopReason,
+    /// The one at which the gateway cut the text.
+    pub(crate) stop_sequence: Option<String>,
     pub(crate) usage: Usage,
     pub(crate) reasoning_tokens: u64,
     pub(crate) cost: Option<NanoUsd>,

@@ -81,8 +81,12 @@ impl<'a> History<'a> {
         if part.is_media() && role != Role::User {
             return Err(Skip::unsupported("type"));
         }
+        let is_open = self.turns.last().is_some_and(|turn| turn.role == role && !turn.is_answered);
+        if matches!(part, Part::CacheMark(_)) && !is_open {
+            return Ok(());
+        }
         self.make_room()?;
-        match self.turns.last_mut().filter(|turn| turn.role == role && !turn.is_answered) {
+        match self.turns.last_mut().filter(|_| is_open) {
             Some(turn) => turn.parts.push(part),
             None => self.turns.push(Turn { role, parts: vec![part], is_answered: false }),
         }

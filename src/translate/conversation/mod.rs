@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::history::History;
 use self::tools::{ToolChoice, Tools};
-use super::skip::{Dropped, Skip};
-use crate::provider::models::ModelTraits;
+use super::changes::Changes;
+use super::skip::Skip;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
@@ -37,12 +37,10 @@ pub struct Conversation<'a> {
     pub(crate) top_p: Json<'a>,
     /// A string, or a list of them.
     pub(crate) stop: Json<'a>,
-    /// The client's name for `stop`.
-    pub(crate) stop_field: &'static str,
     pub(crate) verbosity: Json<'a>,
     pub(crate) user: &'a str,
     pub(crate) cache_key: &'a str,
-    pub(crate) dropped: Dropped,
+    pub(crate) changes: Changes,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -62,9 +60,9 @@ pub(crate) struct OutputSchema<'a> {
 }
 
 impl OutputSchema<'_> {
-    pub(crate) fn openai_members(&self, dropped: &mut Dropped) -> String {
+    pub(crate) fn openai_members(&self, changes: &mut Changes) -> String {
         let Self { name, description, schema, is_strict } = *self;
-        let strict = schema::stays_strict(schema, is_strict, dropped);
+        let strict = schema::stays_strict(schema, is_strict, changes);
         let about = if description.is_empty() { String::new() } else { format!(r#","description":"{description}""#) };
         format!(r#""name":"{name}"{about},"schema":{},"strict":{strict}"#, schema.raw())
     }
@@ -114,7 +112,7 @@ impl<'a> Conversation<'a> {
             }
             let common = ["model", "stream", "temperature", "top_p", "tools", "tool_choice", "metadata"];
             if ![&common, rules.known, limit_names].iter().any(|names| names.contains(&&*name)) {
-                conversation.dropped.add(&name);
+                conversation.changes.dropped(&name);
             }
         }
         let number = |name| match body.field(name) {
@@ -134,13 +132,13 @@ impl<'a> Conversation<'a> {
         self.user = body.field("safety_identifier").or(body.field("user")).escaped();
         self.cache_key = body.field("prompt_cache_key").escaped();
         if body.field("store").is_true() {
-            self.dropped.add("store");
+            self.changes.dropped("store");
         }
     }
 
     /// Writes the sampling settings and the hints that OpenAI's two APIs name alike.
-    pub(crate) fn write_openai_hints(&mut self, fields: &mut Fields, model: &ModelTraits, is_openai: bool) {
-        self.write_sampling(fields, model.takes_sampling);
+    pub(crate) fn write_openai_hints(&mut self, fields: &mut Fields, is_openai: bool) {
+        self.write_sampling(fields, true);
         if let Some(parallel) = self.parallel_calls.filter(|_| self.tools.any_offered()) {
             fields.set("parallel_tool_calls", parallel.to_string());
         }
@@ -156,18 +154,10 @@ impl<'a> Conversation<'a> {
         for (name, value) in [("temperature", self.temperature), ("top_p", self.top_p)] {
             match value.number() {
                 Some(_) if is_taken => fields.set(name, value.raw().to_owned()),
-                Some(number) if number != 1.0 => self.dropped.add(name),
+                Some(number) if number != 1.0 => self.changes.dropped(name),
                 _ => {}
             }
         }
-    }
-
-    /// The effort, if the model takes one.
-    pub(crate) fn effort_for(&mut self, model: &ModelTraits) -> Option<&'a str> {
-        if !model.takes_effort && self.effort.take().is_some_and(|effort| effort != "none") {
-            self.dropped.add("reasoning");
-        }
-        self.effort
     }
 
     /// The stop sequences as a list.

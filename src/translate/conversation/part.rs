@@ -25,9 +25,15 @@ pub(crate) enum Part<'a> {
         text: Escaped<'a>,
         signature: &'a str,
     },
+    /// A `cache_control` for the part before it.
+    CacheMark(Json<'a>),
 }
 
-impl Part<'_> {
+impl<'a> Part<'a> {
+    pub(crate) fn cache_mark(&mut self) -> Option<&mut Json<'a>> {
+        if let Self::CacheMark(mark) = self { Some(mark) } else { None }
+    }
+
     pub(crate) fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
@@ -64,6 +70,16 @@ impl<'a> MediaSource<'a> {
             Self::Url(data) => Self::Base64 { media_type: "application/pdf", data },
             source => source,
         })
+    }
+}
+
+impl MediaSource<'_> {
+    /// An image's type by its first bytes, in base64. Clients often label every image alike, which Claude refuses.
+    pub(crate) fn true_media_type(&self) -> Option<&'static str> {
+        let Self::Base64 { data, .. } = self else { return None };
+        let start = data.get(..12).unwrap_or(data).replace("\\/", "/");
+        let signs = [("/9j/", "image/jpeg"), ("iVBORw", "image/png"), ("R0lGOD", "image/gif"), ("UklGR", "image/webp")];
+        signs.into_iter().find(|(sign, _)| start.starts_with(sign)).map(|(_, media_type)| media_type)
     }
 }
 

@@ -8,9 +8,12 @@ use super::schema;
 use crate::provider::kinds::ToolIds;
 use crate::syntax::compose::{Escaped, put};
 use crate::syntax::json::Json;
-use crate::translate::skip::{Dropped, Skip};
+use crate::translate::changes::Changes;
+use crate::translate::skip::Skip;
 
 const MOST_TOOLS: usize = 4096;
+/// In bytes, for all of them.
+pub(crate) const LONGEST_TOOLS: usize = 4 << 20;
 const LONGEST_NAME: usize = 64;
 /// A namespace is written once and copied for each of its tools.
 const LONGEST_NAMESPACE: usize = 256;
@@ -53,6 +56,8 @@ pub(crate) struct Tool<'a> {
     pub is_custom: bool,
     /// The model sees it only once the history has named it.
     pub is_deferred: bool,
+    /// Its `cache_control`.
+    pub cache_mark: Json<'a>,
 }
 
 impl Tool<'_> {
@@ -70,8 +75,8 @@ impl Tool<'_> {
     }
 
     /// Whether OpenAI can be asked to enforce the schema.
-    pub(crate) fn stays_strict(&self, dropped: &mut Dropped) -> bool {
-        schema::stays_strict(self.schema, self.is_strict, dropped)
+    pub(crate) fn stays_strict(&self, changes: &mut Changes) -> bool {
+        schema::stays_strict(self.schema, self.is_strict, changes)
     }
 }
 
@@ -102,6 +107,7 @@ pub(crate) struct Tools<'a> {
     list: Vec<Tool<'a>>,
     positions: BTreeMap<String, usize>,
     loaded: BTreeSet<&'a str>,
+    schema_bytes: usize,
     /// Tools that only the client's own vendor can run were left out.
     pub has_hosted: bool,
     /// The tool that would find deferred ones was among those, so all of them are offered.
@@ -113,6 +119,10 @@ impl<'a> Tools<'a> {
     pub(crate) fn add(&mut self, tool: Tool<'a>) -> Result<(), Skip> {
         if !tool.schema.is_object() && !tool.schema.is_null() {
             return Err(Skip::invalid("", "needs a schema that is an object"));
+        }
+        self.schema_bytes += tool.schema.raw().len();
+        if self.schema_bytes > LONGEST_TOOLS {
+            return Err(Skip::invalid("", "is past the 4 MiB of tools that are translated"));
         }
         if tool.namespace.len() > LONGEST_NAMESPACE {
             return Err(Skip::invalid("", "is in a namespace whose name is longer than 256 bytes"));
@@ -127,8 +137,8 @@ impl<'a> Tools<'a> {
         Ok(())
     }
 
-    pub(crate) fn leave_out(&mut self, name: &str, dropped: &mut Dropped) {
-        dropped.add(name);
+    pub(crate) fn leave_out(&mut self, name: &str, changes: &mut Changes) {
+        changes.dropped(name);
         self.has_hosted = true;
         self.offers_deferred |= name.starts_with("tool_search");
     }
@@ -144,12 +154,20 @@ impl<'a> Tools<'a> {
         self.list.iter().filter(|tool| !tool.is_deferred || self.offers_deferred || self.loaded.contains(tool.name))
     }
 
+    pub(crate) fn cache_marks(&mut self) -> impl Iterator<Item = &mut Json<'a>> {
+        self.list.iter_mut().map(|tool| &mut tool.cache_mark).filter(|mark| mark.is_object())
+    }
+
     pub(crate) fn any_offered(&self) -> bool {
         self.offered().next().is_some()
     }
 
-    /// A call that the request forces must be one that the target can make.
+    /// A call that the request forces must be one that the target can make. And a model that has lost every tool, such as
+    /// a web search, would answer from memory.
     pub(crate) fn check(&self, choice: &ToolChoice) -> Result<(), Skip> {
+        if self.has_hosted && !self.any_offered() && *choice == ToolChoice::Auto {
+            return Err(Skip::unsupported("tools"));
+        }
         let is_possible = match choice {
             ToolChoice::Auto | ToolChoice::None => true,
             ToolChoice::Required => self.any_offered(),

@@ -100,6 +100,7 @@ fn a_call_to_an_api_that_is_not_served() {
         (403, invalid(Value::Null, "You are not allowed to sample from this model")),
         (404, invalid(Value::Null, "This is a chat model and not supported in the v1/completions endpoint.")),
         (404, invalid(Value::Null, "This model is only supported in v1/responses.")),
+        (404, openrouter(404, "No endpoints found that support image input", Value::Null)),
     ];
     assert_all_mean(Fault::UnservedApi, &cases);
     let at_responses = |status, body: &str| match verdict(Api::Responses, status, &[], body) {
@@ -254,7 +255,6 @@ fn the_callers_faults() {
         (404, invalid(Value::Null, "Conversation with id 'conv_1' not found.")),
         (404, invalid(Value::Null, "Vector store with id 'vs_1' not found.")),
         (404, anthropic("not_found_error", "File not found: file_011")),
-        (404, openrouter(404, "No endpoints found that support image input", Value::Null)),
     ];
     assert_all_mean(Fault::CallerError, &cases);
 }

@@ -7,6 +7,7 @@ mod billing;
 mod bodies;
 mod clouds;
 mod failures;
+mod fit;
 mod hints;
 mod kinds;
 mod opening;

@@ -55,6 +55,7 @@ pub struct Call {
     pub target: String,
     /// It is the gateway's own.
     pub is_check: bool,
+    pub body: Value,
 }
 
 type Script = Box<dyn FnMut(&Value) -> Act>;
@@ -231,7 +232,8 @@ impl Scenario {
             Act::Hang => (0, Vec::new()),
         };
         parts.into_iter().for_each(|part| self.schedule(delay, worker, Event::Upstream(connection, part)));
-        self.calls.push(Call { target, is_check: body["max_tokens"] == 1 });
+        let is_check = body["max_tokens"] == 1 || body["messages"][0]["content"] == "Say OK.";
+        self.calls.push(Call { target, is_check, body: body.clone() });
     }
 }
 

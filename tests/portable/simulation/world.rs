@@ -265,11 +265,11 @@ impl World {
         let routes = ["plain", "patient", "hedged", "narrow"];
         let route = routes[self.rng.usize(..if no_cancels { 2 } else { 4 - usize::from(last_is_healthy) })];
         let (tenant, place) = (self.rng.choice(TENANTS).unwrap(), self.rng.usize(..WORKERS));
-        let messages = [json!({"role": "user", "content": "Say the first eight letters, in order and in Greek."})];
         let (number, stream) = (self.tally.requests, self.rng.bool());
-        let body = json!({
-            "model": route, "stream": stream, "max_tokens": 200, "messages": messages, "user": tenant, "seed": number,
-        });
+        // The prompt tells whose a call is, since a mended request may lose any hint.
+        let messages =
+            [json!({"role": "user", "content": format!("Say the first eight letters in Greek.|{tenant}|{number}")})];
+        let body = json!({"model": route, "stream": stream, "max_tokens": 200, "messages": messages, "seed": number});
         let key = pair("authorization", format!("Bearer {tenant}"));
         let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), key];
         let stream = self.workers[place].1.accept(Outbound { headers, body: body.to_string().into() });
@@ -299,7 +299,9 @@ impl World {
 
     fn call(&mut self, place: usize, connection: u32, body: &Value) {
         // A check is the gateway's own call, so it has no tenant and takes no slot.
-        let (target, tenant) = (body["model"].as_str().unwrap().to_owned(), body["user"].as_str().map(str::to_owned));
+        let target = body["model"].as_str().unwrap().to_owned();
+        let mut labels = body["messages"][0]["content"].as_str().unwrap().split('|').skip(1);
+        let tenant = labels.next().map(str::to_owned);
         *if tenant.is_some() { &mut self.tally.calls } else { &mut self.tally.checks } += 1;
         let Some(downstream) = self.workers[place].1.connection(connection).map(|open| open.downstream) else { return };
         let is_callout = matches!(downstream, Downstream::Callout(_));
@@ -326,7 +328,7 @@ impl World {
         // Dropped in, nothing can close the client's own call to a provider that hangs after its headers.
         let can_be_closed = self.setup.rescues_every_fault() || is_callout;
         let busy_until = if can_be_closed { u64::MAX } else { self.now().ms + delay };
-        let (cost, client) = (script.cost, body["seed"].as_u64().unwrap());
+        let (cost, client) = (script.cost, labels.next().unwrap().parse().unwrap());
         self.calls.insert((place, connection), Call { target, tenant, cost, busy_until, probe_of, client });
     }
 

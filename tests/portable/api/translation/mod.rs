@@ -1,11 +1,11 @@
 //! Translation between chat, Responses and Messages, through the calls that an exchange makes.
 
-mod clients;
+pub mod clients;
 mod errors;
 mod history;
 mod plans;
 mod properties;
-mod providers;
+pub mod providers;
 mod replies;
 mod requests;
 mod rescue;
@@ -14,7 +14,8 @@ mod state;
 use std::sync::Arc;
 
 use fusebox::api::request::Request;
-use fusebox::config::{Api, Config, Route, Target};
+use fusebox::config::{Api, Config, Fault, Route, Target};
+use fusebox::fit::mending::Mending;
 use fusebox::fit::plan::Plan;
 use fusebox::stream::decoder::{Flow, Opening, Verdict};
 use fusebox::stream::writer::StreamWriter;
@@ -23,7 +24,7 @@ use serde_json::{Value, json};
 
 use super::{NOW, json_of, merged, parse, price};
 
-const APIS: [Api; 3] = [Api::Chat, Api::Responses, Api::Messages];
+pub const APIS: [Api; 3] = [Api::Chat, Api::Responses, Api::Messages];
 
 /// Each pair of a client's API and another one.
 fn directions() -> impl Iterator<Item = (Api, Api)> {
@@ -31,13 +32,13 @@ fn directions() -> impl Iterator<Item = (Api, Api)> {
 }
 
 /// A route and one of its targets.
-struct Destination {
-    route: Arc<Route>,
-    target: Arc<Target>,
+pub struct Destination {
+    pub route: Arc<Route>,
+    pub target: Arc<Target>,
 }
 
 /// A route whose targets `t0`, `t1` and so on have these keys, for their providers and for themselves.
-fn route<const N: usize>(targets: [(Value, Value); N], more: Value) -> [Destination; N] {
+pub fn route<const N: usize>(targets: [(Value, Value); N], more: Value) -> [Destination; N] {
     let names: Vec<String> = (0..N).map(|position| format!("t{position}")).collect();
     let mut config = json!({"routes": {"*": merged(json!({"targets": names}), more)}});
     for (name, (provider, target)) in names.iter().zip(targets) {
@@ -52,25 +53,25 @@ fn route<const N: usize>(targets: [(Value, Value); N], more: Value) -> [Destinat
     })
 }
 
-fn serving(api: Api) -> (Value, Value) {
+pub fn serving(api: Api) -> (Value, Value) {
     (json!({"apis": [api]}), Value::Null)
 }
 
-fn only(api: Api) -> Destination {
+pub fn only(api: Api) -> Destination {
     destination(json!({"apis": [api]}), Value::Null)
 }
 
-fn destination(provider: Value, target: Value) -> Destination {
+pub fn destination(provider: Value, target: Value) -> Destination {
     let [destination] = route([(provider, target)], Value::Null);
     destination
 }
 
-fn kind(kind: &str, model: &str) -> Destination {
+pub fn kind(kind: &str, model: &str) -> Destination {
     destination(json!({"kind": kind}), json!({"model": model}))
 }
 
 /// A request that shows reasoning and usage, with more fields.
-fn ask(api: Api, more: Value) -> Request {
+pub fn ask(api: Api, more: Value) -> Request {
     let base = match api {
         Api::Responses => json!({"input": "Hello"}),
         Api::Messages => json!({"messages": [{"role": "user", "content": "Hello"}], "thinking": {"type": "adaptive"}}),
@@ -84,7 +85,7 @@ fn streamed(api: Api) -> Request {
 }
 
 /// A request with this history.
-fn turns(api: Api, history: Value, more: Value) -> Request {
+pub fn turns(api: Api, history: Value, more: Value) -> Request {
     ask(api, merged(json!({history_field(api): history}), more))
 }
 
@@ -93,29 +94,43 @@ fn history_field(api: Api) -> &'static str {
 }
 
 impl Destination {
-    fn plan(&self, request: &Request) -> Plan {
-        request.plan(&self.route, &self.target).unwrap()
+    pub fn try_plan(&self, request: &Request) -> Result<Plan, Skip> {
+        request.plan(&self.route, &self.target, &Vec::new, &Mending::default())
     }
 
-    fn skip(&self, request: &Request) -> Skip {
-        request.plan(&self.route, &self.target).err().unwrap()
+    /// The plan for the next try after this refusal, if there is one.
+    pub fn mended(&self, request: &Request, plan: &Plan, status: u16, said: &str) -> Option<Plan> {
+        let mending = plan.mend(request, &self.target, Fault::CallerError, status, said.as_bytes())?;
+        request.plan(&self.route, &self.target, &Vec::new, &mending).ok()
     }
 
-    fn bytes(&self, request: &Request) -> Vec<u8> {
+    pub fn plan(&self, request: &Request) -> Plan {
+        self.try_plan(request).unwrap()
+    }
+
+    pub fn skip(&self, request: &Request) -> Skip {
+        self.try_plan(request).err().unwrap()
+    }
+
+    pub fn bytes(&self, request: &Request) -> Vec<u8> {
         self.plan(request).body(request, &self.target, None)
     }
 
     /// The body that the target gets.
-    fn body(&self, request: &Request) -> Value {
+    pub fn body(&self, request: &Request) -> Value {
         json_of(&self.bytes(request))
     }
 
-    fn dropped(&self, request: &Request) -> String {
-        self.plan(request).dropped().unwrap_or_default()
+    pub fn dropped(&self, request: &Request) -> String {
+        self.plan(request).changes().dropped_names().join(", ")
+    }
+
+    pub fn changed(&self, request: &Request) -> String {
+        self.plan(request).changes().changed_names().join(", ")
     }
 
     /// What the client gets for a whole reply.
-    fn whole(&self, request: &Request, reply: &Value) -> Value {
+    pub fn whole(&self, request: &Request, reply: &Value) -> Value {
         let (mut decoder, reply) = (self.plan(request).decoder(request, NOW), reply.to_string().into_bytes());
         let verdict = decoder.read_whole(request, &self.target.provider, 200, &Vec::new(), &reply, NOW);
         assert!(matches!(verdict, Verdict::Answer(_)), "{verdict:?}");
@@ -136,7 +151,7 @@ impl Destination {
     }
 
     /// What the client gets for a stream that ends well.
-    fn stream(&self, request: &Request, events: &[String]) -> String {
+    pub fn stream(&self, request: &Request, events: &[String]) -> String {
         let writer = &mut StreamWriter::new(request, true, false);
         let (received, flow) = self.feed(writer, request, &[events.concat().as_bytes()], true);
         assert_eq!(flow, Flow::Finished);

@@ -6,7 +6,7 @@ use fusebox::api::path::operation_at;
 use fusebox::api::request::Request;
 use fusebox::config::Api::{Chat, Messages, Responses};
 use fusebox::config::{Api, Fault};
-use fusebox::fit::plan::{Fit, can_serve};
+use fusebox::fit::{Fit, can_serve};
 use fusebox::provider::usage::Usage;
 use fusebox::stream::decoder::Verdict;
 use fusebox::syntax::http::header;
@@ -24,10 +24,9 @@ fn a_provider_is_spoken_to_in_the_clients_api_or_else_in_its_best() {
         ["openai", "azure", "groq", "gemini"].map(|name| spoken(name, Messages)),
         [Responses, Responses, Chat, Chat]
     );
-    assert_eq!([Chat, Responses, Messages].map(|client| spoken("anthropic", client)), [Chat, Messages, Messages]);
+    assert_eq!([Chat, Responses, Messages].map(|client| spoken("anthropic", client)), [Messages; 3]);
     let old_azure = destination(json!({"kind": "azure", "api_version": "2024-10-21"}), Value::Null);
     assert_eq!(old_azure.plan(&ask(Messages, Value::Null)).api(), Chat);
-    assert_eq!(kind("openai", "m").plan(&ask(Messages, json!({"stop_sequences": ["END"]}))).api(), Chat);
 }
 
 #[test]
@@ -59,7 +58,6 @@ fn what_changes_the_answer_skips_the_target_and_is_named() {
         (Responses, json!({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}), "tool_choice"),
         (Responses, json!({"tools": [{"type": "web_search"}], "tool_choice": "required"}), "tool_choice"),
         (Responses, json!({"input": [{"type": "computer_call"}]}), "input[0].type"),
-        (Messages, json!({"stop_sequences": ["END"]}), "stop_sequences"),
         (
             Messages,
             json!({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "{"}]}),
@@ -118,7 +116,7 @@ fn hints_are_dropped_and_named_in_a_safe_header() {
     let request =
         ask(Chat, json!({"a\r\nb: c": 1, "metadata": {"k": "v"}, "presence_penalty": 1, "seed": 7, "store": true}));
     assert_eq!(only(Messages).dropped(&request), "a__b__c, presence_penalty, seed, store");
-    assert_eq!(kind("gemini", "m").dropped(&request), "seed");
+    assert_eq!(kind("gemini", "m").dropped(&request), "store, metadata, seed");
     let many: Value = (0..500).map(|number| (format!("{number}{}", "x".repeat(200)), json!(1))).collect();
     assert!(only(Messages).dropped(&ask(Chat, many)).len() < 2200);
 }

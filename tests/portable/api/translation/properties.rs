@@ -133,7 +133,7 @@ fn a_damaged_request_is_translated_or_refused_and_never_corrupt() {
         damage(&mut history, random);
         let request = turns(client, history, Value::Null);
         for to in &targets {
-            let plan = request.plan(&to.route, &to.target);
+            let plan = to.try_plan(&request);
             outcomes[usize::from(plan.is_ok())] += 1;
             match plan {
                 Ok(mut plan) => assert_eq!(json_of(&plan.body(&request, &to.target, None))["model"], "m"),

@@ -163,7 +163,7 @@ fn codexs_tool_forms_become_functions() {
         ])
     );
     assert_eq!(body["messages"][2]["content"][1], json!({"type": "tool_result", "tool_use_id": "call_2"}));
-    assert_eq!((&body["max_tokens"], &body["cache_control"]), (&json!(32_000), &json!({"type": "ephemeral"})));
+    assert_eq!((&body["max_tokens"], &body["cache_control"]), (&json!(128_000), &json!({"type": "ephemeral"})));
     assert_eq!(claude.dropped(&request), "web_search, verbosity");
 }
 
@@ -208,7 +208,9 @@ fn effort_and_sampling_suit_the_model() {
     );
     let budget = json!({"type": "enabled", "budget_tokens": 4500});
     assert_eq!(claude("claude-sonnet-4-5-20250929"), json!([budget, null, null, null, "temperature"]));
-    assert_eq!(claude("claude-3-5-haiku"), json!([null, null, null, 0.2, "reasoning"]));
+    let bedrock = json!({"kind": "bedrock", "region": "eu-west-1", "base_url": "", "api_key_env": "KEY"});
+    let old = destination(bedrock, json!({"model": "anthropic.claude-3-5-haiku-20241022-v1:0"}));
+    assert_eq!(settings(&old, &request), json!([null, null, null, 0.2, "reasoning"]));
 
     let request = ask(
         Messages,
@@ -238,7 +240,7 @@ fn a_limit_is_lowered_to_the_targets_and_never_raised() {
         }
     }
     assert_eq!(only(Responses).body(&ask(Messages, json!({"max_tokens": 1})))["max_output_tokens"], 16);
-    assert_eq!(only(Messages).body(&ask(Chat, Value::Null))["max_tokens"], 4096);
+    assert_eq!(only(Messages).body(&ask(Chat, Value::Null))["max_tokens"], 128_000);
 }
 
 #[test]

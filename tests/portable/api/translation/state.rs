@@ -3,7 +3,7 @@
 use fusebox::api::request::Request;
 use fusebox::config::Api;
 use fusebox::config::Api::{Chat, Messages, Responses};
-use fusebox::fit::plan::Fit;
+use fusebox::fit::Fit;
 use fusebox::translate::skip::SkipCause;
 use serde_json::{Value, json};
 
@@ -151,14 +151,16 @@ fn a_refused_signature_is_left_out_once() {
     for (provider, refusal) in refusals {
         for client in [Messages, Responses] {
             let to = only(provider);
-            let retry = |request: &Request, status, error: &str| {
-                to.plan(request).without_reasoning(request, &to.target, status, error.as_bytes())
-            };
+            let retry = |request: &Request, status, error: &str| to.mended(request, &to.plan(request), status, error);
             let request = after(&to, client, Value::Null);
             let mut second = retry(&request, 400, refusal).unwrap();
             let body = json_of(&second.body(&request, &to.target, None)).to_string();
             assert!(!body.contains(SIGNATURE) && !body.contains("fc_1") && body.contains("call_aaaaa"));
-            assert!(second.without_reasoning(&request, &to.target, 400, refusal.as_bytes()).is_none());
+            if client != provider {
+                // A translation that is refused for any other reason is mended in other ways.
+                continue;
+            }
+            assert!(to.mended(&request, &second, 400, refusal).is_none());
             assert!(
                 retry(&request, 500, refusal).is_none() && retry(&request, 400, r#"{"error":"Bad tool"}"#).is_none()
             );

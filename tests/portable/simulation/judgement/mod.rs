@@ -4,4 +4,6 @@ mod blame;
 mod checks;
 mod hangs;
 mod health;
+mod mends;
+mod rejections;
 mod retries;

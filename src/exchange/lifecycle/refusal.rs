@@ -1,0 +1,93 @@
+//! What follows a provider's refusal: a mended request to the same target, the next target, or the client's error.
+
+use super::Exchange;
+use crate::breaker::{AttemptError, CallResult, FailureWeight, Penalty};
+use crate::config::Fault;
+use crate::exchange::attempt::AttemptId;
+use crate::exchange::context::EventContext;
+use crate::exchange::response::{Answerer, body};
+use crate::provider::failure::Failure;
+use crate::provider::reason::Reason;
+use crate::routing::Outcome;
+use crate::syntax::http::is_compressed;
+use crate::syntax::message::excerpt;
+
+/// How much of a provider's error is read for the gateway's own message.
+const QUOTED_BYTES: usize = 2048;
+
+impl Exchange {
+    pub(super) fn refused(&mut self, id: AttemptId, mut failure: Failure, said: &[u8], cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let request = &self.request;
+        let status = attempt.status.unwrap_or(200);
+        if failure.fault == Fault::CallerError && request.body.overflows_by(status, said) {
+            failure.fault = Fault::ContextWindow;
+        }
+        attempt.read_error(&request.gateway, Some(said));
+        let error = AttemptError::from_refusal(failure, attempt.target(), status, &attempt.headers, said);
+        if status != 200 {
+            attempt.handle().state.observations.return_connection();
+        }
+        let is_rejection = matches!(failure.fault, Fault::CallerError | Fault::ContextWindow | Fault::ContentFilter);
+        let is_down = is_rejection
+            && request.shows_health()
+            && attempt.handle().note_rejection(self.failover.source().request, attempt.plan.api(), cx.now);
+        if is_down && failure.fault != Fault::ContentFilter {
+            let down =
+                AttemptError { is_doubtful: false, detail: error.detail, ..AttemptError::new(Reason::ProviderError) };
+            return self.fail(id, down, cx);
+        }
+        if let Some(mending) = attempt.plan.mend(&request.body, attempt.target(), failure.fault, status, said) {
+            let candidate = attempt.candidate.clone();
+            let detail = Some(format!("HTTP {status}"));
+            self.fail(id, AttemptError { reason: Reason::CallerError, penalty: Penalty::None, detail, ..error }, cx);
+            return self.failover.retry_mended(candidate, mending);
+        }
+        if self.response.has_output() {
+            self.failover.retain(|_| failure.fault != Fault::ContentFilter);
+        }
+        if error.reason.is_outage() || self.response.has_output() {
+            return self.fail(id, error, cx);
+        }
+        self.rejected(id, failure.fault, error, said, cx);
+    }
+
+    /// The target will not take this request. Either the next one is tried, or the client is told what this one said.
+    fn rejected(&mut self, id: AttemptId, fault: Fault, mut error: AttemptError, said: &[u8], cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get(id) else { return };
+        let rejection = body::rejection(attempt, &self.request, fault, said);
+        let answerer = Answerer::of(attempt);
+        // A fallback or a hedge may only be stricter than the target that the request was written for.
+        let is_first_choice = !self.failover.is_fallback(attempt.target())
+            && !self.attempts.pending().any(|rival| rival.id != id && rival.began <= attempt.began);
+        let is_invalid = fault == Fault::CallerError;
+        let speaks_for_route = is_first_choice && attempt.plan.is_primary();
+        if is_invalid && !speaks_for_route {
+            // Nobody is to blame, but this is why the fallback does not help.
+            attempt.reply.report(attempt.handle(), (&error, FailureWeight::None), Some(&self.log.request_id), cx.now);
+        }
+        let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
+        let is_clients_mistake = is_invalid && is_first_choice && attempt.plan.judges_request();
+        if fault == Fault::ContentFilter || (is_clients_mistake && !tries_others) {
+            self.cancel_rivals(id, cx);
+            let attempt = self.attempts.get_mut(id);
+            self.log.attempts.extend(attempt.map(|it| it.settle(Reason::CallerError.label(), CallResult::Unknown, cx)));
+            return self.reply(Outcome::CallerError, rejection, None, Some(&answerer), cx);
+        }
+        if !is_compressed(&rejection.headers) {
+            let said = String::from_utf8_lossy(rejection.body.get(..QUOTED_BYTES).unwrap_or(&rejection.body));
+            error.detail = Some(format!("HTTP {}: {}", rejection.status, excerpt(said.trim())));
+        }
+        if fault == Fault::UnknownModel && is_first_choice {
+            // Another host may have the client's model, but a misspelt name must not be answered by another model.
+            self.failover.retain(|target| target.passes_model || tries_others);
+            self.response.rejection.offer(fault, rejection);
+        } else if (is_invalid && speaks_for_route) || matches!(fault, Fault::ContextWindow | Fault::UnservedApi) {
+            self.response.rejection.offer(fault, rejection);
+        } else if is_invalid && is_first_choice {
+            // The route's strategy chose this target, whose error stands only if no other has a better one.
+            self.response.rejection.offer(Fault::UnservedApi, rejection);
+        }
+        self.fail(id, error, cx);
+    }
+}

@@ -1,0 +1,57 @@
+//! What a request needs of a model, and the targets that it had better try last.
+
+use super::media;
+use crate::api::facts::Operation;
+use crate::api::request::Request;
+use crate::catalog::Ability;
+use crate::config::{Route, Target};
+use crate::provider::usage::tokens_in;
+use crate::syntax::path::each_at;
+use crate::translate::skip::Skip;
+
+/// Why a target is tried only after the others. None of these is sure enough to refuse a request.
+pub(crate) enum Misfit {
+    ContextWindow,
+    Lacks(Skip),
+}
+
+impl Request {
+    pub(crate) fn misfit(&self, route: &Route, target: &Target) -> Option<Misfit> {
+        if self.operation() != Operation::Generate || self.protocol().translator().is_none() {
+            return None;
+        }
+        let is_named = self.model().is_some_and(|model| target.has_model(model));
+        let window = target.context_window.or(target.catalog.context_window.filter(|_| !is_named));
+        // The size alone settles it for nearly every request, which spares a pass over the body.
+        if window.is_some_and(|most| tokens_in(self.size() as u64) > most && self.estimated_input_tokens() > most) {
+            return Some(Misfit::ContextWindow);
+        }
+        // What the configuration rules out is skipped when its turn comes.
+        let lacks = |ability| target.lacks.is_none() && target.catalog.lacks.contains(ability);
+        if ![Ability::Images, Ability::Tools, Ability::JsonSchema].into_iter().any(lacks) {
+            return None;
+        }
+        // The addressee is not skipped, and any other target is asked for a schema in words.
+        let is_unchanged = target.serves(self.api()) && self.standing(route, target).is_addressee;
+        let postponing: &[Ability] =
+            if is_unchanged { &[Ability::Images, Ability::Tools] } else { &[Ability::JsonSchema] };
+        let field =
+            postponing.iter().filter(|ability| lacks(**ability)).find_map(|ability| self.field_that_needs(*ability));
+        field.map(|field| Misfit::Lacks(Skip::beyond_model(field)))
+    }
+
+    /// The client's field whose meaning would be lost without this ability.
+    pub(super) fn field_that_needs(&self, ability: Ability) -> Option<&'static str> {
+        let facts = self.protocol().facts();
+        match ability {
+            Ability::Tools => self.body().field("tools").is_set().then_some("tools"),
+            Ability::JsonSchema => {
+                let (name, rest) = facts.layout.format.split_first()?;
+                let mut has_schema = false;
+                each_at(self.body().field(name), rest, &mut |format| has_schema = format.get("type").is("json_schema"));
+                has_schema.then_some(name)
+            }
+            _ => media::is_in_last_turn(self, ability).then_some(facts.history_field),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! A fallback that refuses is asked again, and what it then accepts is remembered for no more than that proved.
+
+use fusebox::fit::mending::MOST_MENDS;
+use serde_json::{Value, json};
+
+use crate::api::merged;
+use crate::simulation::scenario::{ANSWER, Act, Scenario, refusal};
+use crate::test;
+
+/// The first target is down, so every request comes to `b`.
+fn outage(more: Value, b: impl FnMut(&Value) -> Act + 'static) -> Scenario {
+    let mut scenario = Scenario::new(more);
+    scenario.always("a", refusal(503, "Down"));
+    scenario.script("b", b);
+    scenario
+}
+
+/// The bodies that `b` got for a request, which it must have answered.
+fn bodies_for(scenario: &mut Scenario, fields: Value) -> Vec<Value> {
+    let before = scenario.calls.len();
+    let answered = scenario.ask(fields);
+    assert_eq!(answered.header(":status"), "200", "{}", String::from_utf8_lossy(&answered.body));
+    let calls = scenario.calls[before..].iter().filter(|call| call.target == "b" && !call.is_check);
+    calls.map(|call| call.body.clone()).collect()
+}
+
+fn lessons(scenario: &mut Scenario) -> Vec<Value> {
+    let (_, status) = scenario.read("/fusebox/status");
+    let target = status["targets"].as_array().unwrap().iter().find(|target| target["name"] == "b").unwrap();
+    target["lessons"].as_array().unwrap().clone()
+}
+
+fn camel_case(name: &str) -> String {
+    let mut words = name.split('_');
+    let first = words.next().unwrap().to_owned();
+    words.fold(first, |all, word| all + &word[..1].to_uppercase() + &word[1..])
+}
+
+fn made_up_word(rng: &mut fastrand::Rng) -> String {
+    (0..rng.usize(5..10)).map(|_| rng.lowercase()).collect()
+}
+
+/// An error that blames `field`, in a random shape and in words that exist in no language. The last shapes blame nothing.
+fn random_refusal(field: &str, shape: usize, rng: &mut fastrand::Rng) -> Act {
+    let [one, two, three] = [(); 3].map(|()| made_up_word(rng));
+    let error = match shape {
+        0 => json!({"error": {"message": format!("{one} {two}."), "param": field, "code": three}}),
+        1 => json!({"detail": [{"type": one, "loc": ["body", field], "msg": two, "input": {"temperature": 0.3}}]}),
+        2 => json!({"type": "error", "error": {"type": one, "message": format!("{field}: {two} {three}")}}),
+        3 => json!([{"error": {"code": 400, "message": format!("{one} \"{}\": {two}.", camel_case(field))}}]),
+        4 => json!({"object": "error", "message": {"detail": [{"loc": ["body", field], "msg": one}]}}),
+        5 => {
+            json!({"error": {"message": one, "metadata": {"raw": json!({"message": format!("{two} `{field}`")}).to_string()}}})
+        }
+        6 => json!({"errors": {field: [format!("{one} {two}")]}}),
+        7 => json!({one: {two: format!("参数{field}无效")}}),
+        8 => json!(format!("<html><body>{one} {} {two}</body></html>", field.to_uppercase())),
+        9 => json!({"errors": [{"source": {"pointer": format!("/{field}")}, "title": one}]}),
+        10 => json!({"message": format!("{one}: #/{} {two} [{three}]", field.replace('_', "-"))}),
+        11 => json!({"error": format!("{one} {two} {three}")}),
+        _ => json!({}),
+    };
+    Act::Refuse(if rng.bool() { 400 } else { 422 }, error)
+}
+
+const SHAPES: usize = 13;
+const NAMING_SHAPES: usize = 11;
+
+#[test]
+fn any_hint_refused_in_any_shape_is_mended_and_the_next_request_needs_one_call() {
+    for seed in 0..130 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let novel = format!("{}_{}", made_up_word(&mut rng), made_up_word(&mut rng));
+        let hints = json!({
+            "temperature": 0.3, "top_p": 0.9, "top_k": 40, "seed": 7, "presence_penalty": 0.5, "frequency_penalty": 0.5,
+            "logit_bias": {"13": 1}, "reasoning_effort": "low", "service_tier": "auto", "prompt_cache_key": "k",
+            "parallel_tool_calls": false, "metadata": {"team": "x"}, "verbosity": "low", novel: true,
+        });
+        let field = rng.choice(hints.as_object().unwrap().keys()).unwrap().clone();
+        let shape = seed as usize % SHAPES;
+        let (error, refused) = (random_refusal(&field, shape, &mut rng), field.clone());
+        let mut scenario = outage(json!({}), move |body| if body[&refused].is_null() { ANSWER } else { error.clone() });
+        let meaning = json!({"tools": [{"type": "function", "function": {"name": "f"}}], "max_tokens": 100, "stream": rng.bool()});
+        let fields = merged(hints.clone(), meaning.clone());
+
+        let bodies = bodies_for(&mut scenario, fields.clone());
+        let kept = if shape < NAMING_SHAPES { &fields } else { &meaning };
+        assert_eq!(bodies.len(), 2, "seed {seed}: {field}");
+        for (name, value) in kept.as_object().unwrap().iter().filter(|(name, _)| **name != field) {
+            assert_eq!(&bodies[1][name], value, "seed {seed}: {name} went with {field}");
+        }
+
+        let calls = scenario.calls_to("b");
+        let next = scenario.ask(merged(fields, json!({"messages": [{"role": "user", "content": "Another"}]})));
+        assert_eq!(scenario.calls_to("b"), calls + 1, "seed {seed}: {field}");
+        assert!(next.header("x-fusebox-dropped").split(", ").any(|name| name == field), "seed {seed}: {field}");
+        assert!(scenario.is_usable("b"));
+    }
+}
+
+fn writing_at_most_8192(body: &Value) -> Act {
+    if body["max_tokens"].as_u64() > Some(8192) { refusal(400, "max_tokens must be at most 8192") } else { ANSWER }
+}
+
+#[test]
+fn a_stated_limit_holds_for_every_request_until_the_lesson_expires() {
+    let mut scenario = outage(json!({}), writing_at_most_8192);
+    assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 32_000})).len(), 2);
+    assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 64_000, "top_p": 0.5})).len(), 1);
+    assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 50}))[0]["max_tokens"], 50);
+    assert_eq!(scenario.ask(json!({"max_tokens": 9000})).header("x-fusebox-changed"), "max_tokens");
+    let [lesson] = &lessons(&mut scenario)[..] else { panic!("there is not one lesson") };
+    assert_eq!(json!([lesson["mend"], lesson["applies_to"]]), json!(["lower the output limit to 8192", "all"]));
+
+    scenario.wait(3_600_000);
+    assert_eq!(lessons(&mut scenario), [] as [Value; 0]);
+    assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 32_000})).len(), 2);
+}
+
+#[test]
+fn one_callers_bad_value_changes_nothing_for_anothers_good_one() {
+    let is_good =
+        |body: &Value| body["temperature"].is_null() || body["temperature"].as_f64().is_some_and(|it| it <= 2.0);
+    for words in ["temperature is invalid", "temperature must be at most 2", "Unsupported value: 'temperature'", "No."]
+    {
+        let mut scenario = outage(json!({}), move |body| if is_good(body) { ANSWER } else { refusal(400, words) });
+        for bad in [json!(9), json!("hot"), json!([1])] {
+            bodies_for(&mut scenario, json!({"temperature": bad, "top_p": 0.5}));
+            let good = bodies_for(&mut scenario, json!({"temperature": 0.3, "top_p": 0.5}));
+            assert_eq!(json!([good.len(), good[0]["temperature"], good[0]["top_p"]]), json!([1, 0.3, 0.5]), "{words}");
+        }
+    }
+}
+
+#[test]
+fn words_that_a_caller_has_echoed_teach_nothing_about_others() {
+    let echo = |body: &Value| match body["service_tier"].as_str() {
+        Some(tier) if body["max_tokens"].as_u64() > Some(300) && tier != "auto" => {
+            refusal(400, &format!("{tier} is no tier"))
+        }
+        _ => ANSWER,
+    };
+    let mut scenario = outage(json!({}), echo);
+    bodies_for(&mut scenario, json!({"service_tier": "'max_tokens' must be at most 300, so it", "max_tokens": 4000}));
+    assert_eq!(bodies_for(&mut scenario, json!({"service_tier": "auto", "max_tokens": 4000}))[0]["max_tokens"], 4000);
+}
+
+#[test]
+fn mends_are_bounded_and_teach_nothing_unless_the_request_is_answered() {
+    let blame_any = |body: &Value| {
+        let hint = body.as_object().unwrap().keys().find(|name| name.starts_with("hint_"));
+        refusal(400, &format!("Unknown parameter: '{}'", hint.map_or("it", String::as_str)))
+    };
+    let mut scenario = outage(json!({}), blame_any);
+    let hints: Value = (b'a'..=b'z').map(|letter| (format!("hint_{}", letter as char), json!(1))).collect();
+    assert_eq!(scenario.ask(hints).header(":status"), "503");
+    assert_eq!(scenario.calls_to("b") - scenario.checks(), 1 + MOST_MENDS);
+    assert_eq!(lessons(&mut scenario), [] as [Value; 0]);
+}
+
+#[test]
+fn the_table_of_lessons_has_a_fixed_size() {
+    let mut scenario =
+        outage(json!({}), |body| if body["top_k"].is_null() { ANSWER } else { refusal(400, "Bad top_k") });
+    for value in 0..100 {
+        bodies_for(&mut scenario, json!({"top_k": value}));
+    }
+    assert_eq!(lessons(&mut scenario).len(), 64);
+}
+
+#[test]
+fn a_mistake_and_a_content_refusal_come_back_unchanged() {
+    let mistake = json!({"error": {"message": "temperature must be at most 2", "param": "temperature"}});
+    let mut scenario = Scenario::new(json!({}));
+    scenario.always("a", Act::Refuse(400, mistake.clone()));
+    assert_eq!(scenario.ask(json!({"temperature": 9})).body, mistake.to_string().as_bytes());
+    assert_eq!(scenario.calls.len(), 1);
+
+    let content =
+        json!({"error": {"message": "The prompt was filtered.", "param": "prompt", "code": "content_filter"}});
+    let third = json!({"targets": {"c": {"provider": "b"}}, "routes": {"*": {"targets": ["a", "b", "c"]}}});
+    let mut scenario = outage(third, |_| ANSWER);
+    scenario.always("b", Act::Refuse(400, content.clone()));
+    assert_eq!(scenario.ask(json!({"temperature": 0.3})).body, content.to_string().as_bytes());
+    assert_eq!([scenario.calls_to("b"), scenario.calls_to("c")], [1, 0]);
+}
+
+#[test]
+fn a_target_that_cannot_take_a_request_is_passed_over_but_an_estimate_refuses_nothing() {
+    let long = json!({"messages": [{"role": "user", "content": "word ".repeat(8000)}]});
+    let mut scenario = Scenario::new(json!({"targets": {"a": {"context_window": 4096}}}));
+    assert_eq!(scenario.ask(long.clone()).target(), "b");
+    assert_eq!(scenario.calls_to("a"), 0);
+    assert_eq!(scenario.ask(json!({})).target(), "a");
+    scenario.always("b", refusal(503, "Down"));
+    assert_eq!(scenario.ask(long).target(), "a");
+}
+
+#[test]
+fn a_full_window_is_known_by_its_numbers_in_any_words() {
+    let long = json!({"messages": [{"role": "user", "content": "word ".repeat(8000)}]});
+    let mut scenario = Scenario::new(json!({}));
+    scenario.always("a", refusal(400, "Die Eingabe ist mit 9731 Einheiten zu lang; erlaubt sind 8192."));
+    assert_eq!(scenario.ask(long).target(), "b");
+    assert_eq!(scenario.ask(json!({})).header(":status"), "400", "the numbers are not about a short prompt");
+}
+
+#[test]
+fn a_text_model_that_answers_an_image_with_404_keeps_its_text_traffic() {
+    let mut scenario = Scenario::new(json!({}));
+    let has_image = |body: &Value| body["messages"][0]["content"].is_array();
+    scenario.script("a", move |body| {
+        if has_image(body) { refusal(404, "No endpoints found that support image input") } else { ANSWER }
+    });
+    let part = json!({"type": "image_url", "image_url": {"url": "https://llm.example/cat.png"}});
+    let with_images = scenario.traffic(&json!({"messages": [{"role": "user", "content": [part]}]}), 100, 3_000, 5_000);
+    assert!(with_images.iter().all(|request| request.target() == "b"));
+    assert_eq!(scenario.ask(json!({})).target(), "a");
+}
