@@ -43,7 +43,7 @@ pub struct Entry {
     pub(super) context_window: Option<u64>,
     pub(super) output_limit: Option<u64>,
     /// `None` where its abilities are unknown.
-    pub(super) lacks: Option<Vec<Ability>>,
+    pub lacks: Option<Vec<Ability>>,
     pub(super) efforts: Vec<&'static str>,
     pub(super) retires: Option<&'static str>,
     pub(super) successor: Option<&'static str>,
@@ -67,7 +67,7 @@ impl Catalog {
         self.lists.keys().copied()
     }
 
-    pub(crate) fn makers(&self) -> impl Iterator<Item = &List> {
+    pub fn makers(&self) -> impl Iterator<Item = &List> {
         MAKERS.into_iter().filter_map(|name| self.list(name))
     }
 

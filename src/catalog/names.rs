@@ -19,7 +19,7 @@ fn without_version(name: &str) -> Option<&str> {
 }
 
 /// All before the first digit, such as `claude-opus-`.
-pub(super) fn family(name: &str) -> Option<&str> {
+pub fn family(name: &str) -> Option<&str> {
     name.get(..name.find(|letter: char| letter.is_ascii_digit())?).filter(|family| !family.is_empty())
 }
 
@@ -30,7 +30,7 @@ pub(super) fn last_word(name: &str) -> &str {
 }
 
 /// The name as the model's maker spells it, without what a host or an aggregator has added.
-pub(crate) fn at_maker(name: &str) -> String {
+pub fn at_maker(name: &str) -> String {
     let name = name.rsplit('/').next().unwrap_or(name).to_ascii_lowercase();
     name.find(CLAUDE).and_then(|start| name.get(start..)).map_or_else(|| name.clone(), |own| own.replace('.', "-"))
 }
@@ -64,4 +64,44 @@ pub(crate) fn at_vertex(name: &str) -> String {
 /// The model behind an inference profile.
 pub(crate) fn without_bedrock_region(name: &str) -> &str {
     BEDROCK_REGIONS.iter().find_map(|region| name.strip_prefix(region)).unwrap_or(name)
+}
+
+/// What the names of a vendor's own models begin with. `None` for a vendor that hosts other makers' models.
+pub fn brand_of(vendor: &str) -> Option<&'static str> {
+    match vendor {
+        "anthropic" => Some("claude-"),
+        "openai" => Some("gpt-"),
+        "gemini" => Some("gemini-"),
+        "deepseek" => Some("deepseek-"),
+        "mistral" => Some("mistral-"),
+        "xai" => Some("grok-"),
+        _ => None,
+    }
+}
+
+/// Whether the name marks a model for one task, one tier of service or chosen customers, or one that is on trial.
+pub fn is_special_purpose(name: &str) -> bool {
+    const TASKS: &str = "agent audio code coder codex cyber healthcare image law live realtime research robotics \
+                         safeguard search transcribe tts vibe";
+    const TIERS: &str = "batch fast flex free spot ultrafast us";
+    const RESTRICTED: &str = "daybreak mythos rosalind";
+    const TRIALS: &str = "beta exp experimental labs preview";
+    let marks = || [TASKS, TIERS, RESTRICTED, TRIALS].into_iter().flat_map(str::split_whitespace);
+    name.split(['-', '/', ':']).any(|word| marks().any(|mark| mark == word))
+}
+
+/// Whether it ends with a date, a revision or `-latest`.
+pub fn has_version_suffix(name: &str) -> bool {
+    without_version(name).is_some()
+}
+
+/// Whether it is the other name and more words, as `gpt-5.5-pro` is of `gpt-5.5`. A short number is a later version.
+pub fn is_variant_of(name: &str, other: &str) -> bool {
+    let rest = name.strip_prefix(other).and_then(|rest| rest.strip_prefix('-'));
+    rest.and_then(|rest| rest.split('-').next()).is_some_and(|word| word.parse::<u8>().is_err())
+}
+
+/// The numbers in a name, by which the later of two relatives sorts last.
+pub fn numbers(name: &str) -> Vec<u64> {
+    name.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
 }

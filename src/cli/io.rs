@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use comfy_table::{Table, presets};
 
 /// A reader that stops early, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -18,6 +19,18 @@ pub fn print(text: &str) -> Result<()> {
 /// Each is one write, because Envoy shares the stream, and a closed stream must not stop a running gateway.
 pub fn say(message: impl AsRef<str>) {
     let _ = io::stderr().write_all(format!("fusebox: {}\n", message.as_ref()).as_bytes());
+}
+
+/// Columns without rules, and with no line break at the end.
+pub fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(header);
+    table.add_rows(rows);
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt()
 }
 
 /// For Envoy and demo providers that this process started: never through a proxy.

@@ -1,10 +1,13 @@
 //! The native command: its arguments, and the commands too small for a file of their own.
 
 mod address;
+mod check;
 mod demo;
 mod gateway;
 mod import;
+mod init;
 mod io;
+mod models;
 mod module;
 mod probe;
 mod render;
@@ -15,7 +18,7 @@ mod status;
 mod watched;
 mod yaml;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -31,14 +34,10 @@ use source::ConfigFile;
 #[derive(Parser)]
 #[command(name = "fusebox", version, about)]
 enum Command {
-    /// Validate a configuration as the filter does
-    Check {
-        /// The configuration, in JSON or YAML
-        file: PathBuf,
-        /// Print only the names of the environment variables that it needs, one a line
-        #[arg(long)]
-        variables: bool,
-    },
+    /// Write a configuration for the vendors whose keys are in the environment
+    Init(init::InitOptions),
+    /// Validate a configuration as the filter does, and show what is known of its models
+    Check(check::CheckOptions),
     /// Print the Envoy configuration for it
     Render {
         /// The configuration, in JSON or YAML
@@ -58,7 +57,7 @@ enum Command {
     },
     /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
     Run(run::RunOptions),
-    /// Ask each target for a reply, a stream and a tool call from each client API; providers bill these
+    /// Ask each target, as a fallback, what SDKs and agents will ask it in an outage; providers bill this
     Probe(probe::ProbeOptions),
     /// Print the configuration that matches another gateway's
     #[command(subcommand)]
@@ -87,10 +86,8 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     match command {
-        Command::Check { file, variables: false } => check(&file),
-        Command::Check { file, variables: true } => {
-            print(&ConfigFile::read(&file)?.variables().iter().map(|name| format!("{name}\n")).collect::<String>())
-        }
+        Command::Init(options) => init::init(&options),
+        Command::Check(options) => check::check(&options),
         Command::Render { file, drop_in, with_listeners, sds_dir, site } => {
             let source = ConfigFile::read(&file)?;
             let plan = RenderPlan::new(&source, &site, sds_dir.map(std::path::absolute).transpose()?)?;
@@ -108,29 +105,6 @@ fn execute(command: Command) -> Result<()> {
         Command::Demo(options) => demo::play::play(&options),
         Command::DemoProvider(options) => demo::serve(&options),
     }
-}
-
-fn check(file: &Path) -> Result<()> {
-    let source = ConfigFile::read(file)?;
-    let config = &source.config;
-    render::clusters::of_providers(config)?;
-    let unset: Vec<_> =
-        config.variables().into_iter().filter(|(_, name)| source::environment(name).is_none()).collect();
-    for (field, name) in &unset {
-        say(format!("note: {field}: {name} is not set here; Envoy will need it"));
-    }
-    if unset.is_empty() {
-        source.secrets()?;
-    } else if config.alerts.webhook_url_env.as_deref().and_then(source::environment).is_some() {
-        render::clusters::of_alerts(config)?;
-    }
-    for problem in source.unreadable_files().chain(source.warnings()).chain(source.lacking_fallbacks()) {
-        say(format!("note: {problem}"));
-    }
-    let providers = config.providers.len();
-    let targets = config.targets.len();
-    let routes = config.routes.len();
-    print(&format!("{} is valid (providers: {providers}, targets: {targets}, routes: {routes})\n", file.display()))
 }
 
 fn key() -> Result<()> {

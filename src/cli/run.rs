@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use super::gateway::RunningGateway;
 pub use super::gateway::{Launch, RunningGateway as Gateway};
 use super::io::say;
+use super::models::retirement;
 use super::render::Site;
 use super::source::ConfigFile;
 use super::watched::Watched;
@@ -64,6 +65,9 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let mut file = Watched::new(&options.file);
     let source = ConfigFile::read(&options.file)?;
     options.check_exposure(&source)?;
+    for note in retirement::notes(&source.config) {
+        say(format!("note: {note}"));
+    }
     let stop = flag_on(&[SIGTERM, SIGINT])?;
     let reread = flag_on(&[SIGHUP])?;
     let reopen = flag_on(&[SIGUSR1])?;

@@ -112,6 +112,12 @@ def test_an_unset_key_is_a_note_for_check_and_an_error_for_run(lab, config):
     assert "providers.a.api_key_env: the environment variable A_KEY is not set" in refusal_to_run(lab, config)
 
 
+def test_run_names_a_retired_model_before_it_starts_envoy(lab, config):
+    config["targets"]["a"]["base_model"] = "claude-sonnet-4-5"
+    said = refusal_to_run(lab, config, "--module", "missing.wasm")
+    assert "note: targets.a: claude-sonnet-4-5 was retired on 2026-11-30; its successor is" in said
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("second_signal", [False, True], ids=["timeout", "second-signal"])
 def test_a_drain_can_be_cut_short(lab, second_signal):

@@ -22,23 +22,28 @@ pub struct ConfigFile {
     text: String,
     /// As if the file had no `rendered` key.
     pub config: Config,
+    /// Variables that the command itself gives to Envoy, beside those of its environment.
+    pub own_variables: BTreeMap<String, String>,
 }
 
 pub fn environment(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+pub fn is_yaml(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"))
+}
+
 impl ConfigFile {
     pub fn read(file: &Path) -> Result<Self> {
         let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        let is_yaml =
-            file.extension().is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"));
-        if is_yaml { Self::parse_yaml(&bytes) } else { Self::parse(&bytes) }.with_context(|| file.display().to_string())
+        let parsed = if is_yaml(file) { Self::parse_yaml(&bytes) } else { Self::parse(&bytes) };
+        parsed.with_context(|| file.display().to_string())
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let Ok(text) = str::from_utf8(bytes) else {
-            return Ok(Self { config: Config::parse(bytes)?, text: String::new() });
+            return Ok(Self { config: Config::parse(bytes)?, text: String::new(), own_variables: BTreeMap::new() });
         };
         let text = text.strip_bom().replace("\r\n", "\n").replace('\r', "\n");
         let mut fresh = text.clone();
@@ -47,7 +52,7 @@ impl ConfigFile {
             let breaks = text.get(earlier.clone()).unwrap_or_default().matches('\n').count();
             fresh.replace_range(earlier, &format!("null{}", "\n".repeat(breaks)));
         }
-        Ok(Self { config: Config::parse(fresh.as_bytes())?, text })
+        Ok(Self { config: Config::parse(fresh.as_bytes())?, text, own_variables: BTreeMap::new() })
     }
 
     pub fn json(&self) -> Result<Value> {
@@ -68,7 +73,7 @@ impl ConfigFile {
     }
 
     pub fn secrets(&self) -> Result<Secrets> {
-        Ok(Secrets::read(&self.config, environment)?)
+        Ok(Secrets::read(&self.config, |name| self.own_variables.get(name).cloned().or_else(|| environment(name)))?)
     }
 
     /// What is valid but seldom meant. Some SDKs add `/v1` themselves, so people leave it out here too.
