@@ -14,6 +14,7 @@ use rustix::process::{self, Pid, Signal};
 
 use crate::cli::address;
 use crate::cli::io::local_client;
+use crate::cli::source::ConfigFile;
 
 type Version = (u32, u32);
 
@@ -84,9 +85,10 @@ pub struct EnvoyProcess {
 
 impl EnvoyProcess {
     /// Call it from the main thread: Linux ties the child's life to the thread that started it.
-    pub fn start(launch: &Launch, bootstrap: &Path, admin: SocketAddr, has_tracing: bool) -> Result<Self> {
-        launch.check_version(has_tracing)?;
+    pub fn start(launch: &Launch, bootstrap: &Path, admin: SocketAddr, source: &ConfigFile) -> Result<Self> {
+        launch.check_version(source.config.collector.is_some())?;
         let mut command = launch.command();
+        command.envs(&source.own_variables);
         command.arg("--config-path").arg(bootstrap);
         command.args(["--disable-hot-restart", "--file-flush-interval-msec", "100"]);
         match &launch.log_level {

@@ -115,8 +115,7 @@ impl RunningGateway {
         let files = ConfigFeed::create(file("files.yaml"), r"http\.fusebox_files\.rds\.fusebox_files", files)?;
         fs::write(file("envoy.yaml"), plan.live_bootstrap(&edge.path, &clusters.path, &files.path)?)?;
 
-        let has_tracing = source.config.collector.is_some();
-        let mut envoy = EnvoyProcess::start(launch, &file("envoy.yaml"), site.admin, has_tracing)?;
+        let mut envoy = EnvoyProcess::start(launch, &file("envoy.yaml"), site.admin, source)?;
         let serving = |envoy: &EnvoyProcess| envoy.stat(r"listener_manager\.workers_started") == Some(1);
         let ready = envoy.wait_for(START_TIMEOUT, |envoy| interrupted() || serving(envoy))?;
         ensure!(ready, "Envoy was not ready after {}s", START_TIMEOUT.as_secs());

@@ -1,17 +1,22 @@
-//! What a probe asks of which target, and the configuration in which each target answers alone.
+//! What a probe asks of which target, and the configuration in which each target is the only fallback.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fusebox::api::registry::conversation_apis;
+use fusebox::catalog::Abilities;
 use fusebox::config::{Api, Config, Route, Target, Translate};
 use fusebox::fit::plan::can_serve;
 use serde_json::{Map, Value, json};
 
+use crate::cli::models::offers::{general_purpose, offers};
+
+pub const ADMIN_KEY_VARIABLE: &str = "FUSEBOX_PROBE_ADMIN_KEY";
+const PLACEHOLDER_PROVIDER: &str = "probe-placeholder";
 /// The rest could refuse a probe, or would let it touch a running fleet, its spend or its alerts.
-const KEPT: [&str; 5] = ["providers", "timeouts", "proxy", "proxy_login_env", "limits"];
-const KEPT_OF_A_TARGET: [&str; 7] =
-    ["provider", "model", "max_output_tokens", "output_limit", "resume", "params", "timeouts"];
+const KEPT: [&str; 4] = ["timeouts", "proxy", "proxy_login_env", "limits"];
+const KEPT_OF_A_TARGET: [&str; 8] =
+    ["base_model", "context_window", "lacks", "max_output_tokens", "output_limit", "resume", "params", "timeouts"];
 
 /// One model at one target.
 pub struct Subject {
@@ -19,9 +24,23 @@ pub struct Subject {
     /// `None` for a target that passes the model through, where no model is known.
     pub model: Option<String>,
     pub apis: Vec<Api>,
+    pub lacks: Abilities,
+    provider: String,
     translates: bool,
-    /// Of its route and its target in the probe's configuration.
+    /// Of its target in the probe's configuration.
     pub name: String,
+}
+
+impl Subject {
+    pub fn route(&self) -> String {
+        format!("{}-route", self.name)
+    }
+
+    /// The gateway fits and mends requests only for a fallback. So each route lists this target first, and every
+    /// request is a drill that treats it as down.
+    pub fn placeholder(&self) -> String {
+        format!("{}-first", self.name)
+    }
 }
 
 /// `models` are as a client would name them.
@@ -48,13 +67,18 @@ pub fn subjects(config: &Config, targets: &[String], models: &[String]) -> Resul
             models = own.filter_map(|(route, model)| route.passed_model(model)).map(Some).collect();
             models.sort_unstable();
             models.dedup();
-            models.resize(models.len().max(1), None);
+            if models.is_empty() {
+                models.push(cheapest_model(config, target, &routes));
+            }
         }
         for model in models {
+            let bound = if target.passes_model { &target.for_model(model.unwrap_or(&target.model)) } else { &**target };
             subjects.push(Subject {
                 target: target.name.clone(),
                 model: model.map(str::to_owned),
-                apis: apis(&target.for_model(model.unwrap_or(&target.model)), &routes),
+                apis: apis(bound, &routes),
+                lacks: bound.all_lacks(),
+                provider: target.provider.name.clone(),
                 translates: routes.iter().any(|route| route.translate != Translate::Never),
                 name: format!("probe-{}", subjects.len()),
             });
@@ -63,10 +87,17 @@ pub fn subjects(config: &Config, targets: &[String], models: &[String]) -> Resul
     Ok(subjects)
 }
 
+/// Of the catalog's models for any work that one of these routes would pass to the target.
+fn cheapest_model(config: &Config, target: &Target, routes: &[&Route]) -> Option<&'static str> {
+    let general = general_purpose(&offers(target.provider.models()?, target.provider.kind));
+    let taken = general.iter().filter(|offer| routes.iter().any(|route| offer.is_taken_by(route, config)));
+    taken.min_by(|one, other| one.price.dollars().total_cmp(&other.price.dollars())).map(|offer| offer.name)
+}
+
 /// A provider's list of APIs does not say which of its models embed, so the target has to.
 fn apis(target: &Target, routes: &[&Route]) -> Vec<Api> {
     let provided = &target.provider.apis;
-    let embeds = target.model.to_ascii_lowercase().contains("embed") || target.embedding_space != target.model;
+    let embeds = target.catalog.embeds || target.embedding_space != target.model;
     if embeds && provided.contains(&Api::Embeddings) {
         return vec![Api::Embeddings];
     }
@@ -76,27 +107,48 @@ fn apis(target: &Target, routes: &[&Route]) -> Vec<Api> {
 }
 
 pub fn configuration(written: &Value, subjects: &[Subject], timeout: Duration) -> Value {
-    let only = |object: Option<&Value>, keys: &[&str]| -> Map<String, Value> {
-        keys.iter().filter_map(|key| Some(((*key).to_owned(), object?.get(key)?.clone()))).collect()
-    };
+    let entry = |section: &str, name: &str| written.get(section)?.get(name);
+    let apis = conversation_apis().chain([Api::Completions, Api::Embeddings]).map(Api::label).collect::<Vec<_>>();
+    let never_called = json!({ "base_url": "http://127.0.0.1:9/v1", "apis": apis });
+    let mut providers = Map::from_iter([(PLACEHOLDER_PROVIDER.to_owned(), never_called)]);
     let mut targets = Map::new();
     let mut routes = Map::new();
-    for Subject { target, model, name, translates, .. } in subjects {
-        let mut own = only(written.get("targets").and_then(|targets| targets.get(target)), &KEPT_OF_A_TARGET);
-        own.extend([("model".into(), json!(model)), ("retries".into(), json!(0))]);
-        targets.insert(name.clone(), own.into());
-        let translate = if *translates { "always" } else { "never" };
-        routes.insert(
-            name.clone(),
-            json!({ "targets": [name], "translate": translate, "deadline": timeout.as_secs_f64() }),
-        );
+    for subject in subjects {
+        // A provider that is not probed needs no key. One that is not written is a vendor, here as in the user's file.
+        providers.extend(entry("providers", &subject.provider).map(|it| (subject.provider.clone(), it.clone())));
+        let own = only(entry("targets", &subject.target), &KEPT_OF_A_TARGET);
+        targets.insert(subject.name.clone(), target(subject, &subject.provider, subject.model.as_deref(), own));
+        targets.insert(subject.placeholder(), target(subject, PLACEHOLDER_PROVIDER, None, Map::new()));
+        let listed = [subject.placeholder(), subject.name.clone()];
+        let translate = if subject.translates { "always" } else { "never" };
+        let route = json!({ "targets": listed, "translate": translate, "deadline": timeout.as_secs_f64() });
+        routes.insert(subject.route(), route);
     }
     let mut config = only(Some(written), &KEPT);
-    // A provider that is not probed needs no key.
-    if let Some(providers) = config.get_mut("providers").and_then(Value::as_object_mut) {
-        providers.retain(|name, _| targets.values().any(|target| target.get("provider").is_some_and(|it| it == name)));
-    }
-    let breaker = json!({ "failure_threshold": 1000, "min_requests": 1000, "detect_hangs": false });
-    config.extend([("targets".into(), targets.into()), ("routes".into(), routes.into()), ("breaker".into(), breaker)]);
+    config.extend([
+        ("providers".into(), providers.into()),
+        ("targets".into(), targets.into()),
+        ("routes".into(), routes.into()),
+        ("breaker".into(), json!({ "failure_threshold": 1000, "min_requests": 1000, "detect_hangs": false })),
+        ("admin_key_env".into(), ADMIN_KEY_VARIABLE.into()),
+    ]);
     config.into()
+}
+
+fn target(subject: &Subject, provider: &str, model: Option<&str>, mut fields: Map<String, Value>) -> Value {
+    fields.extend([
+        ("provider".into(), provider.into()),
+        ("model".into(), model.into()),
+        ("retries".into(), 0.into()),
+        ("check_every".into(), "off".into()),
+    ]);
+    // Embeddings fail over only within one space.
+    if subject.apis.contains(&Api::Embeddings) {
+        fields.insert("embedding_space".into(), subject.name.as_str().into());
+    }
+    fields.into()
+}
+
+fn only(object: Option<&Value>, keys: &[&str]) -> Map<String, Value> {
+    keys.iter().filter_map(|key| Some(((*key).to_owned(), object?.get(key)?.clone()))).collect()
 }
