@@ -38,7 +38,7 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
     }
     first, second = config["targets"]["chat"], config["targets"]["chat-2"]
     assert (first["requests_per_minute"], first["budget"]) == (600, {"usd": 50, "per": "day"})
-    assert first["price"]["input"] > 0
+    assert (first["base_model"], "price" in first) == ("gpt-4.1", False)
     assert second == {
         "provider": "openai",
         "model": "our-model",
@@ -47,16 +47,15 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
         "price": {"input": 3, "output": 15},
         "timeouts": {"response": "600s"},
     }
-    assert config["targets"]["anthropic-any"] == {"provider": "anthropic", "model": "*", "price": "list"}
+    assert config["targets"]["anthropic-any"] == {"provider": "anthropic", "model": "*"}
     assert config["targets"]["sonnet"]["model"] == "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
     chat = {
         "targets": ["chat", "chat-2", "anthropic/claude-haiku-4-5"],
         "strategy": "weighted",
         "weights": {"chat": 3, "chat-2": 1},
-        "translate": "always",
         "deadline": "1200s",
     }
-    single = {"anthropic/*": {"targets": ["anthropic-any"]}, "sonnet": {"targets": ["sonnet"]}}
+    single = {"anthropic/*": ["anthropic-any"], "sonnet": ["sonnet"]}
     assert config["routes"] == {"chat": chat, "gpt-4": chat, **single}
     assert config["tenants"]["master"]["budget"] == {"usd": 1000, "per": "month"}
     assert config["breaker"] == {"failure_threshold": 3, "recovery_timeout": "45s"}
@@ -91,7 +90,7 @@ def test_an_imported_file_serves_and_fails_over(lab):
     assert gateway.chat("gpt-4").headers["x-fusebox-target"] == "anthropic/claude-haiku-4-5"
     assert [(call.path, call.json["model"]) for call in claude.requests()] == [
         ("/v1/messages", "claude-opus-4-5"),
-        ("/v1/chat/completions", "claude-haiku-4-5"),
+        ("/v1/messages", "claude-haiku-4-5"),
     ]
     call = azure.requests()[0]
     assert call.path == "/openai/deployments/chat-eu/chat/completions?api-version=2024-10-21"
@@ -106,10 +105,10 @@ def deployment(name, **params):
     ("deployments", "settings", "route"),
     [
         ([{"rpm": 10}, {"rpm": 30}], {}, {"strategy": "weighted", "weights": {"a": 10, "a-2": 30}}),
-        ([{"order": 2}, {"order": 1}], {}, {"targets": ["a-2", "a"]}),
+        ([{"order": 2}, {"order": 1}], {}, ["a-2", "a"]),
         ([{}, {}], {"routing_strategy": "latency-based-routing"}, {"strategy": "fastest"}),
-        ([{}], {"default_fallbacks": ["b"]}, {"targets": ["a", "b"]}),
-        ([{}], {"fallbacks": [{"*": ["b"]}, {"a": ["c"]}, {"c": ["a", "b"]}]}, {"targets": ["a", "c", "b"]}),
+        ([{}], {"default_fallbacks": ["b"]}, ["a", "b"]),
+        ([{}], {"fallbacks": [{"*": ["b"]}, {"a": ["c"]}, {"c": ["a", "b"]}]}, ["a", "c", "b"]),
         (
             [{}, {}],
             {"routing_strategy": "least-busy", "context_window_fallbacks": [{"a": ["c"]}]},
@@ -121,7 +120,32 @@ def test_a_route_keeps_litellms_order(tmp_path, deployments, settings, route):
     models = [*(deployment("a", **params) for params in deployments), deployment("b"), deployment("c")]
     result, config = imported(tmp_path, {"model_list": models, "router_settings": settings})
     assert result.returncode == 0, result.stderr
-    assert config["routes"]["a"] == {"targets": ["a", "a-2"], "translate": "always", **route}
+    assert config["routes"]["a"] == (route if isinstance(route, list) else {"targets": ["a", "a-2"], **route})
+
+
+def test_a_vendor_needs_an_entry_only_where_it_differs_from_the_usual(tmp_path):
+    models = [deployment("a"), deployment("b", model="anthropic/claude-opus-5", api_key="os.environ/OTHER_KEY")]
+    result, config = imported(tmp_path, {"model_list": models})
+    assert result.returncode == 0, result.stderr
+    assert list(config["providers"]) == ["anthropic"]
+    assert config["targets"]["a"] == {"provider": "openai", "model": "gpt-4.1"}
+
+
+@pytest.mark.parametrize(
+    ("model", "written", "carried"),
+    [
+        ("azure/blue", "azure/eu/gpt-5.4", "gpt-5.4"),
+        ("hosted_vllm/blue", "anthropic/claude-opus-5", "claude-opus-5"),
+        ("azure/blue", "azure/our-own", None),
+    ],
+)
+def test_a_base_model_is_carried_if_the_catalog_has_it(tmp_path, model, written, carried):
+    entry = deployment("a", model=model, api_base="http://127.0.0.1:1") | {"model_info": {"base_model": written}}
+    result, config = imported(tmp_path, {"model_list": [entry]})
+    assert result.returncode == 0, result.stderr
+    assert config["targets"]["a"].get("base_model") == carried
+    assert ("base_model: the catalog has no such model" in result.stderr) == (carried is None)
+    assert ("has no known price" in result.stderr) == (carried is None)
 
 
 def test_embeddings_fall_back_only_to_the_same_model(tmp_path):

@@ -1,11 +1,13 @@
 //! An entry of LiteLLM's `model_list`, which becomes a target.
 
+use fusebox::catalog::{List, catalog};
 use fusebox::config::{Endpoint, Kind, WILDCARD, models_at};
 use serde_json::{Map, Value, json};
 
 use super::providers::{Model, Providers, SkipReason};
 use super::section::{Section, number, set, texts};
 
+pub const LIST_PRICE: &str = "list";
 const TOKEN_PRICES: [(&str, &str); 4] = [
     ("input", "input_cost_per_token"),
     ("output", "output_cost_per_token"),
@@ -70,11 +72,16 @@ impl Reader {
         let embeds = mode == "embedding" || model.name.contains("embed");
         set(&mut target, "embedding_space", (embeds && model.name != WILDCARD).then_some(group.as_str()));
 
-        let base_model = info.text("base_model").or_else(|| params.text("base_model"));
+        let written_base = info.text("base_model").or_else(|| params.text("base_model"));
+        let base_model = written_base.and_then(|written| {
+            let name = self.base_model(&model, &written);
+            name.inspect_err(|why| entry.not_carried("base_model", why)).ok().filter(|name| *name != model.name)
+        });
         let price = own_price(&mut params).or_else(|| own_price(&mut info));
-        let price = price.or_else(|| self.list_price(&model, base_model.as_deref()));
+        let price = price.or_else(|| self.has_list_price(&model, base_model.as_deref()).then(|| LIST_PRICE.into()));
+        set(&mut target, "base_model", base_model);
         if price.is_none() {
-            entry.notes.add(format!("note: {group:?} has no known price, so its cost is not counted"));
+            entry.notes.add(format!("note: {group:?} has no known price, so its cost is estimated or not counted"));
         }
         set(&mut target, "budget", budget(&mut params, ["max_budget", "budget_duration"], price.is_some()));
         set(&mut target, "price", price);
@@ -86,18 +93,33 @@ impl Reader {
         Ok(Deployment { group, id, vendor: model.vendor, weights, order, target })
     }
 
-    /// `"list"`, or the figures of `base_model` where the deployment has a name of its own.
-    fn list_price(&self, model: &Model, base_model: Option<&str>) -> Option<Value> {
+    /// The catalog's list for the model's provider.
+    fn list_of(&self, model: &Model) -> Option<&'static List> {
         let provider = self.providers.by_name.get(&model.provider)?;
         let kind: Kind = serde_json::from_value(provider.get("kind")?.clone()).ok()?;
         let endpoint = provider.get("base_url").and_then(Value::as_str).and_then(|url| Endpoint::parse(url).ok());
-        let list = models_at(kind, endpoint.as_ref().map_or("", |endpoint| &endpoint.host))?;
-        let price_of = |name: &str| list.find(name, |entry| entry.price.is_some())?.price;
-        let base_model = base_model.map(|name| name.rsplit('/').next().unwrap_or(name)).filter(|it| *it != model.name);
-        match base_model.and_then(price_of) {
-            Some(price) => serde_json::from_str(price.get()).ok(),
-            None => (model.name == WILDCARD || price_of(&model.name).is_some()).then(|| "list".into()),
+        models_at(kind, endpoint.as_ref().map_or("", |endpoint| &endpoint.host))
+    }
+
+    /// The list in which the gateway will find a `base_model`.
+    fn list_with(&self, model: &Model, base_model: &str) -> Option<&'static List> {
+        self.list_of(model).into_iter().chain(catalog().makers()).find(|list| list.has(base_model))
+    }
+
+    /// The catalog's name for it. LiteLLM's may begin with a provider and a region.
+    fn base_model(&self, model: &Model, written: &str) -> Result<String, &'static str> {
+        if model.name == WILDCARD {
+            return Err("this deployment passes each client's own model");
         }
+        let mut names = std::iter::successors(Some(written), |name| Some(name.split_once('/')?.1));
+        let known = names.find(|name| self.list_with(model, name).is_some());
+        known.map(str::to_owned).ok_or("the catalog has no such model")
+    }
+
+    fn has_list_price(&self, model: &Model, base_model: Option<&str>) -> bool {
+        let list = base_model.map_or_else(|| self.list_of(model), |name| self.list_with(model, name));
+        let name = base_model.unwrap_or(&model.name);
+        list.is_some_and(|list| name == WILDCARD || list.find(name, |entry| entry.price.is_some()).is_some())
     }
 
     /// A wildcard's deployment as it is for one model.
@@ -109,7 +131,7 @@ impl Reader {
             let name = prefix.and_then(|prefix| model.strip_prefix(prefix)).unwrap_or(model).to_owned();
             set(&mut deployment.target, "model", Some(name.as_str()));
             let model = Model { vendor: wildcard.vendor, provider: field("provider").to_owned(), name };
-            let is_unlisted = field("price") == "list" && self.list_price(&model, None).is_none();
+            let is_unlisted = field("price") == LIST_PRICE && !self.has_list_price(&model, None);
             // Its budget would be a second one, beside the wildcard's.
             if let Some(fields) = deployment.target.as_object_mut() {
                 fields.retain(|key, _| key != "budget" && !(key == "price" && is_unlisted));

@@ -4,6 +4,7 @@ mod deployments;
 mod providers;
 mod routes;
 mod section;
+mod short_form;
 
 use std::fs;
 use std::path::PathBuf;
@@ -95,9 +96,11 @@ fn convert(file: Value, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)
 
     let mut providers = reader.providers.by_name;
     providers.retain(|name, _| targets.values().any(|target| target.get("provider").is_some_and(|it| it == name)));
-    let always = [("providers", providers), ("targets", targets), ("routes", routes)].map(|(key, it)| (key, it.into()));
+    short_form::shorten(&mut providers, &mut targets, &mut routes);
+    let main = [("providers", providers), ("targets", targets), ("routes", routes)];
+    let main = main.into_iter().filter(|(_, entries)| !entries.is_empty()).map(|(key, it)| (key, it.into()));
     let optional = [("timeouts", shared_timeouts), ("breaker", breaker), ("tenants", tenants)];
-    Ok(always.into_iter().chain(optional.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect())
+    Ok(main.chain(optional.into_iter().filter_map(|(key, value)| Some((key, value?)))).collect())
 }
 
 /// Returns the name: `wish`, or that with a number.

@@ -128,8 +128,6 @@ impl<'r> Groups<'r> {
             targets.truncate(MOST_TARGETS);
         }
         let mut route = json!({ "targets": targets });
-        // LiteLLM keeps its order whichever API the client speaks.
-        set(&mut route, "translate", (targets.len() > 1).then_some("always"));
         let peers: Vec<_> = own.iter().take(MOST_TARGETS).filter(|(_, it)| it.order == first.order).collect();
         if peers.len() > 1 {
             self.split(&mut route, name, &peers, peers.len() < targets.len(), rules);
