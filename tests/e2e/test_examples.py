@@ -1,8 +1,10 @@
 """The files in envoy/examples, checked as they are and replayed with their hosts swapped for loopback providers."""
 
 import json
+import re
 from collections import Counter
 from contextlib import ExitStack
+from datetime import date, timedelta
 from urllib.parse import urlsplit
 
 import jsonschema
@@ -16,16 +18,37 @@ from harness.pool import AWS_ENVIRONMENT
 EXAMPLES = ROOT / "envoy/examples"
 FILES = sorted(EXAMPLES.glob("*.json"))
 USAGE = {"input": 1000, "output": 500}
+CATALOG_DATE = date.fromisoformat(json.loads((ROOT / "src/catalog/models.json").read_text())["date"])
 
 
-def keys_of(config):
-    names = [provider["api_key_env"] for provider in config["providers"].values() if "api_key_env" in provider]
-    return {name: f"value-of-{name}" for name in names}
+def keys_of(file):
+    return {name: f"value-of-{name}" for name in fusebox("check", "--variables", file).stdout.split()}
+
+
+def with_vendors(config):
+    """Declares the vendors that the file only names, so that their addresses can be changed."""
+    named = [target["provider"] for target in config.get("targets", {}).values()]
+    listed = [route for route in config["routes"].values() if isinstance(route, list)]
+    named += [target.partition("/")[0] for route in listed for target in route if "/" in target]
+    for name in named:
+        usual = {"kind": name, "base_url": "/v1", "api_key_env": f"{name.upper()}_API_KEY"}
+        config.setdefault("providers", {}).setdefault(name, usual)
+    return config
+
+
+def notes_on_the_catalogs_date(stderr):
+    """As time passes, `check` also notes the retirements that were far off when the catalog was made."""
+
+    def was_far_off(note):
+        day = re.search(r"(?:was retired|retires) on ([\d-]+)", note)
+        return day and date.fromisoformat(day[1]) > CATALOG_DATE + timedelta(days=90)
+
+    return [note for note in stderr.splitlines() if not was_far_off(note)]
 
 
 def stay_on_loopback(config, tokens_url="http://127.0.0.1:1"):
     """Left alone, both clouds' defaults would ask the machine's metadata server."""
-    for auth in (provider.get("auth", {}) for provider in config["providers"].values()):
+    for auth in (provider.get("auth", {}) for provider in config.get("providers", {}).values()):
         auth.get("aws", {}).update(credentials="environment")
         auth.get("google", {}).update(token_url=f"{tokens_url}/workload/example")
     return config
@@ -33,12 +56,13 @@ def stay_on_loopback(config, tokens_url="http://127.0.0.1:1"):
 
 def replay(lab, name):
     """The gateway, then a stand-in for each provider in the file's order."""
-    config = json.loads((EXAMPLES / f"{name}.json").read_text())
+    file = EXAMPLES / f"{name}.json"
+    config = with_vendors(json.loads(file.read_text()))
     providers = [lab.provider(name, usage=USAGE) for name in config["providers"]]
     for provider in providers:
         entry = config["providers"][provider.name]
         entry["base_url"] = f"http://127.0.0.1:{provider.port}{urlsplit(entry['base_url']).path}"
-    return lab.gateway(config, env=keys_of(config)), *providers
+    return lab.gateway(config, env=keys_of(file)), *providers
 
 
 def billed(reply):
@@ -61,33 +85,35 @@ def test_every_example_is_listed_and_replayed():
 def test_the_schema_the_command_and_envoy_accept_it(lab, file):
     config = json.loads(file.read_text())
     jsonschema.validate(config, json.loads((EXAMPLES / config["$schema"]).read_text()))
-    checked = fusebox("check", file, env=keys_of(config))
-    assert (checked.returncode, checked.stderr) == (0, "")
+    checked = fusebox("check", file, env=keys_of(file))
+    assert (checked.returncode, notes_on_the_catalogs_date(checked.stderr)) == (0, [])
 
     with name_server() as names:
-        gateway = lab.gateway(stay_on_loopback(config), env=keys_of(config), edit=names.serve)
+        gateway = lab.gateway(stay_on_loopback(config), env=keys_of(file), edit=names.serve)
         gateway.stop()
     assert "deprecated" not in gateway.log().lower()
 
 
 def test_two_vendors(lab):
     gateway, openai, anthropic = replay(lab, "two-vendors")
-    assert billed(gateway.chat()) == ("gpt-4.1", "0.006")
+    assert billed(gateway.chat()) == ("openai/gpt-6.2-sol", "0.007")
     openai.once(status=503)
-    assert billed(gateway.chat()) == ("claude-sonnet-4-5", "0.0105")
-    assert calls(openai) == [("/v1/chat/completions", "gpt-4.1", "Bearer value-of-OPENAI_API_KEY")] * 2
-    assert calls(anthropic) == [("/v1/chat/completions", "claude-sonnet-4-5", "Bearer value-of-ANTHROPIC_API_KEY")]
+    assert billed(gateway.chat()) == ("anthropic/claude-sonnet-5-5", "0.007")
+    assert billed(gateway.chat("claude-sonnet-5-5")) == ("anthropic/claude-sonnet-5-5", "0.007")
+    assert calls(openai) == [("/v1/chat/completions", "gpt-6.2-sol", "Bearer value-of-OPENAI_API_KEY")] * 2
+    assert calls(anthropic, "x-api-key") == [("/v1/messages", "claude-sonnet-5-5", "value-of-ANTHROPIC_API_KEY")] * 2
 
 
 def test_claude_on_three_clouds(lab):
     hosts = Hosts(lab)
-    hosts.anthropic.account.model = "claude-sonnet-4-5"
-    config = stay_on_loopback(json.loads((EXAMPLES / "claude-on-three-clouds.json").read_text()), hosts.tokens.url)
+    hosts.anthropic.account.model = "claude-sonnet-5-5"
+    config = with_vendors(json.loads((EXAMPLES / "claude-on-three-clouds.json").read_text()))
+    stay_on_loopback(config, hosts.tokens.url)
     for name, provider in config["providers"].items():
         provider["base_url"] = getattr(hosts, name).url
     gateway = lab.gateway(config, env=AWS_ENVIRONMENT | {"ANTHROPIC_API_KEY": hosts.anthropic.key})
     wait_until(lambda: all(each["usable"] for each in gateway.http.get("/fusebox/status").json()["targets"]), "a token")
-    for name, cost in [("anthropic", "0.0021"), ("bedrock", "0.00231"), ("vertex", "0.00231")]:
+    for name, cost in [("anthropic", "0.0013"), ("bedrock", "0.00143"), ("vertex", "0.00143")]:
         hosts.only_up(name)
         assert billed(gateway.chat(api="messages")) == (name, cost)
     hosts.settle()
@@ -97,9 +123,9 @@ def test_cheapest_first(lab):
     gateway, aggregator = replay(lab, "cheapest-first")
     costs = {
         "deepseek-v3.2": "0.00063",
-        "gemini-2.5-flash": "0.00375",
-        "gpt-4.1": "0.012",
-        "claude-sonnet-4.5": "0.0225",
+        "gemini-3.8-flash": "0.00375",
+        "gpt-5.4": "0.012",
+        "claude-sonnet-4.6": "0.0225",
     }
     for cheaper_ones, expected in enumerate(costs.items()):
         aggregator.once(status=500, times=cheaper_ones)
@@ -134,19 +160,19 @@ def test_weighted_split(lab):
 
 def test_azure_regions(lab):
     gateway, eastus, sweden = replay(lab, "azure-regions")
-    assert billed(gateway.chat("gpt-4.1")) == ("chat-eastus", "0.006")
+    assert billed(gateway.chat("gpt-5.4")) == ("chat-eastus", "0.01")
     eastus.always(status=429, headers={"retry-after-ms": "60000"})
-    assert billed(gateway.chat("gpt-4.1")) == ("chat-sweden", "0.0066")
+    assert billed(gateway.chat("gpt-5.4")) == ("chat-sweden", "0.011")
     assert billed(gateway.chat("text-embedding-3-small", api="embeddings")) == ("embed-sweden", "0.000022")
 
     def call(deployment, api, region):
         path = f"/openai/deployments/{deployment}/{api}?api-version=2024-10-21"
         return path, deployment, f"value-of-AZURE_{region}_KEY"
 
-    chat = call("gpt-4.1-east", "chat/completions", "EASTUS")
+    chat = call("chat-east", "chat/completions", "EASTUS")
     assert calls(eastus, "api-key") == [chat, chat, call("embed-east", "embeddings", "EASTUS")]
     assert calls(sweden, "api-key") == [
-        call("gpt-4.1-sweden", "chat/completions", "SWEDEN"),
+        call("chat-sweden", "chat/completions", "SWEDEN"),
         call("embed-sweden", "embeddings", "SWEDEN"),
     ]
 
@@ -159,9 +185,9 @@ def test_vllm_overflow(lab):
     with ExitStack() as held:
         streams = [held.enter_context(gateway.open_stream()) for _ in range(32)]
         assert [replica.counts().active for replica in replicas] == [16, 16]
-        assert billed(gateway.chat()) == ("cloud", "0.0012")
+        assert billed(gateway.chat()) == ("cloud", "0.003")
         for replica in replicas:
             replica.release("go")
         assert all(stream.read_to_end().finished for stream in streams)
-    assert calls(cloud) == [("/v1/chat/completions", "gpt-4.1-mini", "Bearer value-of-OPENAI_API_KEY")]
+    assert calls(cloud) == [("/v1/chat/completions", "gpt-5.4-mini", "Bearer value-of-OPENAI_API_KEY")]
     assert set(calls(replicas[0]) + calls(replicas[1])) == {("/v1/chat/completions", "Qwen/Qwen3-32B", None)}
