@@ -70,7 +70,7 @@ impl Fitting<'_> {
 
     fn known_lacks(&self) -> Abilities {
         let provider = &self.target.provider;
-        let has_no_pdf_part = self.api == Api::Chat && Quirks::of(provider).pdf_part == PdfPart::None;
+        let has_no_pdf_part = Quirks::of(provider).pdf_part == PdfPart::None;
         // These refuse an effort for each model that does not reason.
         let refuses_effort =
             matches!(provider.kind, Kind::Groq | Kind::Mistral | Kind::Ollama) && !self.target.catalog.is_listed;
@@ -84,6 +84,10 @@ impl Fitting<'_> {
     fn fit_to_provider(&mut self) -> Result<(), Skip> {
         if self.layout().stop.is_none() || self.protocol.refuses_stops(&self.clients_stops(), self.target) {
             self.apply(&Mend::Without(Ability::Stop))?;
+        }
+        // Claude takes no sampling while it thinks.
+        if self.is_translated() && self.api == Api::Messages && self.fields.get("thinking").is_set() {
+            self.apply(&Mend::Without(Ability::Sampling))?;
         }
         if self.protocol.relabel_media(&mut self.fields, self.target) {
             self.changes.changed("file");

@@ -1,7 +1,7 @@
 //! Knows a full context window by the numbers in a refusal, in whatever words or language it comes.
 
 use super::classes::PROMPT_FIELDS;
-use super::refusal_text::{Emphasis, RefusalText, spelling};
+use super::refusal_text::{Emphasis, RefusalText, is_round, spelling};
 use crate::api::request::Request;
 
 const SMALLEST_WINDOW: u64 = 2048;
@@ -11,8 +11,7 @@ impl Request {
     pub(crate) fn overflows_by(&self, status: u16, said: &[u8]) -> bool {
         let text = RefusalText::read(status, said);
         let numbers = || text.numbers.iter().map(|number| *number as u64);
-        let is_window =
-            |number: &u64| *number >= SMALLEST_WINDOW && (number.is_multiple_of(512) || number.is_multiple_of(1000));
+        let is_window = |number: &u64| *number >= SMALLEST_WINDOW && is_round(*number);
         let Some(window) = numbers().filter(is_window).min() else { return false };
         let is_blamed = |name: &str| text.mention(&spelling(name)).is_some_and(|it| it.emphasis > Emphasis::Plain);
         let is_setting = |name: &str| name == "tools" || (name != "model" && !PROMPT_FIELDS.contains(&name));

@@ -69,6 +69,11 @@ pub(super) fn spelling(name: &str) -> String {
     name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
 }
 
+/// Whether a number of tokens looks like a model's limit.
+pub(super) fn is_round(tokens: u64) -> bool {
+    tokens.is_multiple_of(512) || tokens.is_multiple_of(1000)
+}
+
 impl RefusalText {
     pub(super) fn read(status: u16, body: &[u8]) -> Self {
         let mut text = Self::default();

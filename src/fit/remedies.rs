@@ -5,9 +5,10 @@ use super::classes::Class;
 use super::fitting::Fitting;
 use super::known::{EFFORTS, nearest_effort};
 use super::mend::Mend;
-use super::refusal_text::{RefusalText, spelling};
+use super::refusal_text::{RefusalText, is_round, spelling};
 use crate::catalog::Ability;
 use crate::provider::kinds::Quirks;
+use crate::provider::usage::tokens_in;
 use crate::syntax::json::{Json, quoted};
 
 /// A smaller number in a refusal is about something other than the most that a model writes.
@@ -79,7 +80,7 @@ impl Fitting<'_> {
             [most] if (SMALLEST_LIMIT..sent).contains(most) => {
                 // Google gives the first number that is too high.
                 let most = most - u64::from(text.mentions("exclusive"));
-                Some(Remedy { mend: Mend::Limit(most), reach: Reach::All })
+                Some(Remedy { mend: Mend::Limit(most), reach: self.reach_of_limit(most) })
             }
             _ => self.room_beside_prompt(text),
         };
@@ -89,6 +90,17 @@ impl Fitting<'_> {
         // Every server of chat knows the older name, and one that ignores the newer would write without a limit.
         let in_order = if name == "max_tokens" { [stated, guessed, renamed] } else { [stated, renamed, guessed] };
         in_order.into_iter().flatten().collect()
+    }
+
+    /// A stated limit may be the model's own, which is round, or only the room that this prompt leaves.
+    fn reach_of_limit(&self, most: u64) -> Reach {
+        if !is_round(most) && !is_round(most + 1) {
+            Reach::None
+        } else if tokens_in(self.request.size() as u64) > most {
+            Reach::Alike
+        } else {
+            Reach::All
+        }
     }
 
     /// Where the prompt and the limit together pass the window, the refusal gives the window and the prompt's size.

@@ -29,19 +29,11 @@ def obedient(prompt):
 
 
 class Model(Vendor):
-    """Like the latest Claude, it takes a system message among the turns."""
-
     def __init__(self, lab, kind, model, *apis, policy=obedient):
         super().__init__(lab, Account(kind, kind, model, 128_000), apis)
         self.policy = policy
         self.provider = {"kind": kind, "base_url": self.url, "api_key_env": kind.upper(), "apis": apis}
         self.env = {kind.upper(): self.key}
-
-    def respond(self, request):
-        if request.api == "messages":
-            turns = [turn for turn in request.json["messages"] if turn["role"] != "system"]
-            request.body = json.dumps(request.json | {"messages": turns}).encode()
-        return super().respond(request)
 
 
 def probe(lab, config, *flags, env=None):
@@ -119,6 +111,16 @@ def test_every_target_is_proven_from_every_api(lab):
     images = [url for call in small.received for url in call.prompt.media]
     assert len(images) == 3
     assert_is_a_real_image(images[0])
+
+
+@pytest.mark.slow
+def test_what_was_mended_is_reported(lab):
+    model = Model(lab, "mistral", "m", "chat")
+    model.account.output_limit = 8192
+    result, tables = probe(lab, {"providers": {"p": model.provider}, "routes": {"*": ["p/m"]}}, env=model.env)
+    assert "mended" in tables["p/m (m)"]["messages"] + tables["p/m (m)"]["responses"]
+    assert re.search(r"^p/m, messages agent: .*changed .*max_tokens", result.stdout, re.MULTILINE)
+    assert result.returncode == 0
 
 
 @pytest.mark.slow

@@ -5,43 +5,19 @@ import re
 import selectors
 import socket
 import socketserver
-import subprocess
 import threading
 import time
 from contextlib import suppress
 from itertools import pairwise
 
-import httpx2
 import pytest
+from llama import Llama
 
-from harness import ROOT, Lab, free_port, programs, wait_until
 from harness.conversation import APIS, converse
-from harness.system import environment, http_client, stop
 
-MODEL = ROOT / ".tools/real/model.gguf"
 QUESTION = "What is the capital of France?"
 STORY = "Write a long story about a lighthouse keeper and the storm that changed her life."
 TOKENS, KILLED_AFTER = 200, 40
-
-
-class Llama:
-    """It samples greedily, on one thread."""
-
-    def __init__(self, lab):
-        self.port = free_port()
-        argv = [programs.llama_server(), "--model", MODEL, "--host", "127.0.0.1", "--port", self.port, "--offline"]
-        argv += ["--threads", 1, "--parallel", 1, "--ctx-size", 1024, "--temp", 0]
-        log = lab.directory / f"llama-{self.port}.log"
-        with log.open("wb") as output:
-            self.process = subprocess.Popen([*map(str, argv)], env=environment(), stdout=output, stderr=output)
-        lab.on_exit(lambda: stop(self.process))
-
-        def is_ready():
-            assert self.process.poll() is None, log.read_text()
-            with suppress(httpx2.TransportError), http_client(f"http://127.0.0.1:{self.port}") as client:
-                return client.get("/health").is_success
-
-        wait_until(is_ready, "llama-server to start")
 
 
 class Stopwatch(socketserver.ThreadingTCPServer):
@@ -83,12 +59,6 @@ class Stopwatch(socketserver.ThreadingTCPServer):
 
 def provider(port, **settings):
     return {"kind": "llamacpp", "base_url": f"http://127.0.0.1:{port}/v1", **settings}
-
-
-@pytest.fixture(scope="module")
-def module_lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
 
 
 @pytest.fixture(scope="module")

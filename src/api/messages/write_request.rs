@@ -30,7 +30,7 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
         _ => (&[][..], all_turns.as_slice()),
     };
     let mut config = String::from("{");
-    let thinks = write_thinking(&mut fields, &mut config, conversation);
+    write_thinking(&mut fields, &mut config, conversation);
     let mut blocks = String::from("[");
     write_parts(&mut blocks, system, to)?;
     if let Some(instruction) = write_format(&mut config, conversation) {
@@ -47,7 +47,7 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
     if config.len() > 1 {
         fields.set("output_config", config + "}");
     }
-    write_settings(&mut fields, conversation, !thinks);
+    write_settings(&mut fields, conversation);
     if caches_by_itself {
         fields.set("cache_control", cache::MARK);
     }
@@ -76,7 +76,7 @@ fn write_format(config: &mut String, conversation: &mut Conversation) -> Option<
     }
 }
 
-fn write_settings(fields: &mut Fields, conversation: &mut Conversation, takes_sampling: bool) {
+fn write_settings(fields: &mut Fields, conversation: &mut Conversation) {
     // The temperature ends at 1, and some models refuse it together with `top_p`.
     if conversation.temperature.number() > Some(1.0) {
         conversation.temperature = Json::new("1");
@@ -87,7 +87,7 @@ fn write_settings(fields: &mut Fields, conversation: &mut Conversation, takes_sa
     {
         conversation.changes.dropped("top_p");
     }
-    conversation.write_sampling(fields, takes_sampling);
+    conversation.write_sampling(fields);
     if let Some(stop) = conversation.stop_list() {
         fields.set("stop_sequences", stop);
     }
@@ -99,10 +99,9 @@ fn write_settings(fields: &mut Fields, conversation: &mut Conversation, takes_sa
     }
 }
 
-/// Returns whether the model will think.
-fn write_thinking(fields: &mut Fields, config: &mut String, conversation: &mut Conversation) -> bool {
+fn write_thinking(fields: &mut Fields, config: &mut String, conversation: &mut Conversation) {
     let effort = match conversation.effort {
-        None | Some("none") => return false,
+        None | Some("none") => return,
         Some("minimal" | "low") => "low",
         Some(level @ ("medium" | "max")) => level,
         Some(_) => "high",
@@ -110,12 +109,11 @@ fn write_thinking(fields: &mut Fields, config: &mut String, conversation: &mut C
     let is_forced = matches!(conversation.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
     if is_forced || conversation.has_prefill {
         conversation.changes.dropped("reasoning");
-        return false;
+        return;
     }
     let display = if conversation.wants_summary { r#","display":"summarized""# } else { "" };
     fields.set("thinking", format!(r#"{{"type":"adaptive"{display}}}"#));
     put_item!(config, r#""effort":"{effort}""#);
-    true
 }
 
 fn write_messages(turns: &[Turn], has_prefill: bool, to: &Recipient) -> Result<String, Skip> {

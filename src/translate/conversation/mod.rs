@@ -138,7 +138,7 @@ impl<'a> Conversation<'a> {
 
     /// Writes the sampling settings and the hints that OpenAI's two APIs name alike.
     pub(crate) fn write_openai_hints(&mut self, fields: &mut Fields, is_openai: bool) {
-        self.write_sampling(fields, true);
+        self.write_sampling(fields);
         if let Some(parallel) = self.parallel_calls.filter(|_| self.tools.any_offered()) {
             fields.set("parallel_tool_calls", parallel.to_string());
         }
@@ -150,12 +150,10 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    pub(crate) fn write_sampling(&mut self, fields: &mut Fields, is_taken: bool) {
+    pub(crate) fn write_sampling(&self, fields: &mut Fields) {
         for (name, value) in [("temperature", self.temperature), ("top_p", self.top_p)] {
-            match value.number() {
-                Some(_) if is_taken => fields.set(name, value.raw().to_owned()),
-                Some(number) if number != 1.0 => self.changes.dropped(name),
-                _ => {}
+            if value.number().is_some() {
+                fields.set(name, value.raw().to_owned());
             }
         }
     }

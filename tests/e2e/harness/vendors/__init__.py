@@ -11,6 +11,7 @@ The rules come from the vendors' SDKs, documentation and bug reports. None was c
 
 from .market import HOME, Market
 from .model import Answer, Call, Prompt, Refusal
+from .public import PublicVendors
 from .server import Vendor
 
-__all__ = ["HOME", "Answer", "Call", "Market", "Prompt", "Refusal", "Vendor"]
+__all__ = ["HOME", "Answer", "Call", "Market", "Prompt", "PublicVendors", "Refusal", "Vendor"]

@@ -62,6 +62,10 @@ def read(account: Account, body: Json) -> Prompt:
     limit = body.get("max_tokens", None if kind == "deepseek" else body.get("max_completion_tokens"))
     prompt.limit = account.check_limit("max_tokens", limit)
     _read_tools(body, prompt)
+    if re.match(r"gpt-(5\.6|6)", body["model"]):
+        require("stop" not in body, "Unsupported parameter: 'stop' is not supported with this model.")
+        is_reasoning_with_tools = prompt.tools and prompt.effort != "none"
+        require(not is_reasoning_with_tools, "Function tools with reasoning_effort need /v1/responses.")
     if (wanted := body.get("response_format", {})).get("type") == "json_schema":
         model.tool_name(wanted["json_schema"]["name"])
         prompt.schema = wanted["json_schema"]["schema"]
@@ -122,10 +126,15 @@ def _read_content(content: str | list[Json], role: str, prompt: Prompt, where: s
         return [content]
     for part in content:
         only(part, f"type {part['type']}", f"{where}.content")
-        require(part["type"] in ("text", "image_url", "file"), f"{where}.content: unknown type {part['type']}")
+        require(
+            part["type"] in ("text", "image_url", "file", "document_url"),
+            f"{where}.content: unknown type {part['type']}",
+        )
         require(part["type"] == "text" or role == "user", f"{where}: only a user message may hold {part['type']}")
         if part["type"] == "image_url":
             prompt.media.append(part["image_url"]["url"])
+        elif part["type"] == "document_url":
+            prompt.media.append(part["document_url"])
         elif part["type"] == "file":
             require(part["file"].get("filename"), f"{where}: file_data needs a filename")
             prompt.media.append(part["file"]["file_data"])
@@ -175,7 +184,7 @@ def whole(account: Account, body: Json, answer: Answer) -> Json:
         usage |= {"prompt_cache_hit_tokens": model.CACHED, "prompt_cache_miss_tokens": model.FRESH}
     else:
         usage["prompt_tokens_details"] = {"cached_tokens": model.CACHED}
-    head = {"id": account.new_id("chatcmpl-"), "object": "chat.completion", "created": 1, "model": account.model}
+    head = {"id": account.new_id("chatcmpl-"), "object": "chat.completion", "created": 1, "model": body["model"]}
     return {**head, "choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
 
 

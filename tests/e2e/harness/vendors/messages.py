@@ -41,7 +41,9 @@ def _blocks(content: str | list[Json]) -> list[Json]:
 
 def _turns(body: Json) -> list[tuple[str, list[Json]]]:
     """Consecutive messages of one role are one turn."""
-    runs = groupby(body["messages"], lambda message: message["role"])
+    runs = groupby(
+        (message for message in body["messages"] if message["role"] != "system"), lambda message: message["role"]
+    )
     return [(role, [block for message in run for block in _blocks(message["content"])]) for role, run in runs]
 
 
@@ -69,8 +71,16 @@ def read(account: Account, body: Json) -> Prompt:
     prompt.system = [_text(block, "system") for block in _blocks(body.get("system", []))]
     _read_tools(body, prompt)
     _read_history(account, body, prompt)
-    _check_thinking(account, body, prompt)
+    _check_thinking(body, prompt)
+    if _is_newest(body):
+        require(not {"temperature", "top_p", "top_k"} & body.keys(), "`temperature` is deprecated for this model")
+        require(prompt.tool_choice in ("auto", "none"), 'tool_choice: type "tool" and "any" are not supported')
+        require("budget_tokens" not in body.get("thinking", {}), '"thinking.type.enabled" is not supported')
     return prompt
+
+
+def _is_newest(body: Json) -> bool:
+    return re.search(r"claude-[a-z]+-5", body["model"]) is not None
 
 
 def _check_strict(schema: Json) -> Json:
@@ -101,7 +111,7 @@ def _read_tools(body: Json, prompt: Prompt) -> None:
     prompt.parallel = not choice.get("disable_parallel_tool_use")
 
 
-def _check_thinking(account: Account, body: Json, prompt: Prompt) -> None:
+def _check_thinking(body: Json, prompt: Prompt) -> None:
     mode = body.get("thinking", {}).get("type", "disabled")
     edits = [edit["type"] for edit in body.get("context_management", {}).get("edits", [])]
     if mode == "disabled":
@@ -109,7 +119,7 @@ def _check_thinking(account: Account, body: Json, prompt: Prompt) -> None:
         return
     require(body.get("temperature", 1) == 1, "temperature may only be set to 1 when thinking is enabled")
     if mode == "adaptive":
-        require("4-5" not in account.model, "adaptive thinking is not supported on this model")
+        require("4-5" not in body["model"], "adaptive thinking is not supported on this model")
         return
     require(1024 <= body["thinking"]["budget_tokens"] < body["max_tokens"], "max_tokens must exceed budget_tokens")
     require(prompt.tool_choice in ("auto", "none"), "Thinking may not be enabled when tool_choice forces tool use")
@@ -139,7 +149,9 @@ def _media(block: Json) -> str:
 def _read_history(account: Account, body: Json, prompt: Prompt) -> None:
     for at, message in enumerate(body["messages"]):
         only(message, "role content", f"messages.{at}")
-        require(message["role"] in ("user", "assistant"), f"messages.{at}: unexpected role {message['role']}")
+        is_system = message["role"] == "system" and _is_newest(body)
+        require(is_system or message["role"] in ("user", "assistant"), f"messages.{at}: unexpected role")
+        prompt.system += [_text(block, "system") for block in _blocks(message["content"]) if is_system]
         require(message["content"], f"messages.{at}: all messages must have non-empty content")
     turns = _turns(body)
     require(turns and turns[0][0] == "user", "messages: the first message must use the user role")
@@ -197,7 +209,7 @@ def whole(account: Account, body: Json, answer: Answer) -> Json:
     stop = {"end": "tool_use" if answer.calls else "end_turn", "length": "max_tokens", "filter": "refusal"}[answer.stop]
     usage = {"input_tokens": model.FRESH, "output_tokens": model.OUTPUT}
     usage |= {"cache_read_input_tokens": model.CACHED, "cache_creation_input_tokens": model.WRITTEN}
-    head = {"id": account.new_id("msg_"), "type": "message", "role": "assistant", "model": account.model}
+    head = {"id": account.new_id("msg_"), "type": "message", "role": "assistant", "model": body["model"]}
     return {**head, "content": content, "stop_reason": stop, "stop_sequence": None, "usage": usage}
 
 

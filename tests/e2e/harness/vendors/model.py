@@ -67,7 +67,7 @@ class Refusal(Exception):
 
 @dataclass
 class Account:
-    """What one vendor knows, and no other."""
+    """What one vendor knows, and no other. `model` may end in `*`."""
 
     name: str
     kind: str

@@ -167,7 +167,7 @@ def whole(account: Account, body: Json, answer: Answer) -> Json:
         "id": name,
         "object": "response",
         "created_at": 1,
-        "model": account.model,
+        "model": body["model"],
         "status": "incomplete" if reason else "completed",
         "incomplete_details": {"reason": reason} if reason else None,
         "error": None,

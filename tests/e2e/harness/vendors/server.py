@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -88,7 +89,7 @@ class Vendor(ThreadingHTTPServer):
                 require(request.headers.get("authorization") == f"Bearer {self.key}", "Incorrect API key", 401)
             try:
                 body: Json = request.json
-                require(body["model"] == self.account.model, f"there is no model {body['model']}", 404)
+                require(fnmatchcase(body["model"], self.account.model), f"there is no model {body['model']}", 404)
                 if operation == "/count_tokens":
                     require("max_tokens" not in body, "max_tokens: extra inputs are not permitted")
                     body["max_tokens"] = self.account.output_limit

@@ -153,7 +153,10 @@ fn effort_and_thinking_take_the_nearest_form_that_the_model_has() {
 
     let budget =
         request(Messages, json!({"max_tokens": 20_000, "thinking": {"type": "enabled", "budget_tokens": 9000}}));
-    assert_eq!(vendor("anthropic", CLAUDE).body(&budget)["thinking"], json!({"type": "adaptive"}));
+    assert_eq!(
+        vendor("anthropic", CLAUDE).body(&budget)["thinking"],
+        json!({"type": "adaptive", "display": "summarized"})
+    );
     let adaptive = request(Messages, json!({"max_tokens": 20_000, "thinking": {"type": "adaptive"}}));
     assert_eq!(vendor("anthropic", "claude-haiku-4-5").body(&adaptive)["thinking"]["type"], "enabled");
 }

@@ -133,16 +133,17 @@ fn one_callers_bad_value_changes_nothing_for_anothers_good_one() {
 }
 
 #[test]
-fn words_that_a_caller_has_echoed_teach_nothing_about_others() {
-    let echo = |body: &Value| match body["service_tier"].as_str() {
-        Some(tier) if body["max_tokens"].as_u64() > Some(300) && tier != "auto" => {
-            refusal(400, &format!("{tier} is no tier"))
-        }
+fn the_room_that_one_long_prompt_leaves_is_no_limit_for_others() {
+    let room_for = |body: &Value| 32_768 - body["messages"][0]["content"].as_str().unwrap().len() as u64 / 4;
+    let mut scenario = outage(json!({}), move |body| match room_for(body) {
+        room if body["max_tokens"].as_u64() > Some(room) => refusal(400, &format!("max_tokens must be at most {room}")),
         _ => ANSWER,
-    };
-    let mut scenario = outage(json!({}), echo);
-    bodies_for(&mut scenario, json!({"service_tier": "'max_tokens' must be at most 300, so it", "max_tokens": 4000}));
-    assert_eq!(bodies_for(&mut scenario, json!({"service_tier": "auto", "max_tokens": 4000}))[0]["max_tokens"], 4000);
+    });
+    for room in [700, 1024] {
+        let long = json!([{"role": "user", "content": "word".repeat(32_768 - room)}]);
+        assert_eq!(bodies_for(&mut scenario, json!({"messages": long, "max_tokens": 4000}))[1]["max_tokens"], room);
+        assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 4000}))[0]["max_tokens"], 4000);
+    }
 }
 
 #[test]
