@@ -14,9 +14,9 @@ use crate::config::{Api, Millis, Target};
 use crate::provider::reason::Reason;
 use crate::store::Shared;
 
-/// Either of these, with no answer in between, calls for a check.
+/// This many different requests, with no answer in between, call for a check. So does one that is rejected for as long.
 const DIFFERENT_REQUESTS: usize = 3;
-const ANY_REQUESTS: usize = 10;
+const SAME_REQUEST_FOR: Millis = 30_000;
 /// Bounds what a caller who keeps sending bad requests can make the gateway spend on checks.
 const CHECK_AT_MOST_EVERY: Millis = 10_000;
 const NOTE_ANSWER_EVERY: Millis = 60_000;
@@ -26,7 +26,7 @@ pub struct Rejections {
     /// What a check asks for: the API and the model of a late answer, or else of the latest rejection.
     answered: Option<(Api, String)>,
     rejected: Option<(Api, String)>,
-    /// The requests that were rejected from `since` on.
+    /// The first different requests that were rejected from `since` on.
     requests: Vec<u32>,
     since: Millis,
     next_check_at: Millis,
@@ -35,11 +35,9 @@ pub struct Rejections {
 }
 
 impl Rejections {
-    fn calls_for_check(&self) -> bool {
-        let mut different = self.requests.clone();
-        different.sort_unstable();
-        different.dedup();
-        different.len() >= DIFFERENT_REQUESTS || self.requests.len() >= ANY_REQUESTS
+    fn calls_for_check(&self, now: Now) -> bool {
+        self.requests.len() >= DIFFERENT_REQUESTS
+            || (!self.requests.is_empty() && now.ms >= self.since + SAME_REQUEST_FOR)
     }
 }
 
@@ -83,10 +81,11 @@ impl TargetHandle {
                 record.requests.clear();
                 record.since = now.ms;
             }
-            record.requests.push(request);
-            record.requests.drain(..record.requests.len().saturating_sub(ANY_REQUESTS));
+            if record.requests.len() < DIFFERENT_REQUESTS && !record.requests.contains(&request) {
+                record.requests.push(request);
+            }
             record.rejected = Some((api, self.config.model.clone()));
-            (record.down_since.is_some(), record.calls_for_check())
+            (record.down_since.is_some(), record.calls_for_check(now))
         });
         let (is_down, calls_for_check) = noted.unwrap_or_default();
         log.wants_check.set(calls_for_check && !is_down);
@@ -103,7 +102,7 @@ impl TargetHandle {
             self.config.provider.apis.contains(api) && (self.config.passes_model || *model == self.config.model)
         };
         let claimed = log.update(|record| {
-            let is_wanted = record.calls_for_check() && !self.state.gave_output_since(record.since);
+            let is_wanted = record.calls_for_check(now) && !self.state.gave_output_since(record.since);
             log.wants_check.set(is_wanted && now.ms < record.next_check_at);
             (is_wanted && now.ms >= record.next_check_at).then(|| {
                 record.next_check_at = now.ms + CHECK_AT_MOST_EVERY;

@@ -3,6 +3,7 @@
 use super::clouds::is_claude_at_cloud;
 use super::fitting::Fitting;
 use super::mend::{Mend, path_of};
+use super::needs::DOUBTED;
 use super::standing::Standing;
 use crate::catalog::{Abilities, Ability};
 use crate::config::{Api, Kind};
@@ -43,8 +44,13 @@ impl Fitting<'_> {
             self.drop_field(&["thinking"]);
         }
         for ability in IN_ORDER.into_iter().filter(|ability| lacks.contains(*ability)) {
-            // The mode for any JSON object needs no schema.
-            if ability != Ability::JsonSchema || self.request.field_that_needs(ability).is_some() {
+            let is_needed = || self.request.field_that_needs(ability).is_some();
+            let applies = match ability {
+                // The mode for any JSON object needs no schema.
+                Ability::JsonSchema => is_needed(),
+                _ => !(target.lacks.is_none() && DOUBTED.contains(&ability) && is_needed()),
+            };
+            if applies {
                 self.apply(&Mend::Without(ability))?;
             }
         }

@@ -9,6 +9,9 @@ use crate::provider::usage::tokens_in;
 use crate::syntax::path::each_at;
 use crate::translate::skip::Skip;
 
+/// The catalog may be stale, so its word that a model lacks one of these only postpones the target.
+pub(super) const DOUBTED: [Ability; 2] = [Ability::Images, Ability::Tools];
+
 /// Why a target is tried only after the others. None of these is sure enough to refuse a request.
 pub(crate) enum Misfit {
     ContextWindow,
@@ -31,12 +34,10 @@ impl Request {
         if ![Ability::Images, Ability::Tools, Ability::JsonSchema].into_iter().any(lacks) {
             return None;
         }
-        // The addressee is not skipped, and any other target is asked for a schema in words.
+        // Any target but the addressee would be asked for a schema in words.
         let is_unchanged = target.serves(self.api()) && self.standing(route, target).is_addressee;
-        let postponing: &[Ability] =
-            if is_unchanged { &[Ability::Images, Ability::Tools] } else { &[Ability::JsonSchema] };
-        let field =
-            postponing.iter().filter(|ability| lacks(**ability)).find_map(|ability| self.field_that_needs(*ability));
+        let postponing = DOUBTED.into_iter().chain((!is_unchanged).then_some(Ability::JsonSchema));
+        let field = postponing.filter(|ability| lacks(*ability)).find_map(|ability| self.field_that_needs(ability));
         field.map(|field| Misfit::Lacks(Skip::beyond_model(field)))
     }
 

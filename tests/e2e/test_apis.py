@@ -139,11 +139,12 @@ def test_a_missing_previous_response_is_the_callers_error(gateway, pair):
     assert text_of(gateway.chat(pair.route, api="responses")) == pair.a.answer
 
 
-def test_messages_go_first_or_only_to_targets_that_speak_them(pairs, gateway):
+def test_messages_reach_anthropic_with_their_own_headers(pairs, gateway):
     pair = pairs.take("claude")
+    pair.a.once(status=503)
     headers = {"x-api-key": "the-clients", "anthropic-version": "2026-10-21", "anthropic-beta": "a-feature"}
     reply = gateway.chat(pair.route, api="messages", headers=headers)
-    assert (text_of(reply), pair.calls()) == (pair.b.answer, (0, 1))
+    assert (text_of(reply), pair.calls()) == (pair.b.answer, (1, 1))
     sent = pair.b.requests()[0].headers
     assert (headers | {"x-api-key": KEYS["b"]}).items() <= sent.items() and "authorization" not in sent
 

@@ -144,8 +144,10 @@ def test_a_cloud_gets_what_its_official_client_would_send(gateway, hosts, target
         headers = [call.headers.get(name) for name in ("accept", "content-type", "anthropic-version", "anthropic-beta")]
         return call.path, body, headers, call.headers["authorization"].split("/")[0]
 
-    expected, sent = map(essence, cloud.calls)
-    assert sent == expected
+    (path, body, *rest), sent = map(essence, cloud.calls)
+    # The SDK sends its own version and the inference profile, which the clouds' documentation rules out.
+    body["anthropic_version"] = "vertex-2023-10-16" if target == "vertex" else "bedrock-2023-05-31"
+    assert sent == (path.replace("/us.", "/") if ask == "count" else path, body, *rest)
 
 
 @whole_and_streamed

@@ -54,13 +54,15 @@ def test_the_first_target_can_still_win(scene, stream):
 def test_a_hedge_that_fails_fast_does_not_end_the_race(scene, stream, status):
     scene.a.always(fault=WAITS)
     scene.b.always(status=status)
+    # A refused stream is asked for once more, without `stream_options`.
+    calls = 2 if stream and status == 400 else 1
 
     def meanwhile():
-        wait_until(lambda: scene.attempts(scene.b))
+        wait_until(lambda: sum(scene.attempts(scene.b).values()) == calls)
         scene.a.release("go")
 
     assert race(scene, stream, meanwhile) == scene.a.answer
-    assert (scene.a.counts().requests, scene.b.counts().requests) == (1, 1)
+    assert (scene.a.counts().requests, scene.b.counts().requests) == (1, calls)
 
 
 def test_a_race_that_both_lose_is_an_error(scene, stream):

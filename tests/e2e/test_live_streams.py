@@ -35,7 +35,7 @@ def kept_alive(module_lab):
 @pytest.mark.parametrize("api", APIS)
 def test_silence_is_covered_and_failover_still_works_after_it(kept_alive, api):
     scene = with_text(kept_alive.take())
-    first, second = (scene.b, scene.a) if api == "messages" else (scene.a, scene.b)
+    first, second = scene.a, scene.b
     first.always(fault=fault("error", "before_headers", gate="go"))
     with scene.gateway.open_stream(scene.route, api=api, **({"store": False} if api == "responses" else {})) as stream:
         stream.read_until(lambda stream: stream.raw.count(KEEP_ALIVES[api]) >= 3)

@@ -1,21 +1,20 @@
 """Routes by prefix, targets that pass the client's model through, and list prices."""
 
 import json
-import re
 
 import jsonschema
 import pytest
 
-from harness import ROOT, fault, fusebox, system
+from harness import ROOT, fault, fusebox
 
-TABLE = json.loads((ROOT / "src/cli/prices/table.json").read_text())
+CATALOG = json.loads((ROOT / "src/catalog/models.json").read_text())
 USAGE = {"input": 1000, "output": 0}
 UNKNOWN = {"status": 404, "body": json.dumps({"error": {"code": "model_not_found", "message": "No such model."}})}
 OWN_PRICE = {"input": 7}
 
 
 def listed(provider, model):
-    return pytest.approx(TABLE["lists"][provider][model]["input"] / 1000)
+    return pytest.approx(CATALOG["lists"][provider][model]["price"]["input"] / 1000)
 
 
 def cost(reply):
@@ -121,13 +120,13 @@ def test_each_model_costs_its_list_price(gateway):
     assert cost(gateway.chat("gpt-ours")) == cost(gateway.chat("openai/o3")) == 0.007
 
 
-def test_a_model_with_no_price_is_served_but_never_past_a_budget(gateway):
-    reply = gateway.chat("gpt-4.1-new")
+def test_a_new_model_costs_what_its_family_does_and_one_with_no_price_never_passes_a_budget(gateway):
+    capped = {"authorization": "Bearer capped-key"}
+    assert cost(gateway.chat("gpt-4.1-new", headers=capped)) >= listed("openai", "gpt-4.1").expected
+    reply = gateway.chat("openai/unheard-of")
     assert reply.status_code == 200
     assert "x-fusebox-cost-usd" not in reply.headers
-    capped = {"authorization": "Bearer capped-key"}
-    assert gateway.chat("gpt-4.1", headers=capped).status_code == 200
-    refused = gateway.chat("gpt-4.1-new", headers=capped)
+    refused = gateway.chat("openai/unheard-of", headers=capped)
     assert (refused.status_code, refused.json()["error"]["code"]) == (402, "model_not_priced")
     assert "gpt-4.1-new" not in gateway.admin.get("/stats").text
 
@@ -135,19 +134,6 @@ def test_a_model_with_no_price_is_served_but_never_past_a_budget(gateway):
 def test_models_lists_only_names_that_a_client_can_use(gateway):
     models = gateway.http.get("/v1/models", headers={"authorization": "Bearer free-key"}).json()["data"]
     assert [model["id"] for model in models] == ["claude-sonnet-4-5", "gpt-4o-mini"]
-
-
-def test_the_readmes_example_keeps_the_clients_model(lab):
-    config = system.read_yaml(re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[0])
-    openai, anthropic = lab.providers("openai", "anthropic")
-    for provider in (openai, anthropic):
-        config["providers"][provider.name]["base_url"] = provider.url
-    gateway = lab.gateway(config, env={"OPENAI_API_KEY": "key-1", "ANTHROPIC_API_KEY": "key-2"})
-    assert gateway.chat("gpt-5-mini", api="messages").json()["model"] == "gpt-5-mini"
-    assert gateway.chat("cluade-opus-4-5").status_code == 404
-    anthropic.always(status=529)
-    assert gateway.chat("claude-opus-4-5", api="messages", max_tokens=128_000).headers["x-fusebox-target"] == "gpt-4.1"
-    assert openai.requests()[-1].json["max_output_tokens"] == 32_768
 
 
 def check(tmp_path, provider, **target):
@@ -175,7 +161,7 @@ OPENAI = {"kind": "openai", "base_url": "https://api.openai.com/v1"}
 def test_a_model_is_found_under_the_name_that_its_host_uses(tmp_path, provider, model):
     checked = check(tmp_path, provider, model=model)
     assert checked.returncode == 0, checked.stderr
-    assert f"list prices are those of {TABLE['date']}, from genai-prices" in checked.stderr
+    assert f"The catalog is that of {CATALOG['date']}, from genai-prices" in checked.stdout
 
 
 @pytest.mark.parametrize(

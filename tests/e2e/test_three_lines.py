@@ -47,7 +47,7 @@ def test_each_model_goes_to_its_own_vendor_unchanged_and_is_priced(lab):
         reply = gateway.chat(model, api=api)
         assert (reply.headers["x-fusebox-target"], vendors[own].last.body) == (f"{own}/*", reply.request.content)
         assert float(reply.headers["x-fusebox-cost-usd"]) > 0
-    assert sorted(line["price_estimated"] for line in gateway.access_log(4)) == [False, False, False, True]
+    assert [line["model"] for line in gateway.access_log(4) if line.get("price_estimated")] == ["claude-sonnet-9"]
 
 
 def test_a_chat_client_of_claude_keeps_its_schema_and_its_cache(shared):
@@ -97,7 +97,7 @@ def test_the_gateway_stops_for_a_model_that_cannot(outage, client, stream):
     fallback, talk = outage
     fallback.script(Answer("It is safe. End of verdict. More words"))
     reply = talk(stream=stream, fields={"stop_sequences": ["End of verdict"]}).say("Is it?")
-    assert (reply.text, reply.raw.stop_sequence) == ("It is safe. ", "End of verdict")
+    assert (reply.text, reply.stop, reply.raw.stop_sequence) == ("It is safe. ", "stop", "End of verdict")
     assert reply.headers["x-fusebox-changed"] == "stop_sequences"
 
 

@@ -8,10 +8,11 @@ import pytest
 
 from harness import PATHS, fusebox
 from harness.vendors import HOME, Answer, Market, Refusal
-from translating import ROUTES, dropped, error_of, every_api, every_crossing, post, whole_and_streamed
+from translating import CITY, ROUTES, dropped, error_of, every_api, every_crossing, post, whole_and_streamed
 
 MODES = {f"claude,gpt-chat:{mode}": {"translate": mode} for mode in ("fallback", "always", "never")}
 OTHERS = {"claude:never": {"translate": "never"}, "gemini": {}, "deepseek": {}, "groq": {}, "mistral": {}}
+CLAUDES_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def shared_market(module_lab):
 @pytest.mark.parametrize(
     ("route", "healthy", "without_gpt"),
     [
-        ("claude,gpt-chat", "gpt-chat", "claude"),
+        ("claude,gpt-chat", "claude", "claude"),
         ("claude,gpt-chat:fallback", "gpt-chat", "claude"),
         ("claude,gpt-chat:always", "claude", "claude"),
         ("claude,gpt-chat:never", "gpt-chat", None),
@@ -48,7 +49,7 @@ def test_without_translation_an_unserved_api_is_not_found(market):
 @whole_and_streamed
 def test_healthy_traffic_passes_unchanged(market, client, stream):
     vendor, other = market[HOME[client]], "claude" if client != "messages" else "gpt"
-    route, history = f"{other},{vendor.name}", '[ {"content":"caf\\u00e9\\/" ,\n"role":"user"} ]'
+    route, history = f"{vendor.name},{other}", '[ {"content":"caf\\u00e9\\/" ,\n"role":"user"} ]'
     rest = {
         "chat": f'"messages": {history}, "seed": 12345678901234567890123',
         "responses": f'"input": {history}, "include": ["reasoning.encrypted_content"]',
@@ -70,8 +71,8 @@ def test_healthy_traffic_passes_unchanged(market, client, stream):
 @pytest.mark.parametrize(
     ("client", "route", "fields", "names"),
     [
-        ("responses", "claude", {"tools": [{"type": "web_search"}]}, {"web_search"}),
-        ("messages", "gpt", {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, {"web_search"}),
+        ("responses", "claude", {"tools": [{"type": "web_search"}, {"type": "function", "name": "f"}]}, {"web_search"}),
+        ("messages", "gpt", {"tools": [CLAUDES_SEARCH, {"name": "f", "input_schema": CITY}]}, {"web_search"}),
         ("messages", "gpt", {"temperature": 0.2, "top_k": 5}, {"temperature", "top_k"}),
         ("chat", "claude", {"a_new_field": 1, "n": 1, "logprobs": False}, {"a_new_field"}),
         ("chat", "claude", {"a\r\nx-injected: yes": 1}, {"a__x-injected__yes"}),
@@ -81,7 +82,7 @@ def test_healthy_traffic_passes_unchanged(market, client, stream):
 def test_what_was_left_out_is_named(market, client, route, fields, names, stream):
     reply = post(market, client, route, stream=stream, **fields)
     assert (reply.status_code, dropped(reply)) == (200, names)
-    assert market[route].last.prompt.tools == {}
+    assert [*market[route].last.prompt.tools] == ["f"] * ("tools" in fields)
 
 
 PREFILL = {"role": "assistant", "content": "Well,", "prefix": True}
@@ -118,6 +119,7 @@ def user(content):
         ("chat", "gpt", {"tools": [{"type": "function", "function": {}}]}, "tools[0]"),
         ("chat", "claude", {"messages": [*user("Hello"), PREFILL]}, "prefill"),
         ("responses", "claude", FORCED_SEARCH, "tool_choice"),
+        ("messages", "gpt", {"tools": [CLAUDES_SEARCH]}, '"tools"'),
         ("responses", "claude", {"previous_response_id": "resp_1"}, "previous_response_id"),
         ("responses", "claude", {"input": user([{"type": "input_file", "file_id": "file-1"}])}, "file_id"),
         ("responses", "gpt-chat", {"input": [None]}, "input[0]"),
@@ -138,7 +140,7 @@ def test_a_request_that_no_target_can_take_gets_a_400_that_names_the_field(
 @every_api
 @pytest.mark.parametrize("name", ["gpt", "claude", "gemini", "mistral"])
 def test_a_vendors_refusal_has_the_clients_shape(market, client, name, stream):
-    market[name].script(Refusal("The image is too small."))
+    market[name].policy = lambda _: Refusal("The image is too small.")
     reply = post(market, client, name, stream=stream)
     if market[name].last.api == client:
         assert (reply.status_code, reply.raw) == (400, market[name].last.reply)

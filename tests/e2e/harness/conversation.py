@@ -253,7 +253,13 @@ class Messages(Conversation):
         self.history.append({"role": "assistant", "content": final.content})
         calls, usage = [block for block in final.content if block.type == "tool_use"], final.usage
         cached = usage.cache_read_input_tokens or 0
-        stops = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
+        stops = {
+            "end_turn": "stop",
+            "stop_sequence": "stop",
+            "tool_use": "tool_calls",
+            "max_tokens": "length",
+            "refusal": "content_filter",
+        }
         return Reply(
             "".join(block.text for block in final.content if block.type == "text"),
             "".join(block.thinking for block in final.content if block.type == "thinking"),

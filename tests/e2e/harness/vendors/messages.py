@@ -148,8 +148,8 @@ def _media(block: Json) -> str:
 
 def _read_history(account: Account, body: Json, prompt: Prompt) -> None:
     for at, message in enumerate(body["messages"]):
-        only(message, "role content", f"messages.{at}")
         is_system = message["role"] == "system" and _is_newest(body)
+        only(message, "role content output_config" if is_system else "role content", f"messages.{at}")
         require(is_system or message["role"] in ("user", "assistant"), f"messages.{at}: unexpected role")
         prompt.system += [_text(block, "system") for block in _blocks(message["content"]) if is_system]
         require(message["content"], f"messages.{at}: all messages must have non-empty content")

@@ -218,3 +218,15 @@ fn a_text_model_that_answers_an_image_with_404_keeps_its_text_traffic() {
     assert!(with_images.iter().all(|request| request.target() == "b"));
     assert_eq!(scenario.ask(json!({})).target(), "a");
 }
+
+#[test]
+fn a_fallback_that_only_the_catalog_thinks_blind_is_tried_last() {
+    let targets = json!({"b": {"base_model": "deepseek/deepseek-v4-pro"}, "c": {"provider": "b"}});
+    let mut scenario = outage(json!({"targets": targets, "routes": {"*": {"targets": ["a", "b", "c"]}}}), |_| ANSWER);
+    let part = json!({"type": "image_url", "image_url": {"url": "https://llm.example/cat.png"}});
+    let with_image = json!({"messages": [{"role": "user", "content": [part]}]});
+    assert_eq!(scenario.ask(with_image.clone()).target(), "c");
+    assert_eq!(scenario.calls_to("b"), 0);
+    scenario.always("c", refusal(503, "Down"));
+    assert_eq!(bodies_for(&mut scenario, with_image)[0]["messages"][0]["content"][0], part);
+}

@@ -27,7 +27,7 @@ fn a_target_that_rejects_a_check_too_is_down_until_it_answers() {
 fn one_request_that_is_sent_again_and_again_finds_the_outage_too() {
     let mut scenario = Scenario::new(json!({}));
     scenario.always("a", refusal(400, "Konto gesperrt"));
-    let requests = scenario.traffic(&json!({"seed": 1}), 500, 6_000, 5_000);
+    let requests = scenario.traffic(&json!({"seed": 1}), 500, 32_000, 5_000);
     assert_eq!(requests.last().unwrap().target(), "b");
 }
 
