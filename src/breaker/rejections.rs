@@ -19,19 +19,23 @@ const DIFFERENT_REQUESTS: usize = 3;
 const SAME_REQUEST_FOR: Millis = 30_000;
 /// Bounds what a caller who keeps sending bad requests can make the gateway spend on checks.
 const CHECK_AT_MOST_EVERY: Millis = 10_000;
+/// One model may refuse every plain request, as one for audio does. This many speak for a target that passes any through.
+const MODELS_DOWN: usize = 2;
 const NOTE_ANSWER_EVERY: Millis = 60_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rejections {
-    /// What a check asks for: the API and the model of a late answer, or else of the latest rejection.
-    answered: Option<(Api, String)>,
+    /// The API of a late answer.
+    answered: Option<Api>,
+    /// The API and the model of the latest rejection.
     rejected: Option<(Api, String)>,
     /// The first different requests that were rejected from `since` on.
     requests: Vec<u32>,
     since: Millis,
     next_check_at: Millis,
-    /// When a check was rejected too.
-    down_since: Option<Millis>,
+    /// The checks that were rejected too, and when the last of them was.
+    down: Vec<(Api, String)>,
+    down_at: Millis,
 }
 
 impl Rejections {
@@ -62,12 +66,12 @@ impl RejectionLog {
 }
 
 impl TargetHandle {
-    /// So that a caller who asks for a model or an API that can never answer does not choose what a check asks for.
+    /// So that a caller who uses an API in which the model can never answer does not choose the API of a check.
     pub(crate) fn note_answered_in(&self, api: Api, now: Now) {
         let log = &self.state.rejections;
         if now.ms >= log.next_note_at.get() {
             log.next_note_at.set(now.ms + NOTE_ANSWER_EVERY);
-            log.update(|record| record.answered = Some((api, self.config.model.clone())));
+            log.update(|record| record.answered = Some(api));
         }
     }
 
@@ -76,7 +80,9 @@ impl TargetHandle {
         let log = &self.state.rejections;
         let has_answered_since = |time| self.state.gave_output_since(time);
         let noted = log.update(|record| {
-            record.down_since.take_if(|since| has_answered_since(*since));
+            if has_answered_since(record.down_at) {
+                record.down.clear();
+            }
             if record.requests.is_empty() || has_answered_since(record.since) {
                 record.requests.clear();
                 record.since = now.ms;
@@ -84,8 +90,11 @@ impl TargetHandle {
             if record.requests.len() < DIFFERENT_REQUESTS && !record.requests.contains(&request) {
                 record.requests.push(request);
             }
-            record.rejected = Some((api, self.config.model.clone()));
-            (record.down_since.is_some(), record.calls_for_check(now))
+            let rejected = (api, self.config.model.clone());
+            let enough = if self.config.passes_model { MODELS_DOWN } else { 1 };
+            let is_down = record.down.len() >= enough || record.down.contains(&rejected);
+            record.rejected = Some(rejected);
+            (is_down, record.calls_for_check(now))
         });
         let (is_down, calls_for_check) = noted.unwrap_or_default();
         log.wants_check.set(calls_for_check && !is_down);
@@ -98,16 +107,15 @@ impl TargetHandle {
         if !log.wants_check.get() {
             return None;
         }
-        let serves = |(api, model): &(Api, String)| {
-            self.config.provider.apis.contains(api) && (self.config.passes_model || *model == self.config.model)
-        };
+        let holds_for_model = |api: &Api| !self.config.passes_model && self.config.provider.apis.contains(api);
         let claimed = log.update(|record| {
             let is_wanted = record.calls_for_check(now) && !self.state.gave_output_since(record.since);
             log.wants_check.set(is_wanted && now.ms < record.next_check_at);
             (is_wanted && now.ms >= record.next_check_at).then(|| {
                 record.next_check_at = now.ms + CHECK_AT_MOST_EVERY;
                 record.requests.clear();
-                record.answered.clone().filter(serves).or_else(|| record.rejected.clone())
+                let (api, model) = record.rejected.clone()?;
+                Some((record.answered.filter(holds_for_model).unwrap_or(api), model))
             })?
         });
         let (api, model) = claimed.flatten()?;
@@ -117,10 +125,16 @@ impl TargetHandle {
         Some((Self { config: with_model(&self.config), ..self.clone() }, api))
     }
 
-    /// The deciding check was rejected.
-    pub(crate) fn note_rejects_everything(&self, rng: &mut fastrand::Rng, now: Now) {
-        self.state.rejections.update(|record| record.down_since = Some(now.ms));
-        self.state.trip(Reason::ProviderError, rng, now);
+    /// The deciding check was rejected. A breaker covers all of a target's models, so one of many does not open it.
+    pub(crate) fn note_rejected_check(&self, api: Api, rng: &mut fastrand::Rng, now: Now) {
+        self.state.rejections.update(|record| {
+            record.down.truncate(MODELS_DOWN - 1);
+            record.down.push((api, self.config.model.clone()));
+            record.down_at = now.ms;
+        });
+        if !self.config.passes_model {
+            self.state.trip(Reason::ProviderError, rng, now);
+        }
         log::error!("target {} rejects every request, and the gateway's own check too", self.config.name);
     }
 }

@@ -90,7 +90,7 @@ impl Check {
         let mut decoder = self.plan.decoder(&self.request, now.unix_ms);
         let mut read = self.read(&mut decoder, reply.as_ref(), now);
         if self.is_deciding && read.as_ref().is_err_and(|error| !error.reason.is_outage()) {
-            self.target.note_rejects_everything(&mut worker.rng, now);
+            self.target.note_rejected_check(self.plan.api(), &mut worker.rng, now);
             read = Err(AttemptError { is_doubtful: false, ..AttemptError::new(Reason::ProviderError) });
         }
         self.report(read.as_ref().err(), reply.as_ref(), gateway, now);

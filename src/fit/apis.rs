@@ -73,20 +73,26 @@ impl Request {
         let others = other_apis(route, target, self.api()).filter(|_| can_move);
         let mut apis: Vec<Api> = own.into_iter().chain(others).collect();
         if !(standing.is_addressee && own.is_some()) {
-            apis.sort_by_key(|api| self.is_likely_refused_in(*api, target));
+            apis.sort_by_key(|api| self.is_likely_mishandled_in(*api, target));
         }
         apis
     }
 
-    fn is_likely_refused_in(&self, api: Api, target: &Target) -> bool {
+    fn is_likely_mishandled_in(&self, api: Api, target: &Target) -> bool {
         let lacks = |ability| target.catalog.lacks.contains(ability);
         if api == Api::Chat {
             let body = self.body();
             let reasons_with_tools = body.field("tools").is_set() && !body.field("reasoning_effort").is("none");
             return lacks(Ability::Chat) || (lacks(Ability::ToolsInChat) && reasons_with_tools);
         }
-        let is_imitation = target.provider.apis_are_guessed || target.provider.kind == Kind::Groq;
-        api == self.api() && is_imitation && self.protocol().has_vendors_own_tools(self.body())
+        // Other servers imitate a vendor's API only in part, and may ignore the rest without a word.
+        let provider = &target.provider;
+        let is_imitation = api == self.api() && (provider.apis_are_guessed || provider.kind == Kind::Groq);
+        let is_demanding = || {
+            self.protocol().has_vendors_own_tools(self.body()) || self.field_that_needs(Ability::JsonSchema).is_some()
+        };
+        // The events of llama.cpp lack the indices that the SDKs need.
+        is_imitation && ((provider.kind == Kind::Llamacpp && self.is_stream()) || is_demanding())
     }
 
     /// The home provider is that of the target which the request names, or else of the first that speaks its API.

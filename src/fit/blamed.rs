@@ -60,7 +60,7 @@ impl Fitting<'_> {
             let mention = text.mention(&spelling(keyword)).filter(|mention| mention.emphasis > Emphasis::Plain);
             add(Part::Keyword(keyword), mention.filter(|_| tools.contains(keyword)), 1);
         }
-        for (path, value) in self.paths(true) {
+        for (path, value) in self.paths() {
             let named_parents = path.iter().rev().skip(1).filter(|name| text.mentions(&spelling(name))).count();
             let mention = mention_of_field(text, &path, value, named_parents);
             add(Part::Field { class: class_of(self.api, &path, value), path, value }, mention, named_parents);

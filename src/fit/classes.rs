@@ -10,8 +10,8 @@ use crate::syntax::json::Json;
 pub(super) enum Class {
     /// It may be clamped or left out.
     Hint,
-    /// A hint on where the prompt may go or be kept. It is left out only for a provider that refuses it by name.
-    Privacy,
+    /// A hint on privacy or safety. It is left out only for a provider that refuses it by name.
+    Guard,
     /// It may be lowered, but never left out, since it bounds the cost.
     Limit,
     /// The gateway can do its work.
@@ -30,7 +30,7 @@ const MEANING: &[&str] = &[
     "audio", "response_format", "output_format", "json_schema", "grammar", "guided_json", "guided_regex",
     "guided_choice", "guided_grammar", "structured_outputs", "continue_final_message", "add_generation_prompt",
     "previous_response_id", "conversation", "background", "container", "mcp_servers", "web_search_options",
-    "dimensions", "encoding_format", "input_type", "anthropic_version",
+    "dimensions", "encoding_format", "input_type", "anthropic_version", "documents",
 ];
 
 /// They hold an output's `format`, beside hints.
@@ -57,8 +57,8 @@ pub(super) fn class_of(api: Api, path: &[String], value: Json) -> Class {
     let is_hint = match path.as_slice() {
         [name] if LIMIT_NAMES.contains(name) => return Class::Limit,
         ["stop" | "stop_sequences"] if api != Api::Completions => return Class::Stop,
-        ["provider" | "inference_geo"] => return Class::Privacy,
-        ["store"] if api == Api::Responses => return Class::Privacy,
+        ["provider" | "inference_geo" | "safe_prompt"] => return Class::Guard,
+        ["store"] if api == Api::Responses => return Class::Guard,
         ["provider", ..] | ["thinking", "type" | "budget_tokens"] => false,
         ["stop"] => !value.is_set(),
         ["include"] => !value.raw().contains("logprobs"),

@@ -1,11 +1,13 @@
 //! The stage that every body goes through, translated or not. It applies mends, and names what they change.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::classes::{Class, LABELS, PROMPT_FIELDS, class_of};
 use super::mend::{FieldPath, Mend};
+use super::passes::Passes;
 use crate::api::facts::Layout;
 use crate::api::params::{LIMIT_NAMES, decides};
 use crate::api::protocol::Protocol;
@@ -38,6 +40,9 @@ pub(super) struct Fitting<'a> {
     pub stops: Vec<String>,
     /// A call is asked for in words, so the gateway has to see that it is made.
     pub must_call: bool,
+    /// Those that change the prompt, and those that only try a mend out.
+    passes: Passes,
+    trial_passes: RefCell<Passes>,
 }
 
 /// A set of values, by their hashes.
@@ -58,9 +63,28 @@ impl<'a> Fitting<'a> {
         api: Api,
         changes: Changes,
     ) -> Self {
-        let protocol = protocol(api);
-        let touched = Touched::default();
-        Self { fields, request, target, api, protocol, changes, touched, stops: Vec::new(), must_call: false }
+        Self {
+            fields,
+            request,
+            target,
+            api,
+            protocol: protocol(api),
+            changes,
+            touched: Touched::default(),
+            stops: Vec::new(),
+            must_call: false,
+            passes: Passes::default(),
+            trial_passes: RefCell::default(),
+        }
+    }
+
+    /// False once the prompt is too heavy for one more pass, and so stays as it is.
+    pub(super) fn may_edit_prompt(&self) -> bool {
+        self.passes.take(&self.fields)
+    }
+
+    fn may_edit<K: AsRef<str>>(&self, path: &[K]) -> bool {
+        !is_in_prompt(path) || self.may_edit_prompt()
     }
 
     pub(super) fn layout(&self) -> &'static Layout {
@@ -92,7 +116,12 @@ impl<'a> Fitting<'a> {
         if *mend == Mend::OtherApi {
             return Ok(Some(0));
         }
-        Fitting::new(self.fields.view(), self.request, self.target, self.api, Changes::default()).apply(mend)
+        let mut trial = Fitting::new(self.fields.view(), self.request, self.target, self.api, Changes::default());
+        trial.stops.clone_from(&self.stops);
+        trial.passes = self.trial_passes.take();
+        let outcome = trial.apply(mend);
+        self.trial_passes.replace(trial.passes);
+        outcome
     }
 
     /// Equal for requests that differ only in their prompts, their labels and their output limits.
@@ -107,8 +136,9 @@ impl<'a> Fitting<'a> {
         self.fields.members().filter(|(name, _)| !is_ignored(name)).map(digest_of).fold(0, u64::wrapping_add)
     }
 
-    /// Each field that the body has, with one of its values. Without `opens_prompt`, that costs no pass over the prompt.
-    pub(super) fn paths(&self, opens_prompt: bool) -> BTreeMap<FieldPath, Json<'_>> {
+    /// Each field that the body has, with one of its values. A prompt that is too heavy to be mended stays closed.
+    pub(super) fn paths(&self) -> BTreeMap<FieldPath, Json<'_>> {
+        let opens_prompt = Passes::default().take(&self.fields);
         let mut found = BTreeMap::new();
         let members = || self.fields.members().filter(|(name, _)| name.len() <= LONGEST_KEY);
         found.extend(members().map(|(name, value)| (vec![name.to_owned()], value)));
@@ -163,12 +193,13 @@ impl<'a> Fitting<'a> {
     pub(super) fn remove<K: AsRef<str>>(&mut self, path: &[K]) -> bool {
         let Some((name, rest)) = path.split_first() else { return false };
         let name = name.as_ref();
-        if self.is_operators(name) || self.fields.members().all(|(other, _)| other != name) {
+        if self.is_operators(name) || self.fields.members().all(|(other, _)| other != name) || !self.may_edit(path) {
             return false;
         }
         let touched = &mut self.touched;
         if rest.is_empty() {
-            touched.add(self.fields.get(name).raw());
+            let value = self.fields.get(name).raw();
+            if LABELS.contains(&name) { touched.add(&shape_of(value)) } else { touched.add(value) }
         } else if !self
             .fields
             .edit(name, &mut |patches, value| remove_at(patches, value, rest, &mut |it| touched.add(it.raw())))
@@ -183,7 +214,9 @@ impl<'a> Fitting<'a> {
     }
 
     pub(super) fn set_field<K: AsRef<str>>(&mut self, path: &[K], text: &str) {
-        let Some((name, rest)) = path.split_first().filter(|(name, _)| !self.is_operators(name.as_ref())) else {
+        let Some((name, rest)) =
+            path.split_first().filter(|(name, _)| !self.is_operators(name.as_ref()) && self.may_edit(path))
+        else {
             return;
         };
         let touched = &mut self.touched;
@@ -203,13 +236,9 @@ impl<'a> Fitting<'a> {
     fn drop_all_hints(&mut self) {
         self.fields.apply_patches(self.protocol.facts().history_field);
         let is_hint = |(path, value): &(FieldPath, Json)| class_of(self.api, path, *value) == Class::Hint;
-        let mut hints: Vec<FieldPath> = self.paths(true).into_iter().filter(is_hint).map(|(path, _)| path).collect();
+        let mut hints: Vec<FieldPath> = self.paths().into_iter().filter(is_hint).map(|(path, _)| path).collect();
         hints.dedup_by(|inner, outer| inner.starts_with(outer));
-        // Each one inside the prompt takes a pass over it.
-        let (inner, outer): (Vec<_>, Vec<_>) = hints.into_iter().partition(|path| is_in_prompt(path));
-        for path in outer.iter().chain(inner.iter().take(MOST_INNER_HINTS)) {
-            self.drop_field(path);
-        }
+        hints.iter().for_each(|path| self.drop_field(path));
     }
 
     /// The name and the value of the output limit.
@@ -234,7 +263,8 @@ impl<'a> Fitting<'a> {
     fn rename_limit(&mut self) {
         let Some((name, _)) = self.limit().filter(|(name, _)| !self.is_operators(name)) else { return };
         let Some(other) = self.protocol.facts().limit_names.iter().find(|other| **other != name) else { return };
-        self.touched.add(name);
+        // The refusal may have been about the value, and a server may ignore the other name.
+        self.touched.add(&format!("{name} {:?}", self.request.stated_output_limit(self.target)));
         self.fields.rename(name, other);
         if !self.is_translated() {
             self.changes.changed(name);
@@ -242,10 +272,15 @@ impl<'a> Fitting<'a> {
     }
 }
 
-const MOST_INNER_HINTS: usize = 12;
+/// The same for the labels that a provider would treat alike, such as two users' ids or two seeds.
+fn shape_of(label: &str) -> String {
+    const USUAL_LENGTH: usize = 32;
+    let signs: BTreeSet<char> = label.chars().filter(|letter| !letter.is_ascii_alphanumeric()).collect();
+    format!("{signs:?} {} {}", label.len().max(USUAL_LENGTH), label == "0")
+}
 
-pub(super) fn is_in_prompt(path: &[String]) -> bool {
-    matches!(path, [top, _, ..] if PROMPT_FIELDS.contains(&top.as_str()))
+pub(super) fn is_in_prompt<K: AsRef<str>>(path: &[K]) -> bool {
+    matches!(path, [top, _, ..] if PROMPT_FIELDS.contains(&top.as_ref()))
 }
 
 fn add_inner_paths<'a>(

@@ -31,10 +31,14 @@ impl Fitting<'_> {
             Ability::Verbosity => self.drop_field(self.layout().verbosity),
             Ability::Effort => self.drop_effort(),
             Ability::AdaptiveThinking | Ability::ThinkingBudget => self.change_thinking(ability),
-            Ability::SystemMessages if self.protocol.join_system_messages(&mut self.fields) => {
+            Ability::SystemMessages
+                if self.may_edit_prompt() && self.protocol.join_system_messages(&mut self.fields) =>
+            {
                 self.note_rewritten(history)
             }
-            Ability::ForeignIds if self.protocol.replace_call_ids(&mut self.fields) => self.note_rewritten(history),
+            Ability::ForeignIds if self.may_edit_prompt() && self.protocol.replace_call_ids(&mut self.fields) => {
+                self.note_rewritten(history)
+            }
             Ability::Tools | Ability::SystemMessages | Ability::ForeignIds | Ability::Chat | Ability::ToolsInChat => {}
         }
         Ok(())
@@ -169,6 +173,7 @@ impl Fitting<'_> {
         }
         let has_object_mode = self.api != Api::Messages && schema.get("type").is("object");
         let instruction = in_words(schema.is_object().then_some(schema));
+        self.changes.is_schema_in_words |= schema.is_object();
         if has_object_mode {
             self.set_field(path, r#"{"type":"json_object"}"#);
         } else {
@@ -181,6 +186,9 @@ impl Fitting<'_> {
 
     /// Responses takes a tool for strict unless it says otherwise, so the flag is set and not dropped.
     fn loosen_schemas(&mut self) {
+        if !self.may_edit_prompt() {
+            return;
+        }
         let format = self.layout().format;
         let in_tools = [&["tools", "strict"][..], &["tools", "function", "strict"]];
         let in_format = [[format, &["strict"]].concat(), [format, &["json_schema", "strict"]].concat()];
@@ -204,7 +212,8 @@ impl Fitting<'_> {
     }
 
     pub(super) fn drop_keyword(&mut self, keyword: &str) {
-        if self.is_operators("tools") || self.fields.get("tools").raw().len() > LONGEST_TOOLS {
+        if self.is_operators("tools") || self.fields.get("tools").raw().len() > LONGEST_TOOLS || !self.may_edit_prompt()
+        {
             return;
         }
         let touched = &mut self.touched;

@@ -27,7 +27,7 @@ const IN_ORDER: [Ability; 13] = [
 impl Fitting<'_> {
     pub(super) fn apply_known(&mut self, standing: Standing) -> Result<(), Skip> {
         let target = self.target;
-        let is_as_written = !self.is_translated() && (standing.is_addressee || standing.is_named);
+        let is_written_for_model = !self.is_translated() && (standing.is_addressee || standing.is_named);
         self.fit_limit(standing)?;
         if self.protocol.translator().is_none() {
             return Ok(());
@@ -39,7 +39,7 @@ impl Fitting<'_> {
         {
             return Err(Skip::beyond_model(field));
         }
-        let lacks = if is_as_written { target.lacks.unwrap_or_default() } else { self.known_lacks() };
+        let lacks = if is_written_for_model { target.lacks.unwrap_or_default() } else { self.known_lacks() };
         if lacks.contains(Ability::AdaptiveThinking) && lacks.contains(Ability::ThinkingBudget) {
             self.drop_field(&["thinking"]);
         }
@@ -57,7 +57,7 @@ impl Fitting<'_> {
         if is_claude_at_cloud(self.api, target) {
             self.do_without_urls()?;
         }
-        if !is_as_written {
+        if !is_written_for_model {
             self.fit_to_provider()?;
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::config::{Api, Millis};
 use crate::store::Shared;
 use crate::translate::skip::Skip;
 
-/// For each target. The oldest makes way for a new one.
+/// For each target. The oldest makes way for a new one, and one that holds for all requests goes last.
 const MOST_LESSONS: usize = 64;
 /// A model may learn to take what it once refused.
 const LESSON_LASTS: Millis = 3_600_000;
@@ -64,7 +64,9 @@ impl LessonLog {
                     lessons.push(Lesson { expires_at: now + LESSON_LASTS, ..new.clone() });
                 }
             }
-            lessons.drain(..lessons.len().saturating_sub(MOST_LESSONS));
+            while lessons.len() > MOST_LESSONS {
+                lessons.remove(lessons.iter().position(|lesson| lesson.scope.is_some()).unwrap_or(0));
+            }
         });
     }
 }
@@ -81,16 +83,16 @@ impl Fitting<'_> {
             if lesson.api != self.api || lesson.model != self.target.model {
                 continue;
             }
-            if let Some(scope) = lesson.scope {
-                if scope.settings != *settings.get_or_insert_with(|| self.settings_digest()) {
-                    continue;
-                }
-                if tried.iter().all(|(mend, _)| **mend != lesson.mend) {
-                    tried.push((&lesson.mend, self.try_out(&lesson.mend).ok().flatten()));
-                }
-                if !tried.contains(&(&lesson.mend, Some(scope.values))) {
-                    continue;
-                }
+            let is_alike = |scope: Scope| scope.settings == *settings.get_or_insert_with(|| self.settings_digest());
+            if !lesson.scope.is_none_or(is_alike) {
+                continue;
+            }
+            if tried.iter().all(|(mend, _)| **mend != lesson.mend) {
+                tried.push((&lesson.mend, self.try_out(&lesson.mend).ok().flatten()));
+            }
+            let covers = |values: u64| lesson.scope.is_none_or(|scope| scope.values == values);
+            if !tried.iter().any(|(mend, values)| **mend == lesson.mend && values.is_some_and(covers)) {
+                continue;
             }
             if self.apply(&lesson.mend)?.is_some() {
                 applied.push(lesson.mend.clone());

@@ -91,7 +91,7 @@ impl Fitting<'_> {
 
     fn replace_with_notes(&mut self, is_wanted: PartTest, name: &str) -> Result<(), Skip> {
         const NOTE: &str = "[An attachment was here, which this model cannot read.]";
-        if last_turn_has(self.request, is_wanted) {
+        if !self.may_edit_prompt() || last_turn_has(self.request, is_wanted) {
             return Err(Skip::beyond_model(self.request.protocol().facts().history_field));
         }
         let facts = self.protocol.facts();

@@ -6,7 +6,7 @@ use super::fitting::Fitting;
 use super::lessons::{Lesson, Scope};
 use super::mend::Mend;
 use super::refusal_text::{Emphasis, RefusalText, spelling};
-use super::remedies::{Reach, Remedy};
+use super::remedies::{Reach, Remedy, USUAL_LIMITS};
 use crate::api::registry::protocol;
 use crate::catalog::Ability;
 use crate::config::{Api, Fault};
@@ -14,7 +14,6 @@ use crate::translate::skip::Skip;
 
 /// How often one target is asked again for one request.
 pub const MOST_MENDS: usize = 6;
-/// Trying a mend out may take a pass over the prompt, so a long prompt allows fewer.
 const MOST_SUSPECTS: usize = 16;
 
 #[derive(Clone, Default)]
@@ -42,6 +41,12 @@ struct Step {
     mend: Mend,
     reach: Reach,
     scope: Scope,
+}
+
+impl Step {
+    fn is_guessed_limit(&self) -> bool {
+        matches!(self.mend, Mend::Limit(most) if USUAL_LIMITS.contains(&most)) && self.reach == Reach::Alike
+    }
 }
 
 /// A refusal, and what can be done about it.
@@ -80,18 +85,25 @@ impl Mending {
         }
         self.rounds_made += 1;
         fitting.fields.apply_patches(fitting.protocol.facts().history_field);
-        let (remedies, is_named) = self.choose(fitting, refused);
+        let (remedies, is_blamed) = self.choose(fitting, refused);
+        // A lesson does not know whether a request streams.
+        let is_about_streams = ["stream", "streaming"].iter().any(|word| refused.text.mentions(word));
+        if remedies.iter().any(|remedy| remedy.mend == Mend::RenameLimit) {
+            // It was the name, so the lower limits that were guessed are of no use.
+            self.rounds.retain(|round| round.refusal.is_none() || !round.steps.iter().all(Step::is_guessed_limit));
+        }
         let mut steps = Vec::new();
         for Remedy { mend, reach } in remedies {
             let settings = fitting.settings_digest();
             let applied = if mend == Mend::OtherApi { Ok(Some(0)) } else { fitting.apply(&mend) };
             if let Ok(Some(values)) = applied {
                 self.tried.push((fitting.api, mend.clone(), values));
+                let reach = if is_about_streams { Reach::None } else { reach };
                 steps.push(Step { mend, reach, scope: Scope { settings, values } });
             }
         }
         let has_steps = !steps.is_empty();
-        self.rounds.push(Round { api: fitting.api, steps, refusal: is_named.then(|| refused.text.digest()) });
+        self.rounds.push(Round { api: fitting.api, steps, refusal: is_blamed.then(|| refused.text.digest()) });
         has_steps
     }
 
@@ -106,8 +118,8 @@ impl Mending {
                 true,
             );
         }
-        let path_of = |api: &Api| spelling(&format!("v1{}", protocol(*api).facts().path));
-        if !refused.is_as_written && refused.other_apis.iter().any(|api| text.mentions(&path_of(api))) {
+        let endpoint_of = |api: &Api| spelling(&format!("v1{}", protocol(*api).facts().path));
+        if !refused.is_as_written && refused.other_apis.iter().any(|api| text.mentions(&endpoint_of(api))) {
             return other_api();
         }
         let suspects = fitting.suspects(text);

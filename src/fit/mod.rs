@@ -20,6 +20,7 @@ pub mod mend;
 pub mod mending;
 pub(crate) mod needs;
 mod overflow;
+mod passes;
 pub mod path;
 pub mod plan;
 mod refusal_text;

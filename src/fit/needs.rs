@@ -4,7 +4,7 @@ use super::media;
 use crate::api::facts::Operation;
 use crate::api::request::Request;
 use crate::catalog::Ability;
-use crate::config::{Route, Target};
+use crate::config::Target;
 use crate::provider::usage::tokens_in;
 use crate::syntax::path::each_at;
 use crate::translate::skip::Skip;
@@ -19,25 +19,18 @@ pub(crate) enum Misfit {
 }
 
 impl Request {
-    pub(crate) fn misfit(&self, route: &Route, target: &Target) -> Option<Misfit> {
+    pub(crate) fn misfit(&self, target: &Target) -> Option<Misfit> {
         if self.operation() != Operation::Generate || self.protocol().translator().is_none() {
             return None;
         }
-        let is_named = self.model().is_some_and(|model| target.has_model(model));
-        let window = target.context_window.or(target.catalog.context_window.filter(|_| !is_named));
+        let window = target.context_window.or(target.catalog.context_window.filter(|_| !self.names(target)));
         // The size alone settles it for nearly every request, which spares a pass over the body.
         if window.is_some_and(|most| tokens_in(self.size() as u64) > most && self.estimated_input_tokens() > most) {
             return Some(Misfit::ContextWindow);
         }
         // What the configuration rules out is skipped when its turn comes.
-        let lacks = |ability| target.lacks.is_none() && target.catalog.lacks.contains(ability);
-        if ![Ability::Images, Ability::Tools, Ability::JsonSchema].into_iter().any(lacks) {
-            return None;
-        }
-        // Any target but the addressee would be asked for a schema in words.
-        let is_unchanged = target.serves(self.api()) && self.standing(route, target).is_addressee;
-        let postponing = DOUBTED.into_iter().chain((!is_unchanged).then_some(Ability::JsonSchema));
-        let field = postponing.filter(|ability| lacks(*ability)).find_map(|ability| self.field_that_needs(ability));
+        let lacks = |ability: &Ability| target.lacks.is_none() && target.catalog.lacks.contains(*ability);
+        let field = DOUBTED.into_iter().filter(lacks).find_map(|ability| self.field_that_needs(ability));
         field.map(|field| Misfit::Lacks(Skip::beyond_model(field)))
     }
 

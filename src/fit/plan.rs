@@ -114,6 +114,11 @@ impl Plan {
         self.standing.is_primary && (self.standing.is_named || !self.is_translated())
     }
 
+    /// Whether another target may keep more of the request's meaning. A model that the client named keeps its place.
+    pub(crate) fn is_last_resort(&self) -> bool {
+        self.changes.is_schema_in_words && !self.standing.is_named
+    }
+
     pub(crate) fn is_primary(&self) -> bool {
         self.standing.is_primary
     }

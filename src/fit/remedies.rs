@@ -4,7 +4,7 @@ use super::blamed::{Part, Suspect};
 use super::classes::Class;
 use super::fitting::Fitting;
 use super::known::{EFFORTS, nearest_effort};
-use super::mend::Mend;
+use super::mend::{Mend, path_of};
 use super::refusal_text::{RefusalText, is_round, spelling};
 use crate::catalog::Ability;
 use crate::provider::kinds::Quirks;
@@ -12,9 +12,9 @@ use crate::provider::usage::tokens_in;
 use crate::syntax::json::{Json, quoted};
 
 /// A smaller number in a refusal is about something other than the most that a model writes.
-const SMALLEST_LIMIT: u64 = 256;
+const SMALLEST_MAXIMUM: u64 = 256;
 /// Where a refusal gives no number, the limit goes down these steps.
-const USUAL_LIMITS: [u64; 3] = [16_384, 8192, 4096];
+pub(super) const USUAL_LIMITS: [u64; 3] = [8192, 4096, 2048];
 
 /// For which other requests a mend holds, once it has worked.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,7 +57,9 @@ impl Fitting<'_> {
             }
             Part::Field { path, value, .. } => {
                 // A text or an object could make a refusal say this of a field that the model knows well.
-                let is_plain = !value.raw().contains([' ', '\\', '{', '['])
+                // An inner field may be unknown only in this place.
+                let is_plain = path.len() == 1
+                    && !value.raw().contains([' ', '\\', '{', '['])
                     && !RefusalText::read(0, value.raw().as_bytes()).calls_field_unknown();
                 let reach = if is_plain && text.calls_field_unknown() { Reach::All } else { Reach::Alike };
                 let other = other_value(*value, text).filter(|_| !text.calls_field_unknown());
@@ -69,27 +71,37 @@ impl Fitting<'_> {
 
     fn limit_remedies(&self, text: &RefusalText) -> Vec<Remedy> {
         let Some((name, sent)) = self.limit() else { return Vec::new() };
+        let numbers = other_numbers(text, sent);
+        let is_about_value = !numbers.is_empty() || text.numbers.contains(&(sent as f64));
         let mut other_names = self.protocol.facts().limit_names.iter().filter(|other| **other != name);
-        if other_names.any(|other| text.mentions(&spelling(other)))
-            && !text.numbers.contains(&(sent as f64))
-            && other_numbers(text, sent).is_empty()
-        {
+        if !is_about_value && other_names.any(|other| text.mentions(&spelling(other))) {
             return vec![Remedy { mend: Mend::RenameLimit, reach: Reach::All }];
         }
-        let stated = match other_numbers(text, sent).as_slice() {
-            [most] if (SMALLEST_LIMIT..sent).contains(most) => {
-                // Google gives the first number that is too high.
-                let most = most - u64::from(text.mentions("exclusive"));
-                Some(Remedy { mend: Mend::Limit(most), reach: self.reach_of_limit(most) })
-            }
-            _ => self.room_beside_prompt(text),
-        };
-        let guessed = self.lower_usual_limit().filter(|_| !text.calls_field_unknown());
-        let guessed = guessed.map(Remedy::from);
+        if let Some(least) = numbers.iter().find(|number| (sent..SMALLEST_MAXIMUM).contains(number)) {
+            return vec![Mend::Set(path_of(&[name]), least.to_string()).into()];
+        }
+        let stated = self.stated_limit(text, &numbers, sent);
+        let guessed = self.lower_usual_limit().filter(|_| !text.calls_field_unknown()).map(Remedy::from);
         let renamed = Some(Mend::RenameLimit.into());
         // Every server of chat knows the older name, and one that ignores the newer would write without a limit.
         let in_order = if name == "max_tokens" { [stated, guessed, renamed] } else { [stated, renamed, guessed] };
         in_order.into_iter().flatten().collect()
+    }
+
+    /// Among several numbers, one near the prompt's size is that. Otherwise the round one is the limit.
+    fn stated_limit(&self, text: &RefusalText, numbers: &[u64], sent: u64) -> Option<Remedy> {
+        // Google gives the first number that is too high.
+        let shift = u64::from(text.mentions("exclusive"));
+        let lower: Vec<u64> =
+            numbers.iter().map(|it| it - shift).filter(|it| (SMALLEST_MAXIMUM..sent).contains(it)).collect();
+        let most = match (numbers, lower.as_slice()) {
+            ([_], [most]) => return Some(Remedy { mend: Mend::Limit(*most), reach: self.reach_of_limit(*most) }),
+            _ => lower.into_iter().rfind(|most| is_round(*most)),
+        };
+        let estimate = self.request.estimated_input_tokens();
+        let has_prompt = numbers.iter().any(|number| (estimate / 2..=estimate * 2).contains(number));
+        let room = self.room_beside_prompt(text).filter(|_| has_prompt || most.is_none());
+        room.or(most.map(|most| Mend::Limit(most).into()))
     }
 
     /// A stated limit may be the model's own, which is round, or only the room that this prompt leaves.
@@ -110,7 +122,7 @@ impl Fitting<'_> {
         let totals: Vec<u64> = numbers.iter().map(|prompt| prompt.saturating_add(sent)).collect();
         numbers.retain(|number| !totals.contains(number));
         let [.., prompt, window] = numbers.as_slice() else { return None };
-        let room = Some(window - prompt).filter(|room| (SMALLEST_LIMIT..sent).contains(room))?;
+        let room = Some(window - prompt).filter(|room| (SMALLEST_MAXIMUM..sent).contains(room))?;
         Some(Remedy { mend: Mend::Limit(room), reach: Reach::None })
     }
 
@@ -126,8 +138,7 @@ impl Fitting<'_> {
         plain.extend(without(&[Ability::SystemMessages, Ability::Stop]));
         let has_new_name = self.limit().is_some_and(|(name, _)| name == "max_completion_tokens");
         let renames = has_new_name && !Quirks::of(&self.target.provider).is_openai;
-        let lowest = self.limit().and_then(|(_, sent)| USUAL_LIMITS.into_iter().skip(1).find(|usual| *usual < sent));
-        let limit = Vec::from_iter(lowest.map(Mend::Limit).into_iter().chain(renames.then_some(Mend::RenameLimit)));
+        let limit = Vec::from_iter(self.lower_usual_limit().into_iter().chain(renames.then_some(Mend::RenameLimit)));
         let forms = without(&[
             Ability::Images,
             Ability::Pdf,
@@ -151,7 +162,9 @@ fn other_numbers(text: &RefusalText, sent: u64) -> Vec<u64> {
 /// The nearest value that the refusal offers, as JSON: an end of a range, or a level of effort.
 fn other_value(value: Json, text: &RefusalText) -> Option<String> {
     if let Some(sent) = value.number() {
-        let offered = text.numbers.iter().copied().filter(|number| *number != sent);
+        // Any other number is a code, or part of a name.
+        let is_bound = |number: &f64| *number != sent && number.abs() <= sent.abs().max(1.0);
+        let offered = text.numbers.iter().copied().filter(is_bound);
         return offered.min_by(|a, b| (a - sent).abs().total_cmp(&(b - sent).abs())).map(|number| number.to_string());
     }
     let offered: Vec<&str> = EFFORTS.into_iter().filter(|level| !value.is(level) && text.mentions(level)).collect();

@@ -25,12 +25,16 @@ impl Request {
         let model = self.model();
         let is_peer = |first: &Target| route.strategy != Strategy::Ordered && first.model == target.model;
         let is_primary = self.primary(route).is_some_and(|first| first.name == target.name || is_peer(first));
-        let is_named = model.is_some_and(|model| target.has_model(model));
+        let is_named = self.names(target);
         let names_other_model = || {
             let is_alias = |model: &str| route.prefix().is_none() || model == target.name;
             model.is_some_and(|model| !is_alias(model) && catalog().knows_family_of(model))
         };
         Standing { is_primary, is_named, is_addressee: is_primary && (is_named || !names_other_model()) }
+    }
+
+    pub(super) fn names(&self, target: &Target) -> bool {
+        self.model().is_some_and(|model| target.has_model(model))
     }
 
     fn primary<'r>(&self, route: &'r Route) -> Option<&'r Target> {

@@ -1,7 +1,8 @@
 //! What a provider's error means: one table, read from the top.
 
 use Sign::{
-    Always, BlamesField, Code, CodeEnd, Doubtful, Form, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter, Text,
+    Always, BlamesField, Code, CodeEnd, CodePart, Doubtful, Form, Moderated, NoSuchPath, NotJson, QuotaId, RetryAfter,
+    Text,
 };
 
 use super::clouds;
@@ -28,6 +29,8 @@ enum Sign {
     Code(&'static [&'static str]),
     /// One of the error's labels ends with one of these.
     CodeEnd(&'static [&'static str]),
+    /// One of the error's labels holds one of these.
+    CodePart(&'static [&'static str]),
     /// The provider's own words hold one of these.
     Text(&'static [&'static str]),
     /// They hold one word of each of the lists, and none of the words after them. The error asks for no wait.
@@ -136,7 +139,18 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
 
     (&[404, 410], Text(&["model"]), UnknownModel),
 
-    // A full window and an empty account, in words that no row above has.
+    // Refused content, a full window and an empty account, in words that no row above has.
+    (&[400, 403, 422], CodePart(&["moderation", "content_filter", "safety", "inspection"]), ContentFilter),
+    (&[400, 403, 422], Form(
+        &[
+            &["content", "prompt", "input", "request", "message", "内容"],
+            &[
+                "safety system", "safety filter", "safety polic", "content polic", "usage polic", "moderation", "flagged",
+                "inappropriate", "unsafe", "harmful", "sensitive", "敏感", "不安全",
+            ],
+        ],
+        &["case-sensitive", "case sensitive", "parameter", "argument", "supported", "permitted", "account", "organization"],
+    ), ContentFilter),
     (&[400, 413, 422], Form(
         &[
             &["prompt", "input", "context", "conversation", "messages", "request"],
@@ -166,6 +180,7 @@ impl Sign {
             Doubtful(sign) => sign.is_in(error, headers, provider, is_optional_api),
             Code(codes) => codes.iter().any(|code| error.has_code(code)),
             CodeEnd(ends) => error.codes.iter().any(|code| ends.iter().any(|end| code.ends_with(end))),
+            CodePart(parts) => error.codes.iter().any(|code| parts.iter().any(|part| code.contains(part))),
             Text(texts) => !error.echoes_request && texts.iter().any(|text| error.message.contains(text)),
             Form(lists, ruled_out) => {
                 lists.iter().all(|words| Text(words).is_in(error, headers, provider, is_optional_api))

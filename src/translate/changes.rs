@@ -8,6 +8,8 @@ const MOST_NAMES: usize = 32;
 pub struct Changes {
     dropped: Vec<String>,
     changed: Vec<String>,
+    /// The output's schema is only asked for, so nothing enforces it.
+    pub(crate) is_schema_in_words: bool,
 }
 
 impl Changes {

@@ -13,17 +13,27 @@ from translating import PICTURE
 QUESTION = "What is the capital of France?"
 
 
-def outage(lab, server):
+def outage(lab, server, **provider):
     routes = {name: [*targets, "local/tiny"] for name, targets in read_yaml(GUIDE["yaml"])["routes"].items()}
-    desk = Desk(lab, {"providers": {"local": {"base_url": f"http://127.0.0.1:{server.port}/v1"}}, "routes": routes})
+    desk = Desk(lab, {"providers": {"local": {"base_url": f"http://127.0.0.1:{server.port}/v1", **provider}}, "routes": routes})
     for vendor in desk.vendors.values():
         vendor.is_down = True
     return desk
 
 
 @pytest.fixture(scope="module")
-def last_resort(module_lab):
-    return outage(module_lab, Llama(module_lab)).gateway
+def server(module_lab):
+    return Llama(module_lab)
+
+
+@pytest.fixture(scope="module")
+def last_resort(module_lab, server):
+    return outage(module_lab, server).gateway
+
+
+def test_the_sdk_can_gather_a_responses_stream(lab, server):
+    gateway = outage(lab, server, kind="llamacpp").gateway
+    assert "Paris" in converse(gateway, "responses", "gpt-5.6", stream=True, limit=24).say(QUESTION).text
 
 
 @pytest.mark.parametrize("agent", [Desk.claude_code, Desk.codex])

@@ -67,6 +67,7 @@ fn write_format(config: &mut String, conversation: &mut Conversation) -> Option<
             let mut loosened = changes.clone();
             let Some(enforced) = schema::for_claude(output.schema, &mut loosened) else {
                 changes.changed("schema");
+                changes.is_schema_in_words = true;
                 return Some(schema::in_words(Some(output.schema)));
             };
             *changes = loosened;

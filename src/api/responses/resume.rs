@@ -1,12 +1,11 @@
 //! Which requests another model can finish, and the request for that. The API has no prefill.
 
+use super::write_request::LOWEST_LIMIT;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
 use crate::syntax::json::quoted;
 use crate::translate::resume::instruction;
 use crate::translate::sent::Sent;
-
-const LOWEST_LIMIT: u64 = 16;
 
 /// A background response runs on at its provider, and a conversation would keep the request to continue as a turn.
 pub(crate) fn can_be_encoded(body: &JsonBody) -> bool {

@@ -11,7 +11,8 @@ use crate::translate::conversation::tools::ToolChoice;
 use crate::translate::conversation::{Conversation, Format};
 use crate::translate::skip::Skip;
 
-const SMALLEST_LIMIT: u64 = 16;
+/// The API refuses a lower one.
+pub(super) const LOWEST_LIMIT: u64 = 16;
 
 pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
     if conversation.has_prefill {
@@ -27,7 +28,10 @@ pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<F
     fields.set("store", "false");
     write_tools(&mut fields, conversation);
     if let Some(limit) = conversation.limit {
-        fields.set("max_output_tokens", limit.max(SMALLEST_LIMIT).to_string());
+        fields.set("max_output_tokens", limit.max(LOWEST_LIMIT).to_string());
+        if limit < LOWEST_LIMIT {
+            conversation.changes.changed("max_tokens");
+        }
     }
     let mut reasoning = String::from("{");
     let mut text = String::from("{");

@@ -12,11 +12,13 @@ use crate::clock::Now;
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
 use crate::fit::mending::Mending;
+use crate::fit::needs::Misfit;
 use crate::fit::plan::Plan;
 use crate::provider::key_ring::{Key, KeyId};
 use crate::provider::reason::{Reason, Unavailable};
 use crate::routing::{Ticket, uniform};
 use crate::store::{Tag, tag};
+use crate::translate::skip::Skip;
 
 /// How often one request tries a target again because its connection had been closed.
 const MOST_RECONNECTS: u32 = 8;
@@ -220,7 +222,7 @@ impl Selection {
             let target = candidate.target.clone();
             let may_try = self.may_try(candidate) && can_pay(&target.config);
             let may_avoid = may_try && self.may_defer(candidate, position);
-            if let Some(misfit) = may_avoid.then(|| request.misfit(&self.route, &target.config)).flatten() {
+            if let Some(misfit) = may_avoid.then(|| request.misfit(&target.config)).flatten() {
                 self.notes.add(Note::of_misfit(&target, misfit));
                 self.defer(position);
                 continue;
@@ -324,7 +326,7 @@ impl Selection {
         (state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now), key)
     }
 
-    /// Only now is the request written for the target, since that takes time. `None` if the target cannot take it.
+    /// Only now is the request written for the target, since that takes time. `None` if it cannot take it, or must wait.
     fn take(
         &mut self,
         position: usize,
@@ -332,18 +334,24 @@ impl Selection {
         request: &Request,
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
+        let may_defer = self.candidates.get(position).is_some_and(|candidate| self.may_defer(candidate, position));
         let mut candidate = self.candidates.remove(position);
         let lessons = || candidate.target.state.lessons.read(cx.now.ms);
         let plan = match request.plan(&self.route, &candidate.target.config, &lessons, &candidate.mending) {
-            Ok(plan) => plan,
-            Err(skip) => {
+            Ok(plan) if !(may_defer && plan.is_last_resort()) => plan,
+            unfit => {
                 permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
                 if let Some(unused) = reservation {
                     unused.settle(0, 0, cx.now);
                 }
-                // Its refusal says more than that the mend for it led nowhere.
-                if candidate.tries == 0 {
-                    self.notes.add(Note::of_skip(&candidate.target, skip));
+                match unfit {
+                    Ok(_) => {
+                        self.notes.add(Note::of_misfit(&candidate.target, Misfit::Lacks(Skip::beyond_model("schema"))));
+                        self.candidates.push(Candidate { deferred: true, ..candidate });
+                    }
+                    // Its refusal says more than that the mend for it led nowhere.
+                    Err(_) if candidate.tries > 0 => {}
+                    Err(skip) => self.notes.add(Note::of_skip(&candidate.target, skip)),
                 }
                 return None;
             }

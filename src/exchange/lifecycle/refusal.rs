@@ -33,8 +33,9 @@ impl Exchange {
             && request.shows_health()
             && attempt.handle().note_rejection(self.failover.source().request, attempt.plan.api(), cx.now);
         if is_down && failure.fault != Fault::ContentFilter {
-            let down =
-                AttemptError { is_doubtful: false, detail: error.detail, ..AttemptError::new(Reason::ProviderError) };
+            // With many models, it may be only this caller's.
+            let is_doubtful = attempt.target().passes_model;
+            let down = AttemptError { is_doubtful, detail: error.detail, ..AttemptError::new(Reason::ProviderError) };
             return self.fail(id, down, cx);
         }
         if let Some(mending) = attempt.plan.mend(&request.body, attempt.target(), failure.fault, status, said) {

@@ -114,6 +114,10 @@ impl<'a> Conversation<'a> {
             if ![&common, rules.known, limit_names].iter().any(|names| names.contains(&&*name)) {
                 conversation.changes.dropped(&name);
             }
+            // These offer hosted tools outside `tools`.
+            if ["web_search_options", "mcp_servers"].contains(&&*name) && !body.field("tools").is_set() {
+                return Err(Skip::unsupported(&name));
+            }
         }
         let number = |name| match body.field(name) {
             value if value.is_null() || value.number().is_some_and(|number| number >= 0.0) => Ok(value),

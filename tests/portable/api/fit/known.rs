@@ -105,6 +105,15 @@ fn chat_with_tools_goes_to_responses_where_the_model_needs_that() {
 }
 
 #[test]
+fn a_server_that_may_only_imitate_responses_gets_a_schema_in_chat() {
+    let format = json!({"text": {"format": {"type": "json_schema", "name": "reply", "schema": city_schema()}}});
+    let api_at = |provider, more| fallback(provider, Value::Null).plan(&request(Responses, more)).api();
+    assert_eq!([api_at(json!({}), format.clone()), api_at(json!({}), Value::Null)], [Chat, Responses]);
+    assert_eq!(api_at(json!({"apis": [Chat, Responses]}), format), Responses);
+    assert_eq!(api_at(json!({"kind": "llamacpp"}), json!({"stream": true})), Chat);
+}
+
+#[test]
 fn a_schema_is_put_in_words_for_a_model_that_takes_only_any_json() {
     let (to, asked) = (vendor("deepseek", "deepseek-v4-pro"), request(Chat, with_schema(city_schema())));
     let body = to.body(&asked);
@@ -224,6 +233,11 @@ fn hosted_tools_are_dropped_only_beside_others() {
     let hosted = json!({"type": "web_search"});
     let to = vendor("anthropic", CLAUDE);
     assert_eq!(to.skip(&request(Responses, json!({"tools": [hosted]}))).field, "tools");
+    assert_eq!(to.skip(&request(Chat, json!({"web_search_options": {}}))).field, "web_search_options");
+    assert_eq!(
+        stranger(Chat).skip(&request(Messages, json!({"mcp_servers": [{"name": "docs"}]}))).field,
+        "mcp_servers"
+    );
     let own = json!({"type": "function", "name": "weather", "parameters": {"type": "object"}});
     assert_eq!(to.dropped(&request(Responses, json!({"tools": [hosted, own]}))), "web_search");
 }

@@ -33,6 +33,8 @@ fn a_limit_is_lowered_to_the_number_that_the_refusal_gives() {
         "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
         "`max_tokens` must be less than or equal to `8192`",
         "Unable to submit request because it has a maxTokens value of 32000 but the supported range is from 1 (inclusive) to 8193 (exclusive).",
+        "The valid range of max_tokens is [1, 8192] (code 20015)",
+        "max_tokens for Llama 70 must be <= 8192",
         "max_tokens darf höchstens 8,192 sein",
         "max_tokens参数非法：限制数值范围[1,8192]",
     ];
@@ -53,9 +55,40 @@ fn a_limit_takes_the_name_that_the_refusal_asks_for() {
 }
 
 #[test]
+fn a_limit_whose_name_was_at_fault_gets_its_value_back() {
+    let bodies = tries(&stranger(Chat), &request(Chat, json!({"max_tokens": 32_000})), &said("Bad max_tokens"));
+    let limits = bodies.iter().take(5).map(|body| json!([body["max_tokens"], body["max_completion_tokens"]]));
+    assert_eq!(
+        limits.collect::<Value>(),
+        json!([[32_000, null], [8192, null], [4096, null], [2048, null], [null, 32_000]])
+    );
+}
+
+#[test]
+fn a_stop_that_the_gateway_keeps_does_not_end_the_mends() {
+    let asked = request(Messages, json!({"max_tokens": 30_000, "stop_sequences": ["END"]}));
+    assert_eq!(after(&stranger(Responses), &asked, &said("No.")).unwrap()["max_output_tokens"], 8192);
+}
+
+#[test]
+fn a_prompt_is_mended_only_as_far_as_its_weight_allows() {
+    let hints_left = |turns: usize| {
+        let hints: Value = (0..20).map(|number| (format!("k{number}"), json!(1))).collect();
+        let turn = merged(json!({"role": "user", "content": "x"}), hints);
+        let asked = request(Chat, json!({"messages": vec![turn; turns], "seed": 1}));
+        let body = after(&stranger(Chat), &asked, &said("No.")).unwrap();
+        assert_eq!(body["seed"], Value::Null);
+        body["messages"][0].as_object().unwrap().len() - 2
+    };
+    assert_eq!([hints_left(10), hints_left(25_000)], [0, 20]);
+}
+
+#[test]
 fn a_hint_takes_the_nearest_value_that_the_refusal_offers() {
     let cases = [
         (json!({"temperature": 1.7}), "temperature: range: 0..1", "temperature", json!(1)),
+        (json!({"temperature": 0.2}), "temperature is not for Llama 3 (error 1210)", "temperature", Value::Null),
+        (json!({"max_tokens": 1}), "max_tokens must be at least 16", "max_tokens", json!(16)),
         (json!({"top_p": 1}), "top_p must be at most 0.99", "top_p", json!(0.99)),
         (
             json!({"reasoning_effort": "xhigh"}),

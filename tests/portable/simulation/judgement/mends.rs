@@ -33,7 +33,7 @@ fn lessons(scenario: &mut Scenario) -> Vec<Value> {
 fn camel_case(name: &str) -> String {
     let mut words = name.split('_');
     let first = words.next().unwrap().to_owned();
-    words.fold(first, |all, word| all + &word[..1].to_uppercase() + &word[1..])
+    words.map(|word| word.split_at(1)).fold(first, |all, (initial, rest)| all + &initial.to_uppercase() + rest)
 }
 
 fn made_up_word(rng: &mut fastrand::Rng) -> String {
@@ -161,12 +161,14 @@ fn mends_are_bounded_and_teach_nothing_unless_the_request_is_answered() {
 
 #[test]
 fn the_table_of_lessons_has_a_fixed_size() {
-    let mut scenario =
-        outage(json!({}), |body| if body["top_k"].is_null() { ANSWER } else { refusal(400, "Bad top_k") });
+    let b = |body: &Value| if body["top_k"].is_null() { writing_at_most_8192(body) } else { refusal(400, "Bad top_k") };
+    let mut scenario = outage(json!({}), b);
+    bodies_for(&mut scenario, json!({"max_tokens": 9000}));
     for value in 0..100 {
         bodies_for(&mut scenario, json!({"top_k": value}));
     }
     assert_eq!(lessons(&mut scenario).len(), 64);
+    assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 9000})).len(), 1, "a fact about the model gave way");
 }
 
 #[test]
@@ -229,4 +231,68 @@ fn a_fallback_that_only_the_catalog_thinks_blind_is_tried_last() {
     assert_eq!(scenario.calls_to("b"), 0);
     scenario.always("c", refusal(503, "Down"));
     assert_eq!(bodies_for(&mut scenario, with_image)[0]["messages"][0]["content"][0], part);
+}
+
+#[test]
+fn a_field_that_is_unknown_in_one_place_and_a_limit_for_whole_replies_hold_for_nobody_else() {
+    let mut scenario = outage(json!({}), |body| match body {
+        _ if body["thinking"] == json!({"kind": "off", "display": "all"}) => {
+            refusal(400, "thinking.display: Extra inputs are not permitted")
+        }
+        _ if body["max_tokens"].as_u64() > Some(4096) && body["stream"] != true => {
+            refusal(400, "Requests with max_tokens > 4096 must have stream=true")
+        }
+        _ => ANSWER,
+    });
+    assert_eq!(bodies_for(&mut scenario, json!({"thinking": {"kind": "off", "display": "all"}})).len(), 2);
+    assert_eq!(bodies_for(&mut scenario, json!({"max_tokens": 9000})).len(), 2);
+    let good = json!({"thinking": {"kind": "on", "display": "all"}, "max_tokens": 9000, "stream": true});
+    let sent = bodies_for(&mut scenario, good.clone()).remove(0);
+    assert_eq!(merged(sent.clone(), good), sent);
+}
+
+#[test]
+fn a_refused_label_is_learned_for_all_of_its_shape() {
+    let mut scenario =
+        outage(json!({}), |body| if body["seed"].is_u64() { refusal(400, "No 'seed' here") } else { ANSWER });
+    assert_eq!([1, 2, 345].map(|seed| bodies_for(&mut scenario, json!({"seed": seed})).len()), [2, 1, 1]);
+
+    let is_long = |body: &Value| body["user"].as_str().is_some_and(|user| user.len() > 64);
+    let mut scenario = outage(json!({}), move |body| if is_long(body) { refusal(400, "Bad 'user'") } else { ANSWER });
+    bodies_for(&mut scenario, json!({"user": "x".repeat(65)}));
+    assert_eq!(bodies_for(&mut scenario, json!({"user": "ann"}))[0]["user"], "ann");
+}
+
+#[test]
+fn a_target_that_has_learned_to_ask_for_a_schema_in_words_stays_the_last_resort() {
+    let third = json!({"targets": {"c": {"provider": "b"}}, "routes": {"*": {"targets": ["a", "b", "c"]}}});
+    let has_schema = |body: &Value| body["response_format"]["type"] == "json_schema";
+    let mut scenario =
+        outage(third, move |body| if has_schema(body) { refusal(400, "No 'json_schema'") } else { ANSWER });
+    let schema = json!({"name": "reply", "schema": {"type": "object"}});
+    let asked = json!({"response_format": {"type": "json_schema", "json_schema": schema}});
+    scenario.always("c", refusal(500, "Oops"));
+    assert_eq!(scenario.ask(asked.clone()).target(), "b");
+    scenario.always("c", ANSWER);
+    let calls = scenario.calls_to("b");
+    assert_eq!(scenario.ask(asked).target(), "c");
+    assert_eq!(scenario.calls_to("b"), calls);
+}
+
+#[test]
+fn refused_content_is_known_by_its_form() {
+    let errors = [
+        json!({"code": "data_inspection_failed", "message": "No."}),
+        json!({"code": "1301", "message": "系统检测到输入或生成内容可能包含不安全或敏感内容"}),
+        json!({"message": "Your request was rejected as a result of our safety system."}),
+    ];
+    for error in errors {
+        let mut scenario = outage(json!({}), move |_| Act::Refuse(400, json!({"error": error})));
+        assert_eq!(scenario.ask(json!({"seed": 1})).header(":status"), "400");
+        assert_eq!(scenario.calls_to("b"), 1);
+    }
+    let said = "Invalid request: unknown parameter 'safety_identifier'";
+    let mut scenario =
+        outage(json!({}), |body| if body["safety_identifier"].is_null() { ANSWER } else { refusal(400, said) });
+    assert_eq!(bodies_for(&mut scenario, json!({"safety_identifier": "x"})).len(), 2);
 }

@@ -48,3 +48,25 @@ fn rejections_between_answers_cause_no_check() {
     scenario.traffic(&json!({}), 500, 60_000, 5_000);
     assert_eq!(scenario.checks(), 0);
 }
+
+/// Here a call's target is known by its model.
+fn passing() -> Scenario {
+    Scenario::new(json!({"targets": {"a": {"model": "*"}}}))
+}
+
+#[test]
+fn a_model_that_rejects_plain_requests_does_not_take_its_vendors_others_down() {
+    let mut scenario = passing();
+    scenario.always("audio", refusal(400, "This model needs audio"));
+    scenario.traffic(&json!({"model": "audio"}), 500, 2_500, 5_000);
+    assert_eq!((scenario.checks(), scenario.ask(json!({"model": "text"})).target()), (1, "a"));
+}
+
+#[test]
+fn a_closed_account_is_found_behind_a_target_that_passes_the_model_through() {
+    let mut scenario = passing();
+    scenario.always("any", refusal(400, "Konto gesperrt"));
+    let requests = scenario.traffic(&json!({}), 500, 60_000, 5_000);
+    assert!(requests[3..].iter().all(|request| request.target() == "b"));
+    assert!(!scenario.is_usable("a"));
+}

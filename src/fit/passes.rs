@@ -1,0 +1,45 @@
+//! Bounds the work of mending one prompt, so that no request holds a worker for long.
+
+use std::cell::Cell;
+
+use memchr::memchr2_iter;
+
+use super::classes::PROMPT_FIELDS;
+use crate::syntax::fields::Fields;
+
+/// A pass takes about a tenth of a microsecond for each unit of a prompt's weight, and one refusal repeats it up to five
+/// times. The history of a million tokens weighs about 250,000.
+const MOST_WEIGHT: usize = 1_200_000;
+const BYTES_PER_UNIT: usize = 128;
+
+/// The passes over the prompt that have been made.
+#[derive(Clone, Default)]
+pub(super) struct Passes {
+    made: Cell<usize>,
+    weight: Cell<Option<usize>>,
+}
+
+impl Passes {
+    /// Counts one more, if it is allowed.
+    pub(super) fn take(&self, fields: &Fields) -> bool {
+        let wanted = self.made.get() + 1;
+        let parts = || PROMPT_FIELDS.iter().map(|name| fields.get(name).raw().as_bytes());
+        // No prompt weighs more than twice its size, which spares a small one the weighing.
+        let is_small = || parts().map(<[u8]>::len).sum::<usize>().saturating_mul(2 * wanted) <= MOST_WEIGHT;
+        let weight = || {
+            let weight = self.weight.get().unwrap_or_else(|| parts().map(weight_of).sum());
+            self.weight.set(Some(weight));
+            weight
+        };
+        let is_allowed = is_small() || weight().saturating_mul(wanted) <= MOST_WEIGHT;
+        if is_allowed {
+            self.made.set(wanted);
+        }
+        is_allowed
+    }
+}
+
+/// Reading JSON is slow at each string and each escape, and fast in between.
+fn weight_of(json: &[u8]) -> usize {
+    memchr2_iter(b'"', b'\\', json).count() + json.len() / BYTES_PER_UNIT
+}
