@@ -135,6 +135,6 @@ impl TargetHandle {
         if !self.config.passes_model {
             self.state.trip(Reason::ProviderError, rng, now);
         }
-        log::error!("target {} rejects every request, and the gateway's own check too", self.config.name);
+        log::error!("target {} has rejected requests in a row, and the gateway's own check too", self.config.name);
     }
 }

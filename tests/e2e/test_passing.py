@@ -8,13 +8,14 @@ import pytest
 from harness import ROOT, fault, fusebox
 
 CATALOG = json.loads((ROOT / "src/catalog/models.json").read_text())
-USAGE = {"input": 1000, "output": 0}
+USAGE = {"input": 1000, "output": 1000}
 UNKNOWN = {"status": 404, "body": json.dumps({"error": {"code": "model_not_found", "message": "No such model."}})}
 OWN_PRICE = {"input": 7}
 
 
 def listed(provider, model):
-    return pytest.approx(CATALOG["lists"][provider][model]["price"]["input"] / 1000)
+    price = CATALOG["lists"][provider][model]["price"]
+    return pytest.approx((price["input"] + price["output"]) / 1000)
 
 
 def cost(reply):

@@ -15,7 +15,9 @@ QUESTION = "What is the capital of France?"
 
 def outage(lab, server, **provider):
     routes = {name: [*targets, "local/tiny"] for name, targets in read_yaml(GUIDE["yaml"])["routes"].items()}
-    desk = Desk(lab, {"providers": {"local": {"base_url": f"http://127.0.0.1:{server.port}/v1", **provider}}, "routes": routes})
+    desk = Desk(
+        lab, {"providers": {"local": {"base_url": f"http://127.0.0.1:{server.port}/v1", **provider}}, "routes": routes}
+    )
     for vendor in desk.vendors.values():
         vendor.is_down = True
     return desk

@@ -37,6 +37,7 @@ impl Protocol for Responses {
             operations: &[(Operation::CountTokens, "/input_tokens"), (Operation::Compact, "/compact")],
             // The API refuses a lower limit.
             check_members: r#""input":"Hi","max_output_tokens":16,"store":false"#,
+            plain_members: Some(r#""input":"Say OK.","store":false"#),
             check_rank: 2,
             tag_letter: 'r',
             history_field: "input",

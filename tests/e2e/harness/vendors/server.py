@@ -33,6 +33,11 @@ class Received:
     def json(self) -> Any:
         return json.loads(self.body)
 
+    @property
+    def is_check(self) -> bool:
+        """The gateway's own request after several refusals. A script is not meant for it, and it is not recorded."""
+        return b'"Say OK."' in self.body
+
 
 class Vendor(ThreadingHTTPServer):
     """It follows its script, and then `policy`. `violations` lists the rules that requests broke."""
@@ -66,6 +71,8 @@ class Vendor(ThreadingHTTPServer):
             raise Refusal("Overloaded", 529 if account.kind == "anthropic" else 503)
         operation = request.path.partition("?")[0].removeprefix(PATHS[request.api])
         body = self._admit(request, operation)
+        if request.is_check:
+            return dict(protocol.whole(account, body, Answer("OK")))
         if self.is_overflowing:
             raise protocol.overflow(account)
         if operation:
@@ -141,7 +148,8 @@ class _Handler(BaseHTTPRequestHandler):
         api = next((api for api in PROTOCOLS if self.path.startswith(PATHS[api])), "chat")
         headers = {name.lower(): value for name, value in self.headers.items()}
         request = Received(api, self.path, headers, self._read_body())
-        self.server.received.append(request)
+        if not request.is_check:
+            self.server.received.append(request)
         try:
             status, reply = 200, self.server.respond(request)
         except Refusal as refusal:
