@@ -106,6 +106,10 @@ impl RefusalText {
             if !is_pointer && !ENVELOPE.contains(&name.as_str()) {
                 self.add_text(key.escaped(), Emphasis::Marked);
             }
+            // Many frameworks list their errors by field, and a field may have a usual key's name.
+            if name == "errors" {
+                inner.each_member(&mut |field, _| self.add_text(field.escaped(), Emphasis::Marked));
+            }
             self.add_value(inner, if is_pointer { Emphasis::Pointed } else { emphasis }, depth + 1);
         });
     }

@@ -37,7 +37,7 @@ fn camel_case(name: &str) -> String {
 }
 
 fn made_up_word(rng: &mut fastrand::Rng) -> String {
-    (0..rng.usize(5..10)).map(|_| rng.lowercase()).collect()
+    (0..rng.u8(5..10)).map(|_| rng.lowercase()).collect()
 }
 
 /// An error that blames `field`, in a random shape and in words that exist in no language. The last shapes blame nothing.
@@ -63,12 +63,14 @@ fn random_refusal(field: &str, shape: usize, rng: &mut fastrand::Rng) -> Act {
     Act::Refuse(if rng.bool() { 400 } else { 422 }, error)
 }
 
+/// They have no common factor, so the seeds meet every pair.
+const HINTS: usize = 14;
 const SHAPES: usize = 13;
 const NAMING_SHAPES: usize = 11;
 
 #[test]
 fn any_hint_refused_in_any_shape_is_mended_and_the_next_request_needs_one_call() {
-    for seed in 0..130 {
+    for seed in 0..(HINTS * SHAPES) as u64 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let novel = format!("{}_{}", made_up_word(&mut rng), made_up_word(&mut rng));
         let hints = json!({
@@ -76,7 +78,7 @@ fn any_hint_refused_in_any_shape_is_mended_and_the_next_request_needs_one_call()
             "logit_bias": {"13": 1}, "reasoning_effort": "low", "service_tier": "auto", "prompt_cache_key": "k",
             "parallel_tool_calls": false, "metadata": {"team": "x"}, "verbosity": "low", novel: true,
         });
-        let field = rng.choice(hints.as_object().unwrap().keys()).unwrap().clone();
+        let field = hints.as_object().unwrap().keys().nth(seed as usize % HINTS).unwrap().clone();
         let shape = seed as usize % SHAPES;
         let (error, refused) = (random_refusal(&field, shape, &mut rng), field.clone());
         let mut scenario = outage(json!({}), move |body| if body[&refused].is_null() { ANSWER } else { error.clone() });
