@@ -22,15 +22,17 @@ pub fn apis_to_check(target: &Target) -> Vec<Api> {
 pub fn check_request(api: Api, is_stream: bool, target: &Target) -> Option<(Request, Plan)> {
     let facts = protocol(api).facts();
     let stream = if is_stream && facts.streams { r#","stream":true"# } else { "" };
-    let body = format!(r#"{{"model":"check",{}{stream}}}"#, facts.check_members);
-    let request = Request::parse(api, Operation::Generate, body.into_bytes()).ok()?;
-    Some((request, Plan::for_home(api, target)))
+    own_request(api, &format!("{}{stream}", facts.check_members), target)
 }
 
 /// A request that any working model takes. One that reasons may refuse a limit of one token, or a limit's name.
 pub(crate) fn plain_request(api: Api, target: &Target) -> Option<(Request, Plan)> {
     let facts = protocol(api).facts();
-    let body = format!(r#"{{"model":"check",{}}}"#, facts.plain_members.unwrap_or(facts.check_members));
+    own_request(api, facts.plain_members.unwrap_or(facts.check_members), target)
+}
+
+fn own_request(api: Api, members: &str, target: &Target) -> Option<(Request, Plan)> {
+    let body = format!(r#"{{"model":"check",{members}}}"#);
     let request = Request::parse(api, Operation::Generate, body.into_bytes()).ok()?;
     Some((request, Plan::for_home(api, target)))
 }

@@ -1,6 +1,6 @@
 //! The stage that every body goes through, translated or not. It applies mends, and names what they change.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
@@ -42,7 +42,7 @@ pub(super) struct Fitting<'a> {
     pub must_call: bool,
     /// Those that change the prompt, and those that only try a mend out.
     passes: Passes,
-    trial_passes: RefCell<Passes>,
+    trial_passes: Cell<Passes>,
 }
 
 /// A set of values, by their hashes.
@@ -74,16 +74,16 @@ impl<'a> Fitting<'a> {
             stops: Vec::new(),
             must_call: false,
             passes: Passes::default(),
-            trial_passes: RefCell::default(),
+            trial_passes: Cell::default(),
         }
     }
 
     /// False once the prompt is too heavy for one more pass, and so stays as it is.
-    pub(super) fn may_edit_prompt(&self) -> bool {
+    pub(super) fn may_edit_prompt(&mut self) -> bool {
         self.passes.take(&self.fields)
     }
 
-    fn may_edit<K: AsRef<str>>(&self, path: &[K]) -> bool {
+    fn may_edit<K: AsRef<str>>(&mut self, path: &[K]) -> bool {
         !is_in_prompt(path) || self.may_edit_prompt()
     }
 
@@ -118,9 +118,9 @@ impl<'a> Fitting<'a> {
         }
         let mut trial = Fitting::new(self.fields.view(), self.request, self.target, self.api, Changes::default());
         trial.stops.clone_from(&self.stops);
-        trial.passes = self.trial_passes.take();
+        trial.passes = self.trial_passes.get();
         let outcome = trial.apply(mend);
-        self.trial_passes.replace(trial.passes);
+        self.trial_passes.set(trial.passes);
         outcome
     }
 

@@ -1,5 +1,7 @@
 //! Knows a full context window by the numbers in a refusal, in whatever words or language it comes.
 
+use std::ops::RangeInclusive;
+
 use super::classes::PROMPT_FIELDS;
 use super::refusal_text::{Emphasis, RefusalText, is_round, spelling};
 use crate::api::request::Request;
@@ -20,7 +22,13 @@ impl Request {
                 && (is_blamed(&name)
                     || value.count().is_some_and(|sent| sent > window && numbers().any(|it| it == sent)))
         });
+        let sizes = self.likely_prompt_sizes();
+        !blames_setting && numbers().any(|size| size > window && sizes.contains(&size))
+    }
+
+    /// What a provider may count, where the gateway only estimates.
+    pub(super) fn likely_prompt_sizes(&self) -> RangeInclusive<u64> {
         let estimate = self.estimated_input_tokens();
-        !blames_setting && numbers().any(|size| size > window && (estimate / 2..=estimate * 2).contains(&size))
+        estimate / 2..=estimate * 2
     }
 }

@@ -1,7 +1,5 @@
 //! Bounds the work of mending one prompt, so that no request holds a worker for long.
 
-use std::cell::Cell;
-
 use memchr::memchr2_iter;
 
 use super::classes::PROMPT_FIELDS;
@@ -13,27 +11,23 @@ const MOST_WEIGHT: usize = 800_000;
 const BYTES_PER_UNIT: usize = 128;
 
 /// The passes over the prompt that have been made.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Passes {
-    made: Cell<usize>,
-    weight: Cell<Option<usize>>,
+    made: usize,
+    weight: Option<usize>,
 }
 
 impl Passes {
     /// Counts one more, if it is allowed.
-    pub(super) fn take(&self, fields: &Fields) -> bool {
-        let wanted = self.made.get() + 1;
+    pub(super) fn take(&mut self, fields: &Fields) -> bool {
+        let wanted = self.made + 1;
         let parts = || PROMPT_FIELDS.iter().map(|name| fields.get(name).raw().as_bytes());
         // No prompt weighs more than twice its size, which spares a small one the weighing.
         let is_small = || parts().map(<[u8]>::len).sum::<usize>().saturating_mul(2 * wanted) <= MOST_WEIGHT;
-        let weight = || {
-            let weight = self.weight.get().unwrap_or_else(|| parts().map(weight_of).sum());
-            self.weight.set(Some(weight));
-            weight
-        };
+        let mut weight = || *self.weight.get_or_insert_with(|| parts().map(weight_of).sum());
         let is_allowed = is_small() || weight().saturating_mul(wanted) <= MOST_WEIGHT;
         if is_allowed {
-            self.made.set(wanted);
+            self.made = wanted;
         }
         is_allowed
     }

@@ -98,8 +98,8 @@ impl Fitting<'_> {
             ([_], [most]) => return Some(Remedy { mend: Mend::Limit(*most), reach: self.reach_of_limit(*most) }),
             _ => lower.into_iter().rfind(|most| is_round(*most)),
         };
-        let estimate = self.request.estimated_input_tokens();
-        let has_prompt = numbers.iter().any(|number| (estimate / 2..=estimate * 2).contains(number));
+        let sizes = self.request.likely_prompt_sizes();
+        let has_prompt = numbers.iter().any(|number| sizes.contains(number));
         let room = self.room_beside_prompt(text).filter(|_| has_prompt || most.is_none());
         room.or(most.map(|most| Mend::Limit(most).into()))
     }

@@ -25,8 +25,7 @@ pub fn is_retired(model: &Model) -> bool {
 /// One message for each model that the configuration names and that is retired, or soon will be.
 pub fn notes(config: &Config) -> Vec<String> {
     let of_targets = config.targets.values().filter_map(|target| {
-        let name = target.base_model.as_deref().unwrap_or(&target.model);
-        Some(format!("targets.{}: {}", target.name, warning(name, &target.catalog)?))
+        Some(format!("targets.{}: {}", target.name, warning(target.known_as(), &target.catalog)?))
     });
     of_targets.chain(config.routes.values().filter_map(|route| note_on_passed_model(route))).collect()
 }

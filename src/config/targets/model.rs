@@ -59,7 +59,7 @@ impl Target {
     }
 
     /// The name that says most about which model it is.
-    fn known_as(&self) -> &str {
+    pub fn known_as(&self) -> &str {
         self.base_model.as_deref().unwrap_or(&self.model)
     }
 
