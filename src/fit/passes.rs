@@ -5,9 +5,9 @@ use memchr::memchr2_iter;
 use super::classes::PROMPT_FIELDS;
 use crate::syntax::fields::Fields;
 
-/// A pass takes up to a fifth of a microsecond for each unit of a prompt's weight, and one refusal repeats it up to five
+/// A pass takes up to a third of a microsecond for each unit of a prompt's weight, and one refusal repeats it up to five
 /// times. The history of a million tokens weighs about 250,000.
-const MOST_WEIGHT: usize = 800_000;
+const MOST_WEIGHT: usize = 500_000;
 const BYTES_PER_UNIT: usize = 128;
 
 /// The passes over the prompt that have been made.
