@@ -139,7 +139,7 @@ lint: rust-tools cargo-deny $(VENV)/.installed fuzz/Cargo.lock ## Check formats,
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
 
-FUZZ ?= stream request translate failure framing config
+FUZZ ?= stream request translate failure framing config state token litellm
 FUZZ_SECONDS ?= 90
 # The code under test is safe Rust, so a sanitizer would only slow the search.
 FUZZ_RUN := PATH="$$PATH:$(TOOLS)/bin" cargo +nightly fuzz run --sanitizer none --codegen-units 16
@@ -159,8 +159,8 @@ fuzz/Cargo.lock: Cargo.lock
 
 generated: command ## Rewrite envoy/envoy.yaml and the JSON Schema
 	"$(COMMAND)" schema >envoy/fusebox.schema.json
-	"$(COMMAND)" render envoy/fusebox.json --listen 0.0.0.0:10000 --module /usr/local/share/fusebox/fusebox.wasm \
-		>envoy/envoy.yaml
+	"$(COMMAND)" render envoy/fusebox.json --listen 0.0.0.0:10000 --allow-anonymous \
+		--module /usr/local/share/fusebox/fusebox.wasm >envoy/envoy.yaml
 
 .PHONY: catalog prices
 catalog: ## Rebuild the catalog of models from the latest genai-prices and litellm
@@ -191,6 +191,8 @@ COMPOSE := docker compose -f envoy/compose.yaml
 # The whole directory is mounted, since a mounted file misses an editor's save. The caller's user can read it.
 DOCKER_RUN = docker run --rm --user "$$(id -u):$$(id -g)" -w /config -v "$$(cd "$$(dirname "$(CONFIG)")" && pwd):/config:ro"
 CONFIG_NAME = "$$(basename "$(CONFIG)")"
+# The container is removed when it stops, and the spend must not go with it.
+DOCKER_STATE ?= $(or $(XDG_STATE_HOME),$(HOME)/.local/state)/fusebox-docker
 
 docker: ## Serve on 127.0.0.1:10000 in Docker, from two demo providers or from CONFIG=FILE
 ifeq ($(CONFIG),)
@@ -198,8 +200,10 @@ ifeq ($(CONFIG),)
 else
 	@test -f "$(CONFIG)" || { echo "there is no file $(CONFIG)"; exit 1; }
 	$(COMPOSE) build gateway
+	mkdir -p "$(DOCKER_STATE)"
 	variables=$$($(DOCKER_RUN) fusebox fusebox check --variables $(CONFIG_NAME)) && \
 	$(DOCKER_RUN) -p 127.0.0.1:10000:10000 --stop-timeout 70 $$(for name in $$variables; do echo "-e $$name"; done) \
+		-v "$(DOCKER_STATE):/state" -e FUSEBOX_STATE_DIR=/state \
 		fusebox fusebox run $(CONFIG_NAME) --listen 0.0.0.0:10000 --allow-anonymous $(ARGS)
 endif
 

@@ -10,6 +10,8 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
 FROM envoyproxy/envoy:v1.40.2
 COPY --from=build /out/usr/local /usr/local
 COPY --chmod=644 envoy/envoy.yaml /etc/envoy/envoy.yaml
+# A volume that is mounted here gets this owner.
+RUN install -d -o 101 -g 101 /var/lib/fusebox
 # The image's own entry point only drops root, and `docker run --user` must work too.
 # This is its user envoy, by number, since Kubernetes cannot check a name against runAsNonRoot.
 USER 101:101

@@ -8,6 +8,14 @@
 
 admin:
   address: { socket_address: { address: "127.0.0.1", port_value: 9901 } }
+  # The rest of this interface could stop Envoy, or make it log keys.
+  allow_paths:
+  - { exact: /stats }
+  - { prefix: "/stats?" }
+  - { exact: /stats/prometheus }
+  - { prefix: "/stats/prometheus?" }
+  - { exact: /ready }
+  - { prefix: "/ready?" }
 
 static_resources:
   listeners:
@@ -24,7 +32,7 @@ static_resources:
           stat_prefix: fusebox
           preserve_external_request_id: true
           # nginx speaks HTTP/1.0 to its upstreams unless it is told otherwise.
-          http_protocol_options: { accept_http_10: true, default_host_for_http_10: fusebox }
+          http_protocol_options: { accept_http_10: true, default_host_for_http_10: localhost }
           http2_protocol_options: { initial_stream_window_size: 262144 }
           request_headers_timeout: 60s
           # Lets the filter tell a WebSocket client to use HTTP. Envoy's own answer would be 403.
@@ -61,7 +69,7 @@ static_resources:
                       "baseline_price": { "input": 2, "output": 8 },
                       "breaker": { "failure_threshold": 5, "recovery_timeout": "12s" },
                       "timeouts": { "first_token": "120s", "response": "300s" },
-                      "rendered": { "buffer_bytes": 138412032, "idle_timeout_ms": 900000, "listeners": true, "placement": "full",
+                      "rendered": { "buffer_bytes": 138412032, "callers": "anyone", "idle_timeout_ms": 900000, "listeners": true, "placement": "full",
                         "providers": {
                           "backup": {"origin":"http://127.0.0.1:10002"},
                           "primary": {"origin":"http://127.0.0.1:10001"} } }

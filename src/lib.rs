@@ -25,6 +25,8 @@ pub mod fleet;
 pub mod gateway;
 #[cfg(feature = "filter")]
 pub mod health;
+#[cfg(not(target_family = "wasm"))]
+pub mod litellm;
 pub mod provider;
 #[cfg(all(feature = "filter", target_os = "wasi"))]
 mod proxy_wasm;

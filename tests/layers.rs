@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 /// Each may import only those that come after it. docs/architecture.md says what each is for.
 #[rustfmt::skip]
-const FOLDERS: [&str; 22] = [
-    "cli", "proxy_wasm", "filters", "exchange", "admin", "saved_state", "health", "gateway", "fleet", "breaker",
+const FOLDERS: [&str; 23] = [
+    "cli", "litellm", "proxy_wasm", "filters", "exchange", "admin", "saved_state", "health", "gateway", "fleet", "breaker",
     "routing", "billing", "fit", "stream", "api", "translate", "provider", "store", "syntax", "clock", "config",
     "catalog",
 ];

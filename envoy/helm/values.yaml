@@ -17,7 +17,8 @@ envSecret: ""
 # Serve without tenants' keys, so that whatever can reach the Service spends your money.
 allowAnonymous: false
 
-replicas: 2
+# The default is 2, or 1 where config has budgets and there is no fleet to share them.
+replicas:
 # Envoy's worker threads. Keep it at the number of cores that a pod may use.
 workers: 2
 # How long requests in flight may take to finish when a pod stops.
@@ -25,14 +26,20 @@ drainSeconds: 60
 # The disruption budget: how many pods a node's drain may stop at once.
 maxUnavailable: 1
 
-# Shares breakers, limits and spend through your Redis. Without it, each pod counts alone.
+# The volume on which a single pod keeps the spend of its budgets. It outlives the release.
+state:
+  size: 1Gi
+  # The default is the cluster's.
+  storageClassName: ""
+
+# Shares breakers, limits and spend through your Redis. Several pods need it to keep a budget.
 fleet:
   # A Secret that holds the redis:// or rediss:// URL. Naming one turns the fleet on.
   secret: ""
   key: url
 
-# A PodMonitor for the Prometheus Operator. The stats are on Envoy's admin port, which asks for no key and can stop
-# Envoy, so a NetworkPolicy admits only `from` to it.
+# A PodMonitor for the Prometheus Operator. The stats need no key and show each tenant's spend, so a NetworkPolicy
+# admits only `from` to them.
 monitor:
   enabled: false
   interval: 15s

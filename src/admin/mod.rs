@@ -122,7 +122,7 @@ fn is_strict(parameter: &str) -> bool {
     matches!(parameter, "strict=1" | "strict=true" | "strict")
 }
 
-fn require_admin(gateway: &Gateway, head: &RequestHead) -> Result<(), Refusal> {
+pub(crate) fn require_admin(gateway: &Gateway, head: &RequestHead) -> Result<(), Refusal> {
     if gateway.config.admin_key_env.is_none() {
         let message = "This needs the admin key, and the gateway has none; set admin_key_env in its configuration.";
         return Err(Refusal::new(403, "admin_key_not_set", message));

@@ -67,6 +67,8 @@ pub struct ApiFacts {
     /// The names of the output limit. A server may well ignore another API's name for it.
     pub(crate) limit_names: &'static [&'static str],
     pub(crate) requires_limit: bool,
+    /// What its vendor takes for a request without a limit, where that is less than the model can write.
+    pub(crate) default_limit: Option<u64>,
     pub(crate) layout: Layout,
     pub(crate) usage: UsageRules,
     pub(crate) streams: bool,
@@ -96,6 +98,7 @@ impl ApiFacts {
         key_header: None,
         limit_names: &["max_tokens"],
         requires_limit: false,
+        default_limit: None,
         layout: Layout::NONE,
         usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
         streams: true,

@@ -82,7 +82,7 @@ pub fn upstream_headers(forwarded: &Headers, api: Api, provider: &Provider, key:
             None => set("authorization", format!("Bearer {key}").into()),
         }
     }
-    for (name, value) in &provider.headers {
+    for (name, value) in &provider.headers.plain {
         set(name, value.as_bytes().into());
     }
     headers

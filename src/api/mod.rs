@@ -14,6 +14,7 @@ pub(crate) mod messages;
 pub(crate) mod params;
 pub mod path;
 pub(crate) mod prompt;
+mod prompt_bounds;
 pub(crate) mod protocol;
 pub mod registry;
 pub mod request;

@@ -40,7 +40,7 @@ fn tokens_of(value: Json) -> u64 {
     tokens_in(text_bytes) + attachments * TOKENS_PER_ATTACHMENT
 }
 
-fn is_attachment(key: &str, text: &str) -> bool {
+pub(super) fn is_attachment(key: &str, text: &str) -> bool {
     let Some(start) = text.get(..SHORTEST_ATTACHMENT) else { return false };
     let is_binary_field = BINARY_FIELDS.contains(&key);
     let is_data_url = start.starts_with("data:") && start.contains(";base64,");

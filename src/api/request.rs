@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::facts::Operation;
 use super::prompt;
+use super::prompt_bounds::PromptBounds;
 use super::protocol::Protocol;
 use super::registry::protocol;
 use super::translation::Translations;
@@ -23,6 +24,7 @@ pub struct Request {
     stream: bool,
     simple: bool,
     input_tokens: OnceLock<u64>,
+    prompt_bounds: OnceLock<PromptBounds>,
     stored_state: OnceLock<Option<StoredState>>,
     has_tags: OnceLock<bool>,
     pub(super) translations: Translations,
@@ -59,6 +61,7 @@ impl Request {
             simple: false,
             body,
             input_tokens: OnceLock::new(),
+            prompt_bounds: OnceLock::new(),
             stored_state: OnceLock::new(),
             has_tags: OnceLock::new(),
             translations: Translations::default(),
@@ -116,6 +119,10 @@ impl Request {
 
     pub fn estimated_input_tokens(&self) -> u64 {
         *self.input_tokens.get_or_init(|| prompt::estimated_tokens(&self.body))
+    }
+
+    pub(crate) fn prompt_bounds(&self) -> PromptBounds {
+        *self.prompt_bounds.get_or_init(|| PromptBounds::of(&self.body, self.stored_state().is_some()))
     }
 
     /// About how large the reply is, or 0 where the request does not tell.

@@ -3,23 +3,27 @@
 use serde::{Deserialize, Serialize};
 
 use super::budget::Spend;
+use super::quote::Quote;
 use super::rate::{MINUTE, RateBucket, Rates};
 use super::sharing::{Elsewhere, Sharing};
 use crate::clock::Now;
-use crate::config::{Budget, Millis, NanoUsd, Period, Tenant};
+use crate::config::{Millis, NanoUsd, Period, Tenant};
 use crate::store::{Holdings, Window, WorkerId};
 
 pub(crate) const IDLE_AFTER: Millis = 600_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
     pub input_tokens: u64,
     pub tokens: u64,
-    pub cost: NanoUsd,
+    /// Of its first call. Each call reserves its own money, so this only refuses what could never be paid for.
+    pub quote: Quote,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settlement {
+    /// Those that were admitted and never made.
+    pub unused_requests: u64,
     pub estimated_tokens: u64,
     pub tokens: u64,
     pub cost: NanoUsd,
@@ -28,6 +32,7 @@ pub struct Settlement {
 impl Settlement {
     pub(crate) fn plus(self, other: Self) -> Self {
         Self {
+            unused_requests: self.unused_requests.saturating_add(other.unused_requests),
             estimated_tokens: self.estimated_tokens.saturating_add(other.estimated_tokens),
             tokens: self.tokens.saturating_add(other.tokens),
             cost: self.cost.saturating_add(other.cost),
@@ -37,17 +42,9 @@ impl Settlement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
-    Requests {
-        wait: Millis,
-    },
-    Tokens {
-        wait: Millis,
-    },
-    /// `left` is what neither was spent nor is reserved by requests in flight.
-    Budget {
-        left: NanoUsd,
-        wait: Millis,
-    },
+    Requests { wait: Millis },
+    Tokens { wait: Millis },
+    Budget { wait: Millis },
 }
 
 impl Denial {
@@ -90,9 +87,14 @@ impl Account {
     }
 
     /// What the whole fleet has reserved, where this worker has `held`.
-    pub(crate) fn reserved_with(&self, (worker, held): (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
+    pub(crate) fn reserved_with(&self, held: (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
         let elsewhere = self.sharing().map_or(0, |sharing| sharing.reserved(now));
-        self.reserved.of_others(worker, now).saturating_add(held).saturating_add(elsewhere)
+        self.reserved_here(held, now).saturating_add(elsewhere)
+    }
+
+    /// The same for this instance alone.
+    pub(super) fn reserved_here(&self, (worker, held): (WorkerId, NanoUsd), now: Millis) -> NanoUsd {
+        self.reserved.of_others(worker, now).saturating_add(held)
     }
 
     /// Cost and tokens.
@@ -106,17 +108,10 @@ impl Account {
         !owes && self.reserved(now.ms) == 0 && self.requests.at + IDLE_AFTER < now.ms
     }
 
-    /// `held` is what this worker has reserved already.
-    pub fn admit(
-        &mut self,
-        tenant: &Tenant,
-        estimate: Estimate,
-        (worker, held): (WorkerId, NanoUsd),
-        now: Now,
-    ) -> Result<(), Denial> {
+    pub fn admit(&mut self, tenant: &Tenant, estimate: Estimate, now: Now) -> Result<(), Denial> {
         self.drain(tenant, now.ms);
         if let Some(budget) = tenant.budget {
-            self.check_budget(budget, estimate.cost, self.reserved_with((worker, held), now.ms), now)?;
+            self.check_budget(budget, &estimate.quote, now)?;
         }
         if let Some(wait @ 1..) = tenant.requests_per_minute.map(|limit| self.requests.wait_for(1, limit)) {
             return Err(Denial::Requests { wait });
@@ -131,30 +126,18 @@ impl Account {
         if let Some(sharing) = &mut self.sharing {
             sharing.admit(estimate.tokens);
         }
-        self.reserve(worker, held.saturating_add(estimate.cost), now.ms);
         Ok(())
     }
 
-    /// Takes `more` for a further call of a request that was admitted, if the limits have room for `needed`.
-    pub(crate) fn extend(
-        &mut self,
-        tenant: &Tenant,
-        (needed, more): (NanoUsd, Estimate),
-        (worker, held): (WorkerId, NanoUsd),
-        now: Now,
-    ) -> bool {
+    /// Takes `more` tokens for a further call of a request that was admitted, if the rate has room for `needed`.
+    pub(crate) fn extend(&mut self, tenant: &Tenant, needed: u64, more: u64, now: Now) -> bool {
         self.drain(tenant, now.ms);
-        let taken =
-            |budget: Budget| self.spent(budget.per, now).saturating_add(self.reserved_with((worker, held), now.ms));
-        let has_money = tenant.budget.is_none_or(|budget| needed <= budget.limit.saturating_sub(taken(budget)));
-        let has_tokens = |limit| more.input_tokens == 0 || self.tokens.wait_for(more.input_tokens, limit) == 0;
-        let fits = has_money && tenant.tokens_per_minute.is_none_or(has_tokens);
+        let fits = tenant.tokens_per_minute.is_none_or(|limit| needed == 0 || self.tokens.wait_for(needed, limit) == 0);
         if fits {
-            self.tokens.adjust(more.tokens, 0);
+            self.tokens.adjust(more, 0);
             if let Some(sharing) = &mut self.sharing {
-                sharing.meter_tokens(more.tokens);
+                sharing.meter_tokens(more);
             }
-            self.reserve(worker, held.saturating_add(more.cost), now.ms);
         }
         fits
     }
@@ -165,9 +148,10 @@ impl Account {
 
     pub fn settle(&mut self, tenant: &Tenant, used: Settlement, alert_span: Option<Millis>, now: Now) {
         self.drain(tenant, now.ms);
+        self.requests.adjust(0, used.unused_requests);
         self.tokens.adjust(used.tokens, used.estimated_tokens);
         if let Some(sharing) = &mut self.sharing {
-            sharing.settle(used.cost, used.tokens, used.estimated_tokens);
+            sharing.settle(used);
         }
         for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
             *spend = spend.current(period, now);

@@ -10,7 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::account::{Account, Denial, Estimate, Settlement};
 use super::changed_accounts;
+use super::claim::{InFleet, Shortfall};
+use super::quote::{Floor, Grant, Quote};
 use super::rate::Rates;
+use super::reported::ReportedCost;
+use super::waiters::{Place, Waiters};
 use crate::clock::Now;
 use crate::config::{Millis, NanoUsd, Tenant};
 use crate::store::{RENEW_EVERY, Shared, StoreError};
@@ -33,15 +37,33 @@ pub struct AccountState {
 struct Local {
     reserved: Cell<NanoUsd>,
     renewed_at: Cell<Millis>,
-    /// Used but not yet written, which happens only when a write loses every race.
+    /// What has been used or given back since the last write.
     unwritten: Cell<Option<Settlement>>,
+    waiters: Waiters,
 }
 
-/// A request's claim on an account. `settle` consumes it.
+impl Local {
+    fn add(&self, used: Settlement) {
+        self.unwritten.set(Some(self.unwritten.get().unwrap_or_default().plus(used)));
+    }
+
+    /// A cost counts as reserved until it is written.
+    fn held(&self) -> NanoUsd {
+        self.reserved.get().saturating_add(self.unwritten.get().map_or(0, |used| used.cost))
+    }
+}
+
+/// What a request has taken from an account's rates. `settle` or `cancel` consumes it.
 #[must_use]
 pub struct Reservation {
     account: Rc<AccountState>,
-    estimate: Estimate,
+    tokens: u64,
+}
+
+/// One call's part of a budget, which is given back when this is dropped.
+pub struct Claim {
+    account: Rc<AccountState>,
+    pub grant: Grant,
 }
 
 /// Whether an account admits a request, and its rates afterwards.
@@ -112,6 +134,11 @@ impl Accounts {
         account
     }
 
+    /// The exchanges that wait for a budget and may now try again, each account's in order.
+    pub(crate) fn waiters(&self) -> Vec<u64> {
+        self.0.values().flat_map(|account| account.local.waiters.to_wake()).collect()
+    }
+
     pub(crate) fn flush(&mut self, now: Now) {
         self.0.retain(|_, account| {
             let local = &account.local;
@@ -119,7 +146,8 @@ impl Accounts {
             if lease_is_due || local.unwritten.get().is_some() {
                 account.write(now);
             }
-            Rc::strong_count(account) > 1 || Rc::strong_count(local) > 1 || local.unwritten.get().is_some()
+            let is_in_use = Rc::strong_count(account) > 1 || Rc::strong_count(local) > 1;
+            is_in_use || local.unwritten.get().is_some() || local.waiters.first().is_some()
         });
     }
 }
@@ -149,54 +177,98 @@ impl AccountState {
     }
 
     pub fn admit(self: &Rc<Self>, estimate: Estimate, now: Now) -> Result<Decision, StoreError> {
-        self.admit_needing(estimate.cost, estimate, now)
+        let tenant = &self.tenant;
+        if tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none() {
+            return Ok((Ok(self.unmetered()), Rates::default()));
+        }
+        let mut rates = Rates::default();
+        let is_spent = |denial: &Denial| matches!(denial, Denial::Budget { .. });
+        let decision = self.try_change(now, is_spent, |account| {
+            let decision = account.admit(tenant, estimate, now);
+            rates = account.rates(tenant);
+            decision
+        })?;
+        Ok((decision.map(|()| Reservation { account: Rc::clone(self), tokens: estimate.tokens }), rates))
     }
 
-    /// The same, for a request that is admitted if the budget has `needed` left, and then holds all of `estimate`.
-    pub(crate) fn admit_needing(
+    /// Takes nothing from the rates, and serves only to pay.
+    pub fn unmetered(self: &Rc<Self>) -> Reservation {
+        Reservation { account: Rc::clone(self), tokens: 0 }
+    }
+
+    /// Reserves a part of the budget for one call. `None` where there is no budget, or the call is free.
+    pub fn claim(
         self: &Rc<Self>,
-        needed: NanoUsd,
-        estimate: Estimate,
+        quote: &Quote,
+        floor: Floor,
         now: Now,
-    ) -> Result<Decision, StoreError> {
-        let tenant = &self.tenant;
-        let held = self.local.reserved.get();
-        let unlimited =
-            tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none();
-        if unlimited {
-            return Ok((Ok(Reservation { account: Rc::clone(self), estimate: Estimate::default() }), Rates::default()));
-        }
-        let (decision, rates, is_first_change) = self.shared.try_update(&self.key, |stored: &mut Account| {
-            // A refusal writes at most once a period, so a flood does not contend with the tenant's admitted requests.
+    ) -> Result<Result<Option<Claim>, Shortfall>, StoreError> {
+        let Some(budget) = self.tenant.budget.filter(|_| !quote.is_free()) else { return Ok(Ok(None)) };
+        let shared = &self.shared;
+        let held = self.local.held();
+        let fleet = shared.membership.get().map(|membership| InFleet {
+            membership,
+            view: shared.fleet_view.get(),
+            reported: ReportedCost::read(shared, &self.key),
+        });
+        let is_spent = |shortfall: &Shortfall| *shortfall == Shortfall::Spent;
+        let granted = self.try_change(now, is_spent, |account| {
+            let grant = account.grant((quote, floor), budget, (shared.worker, held), fleet.as_ref(), now)?;
+            account.reserve(shared.worker, held.saturating_add(grant.reserved), now.ms);
+            Ok(grant)
+        })?;
+        Ok(granted.map(|grant| {
+            self.local.reserved.set(self.local.reserved.get().saturating_add(grant.reserved));
+            Some(Claim { account: Rc::clone(self), grant })
+        }))
+    }
+
+    /// Keeps the change only if it succeeds. A refusal writes at most once a period, to note that the budget `is_spent`, so a
+    /// flood does not contend with the requests that are admitted.
+    fn try_change<T, E>(
+        &self,
+        now: Now,
+        is_spent: impl Fn(&E) -> bool,
+        mut change: impl FnMut(&mut Account) -> Result<T, E>,
+    ) -> Result<Result<T, E>, StoreError> {
+        let (result, is_first_change) = self.shared.try_update(&self.key, |stored: &mut Account| {
             let mut account = stored.clone();
             let is_first_change = self.begin_change(&mut account, now);
-            let decision =
-                account.admit(tenant, Estimate { cost: needed, ..estimate }, (self.shared.worker, held), now);
-            let rates = account.rates(tenant);
-            if decision.is_ok() {
-                account.reserve(self.shared.worker, held.saturating_add(estimate.cost), now.ms);
-                *stored = account;
-            } else if let Some(budget) = tenant.budget {
-                stored.note_shortfall(budget, needed, now);
+            let result = change(&mut account);
+            match (&result, self.tenant.budget) {
+                (Ok(_), _) => *stored = account,
+                (Err(refusal), Some(budget)) if is_spent(refusal) => stored.note_shortfall(budget, now),
+                (Err(_), _) => {}
             }
-            (decision, rates, is_first_change && decision.is_ok())
+            (result, is_first_change)
         })?;
-        if is_first_change {
+        if is_first_change && result.is_ok() {
             changed_accounts::add(&self.shared, &self.key);
         }
-        let reservation = decision.map(|()| {
-            self.local.reserved.set(held.saturating_add(estimate.cost));
-            Reservation { account: Rc::clone(self), estimate }
-        });
-        Ok((reservation, rates))
+        Ok(result)
+    }
+
+    /// Whether another of this worker's exchanges has waited for the budget for longer than this one.
+    pub(crate) fn has_waiter_ahead_of(&self, id: u64) -> bool {
+        self.local.waiters.first().is_some_and(|first| first != id)
+    }
+
+    /// Keeps an `earlier` place if that is for this budget. `None` if `most` are waiting already.
+    pub(crate) fn wait(&self, id: u64, earlier: Option<Place>, most: usize) -> Option<Place> {
+        let waiters = &self.local.waiters;
+        earlier.filter(|place| place.is_among(waiters)).or_else(|| waiters.join(id, most))
     }
 
     /// The account as it stands, and all that is reserved on it.
     pub(crate) fn read(&self, now: Now) -> (Account, NanoUsd) {
         let mut account: Account = self.shared.read(&self.key);
         account.drain(&self.tenant, now.ms);
-        let reserved = account.reserved_with((self.shared.worker, self.local.reserved.get()), now.ms);
+        let reserved = account.reserved_with((self.shared.worker, self.local.held()), now.ms);
         (account, reserved)
+    }
+
+    pub(crate) fn limits(&self) -> &Tenant {
+        &self.tenant
     }
 
     /// True if the fleet's sync has to be told.
@@ -224,43 +296,48 @@ impl AccountState {
 }
 
 impl Reservation {
-    /// Raises the claim to `total`, if the limits have room for its `input_tokens` and for `needed` in all.
-    pub(crate) fn raise(&mut self, needed: NanoUsd, total: Estimate, now: Now) -> bool {
-        let state = &self.account;
-        let own = self.estimate;
-        let more = Estimate {
-            input_tokens: total.input_tokens.saturating_sub(own.tokens),
-            tokens: total.tokens.saturating_sub(own.tokens),
-            cost: total.cost.saturating_sub(own.cost),
-        };
-        if (more.tokens, more.cost) == (0, 0) {
-            return true;
-        }
-        let wanted = (needed.saturating_sub(own.cost), more);
-        let held = state.local.reserved.get();
-        let raised = state.shared.update(&state.key, |stored: &mut Account| {
-            let mut account = stored.clone();
-            let is_first_change = state.begin_change(&mut account, now);
-            account.extend(&state.tenant, wanted, (state.shared.worker, held), now).then(|| {
-                *stored = account;
-                is_first_change
-            })
-        });
-        let Some(is_first_change) = raised.flatten() else { return false };
-        if is_first_change {
-            changed_accounts::add(&state.shared, &state.key);
-        }
-        state.local.reserved.set(held.saturating_add(more.cost));
-        self.estimate.tokens = own.tokens + more.tokens;
-        self.estimate.cost = own.cost + more.cost;
-        true
+    pub(crate) fn account(&self) -> &Rc<AccountState> {
+        &self.account
     }
 
+    /// Raises it to `total` tokens, if the rate has room for `needed` in all.
+    pub(crate) fn raise(&mut self, needed: u64, total: u64, now: Now) -> bool {
+        let Some(more) = total.checked_sub(self.tokens).filter(|more| *more > 0) else { return true };
+        let needed = needed.saturating_sub(self.tokens);
+        let extend =
+            |account: &mut Account| account.extend(&self.account.tenant, needed, more, now).then_some(()).ok_or(());
+        let is_raised = self.account.try_change(now, |()| false, extend) == Ok(Ok(()));
+        if is_raised {
+            self.tokens = total;
+        }
+        is_raised
+    }
+
+    /// Adds one call's cost. It is written with the settlement, or with the next flush.
+    pub(crate) fn pay(&self, cost: NanoUsd) {
+        self.account.local.add(Settlement { cost, ..Settlement::default() });
+    }
+
+    /// Replaces the estimate with the tokens that were used. `cost` is what has not been paid yet.
     pub fn settle(self, tokens: u64, cost: NanoUsd, now: Now) {
-        let local = &self.account.local;
-        let used = Settlement { estimated_tokens: self.estimate.tokens, tokens, cost };
-        local.reserved.set(local.reserved.get().saturating_sub(self.estimate.cost));
-        local.unwritten.set(Some(local.unwritten.get().unwrap_or_default().plus(used)));
+        self.end(Settlement { tokens, cost, ..Settlement::default() }, now);
+    }
+
+    /// Gives everything back, since no call was made.
+    pub(crate) fn cancel(self, now: Now) {
+        self.end(Settlement { unused_requests: 1, ..Settlement::default() }, now);
+    }
+
+    fn end(self, used: Settlement, now: Now) {
+        self.account.local.add(Settlement { estimated_tokens: self.tokens, ..used });
         self.account.write(now);
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let local = &self.account.local;
+        local.reserved.set(local.reserved.get().saturating_sub(self.grant.reserved));
+        local.add(Settlement::default());
     }
 }

@@ -4,8 +4,9 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::account::{Account, Denial};
+use super::quote::Quote;
 use crate::clock::Now;
-use crate::config::{Budget, NanoUsd, Period};
+use crate::config::{Budget, Millis, NanoUsd, Period};
 
 /// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
 pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
@@ -18,6 +19,13 @@ pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
             let first = midnight.saturating_sub((date.day() as u64 - 1) * DAY);
             (first, first + date.days_in_month() as u64 * DAY)
         }
+    }
+}
+
+impl Budget {
+    /// The time until it renews.
+    pub(crate) fn renews_in(self, now: Now) -> Millis {
+        period_bounds(self.per, now.unix_ms).1 - now.unix_ms
     }
 }
 
@@ -37,9 +45,13 @@ impl Spend {
 
 impl Account {
     pub fn spent(&self, period: Period, now: Now) -> NanoUsd {
-        let spend = if period == Period::Day { self.day } else { self.month };
-        let Spend { period_start, amount } = spend.current(period, now);
+        let Spend { period_start, amount } = self.spent_here(period, now);
         amount.saturating_add(self.sharing().map_or(0, |sharing| sharing.spent(period, period_start)))
+    }
+
+    /// Without the rest of a fleet.
+    pub(super) fn spent_here(&self, period: Period, now: Now) -> Spend {
+        if period == Period::Day { self.day } else { self.month }.current(period, now)
     }
 
     /// Takes the spend of an earlier run, unless this account has more, or a later period's.
@@ -62,27 +74,16 @@ impl Account {
     }
 
     /// One outsize request against a budget that is far from spent says nothing about the budget.
-    pub(crate) fn note_shortfall(&mut self, budget: Budget, cost: NanoUsd, now: Now) {
-        if self.is_low(budget, now) && cost > budget.limit.saturating_sub(self.spent(budget.per, now)) {
+    pub(crate) fn note_shortfall(&mut self, budget: Budget, now: Now) {
+        if self.is_low(budget, now) {
             self.fell_short = Some((period_bounds(budget.per, now.unix_ms).0, budget.limit));
         }
     }
 
-    /// `reserved` is what requests in flight hold.
-    pub(super) fn check_budget(
-        &self,
-        budget: Budget,
-        cost: NanoUsd,
-        reserved: NanoUsd,
-        now: Now,
-    ) -> Result<(), Denial> {
+    /// Whether the call could be paid for, if no other held any part.
+    pub(super) fn check_budget(&self, budget: Budget, quote: &Quote, now: Now) -> Result<(), Denial> {
         let unspent = budget.limit.saturating_sub(self.spent(budget.per, now));
-        let left = unspent.saturating_sub(reserved);
-        if cost <= left && unspent > 0 {
-            return Ok(());
-        }
-        let only_reserved = cost <= unspent && unspent > 0;
-        let wait = if only_reserved { 1_000 } else { period_bounds(budget.per, now.unix_ms).1 - now.unix_ms };
-        Err(Denial::Budget { left, wait })
+        let fits = unspent > 0 && quote.fits(unspent, budget.limit);
+        if fits { Ok(()) } else { Err(Denial::Budget { wait: budget.renews_in(now) }) }
     }
 }

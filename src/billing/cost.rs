@@ -1,14 +1,16 @@
 //! What a call costs, and what it may cost, in integers.
 
-use crate::api::params::decides;
 use crate::api::request::Request;
 use crate::config::{Kind, NanoUsd, Price, PriceList, Share, Target, TokenPrices};
-use crate::provider::extras::{Extras, FastMode};
+use crate::fit::output::OutputCap;
+use crate::provider::extras::Extras;
+use crate::provider::tier::Tier;
 use crate::provider::usage::Usage;
+use crate::syntax::json::Json;
 
-const TOKENS_PER_PRICE: u128 = 1_000_000;
+pub(super) const TOKENS_PER_PRICE: u128 = 1_000_000;
 const DOLLAR: NanoUsd = 1_000_000_000;
-/// Stands in for a model that a caller has named to OpenRouter, whose price is only known afterwards.
+/// Stands in for a model that a caller has named to OpenRouter, and that has no listed price.
 const DEAREST_PRICE: Price =
     Price { input: 150 * DOLLAR, cached_input: 150 * DOLLAR, cache_write: 150 * DOLLAR, output: 600 * DOLLAR };
 
@@ -43,11 +45,24 @@ fn at_dearest_model(target: &Target, prices: &PriceList, usage: &Usage, one_hour
     models.map(|prices| of_one_prompt(prices, usage, one_hour)).max().unwrap_or(0)
 }
 
-/// An operator who sets the mode in `params` has priced the target for it.
-fn in_mode(cost: Unrounded, mode: Option<FastMode>, target: &Target, prices: &PriceList) -> Unrounded {
-    let Some(mode) = mode.filter(|mode| !decides(&target.params, mode.field())) else { return cost };
-    let usual = if mode == FastMode::Speed { 6 * Share::WHOLE } else { 2 * Share::WHOLE };
-    cost.saturating_mul(prices.fast_multiplier.unwrap_or(usual).into()) / u128::from(Share::WHOLE)
+/// In parts per million of the usual price.
+fn multiplier(tier: Tier, target: &Target, prices: &PriceList) -> u128 {
+    u128::from(match tier {
+        // At Groq, flex only raises the rate limits.
+        Tier::Flex if target.provider.kind != Kind::Groq => Share::WHOLE / 2,
+        Tier::Usual | Tier::Flex => Share::WHOLE,
+        Tier::Priority => prices.fast_multiplier.unwrap_or(2 * Share::WHOLE),
+        Tier::FastSpeed => prices.fast_multiplier.unwrap_or(6 * Share::WHOLE),
+        Tier::Ultrafast => 6 * Share::WHOLE,
+    })
+}
+
+/// An operator who sets a tier in `params`, and writes the target's price, has priced it for that tier.
+fn in_tier(cost: Unrounded, named: Option<Tier>, target: &Target, prices: &PriceList) -> Unrounded {
+    let operators = Tier::set_in(&target.params);
+    let Some(served) = named.or(operators) else { return cost };
+    let priced = operators.filter(|_| prices.is_targets_own).unwrap_or(Tier::Usual);
+    cost.saturating_mul(multiplier(served, target, prices)) / multiplier(priced, target, prices)
 }
 
 /// Each iteration has its own prompt, and perhaps its own model. `usage` includes them all.
@@ -70,7 +85,7 @@ fn of_call(target: &Target, prices: &PriceList, usage: &Usage, extras: &Extras) 
     }
     let tokens = cost.saturating_add(of_one_prompt(prices, &unlisted, extras.cache_write_1h));
     let searches = extras.searches.saturating_mul(prices.web_search);
-    round(in_mode(tokens, extras.fast_mode, target, prices)).saturating_add(searches)
+    round(in_tier(tokens, extras.tier, target, prices)).saturating_add(searches)
 }
 
 /// Rounded to the nearest nanodollar, once.
@@ -89,33 +104,52 @@ pub(crate) fn baseline(target: &Target, usage: &Usage, extras: &Extras) -> Optio
     target.baseline_prices.as_ref().map(|prices| of_call(target, prices, usage, extras))
 }
 
-/// The usage if nothing is cached and the answer runs to its limit.
-pub(crate) fn worst_usage(request: &Request, target: &Target) -> Usage {
-    Usage { output: request.most_output_tokens(target), ..prompt_usage(request) }
+/// For a call whose usage will never be known: nothing is cached, and the answer runs to its limit.
+pub(crate) fn worst_usage(request: &Request, target: &Target, cap: Option<OutputCap>) -> Usage {
+    let output = request.output_bounds(target);
+    let limit = cap.map_or(output.highest, |cap| cap.tokens);
+    Usage { output: limit.saturating_mul(output.answers), ..prompt_usage(request) }
 }
 
+/// The cost of the estimated prompt and the request's whole output limit, by which targets are compared.
 pub fn worst_case(request: &Request, target: &Target) -> Option<NanoUsd> {
-    estimate(request, target, &worst_usage(request, target))
+    estimate(request, target, &Usage { output: request.assumed_output_tokens(target), ..prompt_usage(request) })
 }
 
-/// What this usage would cost in the mode that the request asks for.
-pub(crate) fn estimate(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
-    let fast_mode = request.fast_mode().filter(|mode| request.passes_field(mode.field(), target));
-    billed(target, usage, &Extras { fast_mode, ..Extras::default() })
+/// What this usage would cost in the tier that the request asks for. A cheaper tier may not be granted.
+pub(super) fn estimate(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
+    let tier = request.tier_at(target).map(|tier| if tier == Tier::Flex { Tier::Usual } else { tier });
+    billed(target, usage, &Extras { tier, ..Extras::default() })
 }
 
 /// The same, if the provider goes over to the dearest model that the request allows it.
-pub(crate) fn ceiling(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
+fn on_dearest_model(request: &Request, target: &Target, usage: &Usage) -> Option<NanoUsd> {
     let prices = target.prices.as_ref()?;
-    let own = estimate(request, target, usage)?;
-    let may_be_openrouter = matches!(target.provider.kind, Kind::Openrouter | Kind::Compatible);
-    Some(if may_be_openrouter && request.passes_field("models", target) {
-        own.max(of(&DEAREST_PRICE, usage))
-    } else if request.passes_field("fallbacks", target) {
-        own.saturating_add(round(at_dearest_model(target, prices, usage, 0)))
-    } else {
-        own
-    })
+    let mut cost = estimate(request, target, usage)?;
+    if let Some(models) = request.passed_field("models", target).filter(|_| may_be_openrouter(target)) {
+        let of_model = |model: Json| match target.model_prices.get(model.escaped()) {
+            Some(listed) => round(of_one_prompt(listed, usage, 0)),
+            None => of(&DEAREST_PRICE, usage),
+        };
+        models.each(|model| cost = cost.max(of_model(model)));
+    } else if request.passed_field("fallbacks", target).is_some() {
+        cost = cost.saturating_add(round(at_dearest_model(target, prices, usage, 0)));
+    }
+    Some(cost)
+}
+
+fn may_be_openrouter(target: &Target) -> bool {
+    matches!(target.provider.kind, Kind::Openrouter | Kind::Compatible)
+}
+
+/// The most that a call with this many tokens can cost, whether or not its prompt is written to the provider's cache.
+pub(super) fn ceiling(request: &Request, target: &Target, input: u64, output: u64) -> Option<NanoUsd> {
+    let uncached = on_dearest_model(request, target, &Usage { input, output, ..Usage::default() })?;
+    let written = on_dearest_model(request, target, &Usage { cache_write: input, output, ..Usage::default() })?;
+    let TokenPrices { usual, cache_write_1h } = target.prices.as_ref()?.tokens;
+    let per_token = if request.prompt_bounds().is_cached_for_an_hour { cache_write_1h } else { 0 };
+    let for_an_hour = round(u128::from(per_token.saturating_sub(usual.cache_write)) * u128::from(input));
+    Some(uncached.max(written.saturating_add(for_an_hour)))
 }
 
 /// What a call that was cancelled before any output is taken to have used.

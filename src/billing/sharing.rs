@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::account::Settlement;
 use crate::config::{Millis, NanoUsd, Period};
 
 /// Other instances' reservations are believed for this long after the last update of the account.
@@ -45,11 +46,12 @@ impl Sharing {
         *metered = metered.wrapping_add(signed(estimated_tokens));
     }
 
-    pub(super) fn settle(&mut self, cost: NanoUsd, tokens: u64, estimated_tokens: u64) {
-        let [_, metered] = &mut self.metered;
-        *metered = metered.wrapping_add(signed(tokens) - signed(estimated_tokens));
-        self.cost = self.cost.saturating_add(cost);
-        self.tokens = self.tokens.saturating_add(tokens);
+    pub(super) fn settle(&mut self, used: Settlement) {
+        let [requests, tokens] = &mut self.metered;
+        *requests = requests.wrapping_sub(signed(used.unused_requests));
+        *tokens = tokens.wrapping_add(signed(used.tokens) - signed(used.estimated_tokens));
+        self.cost = self.cost.saturating_add(used.cost);
+        self.tokens = self.tokens.saturating_add(used.tokens);
     }
 
     pub(super) fn spent(&self, period: Period, start: u64) -> NanoUsd {

@@ -62,7 +62,6 @@ impl TargetHandle {
 
     /// The limit that would refuse even the smallest request.
     pub(crate) fn limit_reached(&self, now: Now) -> Option<Denial> {
-        let worker = self.state.shared().worker;
-        self.account()?.admit(self.config.limits.as_ref()?, Estimate::default(), (worker, 0), now).err()
+        self.account()?.admit(self.config.limits.as_ref()?, Estimate::default(), now).err()
     }
 }

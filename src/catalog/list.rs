@@ -114,6 +114,13 @@ impl List {
         let name = model.to_ascii_lowercase();
         let is_living = |entry: &Entry| entry.lacks.is_some() && entry.retires.is_none_or(|day| day > catalog().date);
         let mut peers = Vec::from_iter(self.relatives(&name).filter(|(_, it)| is_living(it)).map(|(name, _)| name));
+        if peers.is_empty() {
+            // The first of a new family, such as `claude-fable-6`, is known only by its brand.
+            let brand =
+                name.split_inclusive('-').next().filter(|brand| brand.ends_with('-') && family(&name).is_some());
+            let of_brand = self.entries().filter(|(other, _)| brand.is_some_and(|brand| other.starts_with(brand)));
+            return of_brand.filter(|(_, entry)| is_living(entry)).map(|(name, _)| name).collect();
+        }
         if peers.iter().any(|peer| last_word(peer) == last_word(&name)) {
             peers.retain(|peer| last_word(peer) == last_word(&name));
         }

@@ -18,7 +18,6 @@ mod status;
 mod watched;
 mod yaml;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -27,9 +26,6 @@ use fusebox::config::document::Document;
 use fusebox::config::key_hash;
 
 use io::{local_client, print, say};
-use render::certificates::SecretFeed;
-use render::{RenderPlan, Site};
-use source::ConfigFile;
 
 #[derive(Parser)]
 #[command(name = "fusebox", version, about)]
@@ -39,22 +35,7 @@ enum Command {
     /// Validate a configuration as the filter does, and show what is known of its models
     Check(check::CheckOptions),
     /// Print the Envoy configuration for it
-    Render {
-        /// The configuration, in JSON or YAML
-        file: PathBuf,
-        /// Print only the parts to paste into an existing Envoy configuration
-        #[arg(long, conflicts_with_all = ["listen", "admin", "tls_cert"])]
-        drop_in: bool,
-        /// With `=false`, leave out the internal listeners, without which fewer faults are rescued
-        #[arg(long, requires = "drop_in", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
-        #[arg(default_missing_value = "true")]
-        with_listeners: Option<bool>,
-        /// Write small files here, through which Envoy follows renewed certificates and CA bundles
-        #[arg(long, value_name = "DIR")]
-        sds_dir: Option<PathBuf>,
-        #[command(flatten)]
-        site: Site,
-    },
+    Render(render::command::RenderOptions),
     /// Run Envoy with it in the foreground, and apply changes to the file as they are saved
     Run(run::RunOptions),
     /// Ask each target, as a fallback, what SDKs and agents will ask it in an outage; providers bill this
@@ -88,14 +69,7 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Init(options) => init::init(&options),
         Command::Check(options) => check::check(&options),
-        Command::Render { file, drop_in, with_listeners, sds_dir, site } => {
-            let source = ConfigFile::read(&file)?;
-            let plan = RenderPlan::new(&source, &site, sds_dir.map(std::path::absolute).transpose()?)?;
-            plan.secret_feeds(&source, false)?.values().try_for_each(SecretFeed::write)?;
-            let text =
-                if drop_in { plan.drop_in(&source, with_listeners.unwrap_or(true))? } else { plan.whole(&source)? };
-            print(&text)
-        }
+        Command::Render(options) => render::command::render(&options),
         Command::Run(options) => run::run(&options),
         Command::Probe(options) => probe::probe(&options),
         Command::Import(origin) => import::import(&origin),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 use super::gateway::RunningGateway;
@@ -28,43 +28,19 @@ pub struct RunOptions {
     site: Site,
     #[command(flatten)]
     launch: Launch,
-    /// Serve beyond loopback without tenants, so that anyone who can connect spends your providers' keys
-    #[arg(long)]
-    allow_anonymous: bool,
     /// How long requests in flight may take to finish after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
     drain_timeout: Duration,
-    /// Where spend and forced breakers outlive a restart, or `off` [default: a folder for this file under
-    /// ~/.local/state/fusebox]
-    #[arg(long, value_name = "DIR", env = "FUSEBOX_STATE_DIR")]
-    state_dir: Option<PathBuf>,
     /// Also serve a demo provider at each base_url that is plain HTTP on a loopback address
     #[arg(long)]
     demo_providers: bool,
 }
 
-impl RunOptions {
-    fn check_exposure(&self, source: &ConfigFile) -> Result<()> {
-        let listen = self.site.listen;
-        let is_meant = listen.ip().is_loopback() || self.allow_anonymous;
-        ensure!(
-            is_meant || source.config.tenant_from.is_none(),
-            "with tenant_from, anyone who can reach {listen} can name any tenant, since `fusebox run` has no filter \
-             that checks the name; give the tenants keys, or pass --allow-anonymous if only your proxy can connect"
-        );
-        ensure!(
-            is_meant || source.config.has_tenants(),
-            "with no tenants, anyone who can reach {listen} would spend your money; \
-             add tenants (`fusebox key` makes a key), or pass --allow-anonymous"
-        );
-        Ok(())
-    }
-}
-
 pub fn run(options: &RunOptions) -> Result<()> {
     let mut file = Watched::new(&options.file);
-    let source = ConfigFile::read(&options.file)?;
-    options.check_exposure(&source)?;
+    let source = ConfigFile::read(&options.file)?.behind_proxy()?;
+    let site = if options.demo_providers { options.site.clone().without_state() } else { options.site.clone() };
+    site.check_exposure(&source.config)?;
     for note in retirement::notes(&source.config) {
         say(format!("note: {note}"));
     }
@@ -73,16 +49,16 @@ pub fn run(options: &RunOptions) -> Result<()> {
     let reopen = flag_on(&[SIGUSR1])?;
     let stopping = || stop.load(Ordering::Relaxed);
     let demo_providers = if options.demo_providers { demo::serve_providers_of(&source.config)? } else { Vec::new() };
-    let state_dir = options.state_dir.clone().or_else(|| options.demo_providers.then(|| "off".into()));
-    let open_state = || state::open(state_dir.as_deref(), &options.file, &source);
-    let mut gateway = RunningGateway::start_with_state(&source, &options.site, &options.launch, open_state, stopping)?;
+    let patience = state::Patience { drain_timeout: options.drain_timeout, interrupted: &stopping };
+    let open_state = || state::open(&site, &options.file, &source.config, &patience);
+    let mut gateway = RunningGateway::start_with_state(&source, &site, &options.launch, open_state, stopping)?;
     if stopping() {
         return Ok(());
     }
 
     let scheme = if options.site.tls_cert.is_some() { "https" } else { "http" };
     let url = format!("{scheme}://{}{}", address::reachable(options.site.listen), source.config.mount.prefix);
-    say(format!("serving {url}/v1, with Envoy's admin interface on {}", options.site.admin));
+    say(format!("serving {url}/v1, with stats on {}", options.site.admin));
     if let Some(first) = demo_providers.first() {
         say(demo::requests_to_try(&url, *first));
     }
@@ -116,9 +92,7 @@ pub fn run(options: &RunOptions) -> Result<()> {
 }
 
 fn reload(options: &RunOptions, gateway: &mut RunningGateway) -> Result<()> {
-    let source = ConfigFile::read(&options.file)?;
-    options.check_exposure(&source)?;
-    gateway.apply(&source)
+    gateway.apply(&ConfigFile::read(&options.file)?.behind_proxy()?)
 }
 
 fn flag_on(signals: &[i32]) -> Result<Arc<AtomicBool>> {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::providers::auth::AuthSpec;
+use super::providers::headers::HeaderSpec;
 use super::providers::keys::KeySpec;
 use super::rendered::Rendered;
 use super::shorthand::WrittenRoute;
@@ -15,7 +16,9 @@ use super::shorthand::WrittenRoute;
 use super::targets::prices::PriceOrList;
 use super::targets::prices::price_or_list;
 use super::tracing::TracingSpec;
-use super::values::units::{Count, Named, Share, Span, SpanOrOff, Usd, Weight, resume_or_false};
+use super::values::units::{
+    AnswerSpan, Count, LongSpan, LongSpanOrOff, Named, Share, ShortSpan, Span, SpanOrOff, Usd, Weight, resume_or_false,
+};
 use super::values::words::Lack;
 pub(crate) use super::values::words::{AlertFormat, Strategy};
 pub use super::values::words::{Api, Fault, Kind, Period, Placement, Resume, Translate};
@@ -115,9 +118,12 @@ objects! {
         pub(crate) apis: Option<Vec<Api>>,
         /// The Envoy cluster. The default is the provider's name.
         pub(crate) cluster: Option<String>,
-        /// Extra request headers.
+        /// Extra request headers. A secret one is `{"env": NAME}`.
         #[serde(default)]
-        pub(crate) headers: Named<String>,
+        pub(crate) headers: Named<HeaderSpec>,
+        /// Allows a key over plain HTTP to a host that is neither loopback, private nor a cluster's own name.
+        #[serde(default)]
+        pub(crate) plaintext: bool,
         /// A CA bundle other than the system's.
         pub(crate) ca_file: Option<String>,
         /// A proxy in place of the shared one. `null` goes direct.
@@ -153,7 +159,7 @@ objects! {
         #[serde(default, deserialize_with = "price_or_list")]
         #[cfg_attr(not(target_family = "wasm"), schemars(with = "Option<PriceOrList>"))]
         pub(crate) baseline_price: Option<PriceSpec>,
-        /// Assumed by cost estimates where a request sets no limit, and the most that a budget needs room for. Default 4096.
+        /// The output that estimates assume. Default 4096. If it is set, no budget lowers an output limit below it.
         pub(crate) max_output_tokens: Option<Count>,
         /// The most that the model can write. A larger limit in a request is lowered to it. The default is the catalog's.
         pub(crate) output_limit: Option<Count>,
@@ -172,7 +178,7 @@ objects! {
         /// Extra tries after a quick transient failure. Default 0, or 2 for the last target that can take a request.
         pub(crate) retries: Option<Count>,
         /// After this long without a success, the gateway sends a one-token request of its own. The default is off.
-        pub(crate) check_every: Option<SpanOrOff>,
+        pub(crate) check_every: Option<LongSpanOrOff>,
         /// How it finishes another target's broken stream.
         #[serde(default, deserialize_with = "resume_or_false")]
         pub(crate) resume: Resume,
@@ -184,7 +190,7 @@ objects! {
         pub(crate) timeouts: TimeoutsSpec,
     }
 
-    /// US dollars per million tokens.
+    /// US dollars per million tokens. The default of `input` and `output` is the catalog's.
     #[serde(rename = "Price")]
     pub(crate) struct PriceSpec {
         pub(crate) input: Option<Usd>,
@@ -196,7 +202,7 @@ objects! {
         /// Cache writes that last for an hour. The default is twice `input`.
         pub(crate) cache_write_1h: Option<Usd>,
         pub(crate) long_context: Option<LongContextSpec>,
-        /// Dollars for each search that the provider runs.
+        /// Dollars for each search that the provider runs. Default 0.01.
         pub(crate) web_search: Option<Usd>,
         /// Multiplies the prices of tokens in a fast mode. Default 6 for Anthropic's `speed`, 2 for OpenAI's priority tier.
         pub(crate) fast_multiplier: Option<Weight>,
@@ -241,7 +247,7 @@ objects! {
         /// Targets tried for one request. The default is all.
         pub max_targets: Option<Count>,
         /// For all queueing and attempts, up to the first output. Default 540s.
-        pub deadline: Option<Span>,
+        pub deadline: Option<AnswerSpan>,
         /// Whether another target may finish a broken stream. Default true.
         pub resume: Option<bool>,
         /// Hold a stream's tool calls back until they are all whole, so that another target can redo a broken one.
@@ -254,12 +260,12 @@ objects! {
         #[serde(default)]
         pub translate: Translate,
         /// Wait this long for a slot at a full target before using a later one. Default 0s.
-        pub spill_after: Option<Span>,
+        pub spill_after: Option<ShortSpan>,
         /// Start the next target too if no output has come by then.
-        pub hedge_after: Option<Span>,
+        pub hedge_after: Option<ShortSpan>,
         /// The largest share of requests that is hedged. Default 0.1.
         pub hedge_share: Option<Share>,
-        /// Skip targets whose worst-case cost for a request is higher.
+        /// The most that one request may cost. Dearer targets are skipped, and a request without an output limit gets one.
         pub max_cost_usd: Option<Usd>,
         #[serde(default)]
         pub queue: QueueSpec,
@@ -289,9 +295,9 @@ objects! {
         /// Open this long, doubling after each failed probe. Default 12s.
         pub recovery_timeout: Option<Span>,
         /// Default 30s, or `recovery_timeout` if that is longer.
-        pub max_recovery_timeout: Option<Span>,
+        pub max_recovery_timeout: Option<AnswerSpan>,
         /// Up to this much is added to each open period. Default 2s.
-        pub jitter: Option<Span>,
+        pub jitter: Option<ShortSpan>,
         /// Probes in flight at once. Default 3.
         pub half_open_max_calls: Option<Count>,
         /// Good probes that close it. Default 2.
@@ -309,17 +315,17 @@ objects! {
     #[serde(rename = "Timeouts")]
     pub(crate) struct TimeoutsSpec {
         /// Default 5s.
-        pub connect: Option<Span>,
+        pub connect: Option<ShortSpan>,
         /// A stream's first real output, while another target is left to try. Default 120s.
         pub first_token: Option<Span>,
         /// No bytes at all in a stream that has begun. Default 120s.
         pub idle: Option<Span>,
         /// A whole reply; also the last attempt's first output. Default 300s.
-        pub response: Option<Span>,
+        pub response: Option<AnswerSpan>,
         /// A stream that has had nothing for this long gets its headers and a keep-alive. Default 45s; or "off".
         pub keep_alive: Option<SpanOrOff>,
         /// The longest that one target's stream may run. The default is no limit.
-        pub stream: Option<Span>,
+        pub stream: Option<AnswerSpan>,
         /// A request's body may make no progress for this long. Only at the top level. Default 60s.
         pub upload: Option<Span>,
     }
@@ -378,7 +384,7 @@ objects! {
         /// The variable that holds PagerDuty's routing key.
         pub routing_key_env: Option<String>,
         /// Alert when a target or a route has been in trouble for this long. Default 30s.
-        pub open_for: Option<Span>,
+        pub open_for: Option<AnswerSpan>,
         pub spend: Option<SpendAlertSpec>,
     }
 
@@ -388,7 +394,7 @@ objects! {
         pub usd: Option<Usd>,
         pub tokens: Option<Count>,
         /// Default 15m.
-        pub window: Option<Span>,
+        pub window: Option<LongSpan>,
     }
 
     /// Shares breakers, limits and spend between instances, through Redis or Valkey.

@@ -43,7 +43,12 @@ impl ConfigError {
         if !cause.is_data() {
             let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
             let comment = matches!(line.as_bytes().get(cause.column().saturating_sub(1)), Some(b'/' | b'#'));
-            let hint = if comment { "; JSON has no comments" } else { "" };
+            let first_line = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', '/']));
+            let hint = match first_line.is_some_and(|first| !first.starts_with(['{', '['])) {
+                true => "; YAML is read only from a file whose name ends in .yaml or .yml",
+                false if comment => "; JSON has no comments",
+                false => "",
+            };
             return Self::new(field, format!("not valid JSON: {message}{hint}"));
         }
         // serde's wording: unknown field `x`, expected one of `a`, `b`
@@ -59,6 +64,9 @@ impl ConfigError {
             }
             // Text in a place that takes none is often a key, so it is not repeated.
             _ => match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected ")) {
+                Some((_, expected)) if expected.starts_with("a boolean") => {
+                    Self::new(field, "takes only true or false; in place of off or no, write false")
+                }
                 Some((_, expected)) => Self::new(field, format!("invalid type: string, expected {expected}")),
                 None => Self::new(field, message),
             },

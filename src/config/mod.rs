@@ -6,6 +6,7 @@
 mod access;
 mod alerts;
 pub mod document;
+mod empty_values;
 mod error;
 mod fleet;
 mod limits;
@@ -23,16 +24,19 @@ mod targets;
 mod tracing;
 mod values;
 
+pub use access::callers::Callers;
 pub(crate) use access::mount::Mount;
 pub use access::tenants::Tenant;
 pub(crate) use access::tenants::{Budget, TenantFrom};
 pub(crate) use alerts::{Alerts, SpendAlert};
 pub(crate) use document::{AlertFormat, Params, Strategy};
 pub use document::{Api, Fault, Kind, Period, Placement, Resume, Translate};
+pub use empty_values::refuse_empty_values;
 pub use error::ConfigError;
 pub use fleet::Fleet;
 pub use fleet::redis_url::RedisUrl;
 pub(crate) use limits::Limits;
+pub use parse::utf8_text;
 pub(crate) use providers::FailureRule;
 pub use providers::Provider;
 pub use providers::auth::AwsSigning;

@@ -35,6 +35,10 @@ impl Config {
             .providers
             .iter()
             .map(|(name, provider)| (format!("providers.{name}.api_key_env"), &provider.api_key_env));
+        let headers = self.providers.values().flat_map(|provider| {
+            let field = |name| format!("providers.{}.headers.{name}", provider.name);
+            provider.headers.secret.iter().map(move |(name, variable)| (field(name), variable))
+        });
         let tenants = self.tenants.iter().map(|(name, tenant)| (format!("tenants.{name}.key_env"), &tenant.key_env));
         let others = [
             ("admin_key_env", &self.admin_key_env),
@@ -42,8 +46,11 @@ impl Config {
             ("alerts.routing_key_env", &self.alerts.routing_key_env),
         ];
         let fleet = self.fleet.iter().map(|fleet| ("fleet.redis_url_env".to_owned(), &fleet.redis_url_env));
-        let all =
-            providers.chain(tenants).chain(fleet).chain(others.map(|(field, variable)| (field.to_owned(), variable)));
+        let all = providers
+            .chain(headers)
+            .chain(tenants)
+            .chain(fleet)
+            .chain(others.map(|(field, variable)| (field.to_owned(), variable)));
         let of_secrets = self.secret_fields().filter_map(|secret| match &secret.source {
             SecretSource::Variable(variable) => Some((secret.field.clone(), variable.as_str())),
             SecretSource::File(_) => None,
@@ -91,6 +98,9 @@ impl Secrets {
         }
         let webhook = value(&config.alerts.webhook_url_env).map(|url| Endpoint::parse(url)).transpose();
         let webhook = webhook.map_err(|problem| ConfigError::new("alerts.webhook_url_env", problem))?;
+        let problem = "would send PagerDuty's key in clear to a public host; its URL must start with https://";
+        let exposes_key = config.alerts.routing_key_env.is_some() && webhook.as_ref().is_some_and(Endpoint::is_exposed);
+        require(!exposes_key, "alerts.webhook_url_env", problem)?;
         let redis = config.fleet.as_ref().and_then(|fleet| value(&fleet.redis_url_env));
         let redis = redis.map(|url| RedisUrl::for_config(url, config)).transpose()?;
         Ok(Self { values, tenants, admin, webhook, redis })
@@ -110,6 +120,11 @@ impl Secrets {
 
     pub fn provider_key(&self, provider: &Provider) -> Option<&str> {
         self.value(&provider.api_key_env)
+    }
+
+    /// The names and values of the provider's headers that come from variables.
+    pub(crate) fn headers_of<'s>(&'s self, provider: &'s Provider) -> impl Iterator<Item = (&'s str, &'s str)> {
+        provider.headers.secret.iter().filter_map(|(name, variable)| Some((name.as_str(), self.value(variable)?)))
     }
 
     /// The time taken can only tell of the keys' hashes, from which no key can be worked out.

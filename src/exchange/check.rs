@@ -73,6 +73,7 @@ impl Check {
         let mut body = plan.check_body(&request, config);
         let path = plan.path(&request, config, None, false);
         let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
+        gateway.add_secret_headers(provider, &mut headers);
         plan.adapt_to_cloud(&request, config, &mut body, &mut headers);
         let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
         let reservation = account.and_then(|account| account.admit(Estimate::default(), now).ok()?.0.ok());

@@ -12,13 +12,12 @@ use super::request_log::RequestLog;
 use crate::api::facts::Operation;
 use crate::api::path::with_model;
 use crate::api::request::Request;
-use crate::billing::{Demand, Denial, Reservation};
+use crate::billing::{Demand, Estimate, Quote, Reservation};
 use crate::config::{Api, Route, RouteTarget, Strategy, Target, usd_text};
 use crate::gateway::{Gateway, HeldBytes, Refusal, RouteHandle};
 use crate::provider::usage::Usage;
 use crate::routing::order;
 use crate::routing::{NoTarget, Outcome};
-use crate::store::StoreError;
 use crate::syntax::compression::UnpackError;
 use crate::syntax::message::{Reply, excerpt};
 use crate::translate::skip::SkipCause;
@@ -238,7 +237,7 @@ impl Intake {
         }
     }
 
-    /// Any of the targets may end up answering, so the dearest one sets the estimate.
+    /// Any of the targets may end up answering, so the one that can write most sets the estimate.
     fn reserve(
         &mut self,
         request: &Request,
@@ -246,24 +245,15 @@ impl Intake {
         cx: &mut EventContext,
     ) -> Result<Option<Reservation>, Refusal> {
         let (Some(tenant), Some(name)) = (&self.head.tenant, &self.log.tenant) else { return Ok(None) };
-        let needs_estimate = tenant.budget.is_some() || tenant.tokens_per_minute.is_some();
         let of_call = |listed: &&RouteTarget| Demand::of(request, &listed.target, &Usage::default());
-        let demand = targets.iter().filter(|_| needs_estimate).map(of_call).fold(Demand::default(), Demand::max);
+        let calls = targets.iter().filter(|_| tenant.tokens_per_minute.is_some()).map(of_call);
+        let demand = calls.fold(Demand::default(), Demand::max);
+        let first = targets.first().filter(|_| tenant.budget.is_some());
+        let quote = first.and_then(|first| Quote::of(request, &first.target, &Usage::default())).unwrap_or_default();
+        let estimate = Estimate { input_tokens: demand.input_tokens, tokens: demand.tokens_to_hold(tenant), quote };
         let account = self.gateway.account(tenant, name, cx.worker, cx.now);
-        let admitted = account.admit_needing(demand.likely_cost, demand.to_hold(tenant), cx.now);
-        let (decision, rates) = admitted.map_err(|error| match error {
-            StoreError::Contended => Refusal::overloaded(),
-            StoreError::Unreadable => Refusal::misconfigured(
-                "The tenant's account cannot be read, so its limits cannot be kept; see the gateway's log.",
-            ),
-        })?;
+        let (decision, rates) = account.admit(estimate, cx.now).map_err(Refusal::of_account)?;
         self.log.rates = rates;
-        decision.map(Some).map_err(|denial| match (denial, tenant.budget) {
-            (Denial::Budget { wait, .. }, Some(budget)) => {
-                let (account, reserved) = account.read(cx.now);
-                Refusal::over_budget(budget, (account.spent(budget.per, cx.now), reserved), demand.likely_cost, wait)
-            }
-            _ => Refusal::denied(denial),
-        })
+        decision.map(Some).map_err(|denial| Refusal::denied(denial, &account, &quote, cx.now))
     }
 }

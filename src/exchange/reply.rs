@@ -5,7 +5,7 @@ use super::request::ClientRequest;
 use crate::billing::cost;
 use crate::breaker::{AttemptError, Penalty};
 use crate::clock::Now;
-use crate::config::Fault;
+use crate::config::{Fault, NanoUsd};
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
@@ -52,11 +52,20 @@ impl ReplyProgress {
     }
 }
 
-/// `bytes` is the next piece of an opening, or else the whole body. `has_begun` says whether the client's stream has.
+/// The client's side, before this reply.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ClientSoFar {
+    /// Its stream has begun.
+    pub has_begun: bool,
+    /// Of the other attempts.
+    pub cost: Option<NanoUsd>,
+}
+
+/// `bytes` is the next piece of an opening, or else the whole body.
 pub(crate) fn decode(
     attempt: &mut Attempt,
     request: &ClientRequest,
-    has_begun: bool,
+    client: ClientSoFar,
     (bytes, end): (&[u8], bool),
     now: Now,
 ) -> ReplyProgress {
@@ -65,7 +74,7 @@ pub(crate) fn decode(
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
     let Some(error) = AttemptError::from_envoy_reply(status, bytes) else {
-        return read_whole(attempt, request, has_begun, status, bytes, now);
+        return read_whole(attempt, request, client, status, bytes, now);
     };
     attempt.read_error(&request.gateway, Some(bytes));
     error.into()
@@ -90,20 +99,20 @@ fn missed_call() -> ReplyProgress {
 fn read_whole(
     attempt: &mut Attempt,
     request: &ClientRequest,
-    has_begun: bool,
+    client: ClientSoFar,
     status: u16,
     body: &[u8],
     now: Now,
 ) -> ReplyProgress {
     let wants_events = request.body.is_stream() && !is_compressed(&attempt.headers);
     // The headers that would have told the client of the encoding have gone.
-    if has_begun && !wants_events && status == 200 {
+    if client.has_begun && !wants_events && status == 200 {
         let detail = Some("a compressed reply".to_owned());
         return AttemptError { detail, ..AttemptError::new(Reason::ProviderError) }.into();
     }
     // A stream is known by its first byte, since some servers label theirs wrongly.
     if wants_events && status == 200 && !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
-        return read_whole_stream(attempt, request, has_begun, body);
+        return read_whole_stream(attempt, request, client, body);
     }
     let target = &attempt.candidate.target.config;
     let verdict =
@@ -114,18 +123,23 @@ fn read_whole(
         Verdict::Failed(failure) => ReplyProgress::Refused { failure, error: None },
         // A background response's real usage will never pass through the gateway.
         Verdict::Answer(usage) if !wants_events && usage.estimated && request.body.runs_in_background() => {
-            ReplyProgress::Answer { usage: cost::worst_usage(&request.body, target), replacement }
+            ReplyProgress::Answer { usage: cost::worst_usage(&request.body, target, attempt.plan.cap()), replacement }
         }
         Verdict::Answer(usage) if !wants_events => ReplyProgress::Answer { usage, replacement },
         Verdict::Answer(usage) => match attempt.decoder.as_stream(body) {
-            Some(events) => read_whole_stream(attempt, request, has_begun, &events),
+            Some(events) => read_whole_stream(attempt, request, client, &events),
             None => AttemptError { usage: Some(usage), ..AttemptError::new(Reason::ProviderError) }.into(),
         },
     }
 }
 
 /// A stream that arrived in one piece. If it broke, the client gets none of it.
-fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: bool, events: &[u8]) -> ReplyProgress {
+fn read_whole_stream(
+    attempt: &mut Attempt,
+    request: &ClientRequest,
+    client: ClientSoFar,
+    events: &[u8],
+) -> ReplyProgress {
     attempt.decoder.rewind();
     if let failed @ (ReplyProgress::Refused { .. } | ReplyProgress::Failed(_)) = read_opening(attempt, events, true) {
         return failed;
@@ -133,7 +147,7 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
     let decoder = &mut attempt.decoder;
     let target = &attempt.candidate.target.config;
     decoder.rewind();
-    let price: Pricer = &|usage, extras| cost::billed(target, usage, extras);
+    let price: Pricer = &|usage, extras| Some(cost::billed(target, usage, extras)?.saturating_add(client.cost?));
     let mut writer = StreamWriter::new(&request.body, false, false);
     let changed = writer.forward(decoder, &request.body, &target.provider, events, true, price);
     let usage = decoder.usage(&request.body);
@@ -145,7 +159,7 @@ fn read_whole_stream(attempt: &mut Attempt, request: &ClientRequest, has_begun: 
             attempt.read_error(&request.gateway, None);
             AttemptError::from_broken_stream(failure, attempt.target(), attempt.decoder.error_body(), usage).into()
         }
-        _ if has_begun => ReplyProgress::WholeStream(events.to_vec()),
+        _ if client.has_begun => ReplyProgress::WholeStream(events.to_vec()),
         _ => ReplyProgress::Answer { usage, replacement: Some(changed.unwrap_or_else(|| events.to_vec())) },
     }
 }

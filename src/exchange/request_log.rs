@@ -223,6 +223,10 @@ impl RequestLog {
         self.waiter = route.map(|route| route.traffic.wait(self.api));
     }
 
+    pub(super) fn pause_waiting(&mut self) {
+        self.waiter = None;
+    }
+
     pub(super) fn note_output(&mut self) {
         if let Some(waiter) = self.waiter.take() {
             waiter.end_with_output();

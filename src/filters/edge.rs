@@ -178,13 +178,10 @@ impl HttpRole for Edge {
             std::process::abort();
         }
         let vm = Rc::clone(&self.vm);
-        let metadata = |path: &[String]| {
-            vm.host
-                .property(["metadata", "filter_metadata"].into_iter().chain(path.iter().map(String::as_str)).collect())
-        };
         let reception = vm.with(|registry| {
             let mut cx = registry.context();
-            let mut reception = receive(&self.gateway, &headers, metadata, &mut self.added_headers, &mut cx);
+            let mut reception =
+                receive(&self.gateway, &headers, |path| vm.host.property(path), &mut self.added_headers, &mut cx);
             let now = cx.now;
             match &mut reception {
                 Reception::Read(intake) => self.await_body(registry, intake, now),

@@ -59,6 +59,7 @@ impl Plugin {
     fn configure_edge(&mut self, json: &[u8]) -> Result<FilterRole, ConfigError> {
         let config = Config::from_envoy(json)?;
         config.check_unrendered()?;
+        config.check_spend_is_kept()?;
         let secrets = Secrets::read(&config, |name| self.vm.host.variable(name)).map_err(|error| ConfigError {
             problem: format!("{}; it must also be listed in vm_config.environment_variables", error.problem),
             ..error

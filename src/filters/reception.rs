@@ -6,10 +6,13 @@ use crate::admin;
 use crate::api::path::{ClientPath, operation_at};
 use crate::config::{Api, Mount};
 use crate::exchange::{self, EventContext, Intake, RequestLog, SHARED_ROUTE_PREFIX};
-use crate::gateway::cors;
 use crate::gateway::{Caller, Gateway, Refusal};
+use crate::gateway::{anonymous, cors};
 use crate::syntax::http::{Headers, header};
 use crate::syntax::message::{Reply, RequestHead, excerpt, header_text};
+
+/// Starts the name of each route that `fusebox render --drop-in` prints.
+const OWN_ROUTES: &[u8] = b"fusebox";
 
 pub(crate) enum Reception {
     /// Not the gateway's business.
@@ -20,12 +23,12 @@ pub(crate) enum Reception {
     Read(Box<Intake>),
 }
 
-/// `metadata` looks up a path in the request's dynamic metadata. `added` gets the headers that every response to this
+/// `property` looks up one of Envoy's attributes of the request. `added` gets the headers that every response to this
 /// request must carry.
 pub(super) fn receive(
     gateway: &Rc<Gateway>,
     headers: &Headers,
-    metadata: impl FnOnce(&[String]) -> Option<Vec<u8>>,
+    property: impl Fn(Vec<&str>) -> Option<Vec<u8>>,
     added: &mut Headers,
     cx: &mut EventContext,
 ) -> Reception {
@@ -42,6 +45,10 @@ pub(super) fn receive(
         let message = format!("The gateway does not serve {path} on this host. Its base URL ends in {prefix}/v1.");
         Reception::Answer(Refusal::new(404, "not_found", message).reply(Api::Chat))
     };
+    let is_routed_here = || property(vec!["xds", "route_name"]).is_some_and(|name| name.starts_with(OWN_ROUTES));
+    if gateway.topology().has_own_routes && !is_routed_here() {
+        return not_ours();
+    }
     let Some(path) = mounted_path(&gateway.config.mount, headers, whole_path) else { return not_ours() };
     // On a shared listener the other forms of a path belong to the user's own routes.
     let called = if shares_listener { ClientPath::as_written(path, query) } else { ClientPath::resolve(path, query) };
@@ -56,7 +63,16 @@ pub(super) fn receive(
             return Reception::Answer(reply);
         }
     }
-    let caller = || Caller::identify(&gateway.config, &gateway.secrets, headers, metadata);
+    let metadata = |path: &[String]| {
+        property(["metadata", "filter_metadata"].into_iter().chain(path.iter().map(String::as_str)).collect())
+    };
+    let has_admin_key = || admin::require_admin(gateway, &head).is_ok();
+    let welcome =
+        anonymous::check(&gateway.config, headers, || property(vec!["destination", "address"]), has_admin_key);
+    if let (Err(refusal), None) = (&welcome, operation) {
+        return Reception::Answer(refusal.reply(Api::Chat));
+    }
+    let caller = || welcome.and_then(|()| Caller::identify(&gateway.config, &gateway.secrets, headers, metadata));
     match operation {
         // Without `cors.origins`, a browser's preflight is for the user's CORS filter or route.
         Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,

@@ -252,7 +252,7 @@ impl Registry {
                 session.exchange.tick(cx);
             });
         }
-        for id in self.worker.tick(now) {
+        for id in self.worker.tick(now).into_iter().chain(self.worker.budget_waiters(now)) {
             self.run(id, callback, |session, cx| session.exchange.tick(cx));
         }
         self.uploads.end_stalled(&*self.host, callback, &self.worker, now.ms);

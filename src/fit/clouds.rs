@@ -72,7 +72,7 @@ pub(crate) fn adapt_claude(
 
 /// Betas in the provider's own `headers` have replaced the client's, and are not checked.
 fn accepted_betas(target: &Target, headers: &Headers, fields: &mut Fields, changes: &mut Changes) -> Vec<String> {
-    let is_operators = target.provider.headers.iter().any(|(name, _)| name == BETA_HEADER);
+    let is_operators = target.provider.headers.plain.iter().any(|(name, _)| name == BETA_HEADER);
     let lists =
         headers.iter().filter(|(name, _)| name == BETA_HEADER).filter_map(|(_, list)| str::from_utf8(list).ok());
     let mut accepted = Vec::new();

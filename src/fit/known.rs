@@ -4,6 +4,7 @@ use super::clouds::is_claude_at_cloud;
 use super::fitting::Fitting;
 use super::mend::{Mend, path_of};
 use super::needs::DOUBTED;
+use super::output::HIGHEST_USUAL_LIMIT;
 use super::standing::Standing;
 use crate::catalog::{Abilities, Ability};
 use crate::config::{Api, Kind};
@@ -13,8 +14,6 @@ use crate::translate::skip::Skip;
 
 /// From the least.
 pub(super) const EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
-/// For an API that requires a limit, where neither the request nor the catalog has one. A model that writes less says so.
-const HIGHEST_USUAL_LIMIT: u64 = 128_000;
 
 /// Thinking comes before the effort, from which a budget is worked out.
 #[rustfmt::skip]

@@ -48,3 +48,9 @@ impl fmt::Display for Mend {
         }
     }
 }
+
+impl Mend {
+    pub(super) fn is_of_limit(&self) -> bool {
+        matches!(self, Self::Limit(_) | Self::RenameLimit)
+    }
+}

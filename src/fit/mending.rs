@@ -57,6 +57,8 @@ pub(super) struct Refused<'r> {
     pub other_apis: &'r [Api],
     /// The request was written for this model, so only its API may change.
     pub is_as_written: bool,
+    /// Its output limit is the gateway's, which may therefore change too.
+    pub is_capped: bool,
 }
 
 impl Mending {
@@ -113,10 +115,8 @@ impl Mending {
         let other_api = || (Vec::from_iter(refused.other_apis.first().map(|_| Mend::OtherApi.into())), false);
         if refused.fault == Fault::ContextWindow {
             let names_limit = fitting.limit().is_some_and(|(_, limit)| text.numbers.contains(&(limit as f64)));
-            return (
-                Vec::from_iter(fitting.room_beside_prompt(text).filter(|_| names_limit && !refused.is_as_written)),
-                true,
-            );
+            let may_lower = refused.is_capped || !refused.is_as_written;
+            return (Vec::from_iter(fitting.room_beside_prompt(text).filter(|_| names_limit && may_lower)), true);
         }
         let endpoint_of = |api: &Api| spelling(&format!("v1{}", protocol(*api).facts().path));
         if !refused.is_as_written && refused.other_apis.iter().any(|api| text.mentions(&endpoint_of(api))) {
@@ -129,10 +129,13 @@ impl Mending {
         match self.named_remedies(fitting, &suspects, text) {
             Err(_) => return (Vec::new(), true),
             Ok(remedies) if remedies.is_empty() || is_last => {}
-            Ok(_) if refused.is_as_written => return (Vec::new(), true),
+            Ok(mut remedies) if refused.is_as_written => {
+                remedies.retain(|remedy| refused.is_capped && remedy.mend.is_of_limit());
+                return (remedies, true);
+            }
             Ok(remedies) => return (remedies, true),
         }
-        if is_unserved || (suspects.iter().any(is_clear_meaning) && !is_last) {
+        if is_unserved || refused.is_as_written || (suspects.iter().any(is_clear_meaning) && !is_last) {
             return other_api();
         }
         let is_new = |mend: &Mend| self.is_new(fitting, mend).unwrap_or(false);

@@ -19,6 +19,7 @@ mod media;
 pub mod mend;
 pub mod mending;
 pub(crate) mod needs;
+pub mod output;
 mod overflow;
 mod passes;
 pub mod path;

@@ -8,6 +8,7 @@ use super::fitting::Fitting;
 use super::lessons::Lesson;
 use super::mend::Mend;
 use super::mending::{Mending, Refused};
+use super::output::OutputCap;
 use super::refusal_text::RefusalText;
 use super::rewrite;
 use super::standing::Standing;
@@ -36,6 +37,7 @@ pub struct Plan {
     /// The mends of the lessons that cover the request.
     learned: Vec<Mend>,
     mending: Mending,
+    cap: Option<OutputCap>,
     changes: Changes,
     /// Writing the body is how a plan learns what is changed, so the first call takes that copy.
     body: Option<Draft>,
@@ -50,6 +52,7 @@ impl Request {
         target: &Target,
         lessons: &dyn Fn() -> Vec<Lesson>,
         mending: &Mending,
+        cap: Option<OutputCap>,
     ) -> Result<Plan, Skip> {
         self.fit(route, target)?;
         let standing = self.standing(route, target);
@@ -62,7 +65,10 @@ impl Request {
             plan.standing = standing;
             plan.other_apis.clone_from(&apis);
             plan.mending.clone_from(mending);
-            plan.rules.limit = self.is_stream().then(|| self.stated_output_limit(target)).flatten();
+            plan.cap = cap;
+            let capped = || Some(cap?.tokens.saturating_mul(self.output_bounds(target).answers));
+            plan.rules.limit =
+                self.is_stream().then(|| capped().or_else(|| self.stated_output_limit(target))).flatten();
             match plan.prepare(self, target, lessons) {
                 Ok(()) => return Ok(plan),
                 Err(skip) => first_skip = first_skip.filter(|first| *first != Skip::unserved_api()).or(Some(skip)),
@@ -85,6 +91,7 @@ impl Plan {
             other_apis: Vec::new(),
             learned: Vec::new(),
             mending: Mending::default(),
+            cap: None,
             changes: Changes::default(),
             body: None,
         }
@@ -125,6 +132,10 @@ impl Plan {
 
     pub fn changes(&self) -> &Changes {
         &self.changes
+    }
+
+    pub(crate) fn cap(&self) -> Option<OutputCap> {
+        self.cap
     }
 
     pub fn mending(&self) -> &Mending {
@@ -192,11 +203,14 @@ impl Plan {
         }
         let is_about_request = matches!(fault, Fault::CallerError | Fault::ContextWindow | Fault::UnservedApi);
         let may_lack_api = fault == Fault::UnservedApi && self.has_guessed_api(target);
-        if !is_about_request || request.operation() != Operation::Generate || (self.is_as_written() && !may_lack_api) {
+        let is_clients_own = self.is_as_written() && !may_lack_api && self.cap.is_none();
+        if !is_about_request || request.operation() != Operation::Generate || is_clients_own {
             return None;
         }
         let text = &RefusalText::read(status, said);
-        let refused = Refused { text, fault, other_apis: &self.other_apis, is_as_written: self.is_as_written() };
+        let is_as_written = self.is_as_written();
+        let other_apis = if is_as_written && !may_lack_api { &[] } else { self.other_apis.as_slice() };
+        let refused = Refused { text, fault, other_apis, is_as_written, is_capped: self.cap.is_some() };
         let mut mending = self.mending.after_refusal(text);
         let is_mended = self.with_fitting(request, target, |mut fitting| {
             self.apply_mends(&mut fitting, &mending)?;
@@ -226,8 +240,12 @@ impl Plan {
         let lessons = match self.is_as_written() {
             _ if request.operation() != Operation::Generate => Vec::new(),
             false => lessons(),
-            true if self.has_guessed_api(target) => {
-                lessons().into_iter().filter(|it| it.mend == Mend::OtherApi).collect()
+            true if self.has_guessed_api(target) || self.cap.is_some() => {
+                let applies = |lesson: &Lesson| match lesson.mend {
+                    Mend::OtherApi => self.has_guessed_api(target),
+                    _ => self.cap.is_some() && lesson.mend.is_of_limit(),
+                };
+                lessons().into_iter().filter(applies).collect()
             }
             true => Vec::new(),
         };
@@ -272,9 +290,9 @@ impl Plan {
         let mut changes = translation.as_ref().map(|translation| translation.changes.clone()).unwrap_or_default();
         let fields = match &translation {
             Some(translation) => {
-                rewrite::translated(translation.fields.view(), request, self.api(), target, &mut changes)
+                rewrite::translated(translation.fields.view(), request, (self.api(), target), self.cap, &mut changes)
             }
-            None => rewrite::passed_through(request, &to, &mut changes),
+            None => rewrite::passed_through(request, &to, self.cap, &mut changes),
         };
         let mut fitting = Fitting::new(fields, request, target, self.api(), changes);
         // The other operations refuse the settings of an answer.

@@ -7,7 +7,9 @@ use super::ledger::{CounterLedger, LocalCounts};
 use super::message::{CounterEntry, RateUse};
 use super::record::{FleetTotals, RATES, Sums, TOKENS, period_name, period_named};
 use crate::billing::accounts;
-use crate::billing::{Account, COST, Elsewhere, IDLE_AFTER, UNLISTED_ACCOUNTS, overall_figures, period_bounds};
+use crate::billing::{
+    Account, COST, Elsewhere, IDLE_AFTER, ReportedCost, UNLISTED_ACCOUNTS, overall_figures, period_bounds,
+};
 use crate::clock::Now;
 use crate::config::{Tenant, WILDCARD};
 use crate::store::{Shared, StoreError};
@@ -168,6 +170,11 @@ impl Instance<'_> {
                 ledger.receive(&totals.sums, epoch).then(|| (ledger.elsewhere(), ledger.reported().clone()))
             });
         let (sums, reported) = received??;
+        if tenant.budget.is_some() {
+            // The second interval covers a sync that was under way.
+            let lag = 2 * self.fleet.sync_interval;
+            ReportedCost::note(self.shared, (&key, opened_at), amount(&reported.sums, COST), lag, now.ms);
+        }
         let spend =
             |(name, amount): (&String, &u64)| period_named(name).map(|(period, start)| (period, start, *amount));
         let elsewhere = Elsewhere {

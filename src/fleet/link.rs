@@ -7,6 +7,10 @@ use crate::config::{Fleet, Millis};
 use crate::store::{Membership, Shared, StoreError};
 
 pub(crate) const KEY: &str = "fusebox/fleet/link";
+/// When every record had first been received.
+const CAUGHT_UP_AT: &str = "fusebox/fleet/caught_up_at";
+/// How often each VM looks at the link.
+pub(super) const WATCH_EVERY: Millis = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LinkState {
@@ -50,6 +54,26 @@ impl Link {
 
     pub(crate) fn try_read(shared: &Shared) -> Result<Self, StoreError> {
         shared.try_read(KEY)
+    }
+
+    pub(super) fn note_caught_up(shared: &Shared, now: Now) {
+        shared.update(CAUGHT_UP_AT, |at: &mut Option<Millis>| *at.get_or_insert(now.ms));
+    }
+
+    /// Tells this worker's budgets how they stand with the fleet.
+    pub(super) fn publish(&self, shared: &Shared, fleet: &Fleet) {
+        let mut view = shared.fleet_view.get();
+        view.is_connected = self.logged != LinkState::Disconnected;
+        if !view.is_known
+            && let Some(at) = shared.read::<Option<Millis>>(CAUGHT_UP_AT)
+        {
+            // One sync tells the others, one carries their reports out, and one brings those in.
+            let is_news_back = self.synced_at >= Some(at + 3 * fleet.sync_interval + WATCH_EVERY);
+            view.knows_spend = true;
+            view.is_known = is_news_back || self.membership.instances <= 1;
+        }
+        shared.membership.set(Some(self.membership));
+        shared.fleet_view.set(view);
     }
 
     /// Why it is not connected.

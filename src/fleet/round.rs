@@ -18,7 +18,7 @@ use crate::billing::changed_accounts;
 use crate::breaker::TargetHandle;
 use crate::clock::Now;
 use crate::config::{Fleet, Millis};
-use crate::store::{Membership, StoreError};
+use crate::store::{Membership, Shared, StoreError};
 
 const KEY: &str = "fusebox/fleet/progress";
 /// Of accounts. These keep one sync short, both for Redis and for the worker.
@@ -41,6 +41,14 @@ pub struct SyncProgress {
     fast_sweep: bool,
     /// A hash of the names that the cursor was moved on for.
     names: u64,
+}
+
+impl SyncProgress {
+    /// Whether Redis has been told of every account since this instance joined.
+    pub(crate) fn has_reported_all(shared: &Shared) -> bool {
+        let progress: Self = shared.read(KEY);
+        progress.epoch > 0 && !progress.fast_sweep && progress.sets.is_none()
+    }
 }
 
 impl Instance<'_> {
@@ -128,6 +136,9 @@ impl Instance<'_> {
             link.error = None;
             before
         })?;
+        if applied && status.left == 0 && !self.shared.fleet_view.get().knows_spend {
+            Link::note_caught_up(self.shared, now);
+        }
         let offers = self.merge_breakers(&before, status.epoch, &result.records, now);
         let round = self.round(&before, status.epoch, now);
         self.alerts.receive(result.records.get(ALERTS).map(String::as_str), &round);

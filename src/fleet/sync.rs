@@ -1,7 +1,7 @@
 //! One VM's part in the sync: when to call Redis, with which commands, and what to say when it fails.
 
 use super::instance::Instance;
-use super::link::{self, Link, LinkState};
+use super::link::{self, Link, LinkState, WATCH_EVERY};
 use super::message::{Batch, SyncResult};
 use super::record::FORMAT;
 use super::resp::{self, Frame};
@@ -17,7 +17,6 @@ const LONGEST_BACK_OFF: Millis = 1_000;
 /// How soon a batch that should follow at once does.
 const SOON: Millis = 20;
 /// How often each VM looks at the link.
-const WATCH_EVERY: Millis = 100;
 const LONGEST_ERROR: usize = 200;
 const CLUSTER_ADVICE: &str = "CROSSSLOT: this Redis is a cluster, so put fleet.prefix in braces, as in \"{fusebox}\"";
 
@@ -187,7 +186,7 @@ impl FleetSync {
             let before = std::mem::replace(&mut link.logged, state);
             (link.clone(), before)
         })?;
-        shared.membership.set(Some(link.membership));
+        link.publish(shared, instance.fleet);
         let stats = self.stats.get_or_insert_with(|| SyncStats::define(shared));
         stats.connected.record((link.logged == LinkState::Connected).into());
         stats.instances.record(link.membership.instances);

@@ -2,6 +2,7 @@
 //!
 //! Requests, operator endpoints and background jobs all stand on it, and share its refusals.
 
+pub(crate) mod anonymous;
 mod caller;
 pub(crate) mod cors;
 mod held_bytes;
@@ -35,6 +36,8 @@ use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
 use crate::provider::key_ring::{Key, KeyRing};
 use crate::routing::{HedgeAllowance, RouteStats, RouteTraffic};
 use crate::store::{Stat, StatKind};
+use crate::syntax::http::Headers;
+use crate::syntax::message::{pair, replace_headers};
 
 /// The `route` label of requests that were refused before they had one.
 pub(crate) const NO_ROUTE: &str = "-";
@@ -116,8 +119,8 @@ impl Gateway {
     pub(crate) fn is_private_header(&self, provider: &Provider, (name, value): &(String, Vec<u8>)) -> bool {
         // Where the clusters have removed a provider's origin headers, any that remain come from the user's routes.
         let is_users = self.topology().strips_origin_headers && speaks_for_origin(name);
-        let echoes = |key| echoes_key(value, key);
-        self.secrets.provider_key(provider).is_some_and(echoes) || (is_private_response_header(name) && !is_users)
+        self.secrets_sent_to(provider, None).any(|secret| echoes_key(value, secret))
+            || (is_private_response_header(name) && !is_users)
     }
 
     /// Whether a header must go from a response that came from one of these providers and is being replaced. On a shared
@@ -154,6 +157,24 @@ impl Gateway {
     /// `chosen` is from the provider's ring, if it has one.
     pub(crate) fn key_text<'a>(&'a self, provider: &Provider, chosen: Option<&'a Key>) -> Option<&'a str> {
         chosen.map(|key| key.value.as_str()).or(self.secrets.provider_key(provider))
+    }
+
+    /// Its key, and the values of its secret headers.
+    pub(crate) fn secrets_sent_to<'a>(
+        &'a self,
+        provider: &'a Provider,
+        chosen: Option<&'a Key>,
+    ) -> impl Iterator<Item = &'a str> {
+        self.key_text(provider, chosen).into_iter().chain(self.secrets.headers_of(provider).map(|(_, value)| value))
+    }
+
+    pub(crate) fn add_secret_headers(&self, provider: &Provider, headers: &mut Headers) {
+        if !provider.headers.secret.is_empty() {
+            replace_headers(
+                headers,
+                self.secrets.headers_of(provider).map(|(name, value)| pair(name, value)).collect(),
+            );
+        }
     }
 
     /// A provider's text, without any key of the gateway's. `sent` may have left its ring since the call began.

@@ -1,11 +1,15 @@
 //! The gateway's own errors.
 
 use crate::api::bodies::error_body;
-use crate::billing::{Denial, Rates};
-use crate::config::{Api, Budget, Millis, NanoUsd, usd_text};
+use crate::billing::{AccountState, Denial, Floor, Quote, Rates, Shortfall};
+use crate::clock::Now;
+use crate::config::{Api, Millis, usd_text};
+use crate::store::StoreError;
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Reply, pair};
 use crate::translate::skip::Skip;
+
+const BRIEF_WAIT: Millis = 1_000;
 
 #[derive(Debug)]
 pub(crate) struct Refusal {
@@ -46,7 +50,8 @@ impl Refusal {
         Self { is_final: true, ..Self::new(500, "misconfigured", problem) }
     }
 
-    pub(crate) fn denied(denial: Denial) -> Self {
+    /// The tenant's account has not admitted the request.
+    pub(crate) fn denied(denial: Denial, account: &AccountState, quote: &Quote, now: Now) -> Self {
         let rate = |unit, wait| {
             Self::new(429, "rate_limit_exceeded", format!("The tenant's limit of {unit} per minute is used up."))
                 .retry_after(wait)
@@ -54,29 +59,37 @@ impl Refusal {
         match denial {
             Denial::Requests { wait } => rate("requests", wait),
             Denial::Tokens { wait } => rate("tokens", wait),
-            Denial::Budget { left, wait } => {
-                let message =
-                    format!("The tenant's budget has ${} left, less than this request may cost.", usd_text(left));
-                Self::new(402, "budget_exceeded", message).retry_after(wait)
-            }
+            Denial::Budget { .. } => Self::over_budget(Shortfall::Spent, account, quote, now),
         }
     }
 
-    /// The budget has less left than the request needs. A `wait` is short where only reservations are in the way.
-    pub(crate) fn over_budget(
-        budget: Budget,
-        (spent, reserved): (NanoUsd, NanoUsd),
-        needed: NanoUsd,
-        wait: Millis,
-    ) -> Self {
+    pub(crate) fn over_budget(shortfall: Shortfall, account: &AccountState, quote: &Quote, now: Now) -> Self {
+        let refusal = |message: String, wait| Self::new(402, "budget_exceeded", message).retry_after(wait);
+        let Some(budget) = account.limits().budget.filter(|_| shortfall != Shortfall::CutOff) else {
+            let message = "The gateway cannot reach its fleet's Redis, and has used its part of the tenant's budget.";
+            return refusal(message.to_owned(), BRIEF_WAIT);
+        };
+        let (account, reserved) = account.read(now);
+        let spent = account.spent(budget.per, now);
         let left = budget.limit.saturating_sub(spent).saturating_sub(reserved);
+        let needed = quote.needs(Floor::Least);
         let [limit, spent, reserved, left, needed] = [budget.limit, spent, reserved, left, needed].map(usd_text);
         let message = format!(
-            "The tenant's budget has ${left} left, and this request may cost ${needed}. Of ${limit} a {}, ${spent} is \
-             spent and ${reserved} is reserved by requests in flight.",
+            "The tenant's budget has ${left} left, and this request may cost ${needed} or more. Of ${limit} a {}, \
+             ${spent} is spent and ${reserved} is reserved by requests in flight.",
             budget.per.label()
         );
-        Self::new(402, "budget_exceeded", message).retry_after(wait)
+        refusal(message, if shortfall == Shortfall::Spent { budget.renews_in(now) } else { BRIEF_WAIT })
+    }
+
+    /// The tenant's account cannot be changed.
+    pub(crate) fn of_account(error: StoreError) -> Self {
+        match error {
+            StoreError::Contended => Self::overloaded(),
+            StoreError::Unreadable => Self::misconfigured(
+                "The tenant's account cannot be read, so its limits cannot be kept; see the gateway's log.",
+            ),
+        }
     }
 
     pub(crate) fn reply(&self, api: Api) -> Reply {
@@ -86,7 +99,7 @@ impl Refusal {
             reply.headers.push(pair("x-should-retry", "false"));
         }
         // The SDKs never retry a 402 unasked, and a budget that is only reserved is soon free again.
-        let is_brief = self.status == 402 && self.retry_after.is_some_and(|wait| wait <= 1_000);
+        let is_brief = self.status == 402 && self.retry_after.is_some_and(|wait| wait <= BRIEF_WAIT);
         if is_brief {
             reply.headers.push(pair("x-should-retry", "true"));
         }

@@ -9,6 +9,8 @@ const SMALLEST_BUFFER: usize = 16 << 10;
 pub(crate) struct Topology {
     /// Other routes and filters use the listener too, so requests and headers that are not the gateway's must be left alone.
     pub shares_listener: bool,
+    /// On such a listener, routes that were pasted in say on which hosts the gateway acts.
+    pub has_own_routes: bool,
     /// The pipe and lanes listeners are there, and provider clusters have the hold role.
     pub has_pipe: bool,
     /// Provider clusters remove the headers that speak for a provider's origin, such as its CORS policy.
@@ -29,6 +31,7 @@ impl Topology {
         Self {
             has_pipe,
             shares_listener: !is_full,
+            has_own_routes: is_rendered && !is_full,
             strips_origin_headers: is_rendered && !is_full,
             unpacks_requests: is_rendered,
             ends_log_lines: is_full,

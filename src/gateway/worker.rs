@@ -33,6 +33,8 @@ pub struct Worker {
     meter: Rc<BatchingMeter>,
     held_bytes: Rc<ByteTotals>,
     flush_at: Millis,
+    /// Set while any exchange may be waiting for a budget.
+    poll_budgets_at: Option<Millis>,
     flushes: usize,
     /// `Shared::failed_reads` at the last flush.
     failed_reads: u64,
@@ -42,6 +44,9 @@ impl Worker {
     pub const FLUSH_EVERY: Millis = 100;
     /// How soon a slot that another worker gave back is noticed.
     const QUEUE_POLL: Millis = 4;
+
+    /// The same for a part of a budget.
+    const BUDGET_POLL: Millis = 20;
 
     pub fn new(store: Rc<dyn Store>, meter: Rc<dyn Meter>, seed: u64, now: Now) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -59,6 +64,7 @@ impl Worker {
             accounts: Accounts::default(),
             held_bytes: Rc::default(),
             flush_at: now.ms,
+            poll_budgets_at: None,
             flushes: 0,
             failed_reads: 0,
             meter,
@@ -93,7 +99,22 @@ impl Worker {
     }
 
     pub(crate) fn wake_at(&self, now: Now) -> Millis {
-        if self.queue.is_empty() { self.flush_at } else { self.flush_at.min(now.ms + Self::QUEUE_POLL) }
+        let poll_queue_at = (!self.queue.is_empty()).then_some(now.ms + Self::QUEUE_POLL);
+        poll_queue_at.into_iter().chain(self.poll_budgets_at).fold(self.flush_at, Millis::min)
+    }
+
+    pub(crate) fn poll_budgets(&mut self, now: Now) {
+        self.poll_budgets_at.get_or_insert(now.ms + Self::BUDGET_POLL);
+    }
+
+    /// The exchanges that should try again for a part of a budget, in order.
+    pub(crate) fn budget_waiters(&mut self, now: Now) -> Vec<u64> {
+        let waiters =
+            self.poll_budgets_at.take_if(|due| *due <= now.ms).map(|_| self.accounts.waiters()).unwrap_or_default();
+        if !waiters.is_empty() {
+            self.poll_budgets(now);
+        }
+        waiters
     }
 
     /// Does the periodic work, and returns the waiting requests that should try again.

@@ -1,5 +1,6 @@
 //! What a provider reports beside the four token counts, and bills for.
 
+use super::tier::Tier;
 use super::usage::{MOST_TOKENS, Usage};
 use crate::config::{NanoUsd, usd_to_nanos};
 use crate::syntax::json::Json;
@@ -19,7 +20,8 @@ pub struct Extras {
     pub(crate) cache_write_1h: u64,
     pub(crate) iterations: Vec<Iteration>,
     pub(crate) searches: u64,
-    pub(crate) fast_mode: Option<FastMode>,
+    /// The last that the reply has named.
+    pub(crate) tier: Option<Tier>,
     /// What the provider says that it has billed.
     pub(crate) reported_cost: Option<NanoUsd>,
 }
@@ -36,27 +38,6 @@ pub(crate) struct Iteration {
     pub is_other_model: bool,
 }
 
-/// A dearer way to run the same model, by the request field that asks for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FastMode {
-    Speed,
-    ServiceTier,
-}
-
-impl FastMode {
-    pub(crate) fn of(speed: Json, service_tier: Json) -> Option<Self> {
-        let is_priority = service_tier.is("priority") || service_tier.is("fast");
-        speed.is("fast").then_some(Self::Speed).or(is_priority.then_some(Self::ServiceTier))
-    }
-
-    pub(crate) fn field(self) -> &'static str {
-        match self {
-            Self::Speed => "speed",
-            Self::ServiceTier => "service_tier",
-        }
-    }
-}
-
 impl Extras {
     /// Reads a usage object. Like the counts, each figure is a running total.
     pub(crate) fn report(&mut self, usage: Json) {
@@ -67,7 +48,7 @@ impl Extras {
         ]);
         self.cache_write_1h = self.cache_write_1h.max(one_hour_writes(cache_creation));
         self.note_searches(tools.get("web_search_requests").count().unwrap_or(0));
-        self.fast_mode = FastMode::of(speed, Json::default()).or(self.fast_mode);
+        self.tier = Tier::in_field(Tier::SPEED, speed).or(self.tier);
         if iterations.is_array() && iterations.is_set() {
             self.iterations.clear();
             iterations.each(|iteration| self.add_iteration(Iteration::read(iteration)));

@@ -15,6 +15,7 @@ pub mod key_ring;
 pub(crate) mod kinds;
 pub mod reason;
 pub mod secret;
+pub(crate) mod tier;
 #[cfg(feature = "filter")]
 pub mod tokens;
 pub mod usage;

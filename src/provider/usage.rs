@@ -1,6 +1,7 @@
 //! Token counts: as providers report them, or estimated where they do not.
 
-use super::extras::{Extras, FastMode};
+use super::extras::Extras;
+use super::tier::Tier;
 use crate::config::{NanoUsd, usd_text};
 use crate::syntax::json::Json;
 
@@ -133,7 +134,7 @@ impl TokenCounter {
     /// For what OpenAI reports outside its usage object.
     pub(crate) fn report_beside_usage(&mut self, searches: u64, service_tier: Json) {
         self.extras.note_searches(searches);
-        self.extras.fast_mode = FastMode::of(Json::default(), service_tier).or(self.extras.fast_mode);
+        self.extras.tier = Tier::in_field(Tier::SERVICE_TIER, service_tier).or(self.extras.tier);
     }
 
     pub(crate) fn extras(&self) -> &Extras {

@@ -3,8 +3,9 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::api::request::Request;
-use crate::billing::cost;
+use crate::billing::{Quote, cost};
 use crate::config::{Api, NanoUsd, Route, RouteTarget, Strategy, Target, Translate};
+use crate::provider::usage::Usage;
 
 /// The share of requests that `fastest` gives to the other targets, to keep their figures fresh.
 const EXPLORED_SHARE: f64 = 0.05;
@@ -31,7 +32,7 @@ pub(crate) fn arrange<'r>(
     let primary = &primary.target;
     entries.retain(|entry| can_stand_in(&entry.target, primary, request.api()));
     if let Some(most) = max_cost {
-        entries.retain(|entry| cost::worst_case(request, &entry.target).is_some_and(|cost| cost <= most));
+        entries.retain(|entry| is_within(most, request, &entry.target));
     }
     // The bits of a float that is not negative sort as the float does.
     match route.strategy {
@@ -60,6 +61,11 @@ pub(crate) fn arrange<'r>(
         entries.sort_by_key(fit);
     }
     if entries.is_empty() { Err(NoTarget::WithinTheCost) } else { Ok(entries) }
+}
+
+fn is_within(most: NanoUsd, request: &Request, target: &Target) -> bool {
+    cost::worst_case(request, target).is_some_and(|cost| cost <= most)
+        && Quote::of(request, target, &Usage::default()).is_some_and(|quote| quote.fits(most, most))
 }
 
 /// Vectors of different spaces cannot be compared, so only a target of the same space may answer in place of another.

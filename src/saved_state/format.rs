@@ -3,11 +3,12 @@
 //! It is built field by field and is never a copy of shared data, so that no secret can reach it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::billing::accounts;
-use crate::billing::{Account, AccountState, UNLISTED_ACCOUNTS};
+use crate::billing::{Account, AccountState, UNLISTED_ACCOUNTS, period_bounds};
 use crate::breaker::Force;
 use crate::clock::Now;
 use crate::config::{Config, NanoUsd, Period, WILDCARD};
@@ -48,11 +49,39 @@ pub struct Totals {
 }
 
 /// Each period's start in Unix milliseconds, and the spend in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SavedSpend {
     day: (u64, NanoUsd),
     month: (u64, NanoUsd),
+}
+
+#[derive(Debug)]
+pub enum Unreadable {
+    Damaged(serde_json::Error),
+    /// A later version wrote it.
+    OtherFormat(u32),
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Damaged(error) => error.fmt(out),
+            Self::OtherFormat(format) => {
+                write!(out, "it has format {format}, and this version reads format {}", SavedState::FORMAT)
+            }
+        }
+    }
+}
+
+impl std::error::Error for Unreadable {}
+
+/// Each is a period's start and its spend.
+fn add_to_period(own: &mut (u64, NanoUsd), before: (u64, NanoUsd), after: (u64, NanoUsd)) {
+    if own.0 == after.0 {
+        own.1 = own.1.saturating_add(after.1.saturating_sub(if before.0 == after.0 { before.1 } else { 0 }));
+    }
+    *own = after.max(*own);
 }
 
 impl SavedState {
@@ -61,15 +90,44 @@ impl SavedState {
     /// Comes with a state that was taken while a record could not be read.
     pub const INCOMPLETE_HEADER: &str = "x-fusebox-incomplete";
 
-    pub fn parse(json: &[u8]) -> Result<Self, String> {
+    pub fn parse(json: &[u8]) -> Result<Self, Unreadable> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
-        match serde_json::from_slice(json).map_err(|error| error.to_string())? {
-            Version { format: Self::FORMAT } => serde_json::from_slice(json).map_err(|error| error.to_string()),
-            Version { format } => {
-                Err(format!("it has format {format}, and this version reads format {}", Self::FORMAT))
+        match serde_json::from_slice(json).map_err(Unreadable::Damaged)? {
+            Version { format: Self::FORMAT } => serde_json::from_slice(json).map_err(Unreadable::Damaged),
+            Version { format } => Err(Unreadable::OtherFormat(format)),
+        }
+    }
+
+    /// Whether any of the configuration's budgets has spend in the current month.
+    pub fn has_spend_under(&self, config: &Config, unix_ms: u64) -> bool {
+        let is_current = |spend: &SavedSpend| spend.month.0 >= period_bounds(Period::Month, unix_ms).0;
+        config.budgeted_accounts().any(|name| {
+            self.accounts.get(name).is_some_and(is_current)
+                || (name == WILDCARD && self.unlisted.values().any(is_current))
+        })
+    }
+
+    /// Adds what another gateway spent between two of its states. What this one lacks is left to `keep_missing_from`.
+    pub fn add_growth(&mut self, from: &Self, to: &Self) {
+        let tables =
+            [(&mut self.accounts, &from.accounts, &to.accounts), (&mut self.unlisted, &from.unlisted, &to.unlisted)];
+        for (own, before, after) in tables {
+            for (name, spend) in own {
+                let Some(after) = after.get(name) else { continue };
+                let before = before.get(name).copied().unwrap_or_default();
+                add_to_period(&mut spend.day, before.day, after.day);
+                add_to_period(&mut spend.month, before.month, after.month);
+            }
+        }
+        for (record, sums) in &to.totals.sums {
+            if self.totals.sums.contains_key(record) {
+                let growth = sums
+                    .iter()
+                    .map(|(figure, sum)| (figure.as_str(), sum.saturating_sub(from.totals.get(record, figure))));
+                self.totals.add(record, growth);
             }
         }
     }

@@ -4,6 +4,7 @@ use super::format::SavedState;
 use super::snapshot;
 use crate::clock::Now;
 use crate::config::Millis;
+use crate::fleet::SyncProgress;
 use crate::gateway::{Gateway, Job, Worker};
 use crate::store::LeaderLease;
 use crate::syntax::message::{Callout, Outbound, Reply, pair};
@@ -11,12 +12,38 @@ use crate::syntax::message::{Callout, Outbound, Reply, pair};
 const CLUSTER: &str = "fusebox_state";
 const LEADER: LeaderLease = LeaderLease("fusebox/duty/save");
 const SAVE_EVERY: Millis = 500;
+/// Out of step with the fleet's syncs, so that some tick falls between two.
+const WATCH_FLEET_EVERY: Millis = 70;
 const TIMEOUT: Millis = 5_000;
 
 #[derive(Default)]
 pub(crate) struct SaveJob {
     wake_at: Millis,
     is_calling: bool,
+    /// The command knows that the fleet has the saved spend.
+    has_handed_over: bool,
+}
+
+impl SaveJob {
+    fn call(&mut self, method: &str, path: String, token: &str, body: Vec<u8>) -> Callout {
+        self.is_calling = true;
+        let headers = vec![
+            pair(":method", method),
+            pair(":path", path),
+            pair(":authority", CLUSTER),
+            pair("authorization", token),
+        ];
+        Callout { cluster: CLUSTER.to_owned(), request: Outbound { headers, body }, timeout: TIMEOUT }
+    }
+
+    /// Tells the command once Redis has the saved spend, so that no later start adds it again.
+    fn hand_over(&mut self, token: &str, worker: &Worker, now: Now) -> Option<Callout> {
+        if self.has_handed_over || self.is_calling {
+            return None;
+        }
+        self.wake_at = now.ms + WATCH_FLEET_EVERY;
+        SyncProgress::has_reported_all(&worker.shared).then(|| self.call("DELETE", "/".to_owned(), token, Vec::new()))
+    }
 }
 
 impl Job for SaveJob {
@@ -27,23 +54,25 @@ impl Job for SaveJob {
     fn tick(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
         self.wake_at = now.ms + SAVE_EVERY;
         let token = gateway.config.kept_state()?.token.as_str();
+        if gateway.config.fleet.is_some() {
+            return self.hand_over(token, worker, now);
+        }
         if !LEADER.hold(&worker.shared, now) || self.is_calling {
             return None;
         }
         let failed_reads = worker.shared.failed_reads();
         let body = serde_json::to_vec(&snapshot::take(gateway, worker, now)).ok()?;
-        self.is_calling = true;
         // The path tells the command when the state was taken, so that it can wait for one that has the last request.
-        let path = pair(":path", format!("/{}", now.unix_ms));
-        let mut headers = vec![pair(":method", "PUT"), path, pair(":authority", CLUSTER), pair("authorization", token)];
+        let mut callout = self.call("PUT", format!("/{}", now.unix_ms), token, body);
         if worker.shared.failed_reads() > failed_reads {
-            headers.push(pair(SavedState::INCOMPLETE_HEADER, "true"));
+            callout.request.headers.push(pair(SavedState::INCOMPLETE_HEADER, "true"));
         }
-        Some(Callout { cluster: CLUSTER.to_owned(), request: Outbound { headers, body }, timeout: TIMEOUT })
+        Some(callout)
     }
 
     /// Each call has the whole state, so the next one makes up for a failure.
-    fn callout_ended(&mut self, _: Option<Reply>, _: &Gateway, _: &mut Worker, _: Now) {
+    fn callout_ended(&mut self, reply: Option<Reply>, gateway: &Gateway, _: &mut Worker, _: Now) {
         self.is_calling = false;
+        self.has_handed_over = gateway.config.fleet.is_some() && reply.is_some_and(|reply| reply.status == 200);
     }
 }

@@ -6,7 +6,7 @@ mod job;
 #[cfg(feature = "filter")]
 mod snapshot;
 
-pub use self::format::{SavedState, Totals};
+pub use self::format::{SavedState, Totals, Unreadable};
 #[cfg(feature = "filter")]
 pub(crate) use self::job::SaveJob;
 #[cfg(feature = "filter")]

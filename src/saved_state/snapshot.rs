@@ -45,6 +45,10 @@ pub(crate) fn restore(gateway: &Gateway, worker: &Worker, now: Now) {
         Err(problem) => return log::error!("the saved state cannot be restored: {problem}"),
     };
     saved.restore_spend(&gateway.config, &worker.shared, now);
+    // A fleet has its own breakers, alerts and totals. The sync adds the accounts' spend to its own.
+    if gateway.config.fleet.is_some() {
+        return;
+    }
     for (name, target) in &gateway.targets {
         if let Some(force) = saved.forced.get(name) {
             target.state.force(Some(*force), now);

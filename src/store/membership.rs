@@ -22,3 +22,18 @@ impl Membership {
         (whole / instances + u64::from(self.rank < whole % instances)).max(1)
     }
 }
+
+/// How much this instance knows of its fleet's spend.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FleetView {
+    /// Redis answers, or has yet to be given up on after the start.
+    pub is_connected: bool,
+    /// It has received every record once.
+    pub knows_spend: bool,
+    /// The others have had time to learn of it, and to report what they took before that.
+    pub is_known: bool,
+}
+
+impl FleetView {
+    pub(crate) const AT_START: Self = Self { is_connected: true, knows_spend: false, is_known: false };
+}

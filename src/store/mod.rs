@@ -14,7 +14,7 @@ pub(crate) use self::batching::BatchingMeter;
 pub use self::leader_lease::{LeaderLease, LeaseRecord};
 pub use self::lease::{Holdings, LEASE};
 pub(crate) use self::lease::{RENEW_EVERY, WorkerId};
-pub(crate) use self::membership::Membership;
+pub(crate) use self::membership::{FleetView, Membership};
 pub(crate) use self::name_tag::Tag;
 pub use self::name_tag::tag;
 pub(crate) use self::namespace::Namespace;

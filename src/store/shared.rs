@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lease::WorkerId;
-use super::membership::Membership;
+use super::membership::{FleetView, Membership};
 use super::stats::{Meter, Stat, StatKind};
 
 const FORMAT: u8 = 1;
@@ -45,6 +45,7 @@ pub struct Shared {
     pub worker: WorkerId,
     /// `None` without a fleet.
     pub(crate) membership: Cell<Option<Membership>>,
+    pub(crate) fleet_view: Cell<FleetView>,
 }
 
 impl Shared {
@@ -58,6 +59,7 @@ impl Shared {
             meter,
             worker,
             membership: Cell::default(),
+            fleet_view: Cell::new(FleetView::AT_START),
         }
     }
 

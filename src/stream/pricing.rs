@@ -6,7 +6,7 @@ use crate::config::NanoUsd;
 use crate::provider::extras::Extras;
 use crate::provider::usage::Usage;
 
-/// The cost of some usage, if the target has a price.
+/// What the whole request costs if its last attempt has this usage. `None` if any part has no price.
 pub type Pricer<'a> = &'a dyn Fn(&Usage, &Extras) -> Option<NanoUsd>;
 
 #[derive(Clone, Copy)]
@@ -26,17 +26,5 @@ impl Pricing<'_> {
 #[derive(Clone, Copy)]
 pub(crate) struct PricedUsage {
     pub usage: Usage,
-    /// `None` if any part has no price.
     pub cost: Option<NanoUsd>,
-}
-
-impl PricedUsage {
-    pub(crate) fn nothing() -> Self {
-        Self { usage: Usage::default(), cost: Some(0) }
-    }
-
-    pub(crate) fn plus(&self, other: &Self) -> Self {
-        let cost = self.cost.zip(other.cost).map(|(own, other)| own.saturating_add(other));
-        Self { usage: self.usage.plus(&other.usage), cost }
-    }
 }

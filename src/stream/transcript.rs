@@ -23,7 +23,7 @@ pub(crate) struct Transcript {
     /// The gateway has put events of its own among a provider's.
     pub has_own_events: bool,
     /// What the attempts that broke off have used.
-    pub earlier: PricedUsage,
+    pub earlier: Usage,
 }
 
 impl Transcript {
@@ -35,7 +35,7 @@ impl Transcript {
             sent,
             events: 0,
             has_own_events: false,
-            earlier: PricedUsage::nothing(),
+            earlier: Usage::default(),
         }
     }
 
@@ -66,12 +66,12 @@ impl Transcript {
     }
 
     pub(crate) fn with_earlier_output(&self, tokens: u64) -> u64 {
-        tokens.saturating_add(self.earlier.usage.output)
+        tokens.saturating_add(self.earlier.output)
     }
 
     /// What the client is told of the whole answer, given its last part.
     pub(crate) fn reported(&self, last: &PricedUsage) -> PricedUsage {
-        let mut total = self.earlier.plus(last);
+        let mut total = PricedUsage { usage: self.earlier.plus(&last.usage), ..*last };
         if self.translator.is_some_and(|translator| translator.reports_one_prompt()) {
             total.usage = Usage { output: total.usage.output, estimated: total.usage.estimated, ..last.usage };
         }

@@ -9,7 +9,7 @@ use crate::api::errors::ClientError;
 use crate::api::params::LIMIT_NAMES;
 use crate::api::protocol::Protocol;
 use crate::api::request::Request;
-use crate::config::{Fault, NanoUsd, Provider};
+use crate::config::{Fault, Provider};
 use crate::provider::error::ProviderError;
 use crate::provider::failure::Failure;
 use crate::provider::usage::Usage;
@@ -115,8 +115,8 @@ impl StreamWriter {
     }
 
     /// The attempt has broken off, having used this much. What it had held back is forgotten.
-    pub fn interrupt(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
-        self.transcript.earlier = self.transcript.earlier.plus(&PricedUsage { usage: *usage, cost });
+    pub fn interrupt(&mut self, usage: &Usage) {
+        self.transcript.earlier = self.transcript.earlier.plus(usage);
         self.forwarding = Forwarding::Next;
     }
 

@@ -30,6 +30,9 @@ EVERYTHING = {
     "podAnnotations": {"note": "a: b"},
     "tolerations": [{"operator": "Exists"}],
 }
+BUDGETED = GUIDES_VALUES | {
+    "config": GUIDES_VALUES["config"] | {"tenants": {"app": {"key_env": "APP", "budget": {"usd": 5, "per": "day"}}}}
+}
 TOKEN = "a-token-for-this-test"
 
 
@@ -133,7 +136,7 @@ def test_an_api_server_takes_it_and_a_new_configuration_restarts_no_pod(lab, api
     assert create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).status_code == 201
     wait_until(lambda: api.get("/apis/monitoring.coreos.com/v1/podmonitors").status_code == 200, "the definition")
 
-    for values, count in [(GUIDES_VALUES, 4), (GUIDES_VALUES | EVERYTHING, 6)]:
+    for values, count in [(GUIDES_VALUES, 4), (BUDGETED, 5), (GUIDES_VALUES | EVERYTHING, 6)]:
         assert helm(lab.directory, "lint", "--strict", values=values).returncode == 0
         manifests = render(lab.directory, values)
         assert len(manifests) == count
@@ -157,6 +160,16 @@ def test_an_api_server_takes_it_and_a_new_configuration_restarts_no_pod(lab, api
     later_pods, config = install(values | {"config": values["config"] | {"breaker": {"failure_threshold": 9}}})
     assert (later_pods, config["breaker"]) == (pods, {"failure_threshold": 9})
 
+    def volume_of(values):
+        pods, _ = install(values)
+        [state] = [each for each in pods["template"]["spec"]["volumes"] if each["name"] == "state"]
+        return pods["replicas"], "persistentVolumeClaim" in state
+
+    in_fleet = BUDGETED | {"fleet": {"secret": "redis"}}
+    assert volume_of(BUDGETED) == (1, True)
+    assert "upgrade once with replicas set to 1" in helm(lab.directory, "upgrade", "fusebox", values=in_fleet).stderr
+    assert [volume_of(in_fleet | {"replicas": 1}), volume_of(in_fleet)] == [(1, True), (2, False)]
+
 
 def test_the_guides_configuration_is_valid_written_in_the_values_or_given_as_a_file(tmp_path):
     file = tmp_path / "fusebox.json"
@@ -173,6 +186,7 @@ def test_the_guides_configuration_is_valid_written_in_the_values_or_given_as_a_f
         ({"config": None}, "config is required"),
         ({"config": "{"}, "neither JSON nor YAML"),
         ({"config": {"routes": {}}}, "or set allowAnonymous"),
+        (BUDGETED | {"replicas": 2}, "name a Redis in fleet.secret"),
         ({"monitor": {"enabled": True, "from": []}}, "monitor.from cannot be empty"),
     ],
 )

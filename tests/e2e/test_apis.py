@@ -72,8 +72,11 @@ def test_a_stream_that_fails_after_its_opener_fails_over_unseen(gateway, pair, a
     assert (stream.text, stream.finished) == (pair.b.answer, True)
     assert pair.first.encode() not in stream.raw
     usages = [usage for chunk in stream.chunks if (usage := chunk.get("response", chunk).get("usage"))]
-    assert [usage["cost"] for usage in usages] == [COST_AT_B]
+    # The opener of Messages reports its prompt, which is billed unless the provider itself fails the call.
+    nanos_at_a = 25_000 if api == "messages" and kind != "error" else 0
+    assert [usage["cost"] for usage in usages] == [(nanos_at_a + 4_000_000) / 1e9]
     gateway.wait_for_stat("fusebox_cost_nanousd_total", 4_000_000, target=pair.second)
+    assert gateway.stat("fusebox_cost_nanousd_total", target=pair.first) == nanos_at_a
 
 
 @pytest.mark.parametrize("api", STREAMING)

@@ -22,7 +22,8 @@ def replace_all(text, replacements):
 
 
 def test_envoy_yaml_is_what_render_writes():
-    rendered = fusebox("render", BUNDLE / "fusebox.json", "--listen", "0.0.0.0:10000", "--module", MODULE_IN_IMAGE)
+    flags = ["--listen", "0.0.0.0:10000", "--allow-anonymous", "--module", MODULE_IN_IMAGE]
+    rendered = fusebox("render", BUNDLE / "fusebox.json", *flags, env={"FUSEBOX_STATE_DIR": ""})
     assert rendered.stdout == (BUNDLE / "envoy.yaml").read_text(), "run `make generated`"
 
 

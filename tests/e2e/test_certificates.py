@@ -42,7 +42,7 @@ def test_a_certificate_and_a_bundle_rotate_under_load_with_no_failed_request(lab
     config["providers"]["secure"]["ca_file"] = str(bundle)
     args = ["--tls-cert", str(own), "--tls-key", str(own)]
     args += [] if mode == "run" else ["--sds-dir", str(lab.directory / "sds")]
-    gateway = lab.gateway(config, mode=mode, args=args, tls=True)
+    gateway = lab.gateway(config, mode=mode, args=args, tls=True, open_admin=True)
     assert mode != "run" or f"serving https://127.0.0.1:{gateway.port}/v1" in gateway.log()
     assert (served_name(gateway, lab), text_of(gateway.chat())) == ("old.test", spare.answer)
 
@@ -59,7 +59,7 @@ def test_a_certificate_and_a_bundle_rotate_under_load_with_no_failed_request(lab
         wait_until(lambda: served_name(gateway, lab) == "new.test", "the new certificate")
         wait_until(lambda: text_of(gateway.chat()) == secure.answer, "the new bundle")
     assert {reply.status_code for reply in replies} == {200}
-    assert "BEGIN" not in gateway.admin.get("/config_dump").text
+    assert "BEGIN" not in gateway.read_admin("/config_dump")
 
 
 @pytest.mark.slow

@@ -143,7 +143,7 @@ def test_a_token_that_is_refused_is_replaced_early(gateway, azure, webhook):
 
 
 def test_no_secret_or_token_shows(gateway, webhook):
-    shown = [gateway.admin.get(path).text for path in ("/stats", "/clusters")] + [json.dumps(webhook.bodies)]
+    shown = [gateway.read_admin(path) for path in ("/stats", "/clusters")] + [json.dumps(webhook.bodies)]
     shown += [gateway.log(), gateway.output("stdout").decode(), gateway.http.get("/fusebox/status").text]
     assert not any(secret in "".join(shown) for secret in ("secret-token", "secret-of", "secret-new", "PRIVATE KEY"))
 
@@ -159,7 +159,7 @@ def test_under_run_a_role_signs_and_a_service_account_is_added_live_behind_a_pro
         "proxy": proxy.url,
     }
     env = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{hosts.tokens.url}/aws/role", "SSL_CERT_FILE": lab.ca_file}
-    gateway = lab.gateway(config, mode="run", env=env)
+    gateway = lab.gateway(config, mode="run", env=env, open_admin=True)
     assert gateway.stream().text == "Hello from bedrock."
     assert "Credential=ASIAROLE/" in hosts.bedrock.calls[-1].headers["authorization"]
 
@@ -170,7 +170,7 @@ def test_under_run_a_role_signs_and_a_service_account_is_added_live_behind_a_pro
     gateway.reconfigure(config)
     wait_until(lambda: text_of(gateway.chat()) == "Hello from vertex.", "the new provider")
     assert f"127.0.0.1:{secure.server_port}" in proxy.tunnels()
-    dump = gateway.admin.get("/config_dump").text
+    dump = gateway.read_admin("/config_dump")
     assert not any(
         secret in dump + gateway.log() for secret in ("secret-token", "secret-of", "secret-session", "PRIVATE")
     )

@@ -253,4 +253,4 @@ def test_a_large_request_is_signed_on_every_carrier(lab, gateway, hosts, mode):
         assert text_of(gateway.chat(route, **large)) == "Hello from bedrock."
         assert gateway.stream(route, api="messages", **large).text == "Hello from bedrock."
     assert all(call.headers["authorization"].startswith("AWS4") for call in hosts.bedrock.calls)
-    assert "secret-of-aws" not in gateway.admin.get("/config_dump").text + gateway.log()
+    assert "secret-of-aws" not in gateway.read_admin("/config_dump") + gateway.log()

@@ -64,7 +64,7 @@ def test_envoy_takes_the_json_as_a_string_or_a_struct_and_a_hand_edit_works(lab,
     def edit(bootstrap):
         written = json.loads(plugin_of(bootstrap)["configuration"]["value"])
         written["breaker"] = {"failure_threshold": 1, "recovery_timeout": 600}
-        written["targets"]["b"]["price"] = {"output": 0.42}
+        written["targets"]["b"]["price"] = {"input": 0, "output": 0.42}
         kind, value = ("Struct", written) if form == "struct" else ("StringValue", as_windows_saves_it(written))
         plugin_of(bootstrap)["configuration"] = {"@type": f"type.googleapis.com/google.protobuf.{kind}", "value": value}
 

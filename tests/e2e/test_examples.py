@@ -144,9 +144,9 @@ def test_cheapest_first(lab):
 def test_weighted_split(lab):
     gateway, aggregator = replay(lab, "weighted-split")
     shares = Counter(billed(gateway.chat()) for _ in range(300))
-    assert shares.keys() == {("gpt-5.5", "0.006"), ("claude-opus-4.7", "0.0125")}
+    assert shares.keys() == {("gpt-5.5", "0.008"), ("claude-opus-4.7", "0.0175")}
     # 210 are expected, and these bounds are five standard deviations away.
-    assert 170 < shares["gpt-5.5", "0.006"] < 250
+    assert 170 < shares["gpt-5.5", "0.008"] < 250
     assert {path for path, _, _ in calls(aggregator)} == {"/v1/chat/completions"}
 
     # 30,000 tokens cost $0.36 at one target and $0.75 at the other; 50,000 are too dear at both.

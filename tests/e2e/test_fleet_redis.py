@@ -34,12 +34,13 @@ def refusal(gateway):
 @pytest.mark.slow
 def test_a_password_works_and_is_kept_secret(lab, config):
     server = Redis(lab, password=PASSWORD)
-    gateway = join(lab, config, f"redis://:{PASSWORD}@127.0.0.1:{server.port}\n", own_process=True)
+    alone = {"own_process": True, "open_admin": True}
+    gateway = join(lab, config, f"redis://:{PASSWORD}@127.0.0.1:{server.port}\n", **alone)
     wait_for_fleet([gateway])
-    wrong = join(lab, config, f"redis://:not-{PASSWORD}@127.0.0.1:{server.port}", own_process=True)
+    wrong = join(lab, config, f"redis://:not-{PASSWORD}@127.0.0.1:{server.port}", **alone)
     assert "WRONGPASS" in refusal(wrong)
     for each in (gateway, wrong):
-        assert "w#rd" not in each.log() + each.admin.get("/config_dump").text + each.http.get("/v1/health").text
+        assert "w#rd" not in each.log() + each.read_admin("/config_dump") + each.http.get("/v1/health").text
 
 
 def test_an_acl_user_keeps_to_its_database_and_prefix(lab, config):

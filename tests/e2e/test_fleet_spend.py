@@ -3,11 +3,13 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from decimal import Decimal
+from hashlib import sha256
 
 import httpx2
 import pytest
 
-from harness import fault, trap_module, wait_until
+from harness import fault, flood, question, trap_module, wait_until
 from harness.fleet import (
     Redis,
     costs,
@@ -19,6 +21,7 @@ from harness.fleet import (
     wait_for_fleet,
     wait_for_syncs,
 )
+from harness.writer import PRICE, Writer
 
 ONE_DOLLAR = {"input": 1000, "output": 0}
 TENANTS = {
@@ -35,7 +38,10 @@ TENANTS = {
 
 
 def configuration(provider):
-    targets = {"a": {"baseline_price": {"input": 3000}}, "dear": {"price": {"input": 1000, "output": 1000}}}
+    targets = {
+        "a": {"baseline_price": {"input": 3000, "output": 0}},
+        "dear": {"price": {"input": 1000, "output": 1000}},
+    }
     return fleet_config(provider, targets, tenants=TENANTS, tenant_from={"header": "x-tenant"})
 
 
@@ -63,6 +69,10 @@ def spend(gateways, tenant):
 
 def spent(gateway, tenant):
     return costs(gateway)["by_tenant"][tenant]["budget"]["spent_usd"]
+
+
+def usage(gateway, tenant):
+    return gateway.http.get("/v1/usage", headers={"x-tenant": tenant}).json()
 
 
 def assert_all_settle_on(gateways, tenant, dollars):
@@ -133,17 +143,32 @@ def test_a_request_in_flight_holds_its_part_of_the_budget_on_every_instance(flee
     target = fleet.provider.for_model("dear")
     target.always(usage={"input": 10, "output": 0})
     target.once(usage={"input": 10, "output": 0}, fault=fault("pause", "before_headers", gate="dear"))
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
         held = pool.submit(ask, gateways[0], "reserving", "dear", max_tokens=2000)
         try:
             target.wait_for(active=1)
             spread(gateways)
-            assert ask(gateways[1], "reserving", "dear", max_tokens=2000).status_code == 402
+            assert usage(gateways[1], "reserving")["budget"]["reserved_usd"] > 2
+            waiting = pool.submit(ask, gateways[1], "reserving", "dear", max_tokens=2000)
+            spread(gateways)
+            assert target.counts().requests == 1
         finally:
             target.release("dear")
-    assert held.result().status_code == 200
-    spread(gateways)
-    assert ask(gateways[1], "reserving", "dear", max_tokens=2000).status_code == 200
+    assert [held.result().status_code, waiting.result().status_code] == [200, 200]
+
+
+def test_a_burst_on_every_instance_at_once_stays_within_the_fleets_bound(lab):
+    model = Writer(lab, wants=60_000)
+    tenants = {"team": {"key_sha256": sha256(b"team").hexdigest(), "budget": {"usd": 5, "per": "day"}}}
+    config = fleet_config(model.provider, {"any": {"price": PRICE}}, tenants=tenants)
+    gateways = start_fleet(lab, Redis(lab), model.provider, [config] * 3).gateways
+    with ThreadPoolExecutor() as pool:
+        bursts = [pool.submit(flood, each, 16, 16, lambda _: question(), lambda _: "team") for each in gateways]
+        wait_until(lambda: model.billed() > 2, "much of the budget to be reserved")
+        model.go.set()
+    assert {answer.status for burst in bursts for answer in burst.result()} == {200, 402}
+    one_usual_answer = Decimal("0.103")
+    assert Decimal("4.9") < model.billed() <= 5 + 2 * one_usual_answer
 
 
 def test_rates_are_fleet_wide(gateways):

@@ -175,3 +175,31 @@ def test_a_file_that_gives_nothing_says_why(tmp_path, content, message):
     result, config = imported(tmp_path, content)
     assert (result.returncode, config) == (1, None)
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "variable", "url", "base_url"),
+    [
+        ("gpt-4o", "OPENAI_BASE_URL", "https://llm.example/v1", "https://llm.example/v1"),
+        ("text-completion-openai/m", "OPENAI_API_BASE", "https://llm.example/v1", "https://llm.example/v1"),
+        ("claude-sonnet-4-5", "ANTHROPIC_BASE_URL", "https://llm.example", "https://llm.example/v1"),
+        ("fireworks_ai/m", "FIREWORKS_API_BASE", "https://llm.example/v1", "https://llm.example/v1"),
+        ("bedrock/m", "AWS_BEDROCK_RUNTIME_ENDPOINT", "https://llm.example", "https://llm.example"),
+    ],
+)
+def test_a_key_goes_to_the_host_that_litellm_sent_it_to(tmp_path, model, variable, url, base_url):
+    file = {"model_list": [{"model_name": "chat", "litellm_params": {"model": model}}]}
+    for content, env in [(file, {variable: url}), (file | {"environment_variables": {variable: url}}, {})]:
+        result, config = imported(tmp_path, content, AWS_REGION="us-east-1", **env)
+        assert [provider["base_url"] for provider in config["providers"].values()] == [base_url]
+        assert f"the URL in {variable}" in result.stderr
+
+
+def test_a_url_for_all_deployments_and_a_header_from_a_variable_are_carried(tmp_path):
+    params = [{"model": "gpt-4o", "extra_headers": {"x-gate": "os.environ/GATE"}}, {"model": "groq/m"}]
+    deployments = [{"model_name": "chat", "litellm_params": each} for each in params]
+    file = {"model_list": deployments, "litellm_settings": {"api_base": "https://llm.example/v1"}}
+    result, config = imported(tmp_path, file)
+    [provider] = config["providers"].values()
+    assert (provider["base_url"], provider["headers"]) == ("https://llm.example/v1", {"x-gate": {"env": "GATE"}})
+    assert "model_list[1] (chat): give it an api_base" in result.stderr

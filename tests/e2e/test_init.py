@@ -111,3 +111,17 @@ def test_a_name_that_would_be_read_as_json_is_refused(tmp_path):
     result = fusebox("init", tmp_path / "fusebox.json", env=keys("openai"))
     assert (result.returncode, list(tmp_path.iterdir())) == (1, [])
     assert "must end in .yaml" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "base_url"),
+    [
+        ("https://llm.example", "https://llm.example/v1"),
+        ("http://127.0.0.1:10000", None),
+        ("https://api.anthropic.com", None),
+    ],
+)
+def test_a_key_stays_with_the_endpoint_that_its_sdk_uses(tmp_path, url, base_url):
+    file = tmp_path / "fusebox.yaml"
+    assert fusebox("init", file, env=keys("anthropic") | {"ANTHROPIC_BASE_URL": url}).returncode == 0
+    assert system.read_yaml(file.read_text()).get("providers", {}).get("anthropic", {}).get("base_url") == base_url

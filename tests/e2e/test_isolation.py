@@ -62,7 +62,7 @@ def test_a_key_that_a_provider_echoes_goes_nowhere(keyed, stream):
         assert "set-cookie" not in reply.headers
         seen += f"{reply.headers.raw} {reply.text}"
     seen += gateway.log() + str(gateway.access_log(4))
-    seen += gateway.admin.get("/config_dump").text + gateway.admin.get("/stats").text
+    seen += gateway.read_admin("/config_dump") + gateway.read_admin("/stats")
     assert "sk-secret" not in seen
 
 

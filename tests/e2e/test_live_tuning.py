@@ -39,7 +39,9 @@ def gateway(module_lab, webhook):
     config["providers"]["first"]["api_key_env"] = "KNOWN_KEY"
     config["providers"]["first"] |= {"proxy": f"http://127.0.0.1:{first.port}", "proxy_login_env": "PROXY_LOGIN"}
     env = {"KNOWN_KEY": "known-key", "NEW_KEY": "new-key", "PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url}
-    return module_lab.gateway(config, mode="run", env=env, drain_timeout="170s")
+    # Tests take its tenants away again.
+    args = ["--allow-anonymous"]
+    return module_lab.gateway(config, mode="run", env=env, args=args, drain_timeout="170s", open_admin=True)
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ def pair(lab, gateway):
 
 
 def priced(config, provider, output):
-    config["targets"][provider.name]["price"] = {"output": output}
+    config["targets"][provider.name]["price"] = {"input": 0, "output": output}
     return config
 
 
@@ -65,7 +67,7 @@ def test_prices_routes_thresholds_and_providers_change(gateway, pair):
     # "Applied" must mean on every worker.
     assert {gateway.chat().headers["x-fusebox-cost-usd"] for _ in range(10)} == {"0.007"}
     assert b.requests()[0].headers["authorization"] == "Bearer known-key"
-    assert "known-key" not in gateway.log() + gateway.admin.get("/config_dump").text
+    assert "known-key" not in gateway.log() + gateway.read_admin("/config_dump")
     b.once(status=503)
     assert gateway.stream().text == a.answer
     assert gateway.chat().headers["x-fusebox-failover"] == f"{b.name}=open"
@@ -200,6 +202,7 @@ def test_spend_carries_over(gateway, pair):
     a, _ = pair
     tenant = {"key_env": "KNOWN_KEY", "budget": {"usd": 2.5, "per": "month"}}
     config = priced(chain(a, tenants={"team": tenant}), a, 1000)
+    config["targets"][a.name]["max_output_tokens"] = 1000
     gateway.reconfigure(config)
     gateway.key = "known-key"
 
@@ -236,7 +239,7 @@ def test_a_provider_with_a_file_is_added_live_and_no_key_shows_anywhere(lab, gat
     rename_over(file, "sk-secret-new\n")
     wait_until(lambda: answerer() == "b", "the new key")
 
-    shown = [gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")]
+    shown = [gateway.read_admin(path) for path in ("/config_dump", "/stats", "/clusters")]
     shown += [gateway.log(), json.dumps(gateway.access_log(3)), gateway.http.get("/fusebox/status").text]
     assert "sk-secret" not in "".join(shown) + str([request.headers for request in first.requests()])
 
@@ -248,7 +251,7 @@ def test_a_providers_proxy_changes_live_and_the_login_shows_nowhere(lab, gateway
         config = chain(a) | {"providers": {a.name: {**secure, "proxy": proxy.url, **login}}}
         gateway.reconfigure(config)
         wait_until(lambda proxy=proxy: text_of(gateway.chat()) == a.answer and proxy.tunnels(), "the proxy")
-        pages = [gateway.admin.get(path).text for path in ("/config_dump", "/stats", "/clusters")]
+        pages = [gateway.read_admin(path) for path in ("/config_dump", "/stats", "/clusters")]
         shown = "".join(pages) + gateway.log()
         assert "a-secret-password" not in shown and base64.b64encode(LOGIN.encode()).decode() not in shown
 
@@ -259,7 +262,7 @@ def test_alerts_are_turned_on_live_and_the_webhooks_url_shows_nowhere(gateway, p
     a.once(status=500)
     gateway.chat()
     webhook.wait_for(a.name, FIRING)
-    assert "the-secret-path" not in gateway.log() + gateway.admin.get("/config_dump").text
+    assert "the-secret-path" not in gateway.log() + gateway.read_admin("/config_dump")
 
 
 def test_a_bad_file_or_a_change_that_needs_a_restart_is_refused_and_the_old_one_serves(gateway, pair):

@@ -9,6 +9,7 @@ from hashlib import sha256
 import pytest
 
 from harness import chain, fault, flood, question, text_of, wait_until
+from harness.writer import Writer
 
 OPUS = {"input": 5, "output": 25}
 ADMIN = {"authorization": "Bearer admin"}
@@ -90,18 +91,15 @@ def test_a_compaction_is_charged_whole_and_streamed(lab):
     assert gateway.stat("fusebox_tokens_total", type="input") == 2 * 203_000
 
 
-def test_a_dearer_model_that_the_caller_names_uses_up_the_budget(lab):
+def test_a_dearer_model_that_the_caller_names_gets_the_limit_that_its_price_allows(lab):
     usage = {"prompt_tokens": 1000, "completion_tokens": 500, "cost": 0.45}
     body = json.dumps({"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}], "usage": usage})
-    a = lab.provider(body=body, steps=[{"wait_for": "go"}, {"send": body}])
+    a = lab.provider(body=body)
     gateway = start(lab, priced(a, price={"input": 2, "output": 8}), daily(1.8))
-    with ThreadPoolExecutor() as pool:
-        burst = pool.submit(flood, gateway, 30, 30, lambda _: question(models=["dear"]), lambda _: "team")
-        gateway.wait_for_stat("fusebox_requests_total", 26, outcome="rejected")
-        a.release("go")
-    assert Counter(answer.status for answer in burst.result()) == {200: 4, 402: 26}
+    burst = flood(gateway, 30, 30, lambda _: question(models=["dear"]), lambda _: "team")
+    assert Counter(answer.status for answer in burst) == {200: 4, 402: 26}
+    assert 2_900 < a.requests()[0].json["max_tokens"] < 3_000
     assert_all_say(gateway, "1.8")
-    assert gateway.chat().status_code == 402
 
 
 @pytest.mark.parametrize(
@@ -121,24 +119,89 @@ def test_tokens_that_are_reported_before_a_failure_are_charged_unless_the_provid
     assert_all_say(gateway, usd)
 
 
-def test_a_large_output_limit_is_served_and_at_most_four_such_requests_share_a_budget(lab):
-    a = lab.provider(usage={"input": 20, "output": 4})
-    gateway = start(lab, priced(a), daily(3) | {"tokens_per_minute": 100_000})
-    assert text_of(gateway.chat(api="messages", max_tokens=128_000)) == a.answer
-    assert a.requests()[0].json["max_tokens"] == 128_000
-
-    a.always(usage={"input": 0, "output": 128_000}, fault=WAITS)
+@pytest.mark.parametrize("mode", ["full", "filter_alone"])
+def test_a_burst_of_long_answers_without_a_limit_stays_within_the_budget(lab, mode):
+    model = Writer(lab, wants=60_000)
+    gateway = start(lab, priced(model.provider), daily(5), mode=mode)
     with ThreadPoolExecutor() as pool:
-        burst = pool.submit(flood, gateway, 50, 50, lambda _: question(max_tokens=128_000), lambda _: "team")
-        gateway.wait_for_stat("fusebox_requests_total", 46, outcome="rejected")
-        budget, refusal = usage_of(gateway)["budget"], gateway.chat(max_tokens=128_000)
-        a.release("go")
-    assert [budget[f"{key}_usd"] for key in ("spent", "reserved", "remaining")] == [Decimal("0.0002"), 3, 0]
-    assert "Of $3 a day, $0.0002 is spent and $3 is reserved" in refusal.json()["error"]["message"]
+        burst = pool.submit(flood, gateway, 32, 32, lambda _: question(), lambda _: "team")
+        wait_until(lambda: usage_of(gateway)["budget"]["reserved_usd"] > Decimal("4.89"), "the budget to be reserved")
+        model.go.set()
+    assert Decimal("4.99") < model.billed() < Decimal("5.01")
+    assert_all_say(gateway, model.billed())
+    answered = [answer for answer in burst.result() if answer.status == 200]
+    assert {answer.headers["x-fusebox-changed"] for answer in answered} == {"max_tokens"}
+    assert {answer.headers["x-fusebox-output-limit"] for answer in answered} == {f"budget={it}" for it in model.limits}
+    refused = {(it.error_code, it.headers.get("x-should-retry")) for it in burst.result() if it.status != 200}
+    assert refused == {("budget_exceeded", None)}
+
+
+def test_max_cost_usd_gives_a_request_without_a_limit_the_one_that_it_pays_for(lab):
+    model = Writer(lab, wants=60_000)
+    model.go.set()
+    answer = start(lab, priced(model.provider, route={"max_cost_usd": 0.5})).chat()
+    assert Decimal("0.499") < model.billed() == Decimal(answer.headers["x-fusebox-cost-usd"]) <= Decimal("0.5")
+    assert answer.headers["x-fusebox-output-limit"] == f"max_cost_usd={model.limits[0]}"
+    assert answer.json()["choices"][0]["finish_reason"] == "length"
+
+
+@pytest.mark.parametrize("agents", [8, 40])
+def test_agents_that_ask_for_much_and_use_little_are_all_served(lab, agents):
+    model = Writer(lab, wants=200)
+    gateway = start(lab, priced(model.provider), daily(5))
+    with ThreadPoolExecutor() as pool:
+        burst = pool.submit(flood, gateway, agents, agents, lambda _: question(max_tokens=128_000), lambda _: "team")
+        wait_until(lambda: len(model.limits) >= 8, "eight calls at once")
+        model.go.set()
+    assert [answer.status for answer in burst.result()] == [200] * agents
+    assert min(model.limits) >= 4096
+    assert usage_of(gateway)["budget"]["reserved_usd"] == 0
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_a_translated_request_gets_the_limit_too(lab, api):
+    model = Writer(lab, wants=60_000)
+    model.go.set()
+    config = priced(model.provider)
+    config["providers"]["a"]["apis"] = ["chat"]
+    limit = {"max_tokens": 128_000} if api == "messages" else {}
+    assert start(lab, config, daily(1)).chat(api=api, **limit).status_code == 200
+    assert Decimal("0.24") < model.billed() < Decimal("0.26")
+
+
+def test_without_a_queue_a_budget_that_is_only_reserved_is_refused_for_a_moment(lab):
+    model = Writer(lab, wants=200)
+    gateway = start(lab, priced(model.provider, route={"queue": {"size": 0}}), daily(0.01))
+    with gateway.pending():
+        wait_until(lambda: model.limits)
+        refusal = gateway.chat()
     assert (refusal.status_code, refusal.headers["x-should-retry"]) == (402, "true")
-    assert Counter(answer.status for answer in burst.result()) == {200: 4, 402: 46}
-    spent = gateway.chat(max_tokens=1)
-    assert (spent.status_code, spent.headers.get("x-should-retry")) == (402, None)
+    assert "Of $0.01 a day, $0 is spent and $0.01" in refusal.json()["error"]["message"]
+
+
+def test_a_client_that_leaves_at_the_finish_is_charged_for_the_reasoning_that_it_never_saw(lab):
+    def chunk(**fields):
+        return {"send": f"data: {json.dumps(fields)}\n\n"}
+
+    finish = chunk(choices=[{"index": 0, "delta": {"content": "Hi"}, "finish_reason": "stop"}])
+    usage = chunk(choices=[], usage={"prompt_tokens": 1000, "completion_tokens": 30_000})
+    a = lab.provider(headers=SSE, steps=[finish, {"wait_for": "go"}, usage, {"send": "data: [DONE]\n\n"}])
+    gateway = start(lab, priced(a), daily(5))
+    with gateway.open_stream() as stream:
+        stream.read_text()
+    assert gateway.access_log(1)[0]["outcome"] == "cancelled"
+    a.release("go")
+    assert_all_say(gateway, "0.755")
+    gateway.wait_until_at_rest()
+
+
+def test_the_client_is_told_what_the_loser_of_a_race_cost_too(lab):
+    a, b = lab.provider("a", fault=WAITS), lab.provider("b", usage={"input": 1000, "output": 100})
+    gateway = start(lab, priced(a, b, route={"hedge_after": "50ms", "hedge_share": 1}))
+    whole = Decimal(gateway.chat().headers["x-fusebox-cost-usd"])
+    streamed = gateway.stream(stream_options={"include_usage": True}).chunks[-1]["usage"]["cost"]
+    assert whole == Decimal(str(streamed)) > Decimal("0.0075")
+    assert_all_say(gateway, 2 * whole)
 
 
 def test_max_output_tokens_can_make_a_request_pay_for_its_whole_limit(lab):
@@ -159,7 +222,7 @@ def test_max_output_tokens_can_make_a_request_pay_for_its_whole_limit(lab):
 )
 def test_a_hedge_is_made_only_if_the_limits_can_pay_for_both_calls(lab, route, limits, is_hedged):
     a, b = lab.providers("a", "b")
-    gateway = start(lab, priced(a, b, price={"output": 25}, route={"hedge_after": "50ms", **route}), limits)
+    gateway = start(lab, priced(a, b, price={"input": 0, "output": 25}, route={"hedge_after": "50ms", **route}), limits)
     a.once(**{"fault": WAITS} if is_hedged else {"delay_ms": 1000})
     assert text_of(gateway.chat(max_tokens=1000)) == (b if is_hedged else a).answer
     assert (b.counts().requests, gateway.stat("fusebox_hedges_total")) == (is_hedged, is_hedged)
@@ -172,7 +235,7 @@ def test_a_continuation_is_made_only_if_the_budget_can_pay_for_the_text_again(la
     sent = "abc " * 200
     a = lab.provider("a", text=f"{sent}end", omit_usage=True, fault=fault("end", "after_text", after=200))
     b = lab.provider("b", text=f"{sent}end", omit_usage=True)
-    gateway = start(lab, priced(a, b, price={"input": 1000}), daily(usd))
+    gateway = start(lab, priced(a, b, price={"input": 1000, "output": 0}), daily(usd))
     stream = gateway.stream(messages=[{"role": "user", "content": "x" * 3985}])
     assert (stream.finished, b.counts().requests) == (is_continued, is_continued)
     assert (b"could not pay for a continuation" in stream.raw) != is_continued

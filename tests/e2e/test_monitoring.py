@@ -66,7 +66,7 @@ def scraped(module_lab):
     # How many incidents a failing target opens depends on when the scans fall, so only the refused key opens one.
     config = chain(b, unpriced, breaker=breaker, baseline_price={"input": 5, "output": 20}, alerts={"open_for": "1h"})
     config["providers"]["a"] = {"base_url": a.url}
-    config["targets"][DOWN] = {"provider": "a", "price": {"input": 2}}
+    config["targets"][DOWN] = {"provider": "a", "price": {"input": 2, "output": 0}}
     del config["targets"]["unpriced"]["price"]
     config["routes"] = {"*": {"targets": [DOWN, "b"]}, "local": {"targets": ["unpriced"]}}
     config["tenants"] = {"team": {"key_env": "TEAM_KEY"}}

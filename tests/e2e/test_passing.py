@@ -10,7 +10,7 @@ from harness import ROOT, fault, fusebox
 CATALOG = json.loads((ROOT / "src/catalog/models.json").read_text())
 USAGE = {"input": 1000, "output": 1000}
 UNKNOWN = {"status": 404, "body": json.dumps({"error": {"code": "model_not_found", "message": "No such model."}})}
-OWN_PRICE = {"input": 7}
+OWN_PRICE = {"input": 7, "output": 0}
 
 
 def listed(provider, model):
@@ -129,7 +129,7 @@ def test_a_new_model_costs_what_its_family_does_and_one_with_no_price_never_pass
     assert "x-fusebox-cost-usd" not in reply.headers
     refused = gateway.chat("openai/unheard-of", headers=capped)
     assert (refused.status_code, refused.json()["error"]["code"]) == (402, "model_not_priced")
-    assert "gpt-4.1-new" not in gateway.admin.get("/stats").text
+    assert "gpt-4.1-new" not in gateway.read_admin("/stats")
 
 
 def test_models_lists_only_names_that_a_client_can_use(gateway):

@@ -23,7 +23,7 @@ NAMED = {
         "provider_b": {"kind": "azure"},
     },
     "strict": {"provider_a": {"kind": "openai"}, "provider_b": {"kind": "mistral"}},
-    "cheaper-second": {"route": {"strategy": "cheapest"}, "target_b": {"price": {"input": 0.1}}},
+    "cheaper-second": {"route": {"strategy": "cheapest"}, "target_b": {"price": {"input": 0.1, "output": 0}}},
     "alone": {"route": {"targets": ["alone-a"]}},
     "hurried": {"target_a": {"retries": 1}, "route": {"deadline": "4s"}},
     "unpriced": {"target_a": {"price": None}},

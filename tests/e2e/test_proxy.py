@@ -40,7 +40,7 @@ def config(module_lab, proxy, providers):
         "plain": {"base_url": c.url},
         "direct": {"base_url": c.url, "proxy": None},
         "wrong-name": secure(lab, a, "127.0.0.1"),
-        "unknown-authority": secure(lab, a) | {"ca_file": None},
+        "unknown-authority": {"base_url": secure(lab, a)["base_url"]},
         "no-login": secure(lab, a) | {"proxy": proxy.url},
         "dead-proxy": secure(lab, a) | {"proxy": f"http://127.0.0.1:{dead.port}"},
         "dead-provider": secure(lab, dead),
@@ -113,7 +113,7 @@ def test_alerts_go_through_it(gateway, proxy, webhook):
 @pytest.mark.slow
 def test_under_run_alerts_go_through_it_and_its_login_stays_secret(lab, config, proxy):
     webhook = Webhook(lab)
-    gateway = lab.gateway(config, mode="run", env={"PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url})
+    gateway = lab.gateway(config, mode="run", open_admin=True, env={"PROXY_LOGIN": LOGIN, "WEBHOOK": webhook.url})
     gateway.chat("alerting")
     webhook.wait_for("alerting", FIRING)
     assert f"127.0.0.1:{webhook.server_port}" in proxy.tunnels()
@@ -131,7 +131,31 @@ def test_it_works_dropped_in(lab, module_lab, proxy, providers):
     assert sum(gateway.envoy_stats(r"cluster\.fusebox_proxy_.*\.upstream_cx_total").values()) >= 2
 
 
-def test_https_proxy_alone_gets_a_warning(lab):
+@pytest.mark.slow
+def test_run_follows_the_proxy_of_its_environment_and_keeps_its_login_secret(lab):
+    proxy = Tinyproxy(lab, LOGIN)
+    a, b, c = (lab.provider(name, tls_names=["localhost", "127.0.0.1"]) for name in "abc")
+    config = chain(a, b, c, lab.provider("plain"))
+    config["providers"] |= {"a": secure(lab, a), "b": secure(lab, b, "127.0.0.1"), "c": secure(lab, c)}
+    config["providers"]["c"]["proxy"] = None
+    env = {
+        "HTTPS_PROXY": f"http://{LOGIN.replace('-', '%2D')}@127.0.0.1:{proxy.port}",
+        "no_proxy": "x.example,127.0.0.0/8",
+    }
+    gateway = lab.gateway(config, mode="run", open_admin=True, env=env)
+    assert [gateway.chat(name).headers["x-fusebox-target"] for name in config["targets"]] == list(config["targets"])
+    assert proxy.tunnels() == {f"localhost:{a.port}"}
+    gateway.reconfigure(config | {"breaker": {"failure_threshold": 9}})
+    assert text_of(gateway.chat()) == a.answer
+    assert "password" not in gateway.read_admin("/config_dump") + gateway.log()
+
+
+@pytest.mark.parametrize(
+    ("command", "scheme", "said"),
+    [("render", "http", "a rendered Envoy ignores it"), ("run", "socks5", "must be the URL of an HTTP proxy")],
+)
+def test_a_proxy_in_the_environment_that_will_not_be_used_is_named(lab, command, scheme, said):
     gateway = lab.prepare(chain(lab.dead_provider("a")))
-    said = fusebox("check", gateway.config_file, env={"HTTPS_PROXY": "http://me:secret@127.0.0.1:1"}).stderr
-    assert "HTTPS_PROXY is set, but Envoy ignores it" in said and "secret" not in said
+    env = {"HTTPS_PROXY": f"{scheme}://me:secret@127.0.0.1:1"}
+    stderr = fusebox(command, gateway.config_file, *gateway.addresses(), env=env).stderr
+    assert said in stderr and "secret" not in stderr

@@ -14,16 +14,15 @@ from harness.webhook import Webhook
 
 # Its periods begin in the year 2100, apart from blue's, so that its spend counts as current.
 FORMAT_1 = Path(__file__).with_name("stored") / "state_1.json"
-BY_DEFAULT = ["env", "-u", "FUSEBOX_STATE_DIR"]
 USAGE = {"input": 0, "output": 500_000}
 SECRETS = {"A_KEY": "sk-secret-in-a-variable", "ADMIN": "secret-of-the-admin", "RED": "secret-of-red"}
 ADMIN = {"x-fusebox-admin-key": SECRETS["ADMIN"]}
 
 
-def start(lab, config_file, *args, env=None, launcher=()):
+def start(lab, config_file, *args, env=None):
     gateway = lab.prepare()
     gateway.config_file = config_file
-    argv = [*launcher, command(), "run", config_file, "--workers", 2, *gateway.addresses(), *args]
+    argv = [command(), "run", config_file, "--workers", 2, *gateway.addresses(), *args]
     lab.launch(gateway, argv, {"FUSEBOX_MODULE": str(shipped_module()), **SECRETS, **(env or {})})
     wait_until(lambda: "fusebox: serving" in gateway.log())
     return gateway
@@ -61,7 +60,7 @@ def test_spend_and_a_forced_breaker_outlive_a_stop_and_a_kill_and_no_secret_is_s
 
     def restart():
         # A killed command cannot remove its temporary directory.
-        gateway = start(lab, file, env={"HOME": str(home), "TMPDIR": str(lab.directory)}, launcher=BY_DEFAULT)
+        gateway = start(lab, file, env={"HOME": str(home), "TMPDIR": str(lab.directory), "FUSEBOX_STATE_DIR": ""})
         gateway.key = SECRETS["RED"]
         return gateway
 

@@ -41,7 +41,7 @@ def providers(module_lab):
 def guarded(module_lab, providers):
     config = chain(*providers, admin_key_env="ADMIN", mount={"prefix": "/llm"}, alerts={"open_for": 0})
     config["breaker"] = {"failure_threshold": 2, "recovery_timeout": "1h", "max_recovery_timeout": "1h"}
-    config["targets"][HOSTILE] = {"provider": "b", "model": HOSTILE, "price": {"input": 1}}
+    config["targets"][HOSTILE] = {"provider": "b", "model": HOSTILE, "price": {"input": 1, "output": 0}}
     config["routes"][HOSTILE] = {"targets": [HOSTILE]}
     config["tenants"] = {HOSTILE: {"key_env": "TENANT", "budget": {"usd": 50, "per": "day"}}}
     gateway = module_lab.gateway(config, mode="filter_alone", env={"ADMIN": ADMIN_KEY, "TENANT": "the-tenant-key"})

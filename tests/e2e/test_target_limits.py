@@ -38,13 +38,22 @@ def answerer(reply):
     return reply.headers["x-fusebox-target"]
 
 
+def answerers(gateways, target, count, **request):
+    """Asks the first gateway. It has only its part of a budget until the others have heard of its spend."""
+    names = []
+    for _ in range(count):
+        spread(gateways)
+        names.append(answerer(gateways[0].chat(target, **request)))
+    return names
+
+
 @pytest.mark.parametrize(
     ("target", "answers", "setting"),
     [("requests", 2, "requests_per_minute"), ("budget", 3, "budget")],
 )
 def test_traffic_spills_over_and_nobody_is_blamed(gateways, target, answers, setting):
     gateway = gateways[0]
-    assert [answerer(gateway.chat(target)) for _ in range(answers)] == [target] * answers
+    assert answerers(gateways, target, answers) == [target] * answers
     spilled = gateway.chat(target)
     assert (answerer(spilled), spilled.headers["x-fusebox-attempts"]) == ("spare", "1")
     assert spilled.headers["x-fusebox-failover"] == f"{target}=full"
@@ -59,7 +68,7 @@ def test_a_prompt_that_does_not_fit_the_token_rate_goes_elsewhere(gateways):
 
 def test_streams_count_against_a_budget_and_its_end_raises_an_alert(gateways):
     gateway = gateways[0]
-    assert [gateway.stream("streamed").headers["x-fusebox-target"] for _ in range(4)] == ["streamed"] * 3 + ["spare"]
+    assert answerers(gateways, "streamed", 4, stream=True) == ["streamed"] * 3 + ["spare"]
 
     def alerts():
         return {each["key"] for each in gateway.http.get("/fusebox/status", headers=ADMIN).json()["incidents"]}
@@ -82,7 +91,6 @@ def test_with_nowhere_else_to_go_the_client_is_told_when_to_come_back(gateways):
 
 @pytest.mark.parametrize(("target", "answers"), [("shared-rate", 2), ("shared-budget", 3)])
 def test_a_fleet_shares_them(gateways, target, answers):
-    first, second = gateways
-    assert [answerer(first.chat(target)) for _ in range(answers)] == [target] * answers
+    assert answerers(gateways, target, answers) == [target] * answers
     spread(gateways)
-    assert answerer(second.chat(target)) == "spare"
+    assert answerer(gateways[1].chat(target)) == "spare"

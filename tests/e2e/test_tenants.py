@@ -35,7 +35,7 @@ def served(module_lab):
     }
     config = chain(a, tenants=tenants | {"from-env": {"key_env": "TENANT_KEY"}})
     config["providers"]["b"] = {"base_url": b.url}
-    config["targets"]["dear"] = {"provider": "b", "price": {"output": 100}}
+    config["targets"]["dear"] = {"provider": "b", "price": {"input": 0, "output": 100}}
     config["routes"] |= {"cheap": {"targets": ["a"]}, "capped": {"targets": ["dear", "a"], "max_cost_usd": 0.05}}
     return module_lab.gateway(config, workers=4, env={"TENANT_KEY": "key-of-from-env\n"}), a
 
@@ -94,17 +94,16 @@ def test_tokens_per_minute_count_the_real_usage(gateway, a):
 
 
 def test_a_hundred_parallel_requests_cannot_overshoot_a_budget(gateway, a):
-    # Each costs a tenth of the budget, which is a little less than its estimate.
+    # Each costs a tenth of the budget. The last gets a slightly lower limit, since its prompt is reserved too.
     a.always(usage={"input": 0, "output": 500}, delay_ms=200)
 
     def burst():
         ask = lambda number: question(max_tokens=500, stream=number % 2 == 0)  # noqa: E731
         return flood(gateway, 100, 100, ask, lambda _: "key-of-thrifty")
 
-    assert Counter(answer.error_code for answer in burst()) == {None: 9, "budget_exceeded": 91}
-    assert gateway.stat("fusebox_tenant_cost_nanousd_total", tenant="thrifty") == 9_000_000
+    assert Counter(answer.error_code for answer in burst()) == {None: 10, "budget_exceeded": 90}
+    assert gateway.stat("fusebox_tenant_cost_nanousd_total", tenant="thrifty") == 10_000_000
     assert {answer.status for answer in burst()} == {402}
-    assert gateway.chat(headers=bearer("thrifty"), max_tokens=10).status_code == 200
 
 
 def test_a_reservation_is_replaced_by_the_real_cost(gateway, a):

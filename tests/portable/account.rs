@@ -1,7 +1,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use fusebox::billing::{Account, Denial, Estimate, Settlement, period_bounds};
+use fusebox::billing::{Account, Denial, Estimate, Floor, Quote, Settlement, Shortfall, period_bounds};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Period, Tenant};
 use fusebox::gateway::Worker;
@@ -19,7 +19,7 @@ const CENT: u64 = 10_000_000;
 fn tenant(limits: Value) -> Arc<Tenant> {
     let document = json!({
         "providers": {"p": {"base_url": "http://127.0.0.1:1/v1"}},
-        "targets": {"t": {"provider": "p", "price": {"input": 1}}},
+        "targets": {"t": {"provider": "p", "price": {"input": 1, "output": 1}}},
         "routes": {"*": {"targets": ["t"]}},
         "tenant_from": {"header": "x-tenant"},
         "tenants": {"*": limits},
@@ -32,13 +32,13 @@ fn at(ms: u64) -> Now {
 }
 
 fn costing(cost: u64) -> Estimate {
-    Estimate { cost, ..Estimate::default() }
+    Estimate { quote: Quote::fixed(cost), ..Estimate::default() }
 }
 
 #[test]
 fn a_rate_allows_a_minutes_worth_at_once_and_then_an_even_flow() {
     let (tenant, mut account) = (tenant(json!({"requests_per_minute": 3})), Account::default());
-    let mut ask = |ms| account.admit(&tenant, Estimate::default(), (1, 0), at(ms));
+    let mut ask = |ms| account.admit(&tenant, Estimate::default(), at(ms));
     assert_eq!([0, 0, 0].map(&mut ask), [Ok(()); 3]);
     assert_eq!(ask(5_000), Err(Denial::Requests { wait: 15_000 }));
     assert_eq!([20_000, 20_000].map(ask), [Ok(()), Err(Denial::Requests { wait: 20_000 })]);
@@ -47,28 +47,32 @@ fn a_rate_allows_a_minutes_worth_at_once_and_then_an_even_flow() {
 #[test]
 fn unused_tokens_of_an_estimate_come_back() {
     let (tenant, mut account) = (tenant(json!({"tokens_per_minute": 1000})), Account::default());
-    let estimate = Estimate { input_tokens: 100, tokens: 4196, cost: 0 };
-    assert_eq!(account.admit(&tenant, estimate, (1, 0), at(0)), Ok(()));
-    assert!(account.admit(&tenant, estimate, (1, 0), at(0)).is_err());
-    account.settle(&tenant, Settlement { estimated_tokens: 4196, tokens: 150, cost: 0 }, None, at(0));
+    let estimate = Estimate { input_tokens: 100, tokens: 4196, ..Estimate::default() };
+    assert_eq!(account.admit(&tenant, estimate, at(0)), Ok(()));
+    assert!(account.admit(&tenant, estimate, at(0)).is_err());
+    account.settle(&tenant, Settlement { estimated_tokens: 4196, tokens: 150, ..Settlement::default() }, None, at(0));
     assert_eq!(account.rates(&tenant).tokens.map(|reading| reading.remaining), Some(850));
 }
 
 #[test]
 fn a_reservation_counts_until_it_lapses() {
-    let (tenant, mut account) = (tenant(json!({"budget": {"usd": 0.1, "per": "day"}})), Account::default());
-    assert_eq!(account.admit(&tenant, costing(7 * CENT), (1, 0), at(0)), Ok(()));
-    let refused = Err(Denial::Budget { left: 3 * CENT, wait: 1_000 });
-    assert_eq!(account.admit(&tenant, costing(7 * CENT), (2, 0), at(LEASE - 1)), refused);
-    assert_eq!(account.admit(&tenant, costing(7 * CENT), (2, 0), at(LEASE)), Ok(()));
+    let tenant = tenant(json!({"budget": {"usd": 0.1, "per": "day"}}));
+    let store = Rc::new(FakeStore::default());
+    let [trapped, other] = [1, 2].map(|seed| {
+        Worker::new(store.clone(), Rc::new(FakeMeter::default()), seed, at(0)).account(&tenant, "*", None, at(0))
+    });
+    let seven_cents = Quote::fixed(7 * CENT);
+    let _never_given_back = trapped.claim(&seven_cents, Floor::Least, at(0)).unwrap().unwrap().unwrap();
+    let refusal = |ms| other.claim(&seven_cents, Floor::Least, at(ms)).unwrap().err();
+    assert_eq!([LEASE - 1, LEASE].map(refusal), [Some(Shortfall::Reserved), None]);
 }
 
 #[test]
 fn a_budget_renews_at_midnight_but_not_when_the_clock_steps_back() {
     let (tenant, mut account) = (tenant(json!({"budget": {"usd": 0.1, "per": "day"}})), Account::default());
     account.settle(&tenant, Settlement { cost: 10 * CENT, ..Settlement::default() }, None, at(0));
-    let mut ask = |unix_ms| account.admit(&tenant, costing(1), (1, 0), Now { ms: 1, unix_ms });
-    assert_eq!(ask(LEAP_DAY + DAY - 5), Err(Denial::Budget { left: 0, wait: 5 }));
+    let mut ask = |unix_ms| account.admit(&tenant, costing(1), Now { ms: 1, unix_ms });
+    assert_eq!(ask(LEAP_DAY + DAY - 5), Err(Denial::Budget { wait: 5 }));
     assert!(ask(LEAP_DAY - 5).is_err());
     assert_eq!(ask(LEAP_DAY + DAY), Ok(()));
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fusebox::billing::Estimate;
+use fusebox::billing::{Estimate, Quote};
 use fusebox::breaker::{Admission, CallResult, Force, TargetState};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, Secrets};
@@ -44,7 +44,7 @@ impl Process {
         alerts["webhook_url_env"] = json!("HOOK");
         let document = json!({
             "providers": {"p": {"base_url": "http://127.0.0.1/v1"}},
-            "default_price": {"input": 1},
+            "default_price": {"input": 1, "output": 1},
             "targets": {"a": {"provider": "p"}, "b": {"provider": "p"}},
             "routes": {"both": {"targets": ["a", "b"]}, "solo": {"targets": ["a"]}},
             "tenant_from": {"header": "x-tenant"},
@@ -91,7 +91,7 @@ impl Process {
         let (Vm { worker, gateway, .. }, now) = (self.vms.last_mut().unwrap(), at(self.ms));
         let span = gateway.config.alerts.spend.map(|spend| spend.window);
         let account = worker.account(&gateway.config.tenants["*"], tenant, span, now);
-        let (verdict, _) = account.admit(Estimate { cost, ..Estimate::default() }, now).unwrap();
+        let (verdict, _) = account.admit(Estimate { quote: Quote::fixed(cost), ..Estimate::default() }, now).unwrap();
         verdict.map(|reservation| reservation.settle(0, cost, now)).is_ok()
     }
 }

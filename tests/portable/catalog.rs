@@ -4,6 +4,7 @@ use fusebox::catalog::{Ability, catalog};
 use fusebox::config::{Config, ConfigError, Kind};
 use serde_json::{Value, json};
 
+use crate::api::merged;
 use crate::test;
 
 fn parse(document: Value) -> Result<Config, ConfigError> {
@@ -73,9 +74,9 @@ fn a_deployment_takes_after_its_base_model_and_the_configuration_wins() {
 fn every_price_in_the_catalog_is_one_that_a_configuration_could_hold() {
     let mut priced = 0;
     for list in catalog().list_names().map(|name| catalog().list(name).unwrap()) {
-        let prices = list
-            .entries()
-            .filter_map(|(model, entry)| Some((model.to_owned(), serde_json::from_str(entry.price?.get()).unwrap())));
+        // The catalog gives no price for the output of a model that has none.
+        let whole = |price: &str| merged(json!({"output": 0}), serde_json::from_str(price).unwrap());
+        let prices = list.entries().filter_map(|(model, entry)| Some((model.to_owned(), whole(entry.price?.get()))));
         let prices: serde_json::Map<String, Value> = prices.collect();
         priced += prices.len();
         let provider = json!({"base_url": "https://llm.example/v1"});

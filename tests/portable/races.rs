@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fusebox::billing::Estimate;
+use fusebox::billing::{Floor, Quote, Shortfall};
 use fusebox::breaker::{Admission, CallResult, Circuit, Permit, TargetState};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis};
@@ -45,7 +45,7 @@ impl Pair {
     fn new() -> Self {
         let document = json!({
             "providers": {"p": {"base_url": "http://127.0.0.1/v1"}},
-            "default_price": {"input": 1},
+            "default_price": {"input": 1, "output": 1},
             "targets": {"capped": {"provider": "p", "max_concurrency": 1}, "free": {"provider": "p"}},
             "routes": {"*": {"targets": ["capped", "free"]}},
             "breaker": {"failure_threshold": 2, "recovery_timeout": "1s", "jitter": 0, "half_open_max_calls": 1},
@@ -105,9 +105,10 @@ fn the_rest_of_a_budget_goes_to_one_worker() {
     let mut pair = Pair::new();
     let [ours, theirs] =
         pair.workers.each_mut().map(|worker| worker.account(&pair.config.tenants["t"], "t", None, at(1)));
-    let estimate = Estimate { cost: 600_000_000, ..Estimate::default() };
-    let spend = move || theirs.admit(estimate, at(1)).unwrap().0.unwrap().settle(0, estimate.cost, at(1));
-    assert!(pair.overtaken(spend, || ours.admit(estimate, at(1))).unwrap().0.is_err());
+    let quote = Quote::fixed(600_000_000);
+    let claim = move || std::mem::forget(theirs.claim(&quote, Floor::Least, at(1)).unwrap().unwrap().unwrap());
+    let lost = pair.overtaken(claim, || ours.claim(&quote, Floor::Least, at(1)));
+    assert_eq!(lost.unwrap().err(), Some(Shortfall::Reserved));
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use std::fmt::Debug;
 use std::rc::Rc;
 
-use fusebox::billing::Account;
+use fusebox::billing::{Account, ReportedCost};
 use fusebox::breaker::{Breaker, BreakerHistory, Calls, Observed, Rejections};
 use fusebox::fit::lessons::Lesson;
 use fusebox::fleet::{BreakerSync, CounterLedger, Link, SyncProgress};
@@ -73,6 +73,8 @@ fn format_1_opens_whole() {
     assert_opens::<Option<u64>>("unreadable_at");
     assert_opens::<Vec<Lesson>>("lessons");
     assert_opens::<Rejections>("rejections");
+    assert_opens::<ReportedCost>("reported_cost");
+    assert_opens::<Option<u64>>("caught_up_at");
 }
 
 /// A secret has no `Debug`.

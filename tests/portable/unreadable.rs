@@ -33,7 +33,7 @@ impl Rig {
         let budget = json!({"budget": {"usd": 1, "per": "day"}});
         let document = json!({
             "providers": {"p": {"base_url": "http://127.0.0.1/v1"}},
-            "targets": {"a": {"provider": "p", "price": {"input": 1}, "max_concurrency": 1}},
+            "targets": {"a": {"provider": "p", "price": {"input": 1, "output": 1}, "max_concurrency": 1}},
             "routes": {"*": {"targets": ["a"]}},
             "breaker": {"failure_threshold": 1},
             "tenant_from": {"header": "x-tenant"},
@@ -52,7 +52,7 @@ impl Rig {
 
     fn spend(&mut self, tenant: &str, name: &str) -> Result<(), StoreError> {
         let account = self.worker.account(&Arc::clone(&self.config.tenants[tenant]), name, None, NOW);
-        let (decision, _) = account.admit(Estimate { cost: 5, ..Estimate::default() }, NOW)?;
+        let (decision, _) = account.admit(Estimate::default(), NOW)?;
         decision.unwrap().settle(0, 5, NOW);
         Ok(())
     }

@@ -1,14 +1,22 @@
 {{- $pause := 5 }}
 {{- $lastSync := 40 }}
+{{- $spend := include "fusebox.spend" . | fromJson }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ include "fusebox.name" . }}
   labels: {{- include "fusebox.labels" . | nindent 4 }}
+  annotations:
+    fusebox/spend: {{ $spend.keptIn }}
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $spend.replicas }}
   strategy:
+    {{- if $spend.hasClaim }}
+    # The old pod has to give up the volume first.
+    rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
+    {{- else }}
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+    {{- end }}
   selector:
     matchLabels: {{- include "fusebox.selector" . | nindent 6 }}
   template:
@@ -32,6 +40,9 @@ spec:
           matchLabels: {{- include "fusebox.selector" . | nindent 12 }}
       securityContext:
         runAsNonRoot: true
+        {{- if $spend.hasClaim }}
+        fsGroup: 101
+        {{- end }}
         seccompProfile: { type: RuntimeDefault }
       containers:
       - name: fusebox
@@ -45,7 +56,7 @@ spec:
         - --admin={{ .Values.monitor.enabled | ternary "0.0.0.0" "127.0.0.1" }}:9901
         - --workers={{ .Values.workers }}
         - --drain-timeout={{ .Values.drainSeconds }}s
-        - --state-dir={{ empty .Values.fleet.secret | ternary "/var/lib/fusebox" "off" }}
+        - --state-dir={{ or $spend.hasClaim (ne $spend.keptIn "fleet") | ternary "/var/lib/fusebox" "off" }}
         {{- if .Values.allowAnonymous }}
         - --allow-anonymous
         {{- end }}
@@ -96,5 +107,10 @@ spec:
       - name: keys
         secret: { secretName: {{ quote . }} }
       {{- end }}
+      {{- if $spend.hasClaim }}
+      - name: state
+        persistentVolumeClaim: { claimName: {{ include "fusebox.name" . }} }
+      {{- else }}
       - { name: state, emptyDir: {} }
+      {{- end }}
       - { name: tmp, emptyDir: {} }

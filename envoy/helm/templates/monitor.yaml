@@ -12,7 +12,7 @@ spec:
   podMetricsEndpoints:
   - { port: admin, path: /stats/prometheus, interval: {{ .Values.monitor.interval }} }
 ---
-{{- if not .Values.monitor.from }}{{ fail "monitor.from cannot be empty, which would open Envoy's admin port to all" }}{{ end }}
+{{- if not .Values.monitor.from }}{{ fail "monitor.from cannot be empty, which would open the stats to all" }}{{ end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

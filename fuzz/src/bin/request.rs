@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for target in TARGETS.iter() {
         let sent = body_for(&request, target, None);
         assert!(is_object(&sent));
-        assert_eq!(request.most_output_tokens(target) == 0, request.api() == Api::Embeddings);
+        assert_eq!(request.assumed_output_tokens(target) == 0, request.api() == Api::Embeddings);
         let again = Request::parse(request.api(), Operation::Generate, sent.clone());
         // The added fields may take it past the limit on their number.
         if let Ok(again) = again {

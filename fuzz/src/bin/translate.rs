@@ -42,7 +42,7 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
 });
 
 fn first_plan(request: &Request, route: &Route, target: &Target) -> Plan {
-    request.plan(route, target, &Vec::new, &Mending::default()).unwrap()
+    request.plan(route, target, &Vec::new, &Mending::default(), None).unwrap()
 }
 
 /// Every body is sound, however often it is mended, and the mends come to an end.
@@ -50,7 +50,7 @@ fn check_request(request: &Request, route: &Route, target: &Target, refusal: &[u
     let mut mending = Mending::default();
     // One more try leaves out the history's reasoning.
     for _ in 0..=MOST_MENDS + 1 {
-        let Ok(mut plan) = request.plan(route, target, &Vec::new, &mending) else { return };
+        let Ok(mut plan) = request.plan(route, target, &Vec::new, &mending, None) else { return };
         let mut body = plan.body(request, target, None);
         assert!(is_object(&body), "{}", String::from_utf8_lossy(&body));
         assert_eq!(plan.body(request, target, None), body);
@@ -102,7 +102,7 @@ fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8
         if decoder.flow() == Flow::Finished {
             break;
         }
-        writer.interrupt(&decoder.usage(request), Some(1));
+        writer.interrupt(&decoder.usage(request));
     }
     assert!(!sound_events(&received).iter().any(|data| has_error(data.as_bytes())));
 }

@@ -30,6 +30,7 @@ impl Protocol for Completions {
             trace_operation: "text_completion",
             check_members: r#""prompt":"Hi","max_tokens":1"#,
             check_rank: 4,
+            default_limit: Some(16),
             ends_with_done: true,
             ..ApiFacts::USUAL
         }

@@ -14,10 +14,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use self::certificates::Certificates;
 use self::cluster_versions::ClusterVersions;
-use self::envoy::EnvoyProcess;
 pub use self::envoy::Launch;
+use self::envoy::{AdminInterface, EnvoyProcess};
 use self::folder::RunFolder;
-use crate::cli::io::{replace_file, say};
+use crate::cli::io::{random_hex, replace_file, say};
 use crate::cli::render::{RenderPlan, Site, clusters};
 use crate::cli::source::ConfigFile;
 use crate::cli::state::StateReceiver;
@@ -100,6 +100,9 @@ impl RunningGateway {
         let site = &Site { module: Some(folder.module()), ..site.clone() };
         let mut plan = RenderPlan::new(source, site, Some(folder.path().to_owned()))?;
         check_site(site)?;
+        let admin =
+            AdminInterface { address: address::reachable(site.envoy_admin.unwrap_or(site.admin)), key: random_hex()? };
+        plan.admin_key = Some(admin.key.clone());
         let state = open_state()?;
         plan.state = state.as_ref().map(|state| state.link.clone());
 
@@ -115,7 +118,7 @@ impl RunningGateway {
         let files = ConfigFeed::create(file("files.yaml"), r"http\.fusebox_files\.rds\.fusebox_files", files)?;
         fs::write(file("envoy.yaml"), plan.live_bootstrap(&edge.path, &clusters.path, &files.path)?)?;
 
-        let mut envoy = EnvoyProcess::start(launch, &file("envoy.yaml"), site.admin, source)?;
+        let mut envoy = EnvoyProcess::start(launch, &file("envoy.yaml"), admin, source)?;
         let serving = |envoy: &EnvoyProcess| envoy.stat(r"listener_manager\.workers_started") == Some(1);
         let ready = envoy.wait_for(START_TIMEOUT, |envoy| interrupted() || serving(envoy))?;
         ensure!(ready, "Envoy was not ready after {}s", START_TIMEOUT.as_secs());
@@ -131,7 +134,7 @@ impl RunningGateway {
         let listen = ports.0.local_addr()?;
         let admin = ports.1.local_addr()?;
         drop(ports);
-        let site = Site { listen, admin, tls_cert: None, tls_key: None, access_log: "off".to_owned(), module };
+        let site = Site::private(listen, admin, module);
         let launch = Launch { log_level: launch.log_level.clone().or(Some("error".to_owned())), ..launch.clone() };
         Ok((Self::start(source, &site, &launch, || false)?, listen))
     }
@@ -152,6 +155,7 @@ impl RunningGateway {
         self.files.publish(&mut self.envoy, self.plan.live_files(source)?)?;
         self.edge.publish(&mut self.envoy, self.plan.live_edge(source, &renamed)?)?;
         self.versions = versions;
+        self.plan.callers = source.config.callers();
         Ok(())
     }
 
@@ -172,9 +176,12 @@ impl RunningGateway {
 
     /// Returns whether every request finished, and was sent, before the time was up or `interrupted` said so.
     pub fn drain(&mut self, timeout: Duration, interrupted: impl Fn() -> bool) -> Result<bool> {
+        self.state.iter().for_each(StateReceiver::begin_draining);
         self.envoy.begin_drain()?;
-        let idle =
-            |envoy: &EnvoyProcess| envoy.stat(r"http\.fusebox\.downstream_(rq_active|cx_tx_bytes_buffered)") == Some(0);
+        // A lane may be waiting for the usage of a client that has left.
+        let busy =
+            r"http\.fusebox\.downstream_(rq_active|cx_tx_bytes_buffered)|http\.fusebox_lanes\.downstream_rq_active";
+        let idle = |envoy: &EnvoyProcess| envoy.stat(busy) == Some(0);
         self.envoy.wait_for(timeout, |envoy| interrupted() || idle(envoy))?;
         let finished = idle(&self.envoy);
         self.wait_for_save()?;
@@ -187,7 +194,7 @@ impl RunningGateway {
         let Some(state) = &self.state else { return Ok(()) };
         let counted_by = (SystemTime::now() + COUNTING_DELAY).duration_since(UNIX_EPOCH)?.as_millis() as u64;
         if !self.envoy.wait_for(SAVE_TIMEOUT, |_| state.has_saved_since(counted_by))? {
-            say("the latest spend was not saved");
+            say(state.what_is_unsaved());
         }
         Ok(())
     }
@@ -222,8 +229,10 @@ fn check_site(site: &Site) -> Result<()> {
             fs::read(file).with_context(|| format!("{flag}: cannot read {file}"))?;
         }
     }
-    ensure!(site.listen.port() != 0 && site.admin.port() != 0, "--listen and --admin need a port other than 0");
+    let has_ports = [site.listen, site.admin].iter().chain(&site.envoy_admin).all(|address| address.port() != 0);
+    ensure!(has_ports, "--listen, --admin and --envoy-admin need a port other than 0");
     // Envoy binds with SO_REUSEPORT, so it would share a port with another Envoy and say nothing.
     let _both = (address::bind(site.listen, "--listen")?, address::bind(site.admin, "--admin")?);
+    let _third = site.envoy_admin.map(|address| address::bind(address, "--envoy-admin")).transpose()?;
     Ok(())
 }

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fusebox::catalog::catalog;
-use fusebox::config::{VENDORS, Vendor};
+use fusebox::config::{Endpoint, Kind, VENDORS, Vendor};
+use serde_json::json;
 
 use self::pairing::{PairedRoute, Seller};
 use super::io::print;
@@ -39,7 +40,7 @@ pub fn init(InitOptions { file }: &InitOptions) -> Result<()> {
         bail!("no vendor's key is set; set two of these variables, or at least one: {variables}");
     }
     let text = configuration(&vendors);
-    ConfigFile::parse_yaml(text.as_bytes()).context("the catalog gave no valid configuration")?;
+    ConfigFile::parse_yaml(text.as_bytes()).context("the catalog and the environment gave no valid configuration")?;
     write_new(file, &text)?;
     print(&next_steps(file, &vendors))
 }
@@ -53,6 +54,7 @@ fn configuration(vendors: &[&'static Vendor]) -> String {
     } else {
         text += &format!("# {ONE_VENDOR}.\n");
     }
+    text += &private_endpoints(vendors);
     text += "routes:";
     let sellers: Vec<Seller> = vendors.iter().map(|vendor| Seller::new(vendor)).collect();
     for seller in &sellers {
@@ -63,6 +65,25 @@ fn configuration(vendors: &[&'static Vendor]) -> String {
         }
     }
     text + ABOUT_ADMIN_KEY
+}
+
+/// Where a vendor's SDK is pointed at another machine, the key in the environment is that machine's. A local address is
+/// taken for this gateway's own.
+fn private_endpoints(vendors: &[&Vendor]) -> String {
+    let entry = |vendor: &&Vendor| {
+        let variable = vendor.key_variable.replace("_API_KEY", "_BASE_URL");
+        let is_vendors = |host: &str| Endpoint::parse(vendor.base_url).is_ok_and(|public| public.host == host);
+        let endpoint =
+            Endpoint::parse(&environment(&variable)?).ok().filter(|it| !it.is_loopback() && !is_vendors(&it.host))?;
+        let path = endpoint.path.trim_end_matches('/');
+        // Anthropic's SDK adds the version itself.
+        let version = if vendor.kind == Kind::Anthropic && !path.ends_with("/v1") { "/v1" } else { "" };
+        let base_url = format!("{}{path}{version}", endpoint.origin());
+        let provider = json!({ "kind": vendor.kind, "base_url": base_url, "api_key_env": vendor.key_variable });
+        Some(format!("  {}: {provider}  # from {variable}\n", vendor.name))
+    };
+    let entries: String = vendors.iter().filter_map(entry).collect();
+    if entries.is_empty() { entries } else { format!("providers:\n{entries}") }
 }
 
 fn line(vendor: &Vendor, route: &PairedRoute, has_other_vendors: bool) -> String {

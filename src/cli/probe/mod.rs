@@ -103,7 +103,7 @@ pub fn probe(options: &ProbeOptions) -> Result<()> {
     let source = ConfigFile::read(&options.file)?;
     let subjects = plan::subjects(&source.config, &options.targets, &options.models)?;
     let config = plan::configuration(&source.json()?, &subjects, options.timeout);
-    let mut source = ConfigFile::parse(config.to_string().as_bytes())?;
+    let mut source = ConfigFile::parse(config.to_string().as_bytes())?.behind_proxy()?;
     let admin_key = random_hex()?;
     source.own_variables.insert(ADMIN_KEY_VARIABLE.to_owned(), admin_key.clone());
     let (_gateway, address) = RunningGateway::start_private(&source, &options.launch, options.module.clone())?;

@@ -2,6 +2,8 @@
 
 pub mod certificates;
 pub mod clusters;
+pub mod command;
+mod site;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,42 +12,31 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fusebox::api::headers::ORIGIN_HEADERS;
-use fusebox::config::{Config, Endpoint, Millis, Placement, Rendered, RenderedRedis, RenderedState};
+use fusebox::config::{Callers, Config, Endpoint, Millis, Placement, Rendered, RenderedRedis, RenderedState};
 use serde::Serialize;
 use serde_json::json;
 
 use super::source::ConfigFile;
 use super::{address, module};
 use clusters::{Cluster, Clusters};
+pub use site::Site;
 
-/// What the command line adds to the configuration.
-#[derive(Clone, clap::Args)]
-pub struct Site {
-    /// Where clients connect
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10000", value_parser = address::parse)]
-    pub listen: SocketAddr,
-    /// Envoy's admin interface, which serves /stats/prometheus and asks for no key
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9901", value_parser = address::parse)]
-    pub admin: SocketAddr,
-    /// Serve clients over TLS with this certificate chain, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    pub tls_cert: Option<String>,
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    pub tls_key: Option<String>,
-    /// Where each request's JSON line goes: a file, `-` for standard output, or `off`
-    #[arg(long, value_name = "PATH", default_value = "-")]
-    pub access_log: String,
-    /// The path that Envoy loads fusebox.wasm from [default: the one that came with this command]
-    #[arg(long, value_name = "PATH", env = "FUSEBOX_MODULE")]
-    pub module: Option<PathBuf>,
-}
+/// All that `--admin` serves.
+const ADMIN_PATHS: [&str; 3] = ["/stats", "/stats/prometheus", "/ready"];
 
 /// The settings that hold for the life of an Envoy process.
 #[derive(Serialize)]
 pub struct RenderPlan {
     listen: Socket,
     admin: Socket,
+    admin_paths: [&'static str; 3],
+    /// Opens the rest of Envoy's admin interface to `fusebox run`.
+    pub admin_key: Option<String>,
+    envoy_admin: Option<Socket>,
+    allow_anonymous: bool,
+    /// Those of the configuration in force.
+    pub callers: Callers,
+    forgets_spend: bool,
     tls_cert: Option<String>,
     tls_key: Option<String>,
     /// Where the files lie through which Envoy follows certificates. Without it, they are read once.
@@ -82,12 +73,15 @@ pub struct StateLink {
 #[derive(Serialize)]
 struct Socket {
     host: String,
+    /// Where a client on this machine reaches it.
+    reached_at: String,
     port: u16,
 }
 
 impl From<SocketAddr> for Socket {
     fn from(address: SocketAddr) -> Self {
-        Self { host: address.ip().to_string(), port: address.port() }
+        let reached_at = address::reachable(address).ip().to_string();
+        Self { host: address.ip().to_string(), reached_at, port: address.port() }
     }
 }
 
@@ -101,6 +95,12 @@ impl RenderPlan {
         Ok(Self {
             listen: site.listen.into(),
             admin: site.admin.into(),
+            admin_paths: ADMIN_PATHS,
+            admin_key: None,
+            envoy_admin: site.envoy_admin.map(Socket::from),
+            allow_anonymous: site.allow_anonymous,
+            callers: config.callers(),
+            forgets_spend: site.forgets_spend(),
             tls_cert: site.tls_cert.clone(),
             tls_key: site.tls_key.clone(),
             sds_dir,
@@ -126,6 +126,13 @@ impl RenderPlan {
 
     /// Says why a running Envoy cannot take this configuration, if it cannot.
     pub fn check_reload(&self, config: &Config) -> Result<()> {
+        if !self.allow_anonymous {
+            config.check_callers(self.callers, "if you mean that, restart, with --allow-anonymous beyond loopback")?;
+        }
+        // A fleet's spend is not in the state file.
+        if !self.forgets_spend && (self.state.is_none() || self.redis.is_some()) {
+            config.check_needs_no_state("restart, with a --state-dir that this user can write")?;
+        }
         for (field, variable) in config.variables() {
             ensure!(self.variables.contains(variable), "{field}: the new variable {variable} needs a restart");
         }
@@ -204,6 +211,10 @@ impl RenderPlan {
         // After a reload, Envoy still has the limits with which it started.
         rendered.buffer_bytes = self.buffer_bytes as u64;
         rendered.idle_timeout_ms = self.idle_timeout;
+        rendered.forgets_spend = self.forgets_spend;
+        if self.allow_anonymous {
+            rendered.callers = Callers::Anyone;
+        }
         rendered.access_log_off = self.access_log == "off";
         for (name, provider) in &config.providers {
             let Some(record) = rendered.providers.get_mut(name) else { continue };

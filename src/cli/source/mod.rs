@@ -1,5 +1,6 @@
 //! A configuration file: its meaning, and its text, which reaches Envoy as its author laid it out.
 
+pub mod proxy;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +10,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use fusebox::api::registry::conversation_apis;
-use fusebox::config::{Api, Config, Kind, Rendered, Secrets};
+use fusebox::config::{Api, Config, Kind, Rendered, Secrets, utf8_text};
 use fusebox::fit::can_serve;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -42,10 +43,7 @@ impl ConfigFile {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let Ok(text) = str::from_utf8(bytes) else {
-            return Ok(Self { config: Config::parse(bytes)?, text: String::new(), own_variables: BTreeMap::new() });
-        };
-        let text = text.strip_bom().replace("\r\n", "\n").replace('\r', "\n");
+        let text = utf8_text(bytes)?.strip_bom().replace("\r\n", "\n").replace('\r', "\n");
         let mut fresh = text.clone();
         if let Some(earlier) = span_of(&text, "rendered") {
             // Its line breaks stay, so that errors give the file's own line numbers.
@@ -86,9 +84,6 @@ impl ConfigFile {
                 format!("providers.{name}.base_url: calls will go to {origin}/chat/completions; is /v1 missing?")
             },
         );
-        let proxy_variables = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"];
-        let ignored = proxy_variables.into_iter().find(|name| environment(name).is_some());
-        let ignored = ignored.filter(|_| self.config.proxies().next().is_none());
         let patterns = self.config.targets.values().filter(|it| it.model.contains('*') && !it.passes_model);
         let patterns = patterns.map(|it| {
             format!(
@@ -99,7 +94,6 @@ impl ConfigFile {
         let routes = self.config.routes.keys().filter(|name| name.trim_end_matches('*').contains('*'));
         bare.chain(patterns)
             .chain(routes.map(|name| format!("routes.{name}: only a * at the end stands for other text")))
-            .chain(ignored.map(|name| format!("{name} is set, but Envoy ignores it; to use a proxy, set \"proxy\"")))
     }
 
     /// One message for each route of several targets on which a conversation's API has no second one to go to.

@@ -1,7 +1,7 @@
 //! A configuration in YAML. It is validated as the JSON that the plugin gets, and errors lead back to the YAML.
 
 use anyhow::{Result, anyhow, bail};
-use fusebox::config::ConfigError;
+use fusebox::config::{ConfigError, refuse_empty_values, utf8_text};
 use serde_saphyr::UserMessageFormatter;
 
 use super::ConfigFile;
@@ -9,6 +9,10 @@ use crate::cli::yaml::Node;
 
 impl ConfigFile {
     pub fn parse_yaml(bytes: &[u8]) -> Result<Self> {
+        // The YAML reader takes UTF-16 if it has a byte order mark.
+        if !matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            utf8_text(bytes)?;
+        }
         // `resume: off` and a target named `no` are words.
         let node = Node::read(bytes, serde_saphyr::options! { strict_booleans: true }).map_err(|error| {
             let line = error.location().and_then(|at| usize::try_from(at.line()).ok()?.checked_sub(1));
@@ -19,7 +23,9 @@ impl ConfigFile {
         if matches!(node, Node::Scalar(serde_json::Value::Null)) {
             bail!("the configuration is empty");
         }
-        Self::parse(&serde_json::to_vec_pretty(&node)?).map_err(|error| match error.downcast::<ConfigError>() {
+        let json = serde_json::to_string_pretty(&node)?;
+        let parsed = refuse_empty_values(&json).map_err(Into::into).and_then(|()| Self::parse(json.as_bytes()));
+        parsed.map_err(|error| match error.downcast::<ConfigError>() {
             Ok(ConfigError { field, problem }) => {
                 let line = node.line_of(&field).map(|line| format!("line {line}: ")).unwrap_or_default();
                 anyhow!("{line}{}", ConfigError::new(field, without_position(&problem)))

@@ -1,56 +1,106 @@
 //! `--state-dir`: keeps spend and forced breakers in a file, from which the next run starts.
 
+mod default_folder;
 mod file;
+mod lock;
 mod receiver;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use xxhash_rust::xxh3::xxh3_64;
+use anyhow::{Context, Result, anyhow};
+use fusebox::config::Config;
 
-use self::file::StateFile;
+use self::default_folder::DefaultFolder;
+use self::file::{StateFile, has_state, move_state};
+use self::lock::FolderLock;
+pub use self::lock::Patience;
 pub use self::receiver::StateReceiver;
 use super::io::say;
-use super::source::ConfigFile;
+use super::render::Site;
 
-const NOT_KEPT: &str = "spend and forced breakers will not outlive this run";
-
-/// `None` if nothing is to be kept. Only a folder that was asked for and cannot be used stops the gateway from starting.
-pub fn open(chosen: Option<&Path>, config_file: &Path, source: &ConfigFile) -> Result<Option<StateReceiver>> {
-    if chosen == Some(Path::new("off")) {
+/// `None` if nothing is to be kept. A budget, or a folder that was asked for, is worth refusing the start.
+pub fn open(site: &Site, config_file: &Path, config: &Config, patience: &Patience) -> Result<Option<StateReceiver>> {
+    if site.forgets_spend() {
         return Ok(None);
     }
-    // Spend from both places would be counted twice.
-    if source.config.fleet.is_some() {
-        if chosen.is_some() {
-            say("note: --state-dir is not used, since the fleet keeps its state in Redis");
-        }
-        return Ok(None);
-    }
-    let locked = match chosen {
-        Some(folder) => Ok(StateFile::lock(folder).context("--state-dir")?),
-        None => default_folder(config_file).and_then(|folder| StateFile::lock(&folder)),
+    let has_budget = config.budgeted_accounts().next().is_some();
+    let opener = Opener { config, patience, must_wait: has_budget || config.fleet.is_some() };
+    let locked = match &site.state_dir {
+        Some(folder) => Ok(opener.lock_chosen(folder).context("--state-dir")?),
+        None => opener.lock_default(config_file, site),
     };
-    let loaded = locked.map_err(|error| format!("{error:#}; choose another --state-dir")).and_then(|file| {
-        file.load().map_err(|error| format!("{error:#}; it is left as it is, so mend or remove it and restart"))
-    });
+    let loaded = locked.and_then(|locked| locked.map(|(folder, lock)| load(&folder, lock)).transpose());
     match loaded {
-        Ok(file) => {
-            say(format!("keeping spend and forced breakers in {}", file.path().display()));
-            StateReceiver::start(file).map(Some)
+        Ok(None) => Ok(None),
+        Ok(Some(file)) => {
+            let path = file.path();
+            say(match (&config.fleet, file.saved()) {
+                (Some(_), _) => format!("adding the spend in {} to the fleet's", path.display()),
+                (None, Some(_)) => format!("keeping spend and forced breakers in {}", path.display()),
+                (None, None) => format!("keeping spend and forced breakers in {}, from zero", path.display()),
+            });
+            StateReceiver::start(file, config.fleet.is_some()).map(Some)
         }
+        Err(problem) if has_budget => Err(problem.context("the budgets' spend cannot be kept")),
         Err(problem) => {
-            say(format!("warning: {NOT_KEPT}: {problem}"));
+            say(format!("warning: spend and forced breakers will not outlive this run: {problem:#}"));
             Ok(None)
         }
     }
 }
 
-/// Links are not resolved, since a deployment swaps them to change the same configuration.
-fn default_folder(config_file: &Path) -> Result<PathBuf> {
-    anyhow::ensure!(config_file.is_file(), "the configuration is not a regular file");
-    let parent = dirs::state_dir().or_else(dirs::data_local_dir).context("there is no home directory")?;
-    let hash = xxh3_64(std::path::absolute(config_file)?.as_os_str().as_encoded_bytes());
-    let name = config_file.file_stem().unwrap_or_default().to_string_lossy();
-    Ok(parent.join("fusebox").join(format!("{name}-{hash:016x}")))
+fn load(folder: &Path, lock: FolderLock) -> Result<StateFile> {
+    StateFile::load(folder, lock)
+        .map_err(|error| anyhow!("{error:#}; it is left as it is, so mend or remove it and restart"))
+}
+
+struct Opener<'a> {
+    config: &'a Config,
+    patience: &'a Patience<'a>,
+    /// Otherwise the gateway serves while an earlier one drains, and adds that one's last spend afterwards.
+    must_wait: bool,
+}
+
+/// `None` for a fleet that has no saved spend to take over.
+type Locked = Option<(PathBuf, FolderLock)>;
+
+impl Opener<'_> {
+    fn lock(&self, folder: &Path) -> Result<FolderLock> {
+        let mut lock = FolderLock::open(folder)?;
+        if self.must_wait {
+            lock.take(self.patience)?;
+        }
+        Ok(lock)
+    }
+
+    fn lock_chosen(&self, folder: &Path) -> Result<Locked> {
+        if self.config.fleet.is_some() && !has_state(folder) {
+            say("note: --state-dir is not used, since the fleet keeps its state in Redis");
+            return Ok(None);
+        }
+        Ok(Some((folder.to_owned(), self.lock(folder)?)))
+    }
+
+    fn lock_default(&self, config_file: &Path, site: &Site) -> Result<Locked> {
+        let advise = |error: anyhow::Error| anyhow!("{error:#}; name another folder with --state-dir");
+        let has_fleet = self.config.fleet.is_some();
+        let folder = match DefaultFolder::of(config_file, site.listen) {
+            Err(_) if has_fleet => return Ok(None),
+            folder => folder.map_err(advise)?,
+        };
+        let predecessor = folder.predecessor(self.config)?;
+        if has_fleet && predecessor.is_none() && !has_state(&folder.path) {
+            return Ok(None);
+        }
+        let mut lock = self.lock(&folder.path).map_err(advise)?;
+        if let Some(earlier) = predecessor {
+            lock.take(self.patience)?;
+            let mut earlier_lock = FolderLock::open(&earlier).map_err(advise)?;
+            earlier_lock.take(self.patience)?;
+            move_state(&earlier, &folder.path)?;
+            say(format!("the file seems to have been renamed, so its state has moved here from {}", earlier.display()));
+        }
+        folder.note_owner()?;
+        Ok(Some((folder.path, lock)))
+    }
 }

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use fusebox::saved_state::SavedState;
-use http::{Request, Response, StatusCode, header::AUTHORIZATION};
+use http::{Method, Request, Response, StatusCode, header::AUTHORIZATION};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -27,6 +27,8 @@ const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 pub struct StateReceiver {
     pub link: StateLink,
     saver: Arc<Saver>,
+    /// The file's spend only has to reach a fleet.
+    is_for_fleet: bool,
 }
 
 struct Saver {
@@ -40,7 +42,7 @@ struct Saver {
 
 impl StateReceiver {
     /// Serves on a thread of its own until the process ends.
-    pub fn start(file: StateFile) -> Result<Self> {
+    pub fn start(file: StateFile, is_for_fleet: bool) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let saved = file.saved().map(serde_json::to_string).transpose()?;
@@ -52,11 +54,24 @@ impl StateReceiver {
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let serving = Arc::clone(&saver).serve(listener);
         thread::spawn(move || runtime.block_on(serving));
-        Ok(Self { link, saver })
+        Ok(Self { link, saver, is_for_fleet })
     }
 
     pub fn has_saved_since(&self, unix_ms: u64) -> bool {
         self.saver.taken_at.load(Ordering::Relaxed) > unix_ms
+    }
+
+    pub fn what_is_unsaved(&self) -> &'static str {
+        if self.is_for_fleet {
+            "the saved spend has not reached the fleet yet"
+        } else {
+            "the latest spend was not saved"
+        }
+    }
+
+    /// Lets the next gateway know that it may wait for this one.
+    pub fn begin_draining(&self) {
+        self.saver.file.lock().unwrap_or_else(PoisonError::into_inner).0.lock.begin_draining();
     }
 }
 
@@ -81,25 +96,36 @@ impl Saver {
             *response.status_mut() = StatusCode::FORBIDDEN;
             return Ok(response);
         }
+        if request.method() == Method::DELETE {
+            // No later state has to be waited for.
+            if !self.change(|file| file.retire().map(|()| true), u64::MAX) {
+                *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+            }
+            return Ok(response);
+        }
         let taken_at = request.uri().path().trim_start_matches('/').parse().unwrap_or(0);
         let is_incomplete = request.headers().contains_key(SavedState::INCOMPLETE_HEADER);
         let body = Limited::new(request.into_body(), LARGEST_STATE).collect().await.map_err(anyhow::Error::from_boxed);
-        let state = body.and_then(|body| SavedState::parse(&body.to_bytes()).map_err(|problem| anyhow!(problem)));
-        self.save(state, is_incomplete, taken_at);
+        let state = body.and_then(|body| Ok(SavedState::parse(&body.to_bytes())?));
+        self.change(|file| file.save(state?, is_incomplete), taken_at);
         Ok(response)
     }
 
-    fn save(&self, state: Result<SavedState>, is_incomplete: bool, taken_at: u64) {
+    /// Returns whether the change was made.
+    fn change(&self, change: impl FnOnce(&mut StateFile) -> Result<bool>, taken_at: u64) -> bool {
         let (file, last_problem) = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let problem = state.and_then(|state| file.save(state, is_incomplete)).err().map(|error| format!("{error:#}"));
+        let changed = change(file);
+        let is_made = matches!(changed, Ok(true));
+        let problem = changed.err().map(|error| format!("{error:#}"));
         match &problem {
             _ if problem == *last_problem => {}
             Some(problem) => say(format!("warning: spend and forced breakers are not being saved: {problem}")),
             None => say("spend and forced breakers are being saved again"),
         }
-        if problem.is_none() {
+        if is_made {
             self.taken_at.store(taken_at, Ordering::Relaxed);
         }
         *last_problem = problem;
+        is_made
     }
 }

@@ -1,5 +1,6 @@
 //! Who may call the gateway, from where, and what of theirs reaches a provider.
 
+pub(super) mod callers;
 pub(super) mod cors;
 pub(super) mod headers;
 pub(super) mod mount;

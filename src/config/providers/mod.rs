@@ -2,13 +2,13 @@
 
 pub(super) mod auth;
 pub(super) mod clouds;
+pub(super) mod headers;
 pub(super) mod keys;
 pub(super) mod proxy;
 pub(super) mod vendors;
 
-use std::collections::BTreeMap;
-
 use self::auth::CloudAuth;
+use self::headers::ProviderHeaders;
 use self::keys::SecretField;
 use self::proxy::Proxy;
 use crate::catalog::List;
@@ -37,8 +37,7 @@ pub struct Provider {
     pub(crate) apis_are_guessed: bool,
     models: Option<&'static List>,
     pub cluster: String,
-    /// Names are in lower case.
-    pub(crate) headers: Vec<(String, String)>,
+    pub(crate) headers: ProviderHeaders,
     pub ca_file: Option<String>,
     pub proxy: Option<Proxy>,
     pub(crate) failures: Vec<FailureRule>,
@@ -83,7 +82,7 @@ pub(crate) fn resolve(document: &Document) -> Result<ByName<Provider>, ConfigErr
         let live_cluster = rendered.and_then(|rendered| rendered.live_cluster.as_ref());
         let cluster = live_cluster.or(written.cluster.as_ref()).map_or(name, String::as_str);
         checks::name(&format!("{at}.cluster"), cluster)?;
-        Ok(Provider {
+        let provider = Provider {
             name: name.to_owned(),
             models: vendors::models_at(written.kind(), &endpoint.host),
             endpoint,
@@ -96,13 +95,27 @@ pub(crate) fn resolve(document: &Document) -> Result<ByName<Provider>, ConfigErr
             apis_are_guessed: written.apis.is_none()
                 && matches!(written.kind(), Kind::Compatible | Kind::Vllm | Kind::Ollama | Kind::Llamacpp),
             cluster: cluster.to_owned(),
-            headers: headers(at, &written.headers.0)?,
+            headers: headers::resolve(at, &written.headers.0)?,
             ca_file: written.ca_file.clone(),
             proxy: Proxy::of_provider(at, written, document)?,
             failures: failure_rules(at, &written.failures)?,
             connect_timeout: connect_timeout(document, name)?,
-        })
+        };
+        if !written.plaintext {
+            check_encrypted(at, written, &provider)?;
+        }
+        Ok(provider)
     })
+}
+
+/// Refuses to send a credential in clear across the internet.
+fn check_encrypted(at: &str, written: &ProviderSpec, provider: &Provider) -> Result<(), ConfigError> {
+    let problem = "would send a key in clear to a public host; write https://, \
+                   or set the provider's plaintext: true if the way there is private";
+    let has_credential = written.has_key() || written.auth.is_some() || !provider.headers.secret.is_empty();
+    require(!has_credential || !provider.endpoint.is_exposed(), &format!("{at}.base_url"), problem)?;
+    let token_url = provider.token_service().map(|service| &service.endpoint);
+    require(!token_url.is_some_and(Endpoint::is_exposed), &format!("{at}.auth: token_url"), problem)
 }
 
 fn base_url(field: &str, url: &str) -> Result<Endpoint, ConfigError> {
@@ -131,15 +144,6 @@ fn default_apis(written: &ProviderSpec) -> Vec<Api> {
         Kind::Ollama => vec![Chat, Completions, Embeddings, Responses, Messages],
         _ => vec![Chat, Completions, Embeddings, Responses],
     }
-}
-
-fn headers(at: &str, written: &BTreeMap<String, String>) -> Result<Vec<(String, String)>, ConfigError> {
-    let header = |(name, value): (&String, &String)| {
-        let field = format!("{at}.headers.{name}");
-        require(!value.trim().contains(char::is_control), &field, "a header's value cannot hold control characters")?;
-        Ok((checks::upstream_header_name(&field, name)?, value.trim().to_owned()))
-    };
-    written.iter().map(header).collect()
 }
 
 fn failure_rules(at: &str, written: &[document::FailureRuleSpec]) -> Result<Vec<FailureRule>, ConfigError> {

@@ -20,6 +20,7 @@ impl Config {
     pub(in crate::config) fn check_rendered(&self) -> Result<(), ConfigError> {
         let Some(made) = &self.rendered else { return Ok(()) };
         self.check_fit(made.buffer_bytes, made.idle_timeout_ms, RENDER_AGAIN)?;
+        self.check_callers(made.callers, &format!("if you mean that, {RENDER_AGAIN}"))?;
         let needed = Rendered::new(self, made.placement, made.listeners);
         unchanged(needed.mount_prefix == made.mount_prefix, "mount.prefix")?;
         unchanged(needed.collector == made.collector, "tracing.otlp_url")?;
@@ -40,6 +41,15 @@ impl Config {
             unchanged(fleet.ca_file == redis.ca_file, "fleet.ca_file")?;
         }
         Ok(())
+    }
+
+    /// Refuses a budget that Envoy would refill at each restart.
+    pub(crate) fn check_spend_is_kept(&self) -> Result<(), ConfigError> {
+        if self.rendered.as_ref().is_some_and(|rendered| rendered.forgets_spend || rendered.state.is_some()) {
+            return Ok(());
+        }
+        let remedy = format!("add a fleet, use `fusebox run`, or to accept that, {RENDER_AGAIN} with --state-dir off");
+        self.check_needs_no_state(&remedy)
     }
 
     /// Without `rendered`, refuses the settings that need a listener, a filter or a cluster that nobody writes by hand.

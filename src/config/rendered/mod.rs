@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::access::callers::Callers;
 use crate::config::document::{Kind, Placement};
 use crate::config::providers::auth::AwsSigning;
 use crate::config::providers::proxy::Proxy;
@@ -29,6 +30,10 @@ pub struct Rendered {
     pub(crate) placement: Placement,
     /// Envoy has the pipe and lanes listeners.
     pub(crate) listeners: bool,
+    pub callers: Callers,
+    /// With `--state-dir off`, the operator has accepted that a restart refills every budget.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgets_spend: bool,
     /// Envoy's `request_body_buffer_limit`.
     pub buffer_bytes: u64,
     /// How long Envoy lets a request be silent.
@@ -136,6 +141,8 @@ impl Rendered {
         Self {
             placement,
             listeners,
+            callers: config.callers(),
+            forgets_spend: false,
             buffer_bytes: config.limits.envoy_buffer_bytes() as u64,
             idle_timeout_ms: config.envoy_idle_timeout(),
             access_log_off: false,
@@ -185,6 +192,11 @@ impl Config {
 
     pub(crate) fn has_access_log(&self) -> bool {
         self.rendered.as_ref().is_none_or(|rendered| !rendered.access_log_off)
+    }
+
+    /// `None` where the Envoy configuration was written by hand.
+    pub(crate) fn rendered_callers(&self) -> Option<Callers> {
+        self.rendered.as_ref().map(|rendered| rendered.callers)
     }
 
     pub(crate) fn kept_state(&self) -> Option<&RenderedState> {

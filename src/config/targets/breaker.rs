@@ -54,7 +54,8 @@ pub(crate) fn resolve(
     let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.unwrap_or(base));
     let recovery_timeout = span("recovery_timeout", written.recovery_timeout, base.recovery_timeout)?;
     let longest = base.max_recovery_timeout.max(recovery_timeout);
-    let max_recovery_timeout = span("max_recovery_timeout", written.max_recovery_timeout, longest)?;
+    let max_recovery_timeout =
+        positive_span(&format!("{at}.max_recovery_timeout"), written.max_recovery_timeout)?.unwrap_or(longest);
     // An inherited recovery_timeout yields to a shorter maximum; one written beside it is a contradiction.
     let consistent = written.recovery_timeout.is_none() || recovery_timeout <= max_recovery_timeout;
     require(consistent, &format!("{at}.max_recovery_timeout"), "cannot be shorter than recovery_timeout")?;

@@ -36,6 +36,20 @@ impl Config {
         self.tenants.values().chain(self.targets.values().filter_map(|target| target.limits.as_ref()))
     }
 
+    /// The names of the accounts that have a budget.
+    pub fn budgeted_accounts(&self) -> impl Iterator<Item = &str> {
+        self.listed_accounts().filter(|limits| limits.budget.is_some()).map(|limits| limits.name.as_str())
+    }
+
+    /// For a gateway without a state file: refuses a budget that no fleet keeps. `remedy` ends the message.
+    pub fn check_needs_no_state(&self, remedy: &str) -> Result<(), ConfigError> {
+        let Some(name) = self.budgeted_accounts().next().filter(|_| self.fleet.is_none()) else { return Ok(()) };
+        let owner =
+            name.strip_prefix(ACCOUNT_PREFIX).map_or(format!("tenants.{name}"), |target| format!("targets.{target}"));
+        let problem = format!("its spend has nowhere to be kept, so each restart would refill it; {remedy}");
+        Err(ConfigError::new(format!("{owner}.budget"), problem))
+    }
+
     /// The limits that apply to the account with this name.
     pub(crate) fn account_limits(&self, name: &str) -> Option<&Arc<Tenant>> {
         match name.strip_prefix(ACCOUNT_PREFIX) {

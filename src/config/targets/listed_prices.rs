@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::model::Listing;
-use super::prices::{ModelPrices, PriceList, resolve};
+use super::prices::{KnownModel, ModelPrices, PriceList, resolve, resolve_written};
 use crate::catalog::{Entry, List, names};
-use crate::config::document::{Document, PriceSpec};
+use crate::config::document::{Document, PriceSpec, TargetSpec};
 use crate::config::error::{ConfigError, nearest};
 use crate::config::values::names::ByName;
-use crate::config::{Provider, WILDCARD};
+use crate::config::{Api, Provider, WILDCARD};
 
 /// One provider's listed prices.
 #[derive(Clone, Debug)]
@@ -49,6 +49,22 @@ fn in_catalog(entry: &Entry) -> Option<PriceList> {
     resolve("", &serde_json::from_str(entry.price?.get()).ok()?).ok()
 }
 
+impl Listing<'_> {
+    /// A target's other settings may show that it serves embeddings.
+    pub(super) fn known_model(self, target: &TargetSpec, provider: &Provider) -> KnownModel {
+        let known = known_model(self);
+        KnownModel {
+            embeds: known.embeds || target.embedding_space.is_some() || provider.apis == [Api::Embeddings],
+            ..known
+        }
+    }
+}
+
+fn known_model(listing: Listing) -> KnownModel {
+    let entry = listing.list.and_then(|list| list.find(listing.name, |entry| entry.price.is_some()));
+    KnownModel { listed: entry.and_then(in_catalog), embeds: listing.describe().embeds }
+}
+
 /// By provider.
 pub(super) struct Lists<'d>(BTreeMap<&'d str, ListedPrices>);
 
@@ -64,7 +80,8 @@ impl<'d> Lists<'d> {
             let mut prices: ModelPrices =
                 entries.filter_map(|(model, entry)| Some((model.to_owned(), in_catalog(entry)?))).collect();
             for (model, price) in document.price_lists.0.get(name).into_iter().flat_map(|written| &written.0) {
-                prices.insert(model.clone(), resolve(&format!("price_lists.{name}.{model}"), price)?);
+                let known = known_model(Listing { list: provider.models(), name: model });
+                prices.insert(model.clone(), resolve_written(&format!("price_lists.{name}.{model}"), price, known)?);
             }
             if !prices.is_empty() {
                 lists.insert(name.as_str(), ListedPrices { prices: Arc::new(prices), models });
@@ -80,7 +97,7 @@ impl<'d> Lists<'d> {
             return TargetPrices { by_model: list.cloned(), ..TargetPrices::default() };
         }
         // A `base_model` may be in another vendor's list.
-        let elsewhere = || in_catalog(listing.list?.find(listing.name, |entry| entry.price.is_some())?);
+        let elsewhere = || known_model(listing).listed;
         match list.and_then(|list| list.own(listing.name)).or_else(elsewhere) {
             None => list.map(|list| list.of(listing.name)).unwrap_or_default(),
             prices => TargetPrices { prices, ..TargetPrices::default() },
@@ -93,10 +110,11 @@ impl<'d> Lists<'d> {
         field: &str,
         written: &PriceSpec,
         provider: &str,
-        listing: Listing,
+        (listing, known): (Listing, KnownModel),
     ) -> Result<TargetPrices, ConfigError> {
         if !written.is_list {
-            return Ok(TargetPrices { prices: Some(resolve(field, written)?), ..TargetPrices::default() });
+            let prices = PriceList { is_targets_own: true, ..resolve_written(field, written, known)? };
+            return Ok(TargetPrices { prices: Some(prices), ..TargetPrices::default() });
         }
         let found = self.by_default(provider, listing);
         if found.by_model.is_some() || (found.prices.is_some() && !found.is_estimated) {
@@ -113,13 +131,17 @@ impl<'d> Lists<'d> {
     pub(super) fn with_targets(
         &self,
         document: &'d Document,
+        all: &ByName<Provider>,
     ) -> Result<BTreeMap<&'d str, Arc<ModelPrices>>, ConfigError> {
         let mut providers = BTreeMap::from_iter(self.0.iter().map(|(name, list)| (*name, Arc::clone(&list.prices))));
         for (name, target) in &document.targets.0 {
-            if let Some(written) = target.price.as_ref().filter(|written| !written.is_list) {
-                let model = target.model.as_deref().unwrap_or(name).trim().to_owned();
-                let prices = resolve(&format!("targets.{name}.price"), written)?;
-                Arc::make_mut(providers.entry(&target.provider).or_default()).insert(model, prices);
+            let written = target.price.as_ref().filter(|written| !written.is_list);
+            if let Some((written, provider)) = written.zip(all.get(&target.provider)) {
+                let at = format!("targets.{name}");
+                let model = target.model.as_deref().unwrap_or(name).trim();
+                let known = Listing::of(&at, target, provider, model)?.known_model(target, provider);
+                let prices = resolve_written(&format!("{at}.price"), written, known)?;
+                Arc::make_mut(providers.entry(&target.provider).or_default()).insert(model.to_owned(), prices);
             }
         }
         Ok(providers)

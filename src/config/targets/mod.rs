@@ -51,7 +51,8 @@ pub struct Target {
     pub(crate) baseline_list: Option<ListedPrices>,
     /// For the other models that a caller can get the provider to use.
     pub(crate) model_prices: Arc<ModelPrices>,
-    pub(crate) max_output_tokens: u64,
+    /// As it is written.
+    pub(crate) max_output_tokens: Option<u64>,
     pub embedding_space: String,
     pub(crate) max_concurrency: Option<u64>,
     /// Its own rates and budget, under the name of the account that counts them.
@@ -64,12 +65,19 @@ pub struct Target {
     pub timeouts: Timeouts,
 }
 
+impl Target {
+    /// The output that estimates assume.
+    pub(crate) fn max_output_tokens(&self) -> u64 {
+        self.max_output_tokens.unwrap_or(4096)
+    }
+}
+
 pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Result<ByName<Target>, ConfigError> {
     let shared_breaker = breaker::resolve("breaker", &document.breaker, BreakerSettings::default())?;
     let shared_timeouts = timeouts::resolve("timeouts", &document.timeouts, Timeouts::default())?;
     prices::check_shared(document)?;
     let lists = Lists::of(document, providers)?;
-    let model_prices = lists.with_targets(document)?;
+    let model_prices = lists.with_targets(document, providers)?;
     each("targets", &document.targets.0, |at, name, written| {
         let provider = providers.get(&written.provider).ok_or_else(|| {
             ConfigError::unknown(format!("{at}.provider"), "provider", &written.provider, providers.keys())
@@ -87,7 +95,14 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
         let problem = "describes one model, and this target passes each client's own";
         require(!passes_model || written.base_model.is_none(), &format!("{at}.base_model"), problem)?;
         let listing = Listing::of(at, written, provider, written_model)?;
-        let price = |key, written| lists.for_target(&format!("{at}.{key}"), written, &provider.name, listing);
+        let price = |key, price| {
+            lists.for_target(
+                &format!("{at}.{key}"),
+                price,
+                &provider.name,
+                (listing, listing.known_model(written, provider)),
+            )
+        };
         let own = match written.price.as_ref().or(document.default_price.as_ref()) {
             Some(written) => price("price", written)?,
             None => lists.by_default(&provider.name, listing),
@@ -106,7 +121,7 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
             prices: own.prices,
             baseline_prices: baseline.prices,
             model_prices: model_prices.get(written.provider.as_str()).cloned().unwrap_or_default(),
-            max_output_tokens: positive(&format!("{at}.max_output_tokens"), written.max_output_tokens)?.unwrap_or(4096),
+            max_output_tokens: positive(&format!("{at}.max_output_tokens"), written.max_output_tokens)?,
             output_limit: positive(&format!("{at}.output_limit"), written.output_limit)?,
             embedding_space: written.embedding_space.clone().unwrap_or_else(|| model.clone()),
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,

@@ -11,6 +11,13 @@ use crate::config::document::{Document, LongContextSpec, PriceSpec};
 use crate::config::error::{ConfigError, require};
 use crate::config::values::units::{NanoUsd, Share, Usd};
 
+/// What both OpenAI and Anthropic ask for one search.
+const USUAL_SEARCH_PRICE: NanoUsd = 10_000_000;
+/// A tenth of the cheapest price for a million tokens, and above the dearest for one token.
+const LOWEST_PRICE: NanoUsd = 1_000_000;
+/// No discount makes a price this many times lower than the catalog's.
+const DEEPEST_DISCOUNT: u64 = 500;
+
 /// Per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Price {
@@ -37,6 +44,15 @@ pub(crate) struct PriceList {
     pub web_search: NanoUsd,
     /// In parts per million. `None` leaves it to the mode.
     pub fast_multiplier: Option<u64>,
+    /// The operator wrote it for this target, and not for the model.
+    pub is_targets_own: bool,
+}
+
+/// What stands in for the keys that a written price leaves out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct KnownModel {
+    pub listed: Option<PriceList>,
+    pub embeds: bool,
 }
 
 /// By model, the prices of one provider's targets.
@@ -89,6 +105,36 @@ pub(crate) fn check_shared(document: &Document) -> Result<(), ConfigError> {
     Ok(())
 }
 
+/// A price that an operator wrote. Nothing in it is free unless it says so.
+pub(super) fn resolve_written(field: &str, written: &PriceSpec, model: KnownModel) -> Result<PriceList, ConfigError> {
+    let listed = model.listed.map(|listed| listed.tokens.usual);
+    let long = written.long_context.as_ref();
+    for (key, price, listed) in [
+        ("input", written.input, listed.map(|listed| listed.input)),
+        ("output", written.output, listed.map(|listed| listed.output)),
+        ("cache_write", written.cache_write, None),
+        ("cache_write_1h", written.cache_write_1h, None),
+        ("cached_input", written.cached_input, None),
+        ("long_context.input", long.and_then(|long| long.input), None),
+        ("long_context.output", long.and_then(|long| long.output), None),
+    ] {
+        let lowest = LOWEST_PRICE.max(listed.unwrap_or(0) / DEEPEST_DISCOUNT);
+        let problem = "is too low for a million tokens; multiply a price for one token by 1,000,000, \
+                       and one for a thousand by 1,000";
+        require(price.is_none_or(|price| price.0 == 0 || price.0 >= lowest), &format!("{field}.{key}"), problem)?;
+    }
+    require(written.input.is_some() || written.output.is_some(), field, "needs input and output")?;
+    let or_listed = |key: &str, price: Option<Usd>, listed: Option<NanoUsd>| {
+        let problem =
+            format!("needs {key} too, since the catalog has no price for this model; write 0 if that is free");
+        price.or(listed.map(Usd)).map(Some).ok_or_else(|| ConfigError::new(field, problem))
+    };
+    let has_no_output = model.embeds || written.input.is_some_and(|input| input.0 == 0);
+    let input = or_listed("input", written.input, listed.map(|listed| listed.input))?;
+    let output = or_listed("output", written.output, if has_no_output { Some(0) } else { listed.map(|it| it.output) })?;
+    resolve(field, &PriceSpec { input, output, ..written.clone() })
+}
+
 pub(super) fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, ConfigError> {
     require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
     let input = or(written.input, 0);
@@ -105,7 +151,8 @@ pub(super) fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, Con
     Ok(PriceList {
         tokens,
         long_context: written.long_context.as_ref().map(|long| long_context(field, long, tokens)).transpose()?,
-        web_search: or(written.web_search, 0),
+        web_search: or(written.web_search, USUAL_SEARCH_PRICE),
+        is_targets_own: false,
         fast_multiplier: multiplier.map(|multiplier| (multiplier * Share::WHOLE as f64).round() as u64),
     })
 }

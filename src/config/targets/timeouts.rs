@@ -25,7 +25,7 @@ pub(crate) fn resolve(at: &str, written: &document::TimeoutsSpec, base: Timeouts
     Ok(Timeouts {
         first_token: span("first_token", written.first_token, base.first_token)?,
         idle: span("idle", written.idle, base.idle)?,
-        response: span("response", written.response, base.response)?,
+        response: positive_span(&format!("{at}.response"), written.response)?.unwrap_or(base.response),
         keep_alive: match written.keep_alive {
             Some(SpanOrOff(span)) => positive_span(&format!("{at}.keep_alive"), span)?,
             None => base.keep_alive,

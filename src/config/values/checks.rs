@@ -70,7 +70,10 @@ pub(crate) fn positive(field: &str, written: Option<Count>) -> Result<Option<u64
     count(field, written, 1..=u64::MAX)
 }
 
-pub(crate) fn positive_span(field: &str, written: Option<Span>) -> Result<Option<Millis>, ConfigError> {
+pub(crate) fn positive_span<const MOST_BARE: u32>(
+    field: &str,
+    written: Option<Span<MOST_BARE>>,
+) -> Result<Option<Millis>, ConfigError> {
     require(written.is_none_or(|span| span.0 > 0), field, "must be at least 1ms")?;
     Ok(written.map(|span| span.0))
 }

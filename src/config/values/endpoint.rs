@@ -1,5 +1,11 @@
 //! An `http` or `https` URL, split the way Envoy needs it.
 
+use std::net::IpAddr;
+
+/// No public name ends in one of these.
+const PRIVATE_DOMAINS: [&str; 10] =
+    [".local", ".internal", ".svc", ".consul", ".lan", ".home", ".corp", ".home.arpa", ".localdomain", ".test"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub tls: bool,
@@ -39,6 +45,27 @@ impl Endpoint {
             path: uri.path().to_owned(),
             query: uri.query().map(str::to_owned),
         })
+    }
+
+    /// Whether a request to it may cross the internet in clear.
+    pub(crate) fn is_exposed(&self) -> bool {
+        let host = self.host.trim_end_matches('.');
+        let is_private = match host.parse::<IpAddr>().map(|address| address.to_canonical()) {
+            _ if self.is_loopback() => true,
+            // 100.64.0.0/10 is the range of carriers' and overlay networks.
+            Ok(IpAddr::V4(v4)) => v4.is_private() || v4.is_link_local() || matches!(v4.octets(), [100, 64..128, ..]),
+            Ok(IpAddr::V6(v6)) => v6.is_unique_local() || v6.is_unicast_link_local(),
+            Err(_) => !host.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| host.ends_with(domain)),
+        };
+        !self.tls && !is_private
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        let host = self.host.trim_end_matches('.');
+        match host.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+            Err(_) => host == "localhost" || host.ends_with(".localhost"),
+        }
     }
 
     pub(crate) fn scheme(&self) -> &'static str {

@@ -35,14 +35,25 @@ pub(crate) fn number(written: &Value) -> Option<f64> {
     written.as_f64().or_else(|| serde_json::from_str(written.as_str()?).ok())
 }
 
-/// A duration, written as `"250ms"`, `"12s"`, `"5m"` or a number of seconds.
+/// A duration, written as `"250ms"`, `"12s"`, `"5m"` or a number of seconds. A number above `MOST_BARE` is more likely
+/// meant as milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Span(pub Millis);
+pub(crate) struct Span<const MOST_BARE: u32 = 999>(pub Millis);
 
-impl<'de> Deserialize<'de> for Span {
+/// For what usually takes a few seconds, for a whole answer, and for what may take days.
+pub(crate) type ShortSpan = Span<120>;
+pub(crate) type AnswerSpan = Span<3600>;
+pub(crate) type LongSpan = Span<{ u32::MAX }>;
+
+impl<'de, const MOST_BARE: u32> Deserialize<'de> for Span<MOST_BARE> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
         let duration = match number(&written) {
+            Some(bare) if bare > f64::from(MOST_BARE) => {
+                let problem =
+                    format!("a bare number counts seconds, and {bare} is very many; write \"{bare}ms\" or \"{bare}s\"");
+                return Err(D::Error::custom(problem));
+            }
             Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
             None => written.as_str().and_then(|text| humantime::parse_duration(text.trim()).ok()),
         };
@@ -58,9 +69,11 @@ impl<'de> Deserialize<'de> for Span {
 
 /// A duration, or `"off"`. YAML readers turn a bare `off` into `false`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct SpanOrOff(pub Option<Span>);
+pub(crate) struct SpanOrOff<const MOST_BARE: u32 = 999>(pub Option<Span<MOST_BARE>>);
 
-impl<'de> Deserialize<'de> for SpanOrOff {
+pub(crate) type LongSpanOrOff = SpanOrOff<{ u32::MAX }>;
+
+impl<'de, const MOST_BARE: u32> Deserialize<'de> for SpanOrOff<MOST_BARE> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
         if written == false || written.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("off")) {
@@ -123,7 +136,9 @@ pub(crate) struct Usd(pub NanoUsd);
 impl<'de> Deserialize<'de> for Usd {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let written = Value::deserialize(input)?;
-        number(&written).and_then(usd_to_nanos).map(Self).ok_or_else(|| {
+        // An amount that rounds to nothing must not read as free.
+        let nanos = |usd: f64| usd_to_nanos(usd).map(|nanos| nanos.max(u64::from(usd > 0.0)));
+        number(&written).and_then(nanos).map(Self).ok_or_else(|| {
             D::Error::custom(format!("{written} is not an amount of US dollars; write a plain number such as 0.42"))
         })
     }
@@ -189,8 +204,8 @@ mod schema {
     use super::{Count, Named, Share, Span, SpanOrOff, Usd, Weight};
 
     macro_rules! scalar {
-        ($unit:ident, $schema:tt) => {
-            impl JsonSchema for $unit {
+        ($unit:ident $(<$most:ident>)?, $schema:tt) => {
+            impl $(<const $most: u32>)? JsonSchema for $unit $(<$most>)? {
                 fn schema_name() -> Cow<'static, str> {
                     stringify!($unit).into()
                 }
@@ -202,8 +217,8 @@ mod schema {
         };
     }
 
-    scalar!(Span, {"type": ["string", "number"], "minimum": 0, "examples": ["250ms", "12s", "5m", 30]});
-    scalar!(SpanOrOff, {"type": ["string", "number"], "minimum": 0, "examples": ["45s", "off"]});
+    scalar!(Span<MOST_BARE>, {"type": ["string", "number"], "minimum": 0, "examples": ["250ms", "12s", "5m", 30]});
+    scalar!(SpanOrOff<MOST_BARE>, {"type": ["string", "number"], "minimum": 0, "examples": ["45s", "off"]});
     scalar!(Count, {"type": "integer", "minimum": 0});
     scalar!(Share, {"type": "number", "minimum": 0, "maximum": 1});
     scalar!(Weight, {"type": "number", "minimum": 0});

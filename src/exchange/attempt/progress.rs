@@ -6,7 +6,7 @@ use crate::exchange::carrier::Abilities;
 /// How long a provider may keep its response open after its stream has finished or broken.
 const LINGER: Millis = 2_000;
 /// How long the usage and the last event may take after the finish.
-const LONGEST_EPILOGUE: Millis = 10_000;
+pub(super) const LONGEST_EPILOGUE: Millis = 10_000;
 /// A stream shorter than this cannot have filled the buffers to a client, so a silence in it is the provider's.
 const FILLS_NO_BUFFER: u64 = 128 << 10;
 /// The time over which `breaker.min_tokens_per_second` is measured.

@@ -2,13 +2,12 @@
 
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
-use crate::billing::Reservation;
 use crate::breaker::{CallResult, Circuit, Permit, TargetHandle, Waits};
 use crate::clock::Now;
-use crate::config::{Millis, NanoUsd, Target};
+use crate::config::{Millis, Target};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
-use crate::exchange::failover::{Candidate, Choice, Failover};
+use crate::exchange::failover::{Candidate, Choice, Failover, Funding};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::AttemptLog;
 use crate::exchange::trace;
@@ -56,8 +55,7 @@ pub(crate) struct Attempt {
     reuses_connection: bool,
     carrier: Option<Carrier>,
     permit: Permit,
-    /// What the target's own limits hold for it, until its usage is known.
-    reservation: Option<Reservation>,
+    pub funding: Funding,
     state: AttemptState,
 }
 
@@ -72,6 +70,8 @@ pub(crate) enum AttemptState {
     Streaming(StreamProgress),
     /// Its stream is over and settled, but the provider has yet to close it. `cut_at` is `None` once it has been cut.
     Draining { cut_at: Option<Millis> },
+    /// Its client has left after the finish. Its stream is read on for the usage, until `cut_at` at the latest.
+    Metering { cut_at: Millis },
     /// Nobody wants its reply, but its carrier cannot be cancelled. It keeps its slot, and is charged when it ends.
     Abandoned,
     /// Its carrier is gone, so it leaves the table.
@@ -80,7 +80,7 @@ pub(crate) enum AttemptState {
 
 impl Attempt {
     pub(crate) fn new(
-        Choice { candidate, permit, reservation, key, plan }: Choice,
+        Choice { candidate, permit, funding, key, plan }: Choice,
         request: &ClientRequest,
         failover: &Failover,
         now: Now,
@@ -110,7 +110,7 @@ impl Attempt {
             decoder,
             deadline,
             permit,
-            reservation,
+            funding,
         }
     }
 
@@ -157,6 +157,7 @@ impl Attempt {
             }
             AttemptState::Streaming(ref progress) => progress.wake_at(),
             AttemptState::Draining { cut_at } => cut_at,
+            AttemptState::Metering { cut_at } => Some(cut_at),
             AttemptState::Abandoned => Some(self.deadline),
             AttemptState::Closed => None,
         }
@@ -244,6 +245,7 @@ impl Attempt {
         let target = &self.candidate.target.config;
         let mut body = self.plan.draft(&request.body, target, sent);
         let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, self.key_text(&request.gateway));
+        request.gateway.add_secret_headers(&target.provider, &mut headers);
         if target.provider.kind.is_cloud() {
             let mut bytes = body.into_bytes(request.body.text());
             self.plan.adapt_to_cloud(&request.body, target, &mut bytes, &mut headers);
@@ -382,19 +384,30 @@ impl Attempt {
         self.state = AttemptState::Abandoned;
     }
 
+    /// Whether only its usage is still to come, on a carrier that outlives the client.
+    pub(crate) fn lacks_only_usage(&self, request: &ClientRequest) -> bool {
+        let is_finished = matches!(self.state, AttemptState::Streaming(_)) && self.decoder.all_finished();
+        is_finished && self.carrier.and_then(Carrier::lane).is_some() && self.decoder.usage(&request.body).estimated
+    }
+
+    pub(crate) fn await_usage(&mut self, now: Millis) {
+        self.state = AttemptState::Metering { cut_at: now + progress::LONGEST_EPILOGUE };
+    }
+
+    pub(crate) fn is_metering(&self) -> bool {
+        matches!(self.state, AttemptState::Metering { .. })
+    }
+
     pub(crate) fn close(&mut self) {
         self.state = AttemptState::Closed;
     }
 
-    /// Replaces the estimate in the target's own limits. Only the first call has any effect.
-    pub(crate) fn settle_limits(&mut self, tokens: u64, cost: NanoUsd, now: Now) {
-        if let Some(reservation) = self.reservation.take() {
-            reservation.settle(tokens, cost, now);
-        }
-    }
-
     pub(super) fn release_slot(mut self, now: Now) {
-        self.settle_limits(0, 0, now);
+        if self.carrier.is_some() {
+            self.funding.settle(0, 0, now)
+        } else {
+            self.funding.cancel(now)
+        }
         self.permit.release(now);
     }
 }

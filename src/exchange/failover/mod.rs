@@ -1,6 +1,7 @@
 //! The search for a target that answers: the order, the deadline, hedges and the queue. It never sees a reply's bytes.
 
-mod limits;
+mod budget_wait;
+mod funding;
 mod notes;
 mod retries;
 mod selection;
@@ -8,6 +9,7 @@ mod selection;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use self::funding::{Funding, Payer};
 use self::notes::Note;
 pub(crate) use self::notes::{Notes, name_in_header};
 use self::selection::Selection;
@@ -15,7 +17,6 @@ pub(crate) use self::selection::{Candidate, Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;
-use crate::api::request::Request;
 use crate::breaker::{CallerKey, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Target};
@@ -40,7 +41,6 @@ pub(crate) struct Failover {
     attempts_made: u32,
     /// The targets that have weighed a doubtful failure of this request.
     doubted_at: Vec<Tag>,
-    has_unaffordable_target: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +77,6 @@ impl Failover {
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
             doubted_at: Vec::new(),
-            has_unaffordable_target: false,
         }
     }
 
@@ -120,13 +119,13 @@ impl Failover {
     }
 
     /// What to do when no attempt is under way.
-    pub(crate) fn next(&mut self, request: &Request, cx: &mut EventContext) -> Next {
+    pub(crate) fn next(&mut self, payer: &mut Payer, cx: &mut EventContext) -> Next {
         if cx.now.ms >= self.deadline {
             return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
-        let mut next = self.selection.next(request, true, &mut |_| true, cx);
+        let mut next = self.selection.next(payer, self.deadline, cx);
         if matches!(next, Next::Exhausted) && self.selection.retry_last_resort(self.deadline, cx) {
-            next = self.selection.next(request, true, &mut |_| true, cx);
+            next = self.selection.next(payer, self.deadline, cx);
         }
         self.attempts_made += u32::from(matches!(next, Next::Attempt(..)));
         next
@@ -135,14 +134,13 @@ impl Failover {
     /// A second attempt to race the first, if one is due and the route can afford it.
     pub(crate) fn next_hedge(
         &mut self,
-        request: &Request,
+        payer: &mut Payer,
         lone_attempt: Option<Millis>,
-        can_pay: &mut dyn FnMut(&Target) -> bool,
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
         self.wake_at(lone_attempt).filter(|due| *due <= cx.now.ms)?;
         let is_paid = self.hedge == Hedge::Granted;
-        match self.earn_hedges(cx.now.ms).then(|| self.selection.next(request, false, can_pay, cx)) {
+        match self.earn_hedges(cx.now.ms).then(|| self.selection.next(payer, self.deadline, cx)) {
             Some(Next::Attempt(choice)) => {
                 if let (false, Ok(mut allowance)) = (is_paid, self.route.hedges.try_borrow_mut()) {
                     allowance.spend();
@@ -231,13 +229,8 @@ impl Failover {
         self.selection.retain(keep);
     }
 
-    /// Rules out every target whose continuation cannot be paid for.
-    pub(crate) fn retain_affordable(&mut self, mut can_pay: impl FnMut(&Target) -> bool) {
-        self.selection.retain(|target| {
-            let is_affordable = can_pay(target);
-            self.has_unaffordable_target |= !is_affordable;
-            is_affordable
-        });
+    pub(crate) fn waits_for_budget(&self) -> bool {
+        self.selection.waits_for_budget()
     }
 
     /// Gives the search for a continuation a whole deadline of its own.
@@ -266,11 +259,19 @@ impl Failover {
 
     /// The error's message for a stream that no target continued.
     pub(crate) fn why_unfinished(&self) -> String {
-        let limit = match self.has_unaffordable_target {
-            true => " The budget, tokens_per_minute or max_cost_usd could not pay for a continuation.",
-            false => "",
-        };
+        let limit = self.why_unpaid("a continuation");
         format!("The answer broke off and could not be finished. {}.{limit}", self.notes().describe())
+    }
+
+    fn why_unpaid(&self, what: &str) -> String {
+        let unpaid = self.selection.unpaid.as_ref();
+        unpaid.map(|refusal| format!(" The limits could not pay for {what}. {}", refusal.message)).unwrap_or_default()
+    }
+
+    /// The error for a request whose first choice could not be paid for.
+    pub(crate) fn take_unpaid(&mut self) -> Option<Refusal> {
+        let is_first_choice = self.notes().all().is_empty();
+        self.selection.unpaid.take_if(|_| is_first_choice)
     }
 
     /// The error for a request that no target answered.
@@ -281,7 +282,8 @@ impl Failover {
         let late = if now >= self.deadline { " within the route's deadline" } else { "" };
         let soonest = notes.iter().map(|note| note.until.unwrap_or(now)).min();
         let known = notes.iter().any(|note| note.until.is_some()) || status == 429;
-        let message = format!("No target could answer{late}. {}.", self.notes().describe());
+        let message =
+            format!("No target could answer{late}. {}.{}", self.notes().describe(), self.why_unpaid("another target"));
         let retry_after = soonest.filter(|_| known).map(|until| until.saturating_sub(now));
         let needs_a_person = |note: &&Note| {
             note.until.is_some() && note.reason != Reason::Full && note.cause.unwrap_or(note.reason).needs_a_person()

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::limits;
+use super::budget_wait::BudgetWait;
+use super::funding::{Funding, Payer, Terms, Unfunded};
 use super::notes::{Note, Notes};
 use super::retries::{Retries, TransientFailure};
 use crate::api::request::Request;
-use crate::billing::Reservation;
 use crate::breaker::{Admission, CallResult, Permit, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Route, Strategy, Target};
@@ -14,6 +14,7 @@ use crate::exchange::context::EventContext;
 use crate::fit::mending::Mending;
 use crate::fit::needs::Misfit;
 use crate::fit::plan::Plan;
+use crate::gateway::Refusal;
 use crate::provider::key_ring::{Key, KeyId};
 use crate::provider::reason::{Reason, Unavailable};
 use crate::routing::{Ticket, uniform};
@@ -70,15 +71,14 @@ impl Candidate {
 pub(crate) struct Choice {
     pub candidate: Candidate,
     pub permit: Permit,
-    /// Its claim on the target's own limits.
-    pub reservation: Option<Reservation>,
+    pub funding: Funding,
     pub key: Option<Key>,
     pub plan: Plan,
 }
 
 pub(crate) enum Next {
     Attempt(Box<Choice>),
-    /// Until `wake_at`, or until its place in the queue comes up.
+    /// Until `wake_at`, or until its turn comes in the queue or at a budget.
     Wait,
     Exhausted,
     QueueFull,
@@ -99,6 +99,9 @@ pub(crate) struct Selection {
     retry_at: Option<Millis>,
     spill_at: Option<Millis>,
     queued_until: Option<Millis>,
+    budget_wait: BudgetWait,
+    /// Why the request's own limits, or its tenant's, last refused to pay for a target.
+    pub unpaid: Option<Refusal>,
     wake_at: Option<Millis>,
 }
 
@@ -123,6 +126,8 @@ impl Selection {
             retry_at: None,
             spill_at: None,
             queued_until: None,
+            budget_wait: BudgetWait::default(),
+            unpaid: None,
             wake_at: None,
         }
     }
@@ -203,16 +208,12 @@ impl Selection {
         self.candidates.first().map(|candidate| &*candidate.target.config)
     }
 
-    /// A hedge passes `false` for `may_queue`: it is only worth making at once. `can_pay` can rule a target out.
-    pub(crate) fn next(
-        &mut self,
-        request: &Request,
-        may_queue: bool,
-        can_pay: &mut dyn FnMut(&Target) -> bool,
-        cx: &mut EventContext,
-    ) -> Next {
+    pub(crate) fn next(&mut self, payer: &mut Payer, deadline: Millis, cx: &mut EventContext) -> Next {
+        let request = &payer.request.body;
+        // A hedge is only worth making at once.
+        let may_queue = payer.rival.is_none();
         let now = cx.now.ms;
-        self.wake_at = self.retry_at.filter(|at| *at > now);
+        self.wake_at = self.retry_at.filter(|at| *at > now).or_else(|| self.budget_wait.behind_others_until(now));
         if self.wake_at.is_some() {
             return Next::Wait;
         }
@@ -220,7 +221,7 @@ impl Selection {
         let mut position = 0;
         while let Some(candidate) = self.candidates.get(position) {
             let target = candidate.target.clone();
-            let may_try = self.may_try(candidate) && can_pay(&target.config);
+            let may_try = self.may_try(candidate);
             let may_avoid = may_try && self.may_defer(candidate, position);
             if let Some(misfit) = may_avoid.then(|| request.misfit(&target.config)).flatten() {
                 self.notes.add(Note::of_misfit(&target, misfit));
@@ -235,14 +236,16 @@ impl Selection {
             let (admission, key) = may_try.then(|| self.admit(candidate, position, cx)).unzip();
             match admission {
                 None => {}
-                Some(Admission::Granted(permit)) => match limits::reserve(&target, request, cx) {
-                    Ok(reservation) => match self.take(position, (permit, reservation, key.flatten()), request, cx) {
+                Some(Admission::Granted(permit)) => match self.fund(position, &target, payer, cx) {
+                    Ok(funding) => match self.take(position, (permit, funding, key.flatten()), request, cx) {
                         Some(choice) => return Next::Attempt(choice),
                         None => continue,
                     },
-                    Err(note) => {
+                    Err(unfunded) => {
                         permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
-                        self.notes.add(*note);
+                        if let Some(next) = self.go_without(unfunded, payer, deadline, cx) {
+                            return next;
+                        }
                     }
                 },
                 // A rest with no cause is the moment that it takes to read a key for the first time.
@@ -288,8 +291,52 @@ impl Selection {
         Next::QueueFull
     }
 
+    fn fund(
+        &self,
+        position: usize,
+        target: &TargetHandle,
+        payer: &mut Payer,
+        cx: &mut EventContext,
+    ) -> Result<Funding, Unfunded> {
+        let may_wait = payer.rival.is_none() && !self.budget_wait.is_over(cx.now.ms);
+        let is_last_target = target.config.limits.is_some() && !self.has_usable_target_from(position + 1, cx.now);
+        payer.fund(target, Terms { may_wait, is_last_target }, cx)
+    }
+
+    /// What follows a target that cannot be paid for. `None` moves on to the next.
+    fn go_without(
+        &mut self,
+        unfunded: Unfunded,
+        payer: &Payer,
+        deadline: Millis,
+        cx: &mut EventContext,
+    ) -> Option<Next> {
+        match unfunded {
+            Unfunded::Wait(account) => {
+                cx.worker.queue.leave(self.id, cx.now);
+                self.wake_at = Some(self.budget_wait.join(&account, (self.id, self.route.queue_size), deadline, cx));
+                return Some(Next::Wait);
+            }
+            Unfunded::ByTarget(note) => self.notes.add(*note),
+            Unfunded::ByCaller(_) if payer.rival.is_some() => {}
+            Unfunded::ByCaller(refusal) => {
+                self.unpaid = Some(refusal);
+                // The want of money is no reason for another model to answer.
+                if self.notes.all().is_empty() {
+                    self.stop_waiting(cx);
+                    return Some(Next::Exhausted);
+                }
+            }
+        }
+        None
+    }
+
     pub(crate) fn is_queued(&self) -> bool {
-        self.wake_at.is_some() && self.wake_at != self.retry_at
+        self.wake_at.is_some() && self.wake_at != self.retry_at && !self.waits_for_budget()
+    }
+
+    pub(crate) fn waits_for_budget(&self) -> bool {
+        self.budget_wait.is_waiting()
     }
 
     pub(crate) fn stop_waiting(&mut self, cx: &mut EventContext) {
@@ -297,6 +344,7 @@ impl Selection {
         self.retry_at = None;
         self.spill_at = None;
         self.queued_until = None;
+        self.budget_wait.leave();
         cx.worker.queue.leave(self.id, cx.now);
     }
 
@@ -330,20 +378,19 @@ impl Selection {
     fn take(
         &mut self,
         position: usize,
-        (permit, reservation, key): (Permit, Option<Reservation>, Option<Key>),
+        (permit, mut funding, key): (Permit, Funding, Option<Key>),
         request: &Request,
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
         let may_defer = self.candidates.get(position).is_some_and(|candidate| self.may_defer(candidate, position));
         let mut candidate = self.candidates.remove(position);
         let lessons = || candidate.target.state.lessons.read(cx.now.ms);
-        let plan = match request.plan(&self.route, &candidate.target.config, &lessons, &candidate.mending) {
+        let plan = match request.plan(&self.route, &candidate.target.config, &lessons, &candidate.mending, funding.cap)
+        {
             Ok(plan) if !(may_defer && plan.is_last_resort()) => plan,
             unfit => {
                 permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
-                if let Some(unused) = reservation {
-                    unused.settle(0, 0, cx.now);
-                }
+                funding.cancel(cx.now);
                 match unfit {
                     Ok(_) => {
                         self.notes.add(Note::of_misfit(&candidate.target, Misfit::Lacks(Skip::beyond_model("schema"))));
@@ -357,10 +404,12 @@ impl Selection {
             }
         };
         self.stop_waiting(cx);
+        self.budget_wait = BudgetWait::default();
+        self.unpaid = None;
         self.targets_tried += usize::from(candidate.tries == 0);
         candidate.tries += 1;
         self.notes.count_failovers_to(&candidate.target);
-        Some(Box::new(Choice { candidate, permit, reservation, key, plan }))
+        Some(Box::new(Choice { candidate, permit, funding, key, plan }))
     }
 
     fn join_queue(&mut self, wants: &[Tag], until: Millis, cx: &mut EventContext) -> bool {
@@ -372,6 +421,7 @@ impl Selection {
             wants: wants.to_vec(),
         };
         self.wake_at = Some(until);
+        self.budget_wait.leave();
         cx.worker.queue.wait(&ticket, self.route.queue_size, cx.now)
     }
 }

@@ -1,20 +1,21 @@
 //! What follows every event: the next attempt, a hedge, or the end of the search.
 
 use super::Exchange;
-use crate::config::{Millis, Target};
+use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptState};
 use crate::exchange::carrier::Carrier;
 use crate::exchange::context::EventContext;
-use crate::exchange::failover::{Choice, Next};
+use crate::exchange::failover::{Choice, Next, Payer};
 use crate::exchange::response::body;
 use crate::gateway::Refusal;
+use crate::provider::usage::Usage;
 use crate::routing::Outcome;
 
 impl Exchange {
     pub(super) fn advance(&mut self, cx: &mut EventContext) {
         self.attempts.remove_closed(cx);
         if self.response.needs_output() && self.attempts.pending().next().is_none() {
-            match self.failover.next(&self.request.body, cx) {
+            match self.next_attempt(cx) {
                 Next::Attempt(choice) => self.start_attempt(*choice, cx),
                 Next::Wait => self.transport.prepare(&self.request, false, &mut cx.actions),
                 Next::Exhausted | Next::QueueFull if self.response.has_output() => {
@@ -38,15 +39,27 @@ impl Exchange {
         }
     }
 
+    fn next_attempt(&mut self, cx: &mut EventContext) -> Next {
+        let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
+        let written = sent.map(|sent| Usage { input: sent.input_tokens(), output: sent.tokens(), ..Usage::default() });
+        let had_waited = self.failover.waits_for_budget();
+        let next =
+            self.failover.next(&mut Payer { request: &self.request, bill: &mut self.bill, written, rival: None }, cx);
+        // A wait for a budget says nothing about the route's health.
+        if self.failover.waits_for_budget() {
+            self.log.pause_waiting();
+        } else if had_waited && !self.response.has_output() {
+            self.log.begin_waiting();
+        }
+        next
+    }
+
     /// Both attempts of a race may run to their end, so the limits must be able to pay for both.
     fn next_hedge(&mut self, cx: &mut EventContext) -> Option<Box<Choice>> {
         let lone_attempt = self.lone_attempt();
-        let now = cx.now;
-        let can_pay = &mut |target: &Target| {
-            let rival = self.attempts.pending().next().map(Attempt::target);
-            self.bill.reserve_for(&self.request, (target, rival), None, now)
-        };
-        self.failover.next_hedge(&self.request.body, lone_attempt, can_pay, cx)
+        let rival = self.attempts.pending().next().map(|rival| (rival.target(), rival.funding.most_cost))?;
+        let payer = &mut Payer { request: &self.request, bill: &mut self.bill, written: None, rival: Some(rival) };
+        self.failover.next_hedge(payer, lone_attempt, cx)
     }
 
     /// When the only pending attempt began, as long as the client has been sent no output.
@@ -93,6 +106,9 @@ impl Exchange {
     }
 
     fn give_up(&mut self, cx: &mut EventContext) {
+        if let Some(refusal) = self.failover.take_unpaid() {
+            return self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
+        }
         let notes = self.failover.notes();
         if let Some(rejection) = self.response.rejection.take(notes.blame_the_request()) {
             return self.reply(Outcome::CallerError, rejection, None, None, cx);

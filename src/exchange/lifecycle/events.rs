@@ -11,7 +11,7 @@ use crate::exchange::bill::Bill;
 use crate::exchange::carrier::{Carrier, EdgeResponse, Reading, TIMER_SLACK, Transport};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::Failover;
-use crate::exchange::reply::{self, ReplyProgress};
+use crate::exchange::reply::{self, ClientSoFar, ReplyProgress};
 use crate::exchange::request::ClientRequest;
 use crate::exchange::request_log::RequestLog;
 use crate::exchange::response::{Forwarded, Response, Stream};
@@ -64,6 +64,7 @@ impl Exchange {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         match attempt.state() {
             AttemptState::Streaming(_) | AttemptState::Draining { .. } => self.expire_stream(id, cx),
+            AttemptState::Metering { .. } => self.end_metering(id, cx),
             AttemptState::Abandoned | AttemptState::Closed => attempt.close(),
             AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => {
                 if !attempt.is_out_of_time(&self.request, cx.now) {
@@ -116,16 +117,19 @@ impl Exchange {
 
     /// A whole body, or the next piece of one, as `reading` says.
     pub(crate) fn body(&mut self, carrier: Carrier, bytes: &[u8], end: bool, cx: &mut EventContext) {
+        let id = self.attempts.on_carrier(carrier).map(|attempt| attempt.id);
+        let client =
+            ClientSoFar { has_begun: self.response.stream().is_some(), cost: id.and_then(|id| self.cost_beside(id)) };
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
                 let id = attempt.id;
-                let progress =
-                    reply::decode(attempt, &self.request, self.response.stream().is_some(), (bytes, end), cx.now);
+                let progress = reply::decode(attempt, &self.request, client, (bytes, end), cx.now);
                 self.act_on(id, progress, bytes, cx);
             }
             Some(attempt) if matches!(attempt.state(), AttemptState::Abandoned) => {
-                if let Some(usage) = reply::decode(attempt, &self.request, false, (bytes, end), cx.now).usage() {
-                    self.bill.charge_abandoned(&self.request, attempt, &usage, &mut self.log, cx);
+                let progress = reply::decode(attempt, &self.request, ClientSoFar::default(), (bytes, end), cx.now);
+                if let Some(usage) = progress.usage() {
+                    self.bill.charge_late(&self.request, attempt, &usage, &mut self.log, cx);
                 }
                 attempt.close();
             }
@@ -199,7 +203,9 @@ impl Exchange {
         // A stream that has finished on a lane is left to close, so that its provider's connection can be used again.
         let ending = [self.source().map(|source| source.id), self.response.stream().and_then(Stream::carried_by)];
         self.cancel_source(cx);
-        ending.into_iter().flatten().for_each(|id| self.close_attempt(id));
+        for id in self.attempts.ids(|attempt| ending.contains(&Some(attempt.id)) && !attempt.is_metering()) {
+            self.close_attempt(id);
+        }
         for id in self.attempts.ids(Attempt::is_pending) {
             let Some(attempt) = self.attempts.get(id) else { continue };
             self.cancel(id, attempt.result_if_client_leaves(&self.request, cx.now.ms), cx);

@@ -8,6 +8,7 @@ use crate::exchange::request_log::RequestLog;
 use crate::exchange::trace;
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
+use crate::stream::decoder::Flow;
 use crate::syntax::message::pair;
 
 pub(super) const CHECK_LISTENERS: &str = "check that it is there, and that its vm_config and module equal the edge's";
@@ -45,16 +46,28 @@ impl Exchange {
     }
 
     pub(crate) fn is_streaming_on(&self, carrier: Carrier) -> bool {
-        self.source().is_some_and(|source| source.carrier() == Some(carrier))
+        let metered = || self.attempts.iter().find(|attempt| attempt.is_metering());
+        self.source().or_else(metered).is_some_and(|attempt| attempt.carrier() == Some(carrier))
     }
 
     /// The next piece of a stream that the exchange writes to the client itself.
     pub(crate) fn stream_piece(&mut self, carrier: Carrier, piece: &[u8], end: bool, cx: &mut EventContext) {
-        if let Some(id) = self.attempts.on_carrier(carrier).map(|attempt| attempt.id) {
-            self.feed_stream(id, (piece, end), cx);
-            if end {
-                self.close_attempt(id);
+        match self.attempts.on_carrier(carrier) {
+            Some(attempt) if attempt.is_metering() => {
+                attempt.decoder.read_unsent(&attempt.candidate.target.config.provider, piece, end);
+                if attempt.decoder.flow() != Flow::Running {
+                    let id = attempt.id;
+                    self.end_metering(id, cx);
+                }
             }
+            Some(attempt) => {
+                let id = attempt.id;
+                self.feed_stream(id, (piece, end), cx);
+                if end {
+                    self.close_attempt(id);
+                }
+            }
+            None => {}
         }
         self.advance(cx);
     }

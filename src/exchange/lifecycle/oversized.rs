@@ -72,9 +72,10 @@ impl Exchange {
         let usage = attempt
             .decoder
             .usage_in_tail(body, &reply.tail)
-            .unwrap_or_else(|| cost::worst_usage(body, attempt.target()));
+            .unwrap_or_else(|| cost::worst_usage(body, attempt.target(), attempt.plan.cap()));
         self.cancel_rivals(id, cx);
-        let answerer = Answerer { cost: self.succeed(id, &usage, cx), ..answerer };
+        self.succeed(id, &usage, cx);
+        let answerer = Answerer { cost: self.bill.whole_cost(), ..answerer };
         let message = format!(
             "The provider's reply of {} bytes is over the gateway's limit of {} (limits.max_reply_bytes). Ask for less at once.",
             reply.size, self.request.gateway.config.limits.max_reply_bytes

@@ -1,20 +1,32 @@
 //! The three ways in which an attempt ends, and the one way in which a request does.
 
 use super::Exchange;
+use crate::billing::cost;
 use crate::breaker::{AttemptError, CallResult, Penalty};
 use crate::config::NanoUsd;
 use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
 use crate::exchange::carrier::Cancel;
 use crate::exchange::context::EventContext;
+use crate::exchange::request::ClientRequest;
 use crate::exchange::trace;
 use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 use crate::routing::Outcome;
 
+/// `None` for an attempt that was never sent, or that runs on and will report its own.
+fn usage_if_cancelled(attempt: &Attempt, request: &ClientRequest) -> Option<Usage> {
+    let usage = attempt.decoder.usage(&request.body);
+    match attempt.state() {
+        AttemptState::Streaming(_) => Some(usage),
+        _ => {
+            attempt.carrier_can(|carrier| carrier.cancel != Cancel::Never).then_some(Usage { estimated: true, ..usage })
+        }
+    }
+}
+
 impl Exchange {
-    /// Returns the attempt's cost, if its target has a price.
-    pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) -> Option<NanoUsd> {
-        let attempt = self.attempts.get_mut(id)?;
+    pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
         let entry =
             attempt.settle("ok", if self.request.shows_health() { CallResult::Good } else { CallResult::Unknown }, cx);
         if !self.request.is_count() {
@@ -29,7 +41,7 @@ impl Exchange {
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
         attempt.note_key_answered(cx.now);
-        self.bill.charge(&self.request, attempt, usage, &mut self.log, cx)
+        self.bill.charge(&self.request, attempt, usage, &mut self.log, cx);
     }
 
     /// Ends an attempt that gave the client nothing, and schedules another try of its target where one is due.
@@ -82,11 +94,8 @@ impl Exchange {
     pub(super) fn cancel(&mut self, id: AttemptId, result: CallResult, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let runs_on = attempt.carrier_can(|carrier| carrier.cancel == Cancel::Never);
-        let usage = match attempt.state() {
-            AttemptState::Streaming(_) => Some(attempt.decoder.usage(&self.request.body)),
-            AttemptState::Unsent => None,
-            _ => (!runs_on).then(|| Usage { estimated: true, ..attempt.decoder.usage(&self.request.body) }),
-        };
+        let awaits_usage = attempt.lacks_only_usage(&self.request);
+        let usage = usage_if_cancelled(attempt, &self.request).filter(|_| !awaits_usage);
         if attempt.is_pending() {
             self.failover.put_back(attempt.candidate.clone());
         }
@@ -96,7 +105,26 @@ impl Exchange {
         self.log.attempts.push(attempt.settle("cancelled", result, cx));
         if runs_on {
             attempt.abandon();
+        } else if awaits_usage {
+            attempt.await_usage(cx.now.ms);
         }
+    }
+
+    /// Charges an attempt whose client left after the finish, by as much as its provider has reported since.
+    pub(super) fn end_metering(&mut self, id: AttemptId, cx: &mut EventContext) {
+        let Some(attempt) = self.attempts.get_mut(id) else { return };
+        let usage = attempt.decoder.usage(&self.request.body);
+        self.bill.charge_late(&self.request, attempt, &usage, &mut self.log, cx);
+        attempt.close();
+    }
+
+    /// What the request will cost beside this attempt, if that answers. `None` if any part has no price.
+    pub(super) fn cost_beside(&self, id: AttemptId) -> Option<NanoUsd> {
+        let mut rivals = self.attempts.pending().filter(|rival| rival.id != id);
+        rivals.try_fold(self.bill.whole_cost()?, |sum, rival| {
+            let Some(usage) = usage_if_cancelled(rival, &self.request) else { return Some(sum) };
+            Some(sum.saturating_add(cost::billed(rival.target(), &usage, rival.decoder.extras())?))
+        })
     }
 
     /// Cancels the attempts that raced the winner.

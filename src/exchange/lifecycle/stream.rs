@@ -1,7 +1,6 @@
 //! A streamed response: its start, its pieces, its break, and its continuation by another target.
 
 use super::Exchange;
-use crate::billing::cost;
 use crate::breaker::{AttemptError, Penalty};
 use crate::config::{Fault, Millis, Resume};
 use crate::exchange::attempt::{Attempt, AttemptId};
@@ -52,7 +51,8 @@ impl Exchange {
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
         let attempt = self.attempts.get_mut(id)?;
-        let replacement = self.response.stream_mut()?.feed(attempt, &self.request.body, piece, cx);
+        let replacement =
+            self.response.stream_mut()?.feed(attempt, &self.request.body, self.bill.whole_cost(), piece, cx);
         let flow = attempt.decoder.flow();
         let fits = self.hold_bytes() || {
             self.response.stream_mut()?.writer.forget_text();
@@ -118,12 +118,10 @@ impl Exchange {
         let is_refused =
             failure.fault == Fault::ContentFilter || (error.reason == Reason::CallerError && !attempt.is_continuation);
         let is_resumable = !is_refused && stream.writer.sent().is_some();
-        stream.disconnect(&usage, cost::billed(attempt.target(), &usage, attempt.decoder.extras()));
+        stream.disconnect(&usage);
         let id = attempt.id;
         self.record_failure(id, error, cx);
-        let sent = self.response.stream().and_then(|stream| stream.writer.sent());
         self.failover.retain(|_| is_resumable);
-        self.failover.retain_affordable(|target| self.bill.reserve_for(&self.request, (target, None), sent, cx.now));
         self.failover.restart(cx.now.ms);
     }
 

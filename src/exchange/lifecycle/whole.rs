@@ -20,10 +20,10 @@ impl Exchange {
     ) {
         self.cancel_rivals(id, cx);
         self.request.body.forget_translations();
-        let cost = self.succeed(id, usage, cx);
+        self.succeed(id, usage, cx);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         attempt.note_first_output(&self.request, cx.now);
-        let answerer = Answerer { cost, ..Answerer::of(attempt) };
+        let answerer = Answerer { cost: self.bill.whole_cost(), ..Answerer::of(attempt) };
         let status = attempt.status.unwrap_or(200);
         let is_at_edge = attempt.carrier_can(|carrier| carrier.is_client_response);
         let mut headers = std::mem::take(&mut attempt.headers);

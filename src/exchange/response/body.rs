@@ -18,9 +18,9 @@ use crate::syntax::message::{Reply, pair};
 pub(crate) fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault, said: &[u8]) -> Reply {
     let gateway = &request.gateway;
     let target = attempt.target();
-    let redacted = attempt.key_text(gateway).and_then(|key| redact(said, key));
+    let secrets = gateway.secrets_sent_to(&target.provider, attempt.key.as_ref());
     let status = attempt.status.unwrap_or(200);
-    let body = redacted.unwrap_or_else(|| said.to_vec());
+    let body = secrets.fold(said.to_vec(), |body, secret| redact(&body, secret).unwrap_or(body));
     let mut headers = copied_headers(attempt.headers.clone(), gateway, target);
     if let Some(error) = attempt.plan.client_error(&request.body, &request.head.forwarded, fault, status, &body) {
         headers.retain(|(name, _)| !name.starts_with("content-"));

@@ -6,6 +6,7 @@ use crate::config::{Api, NanoUsd, Target, usd_text};
 use crate::exchange::attempt::Attempt;
 use crate::exchange::failover::{Failover, name_in_header};
 use crate::exchange::request_log::RequestLog;
+use crate::fit::output::OutputCap;
 use crate::gateway::{Gateway, rate_headers};
 use crate::syntax::http::Headers;
 use crate::syntax::message::pair;
@@ -15,7 +16,9 @@ use crate::translate::changes::Changes;
 pub(crate) struct Answerer {
     pub target: TargetHandle,
     pub circuit: Circuit,
+    /// Of all the request's attempts.
     pub cost: Option<NanoUsd>,
+    pub cap: Option<OutputCap>,
     /// The API that it was spoken to in, where that is not the client's.
     pub translated: Option<Api>,
     pub changes: Changes,
@@ -25,7 +28,8 @@ impl Answerer {
     pub(crate) fn of(attempt: &Attempt) -> Self {
         let translated = attempt.plan.is_translated().then(|| attempt.plan.api());
         let changes = attempt.plan.changes().clone();
-        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, translated, changes }
+        let cap = attempt.plan.cap();
+        Self { target: attempt.handle().clone(), circuit: attempt.circuit(), cost: None, cap, translated, changes }
     }
 }
 
@@ -44,6 +48,8 @@ pub(crate) fn own_headers(log: &RequestLog, failover: &Failover, answerer: Optio
         headers.push(pair("x-fusebox-target", name_in_header(&answerer.target.config)));
         headers.push(pair("x-fusebox-circuit", answerer.circuit.label()));
         headers.extend(answerer.cost.map(|cost| pair("x-fusebox-cost-usd", usd_text(cost))));
+        headers
+            .extend(answerer.cap.map(|cap| pair("x-fusebox-output-limit", format!("{}={}", cap.setting, cap.tokens))));
         headers.extend(answerer.translated.map(|api| pair("x-fusebox-translated", api.label())));
         let list = |header, names: &[String]| (!names.is_empty()).then(|| pair(header, names.join(", ")));
         headers.extend(list("x-fusebox-dropped", answerer.changes.dropped_names()));

@@ -77,23 +77,25 @@ impl Stream {
     }
 
     /// The source has broken off, having used this much.
-    pub(crate) fn disconnect(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
-        self.writer.interrupt(usage, cost);
+    pub(crate) fn disconnect(&mut self, usage: &Usage) {
+        self.writer.interrupt(usage);
         self.stage = StreamStage::AwaitingOutput;
     }
 
     /// Reads a piece of the source's reply. For a source that passes the edge, returns what the client gets in place of
     /// the piece, or `None` where that is the piece itself. Any other source's piece is written here.
+    /// `earlier_cost` is that of the request's other attempts.
     pub(crate) fn feed(
         &mut self,
         source: &mut Attempt,
         request: &Request,
+        earlier_cost: Option<NanoUsd>,
         (piece, end): (&[u8], bool),
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
         let target = &source.candidate.target.config;
         let outputs = source.decoder.output_events();
-        let price: Pricer = &|usage, extras| cost::billed(target, usage, extras);
+        let price: Pricer = &|usage, extras| Some(cost::billed(target, usage, extras)?.saturating_add(earlier_cost?));
         let replacement = self.writer.forward(&mut source.decoder, request, &target.provider, piece, end, price);
         let has_output = source.decoder.output_events() > outputs;
         source.note_piece(piece.len(), has_output, cx);

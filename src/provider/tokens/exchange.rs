@@ -54,7 +54,7 @@ fn form(fields: &[(&str, &str)]) -> String {
 }
 
 /// The token and the length of its life. An error repeats only codes, since a service's words may quote the secret.
-pub(crate) fn token_in(reply: Option<&Reply>) -> Result<(String, Millis), String> {
+pub fn token_in(reply: Option<&Reply>) -> Result<(String, Millis), String> {
     let reply = reply.ok_or("the token service did not answer")?;
     let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     if reply.status != 200 {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub use self::entropy::Entropy;
+pub use self::exchange::token_in;
 pub use self::service_account::ServiceAccount;
 use super::key_ring::KeyRing;
 use super::reason::Reason;

@@ -163,6 +163,11 @@ impl Decoder {
         self.opening
     }
 
+    /// Reads on in a stream that nobody is sent.
+    pub(crate) fn read_unsent(&mut self, provider: &Provider, chunk: &[u8], end: bool) {
+        self.read_stream::<()>(provider, chunk, end, Detail::Summary, |_, _| Continue(()));
+    }
+
     /// Whether the reply is sound, but lacks the call that the client forces.
     pub(crate) fn has_missed_call(&self) -> bool {
         self.rules.must_call && self.flow == Flow::Finished && self.error_body.is_empty()

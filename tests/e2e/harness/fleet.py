@@ -168,7 +168,7 @@ class Fleet:
 
 def fleet_config(provider: Provider, targets: dict[str, Json], **top_level: Any) -> Json:
     """Each target has a route of its name, which falls back on `spare`. An input token costs a tenth of a cent."""
-    price = {"input": 1000}
+    price = {"input": 1000, "output": 0}
     return {
         "providers": {name: {"base_url": provider.url, "cluster": "demo"} for name in [*targets, "spare"]},
         "targets": {

@@ -63,10 +63,18 @@ class Gateway:
         return http_client(f"http://127.0.0.1:{self.admin_port}")
 
     def read_admin(self, path: str, **query: str) -> str:
-        return exchange(self.admin_port, "GET", f"{path}?{urlencode(query)}")[1]
+        status, page = exchange(self.admin_port, "GET", f"{path}?{urlencode(query)}")
+        assert status == 200, f"{path} gave {status}; an Envoy of its own shows most pages only with `open_admin`"
+        return page
 
     def addresses(self) -> list[str]:
         return ["--listen", f"127.0.0.1:{self.port}", "--admin", f"127.0.0.1:{self.admin_port}"]
+
+    def open_admin(self) -> list[str]:
+        """The flags that put Envoy's whole interface at `admin`, and the usual stats at `stats_port`."""
+        self.stats_port = free_port()
+        admins = ["--envoy-admin", f"127.0.0.1:{self.admin_port}", "--admin", f"127.0.0.1:{self.stats_port}"]
+        return ["--listen", f"127.0.0.1:{self.port}", *admins]
 
     def start(self, argv: Sequence[object], env: Mapping[str, str] | None = None) -> None:
         self.process = start(argv, self.directory, env)

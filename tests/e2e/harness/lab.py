@@ -159,10 +159,14 @@ class Lab:
         module: Path | None = None,
         allow_traps: bool = False,
         edit: Callable[[Json], object] | None = None,
+        open_admin: bool = False,
         jwt: bool = False,
         app_port: int | None = None,
     ) -> Gateway:
-        """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for the dropped-in modes."""
+        """`args` go to `fusebox run` or `render`. `jwt` and `app_port` are for the dropped-in modes.
+
+        An Envoy of its own needs `open_admin` for pages such as /config_dump.
+        """
         dropped_in = mode in DROP_IN_FLAGS
         assert dropped_in or not (jwt or app_port), "jwt and app_port need a dropped-in mode"
         is_warm = not (mode == "run" or own_process)
@@ -171,7 +175,7 @@ class Lab:
         gateway = self._prepare(WarmGateway if is_warm else Gateway, config, trust=trust, allow_traps=allow_traps)
         module = module or system.shipped_module()
         flags = [gateway.config_file, "--module", module, *args]
-        flags += DROP_IN_FLAGS[mode] if dropped_in else gateway.addresses()
+        flags += DROP_IN_FLAGS[mode] if dropped_in else gateway.open_admin() if open_admin else gateway.addresses()
         flags += self.tls_flags("127.0.0.1") if tls and "--tls-cert" not in args else []
         if mode == "run":
             assert edit is None, "`fusebox run` writes its own bootstrap"

@@ -55,10 +55,17 @@ def envoy() -> str:
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Little of the caller's own, so that no test ever sees a real provider's key or asks a cloud for one.
 
-    `fusebox run` keeps no state unless a test asks.
+    `fusebox run` keeps no state unless a test asks, with a folder or with an empty FUSEBOX_STATE_DIR.
     """
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
-    return {**kept, "ENVOY": envoy(), "FUSEBOX_STATE_DIR": "off", **(extra or {}), "AWS_EC2_METADATA_DISABLED": "true"}
+    merged = {
+        **kept,
+        "ENVOY": envoy(),
+        "FUSEBOX_STATE_DIR": "off",
+        **(extra or {}),
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    return {name: value for name, value in merged.items() if value or name != "FUSEBOX_STATE_DIR"}
 
 
 def fusebox(*args: object, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:

@@ -110,16 +110,45 @@ fn a_fast_mode_costs_more_unless_the_operator_has_priced_it() {
     let speed =
         |keys, speed| cost_of_message(&target(keys), 1_000, 0, json!({"speed": speed, "service_tier": "priority"}));
     assert_eq!([speed(Value::Null, "fast"), speed(Value::Null, "standard")], ["0.03", "0.005"]);
-    assert_eq!(speed(json!({"price": {"input": 5, "fast_multiplier": 2.5}}), "fast"), "0.0125");
+    assert_eq!(speed(json!({"price": {"input": 5, "output": 25, "fast_multiplier": 2.5}}), "fast"), "0.0125");
     assert_eq!(speed(json!({"params": {"set": {"speed": "fast"}}}), "fast"), "0.005");
     for api in [Api::Chat, Api::Responses] {
         let tier = |tier| {
             cost_of(&target(Value::Null), api, json!({"usage": counts(1_000, 0, Value::Null), "service_tier": tier}))
         };
-        assert_eq!([tier("priority"), tier("default")], ["0.01", "0.005"]);
+        assert_eq!(["priority", "default", "flex", "ultrafast"].map(tier), ["0.01", "0.005", "0.0025", "0.03"]);
     }
     let worst = |more| cost::worst_case(&request(Api::Messages, more), &target(Value::Null)).unwrap();
     assert_eq!(worst(json!({"speed": "fast"})), 6 * worst(Value::Null));
+}
+
+#[test]
+fn a_tier_that_the_operator_sets_is_in_a_written_price_but_not_in_the_catalogs() {
+    let cost = |price: Value, tier: Value| {
+        let keys = json!({"provider": "openai", "model": "gpt-4o", "price": price, "params": {"set": {"service_tier": "flex"}}});
+        cost_of(&target(keys), Api::Chat, json!({"usage": counts(1_000, 0, Value::Null), "service_tier": tier}))
+    };
+    let tiers = [json!("flex"), Value::Null, json!("default")];
+    assert_eq!(tiers.clone().map(|tier| cost(json!({"input": 1, "output": 4}), tier)), ["0.001", "0.001", "0.002"]);
+    assert_eq!(tiers.map(|tier| cost(json!("list"), tier)), ["0.00125", "0.00125", "0.0025"]);
+}
+
+#[test]
+fn the_last_tier_that_a_stream_names_counts() {
+    let (target, request) = (target(Value::Null), request(Api::Responses, json!({"stream": true})));
+    let created = json!({"type": "response.created", "response": {"service_tier": "priority"}});
+    let response = json!({"status": "completed", "service_tier": "default", "usage": counts(1_000, 0, Value::Null)});
+    let events =
+        format!("data: {created}\n\ndata: {}\n\n", json!({"type": "response.completed", "response": response}));
+    let mut decoder = Decoder::new(ReplyRules::for_own_reply(Api::Responses), &request);
+    decoder.read_opening(&target.provider, events.as_bytes(), true);
+    assert_eq!(cost::billed(&target, &decoder.usage(&request), decoder.extras()), Some(5_000_000));
+}
+
+#[test]
+fn a_search_has_a_price_unless_the_file_says_otherwise() {
+    let tools = json!({"server_tool_use": {"web_search_requests": 3}});
+    assert_eq!(cost_of_message(&target(Value::Null), 0, 1, tools), "0.030025");
 }
 
 #[test]

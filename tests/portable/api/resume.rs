@@ -34,7 +34,7 @@ fn completed(target: &Arc<Target>, sent: &str, status: u16, reply: &str) -> Resu
     let request = stream_request(Api::Chat);
     let mut client = Client::at(target.clone(), &request);
     client.feed(opener() + &text(sent), true);
-    client.writer.interrupt(&client.usage(), Some(5000));
+    client.writer.interrupt(&client.usage());
     client.received.clear();
 
     client.decoder = decoder_for(&request, target);
@@ -172,8 +172,9 @@ fn the_client_sees_one_id_one_finish_and_one_usage() {
         }
         assert!(finish["choices"][0]["finish_reason"] == "length" && done == "[DONE]");
         let input = 30 + stream_request(Api::Chat).estimated_input_tokens();
+        // The cost of the first part is added by the exchange, which knows every attempt.
         let both = json!({"prompt_tokens": input, "completion_tokens": 5, "total_tokens": input + 5,
-            "cost": 0.000037, "estimated": true});
+            "cost": 0.000032, "estimated": true});
         assert_eq!(usage["usage"], both);
     }
 }

@@ -159,7 +159,7 @@ fn an_image_is_estimated_as_an_image_and_not_by_its_bytes() {
 
 #[test]
 fn the_worst_case_covers_every_choice() {
-    let most = |api, more| request(api, more).most_output_tokens(&target("compatible"));
+    let most = |api, more| request(api, more).assumed_output_tokens(&target("compatible"));
     assert_eq!(most(Api::Chat, Value::Null), 4096);
     assert_eq!(most(Api::Chat, json!({"max_tokens": -1})), 4096);
     assert_eq!(most(Api::Chat, json!({"max_tokens": 10, "max_completion_tokens": 50, "n": 3})), 150);

@@ -1,3 +1,4 @@
+mod guards;
 mod rendered;
 
 use fusebox::config::{Config, ConfigError, Secrets, key_hash};
@@ -60,7 +61,7 @@ fn the_defaults_are_the_documented_ones() {
 #[test]
 fn a_missing_price_is_unknown_and_a_missing_part_has_its_default() {
     assert_eq!(parse(&smallest()).unwrap().targets["small"].price, None);
-    let price = with("default_price", json!({ "input": 0.42 })).targets["small"].price.unwrap();
+    let price = with("default_price", json!({ "input": 0.42, "output": 0 })).targets["small"].price.unwrap();
     assert_eq!([price.input, price.cached_input, price.cache_write], [420_000_000; 3]);
     assert_eq!(price.output, 0);
 }
@@ -214,7 +215,7 @@ fn a_refusal_of_a_provider_names_its_field() {
 fn a_refusal_of_a_target_names_its_field() {
     assert_refusals(&[
         ("targets.large.model", json!(" "), "", "empty"),
-        ("targets.large.price", json!({}), "", "input, output or both"),
+        ("targets.large.price", json!({}), "", "input and output"),
         ("targets.large.price", json!([2, 8]), "", "an object"),
         ("targets.large.price.input", json!("$2"), "", "plain number"),
         ("targets.large.baseline_price.output", json!(-1), "", "plain number"),

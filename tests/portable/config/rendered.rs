@@ -48,18 +48,20 @@ fn an_edit_that_needs_other_parts_of_envoy_is_refused() {
     for (path, value, field) in [
         ("mount.prefix", json!("/llm"), "mount.prefix"),
         ("proxy", json!("http://other.example:3128"), "proxy"),
-        ("proxy_login_env", Value::Null, "proxy_login_env"),
         ("providers.p.proxy", Value::Null, "providers.p.proxy"),
         ("providers.p.api_key_file", json!("other"), "providers.p.api_key_file"),
         ("providers.p", vertex, "providers.p.auth: token_url"),
         ("providers.b.auth.aws.credentials", json!("file"), "providers.b.auth.aws"),
-        ("tracing.otlp_url", Value::Null, "tracing.otlp_url"),
+        ("tracing", json!({}), "tracing.otlp_url"),
         // Envoy passes this variable on, but has no cluster for the host in it.
         ("alerts.webhook_url_env", json!("LOGIN"), "alerts.webhook_url_env"),
         ("fleet.redis_url_env", json!("LOGIN"), "fleet.redis_url_env"),
     ] {
         assert_must_render_again(&set(rendered.clone(), path, value), field);
     }
+    let mut without_login = rendered;
+    without_login.as_object_mut().unwrap().remove("proxy_login_env");
+    assert_must_render_again(&without_login, "proxy_login_env");
 }
 
 #[test]
@@ -71,7 +73,7 @@ fn after_rendering_only_what_envoy_does_not_repeat_can_be_edited() {
     for (path, value) in [
         ("breaker.failure_threshold", json!(1)),
         ("timeouts.response", json!("1m")),
-        ("targets.small.price.input", json!(1)),
+        ("targets.large.price.input", json!(1)),
         ("routes.new.targets", json!(["small"])),
         ("providers.p.base_url", json!("https://llm.example/v2")),
         ("limits.max_request_bytes", json!(1000)),

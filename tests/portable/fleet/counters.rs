@@ -132,26 +132,27 @@ fn a_redis_that_is_emptied_amid_random_faults_loses_no_total_that_an_instance_ha
 #[test]
 fn a_reservation_holds_the_budget_everywhere_until_it_is_settled() {
     let mut rig = Rig::new();
-    let reservation = rig.nodes[0].reserve("ann", 60 * DOLLAR).unwrap();
+    let reservation = rig.nodes[0].reserve(60 * DOLLAR).unwrap();
     rig.pass(SPREAD);
-    assert!(rig.nodes[1].reserve("ann", 41 * DOLLAR).is_none());
-    reservation.settle(0, 10 * DOLLAR, rig.nodes[0].now);
+    assert!(rig.nodes[1].reserve(41 * DOLLAR).is_err());
+    drop(reservation);
+    rig.nodes[0].pay(10 * DOLLAR);
     rig.pass(SPREAD);
-    assert!(rig.nodes[1].reserve("ann", 91 * DOLLAR).is_none());
-    assert!(rig.nodes[1].reserve("ann", 90 * DOLLAR).is_some());
+    assert!(rig.nodes[1].reserve(91 * DOLLAR).is_err());
+    assert!(rig.nodes[1].reserve(90 * DOLLAR).is_ok());
 }
 
 #[test]
 fn a_reservation_lapses_while_its_instance_counts_as_dead_and_returns_with_it() {
     let mut rig = Rig::new();
-    let _reservation = rig.nodes[0].reserve("ann", 60 * DOLLAR).unwrap();
+    let _reservation = rig.nodes[0].reserve(60 * DOLLAR).unwrap();
     rig.pass(SPREAD);
     rig.disconnect(0);
-    assert!(rig.nodes[1].reserve("ann", 50 * DOLLAR).is_none());
+    assert!(rig.nodes[1].reserve(50 * DOLLAR).is_err());
     rig.pass(2_500);
-    rig.nodes[1].reserve("ann", 50 * DOLLAR).unwrap().settle(0, 0, rig.nodes[1].now);
+    assert!(rig.nodes[1].reserve(50 * DOLLAR).is_ok());
     rig.reconnect();
-    assert!(rig.nodes[1].reserve("ann", 50 * DOLLAR).is_none());
+    assert!(rig.nodes[1].reserve(50 * DOLLAR).is_err());
 }
 
 #[test]
@@ -159,7 +160,7 @@ fn a_rate_is_one_allowance_that_refills_once_for_all() {
     let mut rig = Rig::new();
     let mut admitted = |node: usize, then_pass| {
         let node = &mut rig.nodes[node];
-        let mut request = || node.reserve("bob", 0).map(|reservation| reservation.settle(0, 0, node.now));
+        let mut request = || node.request("bob").map(|reservation| reservation.settle(0, 0, node.now));
         let count = (0..4).filter_map(|_| request()).count();
         rig.pass(then_pass);
         count

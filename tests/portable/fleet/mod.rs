@@ -4,6 +4,7 @@
 
 mod alerts;
 mod breakers;
+mod budgets;
 mod counters;
 mod node;
 mod redis;

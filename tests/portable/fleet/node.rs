@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use fusebox::billing::{AccountState, COST, Estimate, Reservation};
+use fusebox::billing::{AccountState, COST, Claim, Estimate, Floor, Quote, Reservation, Shortfall};
 use fusebox::breaker::{Admission, CallResult, Circuit, Force, Permit, TargetState};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, NanoUsd, Period, Secrets};
@@ -31,7 +31,7 @@ pub struct Node {
 fn gateway(worker: &mut Worker, now: Now) -> Gateway {
     let document = json!({
         "providers": {"p": {"base_url": "http://127.0.0.1/v1"}},
-        "default_price": {"input": 1},
+        "default_price": {"input": 1, "output": 1},
         "targets": {"a": {"provider": "p"}, "b": {"provider": "p", "max_concurrency": 10}},
         "routes": {"both": {"targets": ["a", "b"]}},
         "breaker": {"failure_threshold": 1, "recovery_timeout": "10s", "max_recovery_timeout": "30s",
@@ -118,14 +118,27 @@ impl Node {
         true
     }
 
-    pub fn reserve(&mut self, tenant: &str, cost: NanoUsd) -> Option<Reservation> {
-        let account = self.worker.account(&self.gateway.config.tenants[tenant], tenant, None, self.now);
-        account.admit(Estimate { cost, ..Estimate::default() }, self.now).unwrap().0.ok()
+    fn account(&mut self, tenant: &str) -> Rc<AccountState> {
+        self.worker.account(&self.gateway.config.tenants[tenant], tenant, None, self.now)
+    }
+
+    pub fn request(&mut self, tenant: &str) -> Option<Reservation> {
+        self.account(tenant).admit(Estimate::default(), self.now).unwrap().0.ok()
+    }
+
+    /// Of the budget of `ann`.
+    pub fn reserve(&mut self, cost: NanoUsd) -> Result<Claim, Shortfall> {
+        self.account("ann").claim(&Quote::fixed(cost), Floor::Least, self.now).unwrap().map(Option::unwrap)
+    }
+
+    /// For a call that has been admitted.
+    pub fn pay(&mut self, cost: NanoUsd) {
+        self.account("ann").unmetered().settle(0, cost, self.now);
     }
 
     /// One request of `ann`.
     pub fn spend(&mut self, cost: NanoUsd) {
-        self.reserve("ann", cost).unwrap().settle(0, cost, self.now);
+        self.pay(cost);
         self.worker.summary.cost.add(cost);
     }
 

@@ -169,6 +169,9 @@ impl Host for FakeHost {
     }
 
     fn property(&self, path: Vec<&str>) -> Option<Vec<u8>> {
+        if path == ["xds", "route_name"] {
+            return Some(b"fusebox".into());
+        }
         self.here(|data| data.properties.get(&path.join(".")).cloned())
     }
 

@@ -1,6 +1,7 @@
 //! The real filters in a simulated Envoy, in every placement: several workers over one store and one clock, with write
 //! conflicts, lost callbacks, traps, reloads and clock steps.
 
+mod budgets;
 mod envoy;
 mod host;
 mod judgement;
@@ -25,7 +26,7 @@ fn worlds(hazards: impl Fn(Setup, u64) -> Hazards) -> impl Iterator<Item = World
         let mut world = World::new(setup, seed, hazards(setup, seed));
         world.run(300);
         world.assert_nothing_is_held();
-        assert!(world.spent("poor") <= BUDGET, "{world}: the budget was overshot");
+        assert!(!setup.has_budget() || world.spent("poor") <= BUDGET, "{world}: the budget was overshot");
         world
     })
 }

@@ -30,7 +30,7 @@ pub struct Script {
 pub fn script(request: &Value, conduct: Conduct, rng: &mut fastrand::Rng) -> Script {
     let said = request["messages"].get(1).and_then(|turn| turn["content"].as_str()).unwrap_or("");
     let text = ANSWER.strip_prefix(said).unwrap_or(ANSWER);
-    let mut parts = if request["stream"] == true { stream(text) } else { whole(text) };
+    let mut parts = answer(request, text, &usage(text));
     match conduct {
         Conduct::Answers => {}
         Conduct::Refuses => {
@@ -51,6 +51,10 @@ pub fn script(request: &Value, conduct: Conduct, rng: &mut fastrand::Rng) -> Scr
     Script { parts: waits.zip(parts).collect(), cost }
 }
 
+pub fn answer(request: &Value, text: &str, usage: &Value) -> Vec<Part> {
+    if request["stream"] == true { stream(text, usage) } else { whole(text, usage) }
+}
+
 const END: Part = Part::Body(Vec::new(), true);
 
 fn tokens(text: &str) -> u64 {
@@ -69,19 +73,19 @@ fn piece(text: String) -> Part {
     Part::Body(text.into(), false)
 }
 
-fn whole(text: &str) -> Vec<Part> {
-    let body = json!({"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "usage": usage(text)});
+fn whole(text: &str, usage: &Value) -> Vec<Part> {
+    let body = json!({"choices": [{"message": {"content": text}, "finish_reason": "stop"}], "usage": usage});
     let mut first = body.to_string();
     let second = first.split_off(first.len() / 2);
     vec![head("application/json"), piece(first), piece(second), END]
 }
 
-fn stream(text: &str) -> Vec<Part> {
+fn stream(text: &str, usage: &Value) -> Vec<Part> {
     let event = |choice: Value| format!("data: {}\n\n", json!({"id": "c", "choices": [choice]}));
     let words = text.split_inclusive(' ').map(|word| event(json!({"index": 0, "delta": {"content": word}})));
     let opener = event(json!({"index": 0, "delta": {"role": "assistant"}}));
     let finish = event(json!({"index": 0, "delta": {}, "finish_reason": "stop"}));
-    let ending = format!("{finish}data: {}\n\ndata: [DONE]\n\n", json!({"choices": [], "usage": usage(text)}));
+    let ending = format!("{finish}data: {}\n\ndata: [DONE]\n\n", json!({"choices": [], "usage": usage}));
     let pieces = [opener].into_iter().chain(words).chain([ending]).map(piece);
     [head("text/event-stream")].into_iter().chain(pieces).chain([END]).collect()
 }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::clock::Now;
+use fusebox::config::{Config, Placement};
 use fusebox::syntax::message::{Outbound, pair};
 use serde_json::{Map, Value, json};
 
 use super::envoy::{Effect, Envoy, Event};
 use super::host::Process;
 use super::provider::{self, Conduct};
+use super::setup::rendered;
 use crate::test;
 
 const SAMPLES: u64 = 100;
@@ -47,6 +49,8 @@ impl Rig {
             "default_price": {"input": 1, "output": 2},
         });
         document["targets"]["m1"]["max_concurrency"] = json!(1);
+        let config = Config::parse(document.to_string().as_bytes()).unwrap();
+        document["rendered"] = json!(rendered(&config, Placement::DropIn, false));
         let clock = Rc::new(Cell::new(Now { ms: 1, unix_ms: 1_790_000_000_000 }));
         let process = Process { clock, store: Rc::default(), meter: Rc::default() };
         let envoy = Envoy::new(&process, 1, &document.to_string(), false);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::clock::Now;
-use fusebox::config::{Config, Placement, Rendered};
+use fusebox::config::{Config, Placement};
 use fusebox::syntax::http::{Headers, header};
 use fusebox::syntax::message::{Outbound, Reply, pair};
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::envoy::{Effect, Envoy, Event};
 use super::host::Process;
 use super::provider::{self, Conduct};
+use super::setup::rendered;
 use super::stream::{Part, reply_parts};
 use crate::api::merged;
 
@@ -25,6 +26,8 @@ pub enum Act {
     RateLimit(u64),
     Reset,
     Hang,
+    /// Each part after its own delay from the call.
+    Send(Vec<(u64, Part)>),
 }
 
 pub const ANSWER: Act = Act::AnswerAfter(50);
@@ -74,6 +77,10 @@ pub struct Scenario {
 impl Scenario {
     /// The route `*` tries `a` and then `b`, on default settings. `more` is merged into the configuration.
     pub fn new(more: Value) -> Self {
+        Self::with([more])
+    }
+
+    pub fn with(layers: impl IntoIterator<Item = Value>) -> Self {
         let provider = json!({"base_url": "http://127.0.0.1:1/v1"});
         let target = |name| json!({"provider": name, "price": {"input": 1, "output": 2}});
         let mut document = json!({
@@ -81,9 +88,9 @@ impl Scenario {
             "targets": {"a": target("a"), "b": target("b")},
             "routes": {"*": {"targets": ["a", "b"]}},
         });
-        merge(&mut document, more);
+        layers.into_iter().for_each(|more| merge(&mut document, more));
         let config = Config::parse(document.to_string().as_bytes()).unwrap();
-        document["rendered"] = json!(Rendered::new(&config, Placement::Full, true));
+        document["rendered"] = json!(rendered(&config, Placement::Full, true));
         let clock = Rc::new(Cell::new(Now { ms: 1_000_000, unix_ms: 1_790_000_000_000 }));
         let process = Process { clock, store: Rc::default(), meter: Rc::default() };
         let workers = (0..2).map(|seed| Envoy::new(&process, seed, &document.to_string(), true)).collect();
@@ -140,7 +147,8 @@ impl Scenario {
         (answered.header(":status").to_owned(), serde_json::from_slice(&answered.body).unwrap())
     }
 
-    fn accept(&mut self, request: Outbound, patience: u64) -> usize {
+    fn accept(&mut self, mut request: Outbound, patience: u64) -> usize {
+        request.headers.push(pair(":authority", "localhost"));
         let (number, worker) = (self.requests.len(), self.requests.len() % self.workers.len());
         let stream = self.workers[worker].accept(request);
         self.requests.push(Answered { asked_at: self.now(), ..Answered::default() });
@@ -156,7 +164,7 @@ impl Scenario {
         self.response_to(number)
     }
 
-    fn response_to(&mut self, number: usize) -> Answered {
+    pub fn response_to(&mut self, number: usize) -> Answered {
         while self.open.values().any(|open| *open == number) {
             self.wait(5);
         }
@@ -230,6 +238,12 @@ impl Scenario {
             Act::RateLimit(seconds) => (5, reply(429, vec![pair("retry-after", seconds.to_string())], json!({}))),
             Act::Reset => (1, vec![Part::Reset]),
             Act::Hang => (0, Vec::new()),
+            Act::Send(parts) => {
+                parts
+                    .into_iter()
+                    .for_each(|(delay, part)| self.schedule(delay, worker, Event::Upstream(connection, part)));
+                (0, Vec::new())
+            }
         };
         parts.into_iter().for_each(|part| self.schedule(delay, worker, Event::Upstream(connection, part)));
         let is_check = body["max_tokens"] == 1 || body["messages"][0]["content"] == "Say OK.";

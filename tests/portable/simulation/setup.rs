@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use fusebox::config::{Config, Placement, Rendered};
 use serde_json::json;
 
+use crate::api::merged;
+
 pub const BUDGET: u64 = 5_000_000;
 pub const CAPS: [(&str, usize); 2] = [("a", 3), ("b", 2)];
 pub const PROBES: usize = 2;
@@ -28,10 +30,18 @@ impl Setup {
         matches!(self, Self::Full | Self::DroppedInWithListeners)
     }
 
+    /// One that is written by hand has nowhere to keep spend.
+    pub fn has_budget(self) -> bool {
+        self != Self::Unrendered
+    }
+
     pub fn plugin_json(self) -> String {
         let caps = BTreeMap::from(CAPS);
         let price = json!({"input": 1, "output": 2});
-        let target = |name| json!({"provider": "p", "price": price, "max_concurrency": caps.get(name)});
+        let target = |name| {
+            let cap = caps.get(name).map(|cap| json!({"max_concurrency": cap}));
+            merged(json!({"provider": "p", "price": price}), json!(cap))
+        };
         let all = ["a", "b", "c"];
         let mut document = json!({
             "providers": {"p": {"base_url": "http://127.0.0.1:1/v1"}},
@@ -47,16 +57,25 @@ impl Setup {
             "timeouts": {"first_token": "1s", "idle": "1s", "response": "2s"},
             "tenants": {
                 "rich": {"key_env": "rich"},
-                "poor": {"key_env": "poor", "budget": {"usd": 0.005, "per": "month"}},
+                "poor": {"key_env": "poor"},
             },
         });
+        if self.has_budget() {
+            document["tenants"]["poor"]["budget"] = json!({"usd": 0.005, "per": "month"});
+        }
         let config = Config::parse(document.to_string().as_bytes()).unwrap();
         document["rendered"] = json!(match self {
-            Self::Full => Some(Rendered::new(&config, Placement::Full, true)),
-            Self::DroppedInWithListeners => Some(Rendered::new(&config, Placement::DropIn, true)),
-            Self::DroppedIn => Some(Rendered::new(&config, Placement::DropIn, false)),
+            Self::Full => Some(rendered(&config, Placement::Full, true)),
+            Self::DroppedInWithListeners => Some(rendered(&config, Placement::DropIn, true)),
+            Self::DroppedIn => Some(rendered(&config, Placement::DropIn, false)),
             Self::Unrendered => None,
         });
         document.to_string()
     }
+}
+
+pub fn rendered(config: &Config, placement: Placement, listeners: bool) -> Rendered {
+    let mut rendered = Rendered::new(config, placement, listeners);
+    rendered.forgets_spend = true;
+    rendered
 }

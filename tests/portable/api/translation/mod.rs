@@ -95,13 +95,13 @@ fn history_field(api: Api) -> &'static str {
 
 impl Destination {
     pub fn try_plan(&self, request: &Request) -> Result<Plan, Skip> {
-        request.plan(&self.route, &self.target, &Vec::new, &Mending::default())
+        request.plan(&self.route, &self.target, &Vec::new, &Mending::default(), None)
     }
 
     /// The plan for the next try after this refusal, if there is one.
     pub fn mended(&self, request: &Request, plan: &Plan, status: u16, said: &str) -> Option<Plan> {
         let mending = plan.mend(request, &self.target, Fault::CallerError, status, said.as_bytes())?;
-        request.plan(&self.route, &self.target, &Vec::new, &mending).ok()
+        request.plan(&self.route, &self.target, &Vec::new, &mending, None).ok()
     }
 
     pub fn plan(&self, request: &Request) -> Plan {

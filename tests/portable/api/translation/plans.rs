@@ -174,7 +174,7 @@ fn a_count_is_served_by_a_target_that_has_it_or_estimated() {
     for (status, reply) in [(404, "Not Found"), (200, "{}")] {
         assert!(matches!(verdict(status, reply), Verdict::Failed(failure) if failure.fault == Fault::UnservedApi));
     }
-    assert_eq!((only(Chat).skip(&request).cause, request.most_output_tokens(&to.target)), (UnservedApi, 0));
+    assert_eq!((only(Chat).skip(&request).cause, request.assumed_output_tokens(&to.target)), (UnservedApi, 0));
     assert_eq!(json_of(&request.estimated_count_body())["input_tokens"], 504);
     assert_eq!(operation_at("/v1/messages/batches"), None);
 }

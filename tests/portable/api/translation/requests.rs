@@ -235,7 +235,7 @@ fn a_limit_is_lowered_to_the_targets_and_never_raised() {
             for (asked, sent) in [(32_000, 8192), (50, 50)] {
                 let request = ask(client, json!({name(client): asked}));
                 assert_eq!(small.body(&request)[name(provider)], sent);
-                assert_eq!(request.most_output_tokens(&small.target), sent);
+                assert_eq!(request.assumed_output_tokens(&small.target), sent);
             }
         }
     }

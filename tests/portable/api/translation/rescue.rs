@@ -41,7 +41,7 @@ impl Rescue {
         let (received, flow) = from.feed(&mut self.writer, &self.request, &pieces, true);
         self.received += &received.concat();
         if let Flow::Broken(_) = flow {
-            self.writer.interrupt(&Usage { input: 10, output: 3, ..Usage::default() }, Some(13_000));
+            self.writer.interrupt(&Usage { input: 10, output: 3, ..Usage::default() });
         }
         (received, flow)
     }
@@ -186,7 +186,7 @@ fn a_continuation_that_adds_nothing_is_a_failure_and_can_be_followed_by_another(
 
         let usage = &accumulate(client, &rescue.received)["usage"];
         assert_eq!(usage["output_tokens"].as_u64().or(usage["completion_tokens"].as_u64()), Some(3 * 3 + 7));
-        assert_eq!(usage["cost"], json!(0.000146));
+        assert_eq!(usage["cost"], json!(0.000107), "the exchange adds the cost of the earlier parts");
     }
 }
 

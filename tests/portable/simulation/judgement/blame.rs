@@ -119,12 +119,15 @@ fn a_permission_that_a_passing_target_has_lost_fails_over_and_is_found() {
 }
 
 #[test]
-fn a_budget_that_is_only_reserved_lets_an_sdk_try_again() {
-    let target = json!({"budget": {"usd": 1, "per": "day"}, "max_output_tokens": 300_000});
-    let mut scenario = Scenario::new(json!({"targets": {"a": target}, "routes": {"*": {"targets": ["a"]}}}));
-    scenario.always("a", Act::AnswerAfter(5_000));
-    let requests = scenario.traffic(&json!({"max_tokens": 300_000}), 10, 20, 60_000);
-    assert_eq!((requests[1].header(":status"), requests[1].header("x-should-retry")), ("503", ""));
+fn a_budget_that_is_only_reserved_is_waited_for_or_lets_an_sdk_try_again() {
+    for (queue, status) in [(1, "200"), (0, "503")] {
+        let target = json!({"budget": {"usd": 1, "per": "day"}, "max_output_tokens": 300_000});
+        let route = json!({"targets": ["a"], "queue": {"size": queue}});
+        let mut scenario = Scenario::new(json!({"targets": {"a": target}, "routes": {"*": route}}));
+        scenario.always("a", Act::AnswerAfter(5_000));
+        let requests = scenario.traffic(&json!({"max_tokens": 300_000}), 10, 20, 60_000);
+        assert_eq!((requests[1].header(":status"), requests[1].header("x-should-retry")), (status, ""));
+    }
 }
 
 #[test]

@@ -9,14 +9,14 @@ use serde_json::{Map, Value};
 pub struct ImportNotes(RefCell<Vec<String>>);
 
 impl ImportNotes {
-    pub fn add(&self, note: String) {
+    pub(super) fn add(&self, note: String) {
         let mut notes = self.0.borrow_mut();
         if !notes.contains(&note) {
             notes.push(note);
         }
     }
 
-    pub fn not_carried(&self, field: &str, why: &str) {
+    pub(super) fn not_carried(&self, field: &str, why: &str) {
         self.add(format!("not carried: {field}{}{why}", if why.is_empty() { "" } else { ": " }));
     }
 
@@ -46,14 +46,14 @@ const ADVICE: [(&str, &str); 15] = [
     ("reasoning_effort", SETTING_OF_A_REQUEST),
 ];
 
-pub struct Section<'n> {
+pub(super) struct Section<'n> {
     at: String,
     pub fields: Map<String, Value>,
     pub notes: &'n ImportNotes,
 }
 
 impl<'n> Section<'n> {
-    pub fn new(at: String, value: Value, notes: &'n ImportNotes) -> Self {
+    pub(super) fn new(at: String, value: Value, notes: &'n ImportNotes) -> Self {
         if !value.is_object() && !value.is_null() {
             notes.not_carried(&at, "it is not a mapping");
         }
@@ -62,65 +62,65 @@ impl<'n> Section<'n> {
         Self { at, fields, notes }
     }
 
-    pub fn field(&self, key: &str) -> String {
+    pub(super) fn field(&self, key: &str) -> String {
         if self.at.is_empty() { key.to_owned() } else { format!("{}.{key}", self.at) }
     }
 
-    pub fn not_carried(&self, key: &str, why: &str) {
+    pub(super) fn not_carried(&self, key: &str, why: &str) {
         self.notes.not_carried(&self.field(key), why);
     }
 
     /// A value that `read` cannot use stays, and so is named in the end.
-    pub fn take<T>(&mut self, key: &str, read: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
+    pub(super) fn take<T>(&mut self, key: &str, read: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
         let value = read(self.fields.get(key)?)?;
         self.fields.remove(key);
         Some(value)
     }
 
-    pub fn text(&mut self, key: &str) -> Option<String> {
+    pub(super) fn text(&mut self, key: &str) -> Option<String> {
         self.take(key, text)
     }
 
     /// Above 0.
-    pub fn number(&mut self, key: &str) -> Option<f64> {
+    pub(super) fn number(&mut self, key: &str) -> Option<f64> {
         self.take(key, |value| number(value).filter(|number| *number > 0.0))
     }
 
-    pub fn count(&mut self, key: &str) -> Option<u64> {
+    pub(super) fn count(&mut self, key: &str) -> Option<u64> {
         self.take(key, |value| number(value).filter(|number| *number >= 1.0).map(|number| number as u64))
     }
 
-    pub fn section(&mut self, key: &str) -> Self {
+    pub(super) fn section(&mut self, key: &str) -> Self {
         Self::new(self.field(key), self.fields.remove(key).unwrap_or_default(), self.notes)
     }
 
-    pub fn sections(&mut self, key: &str) -> Vec<Self> {
+    pub(super) fn sections(&mut self, key: &str) -> Vec<Self> {
         let items = self.take(key, |value| value.as_array().cloned()).unwrap_or_default().into_iter().enumerate();
         items.map(|(position, item)| Self::new(format!("{}[{position}]", self.field(key)), item, self.notes)).collect()
     }
 
     /// Names what is left.
-    pub fn finish(self) {
+    pub(super) fn finish(self) {
         for key in self.fields.keys() {
             self.not_carried(key, ADVICE.iter().find(|(known, _)| known == key).map_or("", |(_, advice)| advice));
         }
     }
 }
 
-pub fn text(value: &Value) -> Option<String> {
+pub(super) fn text(value: &Value) -> Option<String> {
     value.as_str().map(|text| text.trim().to_owned()).or_else(|| value.as_number().map(ToString::to_string))
 }
 
-pub fn texts(value: &Value) -> Option<Vec<String>> {
+pub(super) fn texts(value: &Value) -> Option<Vec<String>> {
     value.as_array()?.iter().map(text).collect()
 }
 
-pub fn number(value: &Value) -> Option<f64> {
+pub(super) fn number(value: &Value) -> Option<f64> {
     text(value)?.parse().ok().filter(|number| (0.0..=1e15).contains(number))
 }
 
 /// Sets the key of an object, if there is a value.
-pub fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
+pub(super) fn set(object: &mut Value, key: &str, value: Option<impl Into<Value>>) {
     if let (Some(object), Some(value)) = (object.as_object_mut(), value) {
         object.insert(key.to_owned(), value.into());
     }

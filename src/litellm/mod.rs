@@ -1,4 +1,4 @@
-//! `fusebox import litellm`: the configuration that matches a LiteLLM proxy's, and a note for all that differs.
+//! The configuration that matches a LiteLLM proxy's, and a note for all that differs.
 
 mod deployments;
 mod providers;
@@ -6,55 +6,27 @@ mod routes;
 mod section;
 mod short_form;
 
-use std::fs;
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, anyhow, ensure};
-use fusebox::config::key_hash;
+use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
-use serde_saphyr::DuplicateKeyPolicy;
 
 use self::deployments::{Deployment, Reader, budget, timeouts};
 use self::providers::{FROM_ENVIRONMENT, Providers};
 use self::routes::{Groups, Rules};
-use self::section::{ImportNotes, Section, set, text};
-use super::io::{print, say};
-use super::source::{ConfigFile, environment};
-use super::yaml::Node;
+pub use self::section::ImportNotes;
+use self::section::{Section, set, text};
+use crate::config::key_hash;
 
 /// A route's default, in seconds.
 const USUAL_DEADLINE: u64 = 540;
 const MASTER_KEY_VARIABLE: &str = "LITELLM_MASTER_KEY";
 
-#[derive(clap::Subcommand)]
-pub enum OtherGateway {
-    /// From a LiteLLM proxy's config.yaml. Prints YAML, and names what it could not carry on standard error
-    Litellm { file: PathBuf },
-}
-
-pub fn import(OtherGateway::Litellm { file }: &OtherGateway) -> Result<()> {
-    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    // LiteLLM's reader takes the last of a repeated key. The error's own words could quote a key.
-    let node = Node::read(&bytes, serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins });
-    let node = node.map_err(|error| {
-        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-        anyhow!("{}: not valid YAML{}", file.display(), place.unwrap_or_default())
-    })?;
-    let notes = ImportNotes::default();
-    let sections = convert(serde_json::to_value(&node)?, &notes);
-    notes.into_lines().iter().for_each(|note| say(note.replace(char::is_control, " ")));
-    let mut text = "# Imported from LiteLLM by `fusebox import litellm`.\n".to_owned();
-    for (key, value) in sections.with_context(|| file.display().to_string())? {
-        text += &format!("\n{}", serde_saphyr::to_string(&json!({ key: value }))?);
-    }
-    print(&text)?;
-    ConfigFile::parse_yaml(text.as_bytes()).map(drop).context("the imported configuration needs an edit")
-}
+/// Reads a variable of the environment in which LiteLLM runs.
+pub type Environment = fn(&str) -> Option<String>;
 
 /// The top-level keys, in the order in which a person would read them.
-fn convert(file: Value, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)>> {
+pub fn convert(file: Value, environment: Environment, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)>> {
     ensure!(file.get("model_list").is_some_and(Value::is_array), "there is no model_list, as LiteLLM's file has");
-    let providers = Providers::of(&file);
+    let providers = Providers::of(&file, environment);
     let mut top = Section::new(String::new(), file, notes);
     let credential = |it: &Value| Some((text(it.get("credential_name")?)?, it.get("credential_values")?.clone()));
     let credentials = top.take("credential_list", |list| list.as_array()?.iter().map(credential).collect());
@@ -69,6 +41,8 @@ fn convert(file: Value, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)
 
     let [mut router, mut library, mut general] =
         ["router_settings", "litellm_settings", "general_settings"].map(|key| top.section(key));
+    // The providers have been given it.
+    library.fields.remove("api_base");
     provider_budgets(router.section("provider_budget_config"), &mut deployments);
     let mut groups = Groups::new(deployments, &reader, notes);
     let mut routes = groups.routes(&Rules::take(&mut router, &mut library));
@@ -83,7 +57,7 @@ fn convert(file: Value, notes: &ImportNotes) -> Result<Vec<(&'static str, Value)
     let shared_timeouts = timeouts(&mut router, "timeout").or_else(|| timeouts(&mut library, "request_timeout"));
     routes.values_mut().for_each(|route| fit_deadline(route, &targets, shared_timeouts.as_ref()));
     let has_prices = targets.values().all(|target| target.get("price").is_some());
-    let tenants = master_key(&mut general).map(|mut tenant| {
+    let tenants = master_key(&mut general, environment).map(|mut tenant| {
         set(&mut tenant, "budget", budget(&mut library, ["max_budget", "budget_duration"], has_prices));
         notes.add("to do: add admin_key_env, since with a tenant the status page needs an admin key".to_owned());
         json!({ "master": tenant })
@@ -112,7 +86,7 @@ fn insert_under_free_name(all: &mut Map<String, Value>, wish: &str, value: Value
 }
 
 /// Clients go on using the key. One that stood in the file is carried as its hash.
-fn master_key(general: &mut Section) -> Option<Value> {
+fn master_key(general: &mut Section, environment: Environment) -> Option<Value> {
     let of_environment =
         || environment(MASTER_KEY_VARIABLE).map(|_| format!("{FROM_ENVIRONMENT}{MASTER_KEY_VARIABLE}"));
     let written = general.text("master_key").or_else(of_environment)?;

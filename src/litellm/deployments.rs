@@ -1,13 +1,13 @@
 //! An entry of LiteLLM's `model_list`, which becomes a target.
 
-use fusebox::catalog::{List, catalog};
-use fusebox::config::{Endpoint, Kind, WILDCARD, models_at};
+use crate::catalog::{List, catalog};
+use crate::config::{Endpoint, Kind, WILDCARD, models_at};
 use serde_json::{Map, Value, json};
 
 use super::providers::{Model, Providers, SkipReason};
 use super::section::{Section, number, set, texts};
 
-pub const LIST_PRICE: &str = "list";
+pub(super) const LIST_PRICE: &str = "list";
 const TOKEN_PRICES: [(&str, &str); 4] = [
     ("input", "input_cost_per_token"),
     ("output", "output_cost_per_token"),
@@ -16,7 +16,7 @@ const TOKEN_PRICES: [(&str, &str); 4] = [
 ];
 
 #[derive(Clone)]
-pub struct Deployment {
+pub(super) struct Deployment {
     /// Its `model_name`, which clients ask for.
     pub group: String,
     pub id: Option<String>,
@@ -28,14 +28,14 @@ pub struct Deployment {
 }
 
 /// What all deployments are read with.
-pub struct Reader {
+pub(super) struct Reader {
     pub providers: Providers,
     /// The values of `credential_list`, by name.
     pub credentials: Map<String, Value>,
 }
 
 impl Reader {
-    pub fn deployment(&mut self, mut entry: Section) -> Result<Deployment, SkipReason> {
+    pub(super) fn deployment(&mut self, mut entry: Section) -> Result<Deployment, SkipReason> {
         let group = entry.text("model_name").ok_or("it has no model_name")?;
         let mut params = entry.section("litellm_params");
         let mut info = entry.section("model_info");
@@ -123,7 +123,7 @@ impl Reader {
     }
 
     /// A wildcard's deployment as it is for one model.
-    pub fn for_model(&self, wildcard: &Deployment, model: &str) -> Deployment {
+    pub(super) fn for_model(&self, wildcard: &Deployment, model: &str) -> Deployment {
         let mut deployment = Deployment { group: model.to_owned(), ..wildcard.clone() };
         let field = |key| wildcard.target.get(key).and_then(Value::as_str).unwrap_or_default();
         if field("model") == WILDCARD {
@@ -166,7 +166,7 @@ fn own_price(section: &mut Section) -> Option<Value> {
     Some(price)
 }
 
-pub fn timeouts(section: &mut Section, whole: &str) -> Option<Value> {
+pub(super) fn timeouts(section: &mut Section, whole: &str) -> Option<Value> {
     let mut timeouts = json!({});
     for (ours, theirs) in [("response", whole), ("first_token", "stream_timeout")] {
         set(&mut timeouts, ours, section.number(theirs).map(|seconds| format!("{seconds}s")));
@@ -174,7 +174,7 @@ pub fn timeouts(section: &mut Section, whole: &str) -> Option<Value> {
     Some(timeouts).filter(|timeouts| *timeouts != json!({}))
 }
 
-pub fn budget(section: &mut Section, [amount, period]: [&str; 2], has_prices: bool) -> Option<Value> {
+pub(super) fn budget(section: &mut Section, [amount, period]: [&str; 2], has_prices: bool) -> Option<Value> {
     let usd = section.take(amount, number)?;
     let per = match section.text(period).as_deref() {
         Some("1d" | "24h" | "daily") => Ok("day"),

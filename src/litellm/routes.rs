@@ -12,7 +12,7 @@ const MOST_TARGETS: usize = 64;
 
 /// What the router's settings say about all groups.
 #[derive(Default)]
-pub struct Rules {
+pub(super) struct Rules {
     strategy: Option<&'static str>,
     aliases: BTreeMap<String, String>,
     /// By group. `*` has those of a group with none of its own.
@@ -22,7 +22,7 @@ pub struct Rules {
 
 impl Rules {
     /// Fallbacks may stand in either section, and the router's win.
-    pub fn take<'n>(router: &mut Section<'n>, library: &mut Section<'n>) -> Self {
+    pub(super) fn take<'n>(router: &mut Section<'n>, library: &mut Section<'n>) -> Self {
         let strategy = router.take("routing_strategy", |written| match written.as_str()? {
             "simple-shuffle" => Some("weighted"),
             "least-busy" => Some("least_busy"),
@@ -52,7 +52,7 @@ fn fallback_lists(written: &Value) -> Option<BTreeMap<String, Vec<String>>> {
     entries.into_iter().flatten().rev().map(|(group, list)| Some((group.clone(), texts(list)?))).collect()
 }
 
-pub struct Groups<'r> {
+pub(super) struct Groups<'r> {
     reader: &'r Reader,
     notes: &'r ImportNotes,
     /// Each with the name of its target.
@@ -61,7 +61,7 @@ pub struct Groups<'r> {
 }
 
 impl<'r> Groups<'r> {
-    pub fn new(deployments: Vec<Deployment>, reader: &'r Reader, notes: &'r ImportNotes) -> Self {
+    pub(super) fn new(deployments: Vec<Deployment>, reader: &'r Reader, notes: &'r ImportNotes) -> Self {
         let mut groups = Self { reader, notes, deployments: Vec::new(), targets: Map::new() };
         deployments.into_iter().for_each(|deployment| groups.add(deployment));
         groups
@@ -104,7 +104,7 @@ impl<'r> Groups<'r> {
         self.with(|it| it.group == name)
     }
 
-    pub fn routes(&mut self, rules: &Rules) -> Map<String, Value> {
+    pub(super) fn routes(&mut self, rules: &Rules) -> Map<String, Value> {
         let groups = self.deployments.iter().map(|(_, deployment)| &deployment.group);
         let with_fallbacks = rules.fallbacks.keys().chain(rules.for_long_prompts.keys()).filter(|name| *name != "*");
         let names: Vec<String> = groups.chain(rules.aliases.keys()).chain(with_fallbacks).cloned().collect();

@@ -1,11 +1,15 @@
 //! Leaves out of an imported configuration what the gateway assumes anyway.
 
-use fusebox::config::{Kind, Vendor};
+use crate::config::{Kind, Vendor};
 use serde_json::{Map, Value, json};
 
 use super::deployments::LIST_PRICE;
 
-pub fn shorten(providers: &mut Map<String, Value>, targets: &mut Map<String, Value>, routes: &mut Map<String, Value>) {
+pub(super) fn shorten(
+    providers: &mut Map<String, Value>,
+    targets: &mut Map<String, Value>,
+    routes: &mut Map<String, Value>,
+) {
     providers.retain(|name, provider| !is_usual_vendor(name, provider));
     for target in targets.values_mut().filter_map(Value::as_object_mut) {
         target.retain(|key, value| key != "price" || value != LIST_PRICE);

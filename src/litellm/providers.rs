@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use fusebox::config::Endpoint;
+use crate::config::Endpoint;
 use serde_json::{Map, Value, json};
 
+use super::Environment;
 use super::section::{Section, set, text};
-use crate::cli::source::environment;
 
-pub const FROM_ENVIRONMENT: &str = "os.environ/";
+pub(super) const FROM_ENVIRONMENT: &str = "os.environ/";
 /// A shorter value is a placeholder, and would be found in a URL by chance.
 const SHORTEST_KEY: usize = 8;
 /// Any other header may hold a key.
@@ -50,10 +50,12 @@ const BARE_MODELS: [(&str, &[&str]); 4] = [
 ];
 
 /// Why a deployment is left out.
-pub type SkipReason = String;
+pub(super) type SkipReason = String;
 
-#[derive(Default)]
-pub struct Providers {
+pub(super) struct Providers {
+    environment: Environment,
+    /// `litellm_settings.api_base`
+    shared_url: Option<String>,
     pub by_name: Map<String, Value>,
     /// The file's `environment_variables`.
     variables: BTreeMap<String, String>,
@@ -63,17 +65,25 @@ pub struct Providers {
     moved_keys: Vec<(String, String)>,
 }
 
-pub struct Model {
+pub(super) struct Model {
     pub vendor: &'static str,
     pub provider: String,
     pub name: String,
 }
 
 impl Providers {
-    pub fn of(file: &Value) -> Self {
+    pub(super) fn of(file: &Value, environment: Environment) -> Self {
         let variables = file.get("environment_variables").and_then(Value::as_object).into_iter().flatten();
         let variables = variables.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect();
-        let mut providers = Self { variables, ..Self::default() };
+        let shared_url = file.pointer("/litellm_settings/api_base").and_then(text);
+        let mut providers = Self {
+            environment,
+            shared_url,
+            by_name: Map::new(),
+            variables,
+            secrets: Vec::new(),
+            moved_keys: Vec::new(),
+        };
         providers.find_secrets(file, false);
         providers
     }
@@ -93,9 +103,32 @@ impl Providers {
         self.secrets.iter().any(|secret| text.contains(secret))
     }
 
+    fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name).cloned().or_else(|| (self.environment)(name))
+    }
+
+    /// The variable from which LiteLLM takes a vendor's URL, if one is set. Its key belongs to that host, and to no other.
+    fn url_variable(&self, params: &Section, key: &str, vendor: &str) -> String {
+        let usual = format!("{}_API_BASE", vendor.to_ascii_uppercase());
+        let names = match vendor {
+            "openai" | "text-completion-openai" => vec!["OPENAI_BASE_URL", "OPENAI_API_BASE"],
+            "anthropic" => vec!["ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"],
+            "fireworks_ai" => vec!["FIREWORKS_API_BASE", &usual],
+            "ollama_chat" => vec!["OLLAMA_API_BASE"],
+            "bedrock" => vec!["AWS_BEDROCK_RUNTIME_ENDPOINT"],
+            "vertex_ai" => vec!["VERTEXAI_API_BASE", "VERTEX_API_BASE"],
+            _ => vec![usual.as_str()],
+        };
+        let found = names.into_iter().find(|name| self.variable(name).is_some() && !params.fields.contains_key(key));
+        found
+            .inspect(|name| params.notes.add(format!("note: {vendor} is reached at the URL in {name}")))
+            .unwrap_or_default()
+            .to_owned()
+    }
+
     /// A value that goes into the output. Fusebox reads only keys from variables, so any other is read now.
     fn plain(&self, params: &mut Section, key: &str, default_variable: &str) -> Result<Option<String>, SkipReason> {
-        let variable = |name: &str| self.variables.get(name).cloned().or_else(|| environment(name));
+        let variable = |name: &str| self.variable(name);
         let value = match params.text(key) {
             None => Some(default_variable).filter(|name| !name.is_empty()).and_then(variable),
             Some(written) => match written.strip_prefix(FROM_ENVIRONMENT) {
@@ -128,7 +161,7 @@ impl Providers {
     }
 
     /// Takes the settings that say where a deployment is, and adds its provider if that is new.
-    pub fn add(&mut self, params: &mut Section) -> Result<Model, SkipReason> {
+    pub(super) fn add(&mut self, params: &mut Section) -> Result<Model, SkipReason> {
         let written = self.plain(params, "model", "")?.ok_or("it names no model")?;
         let (prefix, name) = match (params.text("custom_llm_provider"), written.split_once('/')) {
             (Some(vendor), Some((prefix, name))) if vendor == prefix => (vendor, name),
@@ -174,7 +207,13 @@ impl Providers {
         default_url: &str,
     ) -> Result<Value, SkipReason> {
         let key = if params.fields.contains_key("base_url") { "base_url" } else { "api_base" };
-        let url = self.plain(params, key, &format!("{}_API_BASE", vendor.to_ascii_uppercase()))?;
+        if let Some(shared) = self.shared_url.as_ref().filter(|_| !params.fields.contains_key(key)) {
+            if !matches!(kind, "openai" | "anthropic" | "azure") {
+                return Err("give it an api_base, since LiteLLM may or may not use that of litellm_settings".to_owned());
+            }
+            params.fields.insert(key.to_owned(), shared.as_str().into());
+        }
+        let url = self.plain(params, key, &self.url_variable(params, key, vendor))?;
         let url = url.or((!default_url.is_empty()).then(|| default_url.to_owned())).ok_or("it has no api_base")?;
         let endpoint = Endpoint::parse(&url).map_err(|problem| format!("its {key}: {problem}"))?;
         let version = endpoint.query.as_deref().map(|query| {
@@ -205,9 +244,9 @@ impl Providers {
     }
 
     fn bedrock(&self, params: &mut Section) -> Result<Value, SkipReason> {
-        let region = self.plain(params, "aws_region_name", "AWS_REGION_NAME")?.or_else(|| environment("AWS_REGION"));
+        let region = self.plain(params, "aws_region_name", "AWS_REGION_NAME")?.or_else(|| self.variable("AWS_REGION"));
         let mut provider = json!({ "kind": "bedrock", "region": region.ok_or("it has no aws_region_name")? });
-        set(&mut provider, "base_url", self.url(params, "aws_bedrock_runtime_endpoint")?);
+        set(&mut provider, "base_url", self.url(params, "aws_bedrock_runtime_endpoint", "bedrock")?);
         for key in ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"] {
             let usual = key.to_ascii_uppercase();
             if params.text(key).is_some_and(|written| written.strip_prefix(FROM_ENVIRONMENT) != Some(&usual)) {
@@ -229,13 +268,13 @@ impl Providers {
         let google = file.map_or(json!({}), |file| json!({ "credentials_file": file }));
         let mut provider = json!({ "kind": "vertex", "project": project, "location": location });
         set(&mut provider, "auth", Some(json!({ "google": google })));
-        set(&mut provider, "base_url", self.url(params, "api_base")?);
+        set(&mut provider, "base_url", self.url(params, "api_base", "vertex_ai")?);
         Ok(provider)
     }
 
     /// Without its query, where a key could be.
-    fn url(&self, params: &mut Section, key: &str) -> Result<Option<String>, SkipReason> {
-        let Some(url) = self.plain(params, key, "")? else { return Ok(None) };
+    fn url(&self, params: &mut Section, key: &str, vendor: &str) -> Result<Option<String>, SkipReason> {
+        let Some(url) = self.plain(params, key, &self.url_variable(params, key, vendor))? else { return Ok(None) };
         let endpoint = Endpoint::parse(&url).map_err(|problem| format!("its {key}: {problem}"))?;
         Ok(Some(format!("{}{}", endpoint.origin(), endpoint.path.trim_end_matches('/'))))
     }
@@ -247,9 +286,14 @@ impl Providers {
         for name in names {
             if PLAIN_HEADERS.contains(&name.to_ascii_lowercase().as_str()) {
                 headers.extend(self.plain(&mut written, &name, "")?.map(|value| (name, value.into())));
+            } else if let Some(variable) =
+                written.take(&name, |it| Some(it.as_str()?.strip_prefix(FROM_ENVIRONMENT)?.to_owned()))
+            {
+                headers.insert(name, json!({ "env": variable }));
             } else {
                 written.fields.remove(&name);
-                written.not_carried(&name, "it may be a key; if it is not, add it to the provider's headers");
+                written
+                    .not_carried(&name, "it may be a key; add it to the provider's headers, as {env: NAME} if it is");
             }
         }
         headers.extend(self.plain(params, "organization", "")?.map(|it| ("openai-organization".into(), it.into())));
