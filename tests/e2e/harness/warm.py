@@ -14,7 +14,6 @@ from .gateway import Gateway
 from .pool import SECRETS, SHARED_VM, USUAL_WORKERS, Kind, pool
 from .system import Json, wait_until
 
-_ACTIVE_VMS = "wasm.envoy.wasm.runtime.v8.active"
 _INTERNAL_LISTENERS = {
     "name": "envoy.bootstrap.internal_listener",
     "typed_config": {
@@ -79,7 +78,6 @@ class WarmGateway(Gateway):
         self._starts = {name: (self._loan.directory / name).stat().st_size for name in ("stdout", "stderr")}
         self.admin_port = self._loan.admin_port
         self.wait_until_ready()
-        self._idle_vms = self.envoy_stat(_ACTIVE_VMS)
 
     def _serve_edge_from_a_file(self, bootstrap: Json) -> None:
         """Through ECDS, as `fusebox run` and control planes do."""
@@ -167,8 +165,6 @@ class WarmGateway(Gateway):
 
         self._publish("listeners", [])
         self._publish("clusters", [])
-        # In Envoy 1.37 this gauge can stay above its idle value after the gateway's stats have gone.
-        if "/1.37." not in self.read_admin("/server_info"):
-            wait_until(lambda: self.envoy_stat(_ACTIVE_VMS) == self._idle_vms, "the gateway's VMs to go")
+        # Each VM keeps its stats alive. Envoy's gauge of VMs can stay too high, since workers race to set it.
         wait_until(lambda: not leftovers(), "its stats to go")
         wait_until(lambda: self.envoy_stat("filesystem.write_total_buffered") == 0, "its access log to be written")
