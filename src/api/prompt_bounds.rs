@@ -28,10 +28,40 @@ pub(crate) struct PromptBounds {
     pub is_cached_for_an_hour: bool,
 }
 
+/// The bytes of a request's texts, as a provider has them once it has read the JSON.
+#[derive(Default)]
+struct TextBytes {
+    plain: u64,
+    other: u64,
+    /// What escapes take beyond that. Python writes six bytes for each letter that is not ASCII.
+    of_escaping: u64,
+}
+
+impl TextBytes {
+    fn add(&mut self, escaped: &str) {
+        let mut rest = escaped;
+        while let Some((before, escape)) = rest.split_once('\\') {
+            self.add_unescaped(before);
+            let code = escape.strip_prefix('u').and_then(|digits| u32::from_str_radix(digits.get(..4)?, 16).ok());
+            // Half of a surrogate pair is no character.
+            let (written, read) = code.map_or((2, 1), |code| (6, char::from_u32(code).map_or(2, char::len_utf8)));
+            self.other += read as u64;
+            self.of_escaping += (written - read) as u64;
+            rest = escape.get(written - 1..).unwrap_or_default();
+        }
+        self.add_unescaped(rest);
+    }
+
+    fn add_unescaped(&mut self, text: &str) {
+        let plain = text.bytes().filter(|byte| byte.is_ascii_lowercase() || *byte == b' ').count();
+        self.plain += plain as u64;
+        self.other += (text.len() - plain) as u64;
+    }
+}
+
 impl PromptBounds {
     pub(super) fn of(body: &JsonBody, refers_to_stored_state: bool) -> Self {
-        let mut plain_bytes = 0;
-        let mut other_bytes = 0;
+        let mut bytes = TextBytes::default();
         let mut attached_bytes = 0;
         let mut attachments = 0;
         let mut images = 0;
@@ -45,9 +75,7 @@ impl PromptBounds {
                 attachments += 1;
                 continue;
             }
-            let plain = text.bytes().filter(|byte| byte.is_ascii_lowercase() || *byte == b' ').count();
-            plain_bytes += plain as u64;
-            other_bytes += (text.len() - plain) as u64;
+            bytes.add(text);
             images += u64::from(key == "type" && IMAGE_TYPES.contains(&text));
             has_unseen_input |= key == "type" && DOCUMENT_TYPES.contains(&text);
             is_cached_for_an_hour |= key == "ttl" && text == "1h";
@@ -58,9 +86,10 @@ impl PromptBounds {
         let preamble = if tools.is_set() { PREAMBLE_OF_TOOLS } else { 0 };
         let has_hosted_tools = tools.any(|tool| !CLIENTS_TOOLS.contains(&tool.get("type").escaped()));
         let unseen = u64::from(has_unseen_input) * UNSEEN_INPUT + u64::from(has_hosted_tools) * RESULTS_OF_HOSTED_TOOLS;
+        let size = (body.text().len() as u64).saturating_sub(attached_bytes + bytes.of_escaping);
         Self {
-            high: plain_bytes.div_ceil(PLAIN_BYTES_PER_TOKEN) + other_bytes + attachments * LARGE_ATTACHMENT + preamble,
-            most: body.text().len() as u64 - attached_bytes + attachments * LARGEST_IMAGE + preamble + unseen,
+            high: bytes.plain.div_ceil(PLAIN_BYTES_PER_TOKEN) + bytes.other + attachments * LARGE_ATTACHMENT + preamble,
+            most: size + attachments * LARGEST_IMAGE + preamble + unseen,
             is_cached_for_an_hour,
         }
     }

@@ -4,7 +4,8 @@
 //! data. A call's `demand` is what it needs of a rate. Its `quote` is what it may cost, and its `claim` what it reserves.
 
 mod account;
-pub(crate) mod accounts;
+pub(crate) mod account_keys;
+mod accounts;
 mod budget;
 pub(crate) mod changed_accounts;
 mod claim;
@@ -19,8 +20,9 @@ mod waiters;
 
 pub(crate) use self::account::IDLE_AFTER;
 pub use self::account::{Account, Denial, Estimate, Settlement};
+pub(crate) use self::account_keys::UNLISTED_ACCOUNTS;
+pub(crate) use self::accounts::Accounts;
 pub use self::accounts::{AccountState, Claim, Reservation};
-pub(crate) use self::accounts::{Accounts, UNLISTED_ACCOUNTS};
 pub use self::budget::period_bounds;
 pub use self::claim::Shortfall;
 pub(crate) use self::demand::Demand;

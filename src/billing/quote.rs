@@ -95,7 +95,10 @@ impl Quote {
             most: output.most.saturating_sub(written.output),
             is_limit_stated: output.stated.is_some(),
         };
-        if !output.can_be_capped {
+        if output.can_be_capped {
+            // To pay for a long prompt and then cut its answer short would waste the money.
+            quote.usual = usual.max(quote.output_for(prompt)).min(highest);
+        } else {
             quote.margin = quote.margin.saturating_add(quote.of_output(quote.most - usual));
             quote = Self { least: usual, highest: usual, most: usual, ..quote };
         }

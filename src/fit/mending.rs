@@ -59,6 +59,8 @@ pub(super) struct Refused<'r> {
     pub is_as_written: bool,
     /// Its output limit is the gateway's, which may therefore change too.
     pub is_capped: bool,
+    /// The client gave none at all, so any refusal may be of that limit.
+    pub has_added_limit: bool,
 }
 
 impl Mending {
@@ -87,7 +89,10 @@ impl Mending {
         }
         self.rounds_made += 1;
         fitting.fields.apply_patches(fitting.protocol.facts().history_field);
-        let (remedies, is_blamed) = self.choose(fitting, refused);
+        let (mut remedies, is_blamed) = self.choose(fitting, refused);
+        if remedies.is_empty() && refused.has_added_limit {
+            remedies.push(Remedy { mend: Mend::Limit(fitting.target.max_output_tokens()), reach: Reach::None });
+        }
         // A lesson does not know whether a request streams.
         let is_about_streams = ["stream", "streaming"].iter().any(|word| refused.text.mentions(word));
         if remedies.iter().any(|remedy| remedy.mend == Mend::RenameLimit) {

@@ -210,7 +210,9 @@ impl Plan {
         let text = &RefusalText::read(status, said);
         let is_as_written = self.is_as_written();
         let other_apis = if is_as_written && !may_lack_api { &[] } else { self.other_apis.as_slice() };
-        let refused = Refused { text, fault, other_apis, is_as_written, is_capped: self.cap.is_some() };
+        let is_capped = self.cap.is_some();
+        let has_added_limit = is_capped && request.output_bounds(target).stated.is_none();
+        let refused = Refused { text, fault, other_apis, is_as_written, is_capped, has_added_limit };
         let mut mending = self.mending.after_refusal(text);
         let is_mended = self.with_fitting(request, target, |mut fitting| {
             self.apply_mends(&mut fitting, &mending)?;

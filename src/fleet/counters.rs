@@ -6,7 +6,7 @@ use super::instance::Instance;
 use super::ledger::{CounterLedger, LocalCounts};
 use super::message::{CounterEntry, RateUse};
 use super::record::{FleetTotals, RATES, Sums, TOKENS, period_name, period_named};
-use crate::billing::accounts;
+use crate::billing::account_keys;
 use crate::billing::{
     Account, COST, Elsewhere, IDLE_AFTER, ReportedCost, UNLISTED_ACCOUNTS, overall_figures, period_bounds,
 };
@@ -26,7 +26,7 @@ pub enum CounterSet {
 impl CounterSet {
     /// `*` stands for all the unlisted tenants.
     pub(crate) fn of_tenant(name: &str) -> Self {
-        if name == WILDCARD { Self::Unlisted } else { Self::Account(accounts::listed_key(name)) }
+        if name == WILDCARD { Self::Unlisted } else { Self::Account(account_keys::listed_key(name)) }
     }
 
     /// Gives each sum of the other instances, by its name in `record`. All are 0 without a fleet.
@@ -81,8 +81,8 @@ impl Instance<'_> {
     pub(crate) fn account_sets(&self, first: u64) -> impl Iterator<Item = CounterSet> {
         let named = || self.config.listed_accounts();
         let unlisted = if self.config.tenants.contains_key(WILDCARD) { UNLISTED_ACCOUNTS } else { 0 };
-        let listed = named().skip(first as usize).map(|account| accounts::listed_key(&account.name));
-        let unlisted = (first.saturating_sub(named().count() as u64)..unlisted).map(accounts::unlisted_key);
+        let listed = named().skip(first as usize).map(|account| account_keys::listed_key(&account.name));
+        let unlisted = (first.saturating_sub(named().count() as u64)..unlisted).map(account_keys::unlisted_key);
         listed.chain(unlisted).map(CounterSet::Account)
     }
 
@@ -118,7 +118,7 @@ impl Instance<'_> {
                     account.share(now.ms).changed_at = None;
                     (account.clone(), is_late)
                 })?;
-                let name = accounts::name_at(key, &account);
+                let name = account_keys::name_at(key, &account);
                 let counts = account_counts(&account, now);
                 ledger.reopen(counts.opened_at);
                 let mut entry = named(format!("tenant:{name}"));
@@ -153,7 +153,7 @@ impl Instance<'_> {
         let tenant = self.tenant(name)?;
         let age = redis_now.saturating_sub(totals.at);
         let key = if tenant.name == name {
-            accounts::listed_key(name)
+            account_keys::listed_key(name)
         } else {
             // Tenants that are long gone must not fill the table.
             let period = tenant.budget.map(|budget| period_name(budget.per, period_bounds(budget.per, now.unix_ms).0));
@@ -161,7 +161,7 @@ impl Instance<'_> {
             if !matters {
                 return None;
             }
-            accounts::find_unlisted(self.shared, tenant, name, now)?
+            account_keys::find_unlisted(self.shared, tenant, name, now)?
         };
         let opened_at = self.shared.update(&key, |account: &mut Account| account.share(now.ms).opened_at)?;
         let received =
@@ -191,7 +191,7 @@ impl Instance<'_> {
         let alert_span = self.config.alerts.spend.map(|spend| spend.window);
         let began_within_span = alert_span.is_some_and(|span| redis_now < totals.since.saturating_add(span));
         self.shared.update(&key, |account: &mut Account| {
-            if accounts::name_at(&key, account) != name {
+            if account_keys::name_at(&key, account) != name {
                 return;
             }
             let is_first_update = account.share(now.ms).elsewhere.heard_at == 0;

@@ -16,7 +16,6 @@ const LEADER: LeaderLease = LeaderLease("fusebox/fleet/duty");
 const LONGEST_BACK_OFF: Millis = 1_000;
 /// How soon a batch that should follow at once does.
 const SOON: Millis = 20;
-/// How often each VM looks at the link.
 const LONGEST_ERROR: usize = 200;
 const CLUSTER_ADVICE: &str = "CROSSSLOT: this Redis is a cluster, so put fleet.prefix in braces, as in \"{fusebox}\"";
 

@@ -6,7 +6,7 @@
 use std::net::SocketAddr;
 
 use super::refusal::Refusal;
-use crate::config::{Callers, Config, Endpoint, Placement};
+use crate::config::{Callers, Config, Endpoint, Placement, WILDCARD};
 use crate::syntax::http::{Headers, header};
 use crate::syntax::message::{excerpt, header_text};
 
@@ -18,23 +18,28 @@ pub(crate) fn check(
     has_admin_key: impl FnOnce() -> bool,
 ) -> Result<(), Refusal> {
     let Some(callers) = config.rendered_callers().filter(|_| !config.has_tenants()) else { return Ok(()) };
-    // On a listener of the user's own, hosts and origins are for its virtual hosts and its CORS filter.
-    if config.placement() == Placement::DropIn {
-        return if callers == Callers::Anyone { Ok(()) } else { check_destination(destination()) };
+    match (config.placement(), callers) {
+        // The user has said that the listener's own filters decide who may call.
+        (Placement::DropIn, Callers::Anyone) => return Ok(()),
+        (Placement::DropIn, _) => check_destination(destination())?,
+        _ => {}
     }
     let host = header_text(headers, ":authority").unwrap_or_default();
     // A host that `mount.hosts` lacks does not get this far.
-    let is_own_host = || !config.mount.hosts.is_empty() || is_local(host);
+    let hosts = &config.mount.hosts;
+    let is_own_host = || (!hosts.is_empty() && hosts.iter().all(|it| it != WILDCARD)) || is_local(host);
     if callers != Callers::Anyone && !is_own_host() {
         let message = format!(
-            "The gateway has no tenants, so it does not answer for the host {:?}. Add that to mount.hosts.",
+            "The gateway has no tenants, so it does not answer for the host {:?}. \
+             List that in mount.hosts, together with localhost and 127.0.0.1.",
             excerpt(host)
         );
         return Err(Refusal::new(403, "host_not_allowed", message));
     }
     let Some(origin) = header(headers, "origin").map(String::from_utf8_lossy) else { return Ok(()) };
     let is_same = origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
-    if (is_same && is_own_host()) || has_admin_key() {
+    let is_for_cors_filter = config.placement() == Placement::DropIn && !is_unasked_post(headers);
+    if (is_same && is_own_host()) || is_for_cors_filter || has_admin_key() {
         return Ok(());
     }
     let message = format!(
@@ -44,9 +49,15 @@ pub(crate) fn check(
     Err(Refusal::new(403, "origin_not_allowed", message))
 }
 
+/// A browser asks the listener's CORS filter before it posts JSON, and before it shows a page any response.
+fn is_unasked_post(headers: &Headers) -> bool {
+    let is_json = header(headers, "content-type").is_some_and(|kind| kind.starts_with(b"application/json"));
+    header(headers, ":method") == Some(b"POST") && !is_json
+}
+
 /// Whether no stranger's DNS can give this name. One without a dot is a container's, or that of a proxy's upstream.
 fn is_local(authority: &str) -> bool {
-    let is_local_name = |host: &str| !host.contains(['.', ':']) || host == "host.docker.internal";
+    let is_local_name = |host: &str| !host.contains(['.', ':']) || host.ends_with(".internal");
     Endpoint::parse(&format!("http://{authority}")).is_ok_and(|it| it.is_loopback() || is_local_name(&it.host))
 }
 

@@ -75,7 +75,7 @@ impl Refusal {
         let needed = quote.needs(Floor::Least);
         let [limit, spent, reserved, left, needed] = [budget.limit, spent, reserved, left, needed].map(usd_text);
         let message = format!(
-            "The tenant's budget has ${left} left, and this request may cost ${needed} or more. Of ${limit} a {}, \
+            "The tenant's budget has ${left} free, and this request may cost ${needed} or more. Of ${limit} a {}, \
              ${spent} is spent and ${reserved} is reserved by requests in flight.",
             budget.per.label()
         );

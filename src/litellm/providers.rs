@@ -49,12 +49,18 @@ const BARE_MODELS: [(&str, &[&str]); 4] = [
     ("bedrock", &["anthropic.", "us.anthropic.", "eu.anthropic.", "global.anthropic."]),
 ];
 
+const SHARED_URLS: [&str; 3] = [
+    "/router_settings/default_litellm_params/api_base",
+    "/router_settings/default_litellm_params/base_url",
+    "/litellm_settings/api_base",
+];
+
 /// Why a deployment is left out.
 pub(super) type SkipReason = String;
 
 pub(super) struct Providers {
     environment: Environment,
-    /// `litellm_settings.api_base`
+    /// The `api_base` that the file gives to all deployments.
     shared_url: Option<String>,
     pub by_name: Map<String, Value>,
     /// The file's `environment_variables`.
@@ -75,7 +81,7 @@ impl Providers {
     pub(super) fn of(file: &Value, environment: Environment) -> Self {
         let variables = file.get("environment_variables").and_then(Value::as_object).into_iter().flatten();
         let variables = variables.filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect();
-        let shared_url = file.pointer("/litellm_settings/api_base").and_then(text);
+        let shared_url = SHARED_URLS.iter().find_map(|place| text(file.pointer(place)?));
         let mut providers = Self {
             environment,
             shared_url,
@@ -130,6 +136,7 @@ impl Providers {
     fn plain(&self, params: &mut Section, key: &str, default_variable: &str) -> Result<Option<String>, SkipReason> {
         let variable = |name: &str| self.variable(name);
         let value = match params.text(key) {
+            None if params.fields.contains_key(key) => return Err(format!("its {key} is not a text")),
             None => Some(default_variable).filter(|name| !name.is_empty()).and_then(variable),
             Some(written) => match written.strip_prefix(FROM_ENVIRONMENT) {
                 Some(name) => Some(variable(name).ok_or(format!("set {name}, for its {key}, and import again"))?),
@@ -209,7 +216,7 @@ impl Providers {
         let key = if params.fields.contains_key("base_url") { "base_url" } else { "api_base" };
         if let Some(shared) = self.shared_url.as_ref().filter(|_| !params.fields.contains_key(key)) {
             if !matches!(kind, "openai" | "anthropic" | "azure") {
-                return Err("give it an api_base, since LiteLLM may or may not use that of litellm_settings".to_owned());
+                return Err("give it an api_base, since LiteLLM may or may not use the shared one".to_owned());
             }
             params.fields.insert(key.to_owned(), shared.as_str().into());
         }

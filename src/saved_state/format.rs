@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::billing::accounts;
+use crate::billing::account_keys;
 use crate::billing::{Account, AccountState, UNLISTED_ACCOUNTS, period_bounds};
 use crate::breaker::Force;
 use crate::clock::Now;
@@ -110,6 +110,11 @@ impl SavedState {
         })
     }
 
+    /// Whether it has accounts, and the configuration has none of them.
+    pub fn is_foreign_to(&self, config: &Config) -> bool {
+        !self.accounts.is_empty() && !config.listed_accounts().any(|limits| self.accounts.contains_key(&limits.name))
+    }
+
     /// Adds what another gateway spent between two of its states. What this one lacks is left to `keep_missing_from`.
     pub fn add_growth(&mut self, from: &Self, to: &Self) {
         let tables =
@@ -186,10 +191,10 @@ impl SavedState {
     /// Repeating it changes nothing.
     pub(crate) fn restore_spend(&self, config: &Config, shared: &Shared, now: Now) {
         let key_of_unlisted = |name: &String| match config.tenants.contains_key(name) {
-            true => Some(accounts::listed_key(name)),
-            false => accounts::find_unlisted(shared, config.tenants.get(WILDCARD)?, name, now),
+            true => Some(account_keys::listed_key(name)),
+            false => account_keys::find_unlisted(shared, config.tenants.get(WILDCARD)?, name, now),
         };
-        let listed = self.accounts.iter().map(|(name, spend)| (accounts::listed_key(name), spend));
+        let listed = self.accounts.iter().map(|(name, spend)| (account_keys::listed_key(name), spend));
         let unlisted = self.unlisted.iter().filter_map(|(name, spend)| Some((key_of_unlisted(name)?, spend)));
         for (key, spend) in listed.chain(unlisted) {
             shared.update(&key, |account: &mut Account| {

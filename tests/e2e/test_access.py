@@ -11,6 +11,7 @@ from harness.bootstrap import connection_manager
 from harness.system import http_client
 from harness.warm import Refused
 
+CHAT = "/v1/chat/completions"
 TENANTS = {"team": {"key_sha256": sha256(b"team").hexdigest()}}
 ADMIN_ONLY = ["/config_dump", "/clusters", "/server_info", "/stats/recentlookups", "/", "/stats/../logging"]
 CHANGES = ["/quitquitquit", "/logging?level=trace", "/drain_listeners", "/reset_counters", "/healthcheck/fail?key="]
@@ -19,19 +20,23 @@ CHANGES = ["/quitquitquit", "/logging?level=trace", "/drain_listeners", "/reset_
 def post(gateway, **headers):
     """As a page can, without asking first."""
     body = json.dumps(question())
-    return gateway.http.post("/v1/chat/completions", content=body, headers={"content-type": "text/plain", **headers})
+    return gateway.http.post(CHAT, content=body, headers={"content-type": "text/plain", **headers})
 
 
 def code_of(response):
     return response.status_code, response.json()["error"]["code"]
 
 
-def test_without_tenants_no_page_and_no_foreign_host_is_answered(lab):
+@pytest.mark.parametrize(("mode", "hosts"), [("full", []), ("full", ["*"]), ("drop_in", [])])
+def test_without_tenants_no_page_and_no_foreign_host_is_answered(lab, mode, hosts):
     a = lab.provider()
-    gateway = lab.gateway(chain(a, admin_key_env="ADMIN"), env={"ADMIN": "admin"})
+    gateway = lab.gateway(chain(a, admin_key_env="ADMIN", mount={"hosts": hosts}), mode=mode, env={"ADMIN": "admin"})
     for origin in ["https://evil.example", "null", "http://127.0.0.1:3000", "chrome-extension://abc"]:
         assert code_of(post(gateway, origin=origin)) == (403, "origin_not_allowed")
-        assert gateway.http.get("/v1/models", headers={"origin": origin}).status_code == 403
+        models = gateway.http.get("/v1/models", headers={"origin": origin})
+        asked = gateway.http.options(CHAT, headers={"origin": origin, "access-control-request-method": "POST"})
+        assert models.status_code == (200 if mode == "drop_in" else 403)
+        assert "access-control-allow-origin" not in {**models.headers, **asked.headers}
     for host in ["evil.example", "localhost.evil.example", "127.0.0.1.evil.example", "203.0.113.9"]:
         host += f":{gateway.port}"
         assert code_of(post(gateway, host=host, origin=f"http://{host}")) == (403, "host_not_allowed")
@@ -81,7 +86,7 @@ def test_dropped_in_without_tenants_it_answers_only_on_loopback(lab, is_allowed)
     def status_at(address):
         with socket.create_connection(("127.0.0.1", gateway.port)) as client:
             client.sendall(f"PROXY TCP4 {address} {address} 5 6\r\n".encode())
-            client.sendall(b"GET /v1/models HTTP/1.1\r\nhost: llm.example\r\nx-forwarded-for: 127.0.0.1\r\n\r\n")
+            client.sendall(b"GET /v1/models HTTP/1.1\r\nhost: localhost\r\nx-forwarded-for: 127.0.0.1\r\n\r\n")
             return int(client.recv(12)[-3:])
 
     assert [status_at("127.0.0.1"), status_at("192.0.2.1")] == [200, 200 if is_allowed else 403]

@@ -195,11 +195,18 @@ def test_a_key_goes_to_the_host_that_litellm_sent_it_to(tmp_path, model, variabl
         assert f"the URL in {variable}" in result.stderr
 
 
-def test_a_url_for_all_deployments_and_a_header_from_a_variable_are_carried(tmp_path):
+SHARED_URL = {"api_base": "https://llm.example/v1"}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"litellm_settings": SHARED_URL}, {"router_settings": {"default_litellm_params": SHARED_URL}}]
+)
+def test_a_url_for_all_deployments_and_a_header_from_a_variable_are_carried(tmp_path, settings):
     params = [{"model": "gpt-4o", "extra_headers": {"x-gate": "os.environ/GATE"}}, {"model": "groq/m"}]
+    params.append({"model": "gpt-4o", "api_base": ["https://llm.example/v1"]})
     deployments = [{"model_name": "chat", "litellm_params": each} for each in params]
-    file = {"model_list": deployments, "litellm_settings": {"api_base": "https://llm.example/v1"}}
-    result, config = imported(tmp_path, file)
+    result, config = imported(tmp_path, {"model_list": deployments, **settings})
     [provider] = config["providers"].values()
     assert (provider["base_url"], provider["headers"]) == ("https://llm.example/v1", {"x-gate": {"env": "GATE"}})
     assert "model_list[1] (chat): give it an api_base" in result.stderr
+    assert "model_list[2] (chat): its api_base is not a text" in result.stderr

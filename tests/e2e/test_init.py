@@ -117,6 +117,7 @@ def test_a_name_that_would_be_read_as_json_is_refused(tmp_path):
     ("url", "base_url"),
     [
         ("https://llm.example", "https://llm.example/v1"),
+        ("http://localhost:4000", "http://localhost:4000/v1"),
         ("http://127.0.0.1:10000", None),
         ("https://api.anthropic.com", None),
     ],
@@ -125,3 +126,8 @@ def test_a_key_stays_with_the_endpoint_that_its_sdk_uses(tmp_path, url, base_url
     file = tmp_path / "fusebox.yaml"
     assert fusebox("init", file, env=keys("anthropic") | {"ANTHROPIC_BASE_URL": url}).returncode == 0
     assert system.read_yaml(file.read_text()).get("providers", {}).get("anthropic", {}).get("base_url") == base_url
+
+
+def test_an_endpoint_that_cannot_be_read_is_not_taken_for_the_vendors(tmp_path):
+    refused = fusebox("init", tmp_path / "fusebox.yaml", env=keys("openai") | {"OPENAI_API_BASE": "llm.example/v1"})
+    assert refused.returncode == 1 and "OPENAI_API_BASE: " in refused.stderr

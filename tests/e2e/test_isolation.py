@@ -29,7 +29,7 @@ def keyed(module_lab, request):
     config["routes"] = {"*": {"targets": ["a", "b"]}, "c": {"targets": ["c"]}}
     config["providers"]["a"] |= {"api_key_env": "A_KEY", "headers": {"x-only-a": "1"}}
     config["providers"]["b"] |= {"api_key_env": "B_KEY"}
-    gateway = module_lab.gateway(config, mode=request.param, env=SECRETS)
+    gateway = module_lab.gateway(config, mode=request.param, env=SECRETS, open_admin=request.param == "run")
     yield gateway, a, b, c
     gateway.stop()
 

@@ -105,7 +105,23 @@ def test_spend_under_the_same_budget_in_a_folder_of_unknown_origin_has_to_be_dec
     said = try_to_start(lab, budgeted_file(lab))
     assert f"{folder} has spend under this file's budgets" in said and "cannot find none" not in said
     other_tenant = lab.prepare(chain(lab.dead_provider("a"), tenants={"green": BUDGETED["red"]})).config_file
-    assert ", from zero" in try_to_start(lab, other_tenant)
+    assert "every budget starts from zero" in try_to_start(lab, other_tenant)
+
+
+def test_spend_is_neither_lost_by_another_path_to_its_file_nor_taken_by_another_file(lab):
+    file, listen = budgeted_file(lab), ["--listen", "127.0.0.1:10000"]
+
+    def start_on(config_file, *args):
+        return fusebox("run", config_file, *args, "--envoy", "none", env=home(lab)).stderr
+
+    start_on(file, *listen)
+    [folder] = (lab.directory / "home/.local/state/fusebox").iterdir()
+    shutil.copy(FORMAT_1, folder / "state.json")
+    roundabout = file.parent / ".." / file.parent.name / file.name
+    assert f"{folder} has spend under this file's budgets" in start_on(roundabout, "--listen", "127.0.0.1:10001")
+    file.unlink()
+    assert "from zero" in start_on(lab.prepare(chain(lab.dead_provider("a"))).config_file, *listen)
+    assert (folder / "state.json").exists()
 
 
 @pytest.mark.slow

@@ -284,3 +284,22 @@ def test_a_tenant_sees_its_own_usage_and_nobody_elses(lab):
     other = usage_of(gateway, "other")
     assert (other["tenant"], other["spent_today_usd"], other["budget"]) == ("other", 0, None)
     assert usage_of(gateway, "nobody")["error"]["code"] == "invalid_api_key"
+
+
+def test_text_reserves_the_same_with_and_without_escapes(lab):
+    model = Writer(lab, wants=1)
+    model.go.set()
+    gateway = start(lab, priced(model.provider, route={"max_cost_usd": 0.5}))
+    request = question(messages=[{"role": "user", "content": 'Привет, "мир" 你好 🌍\n' * 1500}])
+    for is_escaped in (False, True):
+        body = json.dumps(request, ensure_ascii=is_escaped).encode()
+        reply = gateway.http.post("/v1/chat/completions", content=body, headers={"authorization": "Bearer team"})
+        assert reply.status_code == 200
+    assert model.limits[0] == model.limits[1] < 12_000
+
+
+def test_half_a_price_keeps_the_catalogs_price_for_a_long_prompt(lab):
+    a = lab.provider(usage={"input": 300_000, "output": 0})
+    config = priced(a, price={"output": 15})
+    config["targets"]["a"]["base_model"] = "anthropic/claude-sonnet-4-5"
+    assert start(lab, config).chat().headers["x-fusebox-cost-usd"] == "1.8"

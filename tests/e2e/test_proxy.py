@@ -150,6 +150,19 @@ def test_run_follows_the_proxy_of_its_environment_and_keeps_its_login_secret(lab
     assert "password" not in gateway.read_admin("/config_dump") + gateway.log()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("no_proxy", "is_proxied"),
+    [("*", False), ("x.example 127.0.0.1", False), ("127.0.0.1:{port}", False), ("127.0.0.1:1,localhost", True)],
+)
+def test_no_proxy_is_read_in_its_usual_forms(lab, no_proxy, is_proxied):
+    proxy, a = Tinyproxy(lab), lab.provider(tls_names=["127.0.0.1"])
+    config = chain(a) | {"providers": {"a": secure(lab, a, "127.0.0.1")}}
+    env = {"HTTPS_PROXY": proxy.url, "NO_PROXY": no_proxy.format(port=a.port)}
+    assert text_of(lab.gateway(config, mode="run", env=env).chat()) == a.answer
+    assert bool(proxy.tunnels()) == is_proxied
+
+
 @pytest.mark.parametrize(
     ("command", "scheme", "said"),
     [("render", "http", "a rendered Envoy ignores it"), ("run", "socks5", "must be the URL of an HTTP proxy")],

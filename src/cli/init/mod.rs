@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use fusebox::catalog::catalog;
 use fusebox::config::{Endpoint, Kind, VENDORS, Vendor};
 use serde_json::json;
@@ -15,6 +15,8 @@ use self::pairing::{PairedRoute, Seller};
 use super::io::print;
 use super::source::{ConfigFile, environment, is_yaml};
 
+/// That of `fusebox run`, to which an SDK may point already.
+const USUAL_PORT: u16 = 10_000;
 const ABOUT_ROUTES: &str = "\
 # A route is a name that clients put in `model`, with the targets to try in order. The longest name that fits is used.
 # A target is VENDOR/MODEL, and VENDOR/* sends the model that the client asked for.
@@ -39,13 +41,13 @@ pub fn init(InitOptions { file }: &InitOptions) -> Result<()> {
         let variables = VENDORS.each_ref().map(|vendor| vendor.key_variable).join(", ");
         bail!("no vendor's key is set; set two of these variables, or at least one: {variables}");
     }
-    let text = configuration(&vendors);
+    let text = configuration(&vendors)?;
     ConfigFile::parse_yaml(text.as_bytes()).context("the catalog and the environment gave no valid configuration")?;
     write_new(file, &text)?;
     print(&next_steps(file, &vendors))
 }
 
-fn configuration(vendors: &[&'static Vendor]) -> String {
+fn configuration(vendors: &[&'static Vendor]) -> Result<String> {
     let mut text = "# Written by `fusebox init`. The keys stay in the environment.\n#\n".to_owned();
     text += ABOUT_ROUTES;
     let has_several = vendors.len() > 1;
@@ -54,7 +56,7 @@ fn configuration(vendors: &[&'static Vendor]) -> String {
     } else {
         text += &format!("# {ONE_VENDOR}.\n");
     }
-    text += &private_endpoints(vendors);
+    text += &private_endpoints(vendors)?;
     text += "routes:";
     let sellers: Vec<Seller> = vendors.iter().map(|vendor| Seller::new(vendor)).collect();
     for seller in &sellers {
@@ -64,26 +66,31 @@ fn configuration(vendors: &[&'static Vendor]) -> String {
             text += &format!("  {prefix}*: [{}/*]  # another model's vectors would not match\n", seller.vendor.name);
         }
     }
-    text + ABOUT_ADMIN_KEY
+    Ok(text + ABOUT_ADMIN_KEY)
 }
 
-/// Where a vendor's SDK is pointed at another machine, the key in the environment is that machine's. A local address is
-/// taken for this gateway's own.
-fn private_endpoints(vendors: &[&Vendor]) -> String {
-    let entry = |vendor: &&Vendor| {
-        let variable = vendor.key_variable.replace("_API_KEY", "_BASE_URL");
-        let is_vendors = |host: &str| Endpoint::parse(vendor.base_url).is_ok_and(|public| public.host == host);
-        let endpoint =
-            Endpoint::parse(&environment(&variable)?).ok().filter(|it| !it.is_loopback() && !is_vendors(&it.host))?;
-        let path = endpoint.path.trim_end_matches('/');
-        // Anthropic's SDK adds the version itself.
-        let version = if vendor.kind == Kind::Anthropic && !path.ends_with("/v1") { "/v1" } else { "" };
-        let base_url = format!("{}{path}{version}", endpoint.origin());
-        let provider = json!({ "kind": vendor.kind, "base_url": base_url, "api_key_env": vendor.key_variable });
-        Some(format!("  {}: {provider}  # from {variable}\n", vendor.name))
+fn private_endpoints(vendors: &[&Vendor]) -> Result<String> {
+    let entries: String = vendors.iter().map(|vendor| private_endpoint(vendor)).collect::<Result<_>>()?;
+    Ok(if entries.is_empty() { entries } else { format!("providers:\n{entries}") })
+}
+
+/// Where a vendor's SDK is pointed at another server, the key in the environment is that server's.
+fn private_endpoint(vendor: &Vendor) -> Result<String> {
+    let names = ["_BASE_URL", "_API_BASE"].map(|end| vendor.key_variable.replace("_API_KEY", end));
+    let Some((variable, url)) = names.iter().find_map(|name| Some((name, environment(name)?))) else {
+        return Ok(String::new());
     };
-    let entries: String = vendors.iter().filter_map(entry).collect();
-    if entries.is_empty() { entries } else { format!("providers:\n{entries}") }
+    let endpoint = Endpoint::parse(&url).map_err(|problem| anyhow!("{variable}: {problem}"))?;
+    let is_this_gateway = endpoint.is_loopback() && endpoint.port == USUAL_PORT;
+    if is_this_gateway || Endpoint::parse(vendor.base_url).is_ok_and(|public| public.host == endpoint.host) {
+        return Ok(String::new());
+    }
+    let path = endpoint.path.trim_end_matches('/');
+    // Anthropic's SDK adds the version itself.
+    let version = if vendor.kind == Kind::Anthropic && !path.ends_with("/v1") { "/v1" } else { "" };
+    let base_url = format!("{}{path}{version}", endpoint.origin());
+    let provider = json!({ "kind": vendor.kind, "base_url": base_url, "api_key_env": vendor.key_variable });
+    Ok(format!("  {}: {provider}  # from {variable}\n", vendor.name))
 }
 
 fn line(vendor: &Vendor, route: &PairedRoute, has_other_vendors: bool) -> String {

@@ -32,8 +32,11 @@ impl ConfigFile {
         let mut settings = Map::from_iter([("proxy".to_owned(), json!(proxy.uri().to_string()))]);
         settings.extend(login.as_ref().map(|_| ("proxy_login_env".to_owned(), json!(LOGIN_VARIABLE))));
 
-        let matcher = find(&in_either_case("NO_PROXY").unwrap_or_default(), &url);
-        let is_proxied = |to: &Endpoint| to.origin().parse().is_ok_and(|uri| matcher.intercept(&uri).is_some());
+        let no_proxy = in_either_case("NO_PROXY").unwrap_or_default();
+        let is_proxied = |to: &Endpoint| {
+            let matcher = find(&exceptions_at(to.port, &no_proxy), &url);
+            to.origin().parse().is_ok_and(|uri| matcher.intercept(&uri).is_some())
+        };
         let mut document: Map<String, Value> = serde_json::from_str(&self.text)?;
         let webhook = self.config.alerts.webhook_url_env.as_deref().and_then(environment);
         let has_proxied_webhook = webhook.and_then(|url| Endpoint::parse(&url).ok()).is_some_and(|to| is_proxied(&to));
@@ -52,6 +55,16 @@ impl ConfigFile {
         proxied.own_variables.extend(login.map(|login| (LOGIN_VARIABLE.to_owned(), login)));
         Ok(proxied)
     }
+}
+
+/// The entries that hold for this port, as the matcher reads them. It knows no ports, and its `*` is only for names.
+fn exceptions_at(port: u16, no_proxy: &str) -> String {
+    let port = format!(":{port}");
+    let entries = no_proxy.split([',', ' ']).map(|entry| match entry.strip_suffix(&port).unwrap_or(entry) {
+        "*" => "*,0.0.0.0/0,::/0",
+        host => host.trim_start_matches("*.").trim_matches(['[', ']']),
+    });
+    entries.collect::<Vec<_>>().join(",").to_ascii_lowercase()
 }
 
 /// As `USER:PASSWORD`.

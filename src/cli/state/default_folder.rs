@@ -51,21 +51,26 @@ impl DefaultFolder {
         let mut folders: Vec<PathBuf> = siblings.map(|entry| entry.path()).filter(|folder| has_state(folder)).collect();
         folders.sort_by_cached_key(|folder| std::cmp::Reverse(fs::metadata(folder).and_then(|it| it.modified()).ok()));
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as u64;
+        let real_path = self.owner.file.canonicalize().ok();
         let mut doubtful = None;
         for folder in folders {
             let owner = fs::read(folder.join(OWNER)).ok().and_then(|json| serde_json::from_slice::<Owner>(&json).ok());
-            let has_spend = peek(&folder).is_some_and(|state| state.has_spend_under(config, now));
+            let state = peek(&folder);
+            let has_spend = state.as_ref().is_some_and(|state| state.has_spend_under(config, now));
+            let is_foreign = state.is_some_and(|state| state.is_foreign_to(config));
             let has_same_address = owner.as_ref().map(|owner| owner.listen == self.owner.listen);
-            if owner.is_some_and(|owner| !owner.file.exists()) && (has_spend || has_same_address == Some(true)) {
+            let is_gone = owner.as_ref().is_some_and(|owner| !owner.file.exists());
+            if is_gone && (has_spend || (has_same_address == Some(true) && !is_foreign)) {
                 return Ok(Some(folder));
             }
-            if has_spend && has_same_address != Some(false) {
+            let is_same_file = owner.is_some_and(|owner| owner.file.canonicalize().ok() == real_path);
+            if has_spend && (is_same_file || has_same_address != Some(false)) {
                 doubtful.get_or_insert(folder);
             }
         }
         let Some(folder) = doubtful else { return Ok(None) };
         bail!(
-            "{} has spend under this file's budgets, from a file of another name; pass it as --state-dir to go on from \
+            "{} has spend under this file's budgets, saved under another path; pass it as --state-dir to go on from \
              that spend, or name a new folder to start from zero",
             folder.display()
         )

@@ -37,6 +37,9 @@ pub fn open(site: &Site, config_file: &Path, config: &Config, patience: &Patienc
             say(match (&config.fleet, file.saved()) {
                 (Some(_), _) => format!("adding the spend in {} to the fleet's", path.display()),
                 (None, Some(_)) => format!("keeping spend and forced breakers in {}", path.display()),
+                (None, None) if has_budget => {
+                    format!("note: no spend has been saved in {}, so every budget starts from zero", path.display())
+                }
                 (None, None) => format!("keeping spend and forced breakers in {}, from zero", path.display()),
             });
             StateReceiver::start(file, config.fleet.is_some()).map(Some)

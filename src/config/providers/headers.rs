@@ -8,18 +8,9 @@ use crate::config::error::{ConfigError, require};
 use crate::config::values::checks;
 
 /// A header whose name ends in one of these holds a credential.
-const ENDS_OF_CREDENTIALS: [&str; 10] = [
-    "authorization",
-    "-auth",
-    "api-key",
-    "apikey",
-    "access-key",
-    "subscription-key",
-    "secret",
-    "token",
-    "password",
-    "cookie",
-];
+const ENDS_OF_CREDENTIALS: [&str; 7] = ["authorization", "-auth", "key", "secret", "token", "password", "cookie"];
+/// Except for these, which name something.
+const ENDS_OF_LABELS: [&str; 4] = ["cache-key", "idempotency-key", "partition-key", "routing-key"];
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(not(target_family = "wasm"), derive(schemars::JsonSchema))]
@@ -53,7 +44,8 @@ pub(super) fn resolve(at: &str, written: &BTreeMap<String, HeaderSpec>) -> Resul
                     &field,
                     "a header's value cannot hold control characters",
                 )?;
-                let is_credential = ENDS_OF_CREDENTIALS.iter().any(|end| name.replace('_', "-").ends_with(end));
+                let ends_in = |ends: &[&str]| ends.iter().any(|end| name.replace('_', "-").ends_with(end));
+                let is_credential = ends_in(&ENDS_OF_CREDENTIALS) && !ends_in(&ENDS_OF_LABELS);
                 let problem = "a key cannot stand in the file; put the value in a variable, and write {\"env\": NAME}";
                 require(!is_credential, &field, problem)?;
                 headers.plain.push((name, text.trim().to_owned()));

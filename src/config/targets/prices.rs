@@ -129,10 +129,30 @@ pub(super) fn resolve_written(field: &str, written: &PriceSpec, model: KnownMode
             format!("needs {key} too, since the catalog has no price for this model; write 0 if that is free");
         price.or(listed.map(Usd)).map(Some).ok_or_else(|| ConfigError::new(field, problem))
     };
-    let has_no_output = model.embeds || written.input.is_some_and(|input| input.0 == 0);
+    let is_free = listed.is_none() && written.input.is_some_and(|input| input.0 == 0);
+    let has_no_output = model.embeds || is_free;
     let input = or_listed("input", written.input, listed.map(|listed| listed.input))?;
     let output = or_listed("output", written.output, if has_no_output { Some(0) } else { listed.map(|it| it.output) })?;
-    resolve(field, &PriceSpec { input, output, ..written.clone() })
+    let own = resolve(field, &PriceSpec { input, output, ..written.clone() })?;
+    let is_half = written.input.is_none() || written.output.is_none();
+    let Some(listed) = model.listed.filter(|_| is_half) else { return Ok(own) };
+    let complete = |listed| with_other_half(written, own.tokens, listed);
+    let long_context = own.long_context.or(listed.long_context.map(|(above, listed)| (above, complete(listed))));
+    Ok(PriceList { tokens: complete(listed.tokens), long_context, ..own })
+}
+
+/// The cache's prices go with the input's.
+fn with_other_half(written: &PriceSpec, own: TokenPrices, listed: TokenPrices) -> TokenPrices {
+    if written.input.is_some() {
+        return TokenPrices { usual: Price { output: listed.usual.output, ..own.usual }, ..own };
+    }
+    let usual = Price {
+        input: listed.usual.input,
+        cached_input: or(written.cached_input, listed.usual.cached_input),
+        cache_write: or(written.cache_write, listed.usual.cache_write),
+        output: own.usual.output,
+    };
+    TokenPrices { usual, cache_write_1h: or(written.cache_write_1h, listed.cache_write_1h) }
 }
 
 pub(super) fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, ConfigError> {

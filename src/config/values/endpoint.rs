@@ -55,6 +55,8 @@ impl Endpoint {
             // 100.64.0.0/10 is the range of carriers' and overlay networks.
             Ok(IpAddr::V4(v4)) => v4.is_private() || v4.is_link_local() || matches!(v4.octets(), [100, 64..128, ..]),
             Ok(IpAddr::V6(v6)) => v6.is_unique_local() || v6.is_unicast_link_local(),
+            // A resolver reads a lone number as an address.
+            Err(_) if host.starts_with("0x") || host.parse::<u64>().is_ok() => false,
             Err(_) => !host.contains('.') || PRIVATE_DOMAINS.iter().any(|domain| host.ends_with(domain)),
         };
         !self.tls && !is_private

@@ -1,5 +1,6 @@
 //! An attempt is one call to one target. It stays in its exchange's table, with its slot, until its carrier closes.
 
+mod cancelled;
 mod key;
 mod progress;
 mod report;

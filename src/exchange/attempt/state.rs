@@ -384,12 +384,6 @@ impl Attempt {
         self.state = AttemptState::Abandoned;
     }
 
-    /// Whether only its usage is still to come, on a carrier that outlives the client.
-    pub(crate) fn lacks_only_usage(&self, request: &ClientRequest) -> bool {
-        let is_finished = matches!(self.state, AttemptState::Streaming(_)) && self.decoder.all_finished();
-        is_finished && self.carrier.and_then(Carrier::lane).is_some() && self.decoder.usage(&request.body).estimated
-    }
-
     pub(crate) fn await_usage(&mut self, now: Millis) {
         self.state = AttemptState::Metering { cut_at: now + progress::LONGEST_EPILOGUE };
     }

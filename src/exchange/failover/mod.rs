@@ -1,6 +1,7 @@
 //! The search for a target that answers: the order, the deadline, hedges and the queue. It never sees a reply's bytes.
 
 mod budget_wait;
+mod candidate;
 mod funding;
 mod notes;
 mod retries;
@@ -9,11 +10,12 @@ mod selection;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use self::candidate::Candidate;
 pub(crate) use self::funding::{Funding, Payer};
 use self::notes::Note;
 pub(crate) use self::notes::{Notes, name_in_header};
 use self::selection::Selection;
-pub(crate) use self::selection::{Candidate, Choice, Next};
+pub(crate) use self::selection::{Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;

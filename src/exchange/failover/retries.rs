@@ -1,6 +1,6 @@
 //! Further tries of a target that has failed: its own `retries`, those of an SDK, and one on a new connection.
 
-use super::selection::Candidate;
+use super::candidate::Candidate;
 use crate::breaker::Access;
 use crate::config::Millis;
 use crate::exchange::context::EventContext;

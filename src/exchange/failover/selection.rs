@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::budget_wait::BudgetWait;
+use super::candidate::Candidate;
 use super::funding::{Funding, Payer, Terms, Unfunded};
 use super::notes::{Note, Notes};
 use super::retries::{Retries, TransientFailure};
@@ -11,11 +12,10 @@ use crate::breaker::{Admission, CallResult, Permit, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Route, Strategy, Target};
 use crate::exchange::context::EventContext;
-use crate::fit::mending::Mending;
 use crate::fit::needs::Misfit;
 use crate::fit::plan::Plan;
 use crate::gateway::Refusal;
-use crate::provider::key_ring::{Key, KeyId};
+use crate::provider::key_ring::Key;
 use crate::provider::reason::{Reason, Unavailable};
 use crate::routing::{Ticket, uniform};
 use crate::store::{Tag, tag};
@@ -23,49 +23,6 @@ use crate::translate::skip::Skip;
 
 /// How often one request tries a target again because its connection had been closed.
 const MOST_RECONNECTS: u32 = 8;
-
-/// A target that this request may still try.
-#[derive(Clone)]
-pub(crate) struct Candidate {
-    pub target: TargetHandle,
-    pub(super) retries: u64,
-    pub(super) retries_made: u64,
-    tries: u32,
-    /// The target was moved behind the others once, because it has only just recovered or is under suspicion.
-    deferred: bool,
-    /// Until when a retry may wait for a cooldown that other requests' replies have lengthened.
-    pub(super) retry_by: Millis,
-    /// What its refusals of this request have led to.
-    pub mending: Mending,
-    /// The keys that have failed this request since it last waited.
-    tried_keys: Vec<KeyId>,
-    /// Those of them whose refusal may have been this request's doing.
-    pub doubted_keys: Vec<(Key, Reason)>,
-}
-
-impl Candidate {
-    pub(crate) fn new(target: TargetHandle, retries: u64) -> Self {
-        Self {
-            target,
-            retries,
-            retries_made: 0,
-            tries: 0,
-            deferred: false,
-            retry_by: 0,
-            mending: Mending::default(),
-            tried_keys: Vec::new(),
-            doubted_keys: Vec::new(),
-        }
-    }
-
-    /// For another try at once. `None` if no other key is ready.
-    pub(crate) fn without_key(&self, key: &Key, doubted_for: Option<Reason>, now: Now) -> Option<Self> {
-        let mut next = self.clone();
-        next.tried_keys.push(key.id);
-        next.doubted_keys.extend(doubted_for.map(|reason| (key.clone(), reason)));
-        self.target.choose_key(0, &next.tried_keys, now.ms).is_ok().then_some(next)
-    }
-}
 
 /// A target that has admitted an attempt, and how the request is put to it.
 pub(crate) struct Choice {

@@ -118,8 +118,10 @@ impl Exchange {
     /// A whole body, or the next piece of one, as `reading` says.
     pub(crate) fn body(&mut self, carrier: Carrier, bytes: &[u8], end: bool, cx: &mut EventContext) {
         let id = self.attempts.on_carrier(carrier).map(|attempt| attempt.id);
-        let client =
-            ClientSoFar { has_begun: self.response.stream().is_some(), cost: id.and_then(|id| self.cost_beside(id)) };
+        let client = ClientSoFar {
+            has_begun: self.response.stream().is_some(),
+            cost: id.and_then(|id| self.cost_beside(id, cx.now.ms)),
+        };
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
                 let id = attempt.id;

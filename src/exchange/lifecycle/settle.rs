@@ -3,26 +3,14 @@
 use super::Exchange;
 use crate::billing::cost;
 use crate::breaker::{AttemptError, CallResult, Penalty};
-use crate::config::NanoUsd;
-use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
+use crate::config::{Millis, NanoUsd};
+use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::Cancel;
 use crate::exchange::context::EventContext;
-use crate::exchange::request::ClientRequest;
 use crate::exchange::trace;
 use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 use crate::routing::Outcome;
-
-/// `None` for an attempt that was never sent, or that runs on and will report its own.
-fn usage_if_cancelled(attempt: &Attempt, request: &ClientRequest) -> Option<Usage> {
-    let usage = attempt.decoder.usage(&request.body);
-    match attempt.state() {
-        AttemptState::Streaming(_) => Some(usage),
-        _ => {
-            attempt.carrier_can(|carrier| carrier.cancel != Cancel::Never).then_some(Usage { estimated: true, ..usage })
-        }
-    }
-}
 
 impl Exchange {
     pub(super) fn succeed(&mut self, id: AttemptId, usage: &Usage, cx: &mut EventContext) {
@@ -95,7 +83,7 @@ impl Exchange {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let runs_on = attempt.carrier_can(|carrier| carrier.cancel == Cancel::Never);
         let awaits_usage = attempt.lacks_only_usage(&self.request);
-        let usage = usage_if_cancelled(attempt, &self.request).filter(|_| !awaits_usage);
+        let usage = attempt.usage_if_cancelled(&self.request, cx.now.ms).filter(|_| !awaits_usage);
         if attempt.is_pending() {
             self.failover.put_back(attempt.candidate.clone());
         }
@@ -119,10 +107,10 @@ impl Exchange {
     }
 
     /// What the request will cost beside this attempt, if that answers. `None` if any part has no price.
-    pub(super) fn cost_beside(&self, id: AttemptId) -> Option<NanoUsd> {
+    pub(super) fn cost_beside(&self, id: AttemptId, now: Millis) -> Option<NanoUsd> {
         let mut rivals = self.attempts.pending().filter(|rival| rival.id != id);
         rivals.try_fold(self.bill.whole_cost()?, |sum, rival| {
-            let Some(usage) = usage_if_cancelled(rival, &self.request) else { return Some(sum) };
+            let Some(usage) = rival.usage_if_cancelled(&self.request, now) else { return Some(sum) };
             Some(sum.saturating_add(cost::billed(rival.target(), &usage, rival.decoder.extras())?))
         })
     }

@@ -46,7 +46,8 @@ fn half_a_price_takes_the_rest_from_the_catalog_or_is_refused() {
     assert_eq!(price_of("gpt-4o", json!({"output": 2})), Ok([input, 2_000_000_000]));
     assert_eq!(price_of("gpt-4o", json!({"input": 2})), Ok([2_000_000_000, output]));
     assert_eq!(price_of("my-embedder", json!({"input": 2})), Ok([2_000_000_000, 0]));
-    assert_eq!(price_of("gpt-4o", json!({"input": 0})), Ok([0, 0]));
+    assert_eq!(price_of("gpt-4o", json!({"input": 0})), Ok([0, output]));
+    assert_eq!(price_of("my-llama", json!({"input": 0})), Ok([0, 0]));
     assert!(price_of("gpt-4o", json!({"input": 0.0025})).unwrap_err().problem.contains("one for a thousand"));
     assert_refusals(&[
         ("targets.large.price", json!({"output": 2}), "", "needs input too"),
@@ -106,9 +107,15 @@ fn a_key_goes_in_clear_only_to_a_private_host() {
     ] {
         assert!(accepts(host, &key), "{host}");
     }
-    for host in
-        ["llm.example.com", "203.0.113.9", "172.32.0.1", "[2001:db8::1]", "localhost.example.com", "a.svc.example.com"]
-    {
+    for host in [
+        "llm.example.com",
+        "203.0.113.9",
+        "172.32.0.1",
+        "[2001:db8::1]",
+        "localhost.example.com",
+        "a.svc.example.com",
+        "3405803785",
+    ] {
         let secrets = [key.clone(), json!({"api_key_file": "/key"}), json!({"headers": {"x-gate": {"env": "KEY"}}})];
         assert!(!secrets.iter().any(|secret| accepts(host, secret)), "{host}");
         assert!(
@@ -122,11 +129,19 @@ fn a_key_goes_in_clear_only_to_a_private_host() {
 
 #[test]
 fn a_credential_in_a_header_must_come_from_a_variable() {
-    for name in ["Authorization", "x-portkey-api-key", "Helicone-Auth", "CF-Access-Client-Secret", "x_auth_token"] {
+    for name in [
+        "Authorization",
+        "x-portkey-api-key",
+        "Helicone-Auth",
+        "CF-Access-Client-Secret",
+        "x_auth_token",
+        "x-litellm-key",
+    ] {
         let path = format!("providers.p.headers.{name}");
         assert_refusals(&[(&path, json!("sk-secret"), "", r#"write {"env": NAME}"#)]);
         assert_eq!(with(&path, json!({"env": "GATE"})).variables(), [(path.to_lowercase(), "GATE")]);
     }
+    with("providers.p.headers.x-cache-key", json!("ours"));
     assert_refusals(&[("providers.p.headers.x-gate", json!({"env": "sk-secret"}), "", "not its value")]);
 }
 

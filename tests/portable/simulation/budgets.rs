@@ -221,7 +221,52 @@ fn a_limit_that_the_gateway_added_is_lowered_for_a_model_that_writes_less() {
         |scenario: &mut Scenario, more| scenario.ask(asking(10, more)).header("x-fusebox-attempts").to_owned();
     assert_eq!([attempts(&mut scenario, json!({})), attempts(&mut scenario, json!({}))], ["2", "1"]);
     assert_eq!(scenario.ask(asking(10, json!({"temperature": 9}))).header(":status"), "400");
-    assert_eq!((scenario.calls_to("a"), scenario.calls_to("b")), (4, 0));
+    assert_eq!((scenario.calls_to("a"), scenario.calls_to("b")), (5, 0));
+}
+
+#[test]
+fn a_limit_that_the_gateway_added_is_lowered_whatever_its_refusal_says() {
+    for (status, said) in [
+        (400, "max_tokens=SENT cannot be greater than max_model_len=max_total_tokens=8192."),
+        (
+            422,
+            "`inputs` tokens + `max_new_tokens` must be <= 8192. Given: 12 `inputs` tokens and SENT `max_new_tokens`",
+        ),
+        (413, "Request too large for the model (TPM): Limit 8000, Requested SENT"),
+        (400, "No."),
+    ] {
+        let (mut scenario, _) = market(daily(5.0), json!({}));
+        scenario.script("a", move |body| match body["max_tokens"].as_u64() {
+            Some(sent @ 7_900..) => refusal(status, &said.replace("SENT", &sent.to_string())),
+            _ => super::scenario::ANSWER,
+        });
+        assert_eq!(scenario.ask(asking(10, json!({}))).header(":status"), "200", "{said}");
+    }
+}
+
+#[test]
+fn a_long_prompt_waits_rather_than_have_a_short_answer() {
+    let (mut scenario, _) = market(daily(5.0), json!({}));
+    let messages = json!([{"role": "user", "content": "word ".repeat(48_000)}]);
+    let answers = at_once(&mut scenario, vec![asking(6_000, json!({"max_tokens": 32_000, "messages": messages})); 8]);
+    assert!(answers.iter().all(|answer| answer.target() == "a"));
+    assert!(scenario.calls.iter().all(|call| call.body["max_tokens"].as_u64().unwrap() >= 16_000));
+}
+
+#[test]
+fn a_cancelled_call_is_charged_for_the_time_that_its_model_worked_unseen() {
+    for (request, waits, tokens) in [
+        (json!({}), 4_000, 0),
+        (json!({}), 25_000, 1_000),
+        (json!({"max_tokens": 300}), 25_000, 300),
+        (json!({"stream": true}), 15_000, 500),
+    ] {
+        let (mut scenario, _) = market(daily(5.0), json!({}));
+        scenario.send(merged(json!({"user": "team", "metadata": {"takes": 100_000}}), request), waits);
+        scenario.wait(30_000);
+        let charged = scenario.stat(&["fusebox_tokens_total", "type=output"]);
+        assert!(charged.abs_diff(tokens) <= 5, "{waits}: {charged}");
+    }
 }
 
 #[test]

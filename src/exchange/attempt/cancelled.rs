@@ -1,0 +1,40 @@
+//! What an attempt has used if it is cancelled, and its provider never gets to say.
+
+use super::state::{Attempt, AttemptState};
+use crate::config::Millis;
+use crate::exchange::carrier::{Cancel, Carrier};
+use crate::exchange::request::ClientRequest;
+use crate::provider::usage::Usage;
+
+/// How long a model may take to read its prompt. After that it is taken to be reasoning, or writing a whole reply.
+const READS_PROMPT_WITHIN: Millis = 5_000;
+/// A large model's usual pace.
+const TOKENS_PER_SECOND: u64 = 50;
+
+impl Attempt {
+    /// Whether only its usage is still to come, on a carrier that outlives the client.
+    pub(crate) fn lacks_only_usage(&self, request: &ClientRequest) -> bool {
+        let is_finished = matches!(self.state(), AttemptState::Streaming(_)) && self.decoder.all_finished();
+        is_finished && self.carrier().and_then(Carrier::lane).is_some() && self.decoder.usage(&request.body).estimated
+    }
+
+    /// `None` for an attempt that was never sent, or that runs on and will report its own.
+    pub(crate) fn usage_if_cancelled(&self, request: &ClientRequest, now: Millis) -> Option<Usage> {
+        let seen = self.decoder.usage(&request.body);
+        let unseen_until = match self.state() {
+            AttemptState::Streaming(_) if !seen.estimated => return Some(seen),
+            AttemptState::Streaming(progress) => progress.first_output_at,
+            _ if self.carrier_can(|carrier| carrier.cancel != Cancel::Never) => now,
+            _ => return None,
+        };
+        let unseen = unseen_until.saturating_sub(self.began + READS_PROMPT_WITHIN) * TOKENS_PER_SECOND / 1_000;
+        let room = || self.most_output(request).saturating_sub(seen.output);
+        let output = seen.output.saturating_add(if unseen > 0 { unseen.min(room()) } else { 0 });
+        Some(Usage { output, estimated: true, ..seen })
+    }
+
+    fn most_output(&self, request: &ClientRequest) -> u64 {
+        let bounds = request.body.output_bounds(self.target());
+        self.funding.cap.map_or(bounds.highest, |cap| cap.tokens.min(bounds.highest)).saturating_mul(bounds.answers)
+    }
+}
