@@ -68,6 +68,7 @@ def test_the_images_command_and_envoy_yaml_pass_the_docker_tests_check(lab):
     assert "deprecated" not in gateway.log().lower()
 
 
+@pytest.mark.slow
 def test_the_requests_that_make_run_prints_work(lab):
     first, second = free_port(), free_port()
     config = replace_all((BUNDLE / "fusebox.json").read_text(), {":10001": f":{first}", ":10002": f":{second}"})

@@ -17,6 +17,7 @@ def refusal(status, message):
 
 @pytest.mark.xdist_group("hang")
 @pytest.mark.parametrize("mode", ["full", pytest.param("filter_alone", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_hang_is_found_on_default_settings_though_every_caller_gives_up_first(lab: Lab, mode):
     a, b = lab.providers("a", "b")
     gateway = lab.gateway(chain(a, b), mode=mode)
@@ -36,6 +37,7 @@ def test_a_hang_is_found_on_default_settings_though_every_caller_gives_up_first(
     assert a.counts().requests - len(checks) <= 6
 
 
+@pytest.mark.slow
 def test_a_target_that_is_slow_for_two_callers_answers_its_check_and_keeps_its_traffic(lab: Lab):
     a, b = lab.providers("a", "b")
     gateway = lab.gateway(chain(a, b))

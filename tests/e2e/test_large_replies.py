@@ -23,6 +23,7 @@ def stage(lab, mode, **settings):
 
 
 @pytest.mark.parametrize("mode", ["full", "drop_in"])
+@pytest.mark.slow
 def test_a_full_batch_of_embeddings_is_served_on_the_first_try_and_after_a_reset(lab, mode):
     scene, body = stage(lab, mode), vectors(2400)
     assert len(body) > 36 * MEGABYTE

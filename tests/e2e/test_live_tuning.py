@@ -24,6 +24,7 @@ ACTIVE_VMS = "wasm.envoy.wasm.runtime.v8.active"
 LOGIN = "fusebox:a-secret-password"
 ALERTS = {"webhook_url_env": "WEBHOOK", "open_for": 0}
 _numbers = count()
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +170,6 @@ def hang_up_during_a_call_to(provider, gateway):
     wait_until(lambda: gateway.envoy_stat("http.fusebox.downstream_rq_active") == 0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("reloaded", [False, True])
 def test_envoy_stops_cleanly_with_a_call_out_for_a_client_that_left(lab, reloaded):
     a, b = lab.provider("a", status=500), lab.provider("b", fault=fault("stall", "before_headers"))
@@ -311,7 +311,6 @@ def test_a_file_that_is_rewritten_removed_or_linked_is_followed(gateway, pair):
     wait_until(lambda: text_of(gateway.chat()) == b.answer)
 
 
-@pytest.mark.slow
 def test_a_hundred_reloads_leave_the_vms_and_the_memory_level(gateway, pair):
     a, _ = pair
     # Large enough that keeping each old configuration would show.

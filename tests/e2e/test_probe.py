@@ -67,6 +67,7 @@ def assert_is_a_real_image(url):
     assert len(zlib.decompress(chunks[b"IDAT"])) == height * (1 + 3 * width)
 
 
+@pytest.mark.slow
 def test_every_target_is_proven_from_every_api(lab):
     vectors = lab.provider("vectors")
     small = Model(lab, "mistral", "small", "chat")

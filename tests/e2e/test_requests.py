@@ -109,6 +109,7 @@ def test_header_bytes_that_are_not_utf8(scene):
 @pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
 @pytest.mark.parametrize("mode", ["full", "filter_alone"])
+@pytest.mark.slow
 def test_25_megabytes_fail_over_whole(lab, mode, stream, http2):
     """With stand-ins for vendors, since a demo provider is slow to give a large request back."""
     market = Market(lab, {"groq,gpt-chat": {}}, mode)

@@ -93,6 +93,7 @@ def test_spend_and_a_forced_breaker_outlive_a_stop_and_a_kill_and_no_secret_is_s
     assert rival.returncode == 1 and "another `fusebox run` uses" in rival.stderr
 
 
+@pytest.mark.slow
 def test_format_1_opens_whole_and_is_written_back_whole(lab):
     tenants = {"red": {}, "blue": {}, "*": {}}
     config = chain(*lab.providers("a", "b", "c"), tenants=tenants, tenant_from={"header": "x-tenant"})

@@ -213,6 +213,7 @@ def test_a_rescue_that_cannot_be_cancelled_leaks_nothing(lab):
     scene.gateway.wait_for_stat("fusebox_in_flight", 0, target=scene.target(scene.b))
 
 
+@pytest.mark.slow
 def test_without_the_pipe_a_slow_client_holds_its_provider_back_and_is_not_blamed_on_it(lab):
     a = lab.provider("a", steps=sends(OPENER, *[chunk_of({"content": "x" * 20_000})] * 2000, FINISH, DONE))
     config = chain(a, lab.dead_provider("b"), timeouts={"idle": "3s"}, breaker={"failure_threshold": 1})
@@ -295,6 +296,7 @@ class TestStreamsThatLinger:
         scene.b.always(steps=[*sends(OPENER), *self.FLOWS[:50], *sends(FINISH, DONE)])
         Reading(scene).assert_whole(SENT + "word " * 25)
 
+    @pytest.mark.slow
     def test_without_lanes_a_rest_that_is_too_long_is_no_fault_of_its_target(self, lab):
         scene = Stage(lab, 1, "filter_alone", b={"timeouts": {"response": "2s"}}).take()
         scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))

@@ -172,6 +172,7 @@ def check_bill(market, client, name, stream):
 
 
 @every_crossing
+@pytest.mark.slow
 def test_a_25_mb_request(market, client, vendor):
     scan, text = "data:image/png;base64," + "QUJD" * 5_000_000, 'a "line"\n' * 400_000
     talk = market.talk(client, vendor.name)
