@@ -1,6 +1,7 @@
 //! What an attempt has used if it is cancelled, and its provider never gets to say.
 
 use super::state::{Attempt, AttemptState};
+use crate::billing::cost;
 use crate::config::Millis;
 use crate::exchange::carrier::{Cancel, Carrier};
 use crate::exchange::request::ClientRequest;
@@ -28,13 +29,9 @@ impl Attempt {
             _ => return None,
         };
         let unseen = unseen_until.saturating_sub(self.began + READS_PROMPT_WITHIN) * TOKENS_PER_SECOND / 1_000;
-        let room = || self.most_output(request).saturating_sub(seen.output);
+        let room =
+            || cost::worst_usage(&request.body, self.target(), self.plan.cap()).output.saturating_sub(seen.output);
         let output = seen.output.saturating_add(if unseen > 0 { unseen.min(room()) } else { 0 });
         Some(Usage { output, estimated: true, ..seen })
-    }
-
-    fn most_output(&self, request: &ClientRequest) -> u64 {
-        let bounds = request.body.output_bounds(self.target());
-        self.funding.cap.map_or(bounds.highest, |cap| cap.tokens.min(bounds.highest)).saturating_mul(bounds.answers)
     }
 }
