@@ -93,6 +93,9 @@ def facts_of(list_name: str, name: str, source: Entry) -> Entry:
         if "supports_function_calling" in source:
             facts["lacks"] = list(lacks_of(list_name, name, source))
             facts["efforts"] = efforts_of(source)
+            # For the other models, the kind of provider decides.
+            if "claude" in name and source.get("supports_assistant_prefill"):
+                facts["takes_prefill"] = True
     return {key: value for key, value in facts.items() if value not in (None, "")}
 
 

@@ -74,6 +74,8 @@ pub struct ApiFacts {
     pub(crate) streams: bool,
     /// A stream ends with `[DONE]`. In any other API that event comes too early.
     pub(crate) ends_with_done: bool,
+    /// Its SDKs skip an event that has no name.
+    pub(crate) needs_event_names: bool,
 }
 
 impl ApiFacts {
@@ -103,5 +105,6 @@ impl ApiFacts {
         usage: UsageRules { cache_is_beside_input: false, has_no_output: false },
         streams: true,
         ends_with_done: false,
+        needs_event_names: false,
     };
 }

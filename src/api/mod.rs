@@ -11,6 +11,7 @@ pub(crate) mod errors;
 pub mod facts;
 pub mod headers;
 pub(crate) mod messages;
+mod output;
 pub(crate) mod params;
 pub mod path;
 pub(crate) mod prompt;
@@ -19,6 +20,5 @@ pub(crate) mod protocol;
 pub mod registry;
 pub mod request;
 pub(crate) mod responses;
-
 pub(crate) mod translation;
 pub(crate) mod translator;

@@ -7,6 +7,7 @@ use super::facts::ApiFacts;
 use super::translator::Translator;
 use crate::catalog::Ability;
 use crate::config::{Api, NanoUsd, Target};
+use crate::provider::kinds::Prefill;
 use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
@@ -15,8 +16,8 @@ use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::{Recipient, StoredState};
 use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
-use crate::translate::resume::ResumeMethod;
-use crate::translate::sent::{Identity, Sent};
+use crate::translate::resume::Continuation;
+use crate::translate::sent::{Identity, OutputForm};
 
 /// Each part of an answer becomes several events, so a reply made of countless tiny parts would grow without bound.
 pub(crate) const MOST_RESTREAMED_EVENTS: u64 = 10_000;
@@ -60,9 +61,8 @@ pub trait Protocol {
         true
     }
 
-    /// Whether the request asks for one plain text, which another model could finish.
-    fn asks_for_plain_text(&self, _body: &JsonBody) -> bool {
-        false
+    fn output_form(&self, _body: &JsonBody) -> OutputForm {
+        OutputForm::Other
     }
 
     fn stored_state(&self, _body: &JsonBody) -> Option<StoredState> {
@@ -135,13 +135,13 @@ pub trait Protocol {
         true
     }
 
-    /// How the target is asked to continue a text in this API.
-    fn resume_method(&self, _target: &Target) -> ResumeMethod {
-        ResumeMethod::Instruct
+    /// How the target is given a text to go on with in this API. `None` where it is instructed instead.
+    fn prefill(&self, _target: &Target) -> Option<Prefill> {
+        None
     }
 
-    /// Turns the request into one for the continuation of `sent`.
-    fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _sent: &Sent) {}
+    /// Turns the request into one for the rest of an answer, of which `written` tokens are there already.
+    fn ask_to_continue(&self, _fields: &mut Fields, _target: &Target, _continuation: &Continuation, _written: u64) {}
 
     /// A reader for one reply.
     fn reply_reader(&self) -> Box<dyn ReplyReader>;

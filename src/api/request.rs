@@ -98,11 +98,6 @@ impl Request {
         self.body.text()
     }
 
-    /// A stream of one plain text, which another model could finish.
-    pub fn asks_for_one_text(&self) -> bool {
-        self.stream && self.choices() == 1 && self.protocol().asks_for_plain_text(&self.body)
-    }
-
     /// Whether another target could take its stream over, at least before any text.
     pub fn can_be_taken_over(&self) -> bool {
         self.stream && self.choices() == 1 && self.protocol().can_be_encoded(&self.body)

@@ -41,7 +41,7 @@ pub(super) struct Translations(Mutex<Vec<(Api, Dialect, Outcome)>>);
 impl Request {
     pub(crate) fn translation(&self, api: Api, to: &Recipient) -> Outcome {
         let author = (to.takes_reasoning && self.has_tags()).then_some(to.author);
-        let dialect = Dialect { kind: to.target.provider.kind, prefill: Prefill::of(to.target), author };
+        let dialect = Dialect { kind: to.target.provider.kind, prefill: protocol(api).prefill(to.target), author };
         let Ok(mut kept) = self.translations.0.try_lock() else { return self.translate(api, to) };
         if let Some((.., outcome)) = kept.iter().find(|(known, known_as, _)| (*known, *known_as) == (api, dialect)) {
             return outcome.clone();

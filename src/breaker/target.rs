@@ -20,6 +20,7 @@ use crate::provider::key_ring::KeyRing;
 use crate::provider::reason::{Reason, Unavailable};
 use crate::routing::Slots;
 use crate::store::{Shared, Tag, tag};
+use crate::stream::finishes::FinishLog;
 
 /// A probe that fails this fast costs its request little, so the next one need not wait any longer.
 const QUICK_FAILURE: Millis = 1_000;
@@ -77,6 +78,7 @@ pub struct TargetState {
     pub(crate) calls: CallLog,
     pub(crate) rejections: RejectionLog,
     pub(crate) lessons: LessonLog,
+    pub(crate) finishes: FinishLog,
     shared: Rc<Shared>,
     breaker_key: String,
     /// From the newest configuration, also for calls that began under an older one.
@@ -102,6 +104,7 @@ impl TargetState {
             calls: CallLog::new(shared, name),
             rejections: RejectionLog::new(shared, name),
             lessons: LessonLog::new(shared, name),
+            finishes: FinishLog::new(shared, name),
             shared: Rc::clone(shared),
             breaker_key: format!("fusebox/breaker/{name}"),
             costs: CostStats::define(&shared.meter, name),

@@ -48,6 +48,7 @@ pub struct Entry {
     pub(super) retires: Option<&'static str>,
     pub(super) successor: Option<&'static str>,
     pub(super) embeds: bool,
+    pub(super) takes_prefill: bool,
 }
 
 /// The file is part of the build, and a test reads all of it, so the empty default never serves.

@@ -23,6 +23,8 @@ pub struct Model {
     pub retires: Option<&'static str>,
     pub successor: Option<&'static str>,
     pub embeds: bool,
+    /// Newer models have given that up, so it is never assumed from a relative.
+    pub takes_prefill: bool,
 }
 
 impl Model {
@@ -46,6 +48,7 @@ impl Model {
             retires: with_end.and_then(|entry| entry.retires),
             successor: with_end.and_then(|entry| entry.successor),
             embeds,
+            takes_prefill: own.is_some_and(|entry| entry.takes_prefill),
         }
     }
 }

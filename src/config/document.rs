@@ -179,9 +179,9 @@ objects! {
         pub(crate) retries: Option<Count>,
         /// After this long without a success, the gateway sends a one-token request of its own. The default is off.
         pub(crate) check_every: Option<LongSpanOrOff>,
-        /// How it finishes another target's broken stream.
+        /// How it finishes another target's broken stream. The default is prefill where the model is known to take one.
         #[serde(default, deserialize_with = "resume_or_false")]
-        pub(crate) resume: Resume,
+        pub(crate) resume: Option<Resume>,
         #[serde(default)]
         pub(crate) params: Params,
         #[serde(default)]
@@ -250,9 +250,8 @@ objects! {
         pub deadline: Option<AnswerSpan>,
         /// Whether another target may finish a broken stream. Default true.
         pub resume: Option<bool>,
-        /// Hold a stream's tool calls back until they are all whole, so that another target can redo a broken one.
-        #[serde(default)]
-        pub hold_tool_calls: bool,
+        /// Hold a stream's tool calls back until they are all whole, where another target could redo them. Default true.
+        pub hold_tool_calls: Option<bool>,
         /// Offer a request that one target rejects as invalid to the next.
         #[serde(default)]
         pub retry_rejected: bool,

@@ -63,7 +63,7 @@ pub(super) fn resolve(document: &Document, targets: &ByName<Target>) -> Result<B
             max_targets: most.min(listed.len() as u64) as usize,
             deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(540_000),
             resume: written.resume.unwrap_or(true),
-            hold_tool_calls: written.hold_tool_calls,
+            hold_tool_calls: written.hold_tool_calls.unwrap_or(true),
             retry_rejected: written.retry_rejected,
             translate: written.translate,
             spill_after: written.spill_after.map_or(0, |span| span.0),

@@ -71,7 +71,7 @@ impl Check {
             return None;
         };
         let mut body = plan.check_body(&request, config);
-        let path = plan.path(&request, config, None, false);
+        let path = plan.path(&request, config, None, None);
         let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
         gateway.add_secret_headers(provider, &mut headers);
         plan.adapt_to_cloud(&request, config, &mut body, &mut headers);

@@ -12,7 +12,6 @@ use crate::provider::usage::Usage;
 use crate::stream::decoder::{Flow, Opening, Verdict};
 use crate::stream::pricing::Pricer;
 use crate::stream::writer::StreamWriter;
-use crate::syntax::http::is_compressed;
 
 /// What the bytes so far amount to.
 pub(crate) enum ReplyProgress {
@@ -69,12 +68,17 @@ pub(crate) fn decode(
     (bytes, end): (&[u8], bool),
     now: Now,
 ) -> ReplyProgress {
+    let (plain, end) = attempt.unpack(bytes, end);
+    let bytes = plain.as_deref().unwrap_or(bytes);
     if let AttemptState::Opening = attempt.state() {
         return read_opening(attempt, bytes, end);
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
     let Some(error) = AttemptError::from_envoy_reply(status, bytes) else {
-        return read_whole(attempt, request, client, status, bytes, now);
+        return match read_whole(attempt, request, client, status, bytes, now) {
+            ReplyProgress::Refused { failure, error: None } => ReplyProgress::Refused { failure, error: plain },
+            progress => progress,
+        };
     };
     attempt.read_error(&request.gateway, Some(bytes));
     error.into()
@@ -104,12 +108,7 @@ fn read_whole(
     body: &[u8],
     now: Now,
 ) -> ReplyProgress {
-    let wants_events = request.body.is_stream() && !is_compressed(&attempt.headers);
-    // The headers that would have told the client of the encoding have gone.
-    if client.has_begun && !wants_events && status == 200 {
-        let detail = Some("a compressed reply".to_owned());
-        return AttemptError { detail, ..AttemptError::new(Reason::ProviderError) }.into();
-    }
+    let wants_events = request.body.is_stream();
     // A stream is known by its first byte, since some servers label theirs wrongly.
     if wants_events && status == 200 && !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
         return read_whole_stream(attempt, request, client, body);
@@ -140,6 +139,7 @@ fn read_whole_stream(
     client: ClientSoFar,
     events: &[u8],
 ) -> ReplyProgress {
+    attempt.forget_packing();
     attempt.decoder.rewind();
     if let failed @ (ReplyProgress::Refused { .. } | ReplyProgress::Failed(_)) = read_opening(attempt, events, true) {
         return failed;
@@ -148,7 +148,7 @@ fn read_whole_stream(
     let target = &attempt.candidate.target.config;
     decoder.rewind();
     let price: Pricer = &|usage, extras| Some(cost::billed(target, usage, extras)?.saturating_add(client.cost?));
-    let mut writer = StreamWriter::new(&request.body, false, false);
+    let mut writer = StreamWriter::new(&request.body, false);
     let changed = writer.forward(decoder, &request.body, &target.provider, events, true, price);
     let usage = decoder.usage(&request.body);
     match decoder.flow() {

@@ -19,6 +19,9 @@ use crate::saved_state::restore;
 use crate::store::Namespace;
 use crate::syntax::message::{Callout, Reply};
 
+/// The others wait for the next tick, so that thousands which are due together do not hold the worker up.
+const MOST_TIMERS_PER_TICK: usize = 64;
+
 pub(crate) struct Registry {
     host: Rc<dyn Host>,
     pub worker: Worker,
@@ -245,8 +248,8 @@ impl Registry {
         let now = Now { ms: self.host.monotonic_ms(), unix_ms: self.host.unix_ms() };
         self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
         let callback = &mut Callback::new(root);
-        let later = self.timers.split_off(&(now.ms + 1, 0));
-        for (_, id) in std::mem::replace(&mut self.timers, later) {
+        let due = self.timers.extract_if(..(now.ms + 1, 0), |_| true).take(MOST_TIMERS_PER_TICK);
+        for (_, id) in due.collect::<Vec<_>>() {
             self.run(id, callback, |session, cx| {
                 session.timer = None;
                 session.exchange.tick(cx);

@@ -65,7 +65,7 @@ impl Decoder {
             return Verdict::Failed(failure);
         }
         self.rewind();
-        StreamWriter::new(request, false, false).forward(self, request, provider, body, true, &|_, _| None);
+        StreamWriter::new(request, false).forward(self, request, provider, body, true, &|_, _| None);
         match self.flow() {
             Flow::Finished => Verdict::Answer(self.usage(request)),
             Flow::Broken(failure) => Verdict::Failed(failure),

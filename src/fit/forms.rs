@@ -184,6 +184,16 @@ impl Fitting<'_> {
         Ok(())
     }
 
+    /// For the rest of a document, which no format would allow. The gateway checks the whole against the schema.
+    pub(super) fn leave_format_to_words(&mut self) {
+        let had_format = self.remove(self.layout().format) | self.remove(&["output_format"]);
+        let schema = self.request.output_schema();
+        let is_new = had_format && !self.changes.is_schema_in_words;
+        if is_new && schema.is_object() && schema.raw().len() <= LONGEST_SCHEMA_IN_WORDS {
+            self.protocol.add_instruction(&mut self.fields, &in_words(Some(schema)));
+        }
+    }
+
     /// Responses takes a tool for strict unless it says otherwise, so the flag is set and not dropped.
     fn loosen_schemas(&mut self) {
         if !self.may_edit_prompt() {

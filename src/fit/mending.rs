@@ -25,6 +25,8 @@ pub struct Mending {
     rounds_made: usize,
     /// The provider has refused the reasoning in the history.
     pub(super) omits_reasoning: bool,
+    /// The target's first continuation was of no use.
+    pub(super) insists: bool,
 }
 
 /// The mends for one refusal.

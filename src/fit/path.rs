@@ -13,7 +13,13 @@ const SECRET_WORDS: [&str; 8] = ["key", "token", "secret", "password", "auth", "
 
 impl Request {
     /// The path and query of one attempt. `client_query` has no leading `?`.
-    pub(crate) fn path(&self, api: Api, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
+    pub(crate) fn path(
+        &self,
+        api: Api,
+        target: &Target,
+        client_query: Option<&str>,
+        prefill: Option<Prefill>,
+    ) -> String {
         let provider = &target.provider;
         let base = provider.endpoint.path.as_str();
         let azure = provider.kind == Kind::Azure;
@@ -22,7 +28,7 @@ impl Request {
             Kind::Azure => azure_base(target, api),
             Kind::Bedrock => format!("{base}/openai/v1"),
             Kind::Vertex => format!("{base}/endpoints/openapi"),
-            _ if resuming && Prefill::of(target) == Some(Prefill::PrefixFlagAtBetaPath) => {
+            _ if prefill == Some(Prefill::PrefixFlagAtBetaPath) => {
                 format!("{}/beta", base.trim_end_matches("/v1").trim_end_matches("/beta"))
             }
             _ => base.to_owned(),

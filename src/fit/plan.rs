@@ -18,12 +18,14 @@ use crate::api::registry::protocol;
 use crate::api::request::Request;
 use crate::config::{Api, Fault, Provider, Route, Target};
 use crate::provider::error::ProviderError;
+use crate::provider::kinds::Prefill;
 use crate::stream::decoder::Decoder;
 use crate::stream::rules::ReplyRules;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;
 use crate::translate::author::{Author, Recipient};
 use crate::translate::changes::Changes;
+use crate::translate::resume::{Continuation, ResumeMethod, needs_free_form};
 use crate::translate::sent::Sent;
 use crate::translate::skip::Skip;
 
@@ -66,6 +68,9 @@ impl Request {
             plan.other_apis.clone_from(&apis);
             plan.mending.clone_from(mending);
             plan.cap = cap;
+            if mending.insists {
+                plan.rules.resume = ResumeMethod::Insist;
+            }
             let capped = || Some(cap?.tokens.saturating_mul(self.output_bounds(target).answers));
             plan.rules.limit =
                 self.is_stream().then(|| capped().or_else(|| self.stated_output_limit(target))).flatten();
@@ -81,7 +86,8 @@ impl Request {
 impl Plan {
     fn new(client_api: Api, api: Api, target: &Target, author: Author, is_home: bool) -> Self {
         let rules = ReplyRules {
-            resume: protocol(api).resume_method(target),
+            resume: protocol(api).prefill(target).map_or(ResumeMethod::Instruct, ResumeMethod::Prefill),
+            target: target.name.clone(),
             is_from_cloud: target.provider.kind.is_cloud(),
             ..ReplyRules::new(client_api, api, author, is_home)
         };
@@ -164,7 +170,12 @@ impl Plan {
             plan.with_fitting(request, target, |mut fitting| {
                 plan.apply_mends(&mut fitting, &plan.mending)?;
                 if let Some(sent) = sent {
-                    fitting.protocol.ask_to_continue(&mut fitting.fields, target, sent);
+                    let method = plan.rules.resume;
+                    if needs_free_form(sent, method) {
+                        fitting.leave_format_to_words();
+                    }
+                    let continuation = &Continuation::of(sent, method);
+                    fitting.protocol.ask_to_continue(&mut fitting.fields, target, continuation, sent.tokens());
                 }
                 Ok(fitting.fields.draft(request.text()))
             })
@@ -174,8 +185,19 @@ impl Plan {
     }
 
     /// `client_query` has no leading `?`. Like its own headers, it is meant for the client's API.
-    pub fn path(&self, request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
-        request.path(self.api(), target, client_query.filter(|_| !self.is_translated()), resuming)
+    pub fn path(&self, request: &Request, target: &Target, client_query: Option<&str>, sent: Option<&Sent>) -> String {
+        let prefill = sent.and_then(|sent| self.prefill_for(sent));
+        request.path(self.api(), target, client_query.filter(|_| !self.is_translated()), prefill)
+    }
+
+    pub(crate) fn prefill_for(&self, sent: &Sent) -> Option<Prefill> {
+        self.rules.resume.for_sent(sent).prefill()
+    }
+
+    /// What to plan the target's second try at a continuation with. `None` if this is that try.
+    pub fn insist(&self) -> Option<Mending> {
+        let mut mending = self.mending.clone();
+        (!std::mem::replace(&mut mending.insists, true)).then_some(mending)
     }
 
     /// Without pseudo headers and `content-length`.

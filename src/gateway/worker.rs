@@ -11,7 +11,7 @@ use crate::billing::{AccountState, Accounts};
 use crate::breaker::{BreakerHistory, TargetHandle, TargetState};
 use crate::clock::Now;
 use crate::config::{Millis, Target, Tenant};
-use crate::routing::{Queue, RouteTraffic};
+use crate::routing::{Batches, Queue, RouteTraffic};
 use crate::store::{BatchingMeter, Meter, Shared, Store, SummaryStats, Tag, tag};
 
 /// How many of the targets that have had no calls each flush visits, to keep their gauges current.
@@ -22,6 +22,7 @@ pub struct Worker {
     pub rng: fastrand::Rng,
     pub summary: SummaryStats,
     pub queue: Queue,
+    pub(crate) batches: Batches,
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
     pub(crate) reaches_listeners: bool,
     pub(crate) late_lines: LateLines,
@@ -56,6 +57,7 @@ impl Worker {
         Self {
             summary: SummaryStats::define(&shared.meter),
             queue: Queue::new(&shared),
+            batches: Batches::default(),
             reaches_listeners: false,
             late_lines: LateLines::new(&shared),
             are_stats_dropped: setup::are_stats_dropped(&shared),
@@ -100,7 +102,8 @@ impl Worker {
 
     pub(crate) fn wake_at(&self, now: Now) -> Millis {
         let poll_queue_at = (!self.queue.is_empty()).then_some(now.ms + Self::QUEUE_POLL);
-        poll_queue_at.into_iter().chain(self.poll_budgets_at).fold(self.flush_at, Millis::min)
+        let next_batch_at = (!self.batches.is_empty()).then_some(now.ms);
+        poll_queue_at.into_iter().chain(next_batch_at).chain(self.poll_budgets_at).fold(self.flush_at, Millis::min)
     }
 
     pub(crate) fn poll_budgets(&mut self, now: Now) {
@@ -142,7 +145,9 @@ impl Worker {
             let from_tag = self.targets.range((tag, String::new())..).map(|(_, target)| target);
             from_tag.take_while(|target| target.tag == tag).map(room).max().unwrap_or(0)
         };
-        self.queue.due(room_at, now)
+        let mut due = self.queue.due(room_at, now);
+        due.append(&mut self.batches.next_batch());
+        due
     }
 
     fn flush_targets(&mut self, now: Now) {

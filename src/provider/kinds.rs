@@ -2,7 +2,7 @@
 
 use StreamOptions::OnlyInStreams;
 
-use crate::config::{Api, Kind, Provider, Resume, Target};
+use crate::config::{Api, Kind, Provider};
 
 /// Azure versions before this know neither `stream_options` nor `max_completion_tokens`.
 const FIRST_MODERN_AZURE_VERSION: &str = "2024-09";
@@ -71,7 +71,7 @@ pub(crate) enum PdfPart {
 
 /// How a provider is told to continue a trailing assistant message.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Prefill {
+pub enum Prefill {
     Plain,
     WithoutTrailingSpace,
     PrefixFlag,
@@ -79,10 +79,26 @@ pub(crate) enum Prefill {
     ContinueFinalMessage,
 }
 
+/// Whether a reply to a prefill begins with the prefill itself.
+#[derive(Clone, Copy)]
+pub(crate) enum Echo {
+    Always,
+    Maybe,
+    Never,
+}
+
 impl Prefill {
-    /// `None` for a target that is instructed to continue.
-    pub(crate) fn of(target: &Target) -> Option<Self> {
-        (target.resume == Resume::Prefill).then(|| Quirks::of(&target.provider).prefill)
+    /// Whether the model does not see the white space at the end of the text.
+    pub(crate) fn is_trimmed(self) -> bool {
+        self == Self::WithoutTrailingSpace
+    }
+
+    pub(crate) fn echo(self) -> Echo {
+        match self {
+            Self::PrefixFlag => Echo::Always,
+            Self::Plain => Echo::Maybe,
+            Self::WithoutTrailingSpace | Self::PrefixFlagAtBetaPath | Self::ContinueFinalMessage => Echo::Never,
+        }
     }
 }
 
@@ -96,6 +112,8 @@ pub(crate) struct Quirks {
     pub renamed: &'static [(&'static str, &'static str)],
     pub tool_ids: ToolIds,
     pub prefill: Prefill,
+    /// All its models go on from a prefill.
+    pub takes_prefill: bool,
     pub tool_loop: ToolLoop,
     pub pdf_part: PdfPart,
     /// The only fields that it accepts in a message, if it refuses others.
@@ -117,6 +135,7 @@ const NONE: Quirks = Quirks {
     renamed: &[],
     tool_ids: ToolIds::Any,
     prefill: Prefill::Plain,
+    takes_prefill: false,
     tool_loop: ToolLoop::Any,
     pdf_part: PdfPart::File,
     message_fields: None,
@@ -177,6 +196,7 @@ impl Quirks {
             Kind::Deepseek => Self {
                 stream_options: OnlyInStreams,
                 prefill: Prefill::PrefixFlagAtBetaPath,
+                takes_prefill: true,
                 tool_loop: ToolLoop::NeedsReasoning,
                 ..CLASSIC
             },
@@ -186,6 +206,7 @@ impl Quirks {
                 renamed: &[("seed", "random_seed")],
                 tool_ids: ToolIds::NineAlphanumerics,
                 prefill: Prefill::PrefixFlag,
+                takes_prefill: true,
                 message_fields: Some(MISTRAL_MESSAGE_FIELDS),
                 needs_reply_to_results: true,
                 pdf_part: PdfPart::DocumentUrl,
@@ -195,9 +216,11 @@ impl Quirks {
                 stream_options: OnlyInStreams,
                 takes_developer_role: false,
                 prefill: Prefill::ContinueFinalMessage,
+                takes_prefill: true,
                 ..NONE
             },
-            Kind::Ollama | Kind::Llamacpp => CLASSIC,
+            Kind::Llamacpp => Self { prefill: Prefill::ContinueFinalMessage, takes_prefill: true, ..CLASSIC },
+            Kind::Ollama => CLASSIC,
         }
     }
 

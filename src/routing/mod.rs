@@ -1,5 +1,6 @@
 //! Where a request goes and when: the order of a route's targets, their slots, the queue for those, and hedges.
 
+mod batches;
 mod hedge;
 pub(crate) mod order;
 mod queue;
@@ -8,6 +9,7 @@ mod stats;
 mod traffic;
 mod traffic_log;
 
+pub(crate) use self::batches::Batches;
 pub(crate) use self::hedge::HedgeAllowance;
 pub(crate) use self::order::{NoTarget, can_stand_in, uniform};
 pub use self::queue::Ticket;

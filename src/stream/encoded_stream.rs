@@ -4,36 +4,48 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::decoder::{Decoder, Flow};
-use super::feed::AnswerFeed;
+use super::feed::{AnswerFeed, FeedError};
 use super::meaning::Meaning;
-use super::overlap::Trimmer;
 use super::pricing::Pricing;
+use super::rest::Rest;
 use super::transcript::Transcript;
 use crate::api::request::Request;
 use crate::config::Provider;
 use crate::provider::failure::Failure;
 use crate::translate::answer::Step;
-use crate::translate::sent::Sent;
-
-const BROKEN: Flow = Flow::Broken(Failure::BROKEN);
 
 pub(crate) struct EncodedStream {
     feed: AnswerFeed,
     /// The events that close what an earlier attempt left open, until the first chunk takes them.
     opening: Vec<u8>,
+    has_missed_join: bool,
 }
 
 impl EncodedStream {
     pub(crate) fn begin(transcript: &mut Transcript, decoder: &Decoder, request: &Request, holds_calls: bool) -> Self {
         let mut opening = Vec::new();
         transcript.write(&mut opening, 0, |answer, on_step| answer.interrupt(on_step));
-        let text = transcript.sent.as_ref().map(Sent::text).filter(|text| !text.trim().is_empty());
-        let trimmer = text.map(|text| Trimmer::new(text, decoder.rules().resume));
-        Self { feed: AnswerFeed::new(decoder.rules(), request.size() as u64, trimmer, holds_calls), opening }
+        let rest =
+            transcript.sent.as_ref().and_then(|sent| Rest::of(sent, &transcript.answer, decoder.rules(), request));
+        let feed = AnswerFeed::new(decoder.rules(), request.size() as u64, rest, holds_calls);
+        Self { feed, opening, has_missed_join: false }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
         self.feed.held_bytes()
+    }
+
+    pub(crate) fn is_holding_call(&self) -> bool {
+        self.feed.is_holding_call()
+    }
+
+    pub(crate) fn has_missed_join(&self) -> bool {
+        self.has_missed_join
+    }
+
+    /// Appends the calls that waited to `out`.
+    pub(crate) fn stop_holding_calls(&mut self, transcript: &mut Transcript, out: &mut Vec<u8>) {
+        transcript.write(out, 0, |answer, on_step| self.feed.stop_holding_calls(answer, on_step));
     }
 
     pub(crate) fn forward(
@@ -49,33 +61,34 @@ impl EncodedStream {
         let mut out = std::mem::take(&mut self.opening);
         let ending = decoder.read_stream(provider, chunk, end, feed.detail(), |decoder, frame| {
             let tokens = decoder.counter().output_tokens();
-            transcript.write(&mut out, tokens, |answer, on_step| {
-                match frame.meaning {
-                    Meaning::Data(_, reading) if !feed.add(reading, answer, on_step) => return Break(BROKEN),
-                    Meaning::Comment | Meaning::Noise if answer.has_begun() && frame.is_whole => {
-                        on_step(Step::KeepAlive, answer);
-                    }
-                    _ => {}
+            let added = transcript.write(&mut out, tokens, |answer, on_step| match frame.meaning {
+                Meaning::Data(_, reading) => feed.add(reading, answer, on_step),
+                Meaning::Comment | Meaning::Noise if answer.has_begun() && frame.is_whole => {
+                    on_step(Step::KeepAlive, answer);
+                    Ok(())
                 }
-                Continue(())
-            })?;
+                _ => Ok(()),
+            });
+            if added.is_err() {
+                return Break(added);
+            }
             if decoder.flow() != Flow::Finished && !feed.has_stopped() {
                 return Continue(());
             }
             let total = transcript.reported(&pricing.of(decoder));
-            transcript.write(&mut out, tokens, |answer, on_step| {
-                if feed.has_half_call() || !feed.flush(answer, on_step) {
-                    return Break(BROKEN);
-                }
-                if feed.leaves_it_cut(answer) {
-                    return Break(Flow::Broken(Failure::UNUSABLE));
-                }
+            transcript.name_authors(&decoder.rules().target);
+            Break(transcript.write(&mut out, tokens, |answer, on_step| {
+                feed.finish(answer, on_step)?;
                 answer.end(total.usage, decoder.counter().reasoning_tokens(), total.cost, on_step);
-                if feed.has_stopped() { Break(Flow::Finished) } else { Continue(()) }
-            })
+                Ok(())
+            }))
         });
-        if let Some(flow) = ending {
-            decoder.overrule(flow);
+        self.has_missed_join |= ending == Some(Err(FeedError::NotJoined));
+        match ending {
+            Some(Ok(())) if feed.has_stopped() => decoder.overrule(Flow::Finished),
+            Some(Err(FeedError::Broken)) => decoder.overrule(Flow::Broken(Failure::BROKEN)),
+            Some(Err(FeedError::NotJoined)) => decoder.overrule(Flow::Broken(Failure::UNUSABLE)),
+            Some(Ok(())) | None => {}
         }
         out
     }

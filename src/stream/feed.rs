@@ -1,20 +1,31 @@
 //! Adds a provider's reply to the answer that the gateway writes: as a translation, or as a continuation.
 
-use super::overlap::Trimmer;
+use super::join::NotJoined;
+use super::rest::Rest;
 use super::rules::ReplyRules;
 use super::stops::StopFinder;
 use crate::api::registry::protocol;
 use crate::syntax::compose::{escape, unescape};
 use crate::syntax::json::Json;
 use crate::translate::answer::calls::CallHolder;
-use crate::translate::answer::event::{BlockKind, Event, StopReason};
+use crate::translate::answer::event::{BlockKind, Emit, Event, StopReason};
 use crate::translate::answer::{Answer, AnswerRules, OnStep};
 use crate::translate::reader::{Detail, ReplyReading};
 use crate::translate::sent::Identity;
 
 const MOST_BLANK_BYTES: usize = 4096;
 
+/// Why a reply cannot be added to the answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FeedError {
+    /// It is past its bounds, has half a call, or its provider says that it has failed.
+    Broken,
+    NotJoined,
+}
+
 pub(crate) struct AnswerFeed {
+    /// Where the reply continues what the client has.
+    rest: Option<Rest>,
     calls: CallHolder,
     adder: EventAdder,
 }
@@ -25,28 +36,25 @@ struct EventAdder {
     identity: Identity,
     seed: u64,
     has_begun: bool,
-    /// Where the reply continues a text that the client has.
-    trimmer: Option<Trimmer>,
     stops: Option<StopFinder>,
     /// Whitespace that no text has followed yet.
     blank: String,
 }
 
 impl AnswerFeed {
-    /// `seed` differs from one turn of a conversation to the next. A continuation has a `trimmer`.
-    pub(crate) fn new(rules: &ReplyRules, seed: u64, trimmer: Option<Trimmer>, holds_calls: bool) -> Self {
+    /// `seed` differs from one turn of a conversation to the next.
+    pub(super) fn new(rules: &ReplyRules, seed: u64, rest: Option<Rest>, holds_calls: bool) -> Self {
         // Reasoning in the middle of a text would be of no use to the client.
-        let shows_reasoning = rules.shows_reasoning && trimmer.is_none();
+        let shows_reasoning = rules.shows_reasoning && rest.is_none();
         let adder = EventAdder {
             rules: ReplyRules { shows_reasoning, ..rules.clone() },
             identity: Identity::default(),
             seed,
             has_begun: false,
-            trimmer,
             stops: StopFinder::new(&rules.stops),
             blank: String::new(),
         };
-        Self { calls: CallHolder::new(holds_calls), adder }
+        Self { rest, calls: CallHolder::new(holds_calls), adder }
     }
 
     /// What it needs of each reading.
@@ -55,24 +63,38 @@ impl AnswerFeed {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.calls.held_bytes() + self.adder.trimmer.as_ref().map_or(0, Trimmer::held_bytes)
+        self.calls.held_bytes() + self.rest.as_ref().map_or(0, Rest::held_bytes)
     }
 
-    /// False once the answer is past its bounds, or its provider says that it has failed.
-    pub(crate) fn add(&mut self, reading: &ReplyReading, answer: &mut Answer, on_step: OnStep) -> bool {
-        if reading.has_too_many_events {
-            return false;
-        }
+    pub(crate) fn is_holding_call(&self) -> bool {
+        self.calls.is_holding()
+    }
+
+    pub(crate) fn stop_holding_calls(&mut self, answer: &mut Answer, on_step: OnStep) {
+        self.calls.stop_holding(&mut |event| self.adder.add(event, answer, on_step));
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        reading: &ReplyReading,
+        answer: &mut Answer,
+        on_step: OnStep,
+    ) -> Result<(), FeedError> {
         if !self.adder.has_begun {
             self.adder.identity.learn(&reading.head);
         }
         for event in &reading.events {
-            if answer.is_too_large(self.calls.held_bytes()) {
-                return false;
+            if reading.has_too_many_events || answer.is_too_large(self.calls.held_bytes()) {
+                return Err(FeedError::Broken);
             }
-            self.calls.push(event.clone(), &mut |event| self.adder.add(event, answer, on_step));
+            let emit: Emit = &mut |event| self.calls.push(event, &mut |event| self.adder.add(event, answer, on_step));
+            match &mut self.rest {
+                Some(rest) => rest.push(event.clone(), emit).map_err(|NotJoined| FeedError::NotJoined)?,
+                None => emit(event.clone()),
+            }
         }
-        answer.stop != StopReason::Failed && !answer.is_too_large(self.held_bytes())
+        let is_sound = answer.stop != StopReason::Failed && !answer.is_too_large(self.held_bytes());
+        is_sound.then_some(()).ok_or(FeedError::Broken)
     }
 
     /// Whether the text has reached a stop sequence, so that the rest of the reply is not wanted.
@@ -80,56 +102,39 @@ impl AnswerFeed {
         self.adder.has_stopped()
     }
 
-    pub(crate) fn has_half_call(&self) -> bool {
-        !self.has_stopped() && self.calls.has_half_call()
+    /// The stream is complete, so what had to wait is added, unless a call in it is not whole.
+    pub(crate) fn finish(&mut self, answer: &mut Answer, on_step: OnStep) -> Result<(), FeedError> {
+        if let Some(rest) = self.rest.as_mut().filter(|_| !self.adder.has_stopped()) {
+            let emit: Emit = &mut |event| self.calls.push(event, &mut |event| self.adder.add(event, answer, on_step));
+            rest.finish(emit).map_err(|NotJoined| FeedError::NotJoined)?;
+        }
+        if !self.has_stopped() && self.calls.has_half_call() {
+            return Err(FeedError::Broken);
+        }
+        self.flush(answer, on_step)
     }
 
-    /// The reply is complete. False if what had to wait takes the answer past its bounds.
-    pub(crate) fn flush(&mut self, answer: &mut Answer, on_step: OnStep) -> bool {
+    /// Adds what had to wait, as it is.
+    pub(crate) fn flush(&mut self, answer: &mut Answer, on_step: OnStep) -> Result<(), FeedError> {
         let mut emit = |event: Event| self.adder.add(event, answer, on_step);
         self.calls.flush(&mut emit);
         // Even an answer with nothing in it has to begin.
         emit(Event::BlockEnd { key: 0 });
         self.adder.release_text(answer, on_step);
-        !answer.is_too_large(0)
-    }
-
-    /// Whether this is a continuation that has stopped without adding anything, and without saying why.
-    pub(crate) fn leaves_it_cut(&self, answer: &Answer) -> bool {
-        let has_refused = answer.blocks.last().is_some_and(|block| block.kind == BlockKind::Refusal);
-        let adds_other = answer.calls > 0 || has_refused || answer.stop != StopReason::End;
-        !adds_other && self.adder.trimmer.as_ref().is_some_and(Trimmer::leaves_it_cut)
+        (!answer.is_too_large(0)).then_some(()).ok_or(FeedError::Broken)
     }
 }
 
 impl EventAdder {
+    fn has_stopped(&self) -> bool {
+        self.stops.as_ref().is_some_and(|stops| stops.found().is_some())
+    }
+
     fn add(&mut self, event: Event, answer: &mut Answer, on_step: OnStep) {
         if !self.has_begun {
             self.has_begun = true;
             self.begin(answer, on_step);
         }
-        if let Some(trimmer) = &mut self.trimmer {
-            let text = match &event {
-                Event::Piece(BlockKind::Text, piece) => trimmer.push(&unescape(piece)),
-                Event::Piece(BlockKind::Reasoning, _) | Event::Signature(_) | Event::KeepAlive => String::new(),
-                _ => trimmer.flush(),
-            };
-            if !text.is_empty() {
-                self.add_up_to_stop(Event::Piece(BlockKind::Text, escape(&text).into()), answer, on_step);
-            }
-            // The text's block stays open until another opens, since this reply may yet prove useless.
-            if matches!(event, Event::Piece(BlockKind::Text, _) | Event::BlockEnd { .. }) {
-                return;
-            }
-        }
-        self.add_up_to_stop(event, answer, on_step);
-    }
-
-    fn has_stopped(&self) -> bool {
-        self.stops.as_ref().is_some_and(|stops| stops.found().is_some())
-    }
-
-    fn add_up_to_stop(&mut self, event: Event, answer: &mut Answer, on_step: OnStep) {
         match (&mut self.stops, &event) {
             (Some(stops), _) if stops.found().is_some() => {}
             (Some(stops), Event::Piece(BlockKind::Text, piece)) => {
@@ -173,13 +178,15 @@ impl EventAdder {
                     answer.add(Event::Piece(BlockKind::Text, std::mem::take(&mut self.blank).into()), rules, on_step);
                 }
             }
-            Event::Item(item) => {
-                let event = format!(r#"{{"item":{item}}}"#);
-                let tagged = self.rules.tags(Json::new(&event)).apply();
-                answer.add(Event::Item(Json::new(&tagged).get("item").raw().into()), rules, on_step);
-            }
+            Event::Item(item) => answer.add(Event::Item(self.tagged(&item).into()), rules, on_step),
+            Event::HostedItem(item) => answer.add(Event::HostedItem(self.tagged(&item).into()), rules, on_step),
             event => answer.add(event, rules, on_step),
         }
+    }
+
+    fn tagged(&self, item: &str) -> String {
+        let event = format!(r#"{{"item":{item}}}"#);
+        Json::new(&self.rules.tags(Json::new(&event)).apply()).get("item").raw().to_owned()
     }
 
     /// A stream that has begun keeps its id, and names the model that goes on.

@@ -1,5 +1,7 @@
 //! What a provider's whole reply or one of its events means, including what no API allows.
 
+use memchr::memchr;
+
 use crate::syntax::json::Json;
 use crate::syntax::sse::SseEvent;
 use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
@@ -30,6 +32,31 @@ pub(crate) enum Meaning<'a> {
 }
 
 pub(crate) fn of_event<'a>(reader: &mut dyn ReplyReader, detail: Detail, event: &'a SseEvent) -> Meaning<'a> {
+    let meaning = of_fields(reader, detail, event);
+    let lines = match meaning {
+        Meaning::Comment | Meaning::Noise => [event.stray_json, event.data.as_deref()],
+        Meaning::Data(..) => [event.stray_json, None],
+        _ => return meaning,
+    };
+    let has_lost_data = event.name.ends_with(b"delta") && !matches!(meaning, Meaning::Data(..));
+    if has_lost_data || lines.into_iter().flatten().any(|line| is_damaged(reader, line)) {
+        Meaning::Corrupt
+    } else {
+        meaning
+    }
+}
+
+/// Whether a line that is no event is what is left of one. Some servers put JSON of their own into comments.
+fn is_damaged(reader: &mut dyn ReplyReader, line: &[u8]) -> bool {
+    if !line.trim_ascii_end().ends_with(b"}") {
+        return false;
+    }
+    let object = memchr(b'{', line).and_then(|start| line.get(start..)).and_then(Json::from_bytes);
+    let reading = object.and_then(|object| reader.read_event(object, Detail::Summary));
+    reading.is_none_or(|reading| reading.is_part_of_answer())
+}
+
+fn of_fields<'a>(reader: &mut dyn ReplyReader, detail: Detail, event: &'a SseEvent) -> Meaning<'a> {
     let data = match &event.data {
         Some(data) => &**data,
         None if event.name == b"error" => b"",

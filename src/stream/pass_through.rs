@@ -7,6 +7,7 @@ use super::meaning::Meaning;
 use super::pricing::{PricedUsage, Pricing};
 use super::transcript::Transcript;
 use crate::api::protocol::Protocol;
+use crate::api::request::Request;
 use crate::config::{Provider, usd_text};
 use crate::provider::failure::Failure;
 use crate::syntax::fields::Fields;
@@ -25,18 +26,48 @@ pub(crate) struct PassThrough {
     protocol: &'static dyn Protocol,
     identity: Identity,
     has_sent_usage: bool,
-    /// `None` where calls are not held, or no longer.
-    calls: Option<CallHolder>,
+    calls: CallHolder,
+    /// From the first call on, events wait for the end of the answer.
+    holds_calls: bool,
+    is_call_forced: bool,
+    /// Only usage and the last event are still to come.
+    is_over: bool,
 }
 
 impl PassThrough {
-    pub(crate) fn new(protocol: &'static dyn Protocol, holds_calls: bool) -> Self {
-        let calls = holds_calls.then(|| CallHolder::new(true));
-        Self { protocol, identity: Identity::default(), has_sent_usage: false, calls }
+    pub(crate) fn new(request: &Request, holds_calls: bool) -> Self {
+        Self {
+            protocol: request.protocol(),
+            identity: Identity::default(),
+            has_sent_usage: false,
+            calls: CallHolder::default(),
+            holds_calls,
+            is_call_forced: request.forces_call(),
+            is_over: false,
+        }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.calls.as_ref().map_or(0, CallHolder::held_bytes)
+        self.calls.held_bytes()
+    }
+
+    pub(crate) fn is_holding_call(&self) -> bool {
+        self.calls.is_holding()
+    }
+
+    /// Appends the events that waited to `out`.
+    pub(crate) fn stop_holding_calls(&mut self, transcript: &mut Transcript, out: &mut Vec<u8>) {
+        self.holds_calls = false;
+        self.calls.stop_holding(&mut |event| {
+            let Event::Verbatim { name, data } = event else { return };
+            transcript.stop_following();
+            let data = Json::new(&data);
+            let mut patches = Patches::of(data);
+            if rejoin(transcript, data, &mut patches) {
+                write_event(out, &name, &patches.apply());
+                transcript.events += 1;
+            }
+        });
     }
 
     /// Returns what to forward, or `None` where that is the chunk itself.
@@ -50,13 +81,13 @@ impl PassThrough {
         pricing: Pricing,
     ) -> Option<Vec<u8>> {
         let mut output = EditedChunk { chunk, unchanged: 0, changed: (decoder.held_bytes() > 0).then(Vec::new) };
-        let detail = if self.calls.is_some() { Detail::Calls } else { Detail::Summary };
-        let failure = decoder.read_stream(provider, chunk, end, detail, |decoder, frame| {
+        let failure = decoder.read_stream(provider, chunk, end, Detail::Calls, |decoder, frame| {
             if !frame.is_whole {
                 output.copy();
             }
             self.release_calls_if_due(transcript, decoder, frame, &mut output)?;
             let is_kept = match frame.meaning {
+                Meaning::Data(..) if matches!(decoder.flow(), Flow::Broken(_)) => false,
                 Meaning::Data(data, reading) => match self.patches(transcript, decoder, *data, reading, pricing) {
                     Some(patches) => self.pass_event(transcript, decoder, frame, patches, &mut output),
                     None => false,
@@ -84,38 +115,26 @@ impl PassThrough {
         frame: &DecodedFrame,
         output: &mut EditedChunk,
     ) -> ControlFlow<Failure> {
-        let Some(calls) = &mut self.calls else { return Continue(()) };
-        let mut is_within_bounds = true;
+        let mut is_within_bounds = self.calls.held_bytes() <= MOST_HELD_BYTES;
         if let Meaning::Data(_, reading) = frame.meaning {
             for event in &reading.events {
-                calls.observe(event);
+                self.calls.observe(event);
             }
-            is_within_bounds = !reading.has_too_many_events;
+            is_within_bounds &= !reading.has_too_many_events;
         }
-        if is_within_bounds && calls.held_bytes() <= MOST_HELD_BYTES {
-            let is_over = decoder.all_finished() || decoder.flow() == Flow::Finished;
-            if !is_over {
-                return Continue(());
-            }
-            if calls.has_half_call() {
-                return Break(Failure::BROKEN);
-            }
+        let is_over = decoder.all_finished() || decoder.flow() == Flow::Finished;
+        if is_over && is_within_bounds && self.calls.has_half_call() {
+            return Break(Failure::BROKEN);
         }
-        calls.flush(&mut |event| {
-            let Event::Verbatim { name, data } = event else { return };
-            transcript.stop_following();
-            let data = Json::new(&data);
-            let mut patches = Patches::of(data);
-            if rejoin(transcript, data, &mut patches) {
-                output.write(&name, &patches.apply());
-                transcript.events += 1;
-            }
-        });
-        self.calls = None;
+        self.is_over = is_over;
+        if (is_over || !is_within_bounds) && self.calls.is_holding() {
+            self.stop_holding_calls(transcript, output.copy());
+        }
         Continue(())
     }
 
-    /// Tags what only its author can use, and adds the cost to usage. `None` for usage that the client did not ask for.
+    /// Repairs the event, tags what only its author can use, and adds the cost to usage. `None` for usage that the client
+    /// did not ask for.
     fn patches<'a>(
         &mut self,
         transcript: &Transcript,
@@ -126,6 +145,9 @@ impl PassThrough {
     ) -> Option<Patches<'a>> {
         self.identity.learn(&reading.head);
         let mut patches = decoder.rules().tags(data);
+        for repair in reading.repairs.iter().chain(reading.stop_repair.as_ref().filter(|_| !self.is_call_forced)) {
+            patches.set_member(repair.object, repair.name, &repair.value);
+        }
         if !reading.usage.is_object() {
             return Some(patches);
         }
@@ -155,19 +177,22 @@ impl PassThrough {
         output: &mut EditedChunk,
     ) -> bool {
         let Meaning::Data(data, reading) = frame.meaning else { return false };
-        let name = || String::from_utf8_lossy(frame.event.name);
-        if let Some(calls) = self.calls.as_mut().filter(|calls| reading.starts_call || calls.is_holding()) {
-            calls.push(Event::Verbatim { name: name().into_owned(), data: patches.apply() }, &mut |_| {});
+        let lacks_name = frame.event.name.is_empty() && self.protocol.facts().needs_event_names;
+        let name = || if lacks_name { data.get("type").text() } else { String::from_utf8_lossy(frame.event.name) };
+        // The end of half a call waits too, so that the client can still be sent the rest.
+        let must_wait = (self.holds_calls && reading.starts_call) || self.calls.has_ended_half_call();
+        if !self.is_over && (must_wait || self.calls.is_holding()) {
+            self.calls.push(Event::Verbatim { name: name().into_owned(), data: patches.apply() }, &mut |_| {});
             return false;
         }
         if !rejoin(transcript, *data, &mut patches) {
             return false;
         }
         transcript.follow(reading, &mut patches, decoder.counter().output_tokens());
-        if patches.is_empty() {
+        if patches.is_empty() && !lacks_name {
             return true;
         }
-        output.write(&name(), &patches.apply());
+        write_event(output.copy(), &name(), &patches.apply());
         false
     }
 
@@ -211,6 +236,13 @@ fn rejoin(transcript: &Transcript, event: Json, patches: &mut Patches) -> bool {
     }
 }
 
+/// An empty `name` is left out.
+fn write_event(out: &mut Vec<u8>, name: &str, data: &str) {
+    const FRAMING_BYTES: usize = "event: \ndata: \n\n".len();
+    out.reserve(name.len() + data.len() + FRAMING_BYTES);
+    SseWriter::new(out, 0).event(Some(name).filter(|name| !name.is_empty()), &data);
+}
+
 /// What one call forwards. Nothing is copied while that is still a prefix of the chunk.
 struct EditedChunk<'a> {
     chunk: &'a [u8],
@@ -221,14 +253,6 @@ struct EditedChunk<'a> {
 impl EditedChunk<'_> {
     fn copy(&mut self) -> &mut Vec<u8> {
         self.changed.get_or_insert_with(|| self.chunk.get(..self.unchanged).unwrap_or_default().to_vec())
-    }
-
-    /// An empty `name` is left out.
-    fn write(&mut self, name: &str, data: &str) {
-        const FRAMING_BYTES: usize = "event: \ndata: \n\n".len();
-        let out = self.copy();
-        out.reserve(name.len() + data.len() + FRAMING_BYTES);
-        SseWriter::new(out, 0).event(Some(name).filter(|name| !name.is_empty()), &data);
     }
 
     /// Moves past a frame, which is either kept or left out.

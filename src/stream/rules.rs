@@ -16,6 +16,8 @@ pub struct ReplyRules {
     pub(crate) client_api: Api,
     /// The API that the target is spoken to in.
     pub(crate) api: Api,
+    /// The target's name.
+    pub(crate) target: String,
     pub(crate) author: Author,
     pub(crate) is_home: bool,
     /// Its errors have the cloud's own shape, whichever API it speaks.
@@ -39,6 +41,7 @@ impl ReplyRules {
         Self {
             client_api,
             api,
+            target: String::new(),
             author,
             is_home,
             is_from_cloud: false,

@@ -6,8 +6,8 @@ use crate::provider::usage::Usage;
 use crate::syntax::compose::unescape;
 use crate::syntax::patches::Patches;
 use crate::syntax::sse_writer::SseWriter;
-use crate::translate::answer::event::BlockKind;
-use crate::translate::answer::{Answer, OnStep, Step};
+use crate::translate::answer::event::{BlockKind, Event};
+use crate::translate::answer::{Answer, Block, OnStep, Step};
 use crate::translate::reader::ReplyReading;
 use crate::translate::sent::Sent;
 
@@ -24,6 +24,13 @@ pub(crate) struct Transcript {
     pub has_own_events: bool,
     /// What the attempts that broke off have used.
     pub earlier: Usage,
+    /// The part of their output that the client has.
+    earlier_tokens: u64,
+    /// The targets of those attempts, as far as the client has any of their output. `None` before the first break.
+    authors: Option<Vec<String>>,
+    /// The client has output of the current attempt.
+    has_shown: bool,
+    awaits_hosted_result: bool,
 }
 
 impl Transcript {
@@ -36,16 +43,21 @@ impl Transcript {
             events: 0,
             has_own_events: false,
             earlier: Usage::default(),
+            earlier_tokens: 0,
+            authors: None,
+            has_shown: false,
+            awaits_hosted_result: false,
         }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.answer.held_bytes() + self.sent.as_ref().map_or(0, |sent| sent.text().len())
+        self.answer.held_bytes() + self.sent.as_ref().map_or(0, Sent::held_bytes)
     }
 
     /// Notes an event that passes through with these patches. `tokens` is all that the current attempt has written.
     pub(crate) fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches, tokens: u64) {
         self.events += 1;
+        self.has_shown |= reading.has_output;
         if !self.is_followed {
             return;
         }
@@ -54,8 +66,30 @@ impl Transcript {
         if !is_described || self.answer.is_too_large(0) {
             return self.stop_following();
         }
-        let tokens = self.with_earlier_output(tokens);
-        self.sent.take_if(|sent| reading.is_beyond_text || !sent.add(&reading.plain_text(), tokens));
+        self.awaits_hosted_result = reading.awaits_hosted_result;
+        let tokens = tokens.saturating_add(self.earlier_tokens);
+        self.sent.take_if(|sent| reading.is_beyond_rescue || !add_reading(sent, reading, tokens));
+    }
+
+    /// What the client has so far, unless it is in the middle of something that only its provider could finish.
+    pub(crate) fn resumable(&self) -> Option<&Sent> {
+        self.sent.as_ref().filter(|_| self.answer.can_be_closed() && !self.awaits_hosted_result)
+    }
+
+    /// The attempt at this target has broken off, having used this much.
+    pub(crate) fn interrupt(&mut self, target: &str, usage: &Usage) {
+        self.earlier = self.earlier.plus(usage);
+        self.earlier_tokens = self.sent.as_ref().map_or(0, Sent::tokens);
+        let authors = self.authors.get_or_insert_default();
+        authors.extend(std::mem::take(&mut self.has_shown).then(|| target.to_owned()));
+    }
+
+    /// Has a continued answer say who wrote it, if it ends with this target.
+    pub(crate) fn name_authors(&mut self, last: &str) {
+        if let Some(earlier) = &self.authors {
+            self.answer.targets = earlier.iter().cloned().chain([last.to_owned()]).collect();
+            self.answer.targets.dedup();
+        }
     }
 
     /// Gives up on a stream that passes through, which frees its text.
@@ -63,10 +97,6 @@ impl Transcript {
         self.is_followed = false;
         self.sent = None;
         self.answer.forget_blocks();
-    }
-
-    pub(crate) fn with_earlier_output(&self, tokens: u64) -> u64 {
-        tokens.saturating_add(self.earlier.output)
     }
 
     /// What the client is told of the whole answer, given its last part.
@@ -85,7 +115,7 @@ impl Transcript {
         tokens: u64,
         work: impl FnOnce(&mut Answer, OnStep) -> T,
     ) -> T {
-        let tokens = self.with_earlier_output(tokens);
+        let tokens = tokens.saturating_add(self.earlier_tokens);
         let mut events = SseWriter::new(out, self.events);
         let result = work(&mut self.answer, &mut |step, answer| {
             // Any bytes keep a client waiting, and a keep-alive can be far larger than the frame that causes it.
@@ -93,14 +123,33 @@ impl Transcript {
             if let Some(translator) = self.translator.filter(|_| !is_needless) {
                 translator.write_step(step, answer, &mut events);
             }
-            self.sent.take_if(|sent| match (step, answer.blocks.last().map(|block| block.kind)) {
-                (Step::Piece(piece), Some(BlockKind::Text)) => !sent.add(&unescape(piece), tokens),
-                (Step::Open, Some(BlockKind::Call | BlockKind::Refusal)) => true,
-                _ => false,
-            });
+            self.has_shown |= matches!(step, Step::Open | Step::Piece(_));
+            self.sent.take_if(|sent| answer.blocks.last().is_some_and(|block| !add_step(sent, step, block, tokens)));
         });
         self.has_own_events |= events.count() > self.events;
         self.events = events.count();
         result
+    }
+}
+
+/// Like the next, false if no other target could go on from there.
+fn add_reading(sent: &mut Sent, reading: &ReplyReading, tokens: u64) -> bool {
+    let has_added_text = sent.add_text(&reading.plain_text(), tokens);
+    let add_event = |event: &Event| match event {
+        Event::Call { name, .. } => sent.add_call(&unescape(name)),
+        Event::Arguments { piece, .. } => sent.add_arguments(&unescape(piece)),
+        _ => true,
+    };
+    has_added_text && reading.events.iter().all(add_event)
+}
+
+fn add_step(sent: &mut Sent, step: Step, block: &Block, tokens: u64) -> bool {
+    match (step, block.kind) {
+        (Step::Piece(piece), BlockKind::Text) => sent.add_text(&unescape(piece), tokens),
+        (Step::Piece(_), BlockKind::Reasoning) => sent.add_text("", tokens),
+        (Step::Piece(piece), BlockKind::Call) => sent.add_arguments(&unescape(piece)),
+        (Step::Open, BlockKind::Call) if block.is_function_call() => sent.add_call(&unescape(&block.tool.name)),
+        (Step::Open, BlockKind::Call | BlockKind::Refusal) => block.is_hosted,
+        _ => true,
     }
 }

@@ -17,18 +17,15 @@ use crate::syntax::json::Json;
 use crate::syntax::sse_writer::SseWriter;
 use crate::translate::answer::Step;
 use crate::translate::answer::event::StopReason;
-use crate::translate::sent::{Identity, Sent};
+use crate::translate::sent::{Identity, OutputForm, Sent};
 
 pub struct StreamWriter {
     protocol: &'static dyn Protocol,
     transcript: Transcript,
     forwarding: Forwarding,
     holds_calls: bool,
-    /// False for a request that another target could only answer from its start, such as one for structured output.
-    continues_text: bool,
     output_limit: Option<u64>,
     /// The feeding decoder's state after the last chunk.
-    tokens: u64,
     flow: Flow,
     any_finished: bool,
 }
@@ -44,24 +41,27 @@ enum Forwarding {
 }
 
 impl StreamWriter {
-    /// With `may_resume`, it keeps what another target needs to go on, as far as the request allows. With `holds_calls`,
-    /// tool calls wait for the answer's end.
-    pub fn new(request: &Request, may_resume: bool, holds_calls: bool) -> Self {
+    /// With `may_resume`, it keeps what another target needs to go on, as far as the request allows.
+    pub fn new(request: &Request, may_resume: bool) -> Self {
         let protocol = request.protocol();
         let translator = protocol.translator();
         let keeps_text = may_resume && translator.is_some() && request.can_be_taken_over();
+        let sent = keeps_text.then(|| Sent::new(request.output_form()));
         let output_limit = LIMIT_NAMES.iter().find_map(|name| request.body().field(name).count());
         Self {
             protocol,
-            transcript: Transcript::new(translator, request.wants_usage(), keeps_text.then(Sent::default)),
+            transcript: Transcript::new(translator, request.wants_usage(), sent),
             forwarding: Forwarding::First,
-            holds_calls,
-            continues_text: may_resume && request.asks_for_one_text(),
+            holds_calls: false,
             output_limit: output_limit.filter(|limit| *limit > 0),
-            tokens: 0,
             flow: Flow::Running,
             any_finished: false,
         }
+    }
+
+    /// Whether the next attempt's tool calls wait for the answer's end. A forced call never does, since it is the answer.
+    pub fn hold_calls(&mut self, holds: bool) {
+        self.holds_calls = holds && self.transcript.sent.as_ref().is_some_and(|sent| sent.form() != OutputForm::Call);
     }
 
     /// Takes an attempt's stream from its first byte. Returns what to forward, or `None` where that is `chunk` itself.
@@ -87,7 +87,6 @@ impl StreamWriter {
         if decoder.flow() == Flow::Running && decoder.is_far_past_limit() {
             self.end_at_limit(decoder, pricing, output.get_or_insert_with(|| chunk.to_vec()));
         }
-        self.tokens = self.transcript.with_earlier_output(decoder.counter().output_tokens());
         self.flow = decoder.flow();
         self.any_finished = decoder.any_finished();
         output
@@ -95,7 +94,7 @@ impl StreamWriter {
 
     fn begin_attempt(&mut self, decoder: &Decoder, request: &Request) -> Forwarding {
         if matches!(self.forwarding, Forwarding::First) && !decoder.rules().is_rewritten() {
-            return Forwarding::PassThrough(PassThrough::new(self.protocol, self.holds_calls));
+            return Forwarding::PassThrough(PassThrough::new(request, self.holds_calls));
         }
         Forwarding::Encoded(Box::new(EncodedStream::begin(&mut self.transcript, decoder, request, self.holds_calls)))
     }
@@ -107,6 +106,7 @@ impl StreamWriter {
             return decoder.overrule(Flow::Broken(Failure::BROKEN));
         }
         let PricedUsage { usage, cost } = self.transcript.reported(&pricing.of(decoder));
+        self.transcript.name_authors(&decoder.rules().target);
         self.transcript.write(out, 0, |answer, on_step| {
             answer.stop = StopReason::Length;
             answer.end(usage, 0, cost, on_step);
@@ -114,18 +114,37 @@ impl StreamWriter {
         decoder.overrule(Flow::Finished);
     }
 
-    /// The attempt has broken off, having used this much. What it had held back is forgotten.
-    pub fn interrupt(&mut self, usage: &Usage) {
-        self.transcript.earlier = self.transcript.earlier.plus(usage);
-        self.forwarding = Forwarding::Next;
+    /// Whether the attempt was to continue the answer, and did not go on from where that broke off.
+    pub fn has_missed_join(&self) -> bool {
+        matches!(&self.forwarding, Forwarding::Encoded(stream) if stream.has_missed_join())
     }
 
-    /// Frees the text, after which the stream cannot be resumed.
-    pub(crate) fn forget_text(&mut self) {
-        match self.forwarding {
-            Forwarding::PassThrough(_) => self.transcript.stop_following(),
-            _ => self.transcript.sent = None,
+    /// The attempt that `decoder` read has broken off, having used this much. What it had held back is forgotten.
+    pub fn interrupt(&mut self, decoder: &Decoder, usage: &Usage) {
+        let had_call = match std::mem::replace(&mut self.forwarding, Forwarding::Next) {
+            Forwarding::PassThrough(stream) => stream.is_holding_call(),
+            Forwarding::Encoded(stream) => stream.is_holding_call(),
+            Forwarding::First | Forwarding::Next => false,
+        };
+        if let Some(sent) = self.transcript.sent.as_mut().filter(|_| had_call) {
+            sent.note_held_call();
         }
+        self.transcript.interrupt(&decoder.rules().target, usage);
+    }
+
+    /// Frees all that is kept for a rescue, which can then not be made. Returns the events that had waited.
+    pub(crate) fn give_up_rescue(&mut self) -> Vec<u8> {
+        let mut out = Vec::new();
+        match &mut self.forwarding {
+            Forwarding::PassThrough(stream) => {
+                stream.stop_holding_calls(&mut self.transcript, &mut out);
+                self.transcript.stop_following();
+            }
+            Forwarding::Encoded(stream) => stream.stop_holding_calls(&mut self.transcript, &mut out),
+            Forwarding::First | Forwarding::Next => {}
+        }
+        self.transcript.sent = None;
+        out
     }
 
     /// The text kept for resuming, and the events that wait for their turn.
@@ -141,9 +160,8 @@ impl StreamWriter {
     /// What the client has so far, if another target could go on from there.
     pub fn sent(&self) -> Option<&Sent> {
         let is_unfinished = !self.any_finished && self.flow != Flow::Finished;
-        let has_room = self.output_limit.is_none_or(|limit| self.tokens < limit);
-        let can_go_on = |sent: &&Sent| self.continues_text || sent.text().is_empty();
-        self.transcript.sent.as_ref().filter(|sent| is_unfinished && has_room && can_go_on(sent))
+        let has_room = |sent: &&Sent| self.output_limit.is_none_or(|limit| sent.tokens() < limit);
+        self.transcript.resumable().filter(|sent| is_unfinished && has_room(sent))
     }
 
     /// What resets the idle timers of the API's clients.

@@ -3,12 +3,15 @@
 //! JSON is read in place and edited by patches, so that every byte which no rule touches stays as it was written.
 
 pub(crate) mod body;
+pub(crate) mod brackets;
 pub(crate) mod compose;
 #[cfg(feature = "filter")]
 pub mod compression;
 pub(crate) mod draft;
 pub(crate) mod fields;
 pub mod http;
+#[cfg(feature = "filter")]
+pub(crate) mod inflate;
 pub(crate) mod json;
 pub mod message;
 pub(crate) mod patches;
@@ -16,3 +19,4 @@ pub(crate) mod path;
 pub(crate) mod schema;
 pub mod sse;
 pub(crate) mod sse_writer;
+pub mod validate;

@@ -45,6 +45,17 @@ impl<'a> Patches<'a> {
         self.list.extend(value.span_in(self.text).map(|span| (span.end - 1..span.end - 1, text)));
     }
 
+    /// An empty object can gain only one member in this way.
+    pub(crate) fn set_member(&mut self, object: Json, name: &str, text: &str) {
+        let old = object.get(name);
+        if old.span_in(self.text).is_some() {
+            self.replace(old, text.to_owned());
+        } else if object.is_object() {
+            let comma = if object.is_set() { "," } else { "" };
+            self.append(object, format!(r#"{comma}"{name}":{text}"#));
+        }
+    }
+
     pub(crate) fn insert_before(&mut self, value: Json, text: String) {
         self.list.extend(value.span_in(self.text).map(|span| (span.start..span.start, text)));
     }

@@ -78,6 +78,8 @@ pub(crate) struct SseEvent<'a> {
     pub data: Option<Cow<'a, [u8]>>,
     /// Has a line that is neither a comment nor data.
     pub has_other_lines: bool,
+    /// A line that is not data, and yet ends as JSON does. It may be data that has lost its first bytes.
+    pub stray_json: Option<&'a [u8]>,
 }
 
 impl<'a> SseEvent<'a> {
@@ -88,7 +90,12 @@ impl<'a> SseEvent<'a> {
             rest = after.get(1..).unwrap_or_default();
             if let Some(data) = line.strip_prefix(b"data:") {
                 event.add_data(data);
-            } else if !matches!(line, [] | [b':', ..]) {
+                continue;
+            }
+            if line.trim_ascii_end().ends_with(b"}") && !line.starts_with(b"id:") {
+                event.stray_json = Some(line);
+            }
+            if !matches!(line, [] | [b':', ..]) {
                 event.has_other_lines = true;
                 if let Some(name) = line.strip_prefix(b"event:") {
                     event.name = name.trim_ascii();

@@ -7,6 +7,7 @@ pub(crate) mod author;
 pub mod changes;
 pub(crate) mod conversation;
 pub(crate) mod finish;
+pub(crate) mod last_words;
 pub(crate) mod reader;
 pub(crate) mod resume;
 pub mod sent;

@@ -24,10 +24,10 @@ pub trait ReplyReader {
 /// Which events a reading lists. Each level includes the one before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
-    /// None, so that a stream which passes through allocates nothing for them.
+    /// None.
     #[default]
     Summary,
-    /// Those that show whether tool calls are whole.
+    /// Those that show whether tool calls are whole, and the repairs, for a stream that passes through.
     Calls,
     /// All that it takes to write the answer in another API.
     Answer,
@@ -63,7 +63,13 @@ pub struct ReplyReading<'a> {
     /// It holds a tool call that the client is to run, or the start of one.
     pub(crate) starts_call: bool,
     /// It holds output that another model could not take over.
-    pub(crate) is_beyond_text: bool,
+    pub(crate) is_beyond_rescue: bool,
+    /// A hosted tool has been called, and its result has yet to come.
+    pub(crate) awaits_hosted_result: bool,
+    /// What an SDK needs changed in the event, if that passes through.
+    pub(crate) repairs: Vec<Repair<'a>>,
+    /// The same for a plain stop after a call, which is right where the call was forced.
+    pub(crate) stop_repair: Option<Repair<'a>>,
     /// What it adds to the text that another model could finish, as one JSON string.
     pub(crate) text: Option<Cow<'a, str>>,
     /// Usage where the API puts it, and where only some provider does.
@@ -72,6 +78,13 @@ pub struct ReplyReading<'a> {
     /// What OpenAI bills for, but reports outside its usage.
     pub(crate) searches: u64,
     pub(crate) service_tier: Json<'a>,
+}
+
+/// Gives an object's member a new value, which is JSON.
+pub(crate) struct Repair<'a> {
+    pub object: Json<'a>,
+    pub name: &'static str,
+    pub value: String,
 }
 
 /// The members that name a reply.
@@ -121,6 +134,11 @@ impl<'a> ReplyReading<'a> {
         self.has_output || self.finished != 0
     }
 
+    /// Whether the answer would be another without it.
+    pub(crate) fn is_part_of_answer(&self) -> bool {
+        self.is_output() || !matches!(self.change, StreamChange::None)
+    }
+
     /// Whether it ends the wait for a forced call: with one, or with a refusal or a limit, which the client must be told.
     /// It needs `Detail::Answer`.
     pub(crate) fn settles_forced_call(&self) -> bool {
@@ -149,6 +167,12 @@ impl<'a> ReplyReading<'a> {
             self.events.push(event());
         } else {
             self.has_too_many_events = true;
+        }
+    }
+
+    pub(crate) fn repair(&mut self, object: Json<'a>, name: &'static str, value: impl FnOnce() -> String) {
+        if self.detail == Detail::Calls && self.repairs.len() < MOST_EVENTS {
+            self.repairs.push(Repair { object, name, value: value() });
         }
     }
 

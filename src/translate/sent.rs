@@ -3,40 +3,110 @@
 use super::reader::Head;
 use crate::provider::usage::tokens_in;
 
-/// A stream that has sent more text than this is not resumed.
+/// A stream that has sent more text and arguments than this is not resumed.
 pub const MAX_RESUMED_TEXT_BYTES: usize = 1 << 20;
+const MOST_RESUMED_CALLS: usize = 128;
 const LONGEST_LABEL: usize = 256;
 
+/// What a request asks the answer to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputForm {
+    /// Text, or any calls that the model chooses.
+    Text,
+    Json,
+    /// A call, which the request forces.
+    Call,
+    /// Something that another model could only write from its start.
+    Other,
+}
+
 /// The part of an answer that the client already has.
-#[derive(Default)]
 pub struct Sent {
+    form: OutputForm,
     text: String,
+    /// They come after the text, and only the last may be cut short.
+    calls: Vec<SentCall>,
+    /// The model went on to a call, of which the client has nothing.
+    has_held_call: bool,
+    bytes: usize,
     /// Reasoning included.
     tokens: u64,
 }
 
+#[derive(Clone)]
+pub(crate) struct SentCall {
+    pub name: String,
+    pub arguments: String,
+}
+
 impl Sent {
+    pub(crate) fn new(form: OutputForm) -> Self {
+        Self { form, text: String::new(), calls: Vec::new(), has_held_call: false, bytes: 0, tokens: 0 }
+    }
+
+    pub(crate) fn form(&self) -> OutputForm {
+        self.form
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
 
+    /// Providers refuse a blank assistant turn, and white space leaves nothing to continue.
+    pub(crate) fn has_text(&self) -> bool {
+        !self.text.trim().is_empty()
+    }
+
+    pub(crate) fn calls(&self) -> &[SentCall] {
+        &self.calls
+    }
+
+    /// Whether the text is complete, and a call is what the answer lacks.
+    pub(crate) fn awaits_call(&self) -> bool {
+        self.has_held_call
+    }
+
+    pub(crate) fn note_held_call(&mut self) {
+        self.has_held_call = true;
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// What a continuation need not write again. One for JSON or for a call may have to write all of it.
     pub(crate) fn tokens(&self) -> u64 {
-        self.tokens
+        if self.form == OutputForm::Json || !self.calls.is_empty() { 0 } else { self.tokens }
     }
 
-    /// What its text adds to a continuation's prompt.
+    /// What it adds to a continuation's prompt, which has the arguments twice.
     pub(crate) fn input_tokens(&self) -> u64 {
-        tokens_in(self.text.len() as u64)
+        tokens_in((2 * self.bytes - self.text.len()) as u64)
     }
 
-    /// False if the text would grow past its bound.
-    pub(crate) fn add(&mut self, text: &str, tokens_so_far: u64) -> bool {
-        let fits = self.text.len() + text.len() <= MAX_RESUMED_TEXT_BYTES;
-        if fits {
-            self.text.push_str(text);
-            self.tokens = tokens_so_far;
+    /// Like the next two, false if no other target could go on from there.
+    pub(crate) fn add_text(&mut self, text: &str, tokens_so_far: u64) -> bool {
+        if !self.calls.is_empty() {
+            return text.trim().is_empty();
         }
-        fits
+        self.text.push_str(text);
+        self.tokens = tokens_so_far;
+        self.has_held_call &= text.trim().is_empty();
+        self.grow(text.len())
+    }
+
+    pub(crate) fn add_call(&mut self, name: &str) -> bool {
+        self.calls.push(SentCall { name: name.to_owned(), arguments: String::new() });
+        self.calls.len() <= MOST_RESUMED_CALLS && self.grow(name.len())
+    }
+
+    pub(crate) fn add_arguments(&mut self, piece: &str) -> bool {
+        self.calls.last_mut().map(|call| call.arguments.push_str(piece)).is_some() && self.grow(piece.len())
+    }
+
+    fn grow(&mut self, bytes: usize) -> bool {
+        self.bytes += bytes;
+        self.bytes <= MAX_RESUMED_TEXT_BYTES && (self.form != OutputForm::Other || self.bytes == 0)
     }
 }
 

@@ -75,6 +75,7 @@ fn format_1_opens_whole() {
     assert_opens::<Rejections>("rejections");
     assert_opens::<ReportedCost>("reported_cost");
     assert_opens::<Option<u64>>("caught_up_at");
+    assert_opens::<Vec<u32>>("finishes");
 }
 
 /// A secret has no `Debug`.

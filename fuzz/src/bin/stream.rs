@@ -19,7 +19,7 @@ fn read(request: &Request, stream: &[u8], size: usize) -> Forwarded {
     let target = &TARGETS[0];
     let mut opening_decoder = decoder_for(request, target);
     let mut decoder = decoder_for(request, target);
-    let mut writer = StreamWriter::new(request, true, false);
+    let mut writer = StreamWriter::new(request, true);
     let mut opening = Opening::Waiting;
     let mut received = Vec::new();
     for piece in stream.chunks(size).chain([&[][..]]) {

@@ -67,7 +67,7 @@ fn check_request(request: &Request, route: &Route, target: &Target, refusal: &[u
 /// Leaves out keep-alives, which go out only when a piece holds nothing else, and so the events' numbers too.
 fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], size: usize) -> (Flow, Vec<Value>) {
     let (mut writer, mut decoder, mut received) =
-        (StreamWriter::new(request, true, false), plan.decoder(request, 0), Vec::new());
+        (StreamWriter::new(request, true), plan.decoder(request, 0), Vec::new());
     for piece in stream.chunks(size).chain([&[][..]]) {
         let changed = writer.forward(&mut decoder, request, &target.provider, piece, piece.is_empty(), &|_, _| Some(1));
         received.extend_from_slice(changed.as_deref().unwrap_or(piece));

@@ -68,7 +68,7 @@ pub(crate) fn write_usage(
     out: &mut SseWriter,
 ) {
     let head = head_members(&identity.id, object, identity);
-    out.data(format_args!(r#"{{{head},"choices":[],"usage":{}}}"#, usage_object(usage, 0, cost)));
+    out.data(format_args!(r#"{{{head},"choices":[],"usage":{}}}"#, usage_object(usage, 0, &cost_members(usage, cost))));
 }
 
 /// What a completion and each of its chunks begin with.
@@ -77,7 +77,8 @@ pub(crate) fn head_members(id: &str, object: &str, identity: &Identity) -> Strin
     format!(r#""id":{},"object":"{object}","created":{created},"model":{}"#, quoted(id), quoted(model))
 }
 
-pub(crate) fn usage_object(usage: &Usage, reasoning_tokens: u64, cost: Option<NanoUsd>) -> String {
+/// Each of `own_members` has a comma before it.
+pub(crate) fn usage_object(usage: &Usage, reasoning_tokens: u64, own_members: &str) -> String {
     let Usage { cached_input, cache_write, output, .. } = usage;
     let input = usage.all_input();
     let total = usage.total();
@@ -91,5 +92,5 @@ pub(crate) fn usage_object(usage: &Usage, reasoning_tokens: u64, cost: Option<Na
     if reasoning_tokens > 0 {
         put!(&mut object, r#","completion_tokens_details":{{"reasoning_tokens":{reasoning_tokens}}}"#);
     }
-    object + &cost_members(usage, cost) + "}"
+    object + own_members + "}"
 }

@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::read_reply::google_signature;
+use super::read_calls::google_signature;
 use crate::provider::kinds::{Quirks, ToolIds, ToolLoop};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::{Json, quoted};

@@ -3,10 +3,11 @@
 pub(crate) mod encode;
 mod fit;
 mod history;
-
+mod read_calls;
 pub(crate) mod read_reply;
 mod read_request;
 pub(crate) mod request;
+mod resume;
 mod translator;
 mod write_reply;
 mod write_request;
@@ -18,7 +19,7 @@ use super::protocol::{CannedAnswer, Protocol};
 use super::translator::Translator;
 use crate::catalog::Ability;
 use crate::config::{NanoUsd, Target};
-use crate::provider::kinds::Quirks;
+use crate::provider::kinds::{Prefill, Quirks};
 use crate::provider::usage::Usage;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
@@ -27,8 +28,8 @@ use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::Recipient;
 use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
-use crate::translate::resume::ResumeMethod;
-use crate::translate::sent::{Identity, Sent};
+use crate::translate::resume::Continuation;
+use crate::translate::sent::{Identity, OutputForm};
 
 const MOST_STOP_SEQUENCES_AT_OPENAI: usize = 4;
 
@@ -97,16 +98,16 @@ impl Protocol for Chat {
         request::wants_usage(body)
     }
 
-    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
-        request::asks_for_plain_text(body)
+    fn output_form(&self, body: &JsonBody) -> OutputForm {
+        resume::output_form(body)
     }
 
     fn can_be_encoded(&self, body: &JsonBody) -> bool {
-        request::can_be_encoded(body)
+        resume::can_be_encoded(body)
     }
 
-    fn resume_method(&self, target: &Target) -> ResumeMethod {
-        request::resume_method(target)
+    fn prefill(&self, target: &Target) -> Option<Prefill> {
+        resume::prefill(target)
     }
 
     fn adapt(&self, fields: &mut Fields, target: &Target, stream: bool, changes: &mut Changes) {
@@ -114,8 +115,8 @@ impl Protocol for Chat {
         request::adapt_stream_options(fields, target, stream);
     }
 
-    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, sent: &Sent) {
-        request::ask_to_continue(fields, target, sent);
+    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, continuation: &Continuation, written: u64) {
+        resume::ask_to_continue(fields, target, continuation, written);
     }
 
     fn reply_reader(&self) -> Box<dyn ReplyReader> {

@@ -1,27 +1,15 @@
 //! Reads a chat completion or a legacy one. A chunk and a whole reply have the same outline.
 
+use super::read_calls::{CallReader, Place, google_signature};
 use crate::syntax::json::Json;
-use crate::translate::answer::event::{BlockKind, Event};
-use crate::translate::conversation::part::Arguments;
+use crate::translate::answer::event::{BlockKind, Event, StopReason};
 use crate::translate::finish::{reports_failure, stop_reason};
-use crate::translate::reader::{Detail, Head, ReplyReader, ReplyReading, StreamChange};
-
-/// A piece of a call is looked for among this many of the latest.
-const MOST_OPEN_CALLS: usize = 128;
-const LONGEST_ID: usize = 256;
+use crate::translate::reader::{Detail, Head, Repair, ReplyReader, ReplyReading, StreamChange};
 
 #[derive(Default)]
 pub(crate) struct ChatReader {
     is_whole: bool,
-    calls: Vec<SeenCall>,
-    next_key: u64,
-}
-
-struct SeenCall {
-    key: u64,
-    index: Option<u64>,
-    id: String,
-    has_name: bool,
+    calls: CallReader,
 }
 
 impl ReplyReader for ChatReader {
@@ -54,36 +42,61 @@ impl ChatReader {
         let mut reading =
             ReplyReading { head, usage, other_usage, service_tier, is_noise, ..ReplyReading::new(detail) };
         choices.each(|choice| {
-            self.read_choice(choice, &mut reading);
+            self.read_choice(body, choice, &mut reading);
             // An answer has one choice, so any others are only counted.
-            reading.detail = Detail::Summary;
+            if detail > Detail::Calls {
+                reading.detail = Detail::Summary;
+            }
             // Chunks have no blocks, and any that has a choice may be the first.
             reading.change = StreamChange::StreamStart;
         });
         Some(reading)
     }
 
-    fn read_choice<'a>(&mut self, choice: Json<'a>, reading: &mut ReplyReading<'a>) {
+    fn read_choice<'a>(&mut self, chunk: Json<'a>, choice: Json<'a>, reading: &mut ReplyReading<'a>) {
         let [index, delta, message, text, finish, error, usage] =
             choice.pick(["index", "delta", "message", "text", "finish_reason", "error", "usage"]);
-        let bit = 1 << index.count().unwrap_or(0).min(u64::from(u128::BITS) - 1);
+        let index = index.count().unwrap_or(0);
+        let bit = 1 << index.min(u64::from(u128::BITS) - 1);
+        let stop = (finish.string_len() > 0).then(|| stop_reason(finish.escaped()));
+        let place =
+            Place { chunk, choice: index, is_whole_reply: self.is_whole, is_last: stop == Some(StopReason::End) };
         reading.choices |= bit;
         reading.other_usage = usage.or(reading.other_usage);
         reading.count(text);
         // Some servers send the whole message so far beside each delta.
-        self.read_message(if self.is_whole { message.or(delta) } else { delta.or(message) }, reading);
+        self.read_message(if self.is_whole { message.or(delta) } else { delta.or(message) }, place, reading);
         if error.is_set() {
             reading.error = Some(error);
-        } else if finish.string_len() > 0 {
+        } else if let Some(stop) = stop {
             if reports_failure(finish.escaped()) {
                 reading.error = Some(finish);
             }
             reading.finished |= bit;
-            reading.emit(Detail::Calls, || Event::Stop(stop_reason(finish.escaped())));
+            reading.emit(Detail::Calls, || Event::Stop(stop));
+            if place.is_last && reading.detail == Detail::Calls && self.calls.has_call_in(index) {
+                self.repair_finish(choice, index, reading);
+            }
         }
     }
 
-    fn read_message<'a>(&mut self, message: Json<'a>, reading: &mut ReplyReading<'a>) {
+    /// A client runs a call only if it has arguments, and only if the finish says that there is one.
+    fn repair_finish<'a>(&mut self, choice: Json<'a>, index: u64, reading: &mut ReplyReading<'a>) {
+        let [delta, finish] = choice.pick(["delta", "finish_reason"]);
+        let pieces = self.calls.missing_arguments(index).join(",");
+        match delta {
+            _ if pieces.is_empty() => {}
+            _ if !delta.is_object() => reading.repair(choice, "delta", || format!(r#"{{"tool_calls":[{pieces}]}}"#)),
+            _ if !delta.get("tool_calls").is_set() => reading.repair(delta, "tool_calls", || format!("[{pieces}]")),
+            _ => {}
+        }
+        if !finish.is("tool_calls") {
+            reading.stop_repair =
+                Some(Repair { object: choice, name: "finish_reason", value: r#""tool_calls""#.into() });
+        }
+    }
+
+    fn read_message<'a>(&mut self, message: Json<'a>, place: Place, reading: &mut ReplyReading<'a>) {
         #[rustfmt::skip]
         let [content, reasoning_content, reasoning, details, refusal, calls, function, audio, images, blocks, extra] =
             message.pick([
@@ -100,9 +113,9 @@ impl ChatReader {
             reading.add_text(text);
         });
         reading.add_piece(BlockKind::Refusal, refusal);
-        calls.each(|call| self.read_call(call, reading));
-        for text in function.pick(["name", "arguments"]) {
-            reading.count(text);
+        calls.each(|call| self.calls.read(call, place, reading));
+        if function.is_set() {
+            read_legacy_call(function, place.choice, reading);
         }
 
         let has_other_output = [refusal, calls, function, audio, images, blocks].iter().any(|part| part.is_set());
@@ -112,63 +125,22 @@ impl ChatReader {
         reading.has_output |= has_other_output || details.is_set();
         reading.starts_call |= calls.is_set() || function.is_set();
         reading.is_reasoning = has_reasoning && !has_other_output && content.string_len() == 0;
-        reading.is_beyond_text |= has_other_output || is_signed;
-    }
-
-    fn read_call<'a>(&mut self, piece: Json<'a>, reading: &mut ReplyReading<'a>) {
-        let [index, id, function, extra] = piece.pick(["index", "id", "function", "extra_content"]);
-        let [name, arguments] = function.pick(["name", "arguments"]);
-        reading.count(name);
-        reading.count(arguments);
-        if reading.detail < Detail::Calls {
-            return;
-        }
-        let Some(call) = self.call_for(index.count(), id.escaped(), name.is_set()) else { return };
-        let key = call.key;
-        if !call.has_name && (name.is_set() || arguments.is_set()) {
-            call.has_name = true;
-            let signature = google_signature(extra);
-            if signature.string_len() > 0 {
-                reading.emit(Detail::Answer, || Event::Signature(signature.escaped().into()));
-            }
-            reading.emit(Detail::Calls, || Event::Call {
-                key,
-                id: call.id.clone().into(),
-                name: name.escaped().into(),
-            });
-        }
-        if arguments.is_set() {
-            reading.emit(Detail::Calls, || Event::Arguments { key, piece: Arguments::read(arguments).as_text() });
-        }
-        if self.is_whole {
-            reading.emit(Detail::Calls, || Event::BlockEnd { key });
-        }
-    }
-
-    /// The call that a piece belongs to. Some providers give every call the index 0, or none, so a new id starts a new
-    /// call too.
-    fn call_for(&mut self, index: Option<u64>, id: &str, has_name: bool) -> Option<&mut SeenCall> {
-        let id = id.get(..LONGEST_ID).unwrap_or(id);
-        let is_continued = |call: &SeenCall| {
-            let is_same = match id {
-                "" if has_name => index.is_some() || !call.has_name,
-                "" => true,
-                _ => call.id == id || (!has_name && index.is_some()),
-            };
-            !self.is_whole && call.index == index && is_same
-        };
-        if let Some(position) = self.calls.iter().rposition(is_continued) {
-            return self.calls.get_mut(position);
-        }
-        if self.calls.len() == MOST_OPEN_CALLS {
-            self.calls.remove(0);
-        }
-        self.calls.push(SeenCall { key: self.next_key, index, id: id.to_owned(), has_name: false });
-        self.next_key += 1;
-        self.calls.last_mut()
+        reading.is_beyond_rescue |=
+            is_signed || [refusal, function, audio, images, blocks].iter().any(|it| it.is_set());
     }
 }
 
-pub(crate) fn google_signature(extra_content: Json) -> Json {
-    extra_content.get("google").get("thought_signature")
+/// Such a call only ever passes through, where it has to be whole like any other.
+fn read_legacy_call<'a>(function: Json<'a>, choice: u64, reading: &mut ReplyReading<'a>) {
+    let [name, arguments] = function.pick(["name", "arguments"]);
+    reading.count(name);
+    reading.count(arguments);
+    if reading.detail != Detail::Calls {
+        return;
+    }
+    let key = u64::MAX - choice;
+    if name.is_set() {
+        reading.emit(Detail::Calls, || Event::Call { key, id: "".into(), name: name.escaped().into() });
+    }
+    reading.emit(Detail::Calls, || Event::Arguments { key, piece: arguments.escaped().into() });
 }

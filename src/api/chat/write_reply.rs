@@ -25,6 +25,12 @@ pub(crate) fn write_step(step: Step, answer: &Answer, out: &mut SseWriter) {
             delta(format_args!(r#""tool_calls":[{{"index":{index},"function":{{"arguments":"{piece}"}}}}]"#), "null");
         }
         (Step::Piece(piece), Some(block)) => delta(format_args!(r#""{}":"{piece}""#, member_for(block.kind)), "null"),
+        // Only a client that asked for usage expects a chunk without a choice.
+        (Step::End, _) if !answer.wants_usage && !answer.targets.is_empty() => {
+            let choice = format_args!(r#"{{"index":0,"delta":{{}},"finish_reason":{}}}"#, finish_reason(answer));
+            out.data(format_args!(r#"{{{},"choices":[{choice}],"usage":{}}}"#, head(answer, CHUNK), usage(answer)));
+            out.data(DONE);
+        }
         (Step::End, _) => {
             delta(format_args!(""), finish_reason(answer));
             if answer.wants_usage {
@@ -68,7 +74,7 @@ fn head(answer: &Answer, object: &str) -> String {
 }
 
 fn usage(answer: &Answer) -> String {
-    usage_object(&answer.usage, answer.reasoning_tokens, answer.cost)
+    usage_object(&answer.usage, answer.reasoning_tokens, &answer.usage_members())
 }
 
 fn call_members(block: &Block) -> String {

@@ -1,7 +1,7 @@
 //! Writes a conversation as a chat request.
 
 use super::history::{ACKNOWLEDGEMENT, UNSIGNED, signature_member};
-use super::request::prefill_flag;
+use super::resume::{prefill, prefill_flag};
 use crate::provider::kinds::{Prefill, Quirks, ToolLoop};
 use crate::syntax::compose::{Escaped, paragraphs, put, put_item};
 use crate::syntax::fields::Fields;
@@ -16,7 +16,7 @@ use crate::translate::skip::Skip;
 pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
     let quirks = Quirks::of(&to.target.provider);
     let mut fields = Fields::of(Json::default());
-    let flag = match Prefill::of(to.target) {
+    let flag = match prefill(to.target) {
         _ if !conversation.has_prefill => "",
         None | Some(Prefill::PrefixFlagAtBetaPath) => return Err(Skip::prefill()),
         Some(prefill) => prefill_flag(&mut fields, prefill),

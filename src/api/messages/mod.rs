@@ -20,6 +20,7 @@ use super::protocol::{CannedAnswer, Protocol};
 use super::translator::Translator;
 use crate::catalog::Ability;
 use crate::config::Target;
+use crate::provider::kinds::Prefill;
 use crate::provider::usage::UsageRules;
 use crate::syntax::body::JsonBody;
 use crate::syntax::fields::Fields;
@@ -28,8 +29,8 @@ use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::Recipient;
 use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
-use crate::translate::resume::ResumeMethod;
-use crate::translate::sent::Sent;
+use crate::translate::resume::Continuation;
+use crate::translate::sent::OutputForm;
 
 pub(crate) struct Messages;
 
@@ -57,6 +58,7 @@ impl Protocol for Messages {
                 media_parts: &[("image", Ability::Images), ("document", Ability::Pdf)],
             },
             usage: UsageRules { cache_is_beside_input: true, has_no_output: false },
+            needs_event_names: true,
             ..ApiFacts::USUAL
         }
     }
@@ -103,21 +105,21 @@ impl Protocol for Messages {
         thinking::fit_budget(fields);
     }
 
-    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
-        resume::asks_for_plain_text(body)
+    fn output_form(&self, body: &JsonBody) -> OutputForm {
+        resume::output_form(body)
     }
 
-    fn resume_method(&self, target: &Target) -> ResumeMethod {
-        resume::method(target)
+    fn prefill(&self, target: &Target) -> Option<Prefill> {
+        resume::prefill(target)
     }
 
-    fn ask_to_continue(&self, fields: &mut Fields, target: &Target, sent: &Sent) {
-        resume::ask_to_continue(fields, target, sent);
+    fn ask_to_continue(&self, fields: &mut Fields, _target: &Target, continuation: &Continuation, written: u64) {
+        resume::ask_to_continue(fields, continuation, written);
         thinking::fit_budget(fields);
     }
 
     fn reply_reader(&self) -> Box<dyn ReplyReader> {
-        Box::new(read_reply::MessagesReader)
+        Box::new(read_reply::MessagesReader::default())
     }
 
     fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {

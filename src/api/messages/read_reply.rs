@@ -7,7 +7,20 @@ use crate::translate::conversation::part::Arguments;
 use crate::translate::finish::{reports_failure, stop_reason};
 use crate::translate::reader::{Detail, Head, ReplyReader, ReplyReading, StreamChange};
 
-pub(crate) struct MessagesReader;
+#[derive(Default)]
+pub(crate) struct MessagesReader {
+    /// The calls of hosted tools that have had no result. A history that ends with one is refused.
+    awaited_results: usize,
+    has_call: bool,
+}
+
+impl MessagesReader {
+    fn note_hosted_block(&mut self, block: Json) {
+        let kind = block.get("type").escaped();
+        self.awaited_results += usize::from(kind.ends_with("_tool_use"));
+        self.awaited_results = self.awaited_results.saturating_sub(kind.ends_with("_tool_result").into());
+    }
+}
 
 impl ReplyReader for MessagesReader {
     fn read_event<'a>(&mut self, event: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>> {
@@ -21,26 +34,42 @@ impl ReplyReader for MessagesReader {
         let mut reading = ReplyReading::new(detail);
         match &*kind.text() {
             "content_block_delta" => read_delta(key, delta, &mut reading),
-            "content_block_start" => read_block(index, block, &mut reading),
+            "content_block_start" => {
+                self.note_hosted_block(block);
+                read_block(index, block, &mut reading);
+            }
             "content_block_stop" => {
                 reading.change = StreamChange::BlockEnd;
                 reading.emit(Detail::Calls, || Event::BlockEnd { key });
             }
             "message_start" => {
-                let [id, model, usage] = message.pick(["id", "model", "usage"]);
+                let [id, model, content, reason, usage] =
+                    message.pick(["id", "model", "content", "stop_reason", "usage"]);
+                // In programmatic tool calling, this event holds the whole message.
+                read_blocks(content, &mut reading);
+                if reading.has_output {
+                    reading.is_beyond_rescue = true;
+                    read_stop(reason, &mut reading);
+                }
                 reading.head = Head { id, model, ..Head::default() };
                 reading.other_usage = usage;
                 reading.change = StreamChange::StreamStart;
             }
             "message_delta" => {
                 reading.usage = usage;
-                read_stop(delta.get("stop_reason"), &mut reading);
+                let reason = delta.get("stop_reason");
+                read_stop(reason, &mut reading);
+                if self.has_call && reason.is("end_turn") {
+                    reading.repair(delta, "stop_reason", || r#""tool_use""#.to_owned());
+                }
             }
             "message_stop" => reading.is_terminal = true,
             "ping" => reading.emit(Detail::Answer, || Event::KeepAlive),
             "error" => reading.error = Some(event),
             _ => {}
         }
+        self.has_call |= reading.starts_call;
+        reading.awaits_hosted_result = self.awaited_results > 0;
         Some(reading)
     }
 
@@ -52,16 +81,20 @@ impl ReplyReader for MessagesReader {
         }
         let mut reading =
             ReplyReading { head: Head { id, model, ..Head::default() }, usage, ..ReplyReading::new(detail) };
-        content.each_numbered(|key, block| {
-            read_block(Some(key), block, &mut reading);
-            reading.emit(Detail::Calls, || Event::BlockEnd { key });
-        });
+        read_blocks(content, &mut reading);
         read_stop(reason, &mut reading);
         if !reading.has_output {
             reading.error = reading.error.or(reading.error_if_empty);
         }
         Some(reading)
     }
+}
+
+fn read_blocks<'a>(content: Json<'a>, reading: &mut ReplyReading<'a>) {
+    content.each_numbered(|key, block| {
+        read_block(Some(key), block, reading);
+        reading.emit(Detail::Calls, || Event::BlockEnd { key });
+    });
 }
 
 fn read_block<'a>(index: Option<u64>, block: Json<'a>, reading: &mut ReplyReading<'a>) {
@@ -83,7 +116,6 @@ fn read_block<'a>(index: Option<u64>, block: Json<'a>, reading: &mut ReplyReadin
         }
         _ => {
             reading.has_output |= block_type.is_set();
-            reading.is_beyond_text |= block_type.is_set();
             BlockKind::Call
         }
     };

@@ -1,6 +1,6 @@
 //! Writes an answer as a message, whole or streamed.
 
-use crate::provider::usage::{Usage, cost_members};
+use crate::provider::usage::Usage;
 use crate::syntax::compose::put_item;
 use crate::syntax::json::quoted;
 use crate::syntax::sse_writer::SseWriter;
@@ -78,10 +78,7 @@ fn content(block: &Block, signature: &str) -> String {
 fn usage(answer: &Answer) -> String {
     let Usage { input, cached_input, cache_write, output, .. } = answer.usage;
     let cache = format_args!(r#""cache_creation_input_tokens":{cache_write},"cache_read_input_tokens":{cached_input}"#);
-    format!(
-        r#"{{"input_tokens":{input},{cache},"output_tokens":{output}{}}}"#,
-        cost_members(&answer.usage, answer.cost)
-    )
+    format!(r#"{{"input_tokens":{input},{cache},"output_tokens":{output}{}}}"#, answer.usage_members())
 }
 
 fn stop_sequence(answer: &Answer) -> String {

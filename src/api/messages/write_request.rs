@@ -1,8 +1,9 @@
 //! Writes a conversation as a Messages request.
 
 use super::cache;
+use super::resume::prefill;
 use super::thinking::REDACTED;
-use crate::provider::kinds::{Prefill, ToolIds};
+use crate::provider::kinds::ToolIds;
 use crate::syntax::compose::{put, put_item};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
@@ -19,7 +20,7 @@ const GO_ON: &str = r#"{"role":"user","content":[{"type":"text","text":"Go on."}
 
 /// A request without an output limit gets one when it is fitted to its model.
 pub(crate) fn write(conversation: &mut Conversation, to: &Recipient) -> Result<Fields<'static>, Skip> {
-    if conversation.has_prefill && Prefill::of(to.target).is_none() {
+    if conversation.has_prefill && prefill(to.target).is_none() {
         return Err(Skip::prefill());
     }
     let mut fields = Fields::of(Json::default());

@@ -26,7 +26,8 @@ use crate::syntax::sse_writer::SseWriter;
 use crate::translate::author::{Recipient, StoredState};
 use crate::translate::changes::Changes;
 use crate::translate::reader::ReplyReader;
-use crate::translate::sent::Sent;
+use crate::translate::resume::Continuation;
+use crate::translate::sent::OutputForm;
 
 pub(crate) struct Responses;
 
@@ -108,16 +109,16 @@ impl Protocol for Responses {
         body.field("background").is_true()
     }
 
-    fn asks_for_plain_text(&self, body: &JsonBody) -> bool {
-        resume::asks_for_plain_text(body)
+    fn output_form(&self, body: &JsonBody) -> OutputForm {
+        resume::output_form(body)
     }
 
     fn can_be_encoded(&self, body: &JsonBody) -> bool {
         resume::can_be_encoded(body)
     }
 
-    fn ask_to_continue(&self, fields: &mut Fields, _target: &Target, sent: &Sent) {
-        resume::ask_to_continue(fields, sent);
+    fn ask_to_continue(&self, fields: &mut Fields, _target: &Target, continuation: &Continuation, written: u64) {
+        resume::ask_to_continue(fields, continuation, written);
     }
 
     fn reply_reader(&self) -> Box<dyn ReplyReader> {

@@ -34,15 +34,17 @@ pub(crate) struct OutputItem<'a> {
     content: Json<'a>,
     summary: Json<'a>,
     encrypted: Json<'a>,
+    execution: Json<'a>,
 }
 
 impl<'a> OutputItem<'a> {
     pub(crate) fn new(key: u64, item: Json<'a>) -> Self {
         #[rustfmt::skip]
-        let [kind, id, call_id, name, namespace, arguments, content, summary, encrypted] = item.pick([
+        let [kind, id, call_id, name, namespace, arguments, content, summary, encrypted, execution] = item.pick([
             "type", "id", "call_id", "name", "namespace", "arguments", "content", "summary", "encrypted_content",
+            "execution",
         ]);
-        Self { key, kind, id, call_id, name, namespace, arguments, content, summary, encrypted }
+        Self { key, kind, id, call_id, name, namespace, arguments, content, summary, encrypted, execution }
     }
 
     /// Every item but a message and reasoning is a tool call.
@@ -57,6 +59,10 @@ impl<'a> OutputItem<'a> {
     /// Whether the events that every API has would lose something of the item.
     pub(crate) fn is_opaque(&self) -> bool {
         self.namespace.is_set() || (self.block_kind() == BlockKind::Call && !self.kind.is("function_call"))
+    }
+
+    pub(crate) fn is_client_call(&self) -> bool {
+        CLIENT_CALLS.contains(&self.kind.escaped()) || self.execution.is("client")
     }
 
     pub(crate) fn start(&self, index: Option<u64>) -> StreamChange<'a> {
@@ -101,8 +107,8 @@ impl<'a> OutputItem<'a> {
         let kind = self.block_kind();
         let is_call = kind == BlockKind::Call && self.kind.is_set();
         reading.has_output |= is_call;
-        reading.is_beyond_text |= is_call;
-        reading.starts_call |= CLIENT_CALLS.contains(&self.kind.escaped());
+        reading.is_beyond_rescue |= self.is_client_call() && self.is_opaque();
+        reading.starts_call |= self.is_client_call();
         reading.count(self.arguments);
 
         let emitted_as = emits_text.then_some(kind);

@@ -44,12 +44,12 @@ impl ReplyReader for ResponsesReader {
             "output_item.done" => self.read_item_end(index.count().unwrap_or(0), item, &mut reading),
             "audio.delta" => {
                 reading.has_output = true;
-                reading.is_beyond_text = true;
+                reading.is_beyond_rescue = true;
             }
             _ => {
                 reading.has_output = text.string_len() > 0;
                 reading.is_reasoning = name.starts_with("reasoning");
-                reading.is_beyond_text = name.starts_with("refusal");
+                reading.is_beyond_rescue = name.starts_with("refusal");
                 if name.ends_with(".delta") && delta.is_string() {
                     self.read_delta(name, index, delta, &mut reading);
                 } else {
@@ -123,7 +123,8 @@ impl ResponsesReader {
         let emitted = self.open_items.remove(&key).unwrap_or_default();
         if is_kept_whole(&item, reading) {
             item.count(reading);
-            reading.emit(Detail::AnswerInSameApi, || Event::Item(written.raw().into()));
+            let event = if item.is_client_call() { Event::Item } else { Event::HostedItem };
+            reading.emit(Detail::AnswerInSameApi, || event(written.raw().into()));
         } else {
             item.finish(emitted, reading);
         }

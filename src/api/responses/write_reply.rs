@@ -3,7 +3,7 @@
 use std::fmt::Arguments;
 
 use crate::api::errors::ClientError;
-use crate::provider::usage::{Usage, cost_members};
+use crate::provider::usage::Usage;
 use crate::syntax::compose::{escape, put_item};
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
@@ -233,5 +233,5 @@ fn usage(answer: &Answer) -> String {
     let cache = format_args!(r#"{{"cached_tokens":{cached_input},"cache_write_tokens":{cache_write}}}"#);
     let input = format!(r#""input_tokens":{},"input_tokens_details":{cache}"#, usage.all_input());
     let output = format_args!(r#""output_tokens":{output},"output_tokens_details":{{"reasoning_tokens":{reasoning}}}"#);
-    format!(r#"{{{input},{output},"total_tokens":{}{}}}"#, usage.total(), cost_members(&usage, answer.cost))
+    format!(r#"{{{input},{output},"total_tokens":{}{}}}"#, usage.total(), answer.usage_members())
 }

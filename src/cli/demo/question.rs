@@ -95,9 +95,11 @@ impl DemoRequest {
     }
 
     fn rest_of(&self, text: &str, continuation: ContinuationStyle) -> String {
-        let said = self.already_said(text).unwrap_or_default().chars().count();
+        let start = self.already_said(text).unwrap_or_default();
+        let said = start.chars().count();
         let skipped = match continuation {
-            ContinuationStyle::Continue => said,
+            ContinuationStyle::Continue => self.before_last_words(&start).map_or(said, |head| head.chars().count()),
+            ContinuationStyle::Ignore => said,
             ContinuationStyle::Restart => 0,
             ContinuationStyle::Overlap(repeated) => said.saturating_sub(repeated),
         };
@@ -111,12 +113,21 @@ impl DemoRequest {
             let mut starts = text.char_indices().rev().filter_map(|(end, _)| text.get(..end));
             return starts.find(|start| prompt.ends_with(start)).map(str::to_owned);
         }
-        let content = self.turns().iter().rev().take(2).find(|turn| is_assistant(turn))?.get("content")?;
-        let said = match content.as_array() {
-            Some(parts) => parts.iter().filter_map(|part| part.get("text")?.as_str()).collect(),
-            None => content.as_str()?.to_owned(),
-        };
-        Some(said).filter(unfinished)
+        text_of(self.turns().iter().rev().take(2).find(|turn| is_assistant(turn))?).filter(unfinished)
+    }
+
+    /// The part of `said` before the words with which an instruction ends.
+    fn before_last_words<'s>(&self, said: &'s str) -> Option<&'s str> {
+        let instruction = text_of(self.turns().last().filter(|turn| !is_assistant(turn))?)?;
+        said.trim_end().strip_suffix(instruction.split_once("\n\n")?.1)
+    }
+}
+
+fn text_of(turn: &Value) -> Option<String> {
+    let content = turn.get("content")?;
+    match content.as_array() {
+        Some(parts) => Some(parts.iter().filter_map(|part| part.get("text")?.as_str()).collect()),
+        None => content.as_str().map(str::to_owned),
     }
 }
 

@@ -47,8 +47,11 @@ pub struct ScriptedUsage {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ContinuationStyle {
+    /// Goes on after a prefill, or begins with the last words where it is asked to.
     #[default]
     Continue,
+    /// Goes on without those words.
+    Ignore,
     Restart,
     /// Repeats this many characters first.
     Overlap(usize),

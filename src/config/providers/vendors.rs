@@ -1,7 +1,7 @@
 //! The vendors that have one public address, and so need no entry under `providers`.
 
 use crate::catalog::{List, catalog};
-use crate::config::{Endpoint, Kind};
+use crate::config::Kind;
 
 pub struct Vendor {
     pub name: &'static str,
@@ -47,6 +47,10 @@ impl Vendor {
         VENDORS.iter().find(|vendor| vendor.kind == kind && kind != Kind::Compatible)
     }
 
+    pub(crate) fn at_host(host: &str) -> Option<&'static Self> {
+        VENDORS.iter().find(|vendor| vendor.base_url.split('/').nth(2) == Some(host))
+    }
+
     pub fn models(&self) -> Option<&'static List> {
         catalog().list(self.list)
     }
@@ -54,8 +58,7 @@ impl Vendor {
 
 /// The catalog's list for a provider. The host says more than the kind, which may only describe the API.
 pub fn models_at(kind: Kind, host: &str) -> Option<&'static List> {
-    let is_at_host = |vendor: &&Vendor| Endpoint::parse(vendor.base_url).is_ok_and(|own| own.host == host);
-    match (VENDORS.iter().find(is_at_host).or(Vendor::of_kind(kind)), kind) {
+    match (Vendor::at_host(host).or(Vendor::of_kind(kind)), kind) {
         (Some(vendor), _) => vendor.models(),
         (None, Kind::Azure) => catalog().list("azure"),
         (None, Kind::Bedrock) => catalog().list("aws"),

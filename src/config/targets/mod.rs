@@ -59,7 +59,8 @@ pub struct Target {
     pub(crate) limits: Option<Arc<Tenant>>,
     pub(crate) retries: Option<u64>,
     pub(crate) check_every: Option<Millis>,
-    pub resume: Resume,
+    /// `None` leaves it to what is known of the model.
+    pub resume: Option<Resume>,
     pub(crate) params: Params,
     pub breaker: BreakerSettings,
     pub timeouts: Timeouts,

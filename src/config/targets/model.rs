@@ -4,7 +4,7 @@ use crate::catalog::{Abilities, Ability, List, Model, catalog, names};
 use crate::config::document::TargetSpec;
 use crate::config::error::{ConfigError, nearest};
 use crate::config::values::words::Lack;
-use crate::config::{Kind, Provider, Target, Vendor};
+use crate::config::{Kind, Provider, Resume, Target, Vendor};
 
 /// A model's name in the catalog, and the list in which it is looked for.
 #[derive(Clone, Copy)]
@@ -56,6 +56,11 @@ impl Target {
     pub fn all_lacks(&self) -> Abilities {
         let rest = self.catalog.lacks.without(Abilities::from_iter(Ability::CONFIGURABLE));
         self.lacks.map_or(self.catalog.lacks, |configured| configured.with(rest))
+    }
+
+    /// Whether it is given a broken text as a prefill, where the configuration leaves that to `is_known_to_work`.
+    pub(crate) fn prefills(&self, is_known_to_work: bool) -> bool {
+        self.resume.map_or(is_known_to_work, |resume| resume == Resume::Prefill)
     }
 
     /// The name that says most about which model it is.

@@ -86,10 +86,10 @@ impl<'de, const MOST_BARE: u32> Deserialize<'de> for SpanOrOff<MOST_BARE> {
 }
 
 /// For the same reason.
-pub(crate) fn resume_or_false<'de, D: Deserializer<'de>>(input: D) -> Result<Resume, D::Error> {
+pub(crate) fn resume_or_false<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Resume>, D::Error> {
     match Value::deserialize(input)? {
-        Value::Bool(false) => Ok(Resume::Off),
-        written => Resume::deserialize(written).map_err(D::Error::custom),
+        Value::Bool(false) => Ok(Some(Resume::Off)),
+        written => Option::deserialize(written).map_err(D::Error::custom),
     }
 }
 

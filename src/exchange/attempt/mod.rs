@@ -2,6 +2,7 @@
 
 mod cancelled;
 mod key;
+mod packing;
 mod progress;
 mod report;
 mod state;

@@ -1,5 +1,6 @@
 //! One attempt and its states. docs/architecture.md has the diagram.
 
+use super::packing::Packing;
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
 use crate::breaker::{CallResult, Circuit, Permit, TargetHandle, Waits};
@@ -16,7 +17,7 @@ use crate::gateway::{Gateway, echoes_key};
 use crate::provider::key_ring::Key;
 use crate::stream::decoder::{Decoder, Flow};
 use crate::syntax::draft::Draft;
-use crate::syntax::http::{Headers, is_compressed, is_event_stream};
+use crate::syntax::http::{Headers, is_event_stream};
 use crate::translate::sent::Sent;
 
 /// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
@@ -45,6 +46,9 @@ pub(crate) struct Attempt {
     /// It goes on with an answer that another attempt began.
     pub is_continuation: bool,
     asks_to_continue: bool,
+    pub is_prefill: bool,
+    /// For a stream that came compressed.
+    pub(super) packing: Option<Packing>,
     /// When the attempt fails for want of output.
     pub deadline: Millis,
     /// When it is left for another target, if one is usable by then. Never after `deadline`.
@@ -85,7 +89,10 @@ impl Attempt {
         failover: &Failover,
         now: Now,
     ) -> Self {
-        let decoder = plan.decoder(&request.body, now.unix_ms);
+        let mut decoder = plan.decoder(&request.body, now.unix_ms);
+        if request.body.is_stream() {
+            decoder.expect_finish(candidate.target.state.finishes.due(&candidate.target.config, plan.api()));
+        }
         let timeouts = candidate.target.config.timeouts;
         let now = now.ms;
         let deadline = failover.deadline().min(now + timeouts.response);
@@ -99,6 +106,8 @@ impl Attempt {
             began: now,
             is_continuation: false,
             asks_to_continue: false,
+            is_prefill: false,
+            packing: None,
             first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
             waits: None,
             reuses_connection: false,
@@ -197,6 +206,13 @@ impl Attempt {
         }
     }
 
+    /// Teaches the target that its model gives a finish reason.
+    pub(crate) fn note_finish(&self, request: &ClientRequest) {
+        if let Some(has_call) = self.decoder.unexpected_finish().filter(|_| request.body.is_stream()) {
+            self.handle().state.finishes.note_finish(self.target(), self.plan.api(), has_call);
+        }
+    }
+
     fn shows_speed(&self, request: &ClientRequest) -> bool {
         request.shows_health() && !self.hides_progress(request) && !request.body.runs_in_background()
     }
@@ -231,12 +247,13 @@ impl Attempt {
         }
         if let Some(sent) = sent {
             self.asks_to_continue = true;
+            self.is_prefill = self.plan.prefill_for(sent).is_some();
             self.decoder.note_continuation(sent);
         }
         let (headers, body) = self.write(request, sent);
         let target = self.target();
         let timeout = self.first_token_deadline.saturating_sub(cx.now.ms).max(1);
-        let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent.is_some());
+        let path = self.plan.path(&request.body, target, request.head.query.as_deref(), sent);
         carrier.send(ProviderRequest { provider: &target.provider, path, headers, body, timeout }, request, cx);
     }
 
@@ -256,7 +273,8 @@ impl Attempt {
 
     /// False if the attempt waits for no headers.
     pub(crate) fn receive_head(&mut self, status: u16, mut headers: Headers, request: &ClientRequest) -> bool {
-        let has_events = status == 200 && is_event_stream(&headers) && !is_compressed(&headers);
+        let packing = (status == 200 && request.body.is_stream()).then(|| Packing::take_from(&mut headers)).flatten();
+        let has_events = status == 200 && is_event_stream(&headers) && packing.as_ref().is_none_or(Packing::is_live);
         let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
         match self.state {
             AttemptState::Sent | AttemptState::Opening if is_live => self.state = AttemptState::Opening,
@@ -269,6 +287,7 @@ impl Attempt {
         }
         self.reply = ReplyFacts::of_head(status, &headers, self.key_text(&request.gateway));
         self.status = Some(status);
+        self.packing = packing;
         self.headers = headers;
         true
     }
@@ -293,6 +312,7 @@ impl Attempt {
         self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
         self.handle().state.note_output(now);
         self.decoder.rewind();
+        self.packing.iter_mut().for_each(Packing::rewind);
         self.state = AttemptState::Streaming(StreamProgress::new(self.target(), self.began, now.ms));
     }
 

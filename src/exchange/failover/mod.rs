@@ -106,6 +106,16 @@ impl Failover {
         self.selection.attempts_left()
     }
 
+    /// Whether any target may still be tried, even if it is not usable at the moment.
+    pub(crate) fn has_target_left(&self) -> bool {
+        self.selection.has_target_left()
+    }
+
+    /// Whether `next` is about to start another attempt after a failure, with no wait of its own.
+    pub(crate) fn is_starting_over(&self, now: Millis) -> bool {
+        self.attempts_made > 0 && now < self.deadline && self.selection.wake_at().is_none() && self.has_target_left()
+    }
+
     pub(crate) fn has_usable_target(&self, now: Now) -> bool {
         self.selection.has_usable_target(now)
     }
@@ -211,6 +221,12 @@ impl Failover {
         let is_last_resort = mending.is_last_resort();
         candidate.mending = mending;
         if is_last_resort { self.put_back(candidate) } else { self.put_first(candidate) }
+    }
+
+    /// Gives a target its second try at a continuation, at once.
+    pub(crate) fn ask_again(&mut self, mut candidate: Candidate, mending: Mending) {
+        candidate.mending = mending;
+        self.put_first(candidate);
     }
 
     /// The target that the request would like best.

@@ -98,6 +98,10 @@ impl Selection {
         self.candidates.iter().map(|candidate| 1 + candidate.retries).sum::<u64>() + self.retries.last_resort_attempts()
     }
 
+    pub(crate) fn has_target_left(&self) -> bool {
+        self.candidates.iter().any(|candidate| self.may_try(candidate)) || self.retries.last_resort_attempts() > 0
+    }
+
     pub(crate) fn has_usable_target(&self, now: Now) -> bool {
         self.has_usable_target_from(0, now)
     }

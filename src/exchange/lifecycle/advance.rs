@@ -40,6 +40,11 @@ impl Exchange {
     }
 
     fn next_attempt(&mut self, cx: &mut EventContext) -> Next {
+        // Without a pipe, the next attempt at a whole reply must begin before the failed one's callback ends.
+        let can_wait = self.transport.is_piped() || self.response.has_output();
+        if can_wait && self.failover.is_starting_over(cx.now.ms) && !cx.worker.batches.admit(self.request.id) {
+            return Next::Wait;
+        }
         let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
         let written = sent.map(|sent| Usage { input: sent.input_tokens(), output: sent.tokens(), ..Usage::default() });
         let had_waited = self.failover.waits_for_budget();

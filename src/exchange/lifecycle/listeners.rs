@@ -54,7 +54,9 @@ impl Exchange {
     pub(crate) fn stream_piece(&mut self, carrier: Carrier, piece: &[u8], end: bool, cx: &mut EventContext) {
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_metering() => {
-                attempt.decoder.read_unsent(&attempt.candidate.target.config.provider, piece, end);
+                let (plain, end) = attempt.unpack(piece, end);
+                let provider = &attempt.candidate.target.config.provider;
+                attempt.decoder.read_unsent(provider, plain.as_deref().unwrap_or(piece), end);
                 if attempt.decoder.flow() != Flow::Running {
                     let id = attempt.id;
                     self.end_metering(id, cx);

@@ -28,6 +28,13 @@ impl Exchange {
         if status != 200 {
             attempt.handle().state.observations.return_connection();
         }
+        // The model may take no prefill after all, or its provider may lack the path for one.
+        let may_be_prefill = matches!(failure.fault, Fault::CallerError | Fault::UnservedApi | Fault::UnknownModel);
+        if let Some(mending) = attempt.plan.insist().filter(|_| attempt.is_prefill && may_be_prefill) {
+            let candidate = attempt.candidate.clone();
+            self.fail(id, AttemptError { reason: Reason::CallerError, penalty: Penalty::None, ..error }, cx);
+            return self.failover.ask_again(candidate, mending);
+        }
         let is_rejection = matches!(failure.fault, Fault::CallerError | Fault::ContextWindow | Fault::ContentFilter);
         let is_down = is_rejection
             && request.shows_health()

@@ -29,6 +29,7 @@ impl Exchange {
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
         attempt.note_key_answered(cx.now);
+        attempt.note_finish(&self.request);
         self.bill.charge(&self.request, attempt, usage, &mut self.log, cx);
     }
 

@@ -28,14 +28,15 @@ impl Exchange {
         self.log.first_token_ms.get_or_insert(cx.now.ms.saturating_sub(self.log.began.ms));
         self.log.target = Some(attempt.target().name.clone());
         self.failover.stop_waiting(cx);
-        self.failover.retain(|target| target.resume != Resume::Off);
+        self.failover.retain(|target| target.resume != Some(Resume::Off));
+        let has_other_target = self.failover.has_target_left();
         if let Some(stream) = self.response.stream_mut() {
             attempt.is_continuation = stream.has_output();
-            return stream.connect(id);
+            return stream.connect(id, &self.request, has_other_target);
         }
         let carried_by = attempt.carrier_can(|carrier| carrier.is_client_response).then_some(id);
-        let mut stream = Stream::new(&self.request, self.failover.attempts_left() > 0, carried_by, cx.now.ms);
-        stream.connect(id);
+        let mut stream = Stream::new(&self.request, carried_by, cx.now.ms);
+        stream.connect(id, &self.request, has_other_target);
         self.response.begin_stream(stream);
         let headers = std::mem::take(&mut attempt.headers);
         let answerer = Answerer::of(attempt);
@@ -51,11 +52,10 @@ impl Exchange {
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
         let attempt = self.attempts.get_mut(id)?;
-        let replacement =
-            self.response.stream_mut()?.feed(attempt, &self.request.body, self.bill.whole_cost(), piece, cx);
+        let replacement = self.response.stream_mut()?.feed(attempt, &self.request, self.bill.whole_cost(), piece, cx);
         let flow = attempt.decoder.flow();
-        let fits = self.hold_bytes() || {
-            self.response.stream_mut()?.writer.forget_text();
+        let fits = flow != Flow::Running || self.hold_bytes() || {
+            self.response.stream_mut()?.give_up_rescue(cx);
             self.hold_bytes()
         };
         match flow {
@@ -114,13 +114,25 @@ impl Exchange {
         if !blames_provider {
             error.penalty = Penalty::None;
         }
+        let has_missed_join = stream.writer.has_missed_join();
+        if has_missed_join {
+            attempt.reply.error.code = Some("not_joined".to_owned());
+            error.detail = Some("its continuation did not join the answer".to_owned());
+        } else if error.reason == Reason::CallerError {
+            // The client can act only on the provider's own words.
+            error.detail.clone_from(&attempt.reply.error.message);
+        }
+        let second_try = attempt.plan.insist().filter(|_| has_missed_join).map(|it| (attempt.candidate.clone(), it));
         // A target that fails to continue an answer says nothing about the request, unless it refuses the content.
         let is_refused =
             failure.fault == Fault::ContentFilter || (error.reason == Reason::CallerError && !attempt.is_continuation);
         let is_resumable = !is_refused && stream.writer.sent().is_some();
-        stream.disconnect(&usage);
+        stream.disconnect(attempt, &usage);
         let id = attempt.id;
         self.record_failure(id, error, cx);
+        if let Some((candidate, mending)) = second_try {
+            self.failover.ask_again(candidate, mending);
+        }
         self.failover.retain(|_| is_resumable);
         self.failover.restart(cx.now.ms);
     }
@@ -134,7 +146,7 @@ impl Exchange {
     /// The first one takes the headers with it, which then cannot name the target that answers.
     pub(super) fn keep_alive(&mut self, cx: &mut EventContext) {
         if self.response.is_unsent() {
-            self.response.begin_stream(Stream::new(&self.request, self.failover.attempts_left() > 0, None, cx.now.ms));
+            self.response.begin_stream(Stream::new(&self.request, None, cx.now.ms));
             let headers = vec![pair("content-type", "text/event-stream"), pair("cache-control", "no-cache")];
             self.response.release_stream(headers, own_headers(&self.log, &self.failover, None, cx.now), cx);
         }

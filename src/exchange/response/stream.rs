@@ -1,7 +1,7 @@
 //! A streamed response that has begun. It outlives the attempts that feed it.
 
+use super::LONGEST_SILENCE;
 use super::edge_outlet::{EdgeOutlet, Forwarded};
-use crate::api::request::Request;
 use crate::billing::cost;
 use crate::config::{Millis, NanoUsd};
 use crate::exchange::attempt::{Attempt, AttemptId};
@@ -32,14 +32,8 @@ enum StreamStage {
 
 impl Stream {
     /// `carried_by` is the attempt whose own response the client gets, where there is no pipe.
-    pub(crate) fn new(
-        request: &ClientRequest,
-        has_other_target: bool,
-        carried_by: Option<AttemptId>,
-        now: Millis,
-    ) -> Self {
-        let route = &request.route.config;
-        let writer = StreamWriter::new(&request.body, route.resume && has_other_target, route.hold_tool_calls);
+    pub(crate) fn new(request: &ClientRequest, carried_by: Option<AttemptId>, now: Millis) -> Self {
+        let writer = StreamWriter::new(&request.body, request.route.config.resume);
         let stage = StreamStage::AwaitingOutput;
         let edge = carried_by.map(EdgeOutlet::new);
         Self { writer, stage, edge, silent_since: now, has_output: false }
@@ -71,14 +65,20 @@ impl Stream {
         self.writer.held_bytes() + self.edge.as_ref().map_or(0, EdgeOutlet::held_bytes)
     }
 
-    pub(crate) fn connect(&mut self, source: AttemptId) {
+    /// `has_other_target` says whether any could take over from this source.
+    pub(crate) fn connect(&mut self, source: AttemptId, request: &ClientRequest, has_other_target: bool) {
+        // A continuation needs the text that it joins.
+        if !has_other_target && !self.has_output {
+            self.writer.give_up_rescue();
+        }
+        self.writer.hold_calls(has_other_target && request.route.config.hold_tool_calls);
         self.stage = StreamStage::Flowing(source);
         self.has_output = true;
     }
 
     /// The source has broken off, having used this much.
-    pub(crate) fn disconnect(&mut self, usage: &Usage) {
-        self.writer.interrupt(usage);
+    pub(crate) fn disconnect(&mut self, source: &Attempt, usage: &Usage) {
+        self.writer.interrupt(&source.decoder, usage);
         self.stage = StreamStage::AwaitingOutput;
     }
 
@@ -88,21 +88,30 @@ impl Stream {
     pub(crate) fn feed(
         &mut self,
         source: &mut Attempt,
-        request: &Request,
+        request: &ClientRequest,
         earlier_cost: Option<NanoUsd>,
         (piece, end): (&[u8], bool),
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
+        let (plain, end) = source.unpack(piece, end);
         let target = &source.candidate.target.config;
         let outputs = source.decoder.output_events();
         let price: Pricer = &|usage, extras| Some(cost::billed(target, usage, extras)?.saturating_add(earlier_cost?));
-        let replacement = self.writer.forward(&mut source.decoder, request, &target.provider, piece, end, price);
+        let read = plain.as_deref().unwrap_or(piece);
+        let changed = self.writer.forward(&mut source.decoder, &request.body, &target.provider, read, end, price);
+        let mut replacement = changed.or(plain);
+        let longest_silence = target.timeouts.keep_alive.map(|every| every.min(LONGEST_SILENCE));
         let has_output = source.decoder.output_events() > outputs;
         source.note_piece(piece.len(), has_output, cx);
         if has_output && replacement.as_ref().is_none_or(|bytes| !bytes.is_empty()) {
             self.silent_since = cx.now.ms;
         }
         if self.carried_by() == Some(source.id) {
+            // Without a pipe, only a piece that is held back leaves room for a keep-alive.
+            let is_due = longest_silence.is_some_and(|longest| self.silent_since + longest <= cx.now.ms);
+            if let Some(nothing) = replacement.as_mut().filter(|bytes| is_due && bytes.is_empty()) {
+                *nothing = self.next_keep_alive(request, cx);
+            }
             return replacement;
         }
         self.write(replacement.unwrap_or_else(|| piece.to_vec()), cx);
@@ -110,9 +119,21 @@ impl Stream {
     }
 
     pub(crate) fn keep_alive(&mut self, request: &ClientRequest, cx: &mut EventContext) {
-        let bytes = self.writer.keep_alive(&request.body, request.id, cx.now.unix_ms);
-        self.silent_since = cx.now.ms;
+        let bytes = self.next_keep_alive(request, cx);
         self.write(bytes, cx);
+    }
+
+    fn next_keep_alive(&mut self, request: &ClientRequest, cx: &EventContext) -> Vec<u8> {
+        self.silent_since = cx.now.ms;
+        self.writer.keep_alive(&request.body, request.id, cx.now.unix_ms)
+    }
+
+    /// Frees what is kept for a rescue, and sends what had waited.
+    pub(crate) fn give_up_rescue(&mut self, cx: &mut EventContext) {
+        let released = self.writer.give_up_rescue();
+        if !released.is_empty() {
+            self.write(released, cx);
+        }
     }
 
     fn write(&mut self, bytes: Vec<u8>, cx: &mut EventContext) {

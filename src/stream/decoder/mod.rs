@@ -5,6 +5,7 @@ mod whole;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 pub use self::whole::Verdict;
+use super::finishes::FinishDue;
 use super::meaning::{self, Meaning};
 use super::rules::ReplyRules;
 use crate::api::facts::Operation;
@@ -60,6 +61,8 @@ pub struct Decoder {
     /// One bit for each choice.
     begun: u128,
     finished: u128,
+    finish_due: FinishDue,
+    has_call: bool,
     output_events: u64,
     /// The output that is not reasoning.
     answer_bytes: u64,
@@ -89,6 +92,8 @@ impl Decoder {
             counter: TokenCounter::new(protocol.facts().usage),
             begun: 0,
             finished: 0,
+            finish_due: FinishDue::default(),
+            has_call: false,
             output_events: 0,
             answer_bytes: 0,
             dropped_events: 0,
@@ -119,8 +124,18 @@ impl Decoder {
     /// Forgets all that was read, because the stream will be fed again from its first byte.
     pub fn rewind(&mut self) {
         let added_input = self.counter.added_input;
-        *self = Self::unread(self.rules.clone(), self.expected_choices);
+        *self = Self { finish_due: self.finish_due, ..Self::unread(self.rules.clone(), self.expected_choices) };
         self.counter.added_input = added_input;
+    }
+
+    /// From now on, a stream that ends without a finish reason that is due has broken.
+    pub fn expect_finish(&mut self, due: FinishDue) {
+        self.finish_due = due;
+    }
+
+    /// Where the stream gave a finish reason that was not known to be due: whether that came after a call.
+    pub(crate) fn unexpected_finish(&self) -> Option<bool> {
+        (self.all_finished() && !self.finish_due.after(self.has_call)).then_some(self.has_call)
     }
 
     /// The reply continues `sent`, which is therefore part of its prompt.
@@ -218,7 +233,7 @@ impl Decoder {
         match meaning {
             Meaning::Comment => {}
             Meaning::Noise => self.dropped_events += u64::from(is_whole),
-            Meaning::Done if self.protocol.facts().ends_with_done => self.flow = Flow::Finished,
+            Meaning::Done if self.protocol.facts().ends_with_done => self.end(),
             Meaning::Corrupt | Meaning::Done => self.stop(Failure::BROKEN),
             Meaning::Failed { error, data } => {
                 let [usage, response] = Json::from_bytes(data).unwrap_or_default().pick(["usage", "response"]);
@@ -238,9 +253,18 @@ impl Decoder {
         self.answer_bytes += if reading.is_reasoning { 0 } else { reading.output_bytes as u64 };
         self.begun |= reading.choices;
         self.finished |= reading.finished;
+        self.has_call |= reading.starts_call;
         if reading.is_terminal {
-            self.flow = Flow::Finished;
+            self.end();
         }
+    }
+
+    /// The stream's last event has come. Some servers send that also when their model has died.
+    fn end(&mut self) {
+        // A server may well give fewer choices than it was asked for.
+        let lacks_finish = self.finished == 0 || self.begun & !self.finished != 0;
+        let is_cut = lacks_finish && self.finish_due.after(self.has_call);
+        self.flow = if is_cut { Flow::Broken(Failure::BROKEN) } else { Flow::Finished };
     }
 
     /// Nothing more will come. That is a failure only if the answer is incomplete.

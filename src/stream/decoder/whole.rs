@@ -106,9 +106,8 @@ impl Decoder {
         let mut feed = AnswerFeed::new(&self.rules, request.size() as u64, None, false);
         let mut answer = Answer::default();
         let ignore: OnStep = &mut |_, _| {};
-        if !feed.add(reading, &mut answer, ignore) || !feed.flush(&mut answer, ignore) {
-            return None;
-        }
+        feed.add(reading, &mut answer, ignore).ok()?;
+        feed.flush(&mut answer, ignore).ok()?;
         answer.end(usage, self.counter.reasoning_tokens(), None, ignore);
         Some(request.protocol().translator()?.write_reply(&answer))
     }

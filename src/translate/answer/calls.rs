@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::event::{Emit, Event, StopReason};
+use crate::syntax::brackets::Brackets;
 use crate::syntax::compose::unescape;
+
+/// Chat never says that a call has ended, so the oldest is taken to have.
+const MOST_OPEN_CALLS: usize = 4096;
 
 /// Puts a reply's blocks one after the other, as strict clients need: what interrupts a call waits for the call's end.
 #[derive(Default)]
@@ -37,6 +41,18 @@ impl CallHolder {
         self.is_holding
     }
 
+    /// Whether a call has ended in mid-argument, which only a limit or a filter can excuse.
+    pub(crate) fn has_ended_half_call(&self) -> bool {
+        self.has_ended_half_call
+    }
+
+    /// From now on, calls go out as they come.
+    pub(crate) fn stop_holding(&mut self, emit: Emit) {
+        self.holds_to_the_end = false;
+        self.is_holding = false;
+        while !self.is_blocked() && self.release_next(emit) {}
+    }
+
     pub(crate) fn held_bytes(&self) -> usize {
         self.held_bytes
     }
@@ -44,14 +60,18 @@ impl CallHolder {
     /// Follows an event without keeping it, for a stream whose events are held verbatim.
     pub(crate) fn observe(&mut self, event: &Event) {
         let ended = match event {
-            Event::Call { key, .. } => self.brackets.insert(*key, Brackets::default()),
+            Event::Call { key, .. } => {
+                let oldest = (self.brackets.len() >= MOST_OPEN_CALLS).then(|| self.brackets.pop_first()).flatten();
+                self.brackets.insert(*key, Brackets::default()).or(oldest.map(|(_, brackets)| brackets))
+            }
             // A call that waits takes arguments until it is released.
             Event::BlockEnd { key } if !self.waiting_calls.contains_key(key) => self.brackets.remove(key),
             Event::Arguments { key, piece } => {
-                self.brackets.entry(*key).and_modify(|brackets| brackets.follow(piece));
+                self.brackets.entry(*key).and_modify(|brackets| brackets.follow(&unescape(piece)));
                 None
             }
-            Event::Stop(reason) => {
+            // Of several choices, one that was cut short explains any half call.
+            Event::Stop(reason) if self.stop == StopReason::End => {
                 self.stop = *reason;
                 None
             }
@@ -62,8 +82,8 @@ impl CallHolder {
 
     /// Emits what the client may have now.
     pub(crate) fn push(&mut self, event: Event, emit: Emit) {
-        let is_call = matches!(event, Event::Call { .. } | Event::Item(_) | Event::Verbatim { .. });
-        self.is_holding |= self.holds_to_the_end && is_call;
+        let is_call = matches!(event, Event::Call { .. } | Event::Item(_));
+        self.is_holding |= (self.holds_to_the_end && is_call) || matches!(event, Event::Verbatim { .. });
         let was_blocked = self.is_blocked();
         self.observe(&event);
         match event {
@@ -104,7 +124,7 @@ impl CallHolder {
 
     fn is_blocked(&self) -> bool {
         let open_call = self.open_call.and_then(|key| self.brackets.get(&key));
-        self.is_holding || open_call.is_some_and(|brackets| !brackets.is_whole)
+        self.is_holding || open_call.is_some_and(|brackets| !brackets.is_whole())
     }
 
     fn hold(&mut self, event: Event) {
@@ -138,44 +158,5 @@ impl CallHolder {
             _ => None,
         };
         emit(event);
-    }
-}
-
-/// Follows the brackets of a call's arguments, since chat has no event for the end of a call.
-#[derive(Default)]
-struct Brackets {
-    depth: usize,
-    in_string: bool,
-    after_backslash: bool,
-    is_whole: bool,
-    /// Whether the arguments open as an object. A custom tool's may be bare text, with any brackets.
-    is_object: Option<bool>,
-}
-
-impl Brackets {
-    fn is_half(&self) -> bool {
-        self.is_object == Some(true) && self.depth > 0
-    }
-
-    fn follow(&mut self, piece: &str) {
-        for byte in unescape(piece).bytes() {
-            if self.is_object.is_none() && !byte.is_ascii_whitespace() {
-                self.is_object = Some(byte == b'{');
-            }
-            match byte {
-                _ if self.after_backslash => self.after_backslash = false,
-                b'\\' => self.after_backslash = self.in_string,
-                b'"' => self.in_string = !self.in_string,
-                b'{' | b'[' if !self.in_string => {
-                    self.depth += 1;
-                    self.is_whole = false;
-                }
-                b'}' | b']' if !self.in_string => {
-                    self.depth = self.depth.saturating_sub(1);
-                    self.is_whole = self.depth == 0;
-                }
-                _ => {}
-            }
-        }
     }
 }

@@ -40,6 +40,8 @@ pub(crate) enum Event<'a> {
     },
     /// A whole call in the client's own API, as its provider wrote it.
     Item(Escaped<'a>),
+    /// The same for a tool that the provider ran itself.
+    HostedItem(Escaped<'a>),
     BlockEnd {
         key: u64,
     },
@@ -61,6 +63,7 @@ impl Event<'_> {
             Self::Call { key, id, name } => Event::Call { key, id: own(id), name: own(name) },
             Self::Arguments { key, piece } => Event::Arguments { key, piece: own(piece) },
             Self::Item(item) => Event::Item(own(item)),
+            Self::HostedItem(item) => Event::HostedItem(own(item)),
             Self::BlockEnd { key } => Event::BlockEnd { key },
             Self::Stop(reason) => Event::Stop(reason),
             Self::KeepAlive => Event::KeepAlive,
@@ -71,7 +74,7 @@ impl Event<'_> {
     /// About what it takes to keep the event.
     pub(crate) fn size(&self) -> usize {
         let text_bytes = match self {
-            Self::Piece(_, text) | Self::Signature(text) | Self::Item(text) => text.len(),
+            Self::Piece(_, text) | Self::Signature(text) | Self::Item(text) | Self::HostedItem(text) => text.len(),
             Self::Arguments { piece, .. } => piece.len(),
             Self::Call { id, name, .. } => id.len() + name.len(),
             Self::Verbatim { name, data } => name.len() + data.len(),

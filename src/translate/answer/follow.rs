@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::event::{BlockKind, StopReason};
+use super::event::{BlockKind, Event, StopReason};
 use super::{Answer, Block, OnStep};
 use crate::syntax::json::Json;
 use crate::syntax::patches::Patches;
@@ -14,6 +14,40 @@ impl Answer {
     /// The client got the event with these `patches`. False where the answer can no longer describe the stream, which
     /// has to be one block after another, with one part in each text.
     pub(crate) fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches) -> bool {
+        // An item's last event may bring arguments that came in no piece.
+        if matches!(reading.change, StreamChange::ItemEnd(_)) {
+            return self.follow_calls(reading) && self.follow_change(reading, patches);
+        }
+        self.follow_change(reading, patches) && self.follow_calls(reading)
+    }
+
+    /// False where the pieces of calls interleave.
+    fn follow_calls(&mut self, reading: &ReplyReading) -> bool {
+        reading.events.iter().all(|event| match event {
+            Event::Call { key, id, name } => {
+                // Chunks have no blocks, so nothing else opens one.
+                if self.can_be_closed() {
+                    self.follow_block(None, Block { kind: BlockKind::Call, ..Block::default() });
+                }
+                self.change_open_block(BlockKind::Call, |block| {
+                    block.call_id = id.to_string();
+                    block.tool.name = name.to_string();
+                });
+                self.bytes += id.len() + name.len();
+                self.calls += 1;
+                self.followed_call = Some(*key);
+                true
+            }
+            Event::Arguments { key, piece } => {
+                self.bytes += piece.len();
+                self.change_open_block(BlockKind::Call, |block| block.text.push_str(piece));
+                self.followed_call == Some(*key)
+            }
+            _ => true,
+        })
+    }
+
+    fn follow_change(&mut self, reading: &ReplyReading, patches: &mut Patches) -> bool {
         match reading.change {
             StreamChange::StreamStart if !self.has_begun => self.follow_start(&reading.head, patches),
             StreamChange::StreamStart | StreamChange::None => {}
@@ -83,15 +117,18 @@ impl Answer {
         self.is_open = false;
     }
 
-    /// False while an item is open of which the gateway knows too little to write its end.
+    /// False while a block is open of which the gateway knows too little to write its end.
     pub(crate) fn can_be_closed(&self) -> bool {
-        !self.is_in(BlockKind::Call) || self.blocks.last().is_some_and(|block| block.item_id.is_none())
+        !self.is_in(BlockKind::Call) || self.blocks.last().is_some_and(|block| !block.tool.name.is_empty())
     }
 
-    /// Another provider goes on from here. It can add to open text, but not to another's reasoning.
+    /// Another provider goes on from here. It can add to open text or arguments, but not to another's reasoning.
     pub(crate) fn interrupt(&mut self, on_step: OnStep) {
         self.stop = StopReason::End;
-        if self.open_block().is_some_and(|block| block.kind != BlockKind::Text || block.is_complete) {
+        if self
+            .open_block()
+            .is_some_and(|block| !matches!(block.kind, BlockKind::Text | BlockKind::Call) || block.is_complete)
+        {
             self.close(on_step);
         }
     }

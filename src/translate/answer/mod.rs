@@ -15,9 +15,9 @@ use super::conversation::tools::{ClientTool, ClientTools};
 use super::sent::Identity;
 use crate::config::NanoUsd;
 use crate::provider::kinds::ToolIds;
-use crate::provider::usage::Usage;
+use crate::provider::usage::{Usage, cost_members};
 use crate::syntax::compose::{escape, unescape};
-use crate::syntax::json::Json;
+use crate::syntax::json::{Json, quoted};
 
 const MOST_BLOCKS: usize = 4096;
 /// Far more than any model writes. The last event of a Responses stream repeats all of it.
@@ -34,6 +34,8 @@ pub(crate) struct Block {
     pub tool: ClientTool,
     /// It was still open when a limit or a filter ended the answer.
     pub is_cut: bool,
+    /// It is the work of a tool that the provider runs, and no call for the client.
+    pub is_hosted: bool,
     /// A part has been opened for its text, in an API that has parts.
     pub has_part: bool,
     /// The client has been told that its text is complete.
@@ -44,6 +46,12 @@ pub(crate) struct Block {
 }
 
 impl Block {
+    /// Whether it is a plain function's call, whose arguments another model could finish.
+    pub(crate) fn is_function_call(&self) -> bool {
+        let ClientTool { name, namespace, is_custom } = &self.tool;
+        self.kind == BlockKind::Call && !name.is_empty() && namespace.is_empty() && !is_custom
+    }
+
     /// The free text of a custom tool's call. A model may write it bare, in place of the one argument.
     pub(crate) fn custom_input(&self) -> String {
         let arguments = unescape(&self.text);
@@ -92,6 +100,10 @@ pub struct Answer {
     pub(crate) wants_usage: bool,
     /// How many of the blocks are calls.
     pub(crate) calls: usize,
+    /// The targets that wrote a continued answer, in order.
+    pub(crate) targets: Vec<String>,
+    /// The key of the last call that passed through.
+    followed_call: Option<u64>,
     has_begun: bool,
     is_open: bool,
     bytes: usize,
@@ -117,6 +129,13 @@ impl Answer {
 
     pub(crate) fn model(&self) -> String {
         escape(&self.identity.model)
+    }
+
+    /// What the gateway adds to the usage, each member with a comma before it.
+    pub(crate) fn usage_members(&self) -> String {
+        let names: Vec<String> = self.targets.iter().map(|name| quoted(name)).collect();
+        let targets = if names.is_empty() { String::new() } else { format!(r#","targets":[{}]"#, names.join(",")) };
+        cost_members(&self.usage, self.cost) + &targets
     }
 
     /// `seed` sets ids apart where a server gives every reply the same one.
@@ -156,10 +175,8 @@ impl Answer {
                     on_step,
                 );
             }
-            Event::Item(item) => {
-                self.bytes += item.len();
-                self.open(Block { kind: BlockKind::Call, item: Some(item.into_owned()), ..Block::default() }, on_step);
-            }
+            Event::Item(item) => self.add_item(item.into_owned(), false, on_step),
+            Event::HostedItem(item) => self.add_item(item.into_owned(), true, on_step),
             Event::Arguments { piece, .. } if self.is_in(BlockKind::Call) => self.write(&piece, on_step),
             Event::Arguments { .. } | Event::Verbatim { .. } => {}
             // Only the stop reason, which comes later, tells whether the last call was cut short.
@@ -168,6 +185,12 @@ impl Answer {
             Event::BlockEnd { .. } => self.close(on_step),
             Event::Stop(reason) => self.stop = reason,
         }
+    }
+
+    fn add_item(&mut self, item: String, is_hosted: bool, on_step: OnStep) {
+        self.bytes += item.len();
+        self.open(Block { kind: BlockKind::Call, item: Some(item), is_hosted, ..Block::default() }, on_step);
+        self.close(on_step);
     }
 
     pub(crate) fn end(&mut self, usage: Usage, reasoning_tokens: u64, cost: Option<NanoUsd>, on_step: OnStep) {
@@ -204,7 +227,7 @@ impl Answer {
 
     fn open(&mut self, block: Block, on_step: OnStep) {
         self.close(on_step);
-        self.calls += usize::from(block.kind == BlockKind::Call);
+        self.calls += usize::from(block.kind == BlockKind::Call && !block.is_hosted);
         self.blocks.push(block);
         self.is_open = true;
         on_step(Step::Open, self);

@@ -11,7 +11,7 @@ use crate::test;
 
 fn url_of(provider: Value, model: &str, api: Api) -> String {
     let target = target_with(merged(json!({"base_url": "", "api_key_env": "KEY"}), provider), json!({"model": model}));
-    target.provider.endpoint.origin() + &path_for(&request(api, Value::Null), &target, None, false)
+    target.provider.endpoint.origin() + &path_for(&request(api, Value::Null), &target, None, None)
 }
 
 #[test]

@@ -95,10 +95,10 @@ fn the_apis_path_follows_the_base_url() {
     ];
     for (url, api, path) in cases {
         let target = target_with(json!({"base_url": url}), Value::Null);
-        assert_eq!(path_for(&request(api, Value::Null), &target, None, false), path);
+        assert_eq!(path_for(&request(api, Value::Null), &target, None, None), path);
     }
     let query = Some("beta=true&key=client&api%5Fkey=client&&x=1");
-    let path = path_for(&request(Api::Messages, Value::Null), &target("anthropic"), query, false);
+    let path = path_for(&request(Api::Messages, Value::Null), &target("anthropic"), query, None);
     assert_eq!(path, "/v1/messages?beta=true&x=1");
 }
 
@@ -109,7 +109,7 @@ fn azures_path_picks_the_deployment_however_its_url_was_copied() {
             let url = format!("https://r.openai.azure.com{copied}");
             let provider = json!({"kind": "azure", "base_url": url, "api_version": version});
             let target = target_with(provider, json!({"model": "gpt 4.1/eu"}));
-            path_for(&request(api, Value::Null), &target, Some("api-version=the-clients"), false)
+            path_for(&request(api, Value::Null), &target, Some("api-version=the-clients"), None)
         };
         let chat = "/openai/deployments/gpt%204.1%2Feu/chat/completions?api-version=2024-10-21";
         assert_eq!(path(Api::Chat, Some("2024-10-21")), chat);

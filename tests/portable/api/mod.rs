@@ -9,16 +9,19 @@ mod clouds;
 mod failures;
 mod fit;
 mod hints;
+mod joining;
 mod kinds;
 mod opening;
 mod pass_through;
 mod registry;
+mod repairs;
 mod requests;
 mod resume;
 mod splicing;
 mod streams;
 mod translation;
 mod usage;
+mod validation;
 
 use std::sync::Arc;
 
@@ -89,8 +92,8 @@ fn body_for(request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<u8> 
     Plan::for_home(request.api(), target).body(request, target, sent)
 }
 
-fn path_for(request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
-    Plan::for_home(request.api(), target).path(request, target, client_query, resuming)
+fn path_for(request: &Request, target: &Target, client_query: Option<&str>, sent: Option<&Sent>) -> String {
+    Plan::for_home(request.api(), target).path(request, target, client_query, sent)
 }
 
 fn decoder_for(request: &Request, target: &Target) -> Decoder {
@@ -139,7 +142,7 @@ impl Client {
         Self {
             request: parse(request.api(), request.text()),
             decoder: decoder_for(request, &target),
-            writer: StreamWriter::new(request, true, false),
+            writer: StreamWriter::new(request, true),
             target,
             received: Vec::new(),
         }

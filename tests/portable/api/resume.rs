@@ -7,6 +7,7 @@ use fusebox::config::{Api, Fault, Target};
 use fusebox::provider::failure::Failure;
 use fusebox::stream::decoder::{Flow, Opening, Verdict};
 use fusebox::translate::sent::MAX_RESUMED_TEXT_BYTES;
+use fusebox::translate::sent::OutputForm::{Call, Json, Other, Text};
 use serde_json::{Value, json};
 
 use super::streams::{DONE, chunk_with, delta, event, finish, opener, text, usage};
@@ -34,7 +35,7 @@ fn completed(target: &Arc<Target>, sent: &str, status: u16, reply: &str) -> Resu
     let request = stream_request(Api::Chat);
     let mut client = Client::at(target.clone(), &request);
     client.feed(opener() + &text(sent), true);
-    client.writer.interrupt(&client.usage());
+    client.writer.interrupt(&client.decoder, &client.usage());
     client.received.clear();
 
     client.decoder = decoder_for(&request, target);
@@ -62,38 +63,40 @@ fn text_in(events: &[Value]) -> String {
     events.iter().filter_map(|event| event["choices"][0]["delta"]["content"].as_str()).collect()
 }
 
-fn is_resumable(request: &Request) -> bool {
-    request.can_be_taken_over() && request.asks_for_one_text()
-}
-
-fn joined(target: &Arc<Target>, sent: &str, written: &str) -> String {
-    let events = completed(target, sent, 200, &(text(written) + &finish("stop") + DONE)).unwrap();
-    format!("{sent}{}", text_in(&events))
+fn joined(target: &Arc<Target>, sent: &str, written: &str) -> Option<String> {
+    let events = completed(target, sent, 200, &(text(written) + &finish("stop") + DONE)).ok()?;
+    Some(text_in(&events))
 }
 
 #[test]
-fn only_a_request_for_one_plain_text_is_resumable() {
+fn what_a_request_asks_for_decides_how_it_is_continued() {
     let tools = json!([{"type": "function", "function": {"name": "weather"}}]);
-    let plain = [
-        Value::Null,
-        json!({"n": 1, "logprobs": false, "response_format": {"type": "text"}, "modalities": ["text"]}),
-        json!({"tools": tools, "tool_choice": "auto"}),
+    let cases = [
+        (Value::Null, Some(Text)),
+        (json!({"n": 1, "logprobs": false, "response_format": {"type": "text"}, "modalities": ["text"]}), Some(Text)),
+        (json!({"tools": tools, "tool_choice": "auto"}), Some(Text)),
+        (json!({"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto"}}}), Some(Text)),
+        (json!({"response_format": {"type": "json_object"}}), Some(Json)),
+        (json!({"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}}), Some(Json)),
+        (json!({"tools": tools, "tool_choice": "required"}), Some(Call)),
+        (json!({"guided_regex": "[a-z]+"}), Some(Other)),
+        (
+            json!({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well,"}]}),
+            Some(Other),
+        ),
+        (json!({"stream": false}), None),
+        (json!({"n": 2}), None),
+        (json!({"logprobs": true}), None),
+        (json!({"modalities": ["text", "audio"]}), None),
     ];
-    let others = [
-        json!({"stream": false}),
-        json!({"n": 2}),
-        json!({"logprobs": true}),
-        json!({"response_format": {"type": "json_object"}}),
-        json!({"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}}),
-        json!({"guided_regex": "[a-z]+"}),
-        json!({"modalities": ["text", "audio"]}),
-        json!({"tools": tools, "tool_choice": "required"}),
-        json!({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well,"}]}),
-    ];
-    plain.into_iter().for_each(|fields| assert!(is_resumable(&streamed(fields.clone())), "{fields}"));
-    others.into_iter().for_each(|fields| assert!(!is_resumable(&streamed(fields.clone())), "{fields}"));
-    assert!(!is_resumable(&stream_request(Api::Completions)));
-    assert!([Api::Responses, Api::Messages].iter().all(|api| is_resumable(&stream_request(*api))));
+    for (fields, form) in cases {
+        let request = streamed(fields.clone());
+        assert_eq!(request.can_be_taken_over().then(|| request.output_form()), form, "{fields}");
+    }
+    assert!([Api::Responses, Api::Messages].iter().all(|api| stream_request(*api).output_form() == Text));
+    let is_resumable = |fields, stream| Client::after(&streamed(fields), stream).writer.sent().is_some();
+    assert!(is_resumable(json!({"guided_regex": "[a-z]+"}), delta(json!({"reasoning_content": "Hm"}))));
+    assert!(!is_resumable(json!({"guided_regex": "[a-z]+"}), text("abc")));
 }
 
 #[test]
@@ -104,6 +107,7 @@ fn only_a_stream_of_plain_text_is_resumable() {
     assert_eq!(kept(Value::Null, delta(json!({"reasoning_content": "Hm"})) + &text("\n🌍")).unwrap(), "Hi\n🌍");
     let beyond_text = [
         delta(json!({"tool_calls": [{"index": 0, "function": {"arguments": "{"}}]})),
+        delta(json!({"tool_calls": [{"index": 0, "function": {"name": "f", "arguments": "{}"}}]})) + &text("And"),
         delta(json!({"refusal": "No"})),
         delta(json!({"audio": {"data": "AAAA"}})),
         delta(json!({"reasoning_details": [{"type": "reasoning.text", "signature": "abc"}]})),
@@ -120,12 +124,21 @@ fn only_a_stream_of_plain_text_is_resumable() {
 #[test]
 fn instruct_adds_two_turns_and_leaves_the_callers_alone() {
     let messages = json!([{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]);
-    let body = asked(&target("openai"), json!({"messages": messages}), "Say \"é\" wor");
+    let body = asked(&target("openai"), json!({"messages": messages}), "Say \"é\" in one wor");
     let [system, user, assistant, instruction] = &body["messages"].as_array().unwrap()[..] else { panic!("{body}") };
     assert_eq!(json!([system, user]), messages);
-    assert_eq!(*assistant, json!({"role": "assistant", "content": "Say \"é\" wor"}));
-    assert!(instruction["role"] == "user" && instruction["content"].as_str().unwrap().ends_with("Say \"é\" wor"));
+    assert_eq!(*assistant, json!({"role": "assistant", "content": "Say \"é\" in one wor"}));
+    assert!(
+        instruction["role"] == "user" && instruction["content"].as_str().unwrap().ends_with("Say \"é\" in one wor")
+    );
     assert_eq!(asked(&target("openai"), json!({"messages": messages}), "\n")["messages"], messages);
+}
+
+#[test]
+fn a_model_is_not_told_of_a_break_after_a_text_that_an_apology_could_begin_with() {
+    let body = asked(&target("openai"), Value::Null, "I ");
+    let [system, user] = &body["messages"].as_array().unwrap()[..] else { panic!("{body}") };
+    assert!(system["content"].as_str().unwrap().ends_with("go on from there:\n\nI") && user["content"] == "Hello");
 }
 
 #[test]
@@ -138,10 +151,30 @@ fn prefill_uses_each_providers_own_form() {
     }
     let vllm = asked(&prefilling("vllm"), Value::Null, "Hello ");
     assert!(vllm["continue_final_message"] == true && vllm["add_generation_prompt"] == false);
-    let path = |target: Arc<Target>, resuming| path_for(&streamed(Value::Null), &target, None, resuming);
-    assert_eq!(path(prefilling("deepseek"), true), "/beta/chat/completions");
-    assert_eq!(path(prefilling("deepseek"), false), "/v1/chat/completions");
-    assert_eq!(path(target("deepseek"), true), "/v1/chat/completions");
+    let path = |target: Arc<Target>, sent: &str| {
+        let client = Client::after(&streamed(Value::Null), text(sent));
+        path_for(&client.request, &target, None, client.writer.sent())
+    };
+    assert_eq!(path(target("deepseek"), "Hello"), "/beta/chat/completions");
+    assert_eq!(path(target("deepseek"), "\n"), "/v1/chat/completions");
+    let instructed = target_with(json!({"kind": "deepseek"}), json!({"resume": "instruct"}));
+    assert_eq!(path(instructed, "Hello"), "/v1/chat/completions");
+}
+
+#[test]
+fn a_model_that_is_known_to_take_a_prefill_gets_one_by_default() {
+    let is_prefilled = |api, kind, model| {
+        let target = target_with(json!({"kind": kind}), json!({"model": model}));
+        let client = Client::after(&streamed(Value::Null), text("Hello"));
+        let body = json_of(&body_for(&stream_request(api), &target, client.writer.sent()));
+        body["messages"].as_array().unwrap().last().unwrap()["role"] == "assistant"
+    };
+    for kind in ["deepseek", "mistral", "vllm", "llamacpp"] {
+        assert!(is_prefilled(Api::Chat, kind, "m") && !is_prefilled(Api::Messages, kind, "m"), "{kind}");
+    }
+    assert!(["openai", "ollama", "compatible", "groq"].iter().all(|kind| !is_prefilled(Api::Chat, kind, "m")));
+    assert!(is_prefilled(Api::Messages, "anthropic", "claude-haiku-4-5"));
+    assert!(["claude-opus-4-6", "claude-haiku-9"].iter().all(|model| !is_prefilled(Api::Messages, "anthropic", model)));
 }
 
 #[test]
@@ -156,9 +189,9 @@ fn the_output_limit_is_reduced_under_whatever_name_it_has() {
 
 #[test]
 fn the_client_sees_one_id_one_finish_and_one_usage() {
-    let stream = opener() + &text("ld") + &text(".") + &finish("length") + &usage(30, 2) + DONE;
+    let stream = opener() + &text("Hello world") + &text(".") + &finish("length") + &usage(30, 2) + DONE;
     let whole = json!({"id": "other", "model": "second", "usage": {"prompt_tokens": 30, "completion_tokens": 2},
-        "choices": [{"message": {"content": "ld."}, "finish_reason": "length"}]});
+        "choices": [{"message": {"content": "Hello world."}, "finish_reason": "length"}]});
     for reply in [stream.replace("first", "second").replace("chatcmpl-1", "other"), whole.to_string()] {
         let events = completed(&target("openai"), "Hello wor", 200, &reply).unwrap();
         let [texts @ .., finish, usage, done] = &events[..] else { panic!("{events:?}") };
@@ -174,7 +207,7 @@ fn the_client_sees_one_id_one_finish_and_one_usage() {
         let input = 30 + stream_request(Api::Chat).estimated_input_tokens();
         // The cost of the first part is added by the exchange, which knows every attempt.
         let both = json!({"prompt_tokens": input, "completion_tokens": 5, "total_tokens": input + 5,
-            "cost": 0.000032, "estimated": true});
+            "cost": 0.000032, "estimated": true, "targets": ["t"]});
         assert_eq!(usage["usage"], both);
     }
 }
@@ -204,11 +237,11 @@ fn the_rest_may_call_tools() {
 fn a_rest_that_is_itself_broken_is_not_used() {
     let limited = json!({"error": {"code": "rate_limit_exceeded"}});
     let cases = [
-        (200, text("ld"), Fault::ProviderError),
+        (200, text("Hello world"), Fault::ProviderError),
         (200, opener() + DONE, Fault::ProviderError),
         (200, opener() + &finish("stop") + DONE, Fault::CallerError),
-        (200, text("ld") + "data: {\n\n" + &finish("stop"), Fault::ProviderError),
-        (200, text("ld") + &event(limited.clone()) + DONE, Fault::RateLimit),
+        (200, text("Hello world") + "data: {\n\n" + &finish("stop"), Fault::ProviderError),
+        (200, text("Hello world") + &event(limited.clone()) + DONE, Fault::RateLimit),
         (200, limited.to_string(), Fault::RateLimit),
         (400, json!({"error": {"message": "No prefill"}}).to_string(), Fault::CallerError),
     ];
@@ -217,29 +250,47 @@ fn a_rest_that_is_itself_broken_is_not_used() {
     }
 }
 
+const ROME: &str = "It is said that the city of Rome was founded on seven hills beside the";
+const LAST_WORDS: &str = "Rome was founded on seven hills beside the";
+
 #[test]
-fn what_an_instructed_model_repeats_is_trimmed() {
-    let rome = "Rome was founded on seven hills beside the";
+fn all_up_to_the_last_words_is_discarded() {
     let cases = [
-        ("Hello wor", "ld.", "ld."),
-        ("Hello wor", "Hello world.", "ld."),
-        ("Hello wor", "world.", "ld."),
-        ("It is a demo ", "demo answer.", "answer."),
-        ("It is a demo", " demo answer.", " answer."),
-        ("It is a demo ", "s a demo answer.", "answer."),
-        ("It is a demo ", " answer.", "answer."),
-        ("That is all.", "Next, we rest.", " Next, we rest."),
-        ("Er sagte: Schöne Grü", "Grüße!", "ße!"),
-        ("今天天气很好，我们一起去", "我们一起去公园吧。", "公园吧。"),
-        ("Party 🎉🎈 time 🎉", "🎈 time 🎉🎊", "🎊"),
-        (rome, "hills beside the Tiber.", " Tiber."),
-        (rome, "Sure, here it is: Rome was founded on seven hills beside the Tiber.", " Tiber."),
-        (rome, "...was founded on seven hills beside the Tiber.", " Tiber."),
-        (rome, "Was founded on seven hills beside the Tiber.", " Tiber."),
-        (rome, "Continuing: \"was founded on seven hills beside the\" Tiber.", " Tiber."),
+        ("Hello wor", "Hello world.".to_owned(), "ld."),
+        ("#", "## Rome".to_owned(), "# Rome"),
+        ("It is a demo ", "it is a  demo answer.".to_owned(), "answer."),
+        ("That’s all.", "That's all. Next, we rest.".to_owned(), " Next, we rest."),
+        ("Er sagte: Schöne Grü", "Er sagte: Schöne Grüße!".to_owned(), "ße!"),
+        ("One ends here.\n", "One ends here.\n\nNext".to_owned(), "\nNext"),
+        (ROME, format!("{LAST_WORDS} Tiber."), " Tiber."),
+        (ROME, format!("...{LAST_WORDS} Tiber."), " Tiber."),
+        (ROME, format!("Sorry about that!\n\n{LAST_WORDS} Tiber."), " Tiber."),
+        (ROME, format!("Continuing: \"{LAST_WORDS}\" Tiber."), " Tiber."),
+        (ROME, format!("Sure, here it is: {ROME} Tiber."), " Tiber."),
+        (ROME, format!("{} Tiber.", ROME.replace("said", "told")), " Tiber."),
+        (&format!("Listen. {ROME}"), format!("{ROME} Tiber."), " Tiber."),
     ];
     for (sent, written, added) in cases {
-        assert_eq!(joined(&target("openai"), sent, written), format!("{sent}{added}"), "{written}");
+        assert_eq!(joined(&target("openai"), sent, &written).as_deref(), Some(added), "{written}");
+    }
+}
+
+#[test]
+fn a_reply_that_could_be_read_in_two_ways_does_not_join() {
+    let cases = [
+        (ROME, "I apologize for the interruption. Let me begin again: Rome stands on the Tiber.".to_owned()),
+        (ROME, " Tiber.".to_owned()),
+        (ROME, format!(" Tiber. Yes, {LAST_WORDS} Tiber.")),
+        (ROME, format!("You ask me to begin with \"{LAST_WORDS}\". {LAST_WORDS} Tiber.")),
+        (ROME, format!("```\n{LAST_WORDS} Tiber.\n```")),
+        ("| A | Yes |", " Yes | No |".to_owned()),
+        ("| Plan A | Yes |", " Yes | No |".to_owned()),
+        ("Use java.util.", "List".to_owned()),
+        ("It is a demo ", "It is a demonstration.".to_owned()),
+        ("ha ha ha ha ha ", "ha ha ha ha ha ha!".to_owned()),
+    ];
+    for (sent, written) in cases {
+        assert_eq!(joined(&target("openai"), sent, &written), None, "{written}");
     }
 }
 
@@ -247,7 +298,7 @@ fn what_an_instructed_model_repeats_is_trimmed() {
 fn a_model_that_only_repeats_itself_does_not_make_a_cut_answer_whole() {
     let repeated = |target, sent: &str| completed(&target, sent, 200, &(text(sent) + &finish("stop") + DONE));
     for cut in ["Rome was founded on seven", "The steps are:\n\n1.", "Run this:\n```sh\nmake # That is all."] {
-        for target in [target("openai"), prefilling("mistral")] {
+        for target in [target("openai"), target("mistral")] {
             assert_eq!(repeated(target, cut).unwrap_err().fault, Fault::CallerError, "{cut}");
         }
     }
@@ -260,50 +311,34 @@ fn a_model_that_only_repeats_itself_does_not_make_a_cut_answer_whole() {
 }
 
 #[test]
-fn a_repeat_that_is_meant_is_kept() {
+fn a_prefilled_model_loses_nothing_that_it_repeats() {
+    let block = "Before:\n```py\nfor row in rows:\n    total += row.price\nprint(total)\n```\nAfter:\n";
     let cases = [
-        ("x = [0, 0, 0, 0, 0, ", "0, 0, 0, 0, 0]"),
+        ("m = [[0, 0, 0, 0],", " [0, 0, 0, 0], [1, 1, 1, 1]]"),
+        (block, "```py\nfor row in rows:\n    total += row.price\nreturn total\n```"),
         ("It was in the ", "theatre."),
+        ("It is very ", "very good."),
         ("The year 20", "20 was long."),
-        ("if a then\n  if b then\n  end\n", "end\n"),
         ("A paragraph.\n", "\nAnother."),
-        ("Use `a.b", ".C` here."),
+        ("Use java.util.", "List"),
         ("- The quick brown fox jumps over one\n", "- The quick brown fox jumps over two\n"),
     ];
-    for target in [target("openai"), prefilling("vllm")] {
-        for (sent, written) in cases {
-            assert_eq!(joined(&target, sent, written), format!("{sent}{written}"));
+    for (sent, written) in cases {
+        for kind in ["vllm", "openrouter", "mistral"] {
+            assert_eq!(joined(&prefilling(kind), sent, written).as_deref(), Some(written), "{kind}");
         }
     }
-    assert_eq!(joined(&prefilling("vllm"), "It is very ", "very good."), "It is very very good.");
-    assert_eq!(
-        joined(&prefilling("vllm"), "Go:\n  n += 1\n  f(n, n)\n", "  f(n, n)\n"),
-        "Go:\n  n += 1\n  f(n, n)\n  f(n, n)\n"
-    );
 }
 
 #[test]
-fn a_prefill_that_is_echoed_or_trimmed_joins_cleanly() {
-    assert_eq!(joined(&prefilling("mistral"), "Hi ", "Hi there."), "Hi there.");
-    assert_eq!(joined(&prefilling("anthropic"), "One.\n\n", "\n\nTwo."), "One.\n\nTwo.");
-}
-
-#[test]
-fn a_cut_at_any_character_is_mended_by_a_restart_or_by_the_words_asked_for() {
-    let answers = [
-        "The café opened in 1923. Its owner, Zoë, served crème brûlée — and nothing else!\n\nIt closed in 1931.",
-        "東京は日本の首都で、人口はおよそ千四百万人です。春には桜 🌸 が咲き、多くの人が公園に集まります。",
-        "```py\ndef add(a, b):\n    return a + b\n```\n1. First step\n2. Second step",
-    ];
-    let target = target("openai");
-    for answer in answers {
-        for (at, _) in answer.char_indices().skip(1) {
-            let sent = &answer[..at];
-            assert_eq!(joined(&target, sent, answer), answer, "a restart after {sent:?}");
-            let body = asked(&target, Value::Null, sent);
-            let (_, last_words) = body["messages"][2]["content"].as_str().unwrap().split_once("\n\n").unwrap();
-            let obedient = &answer[sent.rfind(last_words).unwrap()..];
-            assert_eq!(joined(&target, sent, obedient), answer, "{obedient:?} after {sent:?}");
-        }
-    }
+fn only_an_echo_and_trimmed_white_space_are_removed_after_a_prefill() {
+    let added = |kind, sent, written| joined(&prefilling(kind), sent, written);
+    assert_eq!(added("mistral", "Hi ", "Hi there.").unwrap(), "there.");
+    assert_eq!(added("openrouter", "Rome was founded", "Rome was founded early.").unwrap(), " early.");
+    assert_eq!(added("anthropic", "One.\n\n", "\n\nTwo.").unwrap(), "Two.");
+    // Each of these may as well be a repeat that is meant.
+    assert_eq!(added("openrouter", "Go! ", "Go! Now."), None);
+    assert_eq!(added("vllm", "Rome was founded. ", "Rome was founded. Yes."), None);
+    // The client has a space where the model wants none.
+    assert_eq!(added("anthropic", "It is a demo ", "nstration."), None);
 }

@@ -411,5 +411,5 @@ fn a_key_in_the_wrong_place_is_not_repeated() {
 
 #[test]
 fn resume_may_be_the_false_that_yaml_makes_of_off() {
-    assert_eq!(with("targets.small.resume", json!(false)).targets["small"].resume, fusebox::config::Resume::Off);
+    assert_eq!(with("targets.small.resume", json!(false)).targets["small"].resume, Some(fusebox::config::Resume::Off));
 }

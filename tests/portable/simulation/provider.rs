@@ -28,9 +28,8 @@ pub struct Script {
 }
 
 pub fn script(request: &Value, conduct: Conduct, rng: &mut fastrand::Rng) -> Script {
-    let said = request["messages"].get(1).and_then(|turn| turn["content"].as_str()).unwrap_or("");
-    let text = ANSWER.strip_prefix(said).unwrap_or(ANSWER);
-    let mut parts = answer(request, text, &usage(text));
+    // Asked to continue, it starts again.
+    let mut parts = answer(request, ANSWER, &usage(ANSWER));
     match conduct {
         Conduct::Answers => {}
         Conduct::Refuses => {
@@ -47,7 +46,7 @@ pub fn script(request: &Value, conduct: Conduct, rng: &mut fastrand::Rng) -> Scr
     }
     let first_wait = if rng.u8(..8) == 0 { rng.u64(..900) } else { rng.u64(..60) };
     let waits = [first_wait].into_iter().chain(std::iter::repeat_with(|| rng.u64(..20)));
-    let cost = if conduct == Conduct::Answers { PROMPT_TOKENS * PRICES.0 + tokens(text) * PRICES.1 } else { 0 };
+    let cost = if conduct == Conduct::Answers { PROMPT_TOKENS * PRICES.0 + tokens(ANSWER) * PRICES.1 } else { 0 };
     Script { parts: waits.zip(parts).collect(), cost }
 }
 

@@ -206,10 +206,7 @@ fn a_cloud_gets_no_field_of_a_beta_that_it_lacks() {
     assert!(plan.changes().dropped_names().concat().contains("scope"));
 
     let count = Request::parse(Messages, Operation::CountTokens, asked.text().into()).unwrap();
-    assert_eq!(
-        to.plan(&count).path(&count, &to.target, None, false),
-        "/model/anthropic.claude-sonnet-5-5/count-tokens"
-    );
+    assert_eq!(to.plan(&count).path(&count, &to.target, None, None), "/model/anthropic.claude-sonnet-5-5/count-tokens");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 pub mod clients;
 mod errors;
 mod history;
+mod hosted;
 mod plans;
 mod properties;
 pub mod providers;
@@ -10,6 +11,7 @@ mod replies;
 mod requests;
 mod rescue;
 mod state;
+mod structured;
 
 use std::sync::Arc;
 
@@ -152,7 +154,7 @@ impl Destination {
 
     /// What the client gets for a stream that ends well.
     pub fn stream(&self, request: &Request, events: &[String]) -> String {
-        let writer = &mut StreamWriter::new(request, true, false);
+        let writer = &mut StreamWriter::new(request, true);
         let (received, flow) = self.feed(writer, request, &[events.concat().as_bytes()], true);
         assert_eq!(flow, Flow::Finished);
         received.concat()

@@ -137,7 +137,7 @@ fn an_agents_headers_and_query_reach_only_its_own_api() {
             assert_eq!(names.map(|name| header(&upstream, name).is_some()), [is_own; 3]);
             assert!(header(&upstream, "traceparent").is_some() && header(&upstream, "x-apple").is_none());
             assert_eq!(header(&upstream, "anthropic-version").is_some(), provider == Messages);
-            let path = plan.path(&request, &to.target, Some("beta=true"), false);
+            let path = plan.path(&request, &to.target, Some("beta=true"), None);
             assert_eq!(path.ends_with("?beta=true"), is_own);
             assert_eq!(operation_at(path.split('?').next().unwrap()), Some((provider, Operation::Generate)));
         }
@@ -157,7 +157,7 @@ fn a_count_is_served_by_a_target_that_has_it_or_estimated() {
     let to = destination(json!({"kind": "anthropic"}), json!({"params": {"set": {"max_tokens": 9}}}));
     let plan = to.plan(&request);
     assert_eq!(
-        (plan.path(&request, &to.target, None, false).as_str(), to.body(&request)),
+        (plan.path(&request, &to.target, None, None).as_str(), to.body(&request)),
         ("/v1/messages/count_tokens", body)
     );
     let verdict = |status, reply: &str| {
@@ -183,7 +183,7 @@ fn a_count_is_served_by_a_target_that_has_it_or_estimated() {
 fn a_compacted_history_stays_with_the_provider_that_compacted_it() {
     let [home, other, chat] = route([Responses, Responses, Chat].map(serving), Value::Null);
     let request = operation("/v1/responses/compact", &json!({"model": "m", "input": "Long"}));
-    assert_eq!(other.plan(&request).path(&request, &other.target, None, false), "/v1/responses/compact");
+    assert_eq!(other.plan(&request).path(&request, &other.target, None, None), "/v1/responses/compact");
     assert_eq!(chat.skip(&request).cause, UnservedApi);
     let output = json!([{"type": "compaction", "id": "cmp_1", "encrypted_content": "b3BhcXVl"}]);
     let reply = other

@@ -63,7 +63,7 @@ fn a_stream_gives_the_same_bytes_wherever_it_is_split() {
             let (request, events) = (streamed(client), stream(provider, &answer).concat().into_bytes());
             let (plan, provider) = (to.plan(&request), &to.target.provider);
             let read = |pieces: &mut dyn Iterator<Item = &[u8]>| {
-                let (mut writer, mut decoder) = (StreamWriter::new(&request, true, false), plan.decoder(&request, 0));
+                let (mut writer, mut decoder) = (StreamWriter::new(&request, true), plan.decoder(&request, 0));
                 let forward = |piece: &[u8]| {
                     writer.forward(&mut decoder, &request, provider, piece, false, &|_, _| None).unwrap_or(piece.into())
                 };

@@ -37,7 +37,11 @@ pub fn chunk(delta: Value, finish_reason: Option<&str>) -> String {
 }
 
 pub fn call_chunk(index: u64, id: Option<&str>, name: Option<&str>, arguments: &str) -> String {
-    chunk(json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]}), None)
+    let kind = id.map(|_| "function");
+    chunk(
+        json!({"tool_calls": [{"index": index, "id": id, "type": kind, "function": {"name": name, "arguments": arguments}}]}),
+        None,
+    )
 }
 
 /// 100 tokens in, of which 60 were cached, and 7 out.

@@ -63,7 +63,7 @@ fn each_piece_is_passed_on_as_it_comes() {
     for (client, provider) in directions() {
         let events = stream(provider, &[text("alphabravo"), call("call_aaaaa", "f", json!({"k": "deltaxxxxx"}))]);
         let (request, pieces) = (streamed(client), events.iter().map(String::as_bytes).collect::<Vec<_>>());
-        let (received, _) = only(provider).feed(&mut StreamWriter::new(&request, true, false), &request, &pieces, true);
+        let (received, _) = only(provider).feed(&mut StreamWriter::new(&request, true), &request, &pieces, true);
         for word in ["alpha", "bravo", "delt"] {
             let first = |events: &[String]| {
                 events
@@ -179,7 +179,7 @@ fn a_client_that_did_not_ask_for_thinking_gets_its_text_first() {
     let request = ask(Messages, json!({"thinking": null, "stream": true}));
     let events = stream(Chat, &[thought("Let me think"), text("Yes")]);
     let pieces: Vec<_> = events.iter().map(String::as_bytes).collect();
-    let (received, _) = only(Chat).feed(&mut StreamWriter::new(&request, true, false), &request, &pieces, true);
+    let (received, _) = only(Chat).feed(&mut StreamWriter::new(&request, true), &request, &pieces, true);
     assert_eq!(said(Messages, &accumulate(Messages, &received.concat())), [text("Yes")]);
     assert!(received[2].starts_with("event: ping"));
 }
@@ -189,7 +189,7 @@ fn a_providers_keep_alive_becomes_the_clients_own() {
     for (client, provider) in directions() {
         let (request, events) = (streamed(client), stream(provider, &[text("Hi")])[..3].join(""));
         let events = if provider == Chat { chunk(json!({"content": "Hi"}), None) } else { events };
-        let writer = &mut StreamWriter::new(&request, true, false);
+        let writer = &mut StreamWriter::new(&request, true);
         let (received, _) = only(provider).feed(writer, &request, &[events.as_bytes(), b": waiting\n\n"], false);
         let expected = [": keep-alive", "event: response.in_progress", "event: ping"];
         assert_eq!(received[1].lines().next(), APIS.iter().position(|api| *api == client).map(|at| expected[at]));
@@ -236,7 +236,7 @@ fn a_whole_reply_can_answer_a_request_for_a_stream() {
 fn a_stream_without_its_end_fails_in_the_clients_api() {
     for (client, provider) in directions() {
         let (request, events) = (streamed(client), stream(provider, &[text("One two three four")]));
-        let mut writer = StreamWriter::new(&request, true, false);
+        let mut writer = StreamWriter::new(&request, true);
         let (received, flow) = only(provider).feed(&mut writer, &request, &[events[..4].concat().as_bytes()], true);
         assert!(matches!(flow, Flow::Broken(_)));
         assert!(!["[DONE]", "message_stop", "response.completed"].iter().any(|end| received[0].contains(end)));
@@ -257,7 +257,7 @@ fn an_answer_past_its_bounds_or_disowned_by_its_provider_breaks_the_stream() {
     for (provider, events) in [(Chat, countless + &chunk(json!({}), Some("stop"))), (Messages, disowned)] {
         let request = streamed(Responses);
         let (received, flow) =
-            only(provider).feed(&mut StreamWriter::new(&request, true, false), &request, &[events.as_bytes()], true);
+            only(provider).feed(&mut StreamWriter::new(&request, true), &request, &[events.as_bytes()], true);
         assert!(matches!(flow, Flow::Broken(_)) && !received[0].contains("response.completed"));
     }
 }

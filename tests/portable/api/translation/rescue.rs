@@ -11,52 +11,55 @@ use serde_json::{Value, json};
 
 use super::clients::{accumulate, said, stop};
 use super::providers::{Said, call, chunk, stream, text, thought};
-use super::{APIS, Destination, ask, destination, only, streamed};
+use super::{APIS, Destination, ask, destination, only, route, serving, streamed};
 use crate::api::{NOW, events_in, json_of, price};
 use crate::test;
 
 const ANSWER: &str = "The quick brown fox jumps over the lazy dog, and then it sleeps.";
 
 /// A stream with all that a strict client needs, so that it can pass through.
-fn full_stream(api: Api, answer: &[Said]) -> Vec<String> {
+pub fn full_stream(api: Api, answer: &[Said]) -> Vec<String> {
     let other = if api == Messages { Responses } else { Messages };
     let whole = only(other).stream(&streamed(api), &stream(other, answer));
     whole.split_inclusive("\n\n").map(str::to_owned).collect()
 }
 
-struct Rescue {
-    request: Request,
-    writer: StreamWriter,
-    received: String,
+pub struct Rescue {
+    pub request: Request,
+    pub writer: StreamWriter,
+    pub received: String,
 }
 
 impl Rescue {
-    fn new(request: Request, holds_calls: bool) -> Self {
-        Self { writer: StreamWriter::new(&request, true, holds_calls), request, received: String::new() }
+    pub fn new(request: Request, holds_calls: bool) -> Self {
+        let mut writer = StreamWriter::new(&request, true);
+        writer.hold_calls(holds_calls);
+        Self { writer, request, received: String::new() }
     }
 
     /// One target's whole part. Returns what the client got for each event, and how the part ended.
-    fn play(&mut self, from: &Destination, events: &[String]) -> (Vec<String>, Flow) {
+    pub fn play(&mut self, from: &Destination, events: &[String]) -> (Vec<String>, Flow) {
         let pieces: Vec<&[u8]> = events.iter().map(String::as_bytes).chain([&[][..]]).collect();
         let (received, flow) = from.feed(&mut self.writer, &self.request, &pieces, true);
         self.received += &received.concat();
         if let Flow::Broken(_) = flow {
-            self.writer.interrupt(&Usage { input: 10, output: 3, ..Usage::default() });
+            let decoder = from.plan(&self.request).decoder(&self.request, NOW);
+            self.writer.interrupt(&decoder, &Usage { input: 10, output: 3, ..Usage::default() });
         }
         (received, flow)
     }
 
-    fn has_output(&self, from: &Destination, events: &[String]) -> bool {
+    pub fn has_output(&self, from: &Destination, events: &[String]) -> bool {
         let mut decoder = from.plan(&self.request).decoder(&self.request, NOW);
         decoder.read_opening(&from.target.provider, events.concat().as_bytes(), false) == Opening::Output
     }
 
-    fn sent(&self) -> String {
+    pub fn sent(&self) -> String {
         self.writer.sent().unwrap().text().to_owned()
     }
 
     /// What the client has, without any reasoning.
-    fn answer(&self) -> Vec<Said> {
+    pub fn answer(&self) -> Vec<Said> {
         let api = self.request.api();
         let mut parts = said(api, &accumulate(api, &self.received));
         parts.retain(|part| !matches!(part, Said::Thought(_)) && *part != text(""));
@@ -71,15 +74,19 @@ impl Rescue {
     }
 }
 
-fn triples() -> impl Iterator<Item = (Api, Api, Api)> {
+pub fn triples() -> impl Iterator<Item = (Api, Api, Api)> {
     APIS.into_iter().flat_map(|client| APIS.into_iter().flat_map(move |first| APIS.map(|next| (client, first, next))))
 }
 
 /// Each way in which the first target's stream can break off after its first output and before its finish.
 fn breaks(client: Api, first: Api, answer: &[Said], holds_calls: bool) -> impl Iterator<Item = Rescue> {
+    breaks_of(move || Rescue::new(streamed(client), holds_calls), first, answer)
+}
+
+pub fn breaks_of(begin: impl Fn() -> Rescue, first: Api, answer: &[Said]) -> impl Iterator<Item = Rescue> {
     let (events, from) = (full_stream(first, answer), only(first));
     (1..events.len()).filter_map(move |count| {
-        let mut rescue = Rescue::new(streamed(client), holds_calls);
+        let mut rescue = begin();
         let flow = rescue.has_output(&from, &events[..count]).then(|| rescue.play(&from, &events[..count]).1)?;
         matches!(flow, Flow::Broken(_)).then_some(rescue)
     })
@@ -122,18 +129,9 @@ fn a_held_call_reaches_the_client_whole_and_once() {
 }
 
 #[test]
-fn a_call_that_the_client_has_begun_to_get_is_not_redone() {
-    for (client, first, _) in triples() {
-        for rescue in breaks(client, first, &[call("call_first", "f", json!({"city": "Paris"}))], false) {
-            assert!(rescue.writer.sent().is_none(), "{}", rescue.received);
-        }
-    }
-}
-
-#[test]
 fn a_call_of_a_kind_that_only_the_clients_api_has_survives_a_continuation() {
     let item = json!({"type": "custom_tool_call", "id": "ctc_1", "call_id": "c", "name": "apply_patch", "input": "+x"});
-    let mut rescue = breaks(Responses, Responses, &[text(ANSWER)], true).next().unwrap();
+    let mut rescue = breaks(Responses, Responses, &[text(ANSWER)], true).last().unwrap();
     let mut events = stream(Responses, &[]);
     let of_item = |step| json!({"type": format!("response.output_item.{step}"), "output_index": 0, "item": item});
     events.splice(1..1, ["added", "done"].map(|step| super::providers::event(of_item(step))));
@@ -156,18 +154,26 @@ fn trimmed(sent: &str, pieces: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn only_what_may_be_a_repeat_waits() {
+fn a_continuation_streams_live_from_where_it_joins() {
     let sent = "Rivers run down to the sea, and the sea is never full. The wind goes";
-    assert_eq!(trimmed(sent, &[" south", " and", " the"]), [" south", " and", " the"]);
-    assert_eq!(trimmed(sent, &["The", " wind", " goes", " south", " and"]), ["", "", "", " south", " and"]);
-    assert_eq!(trimmed(sent, &[" to", " rest", " and"]), ["", " to rest", " and"]);
-    let (start, end) = sent.split_at(30);
-    assert_eq!(trimmed(sent, &[start, end, " south", " and"]), ["", "", " south", " and"]);
-    let drift = ["Rivers run down to the sea, yet", " the sea is never full.", " The wind goes", " south"];
-    assert_eq!(trimmed(sent, &drift), ["", "", "", " south"]);
-    let remark = ["Sure", ", here it is:\n", "the sea is never full. The wind goes", " south"];
-    assert_eq!(trimmed(sent, &remark), ["", "", "", " south"]);
-    assert_eq!(trimmed("One paragraph ends here.\n\n", &["ends here.", "\n", "\n", "Next"]), ["", "", "", "Next"]);
+    let words = ["Rivers run down to the sea, and the sea is", " never full. The wind goes", " south", " and"];
+    assert_eq!(trimmed(sent, &words), ["", "", " south", " and"]);
+    assert_eq!(trimmed("One ends here.\n\n", &["One ends here.", "\n", "\n", "Next"]), ["", "", "", "Next"]);
+}
+
+#[test]
+fn the_usage_names_the_targets_that_wrote_a_continued_answer() {
+    for (client, first, next) in triples() {
+        let [a, b, c] = route([serving(first), serving(next), serving(next)], Value::Null);
+        let mut rescue = Rescue::new(ask(client, json!({"stream": true, "stream_options": null})), true);
+        rescue.play(&a, &full_stream(first, &[text(ANSWER)])[..8]);
+        rescue.play(&b, &stream(next, &[text("Sorry, what was the question?")]));
+        rescue.play(&c, &stream(next, &[text(ANSWER)]));
+        let last =
+            events_in(rescue.received.as_bytes()).into_iter().rfind(|it| it.to_string().contains("usage")).unwrap();
+        assert_eq!(last.get("response").unwrap_or(&last)["usage"]["targets"], json!(["t0", "t2"]), "{last}");
+        assert!(!only(first).stream(&streamed(client), &stream(first, &[text(ANSWER)])).contains("targets"));
+    }
 }
 
 #[test]
@@ -177,11 +183,11 @@ fn a_continuation_that_adds_nothing_is_a_failure_and_can_be_followed_by_another(
         assert_eq!(rescue.sent(), "It is late. Go ");
         let flow = rescue.play(&only(next), &stream(next, &[text("It is late. Go")])).1;
         assert_eq!(flow, Flow::Broken(Failure::UNUSABLE));
-        let mut cut = stream(next, &[text("to bed now, and sleep well.")]);
-        cut.truncate(if next == Chat { 3 } else { 4 });
+        let mut cut = stream(next, &[text("It is late. Go to bed now, and sleep well.")]);
+        cut.truncate(if next == Chat { 6 } else { 7 });
         assert_eq!(rescue.play(&only(next), &cut).1, Flow::Broken(Failure::BROKEN));
         assert_eq!(rescue.sent(), "It is late. Go to bed now");
-        assert_eq!(rescue.play(&only(first), &stream(first, &[text("to bed now!")])).1, Flow::Finished);
+        assert_eq!(rescue.play(&only(first), &stream(first, &[text("It is late. Go to bed now!")])).1, Flow::Finished);
         assert_eq!(rescue.answer(), [text("It is late. Go to bed now!")]);
 
         let usage = &accumulate(client, &rescue.received)["usage"];
@@ -211,32 +217,12 @@ fn the_next_target_is_asked_for_the_rest_within_what_is_left_of_the_limit() {
 }
 
 #[test]
-fn structured_output_is_redone_only_before_its_text() {
-    let format = json!({"type": "json_schema", "name": "n", "schema": {"type": "object"}});
-    let fields = [
-        json!({"response_format": {"type": "json_object"}}),
-        json!({"text": {"format": format}}),
-        json!({"output_config": {"format": format}}),
-    ];
-    for (api, mut more) in APIS.into_iter().zip(fields) {
-        more["stream"] = true.into();
-        let events = full_stream(api, &[thought("Let me think about that."), text("{\"a\": \"some long value\"}")]);
-        let is_resumable = |count: usize| {
-            let mut rescue = Rescue::new(ask(api, more.clone()), false);
-            rescue.play(&only(api), &events[..count]);
-            rescue.writer.sent().is_some()
-        };
-        let first_text = events.iter().position(|event| event.contains(r#"{\"a\""#)).unwrap();
-        assert_eq!((is_resumable(first_text), is_resumable(first_text + 1)), (true, false), "{api:?}");
-    }
-}
-
-#[test]
 fn keep_alives_fit_in_anywhere() {
     let answer = [thought("Hmm."), text("Hello there."), call("call_first", "f", json!({}))];
     for ((client, first, _), holds_calls) in triples().step_by(3).flat_map(|apis| [(apis, false), (apis, true)]) {
         let (request, from) = (ask(client, json!({"stream": true, "store": false})), only(first));
-        let mut writer = StreamWriter::new(&request, true, holds_calls);
+        let mut writer = StreamWriter::new(&request, true);
+        writer.hold_calls(holds_calls);
         let (mut decoder, mut received) = (from.plan(&request).decoder(&request, NOW), Vec::new());
         for event in full_stream(first, &answer) {
             let keep_alive = String::from_utf8(writer.keep_alive(&request, 1, NOW)).unwrap();
@@ -397,7 +383,7 @@ fn a_whole_message_beside_each_delta_is_not_taken_for_more_text() {
 
 #[test]
 fn an_item_whose_json_spans_lines_is_written_as_one_event() {
-    let mut rescue = breaks(Responses, Responses, &[text(ANSWER)], false).next().unwrap();
+    let mut rescue = breaks(Responses, Responses, &[text(ANSWER)], false).last().unwrap();
     let item = "{\"type\":\"custom_tool_call\",\ndata: \"id\":\"ctc_1\"}";
     let mut events = stream(Responses, &[]);
     events.insert(1, format!("data: {{\"type\":\"response.output_item.done\",\"item\":{item}}}\n\n"));
@@ -411,7 +397,7 @@ fn an_id_made_up_for_a_continuations_call_differs_from_turn_to_turn() {
     let answer_after = |message_id: &str| {
         let message = json!({"id": message_id, "content": [], "usage": {"input_tokens": 1}});
         let start = json!({"type": "message_start", "message": message});
-        let mut events = full_stream(Messages, &[text(ANSWER)]);
+        let mut events = full_stream(Messages, &[text("Ok.")]);
         events[0] = super::providers::event(start);
         let mut rescue = Rescue::new(streamed(Messages), false);
         rescue.play(&only(Messages), &events[..3]);
@@ -430,7 +416,7 @@ fn an_empty_delta_in_an_event_that_opens_a_part_changes_nothing() {
     let continuation = |events: &[String]| {
         let mut rescue = Rescue::new(streamed(Responses), false);
         rescue.play(&only(Responses), &events[..before_the_end]);
-        rescue.play(&only(Chat), &stream(Chat, &[text(" The end.")]))
+        rescue.play(&only(Chat), &stream(Chat, &[text(&format!("{ANSWER} The end."))]))
     };
     let with_delta = |event: &String| event.replace(r#"content_part.added","#, r#"content_part.added","delta":"","#);
     let padded: Vec<_> = plain.iter().map(with_delta).collect();

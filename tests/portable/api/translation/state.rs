@@ -63,7 +63,8 @@ fn the_home_providers_traffic_is_unchanged() {
         let [home, _] = route([api, api].map(serving), Value::Null);
         let reply = whole(api, &thinking_then_call());
         assert_eq!(home.whole(&ask(api, Value::Null), &reply), reply);
-        let events = stream(api, &thinking_then_call());
+        let sound = |event: &String| event.replace(r#""finish_reason":"stop""#, r#""finish_reason":"tool_calls""#);
+        let events = Vec::from_iter(stream(api, &thinking_then_call()).iter().map(sound));
         let before_usage = events[..events.len() - 2].concat();
         assert!(home.stream(&streamed(api), &events).starts_with(&before_usage));
         let body = format!("{:#}", json!({"model": "m", super::history_field(api): follow_up(api, &reply)}));

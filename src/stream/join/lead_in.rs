@@ -1,0 +1,123 @@
+//! What a reply may have before the last words. It is discarded, so it must be something that cannot be new text.
+
+use std::ops::Range;
+
+use super::{LONGEST_REMARK, NotJoined};
+use crate::translate::last_words::{is_at_break, is_distinct, is_quote, letters};
+
+const LONGEST_WORD: usize = 24;
+const FENCE: &str = "```";
+
+#[derive(Clone, Copy)]
+pub(super) struct LeadIn {
+    /// It opens a quote, which has to close after the words.
+    pub is_quoted: bool,
+    /// The reply has the whole text again.
+    pub is_restart: bool,
+    /// The reply begins at the start of an earlier line or sentence.
+    pub repeats_more: bool,
+}
+
+impl LeadIn {
+    pub(super) const PLAIN: Self = Self { is_quoted: false, is_restart: false, repeats_more: false };
+}
+
+/// `found` is where `written` has the last `words_len` letters of `sent`.
+pub(super) fn read(
+    sent: &str,
+    words_len: usize,
+    written: &str,
+    found: &Range<usize>,
+    is_json: bool,
+) -> Result<LeadIn, NotJoined> {
+    let words_start = letters(sent).nth_back(words_len.saturating_sub(1)).map_or(0, |(at, _)| at);
+    let head = sent.get(..words_start).unwrap_or_default();
+    let before = written.get(..found.start).unwrap_or_default();
+    let may_open_fence = is_json || !sent.matches(FENCE).count().is_multiple_of(2);
+    let opening = |length: usize| read_opening(before.get(..length).unwrap_or_default(), may_open_fence);
+
+    // Each place at which the reply may have begun to copy the text, from the nearest.
+    let copied = || {
+        let pairs = letters(head).rev().zip(letters(before).rev());
+        pairs.take_while(|((_, old), (_, new))| old == new).map(|((old, _), (new, _))| (old, new))
+    };
+    let starts_line = |old: &usize| head.get(..*old).is_some_and(is_at_break);
+    let (old, new) = copied().last().unwrap_or((head.len(), before.len()));
+    let (old_head, new_head) = (head.get(..old).unwrap_or_default(), before.get(..new).unwrap_or_default());
+
+    if old_head.trim().is_empty() {
+        // After a whole sentence, another that leads back to the text's beginning may be new text.
+        let is_introduced = !is_at_break(sent) || new_head.trim_end().ends_with([':', '：']);
+        let opening = opening(new).filter(|opening| match opening.kind {
+            Kind::Blank => true,
+            Kind::Marks => is_distinct(sent),
+            Kind::Remark => is_distinct(sent) && is_introduced,
+        });
+        return opening.map(|it| LeadIn { is_restart: true, ..it.lead_in() }).ok_or(NotJoined);
+    }
+    if !is_json && differ_by_one_word(old_head, new_head, head.len() - old) {
+        return Ok(LeadIn { is_restart: true, ..LeadIn::PLAIN });
+    }
+    let line_start = copied().filter(|(old, _)| starts_line(old)).last();
+    // After a remark, a line that comes again may be new text, as in a list whose items begin alike.
+    let from_line = line_start.and_then(|(_, new)| opening(new)).filter(|it| !matches!(it.kind, Kind::Remark));
+    let from_line = from_line.map(|it| LeadIn { repeats_more: true, ..it.lead_in() });
+    from_line.or_else(|| opening(before.len()).map(Opening::lead_in)).ok_or(NotJoined)
+}
+
+#[derive(Clone, Copy)]
+struct Opening {
+    kind: Kind,
+    is_quoted: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Blank,
+    /// Dots, a quote or a code fence.
+    Marks,
+    Remark,
+}
+
+impl Opening {
+    fn lead_in(self) -> LeadIn {
+        LeadIn { is_quoted: self.is_quoted, ..LeadIn::PLAIN }
+    }
+}
+
+/// `None` unless the text only introduces what follows it.
+fn read_opening(text: &str, may_open_fence: bool) -> Option<Opening> {
+    if text.trim().is_empty() {
+        return Some(Opening { kind: Kind::Blank, is_quoted: false });
+    }
+    let undotted = without_dots(text);
+    let unquoted = undotted.strip_suffix(is_quote);
+    let mut remark = unquoted.map_or(undotted, without_dots);
+    if let Some((before, language)) = remark.split_once(FENCE) {
+        let is_opening_line = language.contains('\n') && language.trim().chars().all(char::is_alphanumeric);
+        remark = (may_open_fence && is_opening_line).then_some(before)?;
+    }
+    let is_remark = remark.len() <= LONGEST_REMARK
+        && remark.trim_start().starts_with(|first: char| first.is_alphabetic() && !first.is_lowercase())
+        && is_at_break(remark);
+    let kind = if remark.trim().is_empty() { Kind::Marks } else { is_remark.then_some(Kind::Remark)? };
+    Some(Opening { kind, is_quoted: unquoted.is_some() })
+}
+
+/// Without dots at its end that stand by themselves.
+fn without_dots(text: &str) -> &str {
+    let spaced = text.trim_end_matches(' ');
+    let rest = spaced.strip_suffix("...").or_else(|| spaced.strip_suffix('…'));
+    rest.filter(|rest| !rest.ends_with(char::is_alphanumeric)).unwrap_or(text)
+}
+
+/// Whether two beginnings are the same but for one word at their end. `common_end` more bytes follow in both. Rows and
+/// lines of code that differ in a number or a sign are new text.
+fn differ_by_one_word(old: &str, new: &str, common_end: usize) -> bool {
+    let common = letters(old).zip(letters(new)).take_while(|((_, old), (_, new))| old == new).count();
+    let changed = |text: &'_ str| {
+        let rest = letters(text).nth(common).and_then(|(at, _)| text.get(at..)).unwrap_or_default().trim_end();
+        (rest.len() <= LONGEST_WORD && rest.chars().all(char::is_alphabetic)).then_some(rest.len())
+    };
+    changed(old).zip(changed(new)).is_some_and(|(old, new)| old.max(new) <= common + common_end)
+}

@@ -1,0 +1,212 @@
+//! Finds where a second model's text joins the first one's, or that it does not. Time is linear in the text.
+//!
+//! Nothing is guessed: a reply that could be read in two ways does not join.
+
+mod lead_in;
+mod search;
+
+use memchr::memmem;
+
+use self::lead_in::LeadIn;
+use self::search::WordSearch;
+use crate::provider::kinds::Echo;
+use crate::syntax::brackets::Brackets;
+use crate::translate::last_words::{folded, is_at_break, is_distinct, is_quote, last_words, letters};
+use crate::translate::resume::ResumeMethod;
+
+/// What a reply may have before the last words, beyond the text's own length.
+const LONGEST_REMARK: usize = 300;
+const LONGEST_SPACE: usize = 4096;
+
+/// The reply does not go on from the text.
+#[derive(Debug)]
+pub(crate) struct NotJoined;
+
+pub(crate) struct Join {
+    sent: String,
+    is_json: bool,
+    /// The reply so far, until it has joined.
+    written: String,
+    stage: Stage,
+}
+
+enum Stage {
+    /// A prefilled model's reply may yet prove to be an echo, of which this much has been compared.
+    Echoing {
+        echo: Echo,
+        is_trimmed: bool,
+        compared: usize,
+    },
+    Searching(WordSearch),
+    /// The reply has caught up with the text at `end`, and its next letters show whether it goes on from there.
+    CaughtUp {
+        end: usize,
+        lead_in: LeadIn,
+        again: Option<Pattern>,
+    },
+    Joined,
+}
+
+/// The letters with which a reply would repeat the text once more, and how far it has done so.
+struct Pattern {
+    letters: String,
+    matched: usize,
+    read: usize,
+}
+
+impl Join {
+    /// `sent` is not blank.
+    pub(crate) fn new(sent: &str, method: ResumeMethod, is_json: bool) -> Self {
+        let stage = match method.prefill() {
+            Some(prefill) => Stage::Echoing { echo: prefill.echo(), is_trimmed: prefill.is_trimmed(), compared: 0 },
+            None => Stage::Searching(WordSearch::new(last_words(sent))),
+        };
+        Self { sent: sent.to_owned(), is_json, written: String::new(), stage }
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        let search = if let Stage::Searching(search) = &self.stage { search.held_bytes() } else { 0 };
+        self.sent.len() + self.written.len() + search
+    }
+
+    pub(crate) fn has_joined(&self) -> bool {
+        matches!(self.stage, Stage::Joined)
+    }
+
+    /// Whether all that the reply has written is a start on the words that it was asked for.
+    pub(crate) fn is_still_repeating(&self) -> bool {
+        folded(last_words(&self.sent)).starts_with(&folded(&self.written))
+    }
+
+    /// Returns the text that the client may have now.
+    pub(crate) fn push(&mut self, piece: &str) -> Result<String, NotJoined> {
+        if self.has_joined() {
+            return Ok(piece.to_owned());
+        }
+        self.written.push_str(piece);
+        if self.written.len() > 3 * self.sent.len() + LONGEST_REMARK + LONGEST_SPACE {
+            return Err(NotJoined);
+        }
+        if piece.trim().is_empty() { Ok(String::new()) } else { self.advance(false) }
+    }
+
+    /// The reply's text has ended, so this decides with what there is.
+    pub(crate) fn finish(&mut self) -> Result<String, NotJoined> {
+        self.advance(true)
+    }
+
+    fn advance(&mut self, is_over: bool) -> Result<String, NotJoined> {
+        match &mut self.stage {
+            Stage::Joined => Ok(String::new()),
+            Stage::Echoing { echo, is_trimmed, compared } => {
+                let (old, new) = (self.sent.trim(), self.written.trim_start());
+                let common = old.len().min(new.len());
+                let is_alike = old.as_bytes().get(*compared..common) == new.as_bytes().get(*compared..common);
+                *compared = common;
+                match (is_alike, new.len() >= old.len()) {
+                    (true, true) if !is_echo(*echo, old) => Err(NotJoined),
+                    (true, true) => self.catch_up(self.written.len() - new.len() + old.len(), LeadIn::PLAIN, is_over),
+                    (true, false) if !is_over => Ok(String::new()),
+                    _ if *is_trimmed => self.catch_up(0, LeadIn::PLAIN, is_over),
+                    _ => Ok(self.join_at(0)),
+                }
+            }
+            Stage::Searching(search) => match search.read_on(&self.written) {
+                Some(found) => {
+                    let lead_in = lead_in::read(&self.sent, search.words_len(), &self.written, &found, self.is_json)?;
+                    self.catch_up(found.end, lead_in, is_over)
+                }
+                None if is_over || search.letters_read() > self.sent.len() + LONGEST_REMARK => Err(NotJoined),
+                None => Ok(String::new()),
+            },
+            Stage::CaughtUp { end, lead_in, again } => {
+                let after = self.written.get(*end..).unwrap_or_default();
+                let after = if lead_in.is_quoted { after_closing_quote(after, is_over)? } else { Some(after) };
+                let Some(after) = after.filter(|after| is_over || !after.trim().is_empty()) else {
+                    return Ok(String::new());
+                };
+                if again.as_mut().map(|pattern| pattern.may_follow(after)).transpose()? == Some(true) && !is_over {
+                    return Ok(String::new());
+                }
+                let space = after.strip_suffix(after.trim_start()).unwrap_or_default();
+                // A whole line or sentence may be meant twice.
+                if lead_in.repeats_more && (is_at_break(&self.sent) || space.contains('\n')) {
+                    return Err(NotJoined);
+                }
+                let start = self.written.len() - after.len();
+                let had = self.space_already_sent(space, after.trim().is_empty())?;
+                Ok(self.join_at(start + had))
+            }
+        }
+    }
+
+    fn catch_up(&mut self, end: usize, lead_in: LeadIn, is_over: bool) -> Result<String, NotJoined> {
+        // A model is not shown a very short text as its own, so its reply can only begin with that.
+        let again = (lead_in.is_restart && is_distinct(&self.sent)).then(|| Pattern::of(&self.sent));
+        self.stage = Stage::CaughtUp { end, lead_in, again };
+        self.advance(is_over)
+    }
+
+    /// How much of the white space with which the reply goes on the client has already.
+    fn space_already_sent(&self, space: &str, is_last: bool) -> Result<usize, NotJoined> {
+        let sent_space = self.sent.strip_prefix(self.sent.trim_end()).unwrap_or_default();
+        let is_between_values = || self.is_json && !Brackets::of(&self.sent).is_in_string();
+        if space.is_empty() && !sent_space.is_empty() && !is_last && !is_between_values() {
+            return Err(NotJoined);
+        }
+        let common = space.chars().zip(sent_space.chars()).take_while(|(new, old)| new == old);
+        let common: usize = common.map(|(letter, _)| letter.len_utf8()).sum();
+        let breaks = |space: &str| space.matches('\n').count();
+        Ok(if common == sent_space.len() || breaks(space) > breaks(sent_space) { common } else { space.len() })
+    }
+
+    fn join_at(&mut self, start: usize) -> String {
+        self.stage = Stage::Joined;
+        self.sent = String::new();
+        std::mem::take(&mut self.written).get(start..).unwrap_or_default().to_owned()
+    }
+}
+
+/// Whether a prefilled model's reply that begins with the whole text is an echo, rather than a repeat or a fresh start.
+fn is_echo(echo: Echo, sent: &str) -> bool {
+    match echo {
+        Echo::Always => true,
+        Echo::Maybe => is_distinct(sent) && Pattern::of(sent).letters.len() == folded(sent).len(),
+        Echo::Never => false,
+    }
+}
+
+/// `None` while it is too early to tell. A quote that ends a line or a clause is talk about the words.
+fn after_closing_quote(after: &str, is_over: bool) -> Result<Option<&str>, NotJoined> {
+    match after.strip_prefix(is_quote) {
+        None if after.is_empty() && !is_over => Ok(None),
+        Some(rest) if !rest.starts_with(['\n', '\r', ':', '.']) => Ok(Some(rest)),
+        _ => Err(NotJoined),
+    }
+}
+
+impl Pattern {
+    /// The shortest run of letters of which the text is nothing but copies. Mostly that is the text itself.
+    fn of(text: &str) -> Self {
+        let mut letters = folded(text);
+        let twice = letters.repeat(2);
+        let later = twice.as_bytes().get(1..).and_then(|later| memmem::find(later, letters.as_bytes()));
+        letters.truncate(later.map_or(letters.len(), |at| at + 1));
+        Self { letters, matched: 0, read: 0 }
+    }
+
+    /// True while `after` may still begin with the pattern. If it does, nobody can tell which copy is new.
+    fn may_follow(&mut self, after: &str) -> Result<bool, NotJoined> {
+        for (_, letter) in letters(after.get(self.read..).unwrap_or_default()) {
+            if !self.letters.get(self.matched..).is_some_and(|rest| rest.starts_with(letter)) {
+                return Ok(false);
+            }
+            self.matched += letter.len_utf8();
+            if self.matched == self.letters.len() {
+                return Err(NotJoined);
+            }
+        }
+        self.read = after.len();
+        Ok(true)
+    }
+}
