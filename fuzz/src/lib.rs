@@ -46,8 +46,8 @@ pub fn body_for(request: &Request, target: &Target, sent: Option<&Sent>) -> Vec<
     Plan::for_home(request.api(), target).body(request, target, sent)
 }
 
-pub fn path_for(request: &Request, target: &Target, client_query: Option<&str>, resuming: bool) -> String {
-    Plan::for_home(request.api(), target).path(request, target, client_query, resuming)
+pub fn path_for(request: &Request, target: &Target, client_query: Option<&str>, sent: Option<&Sent>) -> String {
+    Plan::for_home(request.api(), target).path(request, target, client_query, sent)
 }
 
 pub fn decoder_for(request: &Request, target: &Target) -> Decoder {

@@ -14,7 +14,7 @@ from harness import PATHS, Json, Lab, fault, flood, question, wait_until
 from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_syncs
 from harness.system import stop
 
-from . import scale
+from . import breaks, scale
 from .agent_requests import agent_request
 from .contenders import Contender, Setup, Starter, ours
 from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, read_streams, wrk, wrk_command
@@ -227,6 +227,11 @@ class Bench:
         report("Fusebox, a request that is answered: µs of CPU", answered, ratios=False)
         report("The same for one that finds the queue full", refused, ratios=False)
 
+    def breaks(self) -> None:
+        pause, whole = breaks.measure(self.lab)
+        figures = {"another client's longest pause": pause, "until the last is continued": whole}
+        report(f"{breaks.STREAMS:,} streams of one worker break at once: ms", figures, ratios=False)
+
     def redis(self) -> None:
         server, keys = Redis(self.lab), [f"key-{number}" for number in range(BUSY_TENANTS)]
         limits = {"requests_per_minute": 10**9, "budget": {"usd": 10**6, "per": "day"}}
@@ -261,5 +266,6 @@ WORKS = [
     "open_streams",
     "workers",
     "scale",
+    "breaks",
     "redis",
 ]

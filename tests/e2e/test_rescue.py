@@ -28,7 +28,7 @@ def setup(request):
 @pytest.fixture(scope="module")
 def stage(module_lab, setup):
     mode, api, other = setup
-    options = {"apis": {"a": api, "b": other}, "jwt": mode == "drop_in", "route": {"hold_tool_calls": True}}
+    options = {"apis": {"a": api, "b": other}, "jwt": mode == "drop_in"}
     timeouts = {**SHORT_TIMEOUTS, "response": "3s"}
     return Stage(module_lab, 26, mode, impatient_size=7, short_timeouts=timeouts, **options)
 
@@ -104,9 +104,9 @@ def test_after_the_finish_a_fault_does_no_harm(scene, setup, kind):
     assert (scene.outcomes(), scene.b.counts().requests) == ({"ok": 1}, 0)
 
 
-def test_the_client_has_the_continuations_first_word_before_its_provider_sends_the_second(scene, setup):
+def test_the_client_has_the_continuations_first_new_word_before_its_provider_sends_the_second(scene, setup):
     scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
-    scene.b.always(text=TEXT, fault=fault("pause", "after_text", after=1, gate="next"))
+    scene.b.always(text=TEXT, fault=fault("pause", "after_text", after=4, gate="next"))
     pieces = []
 
     def on_text(piece):

@@ -1,5 +1,6 @@
 """Each fault at each point of a chat stream, in full and with the filter alone."""
 
+import json
 from functools import cache
 
 import pytest
@@ -73,12 +74,17 @@ def test_after_output_the_next_target_finishes_the_answer(scene, at, kind):
 
 
 @every_rescue
-def test_a_tool_call_that_breaks_off_is_an_error(scene, kind):
+def test_a_tool_call_that_breaks_off_is_made_by_the_next_target(scene, kind):
     scene.a.always(tool_call=TOOL_CALL, fault=fault(kind, "in_tool_call", gate="seen"))
-    Reading(scene).assert_cut("")
-    assert scene.b.counts().requests == 0
+    scene.b.always(tool_call=TOOL_CALL)
+    with scene.gateway.open_stream(scene.route) as stream:
+        scene.a.release("seen")
+        deltas = [choice["delta"] for chunk in stream.read_to_end().chunks for choice in chunk["choices"]]
+    functions = [call["function"] for delta in deltas for call in delta.get("tool_calls", [])]
+    assert stream.finished and [each["name"] for each in functions if "name" in each] == ["weather"]
+    assert json.loads("".join(each["arguments"] for each in functions)) == TOOL_CALL["arguments"]
     assert scene.attempts(scene.a) == {"broken_stream": 1}
-    assert scene.outcomes() == {"failed": 1}
+    assert scene.outcomes() == {"resumed": 1}
     assert scene.is_open(scene.a)
 
 

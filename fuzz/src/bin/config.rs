@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for target in config.targets.values() {
         assert!(target.breaker.recovery_timeout <= target.breaker.max_recovery_timeout);
         assert!(is_object(&body_for(&request, target, None)));
-        let path = path_for(&request, target, None, true);
+        let path = path_for(&request, target, None, None);
         assert!(path.starts_with('/') && !path.bytes().any(|byte| byte <= b' '), "{path:?}");
         for (name, value) in upstream_headers(&Vec::new(), Api::Chat, &target.provider, Some("key")) {
             assert!(!name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':'));

@@ -62,7 +62,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     // The stream's second half stands in for the other target's reply.
     let reply = [&stream[stream.len() / 2..], b"\n\ndata: [DONE]\n\n"].concat();
-    writer.interrupt(&decoder.usage(&request));
+    writer.interrupt(&decoder, &decoder.usage(&request));
     let mut next = decoder_for(&request, target);
     let rest = writer.forward(&mut next, &request, &target.provider, &reply, true, &|_, _| Some(1)).unwrap();
     let is_ended = sound_events(&rest).last().is_some_and(|data| data == "[DONE]");

@@ -83,7 +83,8 @@ fn read_stream(request: &Request, plan: &Plan, target: &Target, stream: &[u8], s
 
 /// Each attempt's stream goes on from what the client has of those before it.
 fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8]) {
-    let (mut writer, mut received) = (StreamWriter::new(request, true, first.is_multiple_of(3)), Vec::new());
+    let (mut writer, mut received) = (StreamWriter::new(request, true), Vec::new());
+    writer.hold_calls(first.is_multiple_of(3));
     for (number, stream) in streams.split(|byte| *byte == 0).take(3).enumerate() {
         let target = &route.targets[(first + number * (first / 8)) % route.targets.len()].target;
         let mut plan = first_plan(request, route, target);
@@ -102,7 +103,7 @@ fn continue_stream(request: &Request, route: &Route, first: usize, streams: &[u8
         if decoder.flow() == Flow::Finished {
             break;
         }
-        writer.interrupt(&decoder.usage(request));
+        writer.interrupt(&decoder, &decoder.usage(request));
     }
     assert!(!sound_events(&received).iter().any(|data| has_error(data.as_bytes())));
 }
@@ -118,6 +119,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     let mut body = json!({"stream": true, "input": "Hi", "messages": [{"role": "user", "content": "Hi"}]});
     body["thinking"] = json!({"type": "adaptive"});
+    if choice % 5 == 0 {
+        let format = json!({"type": "json_schema", "schema": {"type": "object", "required": ["a"]}});
+        body["response_format"] = json!({"type": "json_schema", "json_schema": format});
+        body["output_config"] = json!({"format": format});
+        body["text"] = json!({"format": format});
+    }
     if client == Api::Responses {
         body["tools"] =
             json!([{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]);

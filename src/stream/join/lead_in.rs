@@ -119,5 +119,8 @@ fn differ_by_one_word(old: &str, new: &str, common_end: usize) -> bool {
         let rest = letters(text).nth(common).and_then(|(at, _)| text.get(at..)).unwrap_or_default().trim_end();
         (rest.len() <= LONGEST_WORD && rest.chars().all(char::is_alphabetic)).then_some(rest.len())
     };
-    changed(old).zip(changed(new)).is_some_and(|(old, new)| old.max(new) <= common + common_end)
+    // A reply that goes on in mid-sentence does not begin as the text does.
+    let is_capital = |text: &str| text.trim_start().chars().next().map(char::is_uppercase);
+    is_capital(old) == is_capital(new)
+        && changed(old).zip(changed(new)).is_some_and(|(old, new)| old.max(new) <= common + common_end)
 }

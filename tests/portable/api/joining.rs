@@ -67,7 +67,7 @@ fn continued(
 /// The text's first word of three or more letters, replaced.
 fn with_other_word(text: &str) -> String {
     let word = text.split(|it: char| !it.is_ascii_alphabetic()).find(|word| word.len() >= 3).unwrap_or("\0");
-    text.replacen(word, "other", 1)
+    text.replacen(word, if word.starts_with(char::is_uppercase) { "Other" } else { "other" }, 1)
 }
 
 fn reply(conduct: Conduct, answer: &str, cut: usize, instruction: &str, remark: &str) -> String {

@@ -300,7 +300,8 @@ impl World {
     fn call(&mut self, place: usize, connection: u32, body: &Value) {
         // A check is the gateway's own call, so it has no tenant and takes no slot.
         let target = body["model"].as_str().unwrap().to_owned();
-        let mut labels = body["messages"][0]["content"].as_str().unwrap().split('|').skip(1);
+        let question = body["messages"].as_array().unwrap().iter().find(|turn| turn["role"] == "user").unwrap();
+        let mut labels = question["content"].as_str().unwrap().split('|').skip(1);
         let tenant = labels.next().map(str::to_owned);
         *if tenant.is_some() { &mut self.tally.calls } else { &mut self.tally.checks } += 1;
         let Some(downstream) = self.workers[place].1.connection(connection).map(|open| open.downstream) else { return };
