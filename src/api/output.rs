@@ -25,8 +25,9 @@ impl Request {
         self.protocol().output_form(self.body())
     }
 
-    pub(crate) fn forces_call(&self) -> bool {
-        forces_call(self.body().field("tool_choice"))
+    /// Chat reports a plain stop after such a call.
+    pub(crate) fn forces_named_function(&self) -> bool {
+        self.body().field("tool_choice").get("function").is_set()
     }
 
     /// `null` where the request has none.

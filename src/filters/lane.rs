@@ -40,18 +40,23 @@ impl Lane {
     fn read(&mut self, size: usize, end: bool) -> Proceed {
         let host = Rc::clone(&self.vm.host);
         let lane = self.id;
+        let mut is_kept = false;
         let read = self.run(Callback::new(lane), |session, reader, cx| {
             if end {
                 session.forget_lane(lane);
             }
             reader.read_lane(&*host, &mut session.exchange, size, end, cx);
+            is_kept = end && session.exchange.keeps_lane(reader.carrier);
+            if is_kept {
+                session.keep_lane(lane);
+            }
         });
         // Nobody else would end a lane whose exchange is gone, or whose last piece Envoy does not let pass.
         let is_stuck = if end { read.is_some_and(|callback| callback.has_replied) } else { read.is_none() };
         if is_stuck {
             host.reset_response();
         }
-        if is_stuck || !end {
+        if is_stuck || is_kept || !end {
             return Proceed::Pause;
         }
         host.replace_bytes(Buffer::Response, &[]);

@@ -148,6 +148,11 @@ impl Session {
         }
     }
 
+    /// Takes that back, for a lane that will not end by itself after all.
+    pub(crate) fn keep_lane(&mut self, lane: LaneId) {
+        self.closed_lanes.retain(|closed| *closed != lane);
+    }
+
     /// Whether the response headers at the edge are the gateway's own. If they are not, the pipe has failed.
     pub(crate) fn lets_head_pass(&mut self) -> bool {
         if self.edge_state == EdgeState::Piped && !self.pipe.has_head() {

@@ -1,18 +1,17 @@
-//! Starts the attempts that follow failures in small batches. When a provider dies, all its requests fail at once, and
-//! a worker that started all their next attempts in one go would keep its other clients waiting for seconds.
+//! Deals with failures in small batches. When a provider dies, all its requests fail at once, and a worker that settled
+//! them all and began their next attempts in one go would keep its other clients waiting for seconds.
 
 use std::collections::{BTreeSet, VecDeque};
 
-/// What a worker starts between two of its ticks.
+/// The requests that a worker takes on between two of its ticks.
 const BATCH: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Batches {
-    started: usize,
     /// The ids of the requests that wait, in their order and as a set.
     line: VecDeque<u64>,
     waiting: BTreeSet<u64>,
-    called: BTreeSet<u64>,
+    admitted: BTreeSet<u64>,
 }
 
 impl Batches {
@@ -20,27 +19,24 @@ impl Batches {
         self.waiting.is_empty()
     }
 
-    /// False if the request must wait until `next_batch` names it.
+    /// False if the request must wait until `next_batch` names it. An admission lasts until the next tick.
     pub(crate) fn admit(&mut self, id: u64) -> bool {
-        let has_room = self.waiting.is_empty() && self.started < BATCH;
-        if self.called.remove(&id) {
-            return true;
+        if self.line.is_empty() && self.admitted.len() < BATCH {
+            self.admitted.insert(id);
         }
-        if has_room {
-            self.started += 1;
-        } else if self.waiting.insert(id) {
+        let is_admitted = self.admitted.contains(&id);
+        if !is_admitted && self.waiting.insert(id) {
             self.line.push_back(id);
         }
-        has_room
+        is_admitted
     }
 
     /// For each tick.
     pub(crate) fn next_batch(&mut self) -> BTreeSet<u64> {
-        self.called = self.line.drain(..self.line.len().min(BATCH)).collect();
-        for id in &self.called {
+        self.admitted = self.line.drain(..self.line.len().min(BATCH)).collect();
+        for id in &self.admitted {
             self.waiting.remove(id);
         }
-        self.started = self.called.len();
-        self.called.clone()
+        self.admitted.clone()
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct PassThrough {
     calls: CallHolder,
     /// From the first call on, events wait for the end of the answer.
     holds_calls: bool,
-    is_call_forced: bool,
+    keeps_plain_stop: bool,
     /// Only usage and the last event are still to come.
     is_over: bool,
 }
@@ -42,7 +42,7 @@ impl PassThrough {
             has_sent_usage: false,
             calls: CallHolder::default(),
             holds_calls,
-            is_call_forced: request.forces_call(),
+            keeps_plain_stop: request.forces_named_function(),
             is_over: false,
         }
     }
@@ -145,7 +145,7 @@ impl PassThrough {
     ) -> Option<Patches<'a>> {
         self.identity.learn(&reading.head);
         let mut patches = decoder.rules().tags(data);
-        for repair in reading.repairs.iter().chain(reading.stop_repair.as_ref().filter(|_| !self.is_call_forced)) {
+        for repair in reading.repairs.iter().chain(reading.stop_repair.as_ref().filter(|_| !self.keeps_plain_stop)) {
             patches.set_member(repair.object, repair.name, &repair.value);
         }
         if !reading.usage.is_object() {

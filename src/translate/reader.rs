@@ -68,7 +68,7 @@ pub struct ReplyReading<'a> {
     pub(crate) awaits_hosted_result: bool,
     /// What an SDK needs changed in the event, if that passes through.
     pub(crate) repairs: Vec<Repair<'a>>,
-    /// The same for a plain stop after a call, which is right where the call was forced.
+    /// The same for a plain stop after a call, which is right where the request named the function.
     pub(crate) stop_repair: Option<Repair<'a>>,
     /// What it adds to the text that another model could finish, as one JSON string.
     pub(crate) text: Option<Cow<'a, str>>,

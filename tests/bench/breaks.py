@@ -1,43 +1,53 @@
 """How long a worker's other clients wait when thousands of its streams break at once."""
 
-import os
+import json
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
+from urllib.parse import urlsplit
 
-from harness import Lab, chain, fault, wait_until
+from harness import Lab, fault, question, wait_until
 
-from .rig import GATEWAY_CORE
+from .contenders import Contender, Setup, Starter
 
-STREAMS = 5000
-TEXT = "word " * 19 + "end."
+TEXT = "Begin " + "word " * 19 + "end."
 
 
-def measure(lab: Lab) -> tuple[float, float]:
-    """The longest pause in another client's stream, and the time until the last answer is finished, in ms."""
-    doomed, survivor, other = lab.providers("a", "b", "c")
-    doomed.always(text="Begin " + TEXT, fault=fault("reset", "after_text", after=10, gate="all"))
-    survivor.always(text="Begin " + TEXT)
-    other.always(text="word " * 20_000, event_delay_ms=5)
-    config = chain(doomed, survivor, other, timeouts={"idle": "5m"})
-    config["routes"] = {"broken": {"targets": ["a", "b"]}, "other": {"targets": ["c"]}}
-    gateway = lab.gateway(config, own_process=True, workers=1, args=["--access-log", "off"])
-    for thread in Path(f"/proc/{gateway.process.pid}/task").iterdir():
-        os.sched_setaffinity(int(thread.name), {GATEWAY_CORE})
-    with ExitStack() as clients:
-        clients.callback(gateway.stop)
-        for _ in range(STREAMS):
-            clients.enter_context(gateway.pending("broken", stream=True))
-        wait_until(lambda: doomed.counts().active == STREAMS)
-        stream = clients.enter_context(gateway.open_stream("other"))
-        arrivals = [time.monotonic()]
+def _ask(contender: Contender) -> socket.socket:
+    url, body = urlsplit(contender.url), json.dumps(question(model=contender.model, stream=True))
+    client = socket.create_connection((url.hostname, url.port))
+    client.sendall(f"POST {url.path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
+    return client
+
+
+def _arrivals(client: socket.socket) -> list[float]:
+    times = []
+    while client.recv(1 << 16):
+        times.append(time.monotonic())
+    return times
+
+
+def longest_pause(lab: Lab, setup: Setup, start: Starter, streams: int, continues: bool) -> float:
+    """In ms, in a stream that has an event every 5 ms, while `streams` others are reset and perhaps continued."""
+    doomed, survivor = lab.providers("a", "b")
+    doomed.once(text="word " * 50_000, event_delay_ms=5)
+    doomed.always(text=TEXT, fault=fault("reset", "after_text", after=10, gate="all"))
+    survivor.always(text=TEXT)
+    setup = replace(setup, ports=(doomed.port, survivor.port))
+    with ThreadPoolExecutor() as pool, start(setup) as contender, ExitStack() as clients:
+        bystander = clients.enter_context(_ask(contender))
+        arrivals = pool.submit(_arrivals, bystander)
+        doomed.wait_for(active=1)
+        for _ in range(streams):
+            clients.enter_context(_ask(contender))
+        wait_until(lambda: doomed.counts().active == streams + 1, "the streams to open", 100)
+        time.sleep(2)
+        began = time.monotonic()
         doomed.release("all")
-
-        def has_ended(_: object) -> bool:
-            arrivals.append(time.monotonic())
-            return len(arrivals) % 50 == 0 and survivor.counts().requests == STREAMS
-
-        stream.read_until(has_ended)
-        gateway.wait_for_stat("fusebox_requests_total", STREAMS, route="broken", outcome="resumed")
-    return max(later - earlier for earlier, later in pairwise(arrivals)) * 1000, (arrivals[-1] - arrivals[0]) * 1000
+        wait_until(lambda: survivor.counts().requests == streams * continues, "the streams to be continued", 100)
+        time.sleep(2)
+        bystander.shutdown(socket.SHUT_RDWR)
+        return max(later - earlier for earlier, later in pairwise(arrivals.result()) if later > began) * 1000

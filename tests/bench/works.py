@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from statistics import median
@@ -228,9 +229,13 @@ class Bench:
         report("The same for one that finds the queue full", refused, ratios=False)
 
     def breaks(self) -> None:
-        pause, whole = breaks.measure(self.lab)
-        figures = {"another client's longest pause": pause, "until the last is continued": whole}
-        report(f"{breaks.STREAMS:,} streams of one worker break at once: ms", figures, ratios=False)
+        starters = {
+            name: start for name, start in self.starters.items() if name in ("fusebox", "plain envoy", "baseline")
+        }
+        for streams in (1000, 2000, OPEN_STREAMS):
+            pause = partial(breaks.longest_pause, self.lab, self.setup, streams=streams)
+            pauses = {name: pause(start, continues=name != "plain envoy") for name, start in starters.items()}
+            report(f"{streams:,} streams of one worker are reset at once: ms of another's longest pause", pauses)
 
     def redis(self) -> None:
         server, keys = Redis(self.lab), [f"key-{number}" for number in range(BUSY_TENANTS)]

@@ -152,7 +152,7 @@ def test_a_clients_text_cannot_forge_a_line(scene):
     [
         pytest.param(Scene.chat, {"status": 503}, id="direct, then a callout"),
         pytest.param(Scene.stream, {"status": 503}, id="a stream's lanes"),
-        pytest.param(Scene.stream, {"fault": fault("end", "after_text")}, id="the rest of a stream"),
+        pytest.param(Scene.stream, {"text": ANSWER, "fault": fault("end", "after_text")}, id="the rest of a stream"),
     ],
 )
 def test_every_attempt_carries_the_request_id_and_the_trace_context(scene, ask, failure, own_id):

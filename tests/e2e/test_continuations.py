@@ -109,7 +109,7 @@ def test_a_forced_call_streams_live(scene):
             *sends(call_chunk(TRIP[16:]), FINISH, DONE),
         ]
     )
-    assert Reading(scene, tool_choice="required").finishes == ["stop"]
+    assert Reading(scene, tool_choice="required").finishes == ["tool_calls"]
     assert scene.outcomes() == {"ok": 1}
 
 
@@ -161,9 +161,10 @@ def test_the_loser_of_a_race_continues_a_winner_that_came_after_a_keep_alive(lab
         assert (stream.read_to_end().text, stream.finished) == (TEXT, True)
 
 
-def test_many_streams_that_break_at_once_are_all_finished(lab):
+@pytest.mark.parametrize("kind", ["reset", "end", "error"])
+def test_many_streams_that_break_at_once_are_all_finished(lab, kind):
     a, b = lab.providers("a", "b")
-    a.always(text=TEXT, fault=fault("reset", "after_text", after=3, gate="all"))
+    a.always(text=TEXT, fault=fault(kind, "after_text", after=3, gate="all"))
     b.always(text=TEXT)
     gateway = lab.gateway(chain(a, b), workers=1)
 
@@ -176,3 +177,5 @@ def test_many_streams_that_break_at_once_are_all_finished(lab):
         answers = flood(gateway, 200, 200, lambda _: question(stream=True))
         breaking.result()
     assert all(answer.body.count(b"ten.") == answer.body.count(b"three") == 1 for answer in answers)
+    gateway.wait_for_stat("fusebox_attempts_total", 200, target="a", outcome="broken_stream")
+    gateway.wait_for_stat("fusebox_in_flight", 0, target="a")

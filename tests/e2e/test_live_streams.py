@@ -91,8 +91,8 @@ def test_keep_alives_can_be_turned_off(lab):
 
 def test_a_continuation_can_itself_be_continued(lab):
     a, b, c = lab.providers("a", "b", "c")
-    for provider in (a, b):
-        provider.always(text=TEXT, fault=fault("end", "after_text", after=3))
+    for provider, words in ((a, 3), (b, 6)):
+        provider.always(text=TEXT, fault=fault("end", "after_text", after=words))
     c.always(text=TEXT, continuation="restart")
     stream = lab.gateway(chain(a, b, c)).stream()
     assert (stream.text, stream.finished) == (TEXT, True)

@@ -352,6 +352,6 @@ def test_a_reply_that_is_compressed_anyway_arrives_intact(gateway, pair, failing
     provider, target = (pair.b, pair.second) if failing_over else (pair.a, pair.first)
     assert text_of(gateway.chat(pair.route)) == provider.answer
     stream = gateway.stream(pair.route)
-    assert (stream.text, stream.finished, stream.headers["content-encoding"]) == (provider.answer, True, "gzip")
+    assert (stream.text, stream.finished, stream.headers.get("content-encoding")) == (provider.answer, True, None)
     gateway.wait_for_stat("fusebox_attempts_total", 2, target=target, outcome="ok")
     assert log_line(gateway, pair.route)["usage_estimated"]

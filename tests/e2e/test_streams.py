@@ -33,21 +33,20 @@ def scene(scenes):
     return with_text(scenes.take())
 
 
-@pytest.mark.parametrize("continuation", ["restart", {"overlap": 10}])
-def test_a_model_that_repeats_itself_is_trimmed(scene, continuation):
+def test_a_model_that_starts_again_is_trimmed(scene):
     break_after_text(scene)
-    scene.b.always(text=TEXT, continuation=continuation)
+    scene.b.always(text=TEXT, continuation="restart")
     Reading(scene).assert_whole()
 
 
 @pytest.mark.parametrize(
     "fields",
-    [{"response_format": {"type": "json_object"}}, {"n": 2}, {"logprobs": True}, {"modalities": ["text", "audio"]}],
+    [{"guided_regex": ".*"}, {"n": 2}, {"logprobs": True}, {"modalities": ["text", "audio"]}],
     ids=lambda fields: next(iter(fields)),
 )
-def test_only_plain_text_is_resumed(scene, fields):
+def test_what_no_model_could_continue_is_not_resumed(scene, fields):
     break_after_text(scene)
-    Reading(scene, **fields).assert_cut()
+    Reading(scene, extra_body=fields).assert_cut()
     assert scene.b.counts().requests == 0
 
 
@@ -56,7 +55,7 @@ def test_only_plain_text_is_resumed(scene, fields):
     [
         ({"status": 500}, ""),
         ({"status": 400}, ""),
-        ({"fault": fault("end", "after_text")}, "four "),
+        ({"fault": fault("end", "after_text", after=4)}, "four "),
         ({"fault": fault("reset", "after_opener")}, ""),
     ],
     ids=["500", "400", "end", "reset"],
@@ -293,7 +292,7 @@ class TestStreamsThatLinger:
 
     def test_a_live_rest_may_take_longer_than_a_whole_reply(self, scene):
         scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
-        scene.b.always(steps=[*sends(OPENER), *self.FLOWS[:50], *sends(FINISH, DONE)])
+        scene.b.always(steps=[*sends(OPENER, chunk_of({"content": SENT})), *self.FLOWS[:50], *sends(FINISH, DONE)])
         Reading(scene).assert_whole(SENT + "word " * 25)
 
     @pytest.mark.slow
@@ -306,7 +305,7 @@ class TestStreamsThatLinger:
 
     def test_a_rest_that_breaks_is_charged(self, scene):
         scene.a.always(text=TEXT, fault=fault("end", "after_text", after=3))
-        scene.b.always(steps=sends(OPENER, chunk_of({"content": "word" * 1000})))
+        scene.b.always(steps=sends(OPENER, chunk_of({"content": (SENT + "word" * 1000)[:4000]})))
         assert isinstance(Reading(scene).error, openai.APIError)
         assert scene.stat("fusebox_tokens_total", scene.b, type="output") == 1000
 

@@ -7,16 +7,25 @@ import socket
 import socketserver
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
 
 import pytest
 from llama import Llama
 
+from harness import chain, wait_until
 from harness.conversation import APIS, converse
+from reading import OPENER, chunk_of, sends
 
 QUESTION = "What is the capital of France?"
 STORY = "Write a long story about a lighthouse keeper and the storm that changed her life."
+TOPICS = [
+    STORY,
+    "Explain how a rainbow forms.",
+    "List ten tips for better sleep.",
+    "Write a Python function that sorts a list, and explain it.",
+]
 TOKENS, KILLED_AFTER = 200, 40
 
 
@@ -94,13 +103,12 @@ def test_each_client_api_gets_an_answer(gateway, client, served, stream):
     assert 15 < prompt_tokens < 60 and 0 < output_tokens <= 24
 
 
-@pytest.mark.parametrize("resume", ["instruct", "prefill"])
 @pytest.mark.parametrize("client", APIS)
-def test_an_answer_goes_on_when_its_server_is_killed(lab, survivor, client, resume):
+def test_an_answer_goes_on_when_its_server_is_killed(lab, survivor, client):
     doomed, stopwatch = Llama(lab), Stopwatch(lab, survivor.port)
     config = {
         "providers": {"a": provider(doomed.port, apis=["chat"]), "b": provider(stopwatch.port, apis=["chat"])},
-        "targets": {name: {"provider": name, "resume": resume} for name in "ab"},
+        "targets": {name: {"provider": name} for name in "ab"},
         "routes": {"*": {"targets": ["a", "b"]}},
     }
     gateway, arrivals = lab.gateway(config), []
@@ -113,14 +121,36 @@ def test_an_answer_goes_on_when_its_server_is_killed(lab, survivor, client, resu
     reply = converse(gateway, client, "any", stream=True, limit=TOKENS, on_text=on_text).say(STORY)
     written = stopwatch.character_times()
     rest = [text for at, text in arrivals if at > written[0]]
-    repeated = max(0, len(written) - len("".join(rest)))
-    first_token, first_new_token = (written[index] - stopwatch.asked for index in (0, repeated))
+    first_token = written[0] - stopwatch.asked
     pause = max(later - earlier for (earlier, _), (later, _) in pairwise(arrivals))
-    print(
-        f"\n{client}, {resume}: longest pause {pause:.2f} s; the survivor's first token {first_token:.2f} s,",
-        f"its first new one {first_new_token:.2f} s after {repeated} repeated characters; then {len(rest)} pieces",
-    )
+    print(f"\n{client}: longest pause {pause:.2f} s; the survivor's first token {first_token:.2f} s")
     assert gateway.access_log(1)[0]["outcome"] == "resumed"
     assert reply.stop in ("stop", "length") and len(rest) >= 10, reply.text
-    # An instructed model repeats itself at the machine's speed, and meanwhile the gateway has nothing to send.
-    assert pause <= (first_token if resume == "prefill" else first_new_token) + 1, reply.text
+    assert pause <= first_token + 1, reply.text
+
+
+@pytest.mark.parametrize("resume", ["prefill", "instruct"])
+def test_a_real_model_joins_or_the_client_gets_an_error(lab, survivor, resume):
+    """The first provider sends the model's own answer, and breaks it off after a number of words."""
+    first = lab.provider("a")
+    config = chain(first, breaker={"failure_threshold": 1000, "min_requests": 1000})
+    config["providers"]["b"] = provider(survivor.port, apis=["chat"])
+    config["targets"]["b"] = {"provider": "b", "resume": resume}
+    config["routes"] = {"*": ["a", "b"], "alone": ["b"]}
+    gateway, tries, pauses = lab.gateway(config), Counter(), []
+    for topic in TOPICS:
+        messages = [{"role": "user", "content": topic}]
+        words = gateway.stream("alone", messages=messages, max_tokens=60).text.split(" ")
+        for cut in (1, 4, 9, 15, 22, 30):
+            sent, lines = " ".join(words[:cut]), len(gateway.access_log())
+            first.always(steps=sends(OPENER, chunk_of({"content": sent})))
+            with gateway.open_stream(messages=messages, max_tokens=120) as stream:
+                began = stream.read_text(sent) and time.monotonic()
+                stream.read_until(lambda it, sent=sent: it.text != sent or it.finished or b"stream_broken" in it.raw)
+                pauses.append(time.monotonic() - began)
+                stream.read_to_end()
+            assert stream.text.startswith(sent) if stream.finished else stream.text == sent
+            attempts = wait_until(lambda lines=lines: [it for it in gateway.access_log()[lines:] if it["route"] == "*"])
+            tries[f"try {len(attempts[0]['attempts']) - 1}" if stream.finished else "error"] += 1
+    print(f"\n{resume}: {dict(tries)}; longest pause {max(pauses):.2f} s")
+    assert tries["try 1"] >= (0.9 * tries.total() if resume == "prefill" else 1)

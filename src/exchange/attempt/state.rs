@@ -47,6 +47,8 @@ pub(crate) struct Attempt {
     pub is_continuation: bool,
     asks_to_continue: bool,
     pub is_prefill: bool,
+    /// Its stream has ended, and its break waits to be settled.
+    pub has_carrier_ended: bool,
     /// For a stream that came compressed.
     pub(super) packing: Option<Packing>,
     /// When the attempt fails for want of output.
@@ -107,6 +109,7 @@ impl Attempt {
             is_continuation: false,
             asks_to_continue: false,
             is_prefill: false,
+            has_carrier_ended: false,
             packing: None,
             first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
             waits: None,

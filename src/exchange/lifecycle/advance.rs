@@ -13,6 +13,7 @@ use crate::routing::Outcome;
 
 impl Exchange {
     pub(super) fn advance(&mut self, cx: &mut EventContext) {
+        self.settle_break(cx);
         self.attempts.remove_closed(cx);
         if self.response.needs_output() && self.attempts.pending().next().is_none() {
             match self.next_attempt(cx) {

@@ -74,6 +74,12 @@ impl Exchange {
         self.advance(cx);
     }
 
+    /// Whether a lane whose stream has just ended should stay as it is, because its break waits for a batch. The
+    /// exchange then cuts it in that batch, since ending thousands of lanes together would hold the worker up too.
+    pub(crate) fn keeps_lane(&mut self, carrier: Carrier) -> bool {
+        self.attempts.on_carrier(carrier).is_some_and(|attempt| std::mem::take(&mut attempt.has_carrier_ended))
+    }
+
     /// A lane is gone. A reset of its connection to the provider shows only as this.
     pub(crate) fn carrier_closed(&mut self, carrier: Carrier, cx: &mut EventContext) {
         if self.is_streaming_on(carrier) {

@@ -3,7 +3,7 @@
 use super::Exchange;
 use crate::breaker::{AttemptError, Penalty};
 use crate::config::{Fault, Millis, Resume};
-use crate::exchange::attempt::{Attempt, AttemptId};
+use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
 use crate::exchange::response::{Answerer, Stream, own_headers, public_headers};
@@ -65,9 +65,23 @@ impl Exchange {
                 self.end_with_error("The gateway holds too many bytes at the moment to forward this stream.", cx);
             }
             Flow::Finished => self.finish_stream(id, cx),
-            Flow::Broken(failure) => self.break_stream(failure, true, cx),
+            Flow::Broken(_) => self.settle_break(cx),
         }
         replacement
+    }
+
+    /// Breaks the stream if its source has broken. Behind the pipe, that can wait for the request's batch.
+    pub(super) fn settle_break(&mut self, cx: &mut EventContext) {
+        let Some((id, Flow::Broken(failure))) = self.source().map(|source| (source.id, source.decoder.flow())) else {
+            return;
+        };
+        if self.transport.is_piped() && !cx.worker.batches.admit(self.request.id) {
+            return;
+        }
+        self.break_stream(failure, true, cx);
+        if self.attempts.get(id).is_some_and(|attempt| attempt.has_carrier_ended) {
+            self.close_attempt(id);
+        }
     }
 
     /// The provider has been silent or slow for too long, or has not closed a stream that is over.
@@ -199,9 +213,15 @@ impl Exchange {
         self.attempts.get(self.response.stream()?.source()?)
     }
 
+    /// Its carrier has ended. An attempt that still feeds the stream has a break to settle first.
     pub(super) fn close_attempt(&mut self, id: AttemptId) {
-        if let Some(attempt) = self.attempts.get_mut(id) {
-            attempt.close();
+        let is_source = self.source().is_some_and(|source| source.id == id);
+        match self.attempts.get_mut(id) {
+            Some(attempt) if is_source && matches!(attempt.state(), AttemptState::Streaming(_)) => {
+                attempt.has_carrier_ended = true;
+            }
+            Some(attempt) => attempt.close(),
+            None => {}
         }
     }
 }

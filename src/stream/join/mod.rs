@@ -84,10 +84,10 @@ impl Join {
             return Ok(piece.to_owned());
         }
         self.written.push_str(piece);
-        if self.written.len() > 3 * self.sent.len() + LONGEST_REMARK + LONGEST_SPACE {
-            return Err(NotJoined);
-        }
-        if piece.trim().is_empty() { Ok(String::new()) } else { self.advance(false) }
+        let new = if piece.trim().is_empty() { String::new() } else { self.advance(false)? };
+        // Endless white space would never be decided.
+        let is_within_bounds = self.written.len() <= 3 * self.sent.len() + LONGEST_REMARK + LONGEST_SPACE;
+        is_within_bounds.then_some(new).ok_or(NotJoined)
     }
 
     /// The reply's text has ended, so this decides with what there is.
