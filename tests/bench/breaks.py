@@ -30,11 +30,11 @@ def _arrivals(client: socket.socket) -> list[float]:
     return times
 
 
-def longest_pause(lab: Lab, setup: Setup, start: Starter, streams: int, continues: bool) -> float:
-    """In ms, in a stream that has an event every 5 ms, while `streams` others are reset and perhaps continued."""
+def longest_pause(lab: Lab, setup: Setup, start: Starter, streams: int, kind: str, continues: bool) -> float:
+    """In ms, in a stream that has an event every 5 ms, while `streams` others have a fault of this `kind`."""
     doomed, survivor = lab.providers("a", "b")
     doomed.once(text="word " * 50_000, event_delay_ms=5)
-    doomed.always(text=TEXT, fault=fault("reset", "after_text", after=10, gate="all"))
+    doomed.always(text=TEXT, fault=fault(kind, "after_text", after=10, gate="all"))
     survivor.always(text=TEXT)
     setup = replace(setup, ports=(doomed.port, survivor.port))
     with ThreadPoolExecutor() as pool, start(setup) as contender, ExitStack() as clients:

@@ -232,10 +232,10 @@ class Bench:
         starters = {
             name: start for name, start in self.starters.items() if name in ("fusebox", "plain envoy", "baseline")
         }
-        for streams in (1000, 2000, OPEN_STREAMS):
-            pause = partial(breaks.longest_pause, self.lab, self.setup, streams=streams)
+        for streams, kind in [(OPEN_STREAMS, "end"), (OPEN_STREAMS, "error"), (2000, "reset"), (OPEN_STREAMS, "reset")]:
+            pause = partial(breaks.longest_pause, self.lab, self.setup, streams=streams, kind=kind)
             pauses = {name: pause(start, continues=name != "plain envoy") for name, start in starters.items()}
-            report(f"{streams:,} streams of one worker are reset at once: ms of another's longest pause", pauses)
+            report(f"{streams:,} streams of one worker break at once ({kind}): ms of another's longest pause", pauses)
 
     def redis(self) -> None:
         server, keys = Redis(self.lab), [f"key-{number}" for number in range(BUSY_TENANTS)]
