@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::{LONGEST_REMARK, NotJoined};
-use crate::translate::last_words::{is_at_break, is_distinct, is_quote, letters};
+use crate::translate::last_words::{folded, is_at_break, is_distinct, is_quote, letters};
 
 const LONGEST_WORD: usize = 24;
+const LONGEST_BRIEF_REMARK: usize = 80;
 const FENCE: &str = "```";
 
 #[derive(Clone, Copy)]
@@ -46,12 +47,10 @@ pub(super) fn read(
     let (old_head, new_head) = (head.get(..old).unwrap_or_default(), before.get(..new).unwrap_or_default());
 
     if old_head.trim().is_empty() {
-        // After a whole sentence, another that leads back to the text's beginning may be new text.
-        let is_introduced = !is_at_break(sent) || new_head.trim_end().ends_with([':', '：']);
         let opening = opening(new).filter(|opening| match opening.kind {
             Kind::Blank => true,
             Kind::Marks => is_distinct(sent),
-            Kind::Remark => is_distinct(sent) && is_introduced,
+            Kind::Remark => is_distinct(sent) && introduces_restart(new_head, sent),
         });
         return opening.map(|it| LeadIn { is_restart: true, ..it.lead_in() }).ok_or(NotJoined);
     }
@@ -63,6 +62,15 @@ pub(super) fn read(
     let from_line = line_start.and_then(|(_, new)| opening(new)).filter(|it| !matches!(it.kind, Kind::Remark));
     let from_line = from_line.map(|it| LeadIn { repeats_more: true, ..it.lead_in() });
     from_line.or_else(|| opening(before.len()).map(Opening::lead_in)).ok_or(NotJoined)
+}
+
+/// Whether a remark cannot be part of an answer that comes back to its own first words later on.
+fn introduces_restart(remark: &str, sent: &str) -> bool {
+    let (old, new) = (folded(sent), folded(remark));
+    let halves = old.split_at(old.floor_char_boundary(old.len() / 2));
+    let is_other_start = new.contains(halves.0) || new.contains(halves.1);
+    let is_brief = remark.len() <= LONGEST_BRIEF_REMARK && !is_at_break(sent);
+    !is_other_start && (is_brief || remark.trim_end().ends_with([':', '：']))
 }
 
 #[derive(Clone, Copy)]

@@ -286,6 +286,7 @@ fn a_reply_that_could_be_read_in_two_ways_does_not_join() {
         ("| A | Yes |", " Yes | No |".to_owned()),
         ("| Plan A | Yes |", " Yes | No |".to_owned()),
         ("Use java.util.", "List".to_owned()),
+        ("The old café op", "That old café opened in 1923. The old café opened again in 1950.".to_owned()),
         ("It is a demo ", "It is a demonstration.".to_owned()),
         ("ha ha ha ha ha ", "ha ha ha ha ha ha!".to_owned()),
     ];
