@@ -39,7 +39,12 @@ impl FinishLog {
             || provider.kind.is_cloud()
             || provider.kind == Kind::Azure;
         let has_given = |has_call| known.contains(&tag_of(target, api, has_call));
-        FinishDue { after_text: is_vendor || has_given(false), after_call: has_given(true) }
+        // Gemini has been known to give none after a call.
+        let is_gemini = matches!(provider.kind, Kind::Gemini | Kind::Vertex) && api == Api::Chat;
+        FinishDue {
+            after_text: is_vendor || has_given(false),
+            after_call: (is_vendor && !is_gemini) || has_given(true),
+        }
     }
 
     pub(crate) fn note_finish(&self, target: &Target, api: Api, has_call: bool) {

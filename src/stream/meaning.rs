@@ -1,6 +1,6 @@
 //! What a provider's whole reply or one of its events means, including what no API allows.
 
-use memchr::memchr;
+use memchr::{memchr, memchr_iter, memmem};
 
 use crate::syntax::json::Json;
 use crate::syntax::sse::SseEvent;
@@ -53,7 +53,9 @@ fn is_damaged(reader: &mut dyn ReplyReader, line: &[u8]) -> bool {
     }
     let object = memchr(b'{', line).and_then(|start| line.get(start..)).and_then(Json::from_bytes);
     let reading = object.and_then(|object| reader.read_event(object, Detail::Summary));
-    reading.is_none_or(|reading| reading.is_part_of_answer())
+    let count = |bracket| memchr_iter(bracket, line).count();
+    let has_members = !line.starts_with(b":") && memmem::find(line, b"\":").is_some();
+    reading.map_or(has_members || count(b'}') > count(b'{'), |reading| reading.is_part_of_answer())
 }
 
 fn of_fields<'a>(reader: &mut dyn ReplyReader, detail: Detail, event: &'a SseEvent) -> Meaning<'a> {

@@ -6,6 +6,8 @@ pub(crate) struct Brackets {
     in_string: bool,
     after_backslash: bool,
     is_whole: bool,
+    /// A second value has begun after the first.
+    is_doubled: bool,
     /// Whether the text opens as an object. A custom tool's input may be bare text, with any brackets.
     is_object: Option<bool>,
 }
@@ -25,8 +27,9 @@ impl Brackets {
         self.is_whole
     }
 
+    /// Whether it began as an object, and is not just one whole object.
     pub(crate) fn is_half(&self) -> bool {
-        self.is_object == Some(true) && self.depth > 0
+        self.is_object == Some(true) && (self.depth > 0 || self.is_doubled)
     }
 
     pub(crate) fn is_in_string(&self) -> bool {
@@ -44,6 +47,7 @@ impl Brackets {
                 b'"' => self.in_string = !self.in_string,
                 b'{' | b'[' if !self.in_string => {
                     self.depth += 1;
+                    self.is_doubled |= self.is_whole;
                     self.is_whole = false;
                 }
                 b'}' | b']' if !self.in_string => {

@@ -2,26 +2,29 @@
 //!
 //! It errs on the side of refusal: a keyword or a reference that it cannot check makes the value invalid.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
-use regex_lite::RegexBuilder;
+use regex_lite::{Regex, RegexBuilder};
 use serde_json::{Map, Value};
 
 /// The schema is the client's, and the worker has other streams.
 const MOST_STEPS: usize = 1 << 20;
 const DEEPEST: usize = 128;
-const LARGEST_REGEX: usize = 1 << 20;
-/// Of a pattern's bytes times a text's.
-const MATCHING_PER_STEP: usize = 16;
+/// A search may visit each state of a pattern for each byte of a text.
+const STATE_VISITS_PER_STEP: usize = 16;
+const SMALLEST_STATE_BYTES: usize = 16;
 
 pub fn is_valid(value: &Value, schema: &Value) -> bool {
-    Validator { root: schema, steps_left: Cell::new(MOST_STEPS) }.check(value, schema, 0) == Some(true)
+    Validator { root: schema, steps_left: Cell::new(MOST_STEPS), regexes: RefCell::default() }.check(value, schema, 0)
+        == Some(true)
 }
 
 struct Validator<'s> {
     root: &'s Value,
     steps_left: Cell<usize>,
+    regexes: RefCell<BTreeMap<String, (Regex, usize)>>,
 }
 
 /// Each check returns `None` where it cannot tell.
@@ -165,11 +168,22 @@ impl Validator<'_> {
     }
 
     fn matches(&self, text: &str, pattern: &str) -> Option<bool> {
-        // A counted repeat multiplies the size of the pattern's program.
-        let counts = pattern.split(['{', ',', '}']).filter_map(|count| count.parse::<usize>().ok());
-        let size = counts.fold(pattern.len(), usize::saturating_add);
-        self.spend(size.saturating_add(size.saturating_mul(text.len()) / MATCHING_PER_STEP))?;
-        Some(RegexBuilder::new(pattern).size_limit(LARGEST_REGEX).build().ok()?.is_match(text))
+        let mut regexes = self.regexes.try_borrow_mut().ok()?;
+        self.spend(pattern.len() / 16)?;
+        if !regexes.contains_key(pattern) {
+            regexes.insert(pattern.to_owned(), self.compile(pattern)?);
+        }
+        let (regex, states) = regexes.get(pattern)?;
+        self.spend(states.saturating_mul(text.len() + 1) / STATE_VISITS_PER_STEP)?;
+        Some(regex.is_match(text))
+    }
+
+    /// With the most states that it can have. Only the limit under which it compiles tells that.
+    fn compile(&self, pattern: &str) -> Option<(Regex, usize)> {
+        (4..=16).map(|power| 1 << power).find_map(|states: usize| {
+            self.spend(states + pattern.len())?;
+            Some((RegexBuilder::new(pattern).size_limit(states * SMALLEST_STATE_BYTES).build().ok()?, states))
+        })
     }
 
     /// Only a place in the same schema is followed.

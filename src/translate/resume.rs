@@ -1,7 +1,7 @@
 //! How a model is asked to go on with an answer that broke off.
 
 use super::last_words::{is_distinct, last_words};
-use super::sent::{OutputForm, Sent, SentCall};
+use super::sent::{Sent, SentCall};
 use crate::provider::kinds::Prefill;
 use crate::syntax::compose::escape;
 
@@ -63,7 +63,7 @@ pub(crate) fn needs_free_form(sent: &Sent, method: ResumeMethod) -> bool {
         ResumeMethod::Instruct => is_distinct(sent.text()),
         ResumeMethod::Insist => false,
     };
-    goes_on && sent.form() == OutputForm::Json && !sent.awaits_call()
+    goes_on && sent.is_json()
 }
 
 fn beginning(text: &str, method: ResumeMethod) -> String {
@@ -72,9 +72,8 @@ fn beginning(text: &str, method: ResumeMethod) -> String {
 }
 
 fn text_instruction(sent: &Sent, method: ResumeMethod) -> String {
-    let is_json = sent.form() == OutputForm::Json && !sent.awaits_call();
     let request = match method {
-        ResumeMethod::Insist if is_json => {
+        ResumeMethod::Insist if sent.is_json() => {
             "Write the whole JSON again. Copy what you had written exactly, and then complete it. Your copy must lead \
             up to these characters:"
         }

@@ -2,6 +2,7 @@
 
 use super::reader::Head;
 use crate::provider::usage::tokens_in;
+use crate::syntax::brackets::Brackets;
 
 /// A stream that has sent more text and arguments than this is not resumed.
 pub const MAX_RESUMED_TEXT_BYTES: usize = 1 << 20;
@@ -63,7 +64,12 @@ impl Sent {
 
     /// Whether the text is complete, and a call is what the answer lacks.
     pub(crate) fn awaits_call(&self) -> bool {
-        self.has_held_call
+        self.has_held_call && !self.is_json()
+    }
+
+    /// Whether the text is JSON that has to be finished. A model that went on to a call may have written prose instead.
+    pub(crate) fn is_json(&self) -> bool {
+        self.form == OutputForm::Json && (!self.has_held_call || Brackets::of(&self.text).is_half())
     }
 
     pub(crate) fn note_held_call(&mut self) {

@@ -58,12 +58,14 @@ def test_after_two_misses_the_client_gets_an_error_and_nobody_is_blamed(scene, m
 @in_both_placements
 def test_an_end_without_a_finish_is_a_break_once_the_model_has_given_one(scene, mode):
     cut = sends(OPENER, chunk_of({"content": SENT}), DONE)
-    scene.a.script([{"steps": cut}, {"text": TEXT}, {"steps": cut}])
+    at_limit = sends(OPENER, chunk_of({"content": SENT}, "length"), DONE)
+    scene.a.script([{"steps": at_limit}, {"steps": cut}, {"text": TEXT}, {"steps": cut}])
+    assert scene.stream().finished
     never_finishes = scene.stream()
     assert (never_finishes.text, never_finishes.finished, scene.b.counts().requests) == (SENT, True, 0)
     Reading(scene).assert_whole()
     Reading(scene).assert_whole()
-    assert scene.outcomes() == {"ok": 2, "resumed": 1}
+    assert scene.outcomes() == {"ok": 3, "resumed": 1}
 
 
 @in_both_placements

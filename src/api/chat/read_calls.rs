@@ -25,8 +25,6 @@ pub(super) struct Place<'a> {
     pub chunk: Json<'a>,
     pub choice: u64,
     pub is_whole_reply: bool,
-    /// Its choice ends in this chunk, and not for a limit or a filter.
-    pub is_last: bool,
 }
 
 #[derive(Default)]
@@ -97,12 +95,7 @@ impl CallReader {
                 name: name.escaped().into(),
             });
         }
-        let is_empty = text.is_empty() && call.brackets.is_blank() && call.has_opened && place.is_last;
-        let text = match () {
-            () if is_repeat => "".into(),
-            () if is_empty && reading.detail == Detail::Calls => "{}".into(),
-            () => text,
-        };
+        let text = if is_repeat { "".into() } else { text };
         if text != arguments.escaped() {
             reading.repair(function, "arguments", || format!(r#""{text}""#));
         }
@@ -134,13 +127,18 @@ impl CallReader {
                 "" => true,
                 _ => call.id == id || (name.is_empty() && index.is_some()),
             };
-            call.choice == place.choice && call.index == index && is_same
+            let is_unlabelled = index.is_none() && id.is_empty() && name.is_empty();
+            call.choice == place.choice && (call.index == index || is_unlabelled) && is_same
         };
         let position = self.calls.iter().rposition(is_continued).filter(|_| !place.is_whole_reply)?;
         let call = self.calls.get(position)?;
-        let is_repeat = !id.is_empty() && call.name == name && call.digest == digest(0, text);
-        let opens_another = !name.is_empty() && call.brackets.is_whole() && (call.name != name || !text.is_empty());
-        (is_repeat || !opens_another).then_some(position)
+        // Under one id, a server may send the whole call again, or begin with an empty object as a placeholder.
+        let is_placeholder = call.digest == digest(0, "{}");
+        let is_same_call = !id.is_empty() && call.name == name && (is_placeholder || call.digest == digest(0, text));
+        let follows_whole = call.brackets.is_whole() && (call.name != name || !text.is_empty());
+        let follows_bare = call.has_opened && call.brackets.is_blank() && call.name != name && !text.is_empty();
+        let opens_another = !name.is_empty() && (follows_whole || (follows_bare && id.is_empty()));
+        (is_same_call || !opens_another).then_some(position)
     }
 
     /// A new call without a `position`.

@@ -59,8 +59,7 @@ impl ChatReader {
         let index = index.count().unwrap_or(0);
         let bit = 1 << index.min(u64::from(u128::BITS) - 1);
         let stop = (finish.string_len() > 0).then(|| stop_reason(finish.escaped()));
-        let place =
-            Place { chunk, choice: index, is_whole_reply: self.is_whole, is_last: stop == Some(StopReason::End) };
+        let place = Place { chunk, choice: index, is_whole_reply: self.is_whole };
         reading.choices |= bit;
         reading.other_usage = usage.or(reading.other_usage);
         reading.count(text);
@@ -74,7 +73,7 @@ impl ChatReader {
             }
             reading.finished |= bit;
             reading.emit(Detail::Calls, || Event::Stop(stop));
-            if place.is_last && reading.detail == Detail::Calls && self.calls.has_call_in(index) {
+            if stop == StopReason::End && reading.detail == Detail::Calls && self.calls.has_call_in(index) {
                 self.repair_finish(choice, index, reading);
             }
         }
@@ -83,12 +82,13 @@ impl ChatReader {
     /// A client runs a call only if it has arguments, and only if the finish says that there is one.
     fn repair_finish<'a>(&mut self, choice: Json<'a>, index: u64, reading: &mut ReplyReading<'a>) {
         let [delta, finish] = choice.pick(["delta", "finish_reason"]);
-        let pieces = self.calls.missing_arguments(index).join(",");
+        // A server that finishes in a chunk with a call may send the arguments after that.
+        let has_call = delta.get("tool_calls").is_set();
+        let pieces = if has_call { String::new() } else { self.calls.missing_arguments(index).join(",") };
         match delta {
             _ if pieces.is_empty() => {}
             _ if !delta.is_object() => reading.repair(choice, "delta", || format!(r#"{{"tool_calls":[{pieces}]}}"#)),
-            _ if !delta.get("tool_calls").is_set() => reading.repair(delta, "tool_calls", || format!("[{pieces}]")),
-            _ => {}
+            _ => reading.repair(delta, "tool_calls", || format!("[{pieces}]")),
         }
         if !finish.is("tool_calls") {
             reading.stop_repair =

@@ -11,13 +11,16 @@ use crate::translate::reader::{Detail, Head, ReplyReader, ReplyReading, StreamCh
 pub(crate) struct MessagesReader {
     /// The calls of hosted tools that have had no result. A history that ends with one is refused.
     awaited_results: usize,
+    /// The open block is one of their calls, whose input is no call of the client's.
+    is_in_hosted_call: bool,
     has_call: bool,
 }
 
 impl MessagesReader {
     fn note_hosted_block(&mut self, block: Json) {
         let kind = block.get("type").escaped();
-        self.awaited_results += usize::from(kind.ends_with("_tool_use"));
+        self.is_in_hosted_call = kind.ends_with("_tool_use");
+        self.awaited_results += usize::from(self.is_in_hosted_call);
         self.awaited_results = self.awaited_results.saturating_sub(kind.ends_with("_tool_result").into());
     }
 }
@@ -33,12 +36,14 @@ impl ReplyReader for MessagesReader {
         let key = index.unwrap_or(0);
         let mut reading = ReplyReading::new(detail);
         match &*kind.text() {
+            "content_block_delta" if self.is_in_hosted_call => reading.count(delta.get("partial_json")),
             "content_block_delta" => read_delta(key, delta, &mut reading),
             "content_block_start" => {
                 self.note_hosted_block(block);
                 read_block(index, block, &mut reading);
             }
             "content_block_stop" => {
+                self.is_in_hosted_call = false;
                 reading.change = StreamChange::BlockEnd;
                 reading.emit(Detail::Calls, || Event::BlockEnd { key });
             }

@@ -18,6 +18,7 @@ use crate::provider::failure::Failure;
 use crate::provider::usage::{TokenCounter, Usage, tokens_in};
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse::{Framer, SseEvent, SseFrame};
+use crate::translate::answer::event::{Event, StopReason};
 use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 use crate::translate::sent::Sent;
 
@@ -63,6 +64,10 @@ pub struct Decoder {
     finished: u128,
     finish_due: FinishDue,
     has_call: bool,
+    /// The last call has a name, and neither arguments nor an end.
+    is_call_bare: bool,
+    /// The model itself chose to stop. Some servers give a reason only for a limit.
+    has_chosen_to_stop: bool,
     output_events: u64,
     /// The output that is not reasoning.
     answer_bytes: u64,
@@ -94,6 +99,8 @@ impl Decoder {
             finished: 0,
             finish_due: FinishDue::default(),
             has_call: false,
+            is_call_bare: false,
+            has_chosen_to_stop: false,
             output_events: 0,
             answer_bytes: 0,
             dropped_events: 0,
@@ -135,7 +142,7 @@ impl Decoder {
 
     /// Where the stream gave a finish reason that was not known to be due: whether that came after a call.
     pub(crate) fn unexpected_finish(&self) -> Option<bool> {
-        (self.all_finished() && !self.finish_due.after(self.has_call)).then_some(self.has_call)
+        (self.has_chosen_to_stop && !self.finish_due.after(self.has_call)).then_some(self.has_call)
     }
 
     /// The reply continues `sent`, which is therefore part of its prompt.
@@ -254,6 +261,15 @@ impl Decoder {
         self.begun |= reading.choices;
         self.finished |= reading.finished;
         self.has_call |= reading.starts_call;
+        for event in &reading.events {
+            match event {
+                Event::Call { .. } => self.is_call_bare = true,
+                Event::Arguments { piece, .. } => self.is_call_bare &= piece.is_empty(),
+                Event::BlockEnd { .. } => self.is_call_bare = false,
+                Event::Stop(reason) => self.has_chosen_to_stop |= *reason == StopReason::End,
+                _ => {}
+            }
+        }
         if reading.is_terminal {
             self.end();
         }
@@ -263,7 +279,8 @@ impl Decoder {
     fn end(&mut self) {
         // A server may well give fewer choices than it was asked for.
         let lacks_finish = self.finished == 0 || self.begun & !self.finished != 0;
-        let is_cut = lacks_finish && self.finish_due.after(self.has_call);
+        let is_due = self.finish_due.after(self.has_call) || (self.is_call_bare && self.finish_due.after_text);
+        let is_cut = lacks_finish && is_due;
         self.flow = if is_cut { Flow::Broken(Failure::BROKEN) } else { Flow::Finished };
     }
 

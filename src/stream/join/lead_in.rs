@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{LONGEST_REMARK, NotJoined};
+use crate::syntax::brackets::Brackets;
 use crate::translate::last_words::{folded, is_at_break, is_distinct, is_quote, letters};
 
 const LONGEST_WORD: usize = 24;
@@ -13,14 +14,23 @@ const FENCE: &str = "```";
 pub(super) struct LeadIn {
     /// It opens a quote, which has to close after the words.
     pub is_quoted: bool,
-    /// The reply has the whole text again.
-    pub is_restart: bool,
+    has_remark: bool,
     /// The reply begins at the start of an earlier line or sentence.
-    pub repeats_more: bool,
+    repeats_more: bool,
 }
 
 impl LeadIn {
-    pub(super) const PLAIN: Self = Self { is_quoted: false, is_restart: false, repeats_more: false };
+    pub(super) const PLAIN: Self = Self { is_quoted: false, has_remark: false, repeats_more: false };
+
+    /// Whether the reply can be trusted if it goes on with this white space after the words.
+    pub(super) fn allows(self, space: &str, is_cut_at_break: bool) -> bool {
+        let ends_line = space.contains('\n');
+        // A whole line or sentence may be meant twice.
+        let may_be_new = self.repeats_more && (is_cut_at_break || ends_line);
+        // Words on a line of their own after a remark are only being quoted.
+        let may_be_quoted = self.has_remark && ends_line && !is_cut_at_break;
+        !may_be_new && !may_be_quoted
+    }
 }
 
 /// `found` is where `written` has the last `words_len` letters of `sent`.
@@ -46,22 +56,45 @@ pub(super) fn read(
     let (old, new) = copied().last().unwrap_or((head.len(), before.len()));
     let (old_head, new_head) = (head.get(..old).unwrap_or_default(), before.get(..new).unwrap_or_default());
 
+    let is_faithful = |old: usize, new: usize| {
+        let copy = written.get(new..found.end).unwrap_or_default();
+        let words = |text: &str| text.split_whitespace().count();
+        if is_json { is_same_json(sent, old, copy) } else { is_distinct(sent) || words(sent) == words(copy) }
+    };
+
     if old_head.trim().is_empty() {
         let opening = opening(new).filter(|opening| match opening.kind {
             Kind::Blank => true,
             Kind::Marks => is_distinct(sent),
             Kind::Remark => is_distinct(sent) && introduces_restart(new_head, sent),
         });
-        return opening.map(|it| LeadIn { is_restart: true, ..it.lead_in() }).ok_or(NotJoined);
+        return opening.map(Opening::lead_in).filter(|_| is_faithful(old, new)).ok_or(NotJoined);
     }
     if !is_json && differ_by_one_word(old_head, new_head, head.len() - old) {
-        return Ok(LeadIn { is_restart: true, ..LeadIn::PLAIN });
+        return Ok(LeadIn::PLAIN);
     }
     let line_start = copied().filter(|(old, _)| starts_line(old)).last();
     // After a remark, a line that comes again may be new text, as in a list whose items begin alike.
     let from_line = line_start.and_then(|(_, new)| opening(new)).filter(|it| !matches!(it.kind, Kind::Remark));
     let from_line = from_line.map(|it| LeadIn { repeats_more: true, ..it.lead_in() });
-    from_line.or_else(|| opening(before.len()).map(Opening::lead_in)).ok_or(NotJoined)
+    from_line
+        .or_else(|| opening(before.len()).map(Opening::lead_in))
+        .filter(|_| is_faithful(words_start, found.start))
+        .ok_or(NotJoined)
+}
+
+/// Whether `copy` is the JSON from `start` on, but for white space between its values. In a string, every byte counts.
+fn is_same_json(json: &str, start: usize, copy: &str) -> bool {
+    let (before, original) = json.split_at_checked(start).unwrap_or_default();
+    let compact = |text: &str| {
+        let mut brackets = Brackets::of(before);
+        let is_kept = |letter: &char| {
+            brackets.follow(letter.encode_utf8(&mut [0; 4]));
+            brackets.is_in_string() || !letter.is_whitespace()
+        };
+        text.trim().chars().filter(is_kept).collect::<String>()
+    };
+    compact(original) == compact(copy)
 }
 
 /// Whether a remark cannot be part of an answer that comes back to its own first words later on.
@@ -89,7 +122,7 @@ enum Kind {
 
 impl Opening {
     fn lead_in(self) -> LeadIn {
-        LeadIn { is_quoted: self.is_quoted, ..LeadIn::PLAIN }
+        LeadIn { is_quoted: self.is_quoted, has_remark: matches!(self.kind, Kind::Remark), ..LeadIn::PLAIN }
     }
 }
 

@@ -42,12 +42,12 @@ enum Stage {
     CaughtUp {
         end: usize,
         lead_in: LeadIn,
-        again: Option<Pattern>,
+        again: Vec<Pattern>,
     },
     Joined,
 }
 
-/// The letters with which a reply would repeat the text once more, and how far it has done so.
+/// The letters with which a reply would repeat the text or its last words once more, and how far it has done so.
 struct Pattern {
     letters: String,
     matched: usize,
@@ -105,16 +105,20 @@ impl Join {
                 *compared = common;
                 match (is_alike, new.len() >= old.len()) {
                     (true, true) if !is_echo(*echo, old) => Err(NotJoined),
-                    (true, true) => self.catch_up(self.written.len() - new.len() + old.len(), LeadIn::PLAIN, is_over),
+                    (true, true) => self.catch_up(self.written.len() - new.len() + old.len(), is_over),
                     (true, false) if !is_over => Ok(String::new()),
-                    _ if *is_trimmed => self.catch_up(0, LeadIn::PLAIN, is_over),
+                    _ if *is_trimmed => self.catch_up(0, is_over),
                     _ => Ok(self.join_at(0)),
                 }
             }
             Stage::Searching(search) => match search.read_on(&self.written) {
                 Some(found) => {
                     let lead_in = lead_in::read(&self.sent, search.words_len(), &self.written, &found, self.is_json)?;
-                    self.catch_up(found.end, lead_in, is_over)
+                    // A model is not shown a very short text as its own, so its reply can only begin with that.
+                    let repeatable = [last_words(&self.sent), &self.sent].into_iter().filter(|text| is_distinct(text));
+                    let again = repeatable.map(Pattern::of).collect();
+                    self.stage = Stage::CaughtUp { end: found.end, lead_in, again };
+                    self.advance(is_over)
                 }
                 None if is_over || search.letters_read() > self.sent.len() + LONGEST_REMARK => Err(NotJoined),
                 None => Ok(String::new()),
@@ -122,15 +126,19 @@ impl Join {
             Stage::CaughtUp { end, lead_in, again } => {
                 let after = self.written.get(*end..).unwrap_or_default();
                 let after = if lead_in.is_quoted { after_closing_quote(after, is_over)? } else { Some(after) };
-                let Some(after) = after.filter(|after| is_over || !after.trim().is_empty()) else {
+                let Some(after) = after.filter(|after| is_over || !is_only_dots(after)) else {
                     return Ok(String::new());
                 };
-                if again.as_mut().map(|pattern| pattern.may_follow(after)).transpose()? == Some(true) && !is_over {
+                // A model that trails off has added nothing.
+                if !again.is_empty() && matches!(after.trim(), "..." | "…") {
+                    return Err(NotJoined);
+                }
+                let may_repeat = again.iter_mut().try_fold(false, |any, it| Ok(it.may_follow(after)? || any))?;
+                if may_repeat && !is_over {
                     return Ok(String::new());
                 }
                 let space = after.strip_suffix(after.trim_start()).unwrap_or_default();
-                // A whole line or sentence may be meant twice.
-                if lead_in.repeats_more && (is_at_break(&self.sent) || space.contains('\n')) {
+                if !lead_in.allows(space, is_at_break(&self.sent)) {
                     return Err(NotJoined);
                 }
                 let start = self.written.len() - after.len();
@@ -140,24 +148,22 @@ impl Join {
         }
     }
 
-    fn catch_up(&mut self, end: usize, lead_in: LeadIn, is_over: bool) -> Result<String, NotJoined> {
-        // A model is not shown a very short text as its own, so its reply can only begin with that.
-        let again = (lead_in.is_restart && is_distinct(&self.sent)).then(|| Pattern::of(&self.sent));
-        self.stage = Stage::CaughtUp { end, lead_in, again };
+    /// A prefilled model's own text begins at `end`.
+    fn catch_up(&mut self, end: usize, is_over: bool) -> Result<String, NotJoined> {
+        self.stage = Stage::CaughtUp { end, lead_in: LeadIn::PLAIN, again: Vec::new() };
         self.advance(is_over)
     }
 
-    /// How much of the white space with which the reply goes on the client has already.
+    /// How much of the white space with which the reply goes on the client has already. A line break or an indent that
+    /// the model did not mean would change code, so the two must agree.
     fn space_already_sent(&self, space: &str, is_last: bool) -> Result<usize, NotJoined> {
         let sent_space = self.sent.strip_prefix(self.sent.trim_end()).unwrap_or_default();
         let is_between_values = || self.is_json && !Brackets::of(&self.sent).is_in_string();
-        if space.is_empty() && !sent_space.is_empty() && !is_last && !is_between_values() {
-            return Err(NotJoined);
+        match space.strip_prefix(sent_space) {
+            Some(_) => Ok(sent_space.len()),
+            None if is_last || is_between_values() => Ok(space.len()),
+            None => Err(NotJoined),
         }
-        let common = space.chars().zip(sent_space.chars()).take_while(|(new, old)| new == old);
-        let common: usize = common.map(|(letter, _)| letter.len_utf8()).sum();
-        let breaks = |space: &str| space.matches('\n').count();
-        Ok(if common == sent_space.len() || breaks(space) > breaks(sent_space) { common } else { space.len() })
     }
 
     fn join_at(&mut self, start: usize) -> String {
@@ -174,6 +180,11 @@ fn is_echo(echo: Echo, sent: &str) -> bool {
         Echo::Maybe => is_distinct(sent) && Pattern::of(sent).letters.len() == folded(sent).len(),
         Echo::Never => false,
     }
+}
+
+/// Whether it may yet be an ellipsis with nothing after it.
+fn is_only_dots(text: &str) -> bool {
+    matches!(text.trim(), "" | "." | ".." | "..." | "…")
 }
 
 /// `None` while it is too early to tell. A quote that ends a line or a clause is talk about the words.

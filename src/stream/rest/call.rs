@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::Document;
 use crate::api::request::Request;
 use crate::stream::join::{Join, NotJoined};
 use crate::stream::rules::ReplyRules;
 use crate::syntax::compose::{escape, unescape};
 use crate::syntax::json::Json;
+use crate::syntax::validate::is_valid;
 use crate::translate::answer::Answer;
 use crate::translate::answer::event::{BlockKind, Emit, Event, StopReason};
 use crate::translate::conversation::tools::ClientTools;
-use crate::translate::last_words::folded;
 use crate::translate::resume::ResumeMethod;
 use crate::translate::sent::{Sent, SentCall};
 
-const MOST_CALLS: usize = 256;
+const MOST_CALLS: usize = 128;
 
 pub(crate) struct CallRest {
     /// The client's calls before the last.
@@ -94,14 +96,24 @@ impl CallRest {
             return Err(NotJoined);
         }
         let mut made = std::mem::take(&mut self.made);
+        // The client has these already, so a model that makes them again adds nothing.
+        let mut not_repeated = Vec::new();
+        let mut values: Vec<_> = made.iter().map(|made| parsed(&unescape(&made.call.arguments))).collect();
         for earlier in &self.earlier {
-            let arguments = folded(or_empty(&earlier.arguments));
-            let is_same = |made: &MadeCall| {
-                made.call.name == earlier.name && folded(or_empty(&unescape(&made.call.arguments))) == arguments
+            let schema = parsed(&earlier.arguments).map(|old| json!({"const": old})).unwrap_or_default();
+            let is_same = |(made, value): (&MadeCall, &Option<Value>)| {
+                made.call.name == earlier.name && value.as_ref().is_some_and(|value| is_valid(value, &schema))
             };
-            made.iter().position(is_same).map(|position| made.remove(position));
+            match made.iter().zip(&values).position(is_same) {
+                Some(position) => drop((made.remove(position), values.remove(position))),
+                None => not_repeated.push(&earlier.name),
+            }
         }
         let again = made.iter().position(|made| made.call.name == self.last.name).map(|position| made.remove(position));
+        // A further call may be an earlier one in other words, which must not run twice.
+        if made.iter().any(|made| not_repeated.contains(&&made.call.name)) {
+            return Err(NotJoined);
+        }
         let rest = match &again {
             Some(again) => self.rest_in(or_empty(&unescape(&again.call.arguments)))?,
             None => self.rest_in(&unescape(&self.text))?,
@@ -135,4 +147,8 @@ impl CallRest {
 /// A call without arguments has an empty object.
 fn or_empty(arguments: &str) -> &str {
     if arguments.trim().is_empty() { "{}" } else { arguments }
+}
+
+fn parsed(arguments: &str) -> Option<Value> {
+    serde_json::from_str(or_empty(arguments)).ok()
 }

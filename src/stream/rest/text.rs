@@ -28,10 +28,12 @@ pub(crate) struct TextRest {
 
 impl TextRest {
     pub(super) fn new(sent: &Sent, method: ResumeMethod, request: &Request) -> Self {
-        let is_json = sent.form() == OutputForm::Json && !sent.awaits_call();
+        let is_json = sent.is_json();
+        // Further text could only spoil structured output.
+        let takes_text = is_json || sent.form() != OutputForm::Json;
         let could_end_here = could_end_here(sent.text());
         Self {
-            join: Some(Join::new(sent.text(), method, is_json)),
+            join: takes_text.then(|| Join::new(sent.text(), method, is_json)),
             json: is_json.then(|| Document::new(sent.text(), request.output_schema())),
             awaits_call: sent.awaits_call(),
             is_prefill: method.prefill().is_some(),

@@ -56,8 +56,33 @@ fn an_event_that_has_lost_its_first_bytes_breaks_the_stream_before_it() {
 
 #[test]
 fn a_comment_with_json_of_its_own_is_no_damage() {
-    let stream = text("Hi") + ": energy {\"joules\": 3}\n\n" + &finish("stop") + DONE;
-    assert!(!is_broken(&Client::after(&stream_request(Api::Chat), stream)));
+    for line in [r#": energy {"joules": 3}"#, ": ping {ts=1}", r#": stats {"a":1} {"b":2}"#, "data: keep-alive {1}"] {
+        let stream = text("Hi") + line + "\n\n" + &finish("stop") + DONE;
+        assert!(!is_broken(&Client::after(&stream_request(Api::Chat), stream)), "{line}");
+    }
+}
+
+#[test]
+fn a_server_that_gives_a_finish_only_after_text_is_cut_in_a_call_that_has_no_arguments() {
+    for (arguments, is_cut) in [("", true), ("{}", false)] {
+        let mut client = Client::new(&stream_request(Api::Chat));
+        client.decoder.expect_finish(FinishDue { after_text: true, after_call: false });
+        client.feed(
+            piece(json!({"index": 0, "id": "a", "function": {"name": "f", "arguments": arguments}})) + DONE,
+            true,
+        );
+        assert_eq!(is_broken(&client), is_cut);
+    }
+}
+
+#[test]
+fn a_call_without_arguments_is_not_merged_with_the_next() {
+    let call = |name, arguments| piece(json!({"index": 0, "function": {"name": name, "arguments": arguments}}));
+    let stream =
+        delta(json!({"role": "assistant"})) + &call("f", "") + &call("g", "{\"a\":1}") + &finish("stop") + DONE;
+    let reply = accumulate(Api::Chat, Client::after(&stream_request(Api::Chat), stream).raw());
+    let functions = [0, 1].map(|index| &reply["choices"][0]["message"]["tool_calls"][index]["function"]);
+    assert_eq!(functions, [&json!({"name": "f", "arguments": "{}"}), &json!({"name": "g", "arguments": "{\"a\":1}"})]);
 }
 
 #[test]
@@ -71,6 +96,12 @@ fn half_a_call_is_a_break_also_where_calls_are_not_held() {
     };
     let cases = [
         (1, piece(json!({"index": 0, "id": "a", "function": half})) + &finish("tool_calls")),
+        (
+            1,
+            ["{}", "{\"a\":1}"]
+                .map(|it| piece(json!({"id": "a", "function": {"name": "f", "arguments": it}})))
+                .concat(),
+        ),
         (1, delta(json!({"function_call": half})) + &finish("function_call")),
         (2, in_choice(0, &half) + &in_choice(1, &json!({"name": "f", "arguments": "{}"}))),
     ];
@@ -105,6 +136,7 @@ fn calls_are_repaired_so_that_an_sdk_puts_them_together_rightly() {
         two(json!(0), [json!("0"), json!("0")]),
         (part(json!("{\"a\":")) + &part(json!("1}")), vec![r#"{"a":1}"#]),
         (part(json!("{\"a\":")) + &part(json!("1}")) + &part(json!("{\"a\":1}")), vec![r#"{"a":1}"#]),
+        (part(json!("")) + &piece(json!({"function": {"arguments": "{\"a\":1}"}})), vec![r#"{"a":1}"#]),
         (part(json!({"a": 1})), vec![r#"{"a":1}"#]),
         (part(json!("")), vec!["{}"]),
     ];

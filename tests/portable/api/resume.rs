@@ -257,6 +257,7 @@ const LAST_WORDS: &str = "Rome was founded on seven hills beside the";
 fn all_up_to_the_last_words_is_discarded() {
     let cases = [
         ("Hello wor", "Hello world.".to_owned(), "ld."),
+        (ROME, format!("{LAST_WORDS}."), "."),
         ("#", "## Rome".to_owned(), "# Rome"),
         ("It is a demo ", "it is a  demo answer.".to_owned(), "answer."),
         ("That’s all.", "That's all. Next, we rest.".to_owned(), " Next, we rest."),
@@ -286,6 +287,13 @@ fn a_reply_that_could_be_read_in_two_ways_does_not_join() {
         ("| A | Yes |", " Yes | No |".to_owned()),
         ("| Plan A | Yes |", " Yes | No |".to_owned()),
         ("Use java.util.", "List".to_owned()),
+        ("I am", "Iambic verse is old.".to_owned()),
+        (ROME, format!("{LAST_WORDS}...")),
+        (ROME, format!("{LAST_WORDS}\n\n{ROME} Tiber.")),
+        (ROME, format!("{LAST_WORDS}\n\n{LAST_WORDS} Tiber.")),
+        (ROME, format!("My last words were:\n{LAST_WORDS}\n\nFrom there:\n{LAST_WORDS} Tiber.")),
+        ("for x in xs:\n    add(x)\n    ", "for x in xs:\n    add(x)\nreturn total".to_owned()),
+        ("total = add(x)\n", "total = add(x) + 1".to_owned()),
         ("The old café op", "That old café opened in 1923. The old café opened again in 1950.".to_owned()),
         ("It is a demo ", "It is a demonstration.".to_owned()),
         ("ha ha ha ha ha ", "ha ha ha ha ha ha!".to_owned()),

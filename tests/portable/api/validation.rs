@@ -52,3 +52,11 @@ fn what_cannot_be_checked_is_invalid() {
     ];
     schemas.iter().for_each(|schema| assert!(!is_valid(&json!("a"), schema), "{schema}"));
 }
+
+#[test]
+fn a_pattern_is_matched_only_where_that_is_quick() {
+    let ids = Value::from(vec!["123e4567-e89b-12d3-a456-426614174000"; 500]);
+    assert!(is_valid(&ids, &json!({"items": {"pattern": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"}})));
+    let nested = json!({"pattern": "([a-z ]{1,80}\n?){1,100}$"});
+    assert!(is_valid(&json!("a few words"), &nested) && !is_valid(&json!("word ".repeat(800)), &nested));
+}

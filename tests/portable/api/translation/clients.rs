@@ -71,7 +71,7 @@ fn messages(events: &[Value]) -> Value {
                     ("signature_delta", "thinking") if block["signature"] == "" => {
                         block["signature"] = delta["signature"].clone()
                     }
-                    ("input_json_delta", "tool_use") => append(&mut input, &delta["partial_json"]),
+                    ("input_json_delta", "tool_use" | "server_tool_use") => append(&mut input, &delta["partial_json"]),
                     _ => panic!("{delta} does not belong in {block}"),
                 }
             }

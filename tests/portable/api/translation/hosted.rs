@@ -46,6 +46,8 @@ fn text_after_a_hosted_tool_or_a_compaction_is_continued_but_not_the_tool_itself
     }
     events[8] =
         event(json!({"type": "content_block_delta", "index": 3, "delta": {"type": "text_delta", "text": "It ra"}}));
+    let input = json!({"type": "input_json_delta", "partial_json": "{\"query\": \"weather\"}"});
+    events[3] += &event(json!({"type": "content_block_delta", "index": 1, "delta": input}));
     let after = |count: usize| {
         let mut rescue = Rescue::new(streamed(Messages), true);
         rescue.play(&only(Messages), &events[..count]);

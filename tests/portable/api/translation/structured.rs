@@ -1,12 +1,12 @@
 //! The rescue of structured output and of forced calls, which stream live until they break.
 
 use fusebox::config::Api;
-use fusebox::config::Api::{Messages, Responses};
+use fusebox::config::Api::{Chat, Messages, Responses};
 use fusebox::provider::failure::Failure;
 use fusebox::stream::decoder::Flow;
 use serde_json::{Value, json};
 
-use super::providers::{Said, call, stream, text};
+use super::providers::{Said, call, call_chunk, chunk, stream, text};
 use super::rescue::{Rescue, breaks_of, triples};
 use super::{ask, only};
 use crate::api::json_of;
@@ -107,5 +107,31 @@ fn a_forced_call_streams_live_and_is_finished_by_the_next_target() {
             rescued += 1;
         }
         assert!(rescued >= 14, "{client:?} from {first:?}: only {rescued} breaks");
+    }
+}
+
+#[test]
+fn an_earlier_call_is_never_made_twice() {
+    let first = [call_chunk(0, Some("call_first"), Some("plan"), r#"{"days":5,"city":"Rome"}"#)];
+    let cut = call_chunk(1, Some("call_second"), Some("plan"), r#"{"city":""#);
+    let after = |again: Value| {
+        let mut rescue = forced(Chat);
+        rescue.play(&only(Chat), &[first[0].clone(), cut.clone()]);
+        let calls = [call("call_again", "plan", again), call("call_other", "plan", trip(json!(1)))];
+        (rescue.play(&only(Chat), &stream(Chat, &calls)).1, rescue.received.matches("Rome").count())
+    };
+    assert_eq!(after(json!({"city": "Rome", "days": 5.0})), (Flow::Finished, 1));
+    assert_eq!(after(json!({"city": "Rome, Italy", "days": 5})), (NOT_JOINED, 1));
+}
+
+#[test]
+fn a_string_in_json_must_be_copied_byte_for_byte() {
+    let held_call = call_chunk(0, Some("call_first"), Some("f"), "{");
+    for (written, flow) in [("\"Aix en Pro", Flow::Finished), ("\"Aix enPro", NOT_JOINED), ("\"aix en pro", NOT_JOINED)]
+    {
+        let mut rescue = structured(Chat);
+        rescue.play(&only(Chat), &[chunk(json!({"content": r#"{"city":"Aix en P"#}), None), held_call.clone()]);
+        let whole = format!(r#"{{ "city": {written}vence", "days": 1}}"#);
+        assert_eq!(rescue.play(&only(Chat), &stream(Chat, &[text(&whole)])).1, flow, "{written}");
     }
 }
