@@ -37,6 +37,13 @@ pub(crate) fn is_distinct(text: &str) -> bool {
     text.trim().len() >= SHORTEST_DISTINCT_TEXT
 }
 
+/// The length of the shortest run of letters of which these are nothing but copies. Mostly that is their own.
+pub(crate) fn period(letters: &str) -> usize {
+    let twice = letters.repeat(2);
+    let later = twice.as_bytes().get(1..).and_then(|later| memmem::find(later, letters.as_bytes()));
+    later.map_or(letters.len(), |at| at + 1)
+}
+
 /// The end of the text, long enough to occur in it only once.
 pub(crate) fn last_words(text: &str) -> &str {
     let text = text.trim();
@@ -45,7 +52,9 @@ pub(crate) fn last_words(text: &str) -> &str {
     while length + SHORTEST_HEAD < text.len() {
         let words = text.get(start_near(text, text.len() - length)..).unwrap_or(text);
         let wanted = folded(words);
-        if memmem::find(whole.as_bytes(), wanted.as_bytes()) == Some(whole.len() - wanted.len()) {
+        let is_unique = memmem::find(whole.as_bytes(), wanted.as_bytes()) == Some(whole.len() - wanted.len());
+        // A run of one pattern may well go on, and would then look like these words again.
+        if is_unique && period(&wanted) == wanted.len() {
             return if text.len() - words.len() > SHORTEST_HEAD { words } else { text };
         }
         length = 2 * words.len().max(length);

@@ -5,13 +5,11 @@
 mod lead_in;
 mod search;
 
-use memchr::memmem;
-
 use self::lead_in::LeadIn;
 use self::search::WordSearch;
 use crate::provider::kinds::Echo;
 use crate::syntax::brackets::Brackets;
-use crate::translate::last_words::{folded, is_at_break, is_distinct, is_quote, last_words, letters};
+use crate::translate::last_words::{folded, is_at_break, is_distinct, is_quote, last_words, letters, period};
 use crate::translate::resume::ResumeMethod;
 
 /// What a reply may have before the last words, beyond the text's own length.
@@ -47,7 +45,7 @@ enum Stage {
     Joined,
 }
 
-/// The letters with which a reply would repeat the text or its last words once more, and how far it has done so.
+/// The letters with which a reply would repeat the text, its last words or itself, and how far it has done so.
 struct Pattern {
     letters: String,
     matched: usize,
@@ -115,7 +113,9 @@ impl Join {
                 Some(found) => {
                     let lead_in = lead_in::read(&self.sent, search.words_len(), &self.written, &found, self.is_json)?;
                     // A model is not shown a very short text as its own, so its reply can only begin with that.
-                    let repeatable = [last_words(&self.sent), &self.sent].into_iter().filter(|text| is_distinct(text));
+                    let copy = self.written.get(..found.end).unwrap_or_default();
+                    let repeatable = [last_words(&self.sent), &self.sent, copy];
+                    let repeatable = repeatable.into_iter().filter(|text| is_distinct(text));
                     let again = repeatable.map(Pattern::of).collect();
                     self.stage = Stage::CaughtUp { end: found.end, lead_in, again };
                     self.advance(is_over)
@@ -197,12 +197,9 @@ fn after_closing_quote(after: &str, is_over: bool) -> Result<Option<&str>, NotJo
 }
 
 impl Pattern {
-    /// The shortest run of letters of which the text is nothing but copies. Mostly that is the text itself.
     fn of(text: &str) -> Self {
         let mut letters = folded(text);
-        let twice = letters.repeat(2);
-        let later = twice.as_bytes().get(1..).and_then(|later| memmem::find(later, letters.as_bytes()));
-        letters.truncate(later.map_or(letters.len(), |at| at + 1));
+        letters.truncate(period(&letters));
         Self { letters, matched: 0, read: 0 }
     }
 

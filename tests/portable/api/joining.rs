@@ -159,6 +159,21 @@ fn no_repeat_in_a_random_text_is_lost_or_doubled() {
 }
 
 #[test]
+fn new_text_that_looks_like_a_repeat_is_not_dropped() {
+    let (second, rng) = (target("openai"), &mut fastrand::Rng::with_seed(1));
+    let block = "no 0, 0, 0, 0, \n0, no \nYes 0, 0, 0, 0, 0, 0, 0, 0, | yes, End:";
+    let like_a_fresh_start = (format!("Begin {block}"), format!(" Yes {block} Yes {block} Done."));
+    let zeros = "0, ".repeat(14);
+    let like_the_last_words = (format!("Begin with one more long row | {zeros}"), format!("{zeros}!"));
+    for (sent, rest) in [like_a_fresh_start, like_the_last_words] {
+        assert_eq!(continued(&second, &sent, rng, |_| rest.clone()), None, "after {sent:?}");
+        let answer = format!("{sent}{rest}");
+        let obedient = |asked: &str| reply(Conduct::Obeys, &answer, sent.len(), asked, "");
+        assert_eq!(continued(&second, &sent, rng, obedient), Some(answer.clone()));
+    }
+}
+
+#[test]
 fn a_long_and_repetitive_text_is_joined_in_linear_time() {
     let answer = format!("Begin {}end.", "0, ".repeat(100_000));
     let cut = answer.len() - 100;
