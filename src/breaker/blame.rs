@@ -85,7 +85,7 @@ impl AttemptError {
         Self { reason, usage: Some(usage), ..error }
     }
 
-    /// Envoy reports a connection's failure as a response of its own, in plain text.
+    /// Reads a response that this Envoy made itself, to report a connection's failure. A provider's Envoy has the same words.
     pub(crate) fn from_envoy_reply(status: u16, body: &[u8]) -> Option<Self> {
         const NOT_CONNECTED: [&str; 4] =
             ["connection failure", "connection timeout", "no healthy upstream", "overflow"];

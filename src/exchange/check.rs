@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::attempt::ReplyFacts;
-use super::carrier::{ProviderRequest, TIMER_SLACK};
+use super::carrier::{Origin, ProviderRequest, TIMER_SLACK};
 use super::request_log::RequestLog;
 use crate::api::request::Request;
 use crate::billing::{Estimate, Reservation};
@@ -133,7 +133,12 @@ impl Check {
         let provider = &self.target.config.provider;
         let mut facts = ReplyFacts::default();
         if let Some(reply) = reply.filter(|_| error.reason != Reason::Timeout) {
-            facts = ReplyFacts::of_head(reply.status, &reply.headers, gateway.key_text(provider, self.key.as_ref()));
+            facts = ReplyFacts::of_head(
+                reply.status,
+                Origin::of_callout(&reply.headers),
+                &reply.headers,
+                gateway.key_text(provider, self.key.as_ref()),
+            );
             facts.read_error(gateway, (provider, self.key.as_ref()), &reply.headers, &reply.body);
         }
         if error.reason.is_outage() {
@@ -147,7 +152,9 @@ impl Check {
         else {
             return Err(AttemptError::new(if is_late { Reason::Timeout } else { Reason::Reset }));
         };
-        if let Some(error) = AttemptError::from_envoy_reply(status, body) {
+        if let Some(error) =
+            AttemptError::from_envoy_reply(status, body).filter(|_| Origin::of_callout(headers) == Origin::Envoy)
+        {
             return Err(error);
         }
         let provider = &self.target.config.provider;

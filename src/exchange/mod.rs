@@ -32,7 +32,7 @@ mod trace;
 
 pub(crate) use self::admission::admit;
 pub(crate) use self::carrier::{
-    Action, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, PIPE_REQUEST_BODY, Reading, SHARED_ROUTE_PREFIX,
+    Action, CalloutId, Carrier, EXCHANGE_HEADER, LaneId, Origin, PIPE_REQUEST_BODY, Reading, SHARED_ROUTE_PREFIX,
 };
 pub(crate) use self::checker::Checker;
 pub(crate) use self::context::EventContext;

@@ -74,7 +74,7 @@ pub(crate) fn decode(
         return read_opening(attempt, bytes, end);
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
-    let Some(error) = AttemptError::from_envoy_reply(status, bytes) else {
+    let Some(error) = attempt.reply.connection_error(bytes) else {
         return match read_whole(attempt, request, client, status, bytes, now) {
             ReplyProgress::Refused { failure, error: None } => ReplyProgress::Refused { failure, error: plain },
             progress => progress,

@@ -7,13 +7,13 @@ use super::host::{Buffer, HeaderMap};
 use super::reception::{Reception, receive};
 use super::registry::Registry;
 use super::role::{HttpRole, Proceed};
-use super::session::{BodyReader, EdgeState, Session};
+use super::session::{BodyReader, EdgeState, Session, code_details, status_and_origin};
 use super::vm::Vm;
 use crate::clock::Now;
 use crate::exchange::{Carrier, EventContext, Intake, Refused, RequestLog};
 use crate::gateway::Gateway;
 use crate::syntax::http::Headers;
-use crate::syntax::message::{REQUEST_ID, Reply, header_text, pair, request_id, status_of};
+use crate::syntax::message::{REQUEST_ID, Reply, header_text, pair, request_id};
 
 pub(crate) struct Edge {
     vm: Rc<Vm>,
@@ -149,8 +149,7 @@ impl Edge {
         let line_of = |log: &RequestLog, cx: &EventContext| wants_line.then(|| log.log_line(cx.now))?;
         let line = self.run(|session, _, cx| {
             session.edge_state = EdgeState::ClientGone;
-            let details = || host.property(vec!["response", "code_details"]).unwrap_or_default();
-            session.exchange.request_ended(details, cx);
+            session.exchange.request_ended(|| code_details(&*host), cx);
             line_of(session.exchange.log(), cx)
         });
         match std::mem::take(&mut self.stage) {
@@ -238,7 +237,8 @@ impl HttpRole for Edge {
             return Proceed::Continue;
         }
         let headers = self.vm.host.headers(HeaderMap::Response);
-        let read = self.run(|session, _, cx| session.exchange.edge_head(status_of(&headers), headers, cx));
+        let status = status_and_origin(&*self.vm.host, &headers);
+        let read = self.run(|session, _, cx| session.exchange.edge_head(status, headers, cx));
         match read {
             Some(((), Proceed::Pause)) if end && self.edge_state() == EdgeState::Open => self.read_held(0, true, false),
             Some(((), proceed)) => proceed,

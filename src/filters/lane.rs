@@ -5,10 +5,10 @@ use std::rc::Rc;
 use super::callback::Callback;
 use super::host::{Buffer, HeaderMap};
 use super::role::{HttpRole, Proceed};
-use super::session::{BodyReader, Session};
+use super::session::{BodyReader, Session, status_and_origin};
 use super::vm::Vm;
 use crate::exchange::{Carrier, EXCHANGE_HEADER, EventContext};
-use crate::syntax::message::{Reply, header_text, pair, status_of};
+use crate::syntax::message::{Reply, header_text, pair};
 
 pub(crate) struct Lane {
     vm: Rc<Vm>,
@@ -90,9 +90,8 @@ impl HttpRole for Lane {
         let carrier = self.reader.carrier;
         let headers = self.vm.host.headers(HeaderMap::Response);
         let Some(id) = self.exchange else { return Proceed::Continue };
-        self.vm.with(|registry| {
-            registry.exchange(id).map(|exchange| exchange.head(carrier, status_of(&headers), headers))
-        });
+        let status = status_and_origin(&*self.vm.host, &headers);
+        self.vm.with(|registry| registry.exchange(id).map(|exchange| exchange.head(carrier, status, headers)));
         if end { self.read(0, true) } else { Proceed::Pause }
     }
 

@@ -11,7 +11,7 @@ use super::session::Session;
 use super::uploads::Uploads;
 use crate::clock::Now;
 use crate::config::{Config, Millis, Secrets};
-use crate::exchange::{CalloutId, Carrier, EventContext, Exchange};
+use crate::exchange::{CalloutId, Carrier, EventContext, Exchange, Origin};
 use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::reason::Reason;
@@ -305,7 +305,7 @@ impl Registry {
         let carrier = Carrier::Callout(callout_id);
         self.run(id, &mut Callback::new(root), |session, cx| match reply {
             Some(Reply { status, headers, body }) => {
-                session.exchange.head(carrier, status, headers);
+                session.exchange.head(carrier, (status, Origin::of_callout(&headers)), headers);
                 session.exchange.whole_body(carrier, &body, cx);
             }
             None => session.exchange.carrier_failed(carrier, Reason::Reset, cx),

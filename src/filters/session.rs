@@ -4,9 +4,9 @@ use super::callback::Callback;
 use super::host::{Buffer, HeaderMap, Host};
 use super::pipe_writer::PipeWriter;
 use crate::config::Millis;
-use crate::exchange::{Action, CalloutId, Carrier, EventContext, Exchange, LaneId, OversizedReply, Reading};
+use crate::exchange::{Action, CalloutId, Carrier, EventContext, Exchange, LaneId, Origin, OversizedReply, Reading};
 use crate::syntax::http::Headers;
-use crate::syntax::message::{Callout, Reply, pair, replace_headers};
+use crate::syntax::message::{Callout, Reply, pair, replace_headers, status_of};
 
 /// A body goes to Envoy in pieces this small, so that they can reuse the memory freed from the client's body.
 const LARGEST_PIECE: usize = 128 << 10;
@@ -37,6 +37,16 @@ pub(crate) struct Session {
     added_headers: Headers,
     /// Envoy lets a closed lane be entered until its loop's round ends, but a reset then destroys it twice and crashes Envoy.
     closed_lanes: Vec<LaneId>,
+}
+
+/// Envoy's word on how the current stream's response came about.
+pub(crate) fn code_details(host: &dyn Host) -> Vec<u8> {
+    host.property(vec!["response", "code_details"]).unwrap_or_default()
+}
+
+pub(crate) fn status_and_origin(host: &dyn Host, headers: &Headers) -> (u16, Origin) {
+    let status = status_of(headers);
+    (status, Origin::of_routed(status, || code_details(host)))
 }
 
 /// Feeds a held response body to its exchange.

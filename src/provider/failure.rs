@@ -63,7 +63,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[402], Text(&["fewer max_tokens"]), OverRateLimit),
     // The cheaper tier that the caller chose has no room.
     (&[429], Code(&["resource_unavailable"]), OverRateLimit),
-    (&[429], Text(&["flex"]), OverRateLimit),
+    (&[429], Text(&["flex does not have sufficient resources"]), OverRateLimit),
 
     (ANY_STATUS, Code(&[
         "insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded",

@@ -6,7 +6,7 @@ use super::report::ReplyFacts;
 use crate::breaker::{CallResult, Circuit, Permit, TargetHandle, Waits};
 use crate::clock::Now;
 use crate::config::{Millis, Target};
-use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, ProviderRequest, Reading};
+use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, Origin, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Candidate, Choice, Failover, Funding};
 use crate::exchange::request::ClientRequest;
@@ -275,7 +275,12 @@ impl Attempt {
     }
 
     /// False if the attempt waits for no headers.
-    pub(crate) fn receive_head(&mut self, status: u16, mut headers: Headers, request: &ClientRequest) -> bool {
+    pub(crate) fn receive_head(
+        &mut self,
+        (status, origin): (u16, Origin),
+        mut headers: Headers,
+        request: &ClientRequest,
+    ) -> bool {
         let packing = (status == 200 && request.body.is_stream()).then(|| Packing::take_from(&mut headers)).flatten();
         let has_events = status == 200 && is_event_stream(&headers) && packing.as_ref().is_none_or(Packing::is_live);
         let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
@@ -288,7 +293,7 @@ impl Attempt {
         if let Some(key) = &self.key {
             headers.retain(|(_, value)| !echoes_key(value, &key.value));
         }
-        self.reply = ReplyFacts::of_head(status, &headers, self.key_text(&request.gateway));
+        self.reply = ReplyFacts::of_head(status, origin, &headers, self.key_text(&request.gateway));
         self.status = Some(status);
         self.packing = packing;
         self.headers = headers;

@@ -8,14 +8,15 @@ mod callout;
 mod contract;
 mod direct;
 mod lanes;
+mod origin;
 mod pipe;
-
 mod transport;
 
 pub(crate) use self::action::{Action, CalloutId, Carrier, LaneId, Reading};
 use self::contract::CarrierSpec;
 pub(crate) use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK};
 pub(crate) use self::direct::SHARED_ROUTE_PREFIX;
+pub(crate) use self::origin::Origin;
 pub(crate) use self::pipe::PIPE_REQUEST_BODY;
 pub(crate) use self::transport::{EdgeResponse, Transport};
 use super::context::EventContext;

@@ -8,7 +8,7 @@ use crate::breaker::{AttemptError, Penalty};
 use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptId, AttemptState, Attempts};
 use crate::exchange::bill::Bill;
-use crate::exchange::carrier::{Carrier, EdgeResponse, Reading, TIMER_SLACK, Transport};
+use crate::exchange::carrier::{Carrier, EdgeResponse, Origin, Reading, TIMER_SLACK, Transport};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::Failover;
 use crate::exchange::reply::{self, ClientSoFar, ReplyProgress};
@@ -79,9 +79,9 @@ impl Exchange {
     }
 
     /// Response headers have reached the edge: a provider's or Envoy's own.
-    pub(crate) fn edge_head(&mut self, status: u16, headers: Headers, cx: &mut EventContext) {
+    pub(crate) fn edge_head(&mut self, (status, origin): (u16, Origin), headers: Headers, cx: &mut EventContext) {
         match self.transport.edge_response() {
-            EdgeResponse::Reply(carrier) => drop(self.head(carrier, status, headers)),
+            EdgeResponse::Reply(carrier) => drop(self.head(carrier, (status, origin), headers)),
             EdgeResponse::PipeFailed => {
                 log::error!(
                     "the listener fusebox_pipe answered {status}, so this response cannot be live; {CHECK_LISTENERS}"
@@ -104,7 +104,7 @@ impl Exchange {
     }
 
     /// A carrier has brought its reply's headers. False if no attempt waits for them.
-    pub(crate) fn head(&mut self, carrier: Carrier, status: u16, headers: Headers) -> bool {
+    pub(crate) fn head(&mut self, carrier: Carrier, status: (u16, Origin), headers: Headers) -> bool {
         self.attempts.on_carrier(carrier).is_some_and(|attempt| attempt.receive_head(status, headers, &self.request))
     }
 

@@ -146,7 +146,12 @@ impl Envoy {
                     self.host.call(id, || root.plugin.tick());
                 }
             }
-            Event::EndStream(id) => self.end_stream(id),
+            Event::EndStream(id) => {
+                if let Some((stream, _)) = self.streams.get(&id) {
+                    stream.set_details("downstream_remote_disconnect");
+                }
+                self.end_stream(id);
+            }
         }
         self.settle();
     }

@@ -1,7 +1,7 @@
 //! Envoy's router: connections to providers with their timers.
 
 use fusebox::syntax::http::{Headers, header, is_event_stream};
-use fusebox::syntax::message::Outbound;
+use fusebox::syntax::message::{Outbound, pair};
 
 use super::envoy::{Downstream, Effect, Envoy, Event};
 use super::pipe;
@@ -49,8 +49,11 @@ impl Envoy {
         self.connections.retain(|_, connection| connection.downstream != Downstream::Stream(stream));
     }
 
-    pub(super) fn hear(&mut self, id: u32, part: Part) {
+    pub(super) fn hear(&mut self, id: u32, mut part: Part) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
+        if let (Part::Head(headers), Downstream::Callout(_)) = (&mut part, connection.downstream) {
+            headers.push(pair("x-envoy-upstream-service-time", "1"));
+        }
         let (downstream, is_last) = (connection.downstream, matches!(part, Part::Body(_, true)));
         let is_on_lanes = |stream| matches!(self.streams.get(&stream), Some((_, Downstream::Callout(_))));
         let holds = self.holds_replies && !matches!(downstream, Downstream::Stream(stream) if is_on_lanes(stream));
@@ -93,12 +96,12 @@ impl Envoy {
     /// Once a filter has seen the response's headers, Envoy answers a failure without asking it.
     fn fail(&mut self, id: u32, status: u16, text: &str, details: &str) {
         let Some(Connection { downstream, has_begun, .. }) = self.connections.remove(&id) else { return };
+        if let Downstream::Stream(stream) = downstream {
+            self.streams.get(&stream).into_iter().for_each(|(stream, _)| stream.set_details(details));
+        }
         match downstream {
             _ if !has_begun => envoy_reply(status, text).into_iter().for_each(|part| self.deliver(downstream, part)),
-            Downstream::Stream(stream) => self.pass(stream, |stream| {
-                stream.set_details(details);
-                stream.reply_locally(envoy_reply(status, text))
-            }),
+            Downstream::Stream(stream) => self.pass(stream, |stream| stream.reply_locally(envoy_reply(status, text))),
             _ => self.deliver(downstream, Part::Reset),
         }
     }
