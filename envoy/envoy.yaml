@@ -187,6 +187,7 @@ stats_config:
     { tag_name: route, regex: '^wasmcustom\.fusebox_.*?(;route=([^;]*);)' }, { tag_name: target, regex: '^wasmcustom\.fusebox_.*?(;target=([^;]*);)' },
     { tag_name: outcome, regex: '^wasmcustom\.fusebox_.*?(;outcome=([^;]*);)' }, { tag_name: reason, regex: '^wasmcustom\.fusebox_.*?(;reason=([^;]*);)' },
     { tag_name: type, regex: '^wasmcustom\.fusebox_.*?(;type=([^;]*);)' }, { tag_name: tenant, regex: '^wasmcustom\.fusebox_.*?(;tenant=([^;]*);)' },
-    { tag_name: field, regex: '^wasmcustom\.fusebox_.*?(;field=([^;]*);)' }, { tag_name: namespace, regex: '^wasmcustom\.fusebox_.*?(;namespace=([^;]*);)' }]
+    { tag_name: field, regex: '^wasmcustom\.fusebox_.*?(;field=([^;]*);)' }, { tag_name: namespace, regex: '^wasmcustom\.fusebox_.*?(;namespace=([^;]*);)' },
+    { tag_name: model, regex: '^wasmcustom\.fusebox_.*?(;model=([^;]*);)' }]
   histogram_bucket_settings:
   - { match: { prefix: wasmcustom.fusebox_ }, buckets: [25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 20000, 30000, 60000, 120000, 300000, 600000] }

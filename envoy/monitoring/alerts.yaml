@@ -26,11 +26,18 @@ groups:
       summary: "No gateway reports its stats."
 
   - alert: FuseboxBreakerOpen
-    expr: max by (job, target) (fusebox_breaker_state) > 0
+    expr: max by (job, target, model) (fusebox_breaker_state unless fusebox_maintenance == 1) > 0
     for: 2m
     labels: { severity: warning }
     annotations:
-      summary: "The breaker of {{ $labels.target }} is not closed."
+      summary: "The breaker of {{ $labels.target }}{{ with $labels.model }} for {{ . }}{{ end }} is not closed."
+
+  - alert: FuseboxTargetSilent
+    expr: max by (job, target, model) (fusebox_silent unless fusebox_maintenance == 1) > 0
+    for: 2m
+    labels: { severity: warning }
+    annotations:
+      summary: "Calls to {{ $labels.target }}{{ with $labels.model }} for {{ . }}{{ end }} get no output, and requests avoid it."
 
   - alert: FuseboxFailingOver
     expr: |

@@ -36,7 +36,7 @@ impl<'a> Findings<'a> {
             let troubled = route.apis.iter().filter(|api| api.level > Level::Healthy);
             troubled.map(|api| plain(api.level, format!("Route {}", route.label(api)), format!("{}.", api.problem)))
         });
-        let targets = assessment.targets.iter().filter(|(_, target)| target.level > Level::Healthy);
+        let targets = assessment.targets.iter().filter(|(_, target)| target.is_worth_a_finding());
         let targets = targets.map(|(name, target)| Finding {
             target: Some(name),
             words: target.words().filter(|_| is_admin),

@@ -6,12 +6,14 @@ use crate::breaker::Circuit;
 use crate::clock::Now;
 use crate::fleet::Link;
 use crate::gateway::{Gateway, Worker};
-use crate::health::{Assessment, Level};
+use crate::health::{Assessment, Level, TargetHealth};
 
 #[derive(Serialize)]
 pub(crate) struct HealthReport {
     status: Level,
     circuit_state: &'static str,
+    /// Since a call to any target last had output or failed, which is how old `status` may be.
+    last_heard_ms_ago: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fleet: Option<FleetHealth>,
 }
@@ -35,7 +37,9 @@ impl HealthReport {
             }
         });
         let circuits = assessment.targets.values().map(|target| target.circuit);
-        Self { status: assessment.level, circuit_state: worst_circuit(circuits), fleet }
+        let last_heard = assessment.targets.values().filter_map(TargetHealth::last_heard).max();
+        let last_heard_ms_ago = last_heard.map(|at| now.ms.saturating_sub(at));
+        Self { status: assessment.level, circuit_state: worst_circuit(circuits), last_heard_ms_ago, fleet }
     }
 }
 

@@ -46,7 +46,7 @@ impl<'g> Metrics<'g> {
         Self {
             totals: RequestTotals::of(&BreakerHistory::read(&worker.shared), worker, now),
             total_cost_usd: Dollars::of(worker.summary.cost.read()),
-            circuit_state: worst_circuit(gateway.targets.values().map(|target| target.state.breaker().circuit(now.ms))),
+            circuit_state: worst_circuit(gateway.targets.values().map(|target| target.circuit(now.ms))),
             by_model: targets.collect(),
         }
     }
@@ -80,7 +80,7 @@ impl TargetMetrics {
             avg_latency_ms: ratio(stats.answer_ms.read() as f64, count("ok")),
             total_cost_usd: cost.map(Dollars::of),
             cost_per_request_usd: cost.map(|cost| Dollars::of(cost / requests.max(1))),
-            circuit_state: target.state.breaker().circuit(now.ms).label(),
+            circuit_state: target.circuit(now.ms).label(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The operator endpoints: their paths, and who may call them. Each answers for the whole process.
 
+mod control;
 mod costs;
 mod findings;
 mod health;
@@ -9,12 +10,12 @@ mod models;
 mod money;
 mod page;
 mod status;
+mod target_status;
 mod usage;
 
-use percent_encoding::percent_decode_str;
 use serde::Serialize;
-use serde_json::json;
 
+use self::control::Named;
 use self::health::HealthReport;
 pub(crate) use self::models::models;
 pub(crate) use self::usage::usage;
@@ -38,6 +39,7 @@ enum AdminEndpoint<'p> {
     PageWithoutSlash,
     Status,
     Force(&'p str, Option<Force>),
+    Maintenance(Named<'p>),
 }
 
 impl<'p> AdminEndpoint<'p> {
@@ -49,17 +51,26 @@ impl<'p> AdminEndpoint<'p> {
             "/fusebox" if path.ends_with('/') => Self::Page,
             "/fusebox" => Self::PageWithoutSlash,
             "/fusebox/status" => Self::Status,
-            other => match other.strip_prefix("/fusebox/targets/")?.rsplit_once('/')? {
-                (target, "open") => Self::Force(target, Some(Force::Open)),
-                (target, "close") => Self::Force(target, Some(Force::Closed)),
-                (target, "auto") => Self::Force(target, None),
-                _ => return None,
-            },
+            other => {
+                let (section, rest) = other.strip_prefix("/fusebox/")?.split_once('/')?;
+                match (section, rest.rsplit_once('/')?) {
+                    ("targets", (name, "open")) => Self::Force(name, Some(Force::Open)),
+                    ("targets", (name, "close")) => Self::Force(name, Some(Force::Closed)),
+                    ("targets", (name, "auto")) => Self::Force(name, None),
+                    ("targets", (name, "maintenance")) => Self::Maintenance(Named::Target(name)),
+                    ("providers", (name, "maintenance")) => Self::Maintenance(Named::Provider(name)),
+                    _ => return None,
+                }
+            }
         })
     }
 
     fn methods(self) -> &'static [&'static str] {
-        if let Self::Force(..) = self { &["POST"] } else { &["GET", "HEAD"] }
+        match self {
+            Self::Force(..) => &["POST"],
+            Self::Maintenance(_) => &["POST", "DELETE"],
+            _ => &["GET", "HEAD"],
+        }
     }
 }
 
@@ -113,7 +124,12 @@ fn answer(
             Ok(Reply { status: 308, headers: vec![pair("location", "fusebox/")], body: Vec::new() })
         }
         AdminEndpoint::Force(target, wanted) => {
-            require_admin(gateway, head).and_then(|()| force(gateway, target, wanted, now))
+            require_admin(gateway, head)?;
+            Ok(report(200, &control::force(gateway, head, (target, wanted), now)?))
+        }
+        AdminEndpoint::Maintenance(named) => {
+            require_admin(gateway, head)?;
+            Ok(report(200, &control::maintain(gateway, head, named, worker, now)?))
         }
     }
 }
@@ -133,20 +149,6 @@ pub(crate) fn require_admin(gateway: &Gateway, head: &RequestHead) -> Result<(),
     }
     let message = "The admin key is missing or wrong; send it as a bearer or in x-fusebox-admin-key.";
     Err(Refusal::new(401, "invalid_api_key", message))
-}
-
-fn force(gateway: &Gateway, encoded_name: &str, wanted: Option<Force>, now: Now) -> Result<Reply, Refusal> {
-    let name = percent_decode_str(encoded_name).decode_utf8_lossy();
-    let target = gateway.targets.get(&*name).ok_or_else(|| {
-        Refusal::new(404, "not_found", format!("No target is named {:?}; GET /v1/metrics lists them.", excerpt(&name)))
-    })?;
-    target.state.force(wanted, now);
-    let breaker = target.state.breaker();
-    if breaker.forced() != wanted {
-        return Err(Refusal::new(503, "overloaded", "The breaker was being changed at the same time; try again."));
-    }
-    let circuit = breaker.circuit(now.ms).label();
-    Ok(report(200, &json!({"target": name, "circuit_state": circuit, "forced": wanted.map(status::force_label)})))
 }
 
 fn report(status: u16, body: &impl Serialize) -> Reply {

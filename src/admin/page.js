@@ -146,14 +146,16 @@ function drawTiles(status) {
   ]);
 }
 
-function stateCell({ health, state, next_probe_ms: wait, last_error: error, keys }) {
+function stateCell({ health, state, next_probe_ms: wait, last_error: error, last_heard_ms_ago: heard, keys, models }) {
   const note = (text) => element("small", {}, text);
   const keyNotes = keys.filter((key) => key.state !== "ready" || key.problem).map((key) => note(`key ${key.position}: ${key.problem ?? key.state}`));
+  const modelNotes = models.filter((model) => model.health !== "healthy").slice(0, 5).map((model) => note(`${model.name}: ${model.state}`));
+  const heardNote = note(heard >= 60_000 ? `last heard ${duration(heard)} ago` : "");
   const errorNotes = !error ? [] : [
     note(`Last error, ${age(error.time)} ago: ${[error.reason, error.status && `HTTP ${error.status}`, error.code].filter(Boolean).join(", ")}`),
     quote(error.message), note(latest.can_force ? "" : "Its words need admin_key_env."), note(error.request_id ? `Provider's id: ${error.request_id}` : ""),
   ];
-  return element("td", { class: "state" }, pill(TONES[health], state), note(wait === null ? "" : `next try in ${duration(wait)}`), ...keyNotes, ...errorNotes);
+  return element("td", { class: "state" }, pill(TONES[health], state), note(wait === null ? "" : `next try in ${duration(wait)}`), heardNote, ...modelNotes, ...keyNotes, ...errorNotes);
 }
 
 function drawTargets(status) {

@@ -1,10 +1,12 @@
 //! Why an attempt failed, and what that does to its target.
 
+use std::rc::Rc;
+
 use super::call_log::FailureWeight;
 use super::circuit::LONGEST_COOLDOWN;
 use super::evidence::{Blame, RequestKey};
-use super::target::CallResult;
 use super::target_handle::{TargetHandle, Targets};
+use super::types::CallResult;
 use crate::clock::Now;
 use crate::config::{Fault, Millis, Target};
 use crate::provider::failure::Failure;
@@ -46,15 +48,11 @@ impl AttemptError {
     pub(crate) fn from_refusal(failure: Failure, target: &Target, status: u16, headers: &Headers, said: &[u8]) -> Self {
         let error = Self::from_failure(failure, status);
         let is_doubtful = error.is_doubtful && !Failure::is_unmistakable(&target.provider, status, headers, said);
-        match error.reason {
-            _ if !target.passes_model => Self { is_doubtful, ..error },
-            // The client chose the model. A 403 is about the gateway's rights, which are no business of the client's.
-            Reason::UnknownModel if status != 403 => {
-                Self { reason: Reason::CallerError, penalty: Penalty::None, ..error }
-            }
-            // The target's other models may be well.
-            _ => Self { is_doubtful: is_doubtful || error.penalty != Penalty::CoolDownProvider, ..error },
+        // The client chose the model. A 403 is about the gateway's rights, which are no business of the client's.
+        if target.passes_model && error.reason == Reason::UnknownModel && status != 403 {
+            return Self { reason: Reason::CallerError, penalty: Penalty::None, ..error };
         }
+        Self { is_doubtful, ..error }
     }
 
     /// The one table from what a provider's error means to what the gateway does about it.
@@ -113,6 +111,11 @@ impl AttemptError {
         matches!(self.penalty, Penalty::Count | Penalty::Wait(_)) && self.reason != Reason::Timeout
     }
 
+    /// Whether it is a failure of the connection, the key or the account, and so of every model.
+    pub(crate) fn covers_provider(&self) -> bool {
+        self.reason == Reason::Connect || self.reason.is_of_key()
+    }
+
     /// The wait that the provider asked for.
     pub(crate) fn hint(&self) -> Option<Millis> {
         if let Penalty::Wait(wait) = self.penalty { Some(wait) } else { None }
@@ -130,10 +133,13 @@ impl AttemptError {
             return FailureWeight::None;
         }
         let settings = &target.config.breaker;
-        if !self.is_doubtful || !settings.confirms_failures {
+        let scope = target.scope_of(self, now);
+        // Where models share a breaker, the others may be well.
+        let is_shared = Rc::ptr_eq(&scope, &target.state.models.overflow);
+        if !(self.is_doubtful || is_shared) || !settings.confirms_failures {
             return FailureWeight::Confirmed;
         }
-        let judge = |source| target.state.observations.judge(source, self.reason, settings, now);
+        let judge = |source| scope.observations.judge(source, self.reason, settings, now);
         let blame = source().map_or(Blame::Request, judge);
         match blame {
             Blame::Target { in_a_row } if self.penalty == Penalty::Count || in_a_row >= settings.failure_threshold => {}
@@ -151,8 +157,8 @@ impl AttemptError {
     pub(crate) fn penalize(&self, target: &TargetHandle, all_targets: &Targets, now: Now) -> CallResult {
         match self.penalty {
             Penalty::Count => return CallResult::Bad(self.reason),
-            Penalty::Wait(wait) => drop(target.state.start_cooldown(self.reason, wait, now)),
-            Penalty::CoolDownTarget => drop(target.state.start_cooldown(self.reason, LONG_COOLDOWN, now)),
+            Penalty::Wait(wait) => drop(target.start_cooldown(self.reason, wait, now)),
+            Penalty::CoolDownTarget => drop(target.start_cooldown(self.reason, LONG_COOLDOWN, now)),
             Penalty::CoolDownProvider => self.cool_down_provider(&target.config, all_targets, now),
             Penalty::None => {}
         }
@@ -161,7 +167,7 @@ impl AttemptError {
 
     fn cool_down_provider(&self, Target { provider, .. }: &Target, all_targets: &Targets, now: Now) {
         let siblings = all_targets.values().filter(|target| target.config.provider.name == provider.name);
-        if siblings.filter(|target| target.state.start_cooldown(self.reason, LONG_COOLDOWN, now)).count() > 0 {
+        if siblings.filter(|target| target.start_cooldown(self.reason, LONG_COOLDOWN, now)).count() > 0 {
             let problem =
                 if self.reason == Reason::Auth { "refuses the gateway's key" } else { "is out of money or quota" };
             log::error!("provider {} {problem}; its targets rest for {}s", provider.name, LONG_COOLDOWN / 1000);

@@ -157,6 +157,10 @@ impl Breaker {
         self.last_output = self.last_output.max(at);
     }
 
+    pub(crate) fn last_output(&self) -> Option<Millis> {
+        Some(self.last_output).filter(|at| *at > 0)
+    }
+
     pub(crate) fn gave_output_since(&self, start: Millis) -> bool {
         self.last_output > start
     }

@@ -1,6 +1,7 @@
 //! The failures that are one key's alone, where a provider has a ring of keys.
 
 use super::blame::{AttemptError, LONG_COOLDOWN, Penalty};
+use super::places::Standing;
 use super::target_handle::TargetHandle;
 use crate::clock::Now;
 use crate::config::Millis;
@@ -32,7 +33,8 @@ impl AttemptError {
 pub(crate) fn cool_down_key(target: &TargetHandle, key: &Key, reason: Reason, hint: Option<Millis>, now: Now) {
     let Some(ring) = &target.keys else { return };
     if reason == Reason::RateLimit {
-        ring.cool_down(key, Some(target.state.tag), reason, now.ms + hint.unwrap_or(SHORT_COOLDOWN), now.ms);
+        let tag = target.scope_for(Standing::Troubled, now).tag;
+        ring.cool_down(key, Some(tag), reason, now.ms + hint.unwrap_or(SHORT_COOLDOWN), now.ms);
     } else if ring.cool_down(key, None, reason, now.ms + LONG_COOLDOWN, now.ms) {
         let provider = &target.config.provider.name;
         let name = ring.name_of(key.position);

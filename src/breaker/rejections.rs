@@ -4,13 +4,12 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::target_handle::TargetHandle;
 use crate::clock::Now;
-use crate::config::{Api, Millis, Target};
+use crate::config::{Api, Millis};
 use crate::provider::reason::Reason;
 use crate::store::Shared;
 
@@ -75,10 +74,19 @@ impl TargetHandle {
         }
     }
 
+    /// The API of a late answer, where that holds for all its calls.
+    pub(crate) fn answered_api(&self) -> Option<Api> {
+        let log = &self.state.rejections;
+        log.shared
+            .read::<Rejections>(&log.key)
+            .answered
+            .filter(|api| !self.config.passes_model && self.config.serves(*api))
+    }
+
     /// Returns whether the target is known to reject everything, so that this one says nothing about the request.
     pub(crate) fn note_rejection(&self, request: u32, api: Api, now: Now) -> bool {
         let log = &self.state.rejections;
-        let has_answered_since = |time| self.state.gave_output_since(time);
+        let has_answered_since = |time| self.state.whole.gave_output_since(time);
         let noted = log.update(|record| {
             if has_answered_since(record.down_at) {
                 record.down.clear();
@@ -104,12 +112,12 @@ impl TargetHandle {
     /// The target with the model to ask for, and the API to ask in. Only one worker gets them at a time.
     pub(crate) fn claim_deciding_check(&self, now: Now) -> Option<(Self, Api)> {
         let log = &self.state.rejections;
-        if !log.wants_check.get() {
+        if !log.wants_check.get() || self.out_for_maintenance(now).is_some() {
             return None;
         }
         let holds_for_model = |api: &Api| !self.config.passes_model && self.config.provider.apis.contains(api);
         let claimed = log.update(|record| {
-            let is_wanted = record.calls_for_check(now) && !self.state.gave_output_since(record.since);
+            let is_wanted = record.calls_for_check(now) && !self.state.whole.gave_output_since(record.since);
             log.wants_check.set(is_wanted && now.ms < record.next_check_at);
             (is_wanted && now.ms >= record.next_check_at).then(|| {
                 record.next_check_at = now.ms + CHECK_AT_MOST_EVERY;
@@ -119,13 +127,10 @@ impl TargetHandle {
             })?
         });
         let (api, model) = claimed.flatten()?;
-        let with_model = |config: &Arc<Target>| {
-            if config.passes_model { Arc::new(config.for_model(&model)) } else { Arc::clone(config) }
-        };
-        Some((Self { config: with_model(&self.config), ..self.clone() }, api))
+        Some((if self.config.passes_model { self.for_model(&model) } else { self.clone() }, api))
     }
 
-    /// The deciding check was rejected. A breaker covers all of a target's models, so one of many does not open it.
+    /// The deciding check was rejected. A model that a client chose may only refuse plain requests, so it stays usable.
     pub(crate) fn note_rejected_check(&self, api: Api, rng: &mut fastrand::Rng, now: Now) {
         self.state.rejections.update(|record| {
             record.down.truncate(MODELS_DOWN - 1);
@@ -133,7 +138,7 @@ impl TargetHandle {
             record.down_at = now.ms;
         });
         if !self.config.passes_model {
-            self.state.trip(Reason::ProviderError, rng, now);
+            self.state.whole.trip(Reason::ProviderError, rng, now);
         }
         log::error!("target {} has rejected requests in a row, and the gateway's own check too", self.config.name);
     }

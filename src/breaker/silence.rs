@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Millis;
 
-const OVERDUE_CALLS_FOR_A_CHECK: u32 = 2;
-
 /// The waits for one call, which follow from what is slow for its target. `slow` is `None` without a history.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Waits {
@@ -28,21 +26,37 @@ impl Waits {
 
     /// From the start of the silence.
     fn until_check(self) -> Millis {
-        self.slow.map_or(10_000, |slow| slow.saturating_mul(2).max(5_000))
+        self.slow.map_or(3_000, |slow| slow.saturating_mul(2).max(5_000))
     }
 
     /// From the start of the first check.
-    fn until_avoided(self) -> Millis {
-        self.slow.map_or(20_000, |slow| slow.saturating_mul(2).max(4_000))
+    pub(super) fn until_avoided(self) -> Millis {
+        self.slow.map_or(8_500, |slow| slow.saturating_mul(2).max(4_000)).min(self.longest)
     }
 
-    pub(crate) fn check_timeout(self) -> Millis {
-        self.slow.map_or(30_000, |slow| slow.saturating_mul(4).max(10_000)).min(self.longest)
+    /// For a first output. Without a history, a whole reply may well be a long one.
+    pub(crate) fn until_stalled(self, is_stream: bool) -> Millis {
+        let unknown = if is_stream { 30_000 } else { 120_000 };
+        self.slow.map_or(unknown, |slow| slow.saturating_mul(4).max(10_000))
     }
 
-    /// A standby has no history, and may just be slow.
-    pub(crate) fn scheduled_check_timeout(self) -> Millis {
-        if self.slow.is_some() { self.check_timeout() } else { self.longest }
+    /// For a stream that has had output.
+    pub(crate) fn longest_pause(self) -> Millis {
+        self.slow.unwrap_or(0).saturating_mul(4).max(15_000)
+    }
+
+    pub(super) fn longest(self) -> Millis {
+        self.longest
+    }
+
+    /// For the checks that follow the patient one.
+    pub(super) fn check_timeout(self) -> Millis {
+        self.slow.unwrap_or(0).saturating_mul(4).max(10_000).min(self.longest)
+    }
+
+    /// A standby may have to load its model first.
+    pub(super) fn scheduled_check_timeout(self) -> Millis {
+        self.check_timeout().max(30_000).min(self.longest)
     }
 }
 
@@ -66,21 +80,24 @@ impl Silence {
         }
     }
 
-    pub(crate) fn needs_check(&self, now: Millis) -> bool {
-        self.overdue_calls >= OVERDUE_CALLS_FOR_A_CHECK && now >= self.since + self.waits.until_check()
+    pub(super) fn check_at(&self) -> Millis {
+        self.since + self.waits.until_check()
     }
 
-    pub(crate) fn note_check(&mut self, now: Millis) {
+    /// True for its first.
+    pub(super) fn note_check(&mut self, now: Millis) -> bool {
+        let is_first = self.first_check.is_none();
         self.first_check.get_or_insert(now);
+        is_first
     }
 
-    /// Whether new requests should go elsewhere.
-    pub(crate) fn is_avoided(&self, now: Millis) -> bool {
-        self.first_check.is_some_and(|began| now >= began + self.waits.until_avoided().min(self.waits.longest))
+    /// Whether requests should go elsewhere.
+    pub(super) fn is_avoided(&self, now: Millis) -> bool {
+        self.first_check.is_some_and(|began| now >= began + self.waits.until_avoided())
     }
 
-    /// Whether a check that timed out proves a hang. A target with no history may just be slow, up to its own limit.
-    pub(crate) fn is_proven_by_a_timeout(&self, now: Millis) -> bool {
-        self.waits.slow.is_some() || now >= self.since + self.waits.longest
+    /// Whether it has outlasted the target's own limit. Until then, the target may only be busy or slow.
+    pub(super) fn is_a_fault(&self, now: Millis) -> bool {
+        now >= self.since + self.waits.longest
     }
 }

@@ -29,6 +29,16 @@ pub enum Force {
     Closed,
 }
 
+/// What a finished call says about its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallResult {
+    Good,
+    Bad(Reason),
+    /// The caller left after `stall_after` without output: bad, unless somebody else got some meanwhile.
+    SilentSince(Millis),
+    Unknown,
+}
+
 /// Why a breaker changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {

@@ -52,3 +52,8 @@ pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
     std::fs::write(&staged, content)?;
     std::fs::rename(staged, path)
 }
+
+/// Whatever answers at the URL must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

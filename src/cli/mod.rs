@@ -7,9 +7,11 @@ mod gateway;
 mod import;
 mod init;
 mod io;
+mod maintenance;
 mod models;
 mod module;
 mod probe;
+mod remote;
 mod render;
 mod run;
 mod source;
@@ -45,6 +47,8 @@ enum Command {
     Import(import::OtherGateway),
     /// Show a running gateway's targets: state, traffic, errors, latency and spend
     Status(status::StatusOptions),
+    /// Take a provider or a target of a running gateway out of service, or put it back
+    Maintenance(maintenance::MaintenanceOptions),
     /// Make a tenant's key and its hash
     Key,
     /// Print the configuration's JSON Schema
@@ -74,6 +78,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Probe(options) => probe::probe(&options),
         Command::Import(origin) => import::import(&origin),
         Command::Status(options) => status::show(&options),
+        Command::Maintenance(options) => maintenance::change(&options),
         Command::Key => key(),
         Command::Schema => print(&(serde_json::to_string_pretty(&schemars::schema_for!(Document))? + "\n")),
         Command::Demo(options) => demo::play::play(&options),

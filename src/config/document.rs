@@ -175,9 +175,9 @@ objects! {
         pub(crate) requests_per_minute: Option<Count>,
         pub(crate) tokens_per_minute: Option<Count>,
         pub(crate) budget: Option<BudgetSpec>,
-        /// Extra tries after a quick transient failure. Default 0, or 2 for the last target that can take a request.
+        /// Extra tries after a quick transient failure. Default 0, or 2 once no other target is left.
         pub(crate) retries: Option<Count>,
-        /// After this long without a success, the gateway sends a one-token request of its own. The default is off.
+        /// After this long without a success, the gateway sends a one-token request of its own. Default 1h; or "off".
         pub(crate) check_every: Option<LongSpanOrOff>,
         /// How it finishes another target's broken stream. The default is prefill where the model is known to take one.
         #[serde(default, deserialize_with = "resume_or_false")]
@@ -246,7 +246,7 @@ objects! {
         pub affinity: bool,
         /// Targets tried for one request. The default is all.
         pub max_targets: Option<Count>,
-        /// For all queueing and attempts, up to the first output. Default 540s.
+        /// For all queueing and attempts, up to the first output. Default 600s.
         pub deadline: Option<AnswerSpan>,
         /// Whether another target may finish a broken stream. Default true.
         pub resume: Option<bool>,
@@ -315,11 +315,11 @@ objects! {
     pub(crate) struct TimeoutsSpec {
         /// Default 5s.
         pub connect: Option<ShortSpan>,
-        /// A stream's first real output, while another target is left to try. Default 120s.
+        /// A stream's first real output, while another target is left. By default that target joins in after 120s.
         pub first_token: Option<Span>,
-        /// No bytes at all in a stream that has begun. Default 120s.
+        /// No bytes at all in a stream that has begun. By default another target joins in after 120s.
         pub idle: Option<Span>,
-        /// A whole reply; also the last attempt's first output. Default 300s.
+        /// A whole reply; also the last attempt's first output. Default 600s.
         pub response: Option<AnswerSpan>,
         /// A stream that has had nothing for this long gets its headers and a keep-alive. Default 45s; or "off".
         pub keep_alive: Option<SpanOrOff>,

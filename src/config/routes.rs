@@ -7,11 +7,10 @@ use super::error::{ConfigError, require};
 use super::shorthand::WrittenRoute;
 use super::values::checks::{count, positive, positive_span};
 use super::values::names::{ByName, each};
-use super::{Millis, NanoUsd, Share, Target};
+use super::{Millis, NanoUsd, Share, Target, Timeouts};
 
 const MOST_TARGETS_IN_A_ROUTE: usize = 64;
 const LONGEST_QUEUE: u64 = 10_000;
-const RETRIES_OF_AN_ONLY_TARGET: u64 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Route {
@@ -40,7 +39,6 @@ pub struct RouteTarget {
     pub target: Arc<Target>,
     /// 0 for a target that comes after all the weighted ones.
     pub weight: f64,
-    pub retries: u64,
 }
 
 pub(super) fn resolve(document: &Document, targets: &ByName<Target>) -> Result<ByName<Route>, ConfigError> {
@@ -61,7 +59,7 @@ pub(super) fn resolve(document: &Document, targets: &ByName<Target>) -> Result<B
             strategy: written.strategy,
             affinity: written.affinity,
             max_targets: most.min(listed.len() as u64) as usize,
-            deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(540_000),
+            deadline: positive_span(&format!("{at}.deadline"), written.deadline)?.unwrap_or(Timeouts::OF_SDKS),
             resume: written.resume.unwrap_or(true),
             hold_tool_calls: written.hold_tool_calls.unwrap_or(true),
             retry_rejected: written.retry_rejected,
@@ -110,7 +108,6 @@ fn route_targets(at: &str, written: &WrittenRoute, targets: &ByName<Target>) -> 
         Ok(RouteTarget {
             target: Arc::clone(target),
             weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(name).map_or(0.0, |weight| weight.0)),
-            retries: target.retries.unwrap_or(if listed.len() == 1 { RETRIES_OF_AN_ONLY_TARGET } else { 0 }),
         })
     };
     listed.iter().enumerate().map(entry).collect()

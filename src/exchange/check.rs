@@ -1,7 +1,5 @@
 //! The gateway's own small request to a target, which has no client and no failover.
 
-use std::sync::Arc;
-
 use super::attempt::ReplyFacts;
 use super::carrier::{Origin, ProviderRequest, TIMER_SLACK};
 use super::request_log::RequestLog;
@@ -9,7 +7,7 @@ use crate::api::request::Request;
 use crate::billing::{Estimate, Reservation};
 use crate::breaker::{AttemptError, CheckResult, CheckTicket, FailureWeight, TargetHandle};
 use crate::clock::Now;
-use crate::config::{Fault, Route};
+use crate::config::{Api, Fault, Millis};
 use crate::fit::check::{apis_to_check, check_request, plain_request};
 use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, Worker};
@@ -23,8 +21,7 @@ use crate::syntax::message::{Callout, Reply};
 pub(crate) struct Check {
     target: TargetHandle,
     ticket: CheckTicket,
-    /// Callers' requests have been rejected, and this one decides whether the target is down.
-    is_deciding: bool,
+    form: Form,
     key: Option<Key>,
     /// In the target's own limits.
     reservation: Option<Reservation>,
@@ -33,41 +30,69 @@ pub(crate) struct Check {
     began: Now,
 }
 
+/// A model may take only some of its provider's APIs, or refuse a limit of one token. So checks try each API in turn, and
+/// last a plain request, before they blame the target for a refusal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Short,
+    /// The same in an API that has never answered.
+    Guess,
+    Plain,
+    /// Callers' requests have been rejected, and this plain one decides whether the target is down.
+    Deciding,
+}
+
 impl Check {
-    /// `None` unless the target is due a check, and this worker has claimed it.
+    /// `None` unless the target or one of its models is due a check, and this worker has claimed it.
     pub(crate) fn begin(
         target: &TargetHandle,
+        may_be_patient: bool,
         gateway: &Gateway,
         worker: &mut Worker,
         now: Now,
     ) -> Option<(Self, Callout)> {
-        let provider = &target.config.provider;
         // A proxy's tunnel is an internal listener.
-        if !target.may_need_check() || (provider.proxy.is_some() && !worker.reaches_listeners) {
+        if target.config.provider.proxy.is_some() && !worker.reaches_listeners {
             return None;
         }
-        let key =
-            target.choose_key(worker.rng.u64(..), &[], now.ms).ok().filter(|_| target.limit_reached(now).is_none())?;
-        let deciding = target.claim_deciding_check(now);
-        let is_deciding = deciding.is_some();
-        let (target, ticket, planned) = match deciding {
-            Some((target, api)) => {
-                let planned = plain_request(api, &target.config);
-                let ticket = CheckTicket::deciding(&target, now);
-                (target, ticket, planned)
-            }
-            None => {
-                let target = target.to_check()?;
-                let ticket = target.claim_check(&mut worker.rng, now)?;
-                let apis = apis_to_check(&target.config);
-                let api = apis.get(ticket.api_number as usize % apis.len().max(1));
-                let planned = api.and_then(|api| check_request(*api, ticket.is_stream, &target.config));
-                (target, ticket, planned)
-            }
+        let key_for = |target: &TargetHandle, worker: &mut Worker| {
+            target.key_to_check(worker.rng.u64(..), now).filter(|_| target.limit_reached(now).is_none())
         };
+        if let Some((target, api)) = target.claim_deciding_check(now) {
+            let key = key_for(&target, worker)?;
+            let ticket = CheckTicket::deciding(&target, now);
+            return Self::send(target, (ticket, key), (Form::Deciding, Some(api)), gateway, worker, now);
+        }
+        target.due_checks(now).find_map(|target| {
+            let key = key_for(&target, worker)?;
+            let ticket = target.claim_check(may_be_patient, &mut worker.rng, now)?;
+            let apis = apis_to_check(&target.config);
+            let in_turn = apis.get(ticket.form as usize % (apis.len() + 1)).copied();
+            let form = match (in_turn, target.answered_api()) {
+                (None, answered) => (Form::Plain, answered.or(apis.first().copied())),
+                (Some(api), None) => (Form::Guess, Some(api)),
+                (Some(_), answered) => (Form::Short, answered),
+            };
+            Self::send(target, (ticket, key), form, gateway, worker, now)
+        })
+    }
+
+    fn send(
+        target: TargetHandle,
+        (ticket, key): (CheckTicket, Option<Key>),
+        (form, api): (Form, Option<Api>),
+        gateway: &Gateway,
+        worker: &mut Worker,
+        now: Now,
+    ) -> Option<(Self, Callout)> {
         let config = &target.config;
+        let provider = &config.provider;
+        let planned = api.and_then(|api| match form {
+            Form::Short | Form::Guess => check_request(api, ticket.is_stream, config),
+            Form::Plain | Form::Deciding => plain_request(api, config),
+        });
         let Some((request, mut plan)) = planned else {
-            target.end_check(ticket, CheckResult::Rejected, false, &mut worker.rng, now);
+            target.end_check(ticket, CheckResult::Rejected { is_last_form: true }, &mut worker.rng, now);
             return None;
         };
         let mut body = plan.check_body(&request, config);
@@ -80,7 +105,7 @@ impl Check {
         let timeout = ticket.timeout;
         let outbound =
             ProviderRequest { provider, path, headers, body: body.into(), timeout }.into_outbound(None, &request);
-        let check = Self { target: target.clone(), ticket, is_deciding, key, reservation, request, plan, began: now };
+        let check = Self { target: target.clone(), ticket, form, key, reservation, request, plan, began: now };
         Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
     }
 
@@ -90,12 +115,11 @@ impl Check {
         let mut cost = 0;
         let mut decoder = self.plan.decoder(&self.request, now.unix_ms);
         let mut read = self.read(&mut decoder, reply.as_ref(), now);
-        if self.is_deciding && read.as_ref().is_err_and(|error| !error.reason.is_outage()) {
+        if self.form == Form::Deciding && read.as_ref().is_err_and(|error| !error.reason.is_outage()) {
             self.target.note_rejected_check(self.plan.api(), &mut worker.rng, now);
             read = Err(AttemptError { is_doubtful: false, ..AttemptError::new(Reason::ProviderError) });
         }
-        self.report(read.as_ref().err(), reply.as_ref(), gateway, now);
-        let (outcome, result) = match read {
+        let result = match read {
             Ok(usage) => {
                 let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
                 let paid = state.costs.charge(&worker.summary, &self.target.config, &usage, decoder.extras());
@@ -104,50 +128,81 @@ impl Check {
                 tokens = usage.total();
                 cost = log.cost;
                 self.target.note_answer_with(self.key.as_ref(), now.ms);
-                ("ok", CheckResult::Answered)
+                self.target.note_answer(now);
+                CheckResult::Answered(cost)
             }
-            Err(error) if error.reason == Reason::Timeout => ("failed", CheckResult::TimedOut),
-            Err(error) if !error.reason.is_outage() => ("rejected", CheckResult::Rejected),
-            Err(error) => {
-                let mut error = error.of_a_check();
-                error.penalize_key(&self.target, self.key.as_ref(), now);
-                ("failed", CheckResult::Failed(error.penalize(&self.target, &gateway.targets, now)))
-            }
+            Err(error) => self.judge(error, reply.as_ref(), gateway, now),
         };
         if let Some(reservation) = self.reservation {
             reservation.settle(tokens, cost, now);
         }
         state.check_stats.cost.add(cost);
+        let outcome = match result {
+            CheckResult::Answered(_) => "ok",
+            CheckResult::Rejected { .. } => "rejected",
+            _ => "failed",
+        };
         state.check_stats.outcomes.add(outcome, 1);
-        if self.is_deciding {
-            return;
+        if self.form != Form::Deciding {
+            self.target.end_check(self.ticket, result, &mut worker.rng, now);
         }
-        let is_only_target =
-            |route: &Arc<Route>| route.targets.iter().all(|listed| listed.target.name == self.target.config.name);
-        let is_indispensable = gateway.config.routes.values().any(is_only_target);
-        self.target.end_check(self.ticket, result, is_indispensable, &mut worker.rng, now);
     }
 
-    fn report(&self, error: Option<&AttemptError>, reply: Option<&Reply>, gateway: &Gateway, now: Now) {
-        let Some(error) = error else { return self.target.state.calls.note_answer(now.ms) };
+    pub(crate) fn timeout_at(&self) -> Millis {
+        self.began.ms + self.ticket.timeout
+    }
+
+    /// Envoy has dropped its callout, which says nothing about the target.
+    pub(crate) fn drop_unanswered(self, worker: &mut Worker, now: Now) {
+        if let Some(reservation) = self.reservation {
+            reservation.settle(0, 0, now);
+        }
+        if self.form != Form::Deciding {
+            self.target.end_check(self.ticket, CheckResult::Dropped, &mut worker.rng, now);
+        }
+    }
+
+    fn judge(&self, error: AttemptError, reply: Option<&Reply>, gateway: &Gateway, now: Now) -> CheckResult {
+        let target = &self.target;
+        // One model cannot speak for all that the target passes through.
+        let is_of_one_model = target.config.passes_model && target.model().is_none() && !error.covers_provider();
+        if error.reason == Reason::Timeout && !is_of_one_model {
+            if self.ticket.blames_timeout(target, now) {
+                self.report((&error, FailureWeight::Confirmed), None, gateway, now);
+            }
+            return CheckResult::TimedOut;
+        }
+        let is_untried = target.breaker(now.ms).last_output().is_none();
+        let may_be_form =
+            error.is_doubtful && (is_untried || matches!(error.reason, Reason::Auth | Reason::UnknownModel));
+        if !error.reason.is_outage() || is_of_one_model || (may_be_form && self.form == Form::Guess) {
+            let is_last_form = self.form == Form::Plain;
+            if is_last_form {
+                self.report((&error, FailureWeight::None), reply, gateway, now);
+                target.release_model(now);
+            }
+            return CheckResult::Rejected { is_last_form };
+        }
+        let mut error = error.of_a_check();
+        self.report((&error, FailureWeight::Confirmed), reply, gateway, now);
+        error.penalize_key(target, self.key.as_ref(), now);
+        let result = error.penalize(target, &gateway.targets, now);
+        CheckResult::Failed { result, may_be_form: may_be_form && self.form == Form::Plain }
+    }
+
+    fn report(&self, failure: (&AttemptError, FailureWeight), reply: Option<&Reply>, gateway: &Gateway, now: Now) {
         let provider = &self.target.config.provider;
         let mut facts = ReplyFacts::default();
-        if let Some(reply) = reply.filter(|_| error.reason != Reason::Timeout) {
-            facts = ReplyFacts::of_head(
-                reply.status,
-                Origin::of_callout(&reply.headers),
-                &reply.headers,
-                gateway.key_text(provider, self.key.as_ref()),
-            );
-            facts.read_error(gateway, (provider, self.key.as_ref()), &reply.headers, &reply.body);
+        if let Some(Reply { status, headers, body }) = reply {
+            let key = gateway.key_text(provider, self.key.as_ref());
+            facts = ReplyFacts::of_head(*status, Origin::of_callout(headers), headers, key);
+            facts.read_error(gateway, (provider, self.key.as_ref()), headers, body);
         }
-        if error.reason.is_outage() {
-            facts.report(&self.target, (error, FailureWeight::Confirmed), None, now);
-        }
+        facts.report(&self.target, failure, None, now);
     }
 
     fn read(&self, decoder: &mut Decoder, reply: Option<&Reply>, now: Now) -> Result<Usage, AttemptError> {
-        let is_late = now.ms + TIMER_SLACK >= self.began.ms + self.ticket.timeout;
+        let is_late = now.ms + TIMER_SLACK >= self.timeout_at();
         let Some(&Reply { status, ref headers, ref body }) = reply.filter(|reply| reply.status == 200 || !is_late)
         else {
             return Err(AttemptError::new(if is_late { Reason::Timeout } else { Reason::Reset }));
@@ -160,7 +215,7 @@ impl Check {
         let provider = &self.target.config.provider;
         match decoder.read_check(&self.request, provider, status, headers, body, now.unix_ms) {
             Verdict::Answer(usage) => Ok(usage),
-            Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit && !self.is_deciding => {
+            Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit && self.form != Form::Deciding => {
                 Err(AttemptError::new(Reason::CallerError))
             }
             Verdict::Failed(failure) => {

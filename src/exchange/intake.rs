@@ -150,9 +150,13 @@ impl Intake {
         self.head.max_cost = self.head.max_cost.into_iter().chain(config.max_cost).min();
         let draw = if config.affinity { request.conversation_key() } else { cx.worker.rng.u64(..) };
         let handle = |target: &Target| self.gateway.targets.get(&target.name);
-        let load = |target: &Target| match (handle(target), config.strategy) {
-            (Some(target), Strategy::Fastest) => target.usual_time(request.is_stream(), request.size(), cx.now),
-            (target, _) => target.map_or(0, |target| target.state.slots.in_flight(cx.now)),
+        let usual_time = |target: &Target| {
+            let listed = config.targets.iter().find(|listed| listed.target.name == target.name)?;
+            Some(handle(target)?.with_config(&listed.target).usual_time(request.is_stream(), request.size(), cx.now))
+        };
+        let load = |target: &Target| match config.strategy {
+            Strategy::Fastest => usual_time(target).unwrap_or(0),
+            _ => handle(target).map_or(0, |target| target.state.slots.in_flight(cx.now)),
         };
         // A count costs nothing, and is estimated where no target has one.
         let is_count = self.operation == Operation::CountTokens;
@@ -161,11 +165,8 @@ impl Intake {
             Err(_) if is_count => Vec::new(),
             Err(cause) => return Err(self.no_target(config, &request, cause)),
         };
-        let candidate = |listed: &&RouteTarget| {
-            let mut target = handle(&listed.target)?.clone();
-            target.config = Arc::clone(&listed.target);
-            Some(Candidate::new(target, listed.retries))
-        };
+        let candidate =
+            |listed: &&RouteTarget| Some(Candidate::new(handle(&listed.target)?.with_config(&listed.target)));
         let candidates = targets.iter().filter_map(candidate).collect();
         let reservation = self.reserve(&request, if is_count { &[] } else { &targets }, cx)?;
         Ok(Admitted { body: request, route, route_config, candidates, draw, reservation })

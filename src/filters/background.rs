@@ -51,7 +51,7 @@ impl Background {
         let gateway = self.gateways.get(&self.current_root).unwrap_or(&removed);
         for running in &mut self.jobs {
             if running.callout.take_if(|(maker, _)| *maker == root).is_some() {
-                running.job.callout_ended(None, gateway, worker, now);
+                running.job.callout_dropped(gateway, worker, now);
             }
         }
     }

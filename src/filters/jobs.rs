@@ -15,7 +15,9 @@ use crate::syntax::message::{Callout, Reply};
 const RENEWALS_AT_ONCE: usize = 3;
 
 /// So that one target that hangs does not hold up the checks of others.
-const CHECKS_AT_ONCE: usize = 4;
+const CHECKS_AT_ONCE: usize = 16;
+/// The others never wait for minutes, so some are always free to find the next hang.
+const PATIENT_CHECKS_AT_ONCE: usize = 12;
 
 pub fn all_jobs(worker: &Worker, entropy: &Entropy) -> Vec<Box<dyn Job>> {
     let mut jobs: Vec<Box<dyn Job>> = vec![
@@ -25,7 +27,9 @@ pub fn all_jobs(worker: &Worker, entropy: &Entropy) -> Vec<Box<dyn Job>> {
         Box::new(SaveJob::default()),
     ];
     jobs.extend((0..RENEWALS_AT_ONCE).map(|_| Box::new(TokenJob::new(entropy.clone())) as Box<dyn Job>));
-    jobs.extend((0..CHECKS_AT_ONCE).map(|_| Box::new(Checker::default()) as Box<dyn Job>));
+    jobs.extend(
+        (0..CHECKS_AT_ONCE).map(|number| Box::new(Checker::new(number < PATIENT_CHECKS_AT_ONCE)) as Box<dyn Job>),
+    );
     jobs
 }
 
@@ -43,6 +47,7 @@ fn instance<'a>(gateway: &'a Gateway, worker: &'a Worker, incidents: &'a Inciden
         summary: &worker.summary,
         alerts: incidents,
         targets: &gateway.targets,
+        maintenance: &worker.maintenance,
         tenant_costs: &gateway.tenant_costs,
     })
 }

@@ -102,8 +102,9 @@ impl Registry {
     /// When a change is undone while the old root still lives, Envoy uses that root again without configuring it.
     pub(crate) fn serve_from(&mut self, root: u32, gateway: &Gateway) {
         if std::mem::replace(&mut self.in_force, root) != root {
+            let now = self.now();
             for target in gateway.config.targets.values() {
-                self.worker.register_target(target);
+                self.worker.register_target(target, now);
             }
         }
     }

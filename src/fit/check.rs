@@ -15,7 +15,7 @@ use crate::syntax::json::Json;
 /// The APIs that the target may serve, in the order in which checks try them.
 pub fn apis_to_check(target: &Target) -> Vec<Api> {
     let mut apis: Vec<Api> = APIS.into_iter().filter(|api| target.serves(*api)).collect();
-    apis.sort_by_key(|api| protocol(*api).facts().check_rank);
+    apis.sort_by_key(|api| (target.catalog.embeds && *api != Api::Embeddings, protocol(*api).facts().check_rank));
     apis
 }
 

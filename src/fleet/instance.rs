@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::link::LinkState;
 use super::message::Swap;
-use crate::breaker::TargetHandle;
+use crate::breaker::{MaintenanceLog, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Config, Fleet, Millis};
 use crate::store::{Shared, Stat, SummaryStats};
@@ -17,6 +17,7 @@ pub(crate) struct Instance<'a> {
     pub summary: &'a SummaryStats,
     pub alerts: &'a dyn SharedAlerts,
     pub targets: &'a BTreeMap<String, TargetHandle>,
+    pub maintenance: &'a MaintenanceLog,
     pub tenant_costs: &'a BTreeMap<String, Stat>,
 }
 

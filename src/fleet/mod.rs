@@ -4,10 +4,12 @@
 //! the answer into those records: through `ledger` for whatever is added up, and `breaker_sync` for breakers.
 
 mod breaker_sync;
+mod breakers;
 mod counters;
 mod instance;
 mod ledger;
 mod link;
+mod maintenance;
 mod message;
 mod record;
 mod resp;
@@ -19,6 +21,7 @@ pub use self::counters::CounterSet;
 pub(crate) use self::instance::{Instance, Round, SharedAlerts};
 pub use self::ledger::CounterLedger;
 pub use self::link::{Link, LinkState};
+pub use self::maintenance::MaintenanceSync;
 pub(crate) use self::message::Swap;
 pub use self::message::{CounterEntry, SyncResult};
 pub use self::record::Sums;

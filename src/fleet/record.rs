@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::breaker::Force;
+use crate::breaker::{Force, Maintenances};
 use crate::config::{NanoUsd, Period};
 use crate::provider::reason::Reason;
 
@@ -18,9 +18,10 @@ pub(crate) const REDIS: &str = "Redis";
 
 /// The name of the record that `SharedAlerts` keeps.
 pub(crate) const ALERTS: &str = "alerts";
+pub(crate) const MAINTENANCE: &str = "maintenance";
 pub(crate) const TOKENS: &str = "tokens";
 pub(crate) const RATES: [&str; 2] = ["requests", TOKENS];
-const DAY: u64 = 86_400_000;
+pub(super) const DAY: u64 = 86_400_000;
 
 /// Amounts that only grow, by name.
 pub type Sums = BTreeMap<String, u64>;
@@ -57,7 +58,7 @@ pub(crate) struct FleetTotals {
     pub reserved: NanoUsd,
 }
 
-/// `target:NAME`. Its parts are merged one by one.
+/// `target:NAME`, and `target:NAME;MODEL` for a model that the target passes through. Its parts are merged one by one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TargetRecord {
@@ -68,6 +69,15 @@ pub(crate) struct TargetRecord {
     pub cooldown: Option<SharedCooldown>,
     #[serde(rename = "order")]
     pub manual_override: Override,
+}
+
+/// `maintenance`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct MaintenanceRecord {
+    pub entries: Maintenances,
+    /// Moved on daily while it has any, so that the record does not expire.
+    pub kept_at: u64,
 }
 
 /// The last opening or closing.

@@ -7,15 +7,13 @@ use std::hash::{Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::breaker_sync::{BreakerSync, BreakerSyncContext};
 use super::counters::CounterSet;
 use super::instance::{Instance, Round};
 use super::ledger::CounterLedger;
-use super::link::{self, Link, LinkState};
+use super::link::{self, Link};
 use super::message::{Batch, Swap, SyncResult};
-use super::record::{ALERTS, REDIS, TargetRecord, is_readable};
+use super::record::{ALERTS, MAINTENANCE, MaintenanceRecord, REDIS, TargetRecord, is_readable};
 use crate::billing::changed_accounts;
-use crate::breaker::TargetHandle;
 use crate::clock::Now;
 use crate::config::{Fleet, Millis};
 use crate::store::{Membership, Shared, StoreError};
@@ -67,7 +65,7 @@ impl Instance<'_> {
         if progress.tries == 1 {
             changed_accounts::remove(self.shared, |key| sets.contains(&CounterSet::Account(key.to_owned())));
         }
-        let mut swaps = self.merge_breakers(link, progress.epoch, &BTreeMap::new(), now);
+        let mut swaps = self.merge_states(link, progress.epoch, &BTreeMap::new(), now);
         if alerts_only {
             swaps.clear();
         }
@@ -95,7 +93,7 @@ impl Instance<'_> {
 
     /// While there is no answer, notes when each breaker changed.
     pub(crate) fn note_breaker_changes(&self, link: &Link, now: Now) {
-        self.merge_breakers(link, self.shared.read::<SyncProgress>(KEY).epoch, &BTreeMap::new(), now);
+        self.merge_states(link, self.shared.read::<SyncProgress>(KEY).epoch, &BTreeMap::new(), now);
     }
 
     /// Returns whether the next batch should follow at once.
@@ -119,6 +117,8 @@ impl Instance<'_> {
         for (name, text) in result.records.iter().filter(|(name, text)| *name != ALERTS && !text.is_empty()) {
             let is_read = if name.starts_with("target:") {
                 is_readable::<TargetRecord>(text)
+            } else if name == MAINTENANCE {
+                is_readable::<MaintenanceRecord>(text)
             } else {
                 let totals = serde_json::from_str(text);
                 totals.map(|totals| self.receive_totals(name, &totals, status.epoch, status.now, now)).is_ok()
@@ -139,7 +139,7 @@ impl Instance<'_> {
         if applied && status.left == 0 && !self.shared.fleet_view.get().knows_spend {
             Link::note_caught_up(self.shared, now);
         }
-        let offers = self.merge_breakers(&before, status.epoch, &result.records, now);
+        let offers = self.merge_states(&before, status.epoch, &result.records, now);
         let round = self.round(&before, status.epoch, now);
         self.alerts.receive(result.records.get(ALERTS).map(String::as_str), &round);
         if !applied && batch.epoch > 0 {
@@ -209,34 +209,11 @@ impl Instance<'_> {
         }
     }
 
-    /// Returns what there is to tell Redis afterwards.
-    fn merge_breakers(&self, link: &Link, epoch: u64, records: &BTreeMap<String, String>, now: Now) -> Vec<Swap> {
-        let merge = |target: &TargetHandle| {
-            let context = BreakerSyncContext {
-                instance: &link.instance,
-                instances: link.membership.instances,
-                connected: link.state(self.fleet, now) == LinkState::Connected,
-                epoch,
-                now: now.ms,
-                redis_now: now.ms.wrapping_add(link.offset),
-                disconnect_after: self.fleet.disconnect_after(),
-                settings: target.config.breaker,
-            };
-            let name = format!("target:{}", target.config.name);
-            let key = format!("fusebox/fleet/{name}");
-            let before: BreakerSync = self.shared.read(&key);
-            let (sync, offer) = target.state.amend_breaker(now, |breaker| {
-                let mut sync = before.clone();
-                let changes = sync.merge(breaker, records.get(&name).map(String::as_str), &context);
-                let offer = sync.offer(breaker, &context);
-                ((sync, offer), changes)
-            })?;
-            if sync != before {
-                self.shared.update(&key, |stored: &mut BreakerSync| stored.clone_from(&sync));
-            }
-            offer.map(|(expected, text)| Swap { name, expected, text })
-        };
-        // Before the first answer, Redis's clock is unknown.
-        self.targets.values().filter(|_| epoch > 0).filter_map(merge).collect()
+    /// Merges breakers and maintenance, and returns what there is to tell Redis afterwards.
+    fn merge_states(&self, link: &Link, epoch: u64, records: &BTreeMap<String, String>, now: Now) -> Vec<Swap> {
+        let round = self.round(link, epoch, now);
+        let mut swaps = self.merge_breakers(records, link.membership.instances, &round);
+        swaps.extend(self.merge_maintenance(records.get(MAINTENANCE).map(String::as_str), &round));
+        swaps
     }
 }

@@ -20,4 +20,9 @@ pub trait Job {
 
     /// Without a reply, the callout may or may not have arrived. Envoy reports most failures as a 503 or 504 of its own.
     fn callout_ended(&mut self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now);
+
+    /// Takes the place of `callout_ended` where Envoy has dropped the callout with its configuration.
+    fn callout_dropped(&mut self, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        self.callout_ended(None, gateway, worker, now);
+    }
 }

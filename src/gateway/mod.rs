@@ -30,7 +30,7 @@ pub(crate) use self::topology::Topology;
 pub use self::worker::Worker;
 use crate::api::headers::{is_private_response_header, redact, speaks_for_origin};
 use crate::billing::AccountState;
-use crate::breaker::{TargetHandle, Targets};
+use crate::breaker::Targets;
 use crate::clock::Now;
 use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
 use crate::provider::key_ring::{Key, KeyRing};
@@ -89,8 +89,8 @@ impl Gateway {
         };
         let key_rings: BTreeMap<_, _> = config.providers.iter().filter_map(ring).collect();
         let target = |(name, target): (&String, &Arc<Target>)| {
-            let keys = key_rings.get(&target.provider.name).cloned();
-            let handle = TargetHandle { keys, ..worker.register_target(target) };
+            let mut handle = worker.register_target(target, now);
+            handle.keys = key_rings.get(&target.provider.name).cloned();
             handle.state.keys.replace(handle.keys.clone());
             (name.clone(), handle)
         };

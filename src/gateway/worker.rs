@@ -8,7 +8,7 @@ use super::held_bytes::{ByteTotals, HeldBytes};
 use super::late_lines::LateLines;
 use super::{setup, unreadable};
 use crate::billing::{AccountState, Accounts};
-use crate::breaker::{BreakerHistory, TargetHandle, TargetState};
+use crate::breaker::{BreakerHistory, MaintenanceLog, TargetHandle, TargetState};
 use crate::clock::Now;
 use crate::config::{Millis, Target, Tenant};
 use crate::routing::{Batches, Queue, RouteTraffic};
@@ -23,6 +23,9 @@ pub struct Worker {
     pub summary: SummaryStats,
     pub queue: Queue,
     pub(crate) batches: Batches,
+    pub(crate) maintenance: Rc<MaintenanceLog>,
+    /// No target was found due a check at this time, so the other checkers need not look.
+    pub(crate) no_check_at: Option<Millis>,
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
     pub(crate) reaches_listeners: bool,
     pub(crate) late_lines: LateLines,
@@ -58,6 +61,8 @@ impl Worker {
             summary: SummaryStats::define(&shared.meter),
             queue: Queue::new(&shared),
             batches: Batches::default(),
+            maintenance: Rc::new(MaintenanceLog::new(&shared)),
+            no_check_at: None,
             reaches_listeners: false,
             late_lines: LateLines::new(&shared),
             are_stats_dropped: setup::are_stats_dropped(&shared),
@@ -75,11 +80,11 @@ impl Worker {
         }
     }
 
-    pub fn register_target(&mut self, target: &Arc<Target>) -> TargetHandle {
+    pub fn register_target(&mut self, target: &Arc<Target>, now: Now) -> TargetHandle {
         let entry = self.targets.entry((tag(&target.name), target.name.clone()));
-        let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, target)));
-        state.reconfigure(target);
-        TargetHandle { config: Arc::clone(target), state: Rc::clone(state), keys: None }
+        let state = entry.or_insert_with(|| Rc::new(TargetState::new(&self.shared, &self.maintenance, target)));
+        state.reconfigure(target, now);
+        TargetHandle::new(target, state)
     }
 
     pub(crate) fn register_route(&mut self, name: &str) -> Rc<RouteTraffic> {

@@ -15,7 +15,7 @@ use crate::gateway::{Gateway, NO_ROUTE, Worker};
 use crate::provider::reason::Reason;
 
 /// How many names one sentence lists.
-const MOST_NAMED: usize = 5;
+pub(super) const MOST_NAMED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,7 +66,7 @@ impl<'g> Assessment<'g> {
         let mut routes_of: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         for (position, route) in gateway.routes.values().enumerate() {
             let names = route.config.targets.iter().map(|listed| listed.target.name.as_str());
-            for name in names.filter(|name| targets.get(name).is_some_and(|it| it.level > Level::Healthy)) {
+            for name in names.filter(|name| targets.get(name).is_some_and(TargetHealth::is_worth_a_finding)) {
                 routes_of.entry(name).or_default().push(position);
             }
         }
@@ -86,6 +86,12 @@ impl<'g> Assessment<'g> {
     pub(crate) fn takes_calls(&self) -> bool {
         let mut routed = self.routes.iter().flat_map(|route| &route.apis).flat_map(|api| &api.targets);
         routed.any(|name| self.targets.get(name).is_some_and(|target| target.unavailable.is_none()))
+    }
+
+    /// Whether every target of the provider is out for maintenance, so that its keys concern nobody now.
+    pub(crate) fn is_in_maintenance(&self, provider: &str) -> bool {
+        let mut own = self.targets.values().filter(|target| target.handle.config.provider.name == provider).peekable();
+        own.peek().is_some() && own.all(|target| target.maintenance.is_some())
     }
 
     pub(crate) fn all_routes(&self) -> impl Iterator<Item = &RouteHealth<'g>> {

@@ -25,7 +25,7 @@ fn active_causes<'a>(assessment: &'a Assessment, now: Now) -> Vec<ActiveCause<'a
             text: format!("{}.", target.problem),
             words: target.words().map(str::to_owned),
             started: now.unix_ms.saturating_sub(age),
-            has_tripped: target.is_tripped(),
+            has_tripped: target.has_tripped_itself(),
         };
         let routes = assessment.routes_of(target.name()).map(|route| route.name).collect();
         active.push(ActiveCause { cause, routes });

@@ -4,6 +4,7 @@
 mod alerts;
 mod assessment;
 mod causes;
+mod diagnosis;
 mod route;
 mod target;
 mod timeline;

@@ -1,50 +1,17 @@
-//! How one target is doing, from its breaker, its keys, its limits and its recent calls.
+//! How one target or one of its models is doing, from its breaker, its keys, its limits and its recent calls.
 
 use super::assessment::Level;
+use super::diagnosis::TargetCondition;
 use crate::billing::Denial;
-use crate::breaker::{Breaker, Calls, Circuit, Force, LastError, OUTPUT_COUNTS_FOR, Streak, TargetHandle};
+use crate::breaker::{Breaker, Calls, Circuit, Maintenance, TargetHandle};
 use crate::clock::Now;
 use crate::config::Millis;
 use crate::provider::key_ring::KeyStatus;
 use crate::provider::reason::{Reason, Unavailable};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum TargetCondition {
-    Closed,
-    ForcedOpen,
-    Open,
-    Resting,
-    Failing,
-    NoKey,
-    Silent,
-    HalfOpen,
-    Unreliable,
-    KeyTrouble,
-    AtLimit,
-    ForcedClosed,
-}
-
-impl TargetCondition {
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::ForcedOpen => "forced open",
-            Self::Open => "open",
-            Self::Resting => "resting",
-            Self::Failing => "failing",
-            Self::NoKey => "no key",
-            Self::Silent => "silent",
-            Self::HalfOpen => "half-open",
-            Self::Unreliable => "unreliable",
-            Self::KeyTrouble => "key trouble",
-            Self::AtLimit => "at its limit",
-            Self::ForcedClosed => "forced closed",
-        }
-    }
-}
-
 pub(crate) struct TargetHealth<'g> {
-    pub handle: &'g TargetHandle,
+    name: &'g str,
+    pub handle: TargetHandle,
     pub breaker: Breaker,
     pub circuit: Circuit,
     pub calls: Calls,
@@ -62,46 +29,54 @@ pub(crate) struct TargetHealth<'g> {
     pub is_about_keys: bool,
     /// When the problem began, where that is known.
     pub since: Option<Millis>,
+    pub maintenance: Option<Maintenance>,
+    /// Where it passes the model through, those that have a breaker of their own.
+    pub models: Vec<Self>,
 }
-
-/// A level, a condition and a problem.
-type Diagnosis = (Level, TargetCondition, String);
 
 impl<'g> TargetHealth<'g> {
     /// `refusal` is its provider's.
-    pub(super) fn of(handle: &'g TargetHandle, breaker: Breaker, refusal: Option<Reason>, now: Now) -> Self {
-        let keys: Vec<_> = handle.keys.iter().flat_map(|ring| ring.statuses(Some(handle.state.tag), now.ms)).collect();
-        let calls = handle.state.calls.read();
-        let lately = now.ms.saturating_sub(OUTPUT_COUNTS_FOR);
-        let streak = calls.streak.filter(|streak| !breaker.gave_output_since(streak.last.min(lately)));
-        let silence = handle.silence_under_check(&breaker, now);
-        let starts = [breaker.tripped_at(), streak.map(|it| it.first), silence.map(|it| it.since)];
-        let mut health = Self {
+    pub(super) fn of(target: &'g TargetHandle, breaker: Breaker, refusal: Option<Reason>, now: Now) -> Self {
+        let name = &target.config.name;
+        let of_model = |handle: TargetHandle| {
+            let breaker = handle.breaker(now.ms);
+            Self::read(name, handle, breaker, now).diagnosed(None, now)
+        };
+        let keys: Vec<_> = target.keys.iter().flat_map(|ring| ring.statuses(Some(target.state.tag), now.ms)).collect();
+        let health = Self {
+            limit: target.limit_reached(now),
+            is_about_keys: refusal.is_some() || keys.iter().any(KeyStatus::is_faulty),
+            models: target.models(now).into_iter().chain(target.other_models(now)).map(of_model).collect(),
+            keys,
+            ..Self::read(name, target.clone(), breaker, now)
+        };
+        health.diagnosed(refusal, now)
+    }
+
+    /// Without what only a whole target has.
+    fn read(name: &'g str, handle: TargetHandle, breaker: Breaker, now: Now) -> Self {
+        Self {
             circuit: breaker.circuit(now.ms),
-            unavailable: handle.unavailable_with(&breaker, now.ms),
-            limit: handle.limit_reached(now),
+            calls: handle.scope(now.ms).calls.read(),
+            unavailable: handle.unavailable(now),
+            maintenance: handle.maintenance(now),
+            keys: Vec::new(),
+            limit: None,
             level: Level::Healthy,
             condition: TargetCondition::Closed,
             problem: String::new(),
             is_serious: false,
-            is_about_keys: refusal.is_some() || keys.iter().any(KeyStatus::is_faulty),
-            since: starts.into_iter().flatten().min(),
+            is_about_keys: false,
+            since: None,
+            models: Vec::new(),
+            name,
             handle,
             breaker,
-            calls,
-            keys,
-        };
-        let is_avoided = silence.map(|silence| silence.is_avoided(now.ms));
-        let outage = health.outage(refusal, streak, is_avoided, now.ms);
-        if let Some(diagnosis) = outage.or_else(|| health.lesser_problem(now.ms)) {
-            (health.level, health.condition, health.problem) = diagnosis;
         }
-        health.is_serious = health.level >= Level::Degraded && !health.is_one_passing_failure(now.ms);
-        health
     }
 
     pub(crate) fn name(&self) -> &'g str {
-        &self.handle.config.name
+        self.name
     }
 
     /// What a report calls it.
@@ -109,13 +84,35 @@ impl<'g> TargetHealth<'g> {
         format!("Target {}", self.name())
     }
 
+    /// Whether any of its breakers is not closed.
     pub(crate) fn is_tripped(&self) -> bool {
-        self.circuit != Circuit::Closed
+        self.circuit != Circuit::Closed || self.troubled_models().any(Self::is_tripped)
+    }
+
+    /// The same by a breaker's own judgement, and not an operator's.
+    pub(crate) fn has_tripped_itself(&self) -> bool {
+        self.breaker.tripped_at().is_some() || self.models.iter().any(Self::has_tripped_itself)
+    }
+
+    /// Whether all that is wrong is the share of failures in the last minute.
+    pub(crate) fn is_only_unreliable(&self) -> bool {
+        self.condition == TargetCondition::Unreliable
+            || (self.condition == TargetCondition::ModelTrouble && self.troubled_models().all(Self::is_only_unreliable))
+    }
+
+    /// When a call or a check last had output from it, or failed.
+    pub(crate) fn last_heard(&self) -> Option<Millis> {
+        self.breaker.last_output().max(self.calls.last_failure)
+    }
+
+    /// A target that nobody has called yet is no news, unless its checks are rejected.
+    pub(crate) fn is_worth_a_finding(&self) -> bool {
+        self.level > Level::Healthy && (self.condition != TargetCondition::Untried || self.calls.last_error.is_some())
     }
 
     /// Whether its routes cannot count on it.
     pub(crate) fn is_out(&self) -> bool {
-        self.level == Level::Down || matches!(self.limit, Some(Denial::Budget { .. }))
+        self.level == Level::Down || self.maintenance.is_some() || matches!(self.limit, Some(Denial::Budget { .. }))
     }
 
     /// The reason for the cooldown that keeps calls from it, whether that is its own or that of all its keys.
@@ -125,107 +122,6 @@ impl<'g> TargetHealth<'g> {
 
     /// The provider's words about the present problem. They can quote a prompt.
     pub(crate) fn words(&self) -> Option<&str> {
-        self.error()?.message.as_deref()
-    }
-
-    /// `is_avoided` is `None` unless the target is silent.
-    fn outage(
-        &self,
-        refusal: Option<Reason>,
-        streak: Option<Streak>,
-        is_avoided: Option<bool>,
-        now: Millis,
-    ) -> Option<Diagnosis> {
-        use TargetCondition::{Failing, ForcedOpen, HalfOpen, NoKey, Open, Resting, Silent};
-        let cause = self.cause();
-        let down = |condition, problem| Some((Level::Down, condition, problem));
-        let degraded = |condition, problem: &str| Some((Level::Degraded, condition, problem.to_owned()));
-        let (_, probes_succeeded) = self.breaker.probes(now);
-        if self.breaker.forced() == Some(Force::Open) {
-            down(ForcedOpen, "An operator has forced its breaker open".to_owned())
-        } else if self.circuit == Circuit::Open {
-            down(Open, format!("Its breaker is open{cause}"))
-        } else if let Some(reason) = self.cooldown() {
-            down(Resting, format!("{}{cause}", cooldown_text(reason)))
-        } else if let Some(reason) = refusal.filter(|_| self.breaker.forced().is_none()) {
-            down(Failing, format!("{}{cause}, and no call has succeeded since", cooldown_text(reason)))
-        } else if !self.keys.is_empty() && self.keys.iter().all(KeyStatus::is_useless) {
-            down(NoKey, self.key_problems())
-        } else if is_avoided == Some(true) {
-            down(Silent, "Its calls get no output, and requests avoid it while the gateway checks it".to_owned())
-        } else if is_avoided == Some(false) {
-            degraded(Silent, "Its calls get no output, and the gateway is checking it")
-        } else if self.circuit == Circuit::HalfOpen && streak.is_none() && probes_succeeded > 0 {
-            degraded(HalfOpen, "A probe has succeeded, and more must follow")
-        } else if self.circuit == Circuit::HalfOpen {
-            down(HalfOpen, format!("Its breaker opened{cause}, and no probe has succeeded yet"))
-        } else if streak.is_some() {
-            down(Failing, format!("Its last call failed{cause}"))
-        } else {
-            None
-        }
-    }
-
-    fn lesser_problem(&self, now: Millis) -> Option<Diagnosis> {
-        if self.calls.fails_too_often(now) {
-            let (answered, failed) = self.calls.recent(now);
-            let all = answered + failed;
-            let problem = format!("{failed} of its {all} calls in the last minute failed{}", self.cause());
-            Some((Level::Degraded, TargetCondition::Unreliable, problem))
-        } else if self.keys.iter().any(KeyStatus::is_faulty) {
-            Some((Level::Degraded, TargetCondition::KeyTrouble, self.key_problems()))
-        } else if let Some(limit) = self.limit {
-            Some((Level::Notice, TargetCondition::AtLimit, format!("Its {} is used up", limit.setting())))
-        } else if self.breaker.forced().is_some() {
-            let problem = "An operator has forced its breaker closed, so it cannot trip".to_owned();
-            Some((Level::Notice, TargetCondition::ForcedClosed, problem))
-        } else {
-            None
-        }
-    }
-
-    /// Whether all that is wrong is one failure, of a kind that passes without a person's help.
-    fn is_one_passing_failure(&self, now: Millis) -> bool {
-        let lacks_model = self.breaker.last_cooldown().is_some_and(|it| it.reason == Reason::UnknownModel);
-        let needs_a_person = self.is_about_keys || lacks_model;
-        let has_repeated = self.calls.fails_too_often(now) || self.calls.streak.is_some_and(|it| it.length > 1);
-        matches!(self.condition, TargetCondition::Failing | TargetCondition::Resting)
-            && !needs_a_person
-            && !has_repeated
-    }
-
-    /// The error behind the present problem. A breaker that another instance opened, or a silence, may have none.
-    fn error(&self) -> Option<&LastError> {
-        let is_current = self.calls.last_failure.is_some_and(|at| self.since.is_none_or(|since| at >= since));
-        let is_unrelated = self.level == Level::Notice
-            || matches!(self.condition, TargetCondition::ForcedOpen | TargetCondition::Silent);
-        self.calls.last_error.as_ref().filter(|_| is_current && !is_unrelated)
-    }
-
-    /// In brackets after a space, or empty.
-    fn cause(&self) -> String {
-        let of_breaker = self.breaker.tripped_at().and(self.breaker.last_failure());
-        match (self.error(), of_breaker) {
-            (Some(error), _) => format!(" ({})", error.brief()),
-            (None, Some(reason)) => format!(" ({})", reason.label()),
-            (None, None) => String::new(),
-        }
-    }
-
-    fn key_problems(&self) -> String {
-        let describe = |(position, key): (usize, &KeyStatus)| {
-            let problem = key.refusal().map(Reason::key_state).or(key.problem.as_deref())?;
-            Some(format!("{}: {problem}", self.handle.keys.as_ref()?.name_of(position)))
-        };
-        self.keys.iter().enumerate().filter_map(describe).collect::<Vec<_>>().join(". ")
-    }
-}
-
-fn cooldown_text(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Auth => "Its key was refused",
-        Reason::Quota => "Its account is out of money or quota",
-        Reason::UnknownModel => "Its provider does not know its model",
-        _ => "Its provider has asked for a pause",
+        self.troubled_models().find_map(Self::words).or_else(|| self.error()?.message.as_deref())
     }
 }

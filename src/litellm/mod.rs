@@ -14,10 +14,10 @@ use self::providers::{FROM_ENVIRONMENT, Providers};
 use self::routes::{Groups, Rules};
 pub use self::section::ImportNotes;
 use self::section::{Section, set, text};
-use crate::config::key_hash;
+use crate::config::{Timeouts, key_hash};
 
 /// A route's default, in seconds.
-const USUAL_DEADLINE: u64 = 540;
+const USUAL_DEADLINE: u64 = Timeouts::OF_SDKS / 1000;
 const MASTER_KEY_VARIABLE: &str = "LITELLM_MASTER_KEY";
 
 /// Reads a variable of the environment in which LiteLLM runs.

@@ -28,6 +28,8 @@ pub(crate) struct Key {
     pub position: usize,
     /// The provider refused it, or its account was empty, and it has not been answered since.
     refusal: Option<Reason>,
+    /// The end of the rest in which it was chosen.
+    rests_until: Option<Millis>,
 }
 
 /// One position of the ring, as a target finds it.
@@ -144,11 +146,13 @@ impl KeyRing {
             let refusal = refusal.map(|cooldown| cooldown.reason);
             let in_force = own().filter(|it| it.until > now && (it.target.is_none() || it.target == target));
             let is_awaited = is_unread && now < self.awaited_until;
+            let cooldown = in_force.max_by_key(|cooldown| cooldown.until).map(|it| (it.reason, it.until));
+            let rests_until = cooldown.map(|(_, until)| until);
             KeyStatus {
-                key: value.zip(id).map(|(value, id)| Key { value, id, position, refusal }),
+                key: value.zip(id).map(|(value, id)| Key { value, id, position, refusal, rests_until }),
                 is_unread,
                 is_awaited,
-                cooldown: in_force.max_by_key(|cooldown| cooldown.until).map(|it| (it.reason, it.until)),
+                cooldown,
                 problem: problem.or_else(|| (is_unread && !is_awaited).then(|| NEVER_READ.to_owned())),
             }
         })
@@ -172,6 +176,18 @@ impl KeyRing {
         })
     }
 
+    /// For a probe while none is ready: the key whose rest ends first.
+    pub(crate) fn choose_resting(&self, target: Tag, tried: &[KeyId], now: Millis) -> Option<Key> {
+        let keys = self.statuses(Some(target), now).filter_map(|status| status.key);
+        keys.filter(|key| !tried.contains(&key.id)).min_by_key(|key| key.rests_until)
+    }
+
+    /// A key that was refused, and whose rest is over.
+    pub(crate) fn in_doubt(&self, now: Millis) -> Option<Key> {
+        let mut keys = self.statuses(None, now).filter_map(|status| status.key);
+        keys.find(|key| key.refusal.is_some() && key.rests_until.is_none())
+    }
+
     /// Whether every key rests or is missing.
     pub(crate) fn is_spent(&self, target: Tag, now: Millis) -> bool {
         self.statuses(Some(target), now)
@@ -192,9 +208,13 @@ impl KeyRing {
         began == Some(true)
     }
 
-    pub(crate) fn note_answer(&self, key: &Key, now: Millis) {
-        if key.refusal.is_some() {
-            let stays = |it: &KeyCooldown| if it.key == key.id { it.until > now } else { !self.is_token };
+    /// Ends the key's refusal, and any rest in which it was chosen. A rest that began later stays.
+    pub(crate) fn note_answer(&self, key: &Key, target: Tag, now: Millis) {
+        if key.refusal.is_some() || key.rests_until.is_some() {
+            let is_over = |it: &KeyCooldown| {
+                it.until <= now || (it.target.is_none_or(|it| it == target) && Some(it.until) <= key.rests_until)
+            };
+            let stays = |it: &KeyCooldown| if it.key == key.id { !is_over(it) } else { !self.is_token };
             self.shared.update(&self.cooldowns_key, |cooldowns: &mut Vec<KeyCooldown>| cooldowns.retain(stays));
         }
     }

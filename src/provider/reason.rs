@@ -21,6 +21,7 @@ pub enum Reason {
     Open,
     Resting,
     Full,
+    Maintenance,
 }
 
 impl Reason {
@@ -39,7 +40,7 @@ impl Reason {
         Self::CallerError,
     ];
     /// The reasons for which a target is not called at all.
-    pub(crate) const OF_SKIPS: [Self; 3] = [Self::Open, Self::Resting, Self::Full];
+    pub(crate) const OF_SKIPS: [Self; 4] = [Self::Open, Self::Resting, Self::Full, Self::Maintenance];
 
     pub(crate) fn label(self) -> &'static str {
         match self {
@@ -57,6 +58,7 @@ impl Reason {
             Self::Open => "open",
             Self::Resting => "resting",
             Self::Full => "full",
+            Self::Maintenance => "maintenance",
         }
     }
 

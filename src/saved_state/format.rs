@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::billing::account_keys;
 use crate::billing::{Account, AccountState, UNLISTED_ACCOUNTS, period_bounds};
-use crate::breaker::Force;
+use crate::breaker::{Force, Maintenances};
 use crate::clock::Now;
 use crate::config::{Config, NanoUsd, Period, WILDCARD};
 use crate::store::Shared;
@@ -24,9 +24,13 @@ pub struct SavedState {
     /// Of listed tenants, and of targets with limits of their own.
     accounts: BTreeMap<String, SavedSpend>,
     unlisted: BTreeMap<String, SavedSpend>,
+    /// By `TARGET`, or by `TARGET;MODEL`.
     pub(crate) forced: BTreeMap<String, Force>,
     #[serde(default)]
     pub(super) alerts: Vec<SavedAlert>,
+    /// Format 1 has none.
+    #[serde(default)]
+    pub(super) maintenance: Maintenances,
 }
 
 /// One that the webhook has been told of. Its start is part of PagerDuty's key for it.
@@ -68,7 +72,7 @@ impl fmt::Display for Unreadable {
         match self {
             Self::Damaged(error) => error.fmt(out),
             Self::OtherFormat(format) => {
-                write!(out, "it has format {format}, and this version reads format {}", SavedState::FORMAT)
+                write!(out, "it has format {format}, and this version reads up to format {}", SavedState::FORMAT)
             }
         }
     }
@@ -85,7 +89,7 @@ fn add_to_period(own: &mut (u64, NanoUsd), before: (u64, NanoUsd), after: (u64, 
 }
 
 impl SavedState {
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
 
     /// Comes with a state that was taken while a record could not be read.
     pub const INCOMPLETE_HEADER: &str = "x-fusebox-incomplete";
@@ -96,7 +100,9 @@ impl SavedState {
             format: u32,
         }
         match serde_json::from_slice(json).map_err(Unreadable::Damaged)? {
-            Version { format: Self::FORMAT } => serde_json::from_slice(json).map_err(Unreadable::Damaged),
+            Version { format: 1..=Self::FORMAT } => {
+                Ok(Self { format: Self::FORMAT, ..serde_json::from_slice(json).map_err(Unreadable::Damaged)? })
+            }
             Version { format } => Err(Unreadable::OtherFormat(format)),
         }
     }
@@ -158,6 +164,7 @@ impl SavedState {
         for (name, force) in &earlier.forced {
             self.forced.entry(name.clone()).or_insert(*force);
         }
+        self.maintenance.merge(&earlier.maintenance);
         if self.alerts.is_empty() {
             self.alerts.clone_from(&earlier.alerts);
         }
@@ -185,6 +192,7 @@ impl SavedState {
             unlisted: unlisted.collect(),
             forced,
             alerts: Vec::new(),
+            maintenance: Maintenances::default(),
         }
     }
 

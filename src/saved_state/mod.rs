@@ -1,4 +1,4 @@
-//! The state that outlives a restart without Redis: spend, forced breakers and open alerts.
+//! The state that outlives a restart without Redis: spend, forced breakers, maintenance and open alerts.
 
 mod format;
 #[cfg(feature = "filter")]

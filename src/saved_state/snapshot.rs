@@ -8,8 +8,9 @@ use crate::gateway::{Gateway, Worker};
 use crate::health::{Incident, IncidentKind, IncidentLog, Incidents};
 
 pub(super) fn take(gateway: &Gateway, worker: &Worker, now: Now) -> SavedState {
-    let forced =
-        gateway.targets.iter().filter_map(|(name, target)| Some((name.clone(), target.state.breaker().forced()?)));
+    let all = gateway.targets.values().flat_map(|target| [target.clone()].into_iter().chain(target.models(now)));
+    let scopes = all.map(|target| target.scope(now.ms));
+    let forced = scopes.filter_map(|scope| Some((scope.name.clone(), scope.breaker().forced()?)));
     let mut state = SavedState::new(totals(gateway, worker, now), forced.collect(), &gateway.config, &worker.shared);
     let saved = |incident: &Incident| SavedAlert {
         kind: incident.kind.label().to_owned(),
@@ -17,6 +18,7 @@ pub(super) fn take(gateway: &Gateway, worker: &Worker, now: Now) -> SavedState {
         since: incident.since_unix_ms,
     };
     state.alerts = Incidents::read(&worker.shared).unresolved().map(saved).collect();
+    state.maintenance.merge(&worker.maintenance.read(now));
     state
 }
 
@@ -49,11 +51,18 @@ pub(crate) fn restore(gateway: &Gateway, worker: &Worker, now: Now) {
     if gateway.config.fleet.is_some() {
         return;
     }
-    for (name, target) in &gateway.targets {
-        if let Some(force) = saved.forced.get(name) {
-            target.state.force(Some(*force), now);
+    for (name, force) in &saved.forced {
+        let target = match name.split_once(';') {
+            Some((name, model)) => {
+                gateway.targets.get(name).filter(|it| it.config.passes_model).map(|it| it.for_model(model))
+            }
+            None => gateway.targets.get(name).cloned(),
+        };
+        if let Some(target) = target {
+            target.force(Some(*force), now);
         }
     }
+    worker.maintenance.merge(&saved.maintenance, now);
     IncidentLog::new(&worker.shared).update(|incidents| restore_alerts(&saved.alerts, incidents));
     saved.totals.record_as_earlier(&worker.shared);
 }

@@ -121,7 +121,14 @@ impl StreamWriter {
 
     /// The attempt that `decoder` read has broken off, having used this much. What it had held back is forgotten.
     pub fn interrupt(&mut self, decoder: &Decoder, usage: &Usage) {
-        let had_call = match std::mem::replace(&mut self.forwarding, Forwarding::Next) {
+        self.prepare_continuation();
+        self.forwarding = Forwarding::Next;
+        self.transcript.interrupt(&decoder.rules().target, usage);
+    }
+
+    /// Brings `sent` up to date for a target that is to go on from here, and returns it.
+    pub(crate) fn prepare_continuation(&mut self) -> Option<&Sent> {
+        let had_call = match &self.forwarding {
             Forwarding::PassThrough(stream) => stream.is_holding_call(),
             Forwarding::Encoded(stream) => stream.is_holding_call(),
             Forwarding::First | Forwarding::Next => false,
@@ -129,7 +136,7 @@ impl StreamWriter {
         if let Some(sent) = self.transcript.sent.as_mut().filter(|_| had_call) {
             sent.note_held_call();
         }
-        self.transcript.interrupt(&decoder.rules().target, usage);
+        self.sent()
     }
 
     /// Frees all that is kept for a rescue, which can then not be made. Returns the events that had waited.

@@ -123,7 +123,7 @@ def test_format_1_opens_whole_and_is_written_back_whole(lab):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("", "EOF"), (FORMAT_1.read_text()[:300], "EOF"), ('{"format": 2}', "format 2"), ('{"format": 1}', "totals")],
+    [("", "EOF"), (FORMAT_1.read_text()[:300], "EOF"), ('{"format": 3}', "format 3"), ('{"format": 1}', "totals")],
     ids=["empty", "cut", "newer", "partial"],
 )
 def test_a_state_that_cannot_be_read_is_named_with_its_cause(lab, content, cause):
@@ -144,7 +144,7 @@ def test_a_run_withstands_a_bad_state_a_new_module_a_rotated_log_and_a_cleaned_f
     a, b = lab.providers("a", "b")
     module, log, state = (lab.directory / name for name in ("fusebox.wasm", "access.log", "state.json"))
     shutil.copy(shipped_module(), module)
-    state.write_text('{"format": 2}')
+    state.write_text('{"format": 3}')
     flags = ["--module", module, "--access-log", log, "--state-dir", lab.directory]
     gateway = start(lab, lab.prepare(chain(a)).config_file, *flags)
     envoy = psutil.Process(gateway.process.pid).children()[0].cmdline()
@@ -172,4 +172,4 @@ def test_a_run_withstands_a_bad_state_a_new_module_a_rotated_log_and_a_cleaned_f
     assert f"{folder} was removed" in gateway.try_reconfigure(chain(a))
     assert gateway.stream().text == b.answer
     gateway.stop()
-    assert (gateway.process.returncode, state.read_text()) == (0, '{"format": 2}')
+    assert (gateway.process.returncode, state.read_text()) == (0, '{"format": 3}')

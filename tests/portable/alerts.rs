@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fusebox::billing::{Estimate, Quote};
-use fusebox::breaker::{Admission, CallResult, Force, TargetState};
+use fusebox::breaker::{Admission, CallResult, Force, TargetHandle};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, Secrets};
 use fusebox::gateway::{Gateway, Job, Worker};
@@ -78,8 +78,8 @@ impl Process {
         self.tries[before..].iter().map(line).collect()
     }
 
-    fn target(&self, name: &str) -> Rc<TargetState> {
-        Rc::clone(&self.vms.last().unwrap().gateway.targets[name].state)
+    fn target(&self, name: &str) -> TargetHandle {
+        self.vms.last().unwrap().gateway.targets[name].clone()
     }
 
     fn force(&self, force: Option<Force>) {

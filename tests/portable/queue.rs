@@ -31,7 +31,7 @@ impl Rig {
         let (store, config) = (Rc::new(FakeStore::contended(1)), Config::parse(CONFIG.as_bytes()).unwrap());
         let workers = [1, 2].map(|seed| {
             let mut worker = Worker::new(store.clone(), Rc::new(FakeMeter::default()), seed, Now::default());
-            let target = worker.register_target(&config.targets["t"]);
+            let target = worker.register_target(&config.targets["t"], Now::default());
             (worker, target)
         });
         let mut rig = Self { store, workers, size, now: Now::default() };

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fusebox::billing::{Floor, Quote, Shortfall};
-use fusebox::breaker::{Admission, CallResult, Circuit, Permit, TargetState};
+use fusebox::breaker::{Admission, CallResult, Circuit, Permit, TargetHandle};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis};
 use fusebox::gateway::Worker;
@@ -25,7 +25,7 @@ fn at(ms: Millis) -> Now {
     Now { ms, unix_ms: 1_790_000_000_000 + ms }
 }
 
-fn admit(target: &Rc<TargetState>, ms: Millis) -> Option<Permit> {
+fn admit(target: &TargetHandle, ms: Millis) -> Option<Permit> {
     match target.admit(None, || true, || 0, false, at(ms)) {
         Admission::Granted(permit) => Some(permit),
         _ => None,
@@ -37,7 +37,7 @@ fn finish(mut permit: Permit, health: CallResult, ms: Millis) {
     permit.release(at(ms));
 }
 
-fn fail(target: &Rc<TargetState>, ms: Millis) {
+fn fail(target: &TargetHandle, ms: Millis) {
     finish(admit(target, ms).unwrap(), CallResult::Bad(Reason::Reset), ms);
 }
 
@@ -56,8 +56,8 @@ impl Pair {
         Self { config: Config::parse(document.to_string().as_bytes()).unwrap(), store, workers }
     }
 
-    fn views(&mut self, target: &str) -> [Rc<TargetState>; 2] {
-        self.workers.each_mut().map(|worker| worker.register_target(&self.config.targets[target]).state)
+    fn views(&mut self, target: &str) -> [TargetHandle; 2] {
+        self.workers.each_mut().map(|worker| worker.register_target(&self.config.targets[target], at(0)))
     }
 
     fn overtaken<T>(&self, rival: impl FnOnce() + 'static, work: impl FnOnce() -> T) -> T {
@@ -73,7 +73,7 @@ fn the_last_slot_goes_to_one_worker() {
     let mut pair = Pair::new();
     let [ours, theirs] = pair.views("capped");
     assert!(pair.overtaken(move || assert!(admit(&theirs, 1).is_some()), || admit(&ours, 1)).is_none());
-    assert_eq!(ours.slots.in_flight(at(1)), 1);
+    assert_eq!(ours.state.slots.in_flight(at(1)), 1);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn neither_workers_failure_is_lost() {
     let mut pair = Pair::new();
     let [ours, theirs] = pair.views("free");
     pair.overtaken(move || fail(&theirs, 1), || fail(&ours, 1));
-    assert_eq!(ours.breaker().circuit(1), Circuit::Open);
+    assert_eq!(ours.state.breaker().circuit(1), Circuit::Open);
 }
 
 #[test]

@@ -6,9 +6,9 @@ use std::fmt::Debug;
 use std::rc::Rc;
 
 use fusebox::billing::{Account, ReportedCost};
-use fusebox::breaker::{Breaker, BreakerHistory, Calls, Observed, Rejections};
+use fusebox::breaker::{Breaker, BreakerHistory, Calls, Gate, Maintenances, ModelPlaces, Observed, Rejections, Stalls};
 use fusebox::fit::lessons::Lesson;
-use fusebox::fleet::{BreakerSync, CounterLedger, Link, SyncProgress};
+use fusebox::fleet::{BreakerSync, CounterLedger, Link, MaintenanceSync, SyncProgress};
 use fusebox::gateway::LoadedConfig;
 use fusebox::health::{AlertDedup, Incidents, OverallUse, Timeline};
 use fusebox::provider::key_ring::KeyCooldown;
@@ -76,6 +76,13 @@ fn format_1_opens_whole() {
     assert_opens::<ReportedCost>("reported_cost");
     assert_opens::<Option<u64>>("caught_up_at");
     assert_opens::<Vec<u32>>("finishes");
+    assert_opens::<Gate>("gate");
+    assert_opens::<Stalls>("stalls");
+    assert_opens::<u64>("patient_check");
+    assert_opens::<ModelPlaces>("models");
+    assert_opens::<(u64, Gate)>("record_of_a_model");
+    assert_opens::<Maintenances>("maintenance");
+    assert_opens::<MaintenanceSync>("maintenance_sync");
 }
 
 /// A secret has no `Debug`.

@@ -86,7 +86,7 @@ fn a_target_whose_records_are_unreadable_is_still_called_within_its_cap() {
     let mut rig = Rig::new();
     let keys = ["fusebox/breaker/a", "fusebox/slots/a"];
     keys.iter().for_each(|key| rig.overwrite(key, LATER_FORMAT));
-    let target = rig.worker.register_target(&rig.config.targets["a"]).state;
+    let target = rig.worker.register_target(&rig.config.targets["a"], NOW);
     let admit = || target.admit(None, || true, || 0, false, NOW);
 
     for _ in 0..2 {

@@ -58,6 +58,16 @@ pub struct TargetView {
     pub in_flight: u64,
     pub last_error: Option<ErrorView>,
     pub keys: Vec<KeyView>,
+    pub last_heard_ms_ago: Option<u64>,
+    pub models: Vec<ModelView>,
+}
+
+#[derive(Deserialize)]
+pub struct ModelView {
+    pub name: String,
+    pub state: String,
+    pub next_probe_ms: Option<u64>,
+    pub last_heard_ms_ago: Option<u64>,
 }
 
 #[derive(Deserialize)]

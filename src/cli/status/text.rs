@@ -5,6 +5,7 @@ use std::time::Duration;
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::report::{ApiView, BudgetView, CostsView, FindingView, IncidentView, StatusView, TargetView};
+use crate::cli::io::printable;
 
 const RECENT_CHANGES: usize = 10;
 const RECENT_INCIDENTS: usize = 5;
@@ -30,6 +31,17 @@ pub fn describe(status: &StatusView) -> String {
             [target.name.clone(), key.position.to_string(), key.state.clone(), key.problem.clone().unwrap_or_default()]
         })
     });
+    let models = targets.iter().flat_map(|target| {
+        target.models.iter().map(|it| {
+            [
+                target.name.clone(),
+                it.name.clone(),
+                it.state.clone(),
+                next_try(it.next_probe_ms),
+                last_heard(it.last_heard_ms_ago),
+            ]
+        })
+    });
     let tenants = costs.by_tenant.iter().map(|(name, tenant)| {
         let left = |it: &BudgetView| {
             format!("{} left of {} a {}", dollars((it.usd - it.spent_usd).max(0.0)), dollars(it.usd), it.per)
@@ -37,7 +49,8 @@ pub fn describe(status: &StatusView) -> String {
         [name.clone(), tenant.budget.as_ref().map_or("-".to_owned(), left), total(tenant.total_cost_usd, costs)]
     });
     let changes = status.changes.iter().map(|each| [&each.time, &each.target, &each.change].map(String::clone));
-    let target_heads = ["TARGET", "STATE", "NEXT TRY", "CALLS", "ERRORS", "LATENCY", "IN FLIGHT", "SPEND"];
+    let target_heads =
+        ["TARGET", "STATE", "NEXT TRY", "LAST HEARD", "CALLS", "ERRORS", "LATENCY", "IN FLIGHT", "SPEND"];
     #[rustfmt::skip]
     let route_heads = [
         "ROUTE", "API", "USABLE TARGETS", "IN THE LAST MINUTE, ANSWERED BY", "FAILED OVER", "UNANSWERED", "REFUSED",
@@ -48,6 +61,7 @@ pub fn describe(status: &StatusView) -> String {
         status.incident_history.iter().take(RECENT_INCIDENTS).map(incident).collect(),
         table(["ALERT SINCE", "AGE", "SEVERITY", "SUMMARY"], 4, alerts),
         table(target_heads, 2, targets.iter().map(|target| target_row(target, costs))),
+        table(["TARGET", "MODEL", "STATE", "NEXT TRY", "LAST HEARD"], 3, models),
         table(["LAST ERROR", "TARGET", "CAUSE", "PROVIDER'S ID", "PROVIDER'S WORDS"], 5, errors),
         table(["TARGET", "KEY", "STATE", "PROBLEM"], 4, keys),
         table(route_heads, 4, routes.into_iter().map(|(name, api)| route_row(name, api))),
@@ -92,17 +106,26 @@ fn findings(all: &[FindingView], left_out: u64) -> String {
     all.iter().map(line).chain((left_out > 0).then(|| format!("  And {left_out} more.\n"))).collect()
 }
 
-fn target_row(target: &TargetView, costs: &CostsView) -> [String; 8] {
+fn target_row(target: &TargetView, costs: &CostsView) -> [String; 9] {
     [
         target.name.clone(),
         target.state.clone(),
-        target.next_probe_ms.map_or("-".to_owned(), |wait| format!("{}s", wait.div_ceil(1000))),
+        next_try(target.next_probe_ms),
+        last_heard(target.last_heard_ms_ago),
         target.requests.to_string(),
         target.errors.to_string(),
         format!("{:.0}ms", target.avg_latency_ms),
         target.in_flight.to_string(),
         costs.by_model.get(&target.name).and_then(|model| model.total_cost_usd).map_or("unknown".to_owned(), dollars),
     ]
+}
+
+fn next_try(wait: Option<u64>) -> String {
+    wait.map_or("-".to_owned(), |wait| format!("{}s", wait.div_ceil(1000)))
+}
+
+fn last_heard(age: Option<u64>) -> String {
+    age.map_or("never".to_owned(), |age| format!("{} ago", span(age)))
 }
 
 fn route_row(name: &str, api: &ApiView) -> [String; 9] {
@@ -143,9 +166,4 @@ fn total(amount: f64, costs: &CostsView) -> String {
 fn dollars(amount: f64) -> String {
     let decimals = if amount != 0.0 && amount.abs() < 1.0 { 6 } else { 2 };
     format!("{}${:.decimals$}", if amount < 0.0 { "-" } else { "" }, amount.abs())
-}
-
-/// Whatever answers at the URL must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,6 +1,6 @@
 //! Whether a configuration's sizes and waits fit within Envoy's buffers and idle timeout.
 
-use crate::config::{Config, ConfigError, Millis};
+use crate::config::{Config, ConfigError, Millis, Timeouts};
 
 /// A time in which a client hears nothing, with the field that allows it.
 #[derive(Default)]
@@ -28,8 +28,8 @@ impl Config {
         for (name, target) in &self.targets {
             let field = |key| format!("targets.{name}: timeouts.{key}");
             wait.raise_to(target.timeouts.response, field("response"));
-            wait.raise_to(target.timeouts.first_token, field("first_token"));
-            stall.raise_to(target.timeouts.idle, field("idle"));
+            wait.raise_to(target.timeouts.first_token.unwrap_or(0), field("first_token"));
+            stall.raise_to(target.timeouts.idle.unwrap_or(Timeouts::PATIENCE), field("idle"));
         }
         let length = wait.length.saturating_add(stall.length);
         let field = if wait.length >= stall.length { wait.field } else { stall.field };

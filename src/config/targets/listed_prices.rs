@@ -45,7 +45,7 @@ impl ListedPrices {
     }
 }
 
-fn in_catalog(entry: &Entry) -> Option<PriceList> {
+pub(super) fn in_catalog(entry: &Entry) -> Option<PriceList> {
     resolve("", &serde_json::from_str(entry.price?.get()).ok()?).ok()
 }
 

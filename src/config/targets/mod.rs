@@ -1,16 +1,18 @@
 //! Targets: a model at a provider, with its prices, limits, breaker and timeouts.
 
 pub(super) mod breaker;
+mod checks;
 mod limits;
 mod listed_prices;
 mod model;
-mod passing;
+pub(super) mod passing;
 pub(super) mod prices;
 pub(super) mod timeouts;
 
 use std::sync::Arc;
 
 use self::breaker::BreakerSettings;
+use self::checks::CheckSettings;
 use self::listed_prices::{ListedPrices, Lists};
 use self::model::Listing;
 use self::prices::{ModelPrices, Price, PriceList};
@@ -19,9 +21,9 @@ use crate::catalog::{Abilities, Model};
 use crate::config::document::{Document, Params, Resume};
 use crate::config::error::{ConfigError, require};
 use crate::config::providers::clouds;
-use crate::config::values::checks::{count, positive, positive_span};
+use crate::config::values::checks::{count, positive};
 use crate::config::values::names::{ByName, WILDCARD, each};
-use crate::config::{Millis, Provider, Tenant};
+use crate::config::{Provider, Tenant};
 
 const MOST_RETRIES: u64 = 10;
 
@@ -58,7 +60,7 @@ pub struct Target {
     /// Its own rates and budget, under the name of the account that counts them.
     pub(crate) limits: Option<Arc<Tenant>>,
     pub(crate) retries: Option<u64>,
-    pub(crate) check_every: Option<Millis>,
+    pub(crate) checks: Option<CheckSettings>,
     /// `None` leaves it to what is known of the model.
     pub resume: Option<Resume>,
     pub(crate) params: Params,
@@ -79,6 +81,7 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
     prices::check_shared(document)?;
     let lists = Lists::of(document, providers)?;
     let model_prices = lists.with_targets(document, providers)?;
+    let routed = checks::routed_targets(document);
     each("targets", &document.targets.0, |at, name, written| {
         let provider = providers.get(&written.provider).ok_or_else(|| {
             ConfigError::unknown(format!("{at}.provider"), "provider", &written.provider, providers.keys())
@@ -86,9 +89,6 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
         let written_model = written.model.as_deref().unwrap_or(name).trim();
         let model = clouds::model_name(provider.kind, written_model);
         let passes_model = written_model == WILDCARD;
-        let check_every = written.check_every.and_then(|every| every.0);
-        let problem = "a check needs a model to ask for, and this target has none of its own; name one in `model`";
-        require(!passes_model || check_every.is_none(), &format!("{at}.check_every"), problem)?;
         let problem = "a body is read before its target is known, so set it in the top-level timeouts";
         require(written.timeouts.upload.is_none(), &format!("{at}.timeouts.upload"), problem)?;
         require(!model.is_empty(), &format!("{at}.model"), "cannot be empty")?;
@@ -128,7 +128,7 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
             max_concurrency: positive(&format!("{at}.max_concurrency"), written.max_concurrency)?,
             limits: limits::resolve(at, name, written, own.prices.is_some() || own.by_model.is_some())?,
             retries: count(&format!("{at}.retries"), written.retries, 0..=MOST_RETRIES)?,
-            check_every: positive_span(&format!("{at}.check_every"), check_every)?,
+            checks: checks::resolve(at, written, provider, routed.contains(name))?,
             resume: written.resume,
             params: written.params.clone(),
             breaker: breaker::resolve(&format!("{at}.breaker"), &written.breaker, shared_breaker)?,

@@ -9,7 +9,7 @@ use crate::config::{Route, RouteTarget, Strategy, Target, WILDCARD};
 const LONGEST_MODEL: usize = 256;
 
 /// A client's model can become part of a provider's path, where `..` would lead elsewhere.
-fn is_model_name(name: &str) -> bool {
+pub(crate) fn is_model_name(name: &str) -> bool {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/@~+".contains(&byte));
     is_plain && (1..=LONGEST_MODEL).contains(&name.len()) && !name.starts_with('.') && !name.contains("..")
 }

@@ -6,8 +6,9 @@ use crate::config::{ConfigError, Millis, document};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    pub first_token: Millis,
-    pub idle: Millis,
+    /// Where these two are not written, a stream gets a rival after `PATIENCE`, and is cut only when an SDK would cut it.
+    pub first_token: Option<Millis>,
+    pub idle: Option<Millis>,
     pub response: Millis,
     /// `None` is off.
     pub(crate) keep_alive: Option<Millis>,
@@ -16,12 +17,28 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { first_token: 120_000, idle: 120_000, response: 300_000, keep_alive: Some(45_000), stream: None }
+        Self { first_token: None, idle: None, response: Self::OF_SDKS, keep_alive: Some(45_000), stream: None }
+    }
+}
+
+impl Timeouts {
+    /// How long the official SDKs wait for a reply, or for the next bytes of one.
+    pub const OF_SDKS: Millis = 600_000;
+    pub(crate) const PATIENCE: Millis = 120_000;
+
+    /// The limit for a stream's first output.
+    pub(crate) fn first_output(self) -> Millis {
+        self.first_token.map_or(self.response, |limit| limit.min(self.response))
+    }
+
+    /// The limit for a gap between a stream's bytes.
+    pub(crate) fn longest_gap(self) -> Millis {
+        self.idle.unwrap_or(Self::OF_SDKS)
     }
 }
 
 pub(crate) fn resolve(at: &str, written: &document::TimeoutsSpec, base: Timeouts) -> Result<Timeouts, ConfigError> {
-    let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.unwrap_or(base));
+    let span = |key, value, base| Ok(positive_span(&format!("{at}.{key}"), value)?.or(base));
     Ok(Timeouts {
         first_token: span("first_token", written.first_token, base.first_token)?,
         idle: span("idle", written.idle, base.idle)?,

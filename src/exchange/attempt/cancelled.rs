@@ -25,8 +25,10 @@ impl Attempt {
         let unseen_until = match self.state() {
             AttemptState::Streaming(_) if !seen.estimated => return Some(seen),
             AttemptState::Streaming(progress) => progress.first_output_at,
-            _ if self.carrier_can(|carrier| carrier.cancel != Cancel::Never) => now,
-            _ => return None,
+            _ if !self.carrier_can(|carrier| carrier.cancel != Cancel::Never) => return None,
+            // As for a call that has timed out.
+            _ if self.is_stuck() => return self.decoder.usage_before_output(&request.body),
+            _ => now,
         };
         let unseen = unseen_until.saturating_sub(self.began + READS_PROMPT_WITHIN) * TOKENS_PER_SECOND / 1_000;
         let room =

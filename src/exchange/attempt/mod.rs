@@ -6,13 +6,14 @@ mod packing;
 mod progress;
 mod report;
 mod state;
+mod watch;
 
 pub(crate) use self::report::ReplyFacts;
 pub(crate) use self::state::{Attempt, AttemptId, AttemptState};
 use super::carrier::{Carrier, Transport};
 use super::context::EventContext;
 
-/// The table. It holds at most two pending attempts, and a few that are over but not yet closed.
+/// The table. It holds the attempts that race each other, and a few that are over but not yet closed.
 #[derive(Default)]
 pub(crate) struct Attempts(Vec<Attempt>);
 

@@ -9,12 +9,15 @@ const LINGER: Millis = 2_000;
 pub(super) const LONGEST_EPILOGUE: Millis = 10_000;
 /// A stream shorter than this cannot have filled the buffers to a client, so a silence in it is the provider's.
 const FILLS_NO_BUFFER: u64 = 128 << 10;
+/// A provider's keep-alives show that its model is at work, but only for this long after its last output.
+const KEEP_ALIVES_COUNT_FOR: Millis = 180_000;
 /// The time over which `breaker.min_tokens_per_second` is measured.
 const RATE_WINDOW: Millis = 5_000;
 
 pub(crate) struct StreamProgress {
     pub first_output_at: Millis,
     pub last_output_at: Millis,
+    last_piece_at: Millis,
     /// When to stop waiting for the provider's next bytes. `None` once the carrier has been cut.
     idle_at: Option<Millis>,
     /// When `timeouts.stream` runs out.
@@ -29,7 +32,8 @@ impl StreamProgress {
         Self {
             first_output_at: now,
             last_output_at: now,
-            idle_at: Some(now + target.timeouts.idle),
+            last_piece_at: now,
+            idle_at: Some(now + target.timeouts.longest_gap()),
             ends_at: target.timeouts.stream.map(|longest| began + longest),
             window: target.breaker.min_tokens_per_second.map(|_| (now, 0)),
             received_bytes: 0,
@@ -38,9 +42,15 @@ impl StreamProgress {
 
     /// Any bytes put off the idle timeout, but keep-alives cannot do so for ever.
     pub(crate) fn note_piece(&mut self, size: usize, is_epilogue: bool, timeouts: Timeouts, now: Millis) {
-        let longest_gap = if is_epilogue { LONGEST_EPILOGUE } else { timeouts.response.max(timeouts.idle) };
+        let longest_gap = if is_epilogue { LONGEST_EPILOGUE } else { timeouts.response.max(timeouts.longest_gap()) };
         self.received_bytes += size as u64;
-        self.idle_at = Some((now + timeouts.idle).min(self.last_output_at + longest_gap));
+        self.last_piece_at = now;
+        self.idle_at = Some((now + timeouts.longest_gap()).min(self.last_output_at + longest_gap));
+    }
+
+    /// The start of its pause.
+    pub(crate) fn quiet_since(&self) -> Millis {
+        self.last_piece_at.min(self.last_output_at + KEEP_ALIVES_COUNT_FOR)
     }
 
     /// The answer is complete, so it can no longer be too slow.
@@ -76,7 +86,7 @@ impl StreamProgress {
 pub(crate) fn linger(carrier: Abilities, is_finished: bool, timeouts: Timeouts) -> Millis {
     match (carrier.survives_reset, is_finished) {
         // The cut would reset the client, which may still be reading the answer.
-        (false, true) => timeouts.idle,
+        (false, true) => timeouts.idle.unwrap_or(Timeouts::PATIENCE),
         (false, false) | (true, true) => LINGER,
         (true, false) => 0,
     }

@@ -60,6 +60,6 @@ impl ReplyFacts {
             request_id: self.request_id.clone(),
             gateway_request_id: request_id.map(str::to_owned),
         };
-        target.state.calls.note_failure(&target.config.name, &last, weight, now.ms);
+        target.note_failure(error, &last, weight, now);
     }
 }

@@ -3,7 +3,8 @@
 use super::packing::Packing;
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
-use crate::breaker::{CallResult, Circuit, Permit, TargetHandle, Waits};
+use super::watch::Watch;
+use crate::breaker::{CallResult, Circuit, Permit, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Target};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, Origin, ProviderRequest, Reading};
@@ -20,7 +21,7 @@ use crate::syntax::draft::Draft;
 use crate::syntax::http::{Headers, is_event_stream};
 use crate::translate::sent::Sent;
 
-/// A probe's stream that has flowed this long has succeeded. Waiting for its end would prolong the outage by a whole answer.
+/// A stream that has flowed this long shows that its target works. Waiting for its end would prolong an outage by a whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
 
 /// A connection that its provider had closed fails within one round trip.
@@ -55,8 +56,10 @@ pub(crate) struct Attempt {
     pub deadline: Millis,
     /// When it is left for another target, if one is usable by then. Never after `deadline`.
     first_token_deadline: Millis,
-    /// From its start until it is overdue, which its target is told once.
-    waits: Option<Waits>,
+    /// From when it is sent, unless it is one for which no rival would do.
+    pub(super) watch: Option<Watch>,
+    /// It is a copy of the request for a target that has stalled, and no client waits for it.
+    pub is_trial: bool,
     /// It probably went out on a connection that an earlier call had left open.
     reuses_connection: bool,
     carrier: Option<Carrier>,
@@ -86,7 +89,7 @@ pub(crate) enum AttemptState {
 
 impl Attempt {
     pub(crate) fn new(
-        Choice { candidate, permit, funding, key, plan }: Choice,
+        Choice { candidate, permit, funding, key, plan, trial }: Choice,
         request: &ClientRequest,
         failover: &Failover,
         now: Now,
@@ -97,8 +100,8 @@ impl Attempt {
         }
         let timeouts = candidate.target.config.timeouts;
         let now = now.ms;
-        let deadline = failover.deadline().min(now + timeouts.response);
-        let is_stream = request.body.is_stream();
+        let deadline = failover.deadline().min(now + timeouts.response.min(trial.unwrap_or(Millis::MAX)));
+        let first_token = timeouts.first_token.filter(|_| request.body.is_stream());
         Self {
             id: failover.attempts_made(),
             status: None,
@@ -111,8 +114,9 @@ impl Attempt {
             is_prefill: false,
             has_carrier_ended: false,
             packing: None,
-            first_token_deadline: if is_stream { deadline.min(now + timeouts.first_token) } else { deadline },
-            waits: None,
+            first_token_deadline: first_token.map_or(deadline, |limit| deadline.min(now + limit)),
+            watch: None,
+            is_trial: trial.is_some(),
             reuses_connection: false,
             carrier: None,
             state: AttemptState::Unsent,
@@ -163,29 +167,19 @@ impl Attempt {
     }
 
     pub(crate) fn wake_at(&self) -> Option<Millis> {
+        self.expires_at().map(|due| self.look_at().map_or(due, |look_at| look_at.min(due)))
+    }
+
+    /// When one of its own limits is due.
+    pub(crate) fn expires_at(&self) -> Option<Millis> {
         match self.state {
-            AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => {
-                Some(self.overdue_at().map_or(self.first_token_deadline, |due| due.min(self.first_token_deadline)))
-            }
+            AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => Some(self.first_token_deadline),
             AttemptState::Streaming(ref progress) => progress.wake_at(),
             AttemptState::Draining { cut_at } => cut_at,
             AttemptState::Metering { cut_at } => Some(cut_at),
             AttemptState::Abandoned => Some(self.deadline),
             AttemptState::Closed => None,
         }
-    }
-
-    fn overdue_at(&self) -> Option<Millis> {
-        self.waits.map(|waits| self.began + waits.until_overdue())
-    }
-
-    /// Tells the target if its first output is overdue. False if the attempt's time is not up as well.
-    pub(crate) fn is_out_of_time(&mut self, request: &ClientRequest, now: Now) -> bool {
-        let is_overdue = self.overdue_at().is_some_and(|due| due <= now.ms);
-        if let Some(waits) = self.waits.take_if(|_| is_overdue) {
-            self.handle().note_overdue(self.began, request.body.is_stream(), waits, now);
-        }
-        self.first_token_deadline <= now.ms
     }
 
     /// Whether a reset now means only that the provider had closed an idle connection.
@@ -205,7 +199,7 @@ impl Attempt {
         if self.shows_speed(request) {
             let body = &request.body;
             let took = now.ms.saturating_sub(self.began);
-            self.handle().state.observations.note_first_output(body.is_stream(), took, body.size(), now);
+            self.handle().note_first_output(body.is_stream(), took, body.size(), now);
         }
     }
 
@@ -240,9 +234,10 @@ impl Attempt {
             self.span = Some(lane);
             cx.actions.push(trace::attempt_began(lane, request, self.target(), self.plan.api()));
         }
-        self.reuses_connection = self.handle().state.observations.take_connection();
+        self.reuses_connection = self.handle().state.connections.take();
         let is_watched = self.target().breaker.detects_hangs && self.shows_speed(request);
-        self.waits = is_watched.then(|| self.handle().waits(request.body.is_stream(), request.body.size(), cx.now));
+        let waits = is_watched.then(|| self.handle().waits(request.body.is_stream(), request.body.size(), cx.now));
+        self.watch = (!request.is_count() && !request.body.runs_in_background()).then(|| Watch::new(waits));
         // A timer cannot be called off later, so whether another target is usable has to be settled now.
         let is_last = || carrier.abilities().cancel == Cancel::ByTimer && !failover.has_usable_target(cx.now);
         if self.first_token_deadline < self.deadline && (self.hides_progress(request) || is_last()) {
@@ -318,7 +313,8 @@ impl Attempt {
     /// The stream has real output, and will now pass to the client from its first byte.
     pub(crate) fn begin_streaming(&mut self, now: Now) {
         self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
-        self.handle().state.note_output(now);
+        self.permit.note_first_output(now);
+        self.watch.iter_mut().for_each(Watch::note_output);
         self.decoder.rewind();
         self.packing.iter_mut().for_each(Packing::rewind);
         self.state = AttemptState::Streaming(StreamProgress::new(self.target(), self.began, now.ms));
@@ -331,9 +327,13 @@ impl Attempt {
         let target = &self.candidate.target;
         if has_output {
             progress.last_output_at = cx.now.ms;
-            target.state.note_output(cx.now);
-            if self.permit.circuit == Circuit::HalfOpen && cx.now.ms >= progress.first_output_at + PROVES_RECOVERY {
-                self.permit.report(CallResult::Good, &mut cx.worker.rng, cx.now);
+            self.permit.note_output(cx.now);
+            self.watch.iter_mut().for_each(Watch::note_output);
+            if cx.now.ms >= progress.first_output_at + PROVES_RECOVERY {
+                self.permit.note_progress(true, cx.now);
+                if self.permit.circuit != Circuit::Closed {
+                    self.permit.report(CallResult::Good, &mut cx.worker.rng, cx.now);
+                }
             }
         }
         if self.decoder.all_finished() {
@@ -405,6 +405,12 @@ impl Attempt {
         let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id, dropped, changed };
         cx.actions.extend(self.span.map(|lane| trace::attempt_ended(lane, &entry)));
         entry
+    }
+
+    /// Its whole answer has come.
+    pub(crate) fn note_answer(&self, request: &ClientRequest, now: Now) {
+        self.permit.note_progress(request.body.is_stream(), now);
+        self.handle().note_answer(now);
     }
 
     /// Keeps a settled attempt in the table, because its carrier is still at work.

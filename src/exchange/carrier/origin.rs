@@ -12,7 +12,9 @@ pub(crate) enum Origin {
 impl Origin {
     /// For a reply that came through the router. `details` gives its response code details, which costs a call to Envoy.
     pub(crate) fn of_routed(status: u16, details: impl FnOnce() -> Vec<u8>) -> Self {
-        let is_failure = |details: &[u8]| details.starts_with(b"upstream_reset_") || details == b"no_healthy_upstream";
+        const FAILURES: [&[u8]; 4] =
+            [b"upstream_reset_", b"no_healthy_upstream", b"upstream_per_try_timeout", b"response_timeout"];
+        let is_failure = |details: &[u8]| FAILURES.iter().any(|failure| details.starts_with(failure));
         if status >= 500 && is_failure(&details()) { Self::Envoy } else { Self::Provider }
     }
 

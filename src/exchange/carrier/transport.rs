@@ -67,10 +67,10 @@ impl Transport {
     pub(crate) fn choose(
         &mut self,
         client: &ClientRequest,
-        attempts_left: u64,
+        has_other_target: bool,
         cx: &mut EventContext,
     ) -> Option<Carrier> {
-        let may_hedge = client.route.config.hedge_after.is_some() && attempts_left > 0;
+        let may_hedge = client.route.config.hedge_after.is_some() && has_other_target;
         self.prepare(client, may_hedge, &mut cx.actions);
         match self.stage {
             TransportStage::Unrouted => {
@@ -89,8 +89,13 @@ impl Transport {
                 self.stage = TransportStage::Lanes(NextLane::Unasked);
                 Some(Carrier::Lane(lane))
             }
-            TransportStage::Callouts => Some(Carrier::Callout(cx.worker.rng.u32(..))),
+            TransportStage::Callouts => Some(Self::callout(cx)),
         }
+    }
+
+    /// The one carrier that goes on by itself when nobody wants its reply.
+    pub(crate) fn callout(cx: &mut EventContext) -> Carrier {
+        Carrier::Callout(cx.worker.rng.u32(..))
     }
 
     /// False if the exchange waits for no pipe.

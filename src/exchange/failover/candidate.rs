@@ -11,8 +11,7 @@ use crate::provider::reason::Reason;
 #[derive(Clone)]
 pub(crate) struct Candidate {
     pub target: TargetHandle,
-    pub(super) retries: u64,
-    pub(super) retries_made: u64,
+    pub retries_made: u64,
     pub(super) tries: u32,
     /// The target was moved behind the others once, because it has only just recovered or is under suspicion.
     pub(super) deferred: bool,
@@ -27,10 +26,9 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    pub(crate) fn new(target: TargetHandle, retries: u64) -> Self {
+    pub(crate) fn new(target: TargetHandle) -> Self {
         Self {
             target,
-            retries,
             retries_made: 0,
             tries: 0,
             deferred: false,

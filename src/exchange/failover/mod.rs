@@ -19,7 +19,7 @@ pub(crate) use self::selection::{Choice, Next};
 use super::carrier::TIMER_SLACK;
 use super::context::EventContext;
 use super::request::ClientRequest;
-use crate::breaker::{CallerKey, RequestKey, TargetHandle};
+use crate::breaker::{AttemptError, CallerKey, RequestKey, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Millis, Target};
 use crate::fit::mending::Mending;
@@ -43,6 +43,7 @@ pub(crate) struct Failover {
     attempts_made: u32,
     /// The targets that have weighed a doubtful failure of this request.
     doubted_at: Vec<Tag>,
+    leaves_retries_to_client: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,6 +80,7 @@ impl Failover {
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
             doubted_at: Vec::new(),
+            leaves_retries_to_client: false,
         }
     }
 
@@ -100,10 +102,6 @@ impl Failover {
             self.doubted_at.push(target.state.tag);
             self.source()
         })
-    }
-
-    pub(crate) fn attempts_left(&self) -> u64 {
-        self.selection.attempts_left()
     }
 
     /// Whether any target may still be tried, even if it is not usable at the moment.
@@ -130,14 +128,17 @@ impl Failover {
         self.selection.wake_at().or_else(hedge_at)
     }
 
-    /// What to do when no attempt is under way.
+    /// What to do when no attempt is under way, or all that are have got stuck.
     pub(crate) fn next(&mut self, payer: &mut Payer, cx: &mut EventContext) -> Next {
         if cx.now.ms >= self.deadline {
             return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
         let mut next = self.selection.next(payer, self.deadline, cx);
-        if matches!(next, Next::Exhausted) && self.selection.retry_last_resort(self.deadline, cx) {
+        while matches!(next, Next::Exhausted) && self.selection.retry_last_resort(self.deadline, cx.now.ms) {
             next = self.selection.next(payer, self.deadline, cx);
+        }
+        if matches!(next, Next::Exhausted) && self.selection.wait_for_gate(self.deadline, cx.now.ms) {
+            next = Next::Wait;
         }
         self.attempts_made += u32::from(matches!(next, Next::Attempt(..)));
         next
@@ -191,9 +192,23 @@ impl Failover {
     }
 
     /// Call it after the breaker has heard of the failure.
-    pub(crate) fn note_failure(&mut self, target: &TargetHandle, reason: Reason, detail: Option<String>, now: Millis) {
-        let until = target.unavailable(now).and_then(|unavailable| unavailable.until);
-        self.selection.notes.add(Note { until, detail, ..Note::new(target, reason) });
+    pub(crate) fn note_failure(&mut self, target: &TargetHandle, error: AttemptError, now: Now) {
+        let asked_until = error.hint().map(|wait| now.ms + wait);
+        let note = Note { asked_until, detail: error.detail, ..Note::new(target, error.reason) };
+        self.selection.notes.add(match target.unavailable(now) {
+            Some(unavailable) => note.with_wait(unavailable, now.ms),
+            None => note,
+        });
+    }
+
+    /// The target's attempt goes on, but another is to race it.
+    pub(crate) fn note_stuck(&mut self, target: &TargetHandle) {
+        self.selection.notes.add(Note::new(target, Reason::Timeout));
+    }
+
+    /// Whether only the limits have kept another target from racing the attempt under way.
+    pub(crate) fn is_rival_unpaid(&self) -> bool {
+        self.selection.is_rival_unpaid
     }
 
     /// Explains why the targets that lack the request's stored state were never candidates.
@@ -210,6 +225,11 @@ impl Failover {
     /// `hint` is the wait that the provider asked for.
     pub(crate) fn retry(&mut self, candidate: Candidate, hint: Option<Millis>, cx: &mut EventContext) {
         self.selection.retry(candidate, hint, self.deadline, cx);
+    }
+
+    /// A target has timed out. The gateway does not try it again, but an SDK would.
+    pub(crate) fn leave_retries_to_client(&mut self) {
+        self.leaves_retries_to_client = true;
     }
 
     pub(crate) fn reconnect(&mut self, candidate: Candidate) {
@@ -256,8 +276,11 @@ impl Failover {
         self.deadline = now + self.route.config.deadline;
     }
 
+    /// The request has output. Any later search waits anew.
     pub(crate) fn stop_waiting(&mut self, cx: &mut EventContext) {
         self.selection.stop_waiting(cx);
+        self.selection.shut_out_at = None;
+        self.selection.is_rival_unpaid = false;
     }
 
     /// The request has its outcome.
@@ -298,8 +321,12 @@ impl Failover {
         let rate_limited = notes.iter().all(|note| note.cause.unwrap_or(note.reason) == Reason::RateLimit);
         let status = if rate_limited && !notes.is_empty() { 429 } else { 503 };
         let late = if now >= self.deadline { " within the route's deadline" } else { "" };
-        let soonest = notes.iter().map(|note| note.until.unwrap_or(now)).min();
-        let known = notes.iter().any(|note| note.until.is_some()) || status == 429;
+        // A client that called such a provider itself would wait as it was asked, and try again.
+        let asked =
+            notes.iter().filter_map(|note| note.asked_until).filter(|until| *until <= now + LONGEST_SDK_WAIT).min();
+        let soonest = asked.or_else(|| notes.iter().map(|note| note.until.max(note.asked_until).unwrap_or(now)).min());
+        let known = notes.iter().any(|note| note.until.or(note.asked_until).is_some()) || status == 429;
+        let lacks_retries = asked.is_some() || self.leaves_retries_to_client;
         let message =
             format!("No target could answer{late}. {}.{}", self.notes().describe(), self.why_unpaid("another target"));
         let retry_after = soonest.filter(|_| known).map(|until| until.saturating_sub(now));
@@ -310,7 +337,7 @@ impl Failover {
         Refusal {
             retry_after,
             // After the gateway's retries, an SDK's own would triple the calls to providers that are already failing.
-            is_final: is_long_wait || (status == 503 && self.selection.retries.have_failed),
+            is_final: is_long_wait || (status == 503 && self.selection.retries.have_failed && !lacks_retries),
             ..Refusal::new(status, "all_targets_failed", message)
         }
     }

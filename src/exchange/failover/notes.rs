@@ -5,10 +5,13 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use crate::breaker::TargetHandle;
 use crate::config::{Millis, Target};
 use crate::fit::needs::Misfit;
-use crate::provider::reason::Reason;
+use crate::provider::reason::{Reason, Unavailable};
 use crate::translate::skip::Skip;
 
 const SEPARATORS: &AsciiSet = &CONTROLS.add(b',').add(b'=').add(b'%');
+
+/// A request with nowhere else to go probes an open breaker, so its client need not stay away for the whole period.
+const OPEN_BREAKER_WAIT: Millis = 1_000;
 
 /// A target's name as it stands in a header.
 pub(crate) fn name_in_header(target: &Target) -> String {
@@ -22,6 +25,8 @@ pub(crate) struct Note {
     pub cause: Option<Reason>,
     /// When the target may be usable again.
     pub until: Option<Millis>,
+    /// The end of a wait that its provider has asked for.
+    pub asked_until: Option<Millis>,
     pub detail: Option<String>,
     /// Why the request could not be put to the target at all.
     pub skip: Option<Skip>,
@@ -40,12 +45,20 @@ impl Note {
             reason,
             cause: None,
             until: None,
+            asked_until: None,
             detail: None,
             skip: None,
             counted: false,
             is_drill: false,
             is_postponed: false,
         }
+    }
+
+    /// Adds what keeps calls from the target now.
+    pub(crate) fn with_wait(self, Unavailable { reason, cause, until }: Unavailable, now: Millis) -> Self {
+        let is_asked = reason == Reason::Resting && cause.is_some_and(|cause| !cause.needs_a_person());
+        let until = until.map(|until| if reason == Reason::Open { until.min(now + OPEN_BREAKER_WAIT) } else { until });
+        Self { until, asked_until: self.asked_until.max(until.filter(|_| is_asked)), ..self }
     }
 
     /// The request goes on as if the target's breaker were open, and no stat counts that against the target.
@@ -85,6 +98,7 @@ impl Notes {
                     && !known.is_postponed =>
             {
                 known.until = note.until;
+                known.asked_until = known.asked_until.max(note.asked_until);
             }
             Some(known) => *known = Note { counted: known.counted && known.reason == note.reason, ..note },
             None => self.0.push(note),

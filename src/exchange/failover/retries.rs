@@ -1,13 +1,17 @@
-//! Further tries of a target that has failed: its own `retries`, those of an SDK, and one on a new connection.
+//! Further tries of a target that has failed: its own `retries`, and those that an SDK would make.
+
+use std::cmp::Reverse;
 
 use super::candidate::Candidate;
-use crate::breaker::Access;
 use crate::config::Millis;
 use crate::exchange::context::EventContext;
 
 /// What the official SDKs make by default.
 const SDK_RETRIES: u64 = 2;
-const FIRST_BACK_OFF: Millis = 200;
+/// The most that they wait before the first. It doubles for each further one.
+const SDK_BACK_OFF: Millis = 500;
+/// The same while another target is left, for which a longer wait would only delay the request.
+const OWN_BACK_OFF: Millis = 200;
 const LONGEST_WAIT: Millis = 5_000;
 
 /// A transient failure.
@@ -15,69 +19,65 @@ pub(crate) struct TransientFailure {
     pub candidate: Candidate,
     /// The wait that the provider asked for.
     pub hint: Option<Millis>,
-    pub at: Millis,
 }
 
 #[derive(Default)]
 pub(crate) struct Retries {
-    /// Targets that failed and have no `retries` of their own, the latest last. One of them may become the last resort.
-    last_resorts: Vec<TransientFailure>,
-    has_used_last_resort: bool,
-    /// A target has failed after as many retries as an SDK would make.
+    /// The targets that are tried again once no other is left, each with the time from which it may be.
+    last_resorts: Vec<(Candidate, Millis)>,
+    /// A target has had as much patience as an SDK would have with it.
     pub have_failed: bool,
 }
 
 impl Retries {
-    /// Returns the target's next try and its time, if it has one of its own.
+    /// Returns the target's next try and its time, if that comes before the other targets.
     pub(crate) fn after(
         &mut self,
-        failure: TransientFailure,
+        TransientFailure { candidate, hint }: TransientFailure,
+        has_other_target: bool,
         deadline: Millis,
         cx: &mut EventContext,
     ) -> Option<(Candidate, Millis)> {
-        let candidate = &failure.candidate;
+        let now = cx.now;
+        let own_retries = candidate.target.config.retries;
         self.have_failed |= candidate.retries_made >= SDK_RETRIES;
-        if candidate.retries > 0 {
-            return schedule(failure, deadline, cx);
+        if candidate.retries_made >= own_retries.unwrap_or(SDK_RETRIES) {
+            return None;
         }
-        if candidate.target.config.retries.is_none() && candidate.retries_made == 0 && !self.has_used_last_resort {
-            self.last_resorts.push(failure);
+        let doubled = |first: Millis| (first << candidate.retries_made.min(8)).min(LONGEST_WAIT);
+        if own_retries.is_some() && has_other_target && (hint.is_some() || candidate.target.unavailable(now).is_none())
+        {
+            let back_off = doubled(OWN_BACK_OFF);
+            let due = now.ms + hint.unwrap_or_else(|| cx.worker.rng.u64(back_off / 2..=back_off));
+            return schedule(candidate, due, deadline, now.ms);
         }
+        // Never shorter than an SDK's wait, so that no try of its own would have come later.
+        let back_off = doubled(SDK_BACK_OFF);
+        let due =
+            now.ms + hint.unwrap_or_else(|| cx.worker.rng.u64(back_off..=back_off + back_off / 4).min(LONGEST_WAIT));
+        self.last_resorts.push((candidate, due));
         None
     }
 
-    /// With nowhere else to go, the latest target that can be tried again gets an SDK's retries.
-    pub(crate) fn last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-        let next = std::mem::take(&mut self.last_resorts).into_iter().rev().find_map(|mut failure| {
-            failure.candidate.retries = SDK_RETRIES;
-            schedule(failure, deadline, cx)
-        });
-        self.has_used_last_resort |= next.is_some();
-        next
+    /// With nowhere else to go, the target that may be tried again first.
+    pub(crate) fn last_resort(&mut self, deadline: Millis, now: Millis) -> Option<(Candidate, Millis)> {
+        self.last_resorts.sort_by_key(|(_, due)| Reverse(*due));
+        std::iter::from_fn(|| self.last_resorts.pop())
+            .find_map(|(candidate, due)| schedule(candidate, due, deadline, now))
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&Candidate) -> bool) {
-        self.last_resorts.retain(|failure| keep(&failure.candidate));
+        self.last_resorts.retain(|(candidate, _)| keep(candidate));
     }
 
-    pub(crate) fn last_resort_attempts(&self) -> u64 {
-        if self.last_resorts.is_empty() { 0 } else { SDK_RETRIES }
+    pub(crate) fn has_last_resort(&self) -> bool {
+        !self.last_resorts.is_empty()
     }
 }
 
-/// `None` if the wait would leave no time for an answer, or the breaker would bar the try.
-fn schedule(failure: TransientFailure, deadline: Millis, cx: &mut EventContext) -> Option<(Candidate, Millis)> {
-    let TransientFailure { mut candidate, hint, at } = failure;
-    let now = cx.now.ms;
-    let retry_by = now + LONGEST_WAIT.min(deadline.saturating_sub(now) / 2);
-    let back_off = (FIRST_BACK_OFF << candidate.retries_made.min(8)).min(LONGEST_WAIT);
-    let due = now.max(at + hint.unwrap_or_else(|| cx.worker.rng.u64(back_off / 2..=back_off)));
-    let would_be_unavailable = || matches!(candidate.target.state.breaker().access(due), Access::Unavailable(_));
-    if due > retry_by || (hint.is_none() && would_be_unavailable()) {
-        return None;
-    }
-    candidate.retries = candidate.retries.saturating_sub(1);
+/// `None` if the wait is too long, or would leave no time for an answer.
+fn schedule(mut candidate: Candidate, due: Millis, deadline: Millis, now: Millis) -> Option<(Candidate, Millis)> {
     candidate.retries_made += 1;
-    candidate.retry_by = retry_by;
-    Some((candidate, due))
+    candidate.retry_by = now + LONGEST_WAIT.min(deadline.saturating_sub(now) / 2);
+    (due <= candidate.retry_by).then_some((candidate, due))
 }

@@ -1,14 +1,12 @@
 //! What follows every event: the next attempt, a hedge, or the end of the search.
 
 use super::Exchange;
-use crate::config::Millis;
 use crate::exchange::attempt::{Attempt, AttemptState};
 use crate::exchange::carrier::Carrier;
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Choice, Next, Payer};
 use crate::exchange::response::body;
 use crate::gateway::Refusal;
-use crate::provider::usage::Usage;
 use crate::routing::Outcome;
 
 impl Exchange {
@@ -16,7 +14,13 @@ impl Exchange {
         self.settle_break(cx);
         self.attempts.remove_closed(cx);
         if self.response.needs_output() && self.attempts.pending().next().is_none() {
-            match self.next_attempt(cx) {
+            let next = loop {
+                match self.next_attempt(cx) {
+                    Next::Attempt(choice) if choice.trial.is_some() => self.start_trial(*choice, cx),
+                    next => break next,
+                }
+            };
+            match next {
                 Next::Attempt(choice) => self.start_attempt(*choice, cx),
                 Next::Wait => self.transport.prepare(&self.request, false, &mut cx.actions),
                 Next::Exhausted | Next::QueueFull if self.response.has_output() => {
@@ -32,7 +36,7 @@ impl Exchange {
                     self.reply(Outcome::Rejected, refusal.reply(self.log.api), Some(refusal.code), None, cx);
                 }
             }
-        } else if let Some(choice) = self.next_hedge(cx) {
+        } else if let Some(choice) = self.next_rival(cx).or_else(|| self.next_hedge(cx)) {
             self.start_attempt(*choice, cx);
         }
         if !self.response.needs_output() && !self.attempts.may_cost_more() {
@@ -46,8 +50,7 @@ impl Exchange {
         if can_wait && self.failover.is_starting_over(cx.now.ms) && !cx.worker.batches.admit(self.request.id) {
             return Next::Wait;
         }
-        let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
-        let written = sent.map(|sent| Usage { input: sent.input_tokens(), output: sent.tokens(), ..Usage::default() });
+        let written = self.written();
         let had_waited = self.failover.waits_for_budget();
         let next =
             self.failover.next(&mut Payer { request: &self.request, bill: &mut self.bill, written, rival: None }, cx);
@@ -60,20 +63,6 @@ impl Exchange {
         next
     }
 
-    /// Both attempts of a race may run to their end, so the limits must be able to pay for both.
-    fn next_hedge(&mut self, cx: &mut EventContext) -> Option<Box<Choice>> {
-        let lone_attempt = self.lone_attempt();
-        let rival = self.attempts.pending().next().map(|rival| (rival.target(), rival.funding.most_cost))?;
-        let payer = &mut Payer { request: &self.request, bill: &mut self.bill, written: None, rival: Some(rival) };
-        self.failover.next_hedge(payer, lone_attempt, cx)
-    }
-
-    /// When the only pending attempt began, as long as the client has been sent no output.
-    pub(super) fn lone_attempt(&self) -> Option<Millis> {
-        let mut pending = self.attempts.pending();
-        pending.next().filter(|_| pending.next().is_none() && !self.response.has_output()).map(|only| only.began)
-    }
-
     fn start_attempt(&mut self, choice: Choice, cx: &mut EventContext) {
         self.response.keep_alive = choice.candidate.target.config.timeouts.keep_alive;
         self.attempts.add(Attempt::new(choice, &self.request, &self.failover, cx.now));
@@ -84,22 +73,19 @@ impl Exchange {
     pub(super) fn send_unsent(&mut self, cx: &mut EventContext) {
         while let Some(attempt) = self.attempts.find_mut(|attempt| matches!(attempt.state(), AttemptState::Unsent)) {
             let request = &self.request;
-            let left = self.failover.attempts_left();
-            let Some(carrier) = self.transport.choose(request, left, cx) else {
+            let Some(carrier) = self.transport.choose(request, self.failover.has_target_left(), cx) else {
                 attempt.plan.drop_large_body();
                 break;
             };
-            let sent =
-                self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
-            attempt.send(carrier, request, sent, &self.failover, cx);
+            attempt.send(carrier, request, self.response.sent(), &self.failover, cx);
         }
         self.count_translations();
     }
 
     /// The body of the attempt on this carrier, written again. `None` if nobody wants its reply any more.
     pub(crate) fn rewrite_body(&mut self, carrier: Carrier) -> Option<Vec<u8>> {
-        let attempt = self.attempts.on_carrier(carrier).filter(|attempt| attempt.is_pending())?;
-        let sent = self.response.stream().filter(|stream| stream.has_output()).and_then(|stream| stream.writer.sent());
+        let attempt = self.attempts.on_carrier(carrier).filter(|attempt| attempt.is_pending() || attempt.is_trial)?;
+        let sent = self.response.sent().filter(|_| !attempt.is_trial);
         let body = attempt.write(&self.request, sent).1.into_bytes(self.request.body.text());
         self.count_translations();
         Some(body)

@@ -62,14 +62,15 @@ impl Exchange {
     fn expire(&mut self, id: AttemptId, cx: &mut EventContext) {
         let has_rival = self.attempts.pending().any(|other| other.id != id);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
+        attempt.look(&self.request, self.failover.source().request, cx.now);
+        if attempt.expires_at().is_none_or(|due| cx.now.ms < due) {
+            return self.leave_if_unpaid(id, cx);
+        }
         match attempt.state() {
             AttemptState::Streaming(_) | AttemptState::Draining { .. } => self.expire_stream(id, cx),
             AttemptState::Metering { .. } => self.end_metering(id, cx),
             AttemptState::Abandoned | AttemptState::Closed => attempt.close(),
             AttemptState::Unsent | AttemptState::Sent | AttemptState::Opening => {
-                if !attempt.is_out_of_time(&self.request, cx.now) {
-                    return;
-                }
                 if attempt.deadline <= cx.now.ms || has_rival || self.failover.has_usable_target(cx.now) {
                     return self.fail(id, AttemptError::new(Reason::Timeout), cx);
                 }
@@ -132,6 +133,10 @@ impl Exchange {
                 let progress = reply::decode(attempt, &self.request, ClientSoFar::default(), (bytes, end), cx.now);
                 if let Some(usage) = progress.usage() {
                     self.bill.charge_late(&self.request, attempt, &usage, &mut self.log, cx);
+                }
+                if attempt.is_trial && matches!(progress, ReplyProgress::Answer { .. }) {
+                    attempt.note_first_output(&self.request, cx.now);
+                    attempt.handle().note_trial_answered(self.request.body.is_stream(), cx.now);
                 }
                 attempt.close();
             }

@@ -1,12 +1,13 @@
 //! The exchange, which passes events between its parts.
 //!
 //! Calls go down this list only: `listeners`, `events` and `oversized` take what the filters report, `advance` starts attempts or gives up,
-//! `refusal` decides what follows a provider's no, `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
+//! `race` finds rivals for them, `refusal` decides what follows a provider's no, `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
 
 mod advance;
 mod events;
 mod listeners;
 mod oversized;
+mod race;
 mod refusal;
 mod settle;
 mod stream;
@@ -21,6 +22,7 @@ use super::request::ClientRequest;
 use super::request_log::RequestLog;
 use super::response::{Response, Stream};
 use crate::gateway::{Gateway, HeldBytes};
+use crate::provider::usage::Usage;
 
 pub struct Exchange {
     request: ClientRequest,
@@ -60,6 +62,11 @@ impl Exchange {
     pub(crate) fn is_stale_header(&self, header: &(String, Vec<u8>)) -> bool {
         let providers = self.request.route.config.targets.iter().map(|listed| &listed.target.provider);
         self.request.gateway.is_stale_header(providers, header)
+    }
+
+    /// For a continuation: the text that it is sent, as input, and need not write again, as output.
+    fn written(&self) -> Option<Usage> {
+        self.response.sent().map(|sent| Usage { input: sent.input_tokens(), output: sent.tokens(), ..Usage::default() })
     }
 
     /// Counts what the parts hold against the worker's byte budget. False if the worker has no room for it.

@@ -26,7 +26,7 @@ impl Exchange {
         attempt.read_error(&request.gateway, Some(said));
         let error = AttemptError::from_refusal(failure, attempt.target(), status, &attempt.headers, said);
         if status != 200 {
-            attempt.handle().state.observations.return_connection();
+            attempt.handle().state.connections.give_back();
         }
         // The model may take no prefill after all, or its provider may lack the path for one.
         let may_be_prefill = matches!(failure.fault, Fault::CallerError | Fault::UnservedApi | Fault::UnknownModel);

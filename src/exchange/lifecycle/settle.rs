@@ -5,7 +5,7 @@ use crate::billing::cost;
 use crate::breaker::{AttemptError, CallResult, Penalty};
 use crate::config::{Millis, NanoUsd};
 use crate::exchange::attempt::{Attempt, AttemptId};
-use crate::exchange::carrier::Cancel;
+use crate::exchange::carrier::{Cancel, Origin};
 use crate::exchange::context::EventContext;
 use crate::exchange::trace;
 use crate::provider::reason::Reason;
@@ -19,12 +19,12 @@ impl Exchange {
             attempt.settle("ok", if self.request.shows_health() { CallResult::Good } else { CallResult::Unknown }, cx);
         if !self.request.is_count() {
             attempt.handle().state.stats.latency.record(entry.duration_ms);
-            attempt.handle().state.observations.note_success(self.failover.source(), cx.now);
+            attempt.handle().note_success(self.failover.source(), cx.now);
         }
         if self.request.shows_health() {
-            attempt.handle().state.calls.note_answer(cx.now.ms);
+            attempt.note_answer(&self.request, cx.now);
         }
-        attempt.handle().state.observations.return_connection();
+        attempt.handle().state.connections.give_back();
         attempt.handle().state.stats.answer_ms.add(entry.duration_ms);
         self.log.target = Some(entry.target.clone());
         self.log.attempts.push(entry);
@@ -37,12 +37,20 @@ impl Exchange {
     pub(super) fn fail(&mut self, id: AttemptId, error: AttemptError, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get(id) else { return };
         if error.reason == Reason::Reset && attempt.met_closed_connection(cx.now.ms) {
-            attempt.handle().state.observations.note_closed_connection();
+            attempt.handle().state.connections.note_closed();
             self.failover.reconnect(attempt.candidate.clone());
             return self.record_failure(id, AttemptError { penalty: Penalty::None, ..error }, cx);
         }
-        let retry =
-            (error.is_transient() && !self.request.is_count()).then(|| (attempt.candidate.clone(), error.hint()));
+        // An SDK tries again after a provider's own 408 or 504. A target's `retries` are only for quick failures.
+        let is_reported_timeout = error.reason == Reason::Timeout
+            && attempt.reply.origin == Origin::Provider
+            && matches!(attempt.status, Some(408 | 504))
+            && attempt.target().retries.is_none();
+        let is_transient = (error.is_transient() || is_reported_timeout) && !self.request.is_count();
+        let retry = is_transient.then(|| (attempt.candidate.clone(), error.hint()));
+        if error.reason == Reason::Timeout && !is_transient {
+            self.failover.leave_retries_to_client();
+        }
         let faulty_key = attempt.key.as_ref().filter(|_| error.is_fault_of_key(attempt.handle()));
         let doubted_for = error.is_doubtful.then_some(error.reason);
         let with_other_key = faulty_key.and_then(|key| attempt.candidate.without_key(key, doubted_for, cx.now));
@@ -63,7 +71,9 @@ impl Exchange {
             error.penalty = Penalty::None;
         }
         let concerns_target = error.penalty != Penalty::None;
-        if self.request.is_drill() {
+        // The gateway's own retry of a request is no new evidence.
+        let is_repeat = attempt.candidate.retries_made > 0 && attempt.target().breaker.confirms_failures;
+        if self.request.is_drill() || (is_repeat && error.penalty == Penalty::Count) {
             error.penalty = Penalty::None;
         }
         let weight = error.weigh(attempt.handle(), || self.failover.source_once_for(attempt.handle()), cx.now);
@@ -76,7 +86,10 @@ impl Exchange {
             self.bill.charge(&self.request, attempt, &usage, &mut self.log, cx);
         }
         self.log.attempts.push(attempt.settle(error.reason.label(), result, cx));
-        self.failover.note_failure(attempt.handle(), error.reason, error.detail, cx.now.ms);
+        if concerns_target {
+            attempt.handle().shut_gate(attempt.began, cx.now);
+        }
+        self.failover.note_failure(attempt.handle(), error, cx.now);
     }
 
     /// Ends an attempt that is no longer wanted. Its provider still bills for the prompt, and for what it has written.

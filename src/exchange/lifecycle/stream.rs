@@ -21,6 +21,8 @@ impl Exchange {
     /// The attempt's stream has real output, and feeds the client's from now on.
     pub(super) fn begin_stream(&mut self, id: AttemptId, cx: &mut EventContext) {
         self.cancel_rivals(id, cx);
+        // Any earlier source has been stuck, and has lost the race.
+        self.break_stream(Failure::BROKEN, false, cx);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         attempt.note_first_output(&self.request, cx.now);
         attempt.begin_streaming(cx.now);
@@ -52,12 +54,17 @@ impl Exchange {
         cx: &mut EventContext,
     ) -> Option<Vec<u8>> {
         let attempt = self.attempts.get_mut(id)?;
+        let was_stuck = attempt.is_stuck();
         let replacement = self.response.stream_mut()?.feed(attempt, &self.request, self.bill.whole_cost(), piece, cx);
         let flow = attempt.decoder.flow();
+        let is_stuck = attempt.is_stuck();
         let fits = flow != Flow::Running || self.hold_bytes() || {
             self.response.stream_mut()?.give_up_rescue(cx);
             self.hold_bytes()
         };
+        if was_stuck && !(is_stuck && flow == Flow::Running && fits && self.response.sent().is_some()) {
+            self.call_off_race(id, cx);
+        }
         match flow {
             Flow::Running if fits => {}
             Flow::Running => {

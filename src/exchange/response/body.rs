@@ -42,7 +42,7 @@ pub(crate) fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes,
     let text = request.route.config.fallback_message.as_deref()?;
     let mut body = fallback_body(&request.body, text, request.id, now.unix_ms)?;
     if request.body.is_simple() {
-        let worst = notes.all().iter().map(|note| note.target.state.breaker().circuit(now.ms)).max();
+        let worst = notes.all().iter().map(|note| note.target.circuit(now.ms)).max();
         let facts = SimpleFacts { circuit: worst.unwrap_or(Circuit::Closed).label(), ..fallback_facts(log, now) };
         body = simple_body(&body, &facts);
     }

@@ -15,6 +15,7 @@ use super::context::EventContext;
 use crate::config::{Millis, Target};
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Reply, replace_headers};
+use crate::translate::sent::Sent;
 
 /// The most that a stream which has begun stays silent. Clients' idle timers start with the headers.
 const LONGEST_SILENCE: Millis = 15_000;
@@ -70,6 +71,11 @@ impl Response {
 
     pub(crate) fn stream(&self) -> Option<&Stream> {
         if let ResponseState::Streaming(stream) = &self.state { Some(stream) } else { None }
+    }
+
+    /// What a further attempt would have to continue.
+    pub(crate) fn sent(&self) -> Option<&Sent> {
+        self.stream().filter(|stream| stream.has_output())?.writer.sent()
     }
 
     pub(crate) fn stream_mut(&mut self) -> Option<&mut Stream> {

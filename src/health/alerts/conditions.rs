@@ -70,8 +70,10 @@ impl ConditionScan {
         let assessment = Assessment::of(gateway, worker, now);
         found.extend(outages::conditions(&assessment, config.alerts.open_for, now));
         update_timeline(&assessment, shared, now);
-        found
-            .extend(gateway.key_rings.iter().flat_map(|(name, ring)| of_ring(name, ring, config.alerts.open_for, now)));
+        for (name, ring) in &gateway.key_rings {
+            let problems = of_ring(name, ring, config.alerts.open_for, now);
+            found.extend(problems.into_iter().filter(|_| !assessment.is_in_maintenance(name)));
+        }
         Some(found)
     }
 }

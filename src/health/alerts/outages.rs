@@ -5,7 +5,6 @@ use crate::clock::Now;
 use crate::config::Millis;
 use crate::health::assessment::{Assessment, Level};
 use crate::health::route::ApiHealth;
-use crate::health::target::TargetCondition;
 use crate::provider::reason::Reason;
 
 /// A share of the last minute outlasts its cause, so it opens an alert only while failures keep coming.
@@ -18,7 +17,7 @@ pub(crate) fn conditions(assessment: &Assessment, open_for: Millis, now: Now) ->
     let mut add = |kind, subject: &str, summary, opens_after| {
         found.push(AlertCondition { kind, subject: subject.to_owned(), summary, opens_after });
     };
-    for (provider, reason) in &assessment.refusals {
+    for (provider, reason) in assessment.refusals.iter().filter(|(name, _)| !assessment.is_in_maintenance(name)) {
         let summary = match reason {
             Reason::Auth => format!("Provider {provider} refuses the gateway's key."),
             _ => format!("The account at provider {provider} is out of money or quota."),
@@ -30,14 +29,16 @@ pub(crate) fn conditions(assessment: &Assessment, open_for: Millis, now: Now) ->
         if target.is_tripped() {
             add(IncidentKind::BreakerOpen, target.name(), summary.clone(), Some(open_for));
         }
-        let is_live = target.condition != TargetCondition::Unreliable || is_fresh(target.calls.last_failure);
+        let is_live = !target.is_only_unreliable() || is_fresh(target.calls.last_failure);
         let opens = target.is_serious && is_live && !target.is_tripped() && !target.is_about_keys;
         add(IncidentKind::TargetFailing, target.name(), summary, opens.then_some(open_for));
     }
     let is_live =
         |api: &ApiHealth| is_fresh(api.last_problem) || (api.last_problem.is_some() && api.level == Level::Down);
-    let has_alert = |name: &&str| assessment.targets.get(name).is_some_and(|it| it.is_serious && it.is_out());
-    let is_explained = |api: &ApiHealth| !api.targets.is_empty() && api.targets.iter().all(has_alert);
+    let is_accounted_for = |name: &&str| {
+        assessment.targets.get(name).is_some_and(|it| (it.is_serious && it.is_out()) || it.maintenance.is_some())
+    };
+    let is_explained = |api: &ApiHealth| !api.targets.is_empty() && api.targets.iter().all(is_accounted_for);
     for route in assessment.all_routes() {
         let Some(problems) = route.request_problems() else { continue };
         let opens = route.apis.iter().any(|api| is_live(api) && !is_explained(api));

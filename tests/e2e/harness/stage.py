@@ -16,6 +16,8 @@ from .provider import Provider
 from .system import Json
 
 PRICES = {"a": {"input": 1, "output": 2}, "b": {"input": 10, "output": 20}}
+# A scene may wait for minutes to be taken, and a check would count among its provider's requests.
+NO_CHECKS = {"check_every": "off"}
 
 
 @dataclass
@@ -99,7 +101,7 @@ class Stage:
                 target = f"{name}-{provider.name}"
                 config["providers"][target] = {"base_url": provider.url, "cluster": provider.name}
                 config["providers"][target] |= {"apis": [self.apis[provider.name]]} if self.apis else {}
-                config["targets"][target] = {"provider": target, "price": PRICES[provider.name], **extra}
+                config["targets"][target] = {"provider": target, "price": PRICES[provider.name], **NO_CHECKS, **extra}
             config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **self.route}
         for name in self._unused[True]:
             config["targets"][f"{name}-a"]["timeouts"] = self.short_timeouts

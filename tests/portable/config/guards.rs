@@ -70,7 +70,7 @@ fn a_figure_in_the_wrong_unit_is_refused() {
         ("routes.r.resume", json!("off"), "", "write false"),
     ]);
     assert_eq!(with("routes.r.deadline", json!(1800)).routes["r"].deadline, 1_800_000);
-    assert_eq!(with("timeouts.first_token", json!("30000s")).targets["large"].timeouts.first_token, 30_000_000);
+    assert_eq!(with("timeouts.first_token", json!("30000s")).targets["large"].timeouts.first_token, Some(30_000_000));
     with("targets.large.check_every", json!(86_400));
 }
 

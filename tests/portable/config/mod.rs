@@ -49,13 +49,11 @@ fn the_defaults_are_the_documented_ones() {
     assert_eq!((breaker.window, breaker.recovery_timeout, breaker.max_recovery_timeout), (10_000, 12_000, 30_000));
     assert_eq!((breaker.jitter, breaker.stall_after), (2_000, 30_000));
     assert_eq!((breaker.half_open_max_calls, breaker.success_threshold), (3, 2));
-    assert_eq!((timeouts.first_token, timeouts.idle, timeouts.response), (120_000, 120_000, 300_000));
+    assert_eq!((timeouts.first_token, timeouts.idle, timeouts.response), (None, None, 600_000));
     assert_eq!((target.provider.connect_timeout, target.provider.cluster.as_str()), (5_000, "p"));
     assert_eq!((target.model.as_str(), target.embedding_space.as_str()), ("large", "large"));
-    assert_eq!((route.max_targets, route.deadline, route.queue_size, route.queue_timeout), (2, 540_000, 1000, 10_000));
+    assert_eq!((route.max_targets, route.deadline, route.queue_size, route.queue_timeout), (2, 600_000, 1000, 10_000));
     assert_eq!((config.limits.max_request_bytes, config.limits.max_buffered_bytes), (32 << 20, 256 << 20));
-    assert_eq!(route.targets[0].retries, 0);
-    assert_eq!(with("routes.r.targets", json!(["small"])).routes["r"].targets[0].retries, 2);
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn nobody_repeats_an_outage_that_an_instance_announced_alone() {
         OUTAGE,
         |rig| rig.nodes[1].force("a", Some(Force::Open)),
         |rig, case| {
-            assert_eq!(rig.each(|node| node.target("a").breaker().forced()), [Some(Force::Open); 3], "{case}");
+            assert_eq!(rig.each(|node| node.target("a").state.breaker().forced()), [Some(Force::Open); 3], "{case}");
             assert_eq!(end_outage(rig), ["firing", "resolved"], "{case}");
         },
     );

@@ -11,7 +11,7 @@ use crate::test;
 const FAILURE: CallResult = CallResult::Bad(Reason::ProviderError);
 
 fn forced(rig: &Rig) -> Vec<Option<Force>> {
-    rig.each(|node| node.target("a").breaker().forced())
+    rig.each(|node| node.target("a").state.breaker().forced())
 }
 
 fn half_open_rig() -> Rig {
@@ -104,7 +104,9 @@ fn the_longest_cooldown_holds_on_every_clock() {
         node.target("a").start_cooldown(Reason::RateLimit, length, node.now);
     }
     rig.pass(1_000);
-    for left in rig.each(|node| node.target("a").breaker().active_cooldown(node.now.ms).unwrap().until - node.now.ms) {
+    for left in
+        rig.each(|node| node.target("a").state.breaker().active_cooldown(node.now.ms).unwrap().until - node.now.ms)
+    {
         assert!((89_000..89_400).contains(&left), "{left} ms are left");
     }
 }
@@ -149,7 +151,7 @@ fn an_instance_that_loses_redis_probes_without_waiting_for_a_turn() {
 #[test]
 fn slots_are_divided_among_the_live_instances_and_one_that_is_cut_off_keeps_its_share() {
     let mut rig = Rig::new();
-    let caps = |rig: &Rig| rig.each(|node| node.target("b").slots.cap().unwrap());
+    let caps = |rig: &Rig| rig.each(|node| node.target("b").state.slots.cap().unwrap());
     assert_eq!(caps(&rig), [4, 3, 3]);
     rig.disconnect(0);
     assert_eq!(caps(&rig), [4, 3, 3]);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use fusebox::billing::{AccountState, COST, Claim, Estimate, Floor, Quote, Reservation, Shortfall};
-use fusebox::breaker::{Admission, CallResult, Circuit, Force, Permit, TargetState};
+use fusebox::breaker::{Admission, CallResult, Circuit, Force, Permit, TargetHandle};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Millis, NanoUsd, Period, Secrets};
 use fusebox::filters::all_jobs;
@@ -32,7 +32,7 @@ fn gateway(worker: &mut Worker, now: Now) -> Gateway {
     let document = json!({
         "providers": {"p": {"base_url": "http://127.0.0.1/v1"}},
         "default_price": {"input": 1, "output": 1},
-        "targets": {"a": {"provider": "p"}, "b": {"provider": "p", "max_concurrency": 10}},
+        "targets": {"a": {"provider": "p", "check_every": "off"}, "b": {"provider": "p", "max_concurrency": 10, "check_every": "off"}},
         "routes": {"both": {"targets": ["a", "b"]}},
         "breaker": {"failure_threshold": 1, "recovery_timeout": "10s", "max_recovery_timeout": "30s",
                     "jitter": 0, "half_open_max_calls": 1},
@@ -90,12 +90,12 @@ impl Node {
         Link::read(&self.worker.shared).state(self.gateway.config.fleet.as_ref().unwrap(), self.now)
     }
 
-    pub fn target(&self, name: &str) -> &Rc<TargetState> {
-        &self.gateway.targets[name].state
+    pub fn target(&self, name: &str) -> &TargetHandle {
+        &self.gateway.targets[name]
     }
 
     pub fn circuit(&self) -> Circuit {
-        self.target("a").breaker().circuit(self.now.ms)
+        self.target("a").state.breaker().circuit(self.now.ms)
     }
 
     pub fn force(&self, target: &str, force: Option<Force>) {

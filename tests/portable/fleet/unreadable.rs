@@ -31,7 +31,7 @@ fn an_unreadable_breaker_works_in_each_instance_alone() {
     rig.nodes[0].force("b", Some(Force::Open));
     rig.pass(SPREAD);
     assert_eq!(rig.each(Node::circuit), [Circuit::Open, Circuit::Closed, Circuit::Closed]);
-    assert_eq!(rig.each(|node| node.target("b").breaker().forced()), [Some(Force::Open); 3]);
+    assert_eq!(rig.each(|node| node.target("b").state.breaker().forced()), [Some(Force::Open); 3]);
     assert_left_alone(&rig, "target:a");
 }
 

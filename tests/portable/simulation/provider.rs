@@ -95,7 +95,8 @@ pub fn complete_text(body: &[u8]) -> Option<String> {
     if let Ok(whole) = serde_json::from_str::<Value>(body) {
         return whole.pointer("/choices/0/message/content")?.as_str().map(str::to_owned);
     }
-    let events = body.strip_suffix("data: [DONE]\n\n")?.split_terminator("\n\n");
+    let events =
+        body.strip_suffix("data: [DONE]\n\n")?.split_terminator("\n\n").filter(|event| !event.starts_with(':'));
     let text = |event: &str| {
         let chunk: Value = serde_json::from_str(event.strip_prefix("data: ")?).ok()?;
         Some(chunk.pointer("/choices/0/delta/content").and_then(Value::as_str).unwrap_or("").to_owned())

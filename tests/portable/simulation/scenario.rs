@@ -39,6 +39,8 @@ pub fn refusal(status: u16, message: &str) -> Act {
 #[derive(Clone, Default)]
 pub struct Answered {
     pub asked_at: u64,
+    /// `None` while it is under way.
+    pub ended_at: Option<u64>,
     pub headers: Headers,
     pub body: Vec<u8>,
 }
@@ -47,6 +49,10 @@ impl Answered {
     /// Empty if there is no such header, as for a caller that gave up.
     pub fn header(&self, name: &str) -> &str {
         str::from_utf8(header(&self.headers, name).unwrap_or_default()).unwrap()
+    }
+
+    pub fn took(&self) -> u64 {
+        self.ended_at.unwrap() - self.asked_at
     }
 
     pub fn target(&self) -> &str {
@@ -108,15 +114,28 @@ impl Scenario {
         self.process.meter.sum(parts)
     }
 
-    /// Whether the target's breaker is closed, and it does not rest.
+    /// Whether the target's breakers are closed, and none of it rests or is silent.
     pub fn is_usable(&mut self, target: &str) -> bool {
         self.wait(200);
         let label = format!("target={target}");
-        self.stat(&["fusebox_breaker_state", &label]) + self.stat(&["fusebox_resting", &label]) == 0
+        ["fusebox_breaker_state", "fusebox_resting", "fusebox_silent"]
+            .iter()
+            .all(|name| self.stat(&[name, &label]) == 0)
     }
 
     pub fn calls_to(&self, target: &str) -> usize {
         self.calls.iter().filter(|call| call.target == target).count()
+    }
+
+    /// Without the checks.
+    pub fn requests_to(&self, target: &str) -> usize {
+        self.calls.iter().filter(|call| call.target == target && !call.is_check).count()
+    }
+
+    /// For a script, which cannot ask the scenario.
+    pub fn clock(&self) -> impl Fn() -> u64 + 'static {
+        let clock = Rc::clone(&self.process.clock);
+        move || clock.get().ms
     }
 
     pub fn checks(&self) -> usize {
@@ -141,7 +160,12 @@ impl Scenario {
 
     /// The status and the body of an operator endpoint.
     pub fn read(&mut self, path: &str) -> (String, Value) {
-        let headers = vec![pair(":method", "GET"), pair(":path", path)];
+        self.operate("GET", path)
+    }
+
+    /// With the key of `"admin_key_env": "ADMIN"`.
+    pub fn operate(&mut self, method: &str, path: &str) -> (String, Value) {
+        let headers = vec![pair(":method", method), pair(":path", path), pair("x-fusebox-admin-key", "ADMIN")];
         let number = self.accept(Outbound { headers, body: Vec::new() }, 1_000);
         let answered = self.response_to(number);
         (answered.header(":status").to_owned(), serde_json::from_slice(&answered.body).unwrap())
@@ -160,8 +184,12 @@ impl Scenario {
 
     /// Waits for the response.
     pub fn ask(&mut self, fields: Value) -> Answered {
-        let number = self.send(fields, 600_000);
+        let number = self.send(fields, 900_000);
         self.response_to(number)
+    }
+
+    pub fn request(&self, number: usize) -> &Answered {
+        &self.requests[number]
     }
 
     pub fn response_to(&mut self, number: usize) -> Answered {
@@ -220,7 +248,10 @@ impl Scenario {
                         Part::Reset => panic!("a client was reset"),
                     }
                 }
-                Effect::Ended(stream, _) => drop(self.open.remove(&(worker, stream))),
+                Effect::Ended(stream, _) => {
+                    let number = self.open.remove(&(worker, stream)).unwrap();
+                    self.requests[number].ended_at = Some(self.now());
+                }
             }
         }
     }
@@ -246,7 +277,9 @@ impl Scenario {
             }
         };
         parts.into_iter().for_each(|part| self.schedule(delay, worker, Event::Upstream(connection, part)));
-        let is_check = body["max_tokens"] == 1 || body["messages"][0]["content"] == "Say OK.";
+        let is_check = body["max_tokens"] == 1
+            || body["messages"][0]["content"] == "Say OK."
+            || [&body["input"], &body["prompt"]].contains(&&json!("Hi"));
         self.calls.push(Call { target, is_check, body: body.clone() });
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use fusebox::billing::AccountState;
-use fusebox::breaker::{Admission, Circuit};
+use fusebox::breaker::{Access, Admission, Circuit};
 use fusebox::clock::Now;
 use fusebox::config::{Config, Period, Secrets};
 use fusebox::gateway::{Gateway, Worker};
@@ -212,7 +212,7 @@ impl World {
         }
         for (name, target) in &gateway.targets {
             assert_eq!(target.state.slots.in_flight(now), 0, "{self}: {name} lost a slot");
-            let admissions = [(); PROBES].map(|()| target.state.admit(None, || true, || 0, false, now));
+            let admissions = [(); PROBES].map(|()| target.admit(None, || true, || 0, false, now));
             let all_granted = admissions.iter().all(|admission| matches!(admission, Admission::Granted(_)));
             assert!(all_granted, "{self}: {name} lost a probe");
         }
@@ -267,8 +267,9 @@ impl World {
         let (tenant, place) = (self.rng.choice(TENANTS).unwrap(), self.rng.usize(..WORKERS));
         let (number, stream) = (self.tally.requests, self.rng.bool());
         // The prompt tells whose a call is, since a mended request may lose any hint.
-        let messages =
-            [json!({"role": "user", "content": format!("Say the first eight letters in Greek.|{tenant}|{number}")})];
+        let messages = [
+            json!({"role": "user", "content": format!("Say the first eight letters in Greek.|{tenant}|{number}|{route}")}),
+        ];
         let body = json!({"model": route, "stream": stream, "max_tokens": 200, "messages": messages, "seed": number});
         let key = pair("authorization", format!("Bearer {tenant}"));
         let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), key];
@@ -324,7 +325,13 @@ impl World {
         // A lane opens a moment after its call was admitted, perhaps under an earlier state of the breaker.
         let is_lane = matches!(downstream, Downstream::Stream(stream) if !self.clients.contains_key(&(place, stream)));
         let breaker = self.observer.1.targets[&target].state.breaker();
-        let probe_of = (breaker.circuit(self.now().ms) == Circuit::HalfOpen && !is_lane).then(|| breaker.generation());
+        // A request with nowhere else to go is not held to the bound. All routes but one end in `c`, which has no cap.
+        let is_last_free = self.observer.1.targets["c"].state.breaker().access(self.now().ms) == Access::Free;
+        let is_first_call = !is_lane && !is_callout;
+        let route = labels.clone().nth(1);
+        let has_choice = is_first_call && is_last_free && target != "c" && route != Some("narrow");
+        let probe_of =
+            (breaker.circuit(self.now().ms) == Circuit::HalfOpen && has_choice).then(|| breaker.generation());
         self.tally.probes += u64::from(probe_of.is_some());
         // Dropped in, nothing can close the client's own call to a provider that hangs after its headers.
         let can_be_closed = self.setup.rescues_every_fault() || is_callout;

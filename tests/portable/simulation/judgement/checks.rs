@@ -92,3 +92,85 @@ fn a_check_moves_on_from_an_api_that_the_key_lacks() {
     scenario.wait(30_000);
     assert!(scenario.checks() > 10 && scenario.is_usable("b"));
 }
+
+fn states(scenario: &mut Scenario) -> [String; 2] {
+    let report = scenario.read("/fusebox/status").1;
+    [0, 1].map(|position| report["targets"][position]["state"].as_str().unwrap().to_owned())
+}
+
+#[test]
+fn a_fallback_is_untried_until_it_is_checked_after_a_minute_and_then_each_hour() {
+    let mut scenario = Scenario::new(json!({"targets": {"unrouted": {"provider": "a"}}}));
+    scenario.traffic(&json!({}), 1_000, 58_000, 5_000);
+    assert_eq!((states(&mut scenario), scenario.checks()), (["closed".into(), "untried".into()], 0));
+    assert_eq!(scenario.read("/fusebox/status").1["findings"], json!([]));
+    scenario.wait(3_000);
+    assert_eq!((states(&mut scenario), scenario.checks()), (["closed".into(), "closed".into()], 1));
+    scenario.wait(3_500_000);
+    let age = scenario.read("/v1/health").1["last_heard_ms_ago"].as_u64().unwrap();
+    assert_eq!((age / 10_000, scenario.checks()), (350, 1));
+    scenario.wait(110_000);
+    assert_eq!((scenario.calls_to("b"), scenario.checks()), (2, 3));
+}
+
+#[test]
+fn a_fallback_with_a_wrong_key_or_model_is_found_before_it_is_needed() {
+    let unknown = Act::Refuse(404, json!({"error": {"code": "model_not_found"}}));
+    for (failure, reason) in
+        [(refusal(401, "Incorrect API key"), "auth"), (refusal(401, "No"), "auth"), (unknown, "unknown_model")]
+    {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.always("b", failure);
+        scenario.wait(70_000);
+        let report = scenario.read("/fusebox/status").1;
+        assert_eq!(
+            (&report["status"], &report["targets"][1]["last_error"]["reason"]),
+            (&json!("degraded"), &json!(reason))
+        );
+        scenario.always("b", ANSWER);
+        scenario.wait(80_000);
+        assert_eq!(scenario.read("/v1/health").1["status"], "healthy", "{reason}");
+    }
+}
+
+#[test]
+fn a_server_that_fails_in_every_api_but_its_own_is_not_blamed() {
+    let mut scenario = Scenario::new(json!({"providers": {"b": {"apis": ["chat", "completions"]}}}));
+    scenario.script("b", |body| if body["prompt"].is_null() { refusal(500, "No chat template") } else { ANSWER });
+    scenario.wait(70_000);
+    assert_eq!(scenario.read("/fusebox/status").1["targets"][1]["last_error"], json!(null));
+    assert_eq!(states(&mut scenario)[1], "closed");
+}
+
+#[test]
+fn health_comes_back_without_traffic_unless_checks_are_off() {
+    for (settings, status) in [(json!({}), "healthy"), (json!({"targets": {"b": {"check_every": "off"}}}), "degraded")]
+    {
+        for span in [100, 5_000] {
+            let mut scenario = Scenario::new(settings.clone());
+            scenario.ask(json!({}));
+            ["a", "b"].into_iter().for_each(|name| scenario.always(name, refusal(503, "Down")));
+            scenario.traffic(&json!({}), 100, span, 60_000);
+            ["a", "b"].into_iter().for_each(|name| scenario.always(name, ANSWER));
+            scenario.wait(90_000);
+            assert_eq!(scenario.read("/v1/health").1["status"], status);
+        }
+    }
+}
+
+#[test]
+fn a_dear_model_is_checked_less_often() {
+    let mut scenario = Scenario::new(json!({"targets": {"b": {"price": {"input": 20, "output": 50}}}}));
+    scenario.wait(6_000_000);
+    assert_eq!([scenario.calls_to("a"), scenario.calls_to("b")], [2, 1]);
+}
+
+#[test]
+fn a_target_that_passes_the_model_through_is_checked_with_a_cheap_one() {
+    let passing = json!({"providers": {"b": {"kind": "openai"}}, "targets": {"b": {"model": "*"}}});
+    let mut scenario = Scenario::new(passing);
+    scenario.always("gpt-oss-20b", Act::Refuse(404, json!({"error": {"code": "model_not_found"}})));
+    scenario.wait(62_000);
+    assert_eq!(scenario.read("/v1/health").1["status"], "healthy");
+    assert!(scenario.calls.iter().any(|call| !["a", "gpt-oss-20b"].contains(&&*call.target)), "it asks for the next");
+}

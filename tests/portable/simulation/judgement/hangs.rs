@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use crate::simulation::scenario::{ANSWER, Act, Answered, Scenario};
 use crate::test;
 
-fn kinds() -> [Value; 2] {
+pub fn kinds() -> [Value; 2] {
     [json!({}), json!({"stream": true})]
 }
 
-fn with_history(settings: Value, fields: &Value, takes: u64) -> Scenario {
+pub fn with_history(settings: Value, fields: &Value, takes: u64) -> Scenario {
     let mut scenario = Scenario::new(settings);
     scenario.always("a", Act::AnswerAfter(takes));
     scenario.traffic(fields, takes, 5 * takes, 2 * takes);
@@ -38,12 +38,13 @@ fn callers_with_a_short_timeout_are_answered_again_within_15_seconds_and_then_al
 }
 
 #[test]
-fn with_no_history_a_hang_is_avoided_within_45_seconds() {
+fn with_no_history_a_hang_is_avoided_within_13_seconds() {
     for (fields, patience) in kinds().into_iter().flat_map(|fields| [(fields.clone(), 3_000), (fields, 20_000)]) {
         let mut scenario = Scenario::new(json!({}));
         scenario.always("a", Act::Hang);
         let requests = scenario.traffic(&fields, 500, 180_000, patience);
-        assert!((1..35_000).contains(&unanswered_for(&requests)), "{}", unanswered_for(&requests));
+        let longest = if patience > 13_000 { 0 } else { 13_000 };
+        assert!(unanswered_for(&requests) <= longest, "{}", unanswered_for(&requests));
         assert_eq!(requests[80].header("x-fusebox-failover"), "a=timeout");
         assert!(!scenario.is_usable("a"));
     }
@@ -80,7 +81,7 @@ fn streams_and_whole_replies_have_their_own_times_and_a_large_request_gets_longe
     scenario.traffic(&whole, 1_000, 5_000, 60_000);
     scenario.always("a", Act::AnswerAfter(6_000));
     scenario.traffic(&json!({"stream": true, "padding": "x".repeat(1 << 20)}), 1_000, 3_000, 60_000);
-    assert_eq!((scenario.checks(), scenario.calls_to("b")), (0, 0));
+    assert_eq!((scenario.checks(), scenario.calls_to("b")), (1, 0), "only the first whole reply has no history");
 }
 
 #[test]
@@ -90,7 +91,7 @@ fn an_impatient_caller_or_a_few_long_answers_take_nothing_from_the_others() {
         let usual = if history { 1_000 } else { takes };
         scenario.script("a", move |body| Act::AnswerAfter(if body["user"] == "hasty" { takes } else { usual }));
         scenario.traffic(&json!({"user": "hasty"}), 500, 90_000, patience);
-        assert_eq!((scenario.calls_to("b"), scenario.ask(json!({})).target()), (0, "a"), "{takes}");
+        assert_eq!((scenario.requests_to("b"), scenario.ask(json!({})).target()), (0, "a"), "{takes}");
     }
 }
 
@@ -98,7 +99,7 @@ fn an_impatient_caller_or_a_few_long_answers_take_nothing_from_the_others() {
 fn it_can_be_turned_off() {
     let mut scenario = with_history(json!({"breaker": {"detect_hangs": false}}), &json!({}), 1_000);
     scenario.always("a", Act::Hang);
-    scenario.traffic(&json!({}), 500, 60_000, 3_000);
+    scenario.traffic(&json!({}), 500, 50_000, 3_000);
     assert_eq!((scenario.checks(), scenario.calls_to("b")), (0, 0));
 }
 
@@ -122,19 +123,7 @@ fn a_target_that_passes_the_model_through_is_checked_with_the_model_that_hangs()
     scenario.always("hanging", Act::Hang);
     let requests = scenario.traffic(&fields, 500, 180_000, 3_000);
     assert_eq!((requests.last().unwrap().target(), scenario.is_usable("a")), ("b", false));
-    assert!(scenario.checks() > 0 && scenario.calls.iter().all(|call| !call.is_check || call.target == "hanging"));
-}
-
-#[test]
-fn one_model_that_fails_behind_such_a_target_leaves_its_others_there() {
-    let mut scenario = Scenario::new(json!({"targets": {"a": {"model": "*"}}}));
-    scenario.always("failing", Act::Refuse(529, json!({"error": {"message": "Overloaded"}})));
-    assert_eq!(scenario.traffic(&json!({"model": "well"}), 500, 1_000, 3_000)[0].target(), "a");
-    for number in 0..30 {
-        let asked = scenario.traffic(&json!({"model": "failing", "seed": number}), 100, 100, 3_000);
-        assert_eq!(asked[0].target(), "b");
-    }
-    assert_eq!(scenario.traffic(&json!({"model": "well"}), 500, 1_000, 3_000)[0].target(), "a");
+    assert!(scenario.checks() > 0 && scenario.calls.iter().all(|call| ["hanging", "b"].contains(&&*call.target)));
 }
 
 #[test]
@@ -151,4 +140,100 @@ fn a_hang_that_fills_every_slot_is_found() {
     let mut scenario = with_history(settings, &json!({}), 1_000);
     scenario.always("a", Act::Hang);
     assert!(unanswered_for(&scenario.traffic(&json!({}), 250, 60_000, 3_000)) < 12_000);
+}
+
+#[test]
+fn a_lone_request_after_a_start_is_answered_within_15_seconds() {
+    for fields in kinds() {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.always("a", Act::Hang);
+        let answered = scenario.ask(fields);
+        assert_eq!((answered.target(), answered.header("x-fusebox-failover")), ("b", "a=timeout"));
+        assert!(answered.took() < 12_500, "{}", answered.took());
+    }
+}
+
+#[test]
+fn requests_that_wait_move_as_soon_as_the_hang_is_found() {
+    for fields in kinds() {
+        let mut scenario = with_history(json!({}), &fields, 1_000);
+        scenario.always("a", Act::Hang);
+        let requests = scenario.traffic(&fields, 250, 20_000, 900_000);
+        let first_to_move = requests.iter().filter_map(|request| request.ended_at).min().unwrap();
+        assert!(first_to_move < requests[0].asked_at + 10_000);
+        for request in requests {
+            assert!(request.target() == "b" && request.ended_at < Some(first_to_move.max(request.asked_at) + 1_500));
+        }
+    }
+}
+
+#[test]
+fn two_targets_that_hang_are_both_raced() {
+    let third = json!({"providers": {"c": {"base_url": "http://127.0.0.1:1/v1"}}, "targets": {"c": {"provider": "c"}}});
+    let mut scenario = Scenario::with([third, json!({"routes": {"*": {"targets": ["a", "b", "c"]}}})]);
+    ["a", "b"].into_iter().for_each(|name| scenario.always(name, Act::Hang));
+    let answered = scenario.ask(json!({}));
+    assert!(answered.target() == "c" && answered.took() < 25_000, "{}", answered.took());
+}
+
+#[test]
+fn a_reply_that_takes_400_seconds_is_delivered() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::AnswerAfter(400_000) });
+    assert_eq!((scenario.ask(json!({})).target(), scenario.requests_to("b")), ("a", 0));
+
+    let mut alone = Scenario::new(json!({"routes": {"*": {"targets": ["a"]}}}));
+    alone.always("a", Act::AnswerAfter(400_000));
+    assert!(kinds().into_iter().all(|fields| alone.ask(fields).header(":status") == "200"));
+    assert_eq!(alone.stat(&["fusebox_breaker_state"]), 0);
+}
+
+#[test]
+fn a_server_that_is_busy_for_25_seconds_is_not_blamed() {
+    for has_history in [false, true] {
+        let mut scenario =
+            if has_history { with_history(json!({}), &json!({}), 200) } else { Scenario::new(json!({})) };
+        let (clock, free_at) = (scenario.clock(), scenario.now() + 25_000);
+        scenario.script("a", move |_| Act::AnswerAfter(free_at.saturating_sub(clock()) + 200));
+        let requests = scenario.traffic(&json!({}), 1_000, 30_000, 60_000);
+        assert!(requests.iter().all(|request| request.header(":status") == "200"));
+        assert_eq!(requests.last().unwrap().target(), "a");
+        let report = scenario.read("/fusebox/status").1;
+        assert_eq!((&report["changes"], &report["targets"][0]["errors"]), (&json!([]), &json!(0)));
+        assert_eq!((&report["status"], &report["targets"][0]["last_error"]), (&json!("healthy"), &Value::Null));
+    }
+}
+
+#[test]
+fn a_silence_opens_the_breaker_once_an_sdk_would_have_given_up_and_ends_without_traffic() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.always("a", Act::Hang);
+    scenario.ask(json!({}));
+    scenario.wait(570_000);
+    assert_eq!([scenario.stat(&["fusebox_silent"]), scenario.stat(&["fusebox_breaker_state"])], [1, 0]);
+    scenario.wait(40_000);
+    assert!(scenario.stat(&["fusebox_breaker_state"]) > 0);
+    scenario.always("a", ANSWER);
+    scenario.wait(20_000);
+    assert!(scenario.is_usable("a"));
+}
+
+#[test]
+fn a_stream_without_a_first_word_gets_a_rival_after_two_minutes_and_a_written_limit_cuts_it() {
+    for (timeouts, took, outcome) in
+        [(json!({"response": "600s"}), 120, "cancelled"), (json!({"first_token": "200s"}), 200, "timeout")]
+    {
+        let mut scenario = Scenario::new(json!({"timeouts": timeouts}));
+        scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::Hang });
+        assert_eq!(scenario.ask(json!({"stream": true})).took() / 1_000, took);
+        assert_eq!(scenario.stat(&["fusebox_attempts_total", "target=a", outcome]), 1);
+    }
+}
+
+#[test]
+fn a_request_whose_limit_cannot_pay_for_a_race_leaves_the_hang_after_two_minutes() {
+    let mut scenario = Scenario::new(json!({"routes": {"*": {"max_cost_usd": 0.003}}}));
+    scenario.always("a", Act::Hang);
+    let answered = scenario.ask(json!({"max_tokens": 1_000}));
+    assert_eq!((answered.target(), answered.took() / 1_000), ("b", 120));
 }

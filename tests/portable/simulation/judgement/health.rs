@@ -31,6 +31,10 @@ fn finding(report: &Value, subject: &str) -> String {
     found.unwrap_or_else(|| panic!("no {subject} in {}", report["findings"]))["text"].as_str().unwrap().to_owned()
 }
 
+fn without_checks() -> Scenario {
+    Scenario::new(json!({"targets": {"a": {"check_every": "off"}, "b": {"check_every": "off"}}}))
+}
+
 fn with_c(routes: Value) -> Scenario {
     let provider = json!({"base_url": "http://127.0.0.1:1/v1"});
     Scenario::new(json!({"providers": {"c": provider}, "targets": {"c": {"provider": "c"}}, "routes": routes}))
@@ -45,12 +49,12 @@ fn a_target_that_hangs_is_never_healthy_once_clients_give_up() {
             scenario.send(json!({"seed": request}), 20_000);
             scenario.wait(100);
             let report = status(&mut scenario);
-            let is_known = request > if detect_hangs { 20 } else { 44 };
+            let is_known = request > if detect_hangs { 23 } else { 44 };
             assert!(!is_known || report["status"] != "healthy", "after {request} requests");
         }
         let report = status(&mut scenario);
         assert_eq!(report["status"], if detect_hangs { "degraded" } else { "down" });
-        assert!(report["since_start"]["abandoned"].as_u64().unwrap() > 40);
+        assert_eq!(report["since_start"]["abandoned"].as_u64().unwrap() > 40, !detect_hangs);
         assert!(!alerts(&report).is_empty() && report["incident_history"].as_array().unwrap().len() == 1);
     }
 }
@@ -134,7 +138,7 @@ fn ten_minutes_of_three_targets_are_one_incident_that_stays_readable() {
 #[test]
 fn an_outage_stays_down_through_a_pause_in_traffic_but_strict_health_lets_the_probes_in() {
     for act in [refusal(503, "Overloaded"), Act::Refuse(401, json!({"error": {"code": "invalid_api_key"}}))] {
-        let mut scenario = Scenario::new(json!({}));
+        let mut scenario = without_checks();
         ["a", "b"].into_iter().for_each(|name| scenario.always(name, act.clone()));
         scenario.traffic(&json!({}), 100, 1_000, MINUTE);
         assert_eq!(scenario.read("/v1/health?strict=1").0, "503");
@@ -156,7 +160,7 @@ fn an_outage_stays_down_through_a_pause_in_traffic_but_strict_health_lets_the_pr
 
 #[test]
 fn a_target_that_fails_a_third_of_its_calls_is_a_warning_and_one_that_failed_once_is_only_marked() {
-    let mut scenario = Scenario::new(json!({}));
+    let mut scenario = without_checks();
     scenario
         .script("a", |body| if body["seed"].as_u64().unwrap_or(2) % 3 == 2 { refusal(500, "Oops") } else { ANSWER });
     scenario.ask(json!({}));

@@ -37,8 +37,9 @@ fn a_caller_who_sends_only_bad_requests_takes_no_target_down_and_causes_few_chec
     scenario.script("a", |body| if body["temperature"] == 9 { refusal(400, "Too hot") } else { ANSWER });
     let requests = scenario.traffic(&json!({"temperature": 9}), 100, 60_000, 5_000);
     assert!(requests.iter().all(|request| request.header(":status") == "400"));
-    assert!((1..=6).contains(&scenario.checks()), "{}", scenario.checks());
-    assert!(scenario.is_usable("a") && scenario.calls_to("b") == 0);
+    let checks = scenario.calls_to("a") - scenario.requests_to("a");
+    assert!((1..=6).contains(&checks), "{checks}");
+    assert!(scenario.is_usable("a") && scenario.requests_to("b") == 0);
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn an_sdk_is_told_not_to_retry_only_after_those_retries_or_before_a_long_wait() 
     let no_retries = json!({"targets": {"a": {"retries": 0}, "b": {"retries": 0}}});
     let quick = json!({"timeouts": {"response": "1s"}});
     let table = [
-        (json!({}), down(), "503", "false", [1, 3]),
+        (json!({}), down(), "503", "false", [3, 3]),
         (no_retries, down(), "503", "", [1, 1]),
         (quick, Act::Hang, "503", "", [1, 1]),
         (json!({}), Act::RateLimit(300), "429", "false", [1, 1]),

@@ -1,5 +1,8 @@
 //! The targets that are left to try: which is next, and when the request waits instead.
 
+mod last_resort;
+mod trial;
+
 use std::sync::Arc;
 
 use super::budget_wait::BudgetWait;
@@ -31,6 +34,8 @@ pub(crate) struct Choice {
     pub funding: Funding,
     pub key: Option<Key>,
     pub plan: Plan,
+    /// The timeout, where the attempt is only a copy that tries whether the target still stalls.
+    pub trial: Option<Millis>,
 }
 
 pub(crate) enum Next {
@@ -59,6 +64,11 @@ pub(crate) struct Selection {
     budget_wait: BudgetWait,
     /// Why the request's own limits, or its tenant's, last refused to pay for a target.
     pub unpaid: Option<Refusal>,
+    /// The limits could not pay for a second attempt beside the one under way.
+    pub is_rival_unpaid: bool,
+    /// When the request first found its last targets shut, and how long the latest search was told to wait for them.
+    pub shut_out_at: Option<Millis>,
+    shut_out_for: Option<Millis>,
     wake_at: Option<Millis>,
 }
 
@@ -85,6 +95,9 @@ impl Selection {
             queued_until: None,
             budget_wait: BudgetWait::default(),
             unpaid: None,
+            is_rival_unpaid: false,
+            shut_out_at: None,
+            shut_out_for: None,
             wake_at: None,
         }
     }
@@ -93,13 +106,8 @@ impl Selection {
         self.wake_at
     }
 
-    /// The attempts that may still come, as far as is known now.
-    pub(crate) fn attempts_left(&self) -> u64 {
-        self.candidates.iter().map(|candidate| 1 + candidate.retries).sum::<u64>() + self.retries.last_resort_attempts()
-    }
-
     pub(crate) fn has_target_left(&self) -> bool {
-        self.candidates.iter().any(|candidate| self.may_try(candidate)) || self.retries.last_resort_attempts() > 0
+        self.candidates.iter().any(|candidate| self.may_try(candidate)) || self.retries.has_last_resort()
     }
 
     pub(crate) fn has_usable_target(&self, now: Now) -> bool {
@@ -135,13 +143,14 @@ impl Selection {
         deadline: Millis,
         cx: &mut EventContext,
     ) {
-        let next = self.retries.after(TransientFailure { candidate, hint, at: cx.now.ms }, deadline, cx);
+        let has_other_target = self.candidates.iter().any(|other| self.may_try(other));
+        let next = self.retries.after(TransientFailure { candidate, hint }, has_other_target, deadline, cx);
         self.schedule(next);
     }
 
     /// False if no target that has failed can be tried again.
-    pub(crate) fn retry_last_resort(&mut self, deadline: Millis, cx: &mut EventContext) -> bool {
-        let next = self.retries.last_resort(deadline, cx);
+    pub(crate) fn retry_last_resort(&mut self, deadline: Millis, now: Millis) -> bool {
+        let next = self.retries.last_resort(deadline, now);
         self.schedule(next)
     }
 
@@ -178,7 +187,9 @@ impl Selection {
         if self.wake_at.is_some() {
             return Next::Wait;
         }
+        self.shut_out_for = None;
         let mut full = Vec::new();
+        let mut unavailable = Vec::new();
         let mut position = 0;
         while let Some(candidate) = self.candidates.get(position) {
             let target = candidate.target.clone();
@@ -189,9 +200,13 @@ impl Selection {
                 self.defer(position);
                 continue;
             }
-            if let Some(reason) = may_avoid.then(|| target.reason_to_avoid(self.source, cx.now)).flatten() {
+            let reason_to_avoid = || target.reason_to_avoid(self.source, request.is_stream(), cx.now);
+            if let Some(reason) = may_avoid.then(reason_to_avoid).flatten() {
                 self.notes.add(Note::new(&target, reason));
                 self.defer(position);
+                if let Some(choice) = self.next_trial(position, payer, cx) {
+                    return Next::Attempt(choice);
+                }
                 continue;
             }
             let (admission, key) = may_try.then(|| self.admit(candidate, position, cx)).unzip();
@@ -199,7 +214,7 @@ impl Selection {
                 None => {}
                 Some(Admission::Granted(permit)) => match self.fund(position, &target, payer, cx) {
                     Ok(funding) => match self.take(position, (permit, funding, key.flatten()), request, cx) {
-                        Some(choice) => return Next::Attempt(choice),
+                        Some(choice) => return self.begin(choice, cx),
                         None => continue,
                     },
                     Err(unfunded) => {
@@ -218,8 +233,9 @@ impl Selection {
                     self.wake_at = Some(until);
                     return Next::Wait;
                 }
-                Some(Admission::Unavailable(Unavailable { reason, cause, until })) => {
-                    self.notes.add(Note { cause, until, ..Note::new(&target, reason) });
+                Some(Admission::Unavailable(why)) => {
+                    self.notes.add(Note { cause: why.cause, ..Note::new(&target, why.reason) }.with_wait(why, now));
+                    unavailable.push(target.state.tag);
                 }
                 Some(Admission::Ramping) => {
                     self.defer(position);
@@ -239,6 +255,12 @@ impl Selection {
                 }
             }
             position += 1;
+        }
+        if full.is_empty()
+            && !payer.request.is_count()
+            && let Some(next) = unavailable.into_iter().find_map(|tag| self.next_past_breaker(tag, payer, deadline, cx))
+        {
+            return next;
         }
         if full.is_empty() || !may_queue {
             self.stop_waiting(cx);
@@ -279,7 +301,7 @@ impl Selection {
                 return Some(Next::Wait);
             }
             Unfunded::ByTarget(note) => self.notes.add(*note),
-            Unfunded::ByCaller(_) if payer.rival.is_some() => {}
+            Unfunded::ByCaller(_) if payer.rival.is_some() => self.is_rival_unpaid = true,
             Unfunded::ByCaller(refusal) => {
                 self.unpaid = Some(refusal);
                 // The want of money is no reason for another model to answer.
@@ -332,7 +354,16 @@ impl Selection {
         let ramp_draw = self.may_defer(candidate, position).then(|| uniform(!self.draw, &state.name));
         let ahead = || cx.worker.queue.ahead_of(self.id, state.tag, cx.now);
         let is_last_resort = || !self.has_usable_target_from(position + 1, cx.now);
-        (state.admit(ramp_draw, is_last_resort, ahead, self.route.strategy == Strategy::LeastBusy, cx.now), key)
+        (
+            candidate.target.admit(
+                ramp_draw,
+                is_last_resort,
+                ahead,
+                self.route.strategy == Strategy::LeastBusy,
+                cx.now,
+            ),
+            key,
+        )
     }
 
     /// Only now is the request written for the target, since that takes time. `None` if it cannot take it, or must wait.
@@ -344,7 +375,7 @@ impl Selection {
         cx: &mut EventContext,
     ) -> Option<Box<Choice>> {
         let may_defer = self.candidates.get(position).is_some_and(|candidate| self.may_defer(candidate, position));
-        let mut candidate = self.candidates.remove(position);
+        let candidate = self.candidates.remove(position);
         let lessons = || candidate.target.state.lessons.read(cx.now.ms);
         let plan = match request.plan(&self.route, &candidate.target.config, &lessons, &candidate.mending, funding.cap)
         {
@@ -364,13 +395,20 @@ impl Selection {
                 return None;
             }
         };
+        Some(Box::new(Choice { candidate, permit, funding, key, plan, trial: None }))
+    }
+
+    /// The request goes to this target.
+    fn begin(&mut self, mut choice: Box<Choice>, cx: &mut EventContext) -> Next {
+        let candidate = &mut choice.candidate;
         self.stop_waiting(cx);
         self.budget_wait = BudgetWait::default();
         self.unpaid = None;
+        self.is_rival_unpaid = false;
         self.targets_tried += usize::from(candidate.tries == 0);
         candidate.tries += 1;
         self.notes.count_failovers_to(&candidate.target);
-        Some(Box::new(Choice { candidate, permit, funding, key, plan }))
+        Next::Attempt(choice)
     }
 
     fn join_queue(&mut self, wants: &[Tag], until: Millis, cx: &mut EventContext) -> bool {

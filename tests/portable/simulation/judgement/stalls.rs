@@ -1,0 +1,86 @@
+//! Hangs that only real requests show, and the race for a stream that has stopped in mid-answer.
+
+use serde_json::{Value, json};
+
+use super::hangs::{kinds, with_history};
+use crate::simulation::provider::{self, complete_text};
+use crate::simulation::scenario::{ANSWER, Act, Scenario};
+use crate::test;
+
+/// Sends three words at once, and the rest after `pause`.
+fn pausing(pause: u64) -> impl FnMut(&Value) -> Act {
+    move |body| {
+        let parts = provider::answer(body, provider::ANSWER, &json!({"prompt_tokens": 1, "completion_tokens": 8}));
+        let delay = |number| if number < 5 || body["max_tokens"] == 1 { 10 } else { pause };
+        Act::Send(parts.into_iter().enumerate().map(|(number, part)| (delay(number), part)).collect())
+    }
+}
+
+#[test]
+fn streams_that_all_stall_after_their_first_words_are_finished_elsewhere_and_no_more_are_sent() {
+    let stream = json!({"stream": true});
+    let mut scenario = Scenario::new(json!({}));
+    scenario.script("a", pausing(3_600_000));
+    let requests = scenario.traffic(&stream, 1_000, 120_000, 900_000);
+    for request in &requests {
+        assert_eq!(complete_text(&request.body).as_deref(), Some(provider::ANSWER));
+        assert!(request.took() < 20_000, "{}", request.took());
+    }
+    assert!(requests.iter().filter(|request| request.target() == "a").count() < 20);
+    assert!(scenario.requests_to("a") < 32 && !scenario.is_usable("a"), "{}", scenario.requests_to("a"));
+
+    scenario.always("a", ANSWER);
+    assert_eq!(scenario.ask(json!({})).target(), "a", "whole replies never stalled");
+    assert_eq!(scenario.traffic(&stream, 1_000, 32_000, 900_000).last().unwrap().target(), "a");
+    assert!(scenario.is_usable("a"));
+}
+
+#[test]
+fn prompts_that_hang_while_checks_are_answered_are_found_and_so_is_the_recovery() {
+    for fields in kinds() {
+        let mut scenario = with_history(json!({}), &fields, 1_000);
+        scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::Hang });
+        let requests = scenario.traffic(&fields, 1_000, 120_000, 900_000);
+        assert!(requests.iter().all(|request| request.target() == "b" && request.took() < 15_000));
+        assert!(scenario.requests_to("a") < 32, "{}", scenario.requests_to("a"));
+        assert_eq!(scenario.read("/fusebox/status").1["targets"][0]["state"], "silent");
+
+        scenario.always("a", ANSWER);
+        assert_eq!(scenario.traffic(&fields, 1_000, 32_000, 900_000).last().unwrap().target(), "a");
+    }
+}
+
+#[test]
+fn a_model_that_has_only_become_slow_wins_its_traffic_back() {
+    let mut scenario = with_history(json!({}), &json!({}), 1_000);
+    scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::AnswerAfter(100_000) });
+    scenario.traffic(&json!({}), 2_000, 300_000, 900_000);
+    assert!(scenario.traffic(&json!({}), 2_000, 200_000, 900_000).iter().all(|request| request.target() == "a"));
+    assert_eq!(scenario.read("/fusebox/status").1["changes"], json!([]));
+}
+
+#[test]
+fn one_stream_that_pauses_goes_on_by_itself() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.script("a", pausing(100_000));
+    let answered = scenario.ask(json!({"stream": true}));
+    assert_eq!((complete_text(&answered.body).as_deref(), scenario.requests_to("b")), (Some(provider::ANSWER), 0));
+}
+
+#[test]
+fn a_stream_that_goes_on_before_its_rival_has_a_word_keeps_its_answer() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.script("a", pausing(125_000));
+    scenario.always("b", Act::AnswerAfter(8_000));
+    let answered = scenario.ask(json!({"stream": true}));
+    assert_eq!(complete_text(&answered.body).as_deref(), Some(provider::ANSWER));
+    let attempts = |target, outcome| scenario.stat(&["fusebox_attempts_total", target, outcome]);
+    assert_eq!([attempts("target=a", "outcome=ok"), attempts("target=b", "outcome=cancelled")], [1, 1]);
+}
+
+#[test]
+fn a_stream_that_nobody_can_continue_may_pause_for_as_long_as_an_sdk_allows() {
+    let mut scenario = Scenario::new(json!({"routes": {"*": {"resume": false}}}));
+    scenario.script("a", pausing(590_000));
+    assert_eq!(complete_text(&scenario.ask(json!({"stream": true})).body).as_deref(), Some(provider::ANSWER));
+}
