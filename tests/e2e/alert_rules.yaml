@@ -113,3 +113,23 @@ tests:
     exp_alerts:
     - exp_labels: { instance: lost, severity: warning }
       exp_annotations: { summary: "lost cannot reach Redis, and enforces its limits alone." }
+
+- interval: 1m
+  input_series:
+  - { series: 'fusebox_breaker_state{job="f", target="any", model="opus"}', values: 2x9 }
+  - { series: 'fusebox_maintenance{job="f", target="any", model="opus"}', values: 0x4 1x4 }
+  - { series: 'fusebox_silent{job="f", target="hung"}', values: 1x9 }
+  - { series: 'fusebox_maintenance{job="f", target="hung"}', values: 0x4 1x4 }
+  alert_rule_test:
+  - eval_time: 3m
+    alertname: FuseboxBreakerOpen
+    exp_alerts:
+    - exp_labels: { job: f, target: any, model: opus, severity: warning }
+      exp_annotations: { summary: The breaker of any for opus is not closed. }
+  - eval_time: 3m
+    alertname: FuseboxTargetSilent
+    exp_alerts:
+    - exp_labels: { job: f, target: hung, severity: warning }
+      exp_annotations: { summary: "Calls to hung get no output, and requests avoid it." }
+  - { eval_time: 6m, alertname: FuseboxBreakerOpen }
+  - { eval_time: 6m, alertname: FuseboxTargetSilent }

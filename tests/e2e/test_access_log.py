@@ -130,7 +130,7 @@ def test_no_log_holds_a_prompt_an_answer_or_a_key(scene):
     echo = json.dumps({"error": {"message": f"{PROMPT} with {KEYS['A_KEY']}", "code": "SECRET"}})
     scene.a.once(status=400, body=echo)
     assert scene.chat()["outcome"] == "caller_error"
-    scene.a.once(status=500, body=echo)
+    scene.a.once(status=500, body=echo, times=3)
     scene.b.once(status=500, body=echo, times=3)
     assert scene.chat()["error"] == "all_targets_failed"
     scene.a.once(text=ANSWER, fault=fault("end", "after_text", after=3))

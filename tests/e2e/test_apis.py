@@ -158,8 +158,8 @@ def test_messages_reach_anthropic_with_their_own_headers(pairs, gateway):
 def test_embeddings_never_move_to_another_space(pairs, gateway):
     pair = pairs.take("two-spaces")
     pair.a.always(status=503)
-    assert {gateway.chat(pair.route, api="embeddings").status_code for _ in range(7)} == {503}
-    assert pair.calls() == (5, 0)
+    assert {gateway.chat(pair.route, api="embeddings").status_code for _ in range(2)} == {503}
+    assert pair.calls() == (2 * 3, 0)
 
 
 @pytest.mark.parametrize("http2", [False, True])

@@ -135,8 +135,8 @@ def test_cheapest_first(lab):
     apology = gateway.chat()
     assert text_of(apology).startswith("Sorry, ")
     assert apology.headers["x-fusebox-fallback"] == "true"
-    # The last of them is tried twice more.
-    assert calls(aggregator)[-6:-2] == [
+    # Each of them is then tried twice more.
+    assert calls(aggregator)[-12:-8] == [
         ("/v1/chat/completions", model, "Bearer value-of-HOLYSHEEP_API_KEY") for model in costs
     ]
 

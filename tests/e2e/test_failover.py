@@ -221,8 +221,8 @@ def test_when_every_target_fails_the_error_names_each(scene, stream):
     assert f"{scene.route}-b: reset" in error["message"]
 
     again = scene.chat(stream=stream)
-    assert (again.status_code, again.headers["x-fusebox-attempts"]) == (503, "0")
-    assert 3500 < int(again.headers["retry-after"]) <= 3603
+    assert (again.status_code, again.headers["x-fusebox-attempts"]) == (503, "6")
+    assert again.headers["retry-after"] == "1"
     assert again.headers["x-should-retry"] == "false"
     assert scene.outcomes() == {"failed": 2}
 
@@ -280,7 +280,7 @@ def test_route_limits(lab, mode):
         assert reply.headers["x-fusebox-failover"] == "dead=connect,a=provider_error,b=provider_error"
 
         reply, calls = ask("two", stream)
-        assert (reply.status_code, calls) == (503, [1, 3, 0])
+        assert (reply.status_code, calls) == (503, [3, 3, 0])
 
         reply, calls = ask("alone", stream)
         assert (reply.status_code, calls) == (503, [3, 0, 0])

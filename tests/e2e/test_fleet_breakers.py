@@ -144,8 +144,9 @@ def test_probes_are_bounded_across_the_fleet(fleet):
 
 def test_a_request_with_no_other_usable_target_needs_no_turn_to_probe(fleet):
     fleet.provider.for_model("barred").always(status=500)
-    fleet.provider.for_model("sole").once(status=500, times=2)
+    fleet.provider.for_model("sole").always(status=500)
     assert [fleet.gateways[0].chat("sole").status_code for _ in range(2)] == [503] * 2
+    fleet.provider.for_model("sole").always()
     wait_until(lambda: states(fleet, "barred") == ["open"] * 3)
     wait_until(lambda: states(fleet, "sole") == ["half_open"] * 3)
     assert answerer(fleet.gateways[2], "sole") == "sole"

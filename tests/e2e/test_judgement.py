@@ -30,8 +30,8 @@ def test_a_hang_is_found_on_default_settings_though_every_caller_gives_up_first(
         return b.counts().requests > 0
 
     wait_until(impatient_caller_reaches_b, "requests to go to b")
-    assert gateway.chat().headers["x-fusebox-failover"] in ("a=timeout", "a=open")
-    gateway.wait_for_stat("fusebox_breaker_state", 2, target="a")
+    assert gateway.chat().headers["x-fusebox-failover"] == "a=timeout"
+    gateway.wait_for_stat("fusebox_silent", 1, target="a")
     checks = [call for call in a.requests() if call.json.get("max_tokens") == 1]
     assert len(checks) >= 1
     assert a.counts().requests - len(checks) <= 6

@@ -71,7 +71,8 @@ def test_a_callout_that_envoy_resets_for_its_size_blames_nobody_but_another_rese
     never_opens = {"breaker": {"failure_threshold": 100}}
     scene = Stage(lab, 1, "filter_alone", a=SAME_SPACE | never_opens, b=SAME_SPACE).take()
     scene.a.always(status=503)
-    scene.b.script([{"body": vectors(2048)}, {"fault": fault("reset", "mid_body")}])
+    scene.b.once(body=vectors(2048))
+    scene.b.always(fault=fault("reset", "mid_body"))
     assert "32 MiB" in scene.chat(**BATCH).json()["error"]["message"]
     assert not scene.is_open(scene.b)
     assert scene.chat(api="embeddings").status_code == 503

@@ -76,7 +76,7 @@ def desk(shared_gateway, providers):
 def test_health_follows_the_breakers_and_needs_no_key(desk, providers):
     def health(query=""):
         reply = desk.call("GET", "/v1/health" + query, {})
-        return reply.status_code, reply.json()
+        return reply.status_code, {name: value for name, value in reply.json().items() if name != "last_heard_ms_ago"}
 
     assert health("?strict=1") == (200, {"status": "healthy", "circuit_state": "closed"})
     for provider, strict_status, status in zip(providers, (200, 503), ("degraded", "down"), strict=True):
@@ -179,7 +179,7 @@ def test_the_command_shows_an_outage(desk, providers):
     rows = [line.split() for line in shown.stdout.splitlines()]
     a, b = (next(row for row in rows if row[:1] == [name]) for name in "ab")
     target = desk.target("a")
-    assert (a[1], a[3:5], b[1:3]) == ("open", [str(target["requests"]), str(target["errors"])], ["closed", "-"])
+    assert (a[1], a[4:7], b[1:3]) == ("open", ["ago", str(target["requests"]), str(target["errors"])], ["closed", "-"])
     assert any(row[:3] == ["*", "chat", "b"] for row in rows)
     assert "Target a: Its breaker is open (provider_error, HTTP 500" in shown.stdout
     assert "opened: failures in a row, the last one provider_error" in shown.stdout

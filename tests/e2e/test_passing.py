@@ -129,7 +129,7 @@ def test_a_new_model_costs_what_its_family_does_and_one_with_no_price_never_pass
     assert "x-fusebox-cost-usd" not in reply.headers
     refused = gateway.chat("openai/unheard-of", headers=capped)
     assert (refused.status_code, refused.json()["error"]["code"]) == (402, "model_not_priced")
-    assert "gpt-4.1-new" not in gateway.read_admin("/stats")
+    assert "unheard-of" not in gateway.read_admin("/stats")
 
 
 def test_models_lists_only_names_that_a_client_can_use(gateway):
@@ -172,7 +172,11 @@ def test_a_model_is_found_under_the_name_that_its_host_uses(tmp_path, provider, 
         (OPENAI, {"model": "gpt-4-99"}, 'targets.t.price: provider "p" has no list price for the model "gpt-4-99"'),
         ({"kind": "vllm", "base_url": "http://gpu/v1"}, {"model": "gpt-4.1"}, "has no list price"),
         (OPENAI, {"price": "lists"}, 'expected an object of prices, or "list"'),
-        (OPENAI, {"model": "*", "check_every": "1m"}, "targets.t.check_every: a check needs a model"),
+        (
+            {"base_url": "http://127.0.0.1:1/v1"},
+            {"model": "*", "check_every": "1m"},
+            "targets.t.check_every: a check needs a model",
+        ),
     ],
 )
 def test_what_cannot_work_is_an_error_that_names_it(tmp_path, provider, target, message):

@@ -121,6 +121,21 @@ def test_format_1_opens_whole_and_is_written_back_whole(lab):
     assert (written["unlisted"], written["forced"]) == (sample["unlisted"], sample["forced"])
 
 
+@pytest.mark.slow
+def test_format_2_opens_whole_and_is_written_back_whole(lab):
+    config = chain(*lab.providers("a", "b", "c"), admin_key_env="ADMIN")
+    config["targets"]["a"]["model"] = "*"
+    sample = FORMAT_1.with_name("state_2.json")
+    state = Path(shutil.copy(sample, lab.directory / "state.json"))
+    gateway = start(lab, lab.prepare(config).config_file, "--state-dir", lab.directory)
+    left = [gateway.chat(model).headers.get("x-fusebox-failover") for model in ("opus", "haiku", "sonnet")]
+    assert left == ["a=open,b=maintenance", "a=maintenance,b=maintenance", None]
+    gateway.stop()
+
+    written, kept = json.loads(state.read_text()), json.loads(sample.read_text())
+    assert (written["format"], written["forced"], written["maintenance"]) == (2, kept["forced"], kept["maintenance"])
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [("", "EOF"), (FORMAT_1.read_text()[:300], "EOF"), ('{"format": 3}', "format 3"), ('{"format": 1}', "totals")],

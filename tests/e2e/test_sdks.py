@@ -205,4 +205,4 @@ def test_an_outage_is_not_multiplied_by_the_sdks_own_retries(pairs):
     assert raised.value.code == "all_targets_failed"
     with pytest.raises(anthropic.APIStatusError, match="No target could answer"):
         pairs.gateway.anthropic(max_retries=2).messages.create(model=pair.route, max_tokens=9, messages=HELLO)
-    assert pair.calls() == (2, 2 * 3)
+    assert pair.calls() == (2 * 3, 2 * 3)

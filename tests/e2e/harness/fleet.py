@@ -15,7 +15,7 @@ from redis.retry import Retry
 
 from . import programs, system
 from .gateway import Gateway
-from .lab import Lab
+from .lab import Lab, without_checks
 from .provider import Provider
 from .system import Json, wait_until
 
@@ -169,7 +169,7 @@ class Fleet:
 def fleet_config(provider: Provider, targets: dict[str, Json], **top_level: Any) -> Json:
     """Each target has a route of its name, which falls back on `spare`. An input token costs a tenth of a cent."""
     price = {"input": 1000, "output": 0}
-    return {
+    config = {
         "providers": {name: {"base_url": provider.url, "cluster": "demo"} for name in [*targets, "spare"]},
         "targets": {
             name: {"provider": name, "price": price, **more} for name, more in {**targets, "spare": {}}.items()
@@ -179,6 +179,7 @@ def fleet_config(provider: Provider, targets: dict[str, Json], **top_level: Any)
         "fleet": FLEET | {"sync_interval": f"{SYNC_SECONDS * 1000:.0f}ms"},
         **top_level,
     }
+    return without_checks(config)
 
 
 def join(lab: Lab, config: Json, url: str, env: dict[str, str] | None = None, **options: Any) -> Gateway:

@@ -43,11 +43,22 @@ def chain(*providers: Provider, route: Json | None = None, **top_level: Any) -> 
     }
 
 
+def without_checks(config: Json) -> Json:
+    """The same with no call of the gateway's own, except where the configuration asks for one.
+
+    A gateway that outlives a test, or whose provider holds a call, would else add to the requests that a test counts.
+    """
+    targets = {name: {"check_every": "off", **target} for name, target in config.get("targets", {}).items()}
+    return config | {"targets": targets, "breaker": {"detect_hangs": False, **config.get("breaker", {})}}
+
+
 class Lab:
     _open: ClassVar[list["Lab"]] = []
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, is_shared: bool = False) -> None:
+        """The gateways of a lab that several tests share make no checks."""
         self.directory = directory
+        self._is_shared = is_shared
         self.staged: Gateway | None = None
         self._gateways: list[Gateway] = []
         self._cleanup = ExitStack()
@@ -127,7 +138,7 @@ class Lab:
         directory.mkdir()
         gateway = kind(directory, **options)
         if config is not None:
-            gateway.config_file.write_text(json.dumps(config, indent=2))
+            gateway.config_file.write_text(json.dumps(without_checks(config) if self._is_shared else config, indent=2))
             gateway.prefix = config.get("mount", {}).get("prefix", "")
         return gateway
 

@@ -11,13 +11,11 @@ import httpx2
 from .client import Stream
 from .drop_in import token
 from .gateway import Gateway
-from .lab import Lab, Mode
+from .lab import Lab, Mode, without_checks
 from .provider import Provider
 from .system import Json
 
 PRICES = {"a": {"input": 1, "output": 2}, "b": {"input": 10, "output": 20}}
-# A scene may wait for minutes to be taken, and a check would count among its provider's requests.
-NO_CHECKS = {"check_every": "off"}
 
 
 @dataclass
@@ -101,14 +99,15 @@ class Stage:
                 target = f"{name}-{provider.name}"
                 config["providers"][target] = {"base_url": provider.url, "cluster": provider.name}
                 config["providers"][target] |= {"apis": [self.apis[provider.name]]} if self.apis else {}
-                config["targets"][target] = {"provider": target, "price": PRICES[provider.name], **NO_CHECKS, **extra}
+                config["targets"][target] = {"provider": target, "price": PRICES[provider.name], **extra}
             config["routes"][name] = {"targets": [f"{name}-a", f"{name}-b"], **self.route}
         for name in self._unused[True]:
             config["targets"][f"{name}-a"]["timeouts"] = self.short_timeouts
         # A lab has one stage at a time, so that no Envoy stands idle.
         if self.lab.staged:
             self.lab.staged.stop()
-        gateway = self.lab.staged = self.lab.gateway(config | self.settings, mode=self.mode, workers=4, jwt=self.jwt)
+        config = without_checks(config | self.settings)
+        gateway = self.lab.staged = self.lab.gateway(config, mode=self.mode, workers=4, jwt=self.jwt)
         if self.jwt:
             gateway.http.auth = _sign_in
         return gateway

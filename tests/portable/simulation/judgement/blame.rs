@@ -199,3 +199,11 @@ fn a_closed_idle_connection_blames_no_one_but_a_reset_on_a_new_one_does() {
     scenario.traffic(&json!({}), 100, 500, 5_000);
     assert_eq!((scenario.calls_to("a"), scenario.is_usable("a")), (5, false));
 }
+
+#[test]
+fn a_429_is_a_rate_limit_though_it_has_the_letters_of_a_tier() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.always("a", refusal(429, "Rate limit reached for gpt in organization org-reflex on requests per min"));
+    scenario.traffic(&json!({}), 100, 1_000, 5_000);
+    assert!(!scenario.is_usable("a"));
+}

@@ -13,8 +13,10 @@ use crate::test;
 
 const SEEDS: u64 = 24;
 const SPAN: u64 = 40_000;
-/// The documented bound: a provider that has asked for more than 5 s, and is back early, is found this much later.
+/// One documented bound: a provider that has asked for more than 5 s, and is back early, is found this much later.
 const LAG_AFTER_A_LONG_WAIT: u64 = 3_000;
+/// The other: a target whose breaker is still open must stay up while the request waits for its turn.
+const STAYS_UP_FOR: u64 = 5_000;
 /// The longest that the official SDKs sleep before each of their retries.
 const SDK_BACK_OFFS: [u64; 2] = [500, 1_000];
 
@@ -36,7 +38,6 @@ struct Weather {
 }
 
 impl Weather {
-    /// Between two outages it is up for longer than the documented bound.
     fn random(start: u64, rng: &mut fastrand::Rng) -> Self {
         let mut at = start + rng.u64(..3_000);
         let mut outage = |_| {
@@ -64,16 +65,15 @@ impl Weather {
         Act::Send(parts.into_iter().map(|part| (outage.fails_after, part)).collect())
     }
 
-    /// For a client that has no gateway, and the longest sleeps.
+    /// For a client that has no gateway, and the longest sleeps. It leaves out the two documented bounds.
     fn answers_directly(&self, mut time: u64) -> bool {
         let lag = |outage: &Outage| if outage.retry_after > Some(5) { LAG_AFTER_A_LONG_WAIT } else { 0 };
-        let outage_at =
-            |time| self.outages.iter().find(|it| (it.during.start..it.during.end + lag(it)).contains(&time));
+        let outage_at = |time| self.outages.iter().find(|it| (it.during.start..it.during.end + lag(it)).contains(&time));
         for back_off in SDK_BACK_OFFS {
-            let Some(outage) = outage_at(time) else { return true };
-            time += outage.fails_after + outage.retry_after.map_or(back_off, |seconds| seconds * 1_000);
+            time += outage_at(time).map_or(0, |it| it.fails_after + it.retry_after.map_or(back_off, |wait| wait * 1_000));
         }
-        outage_at(time).is_none()
+        let relapses = |outage: &Outage| (time..time + STAYS_UP_FOR).contains(&outage.during.start);
+        outage_at(time).is_none() && !self.outages.iter().skip(1).any(relapses)
     }
 }
 
