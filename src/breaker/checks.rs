@@ -1,7 +1,6 @@
 //! When the gateway checks a target by itself: in a silence, on a schedule, and in trouble until it recovers.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use super::circuit::Breaker;
 use super::observations::CheckSchedule;
@@ -66,8 +65,8 @@ pub(crate) enum CheckResult {
         result: CallResult,
         may_be_form: bool,
     },
-    /// The gateway gave it up.
-    Dropped,
+    /// It says nothing about the target: the gateway gave it up, or only its key was at fault.
+    Void,
 }
 
 impl TargetHandle {
@@ -144,7 +143,7 @@ impl TargetHandle {
             CheckResult::TimedOut if silence.is_none() && ticket.blames_timeout(self, now) => {
                 CallResult::Bad(Reason::Timeout)
             }
-            CheckResult::TimedOut | CheckResult::Rejected { .. } | CheckResult::Dropped => CallResult::Unknown,
+            CheckResult::TimedOut | CheckResult::Rejected { .. } | CheckResult::Void => CallResult::Unknown,
         };
         match ticket.permit {
             Some(permit) => permit.end(call_result, rng, now),
@@ -172,18 +171,25 @@ impl TargetHandle {
         let is_suspect =
             matches!(call_result, CallResult::Bad(_)) && scope.breaker().circuit(now.ms) == Circuit::Closed;
         let is_patient = silence.is_some() && ticket.timeout > ticket.waits.check_timeout();
+        if is_patient && result != CheckResult::TimedOut {
+            scope.patient_check.update(|until| *until = 0);
+        }
+        // Other checks have begun since such a one did.
+        let is_outdated = result == CheckResult::TimedOut
+            && (is_patient || (has_spoken && took > ticket.waits.scheduled_check_timeout()));
+        let is_inconclusive =
+            matches!(result, CheckResult::TimedOut | CheckResult::Void | CheckResult::Rejected { is_last_form: false });
         scope.look_at.set(now.ms);
         scope.observations.update(now, |observed| {
-            if !matches!(result, CheckResult::TimedOut | CheckResult::Dropped) {
-                observed.silence = None;
-            } else if is_patient || (has_spoken && took > ticket.waits.scheduled_check_timeout()) {
+            observed.silence = observed.silence.filter(|_| is_inconclusive);
+            if is_outdated {
                 return;
             }
             self.reschedule(&mut observed.checks, result, is_suspect, now);
         });
     }
 
-    /// The provider does not know the model that was checked.
+    /// The provider takes no request for the model that was checked, so there is no recovery to wait for.
     pub(crate) fn release_model(&self, now: Now) {
         if let Some(model) = self.scope(now.ms).model() {
             self.state.models.release(model, now);
@@ -201,7 +207,7 @@ impl TargetHandle {
     fn reschedule(&self, schedule: &mut CheckSchedule, result: CheckResult, is_suspect: bool, now: Now) {
         let is_rejected = matches!(result, CheckResult::Rejected { .. });
         let is_unsettled =
-            is_suspect || matches!(result, CheckResult::Rejected { is_last_form: false } | CheckResult::Dropped);
+            is_suspect || matches!(result, CheckResult::Rejected { is_last_form: false } | CheckResult::Void);
         schedule.due_at = self.config.checks.map(|checks| {
             now.ms
                 + match result {
@@ -277,13 +283,21 @@ impl TargetHandle {
     /// a cheap one from the catalog.
     fn with_model_to_check(mut self, scope: &Scope, now: Now) -> Option<Self> {
         if self.config.passes_model {
-            let known = self.state.models.placed().into_iter().filter(|model| model.is_known);
+            let is_in_service = |scope: &Rc<Scope>| self.pinned_to(scope).is_in_service(now);
+            let known =
+                self.state.models.placed().into_iter().filter(|model| model.is_known && is_in_service(&model.scope));
             let latest = known.max_by_key(|model| model.kept_until).map(|model| model.scope);
             let own = scope.model().or(latest.as_deref().and_then(Scope::model));
             let cheap = || self.config.provider.cheap_model(scope.observations.read(now).checks.rejections);
-            self.config = Arc::new(self.config.for_model(own.or_else(cheap)?));
+            let for_model = self.unpinned().for_model(own.or_else(cheap)?);
+            self.config = Some(for_model).filter(|model| model.is_in_service(now))?.config;
         }
         Some(self)
+    }
+
+    /// False if an operator has taken it out.
+    fn is_in_service(&self, now: Now) -> bool {
+        self.out_for_maintenance(now).is_none() && self.breaker(now.ms).forced() != Some(Force::Open)
     }
 }
 

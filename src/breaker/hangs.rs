@@ -74,7 +74,10 @@ impl TargetHandle {
     /// for everyone, since a check decides about that.
     pub(crate) fn note_stall(&self, request: u32, since: Millis, is_stream: bool, now: Now) -> bool {
         let scope = self.scope(now.ms);
-        let counts = scope.gave_output_since(since.saturating_sub(1)) && scope.silence(now).is_none();
+        let checks = scope.observations.read(now).checks;
+        let has_rejected_check = checks.last_was_rejected && checks.busy_until >= since;
+        let is_there = has_rejected_check || scope.gave_output_since(since.saturating_sub(1));
+        let counts = is_there && scope.silence(now).is_none_or(|silence| now.ms < silence.check_at());
         if counts {
             self.scope_for(Standing::Troubled, now).stalls.note_stall(is_stream, request, since, now);
         }

@@ -1,7 +1,7 @@
 //! The fixed table that gives each model of a target a breaker of its own.
 //!
-//! A place is never taken from a model, and lapses only by time. A name that the provider does not know gets none. So
-//! callers' made-up names cannot flush the table, and in an outage, when all names fail alike, they fill half at most.
+//! A model never takes another's place, and a name that the provider does not know gets none. So callers' made-up names
+//! cannot flush the table, and in an outage, when all names fail alike, they fill half of it at most.
 
 use serde::{Deserialize, Serialize};
 
@@ -67,9 +67,8 @@ impl ModelPlaces {
         }
     }
 
-    /// The provider does not know the name. A model that has answered keeps its place all the same.
     pub(super) fn release(&mut self, model: &str) {
-        for place in self.places.iter_mut().filter(|place| place.model == model && !place.is_known) {
+        for place in self.places.iter_mut().filter(|place| place.model == model) {
             place.kept_until = 0;
         }
     }

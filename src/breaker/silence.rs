@@ -34,10 +34,10 @@ impl Waits {
         self.slow.map_or(8_500, |slow| slow.saturating_mul(2).max(4_000)).min(self.longest)
     }
 
-    /// For a first output. Without a history, a whole reply may well be a long one.
+    /// For a first output. A whole reply may well be a long one.
     pub(crate) fn until_stalled(self, is_stream: bool) -> Millis {
-        let unknown = if is_stream { 30_000 } else { 120_000 };
-        self.slow.map_or(unknown, |slow| slow.saturating_mul(4).max(10_000))
+        let (shortest, unknown) = if is_stream { (15_000, 30_000) } else { (30_000, 120_000) };
+        self.slow.map_or(unknown, |slow| slow.saturating_mul(4).max(shortest))
     }
 
     /// For a stream that has had output.

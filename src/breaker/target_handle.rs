@@ -49,6 +49,10 @@ impl TargetHandle {
         Self { pinned: Some(Rc::clone(scope)), ..self.clone() }
     }
 
+    pub(super) fn unpinned(&self) -> Self {
+        Self { pinned: None, ..self.clone() }
+    }
+
     /// Each model that has a breaker of its own, by name.
     pub(crate) fn models(&self, now: Now) -> Vec<Self> {
         if !self.config.passes_model {

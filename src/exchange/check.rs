@@ -158,7 +158,7 @@ impl Check {
             reservation.settle(0, 0, now);
         }
         if self.form != Form::Deciding {
-            self.target.end_check(self.ticket, CheckResult::Dropped, &mut worker.rng, now);
+            self.target.end_check(self.ticket, CheckResult::Void, &mut worker.rng, now);
         }
     }
 
@@ -184,6 +184,12 @@ impl Check {
             return CheckResult::Rejected { is_last_form };
         }
         let mut error = error.of_a_check();
+        let has_other_key = |key: &Key| target.choose_key(0, &[key.id], now.ms).is_ok();
+        if error.is_fault_of_key(target) && self.key.as_ref().is_some_and(has_other_key) {
+            self.report((&error, FailureWeight::None), reply, gateway, now);
+            error.penalize_key(target, self.key.as_ref(), now);
+            return CheckResult::Void;
+        }
         self.report((&error, FailureWeight::Confirmed), reply, gateway, now);
         error.penalize_key(target, self.key.as_ref(), now);
         let result = error.penalize(target, &gateway.targets, now);

@@ -11,6 +11,7 @@ use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 use crate::stream::decoder::{Flow, Opening, Verdict};
 use crate::stream::pricing::Pricer;
+use crate::stream::rehearsal::Rehearsed;
 use crate::stream::writer::StreamWriter;
 
 /// What the bytes so far amount to.
@@ -32,6 +33,8 @@ pub(crate) enum ReplyProgress {
         error: Option<Vec<u8>>,
     },
     Failed(AttemptError),
+    /// A rival's continuation does not go on from where the answer is.
+    NotJoined(AttemptError),
 }
 
 impl From<AttemptError> for ReplyProgress {
@@ -45,7 +48,7 @@ impl ReplyProgress {
     pub(crate) fn usage(&self) -> Option<Usage> {
         match self {
             Self::Answer { usage, .. } => Some(*usage),
-            Self::Failed(error) => error.usage,
+            Self::Failed(error) | Self::NotJoined(error) => error.usage,
             Self::Nothing | Self::Output | Self::WholeStream(_) | Self::Refused { .. } => None,
         }
     }
@@ -71,12 +74,17 @@ pub(crate) fn decode(
     let (plain, end) = attempt.unpack(bytes, end);
     let bytes = plain.as_deref().unwrap_or(bytes);
     if let AttemptState::Opening = attempt.state() {
-        return read_opening(attempt, bytes, end);
+        let progress = if attempt.has_opened { ReplyProgress::Output } else { read_opening(attempt, bytes, end) };
+        attempt.has_opened = matches!(progress, ReplyProgress::Output);
+        return rehearse(attempt, request, (bytes, end), attempt.has_opened).unwrap_or(progress);
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
     let Some(error) = attempt.reply.connection_error(bytes) else {
         return match read_whole(attempt, request, client, status, bytes, now) {
             ReplyProgress::Refused { failure, error: None } => ReplyProgress::Refused { failure, error: plain },
+            ReplyProgress::WholeStream(events) => {
+                rehearse(attempt, request, (&events, true), true).unwrap_or(ReplyProgress::WholeStream(events))
+            }
             progress => progress,
         };
     };
@@ -93,6 +101,32 @@ fn read_opening(attempt: &mut Attempt, piece: &[u8], end: bool) -> ReplyProgress
             ReplyProgress::Refused { failure, error: Some(attempt.decoder.error_body().to_vec()) }
         }
     }
+}
+
+/// `None` unless a rival's output has to wait, or is of no use.
+fn rehearse(
+    attempt: &mut Attempt,
+    request: &ClientRequest,
+    (piece, end): (&[u8], bool),
+    has_output: bool,
+) -> Option<ReplyProgress> {
+    let rehearsed =
+        attempt.rehearsal.as_mut()?.read(&request.body, &attempt.candidate.target.config.provider, piece, end);
+    let failure = match rehearsed {
+        _ if !has_output => return None,
+        Rehearsed::Joins => return None,
+        Rehearsed::Undecided => return Some(ReplyProgress::Nothing),
+        Rehearsed::MissesJoin(failure) | Rehearsed::Breaks(failure) => failure,
+    };
+    attempt.decoder = attempt.rehearsal.take()?.decoder;
+    attempt.read_error(&request.gateway, None);
+    let said = attempt.decoder.error_body();
+    let error = AttemptError::from_broken_stream(failure, attempt.target(), said, attempt.decoder.usage(&request.body));
+    Some(match rehearsed {
+        Rehearsed::MissesJoin(_) => ReplyProgress::NotJoined(error),
+        _ if failure.fault == Fault::ContentFilter => ReplyProgress::Refused { failure, error: Some(said.to_vec()) },
+        _ => ReplyProgress::Failed(error),
+    })
 }
 
 fn missed_call() -> ReplyProgress {

@@ -8,6 +8,9 @@ use crate::config::{Millis, WILDCARD};
 use crate::provider::key_ring::KeyStatus;
 use crate::provider::reason::Reason;
 
+/// A target that gives no output may be loading a model, or working on one long job.
+const MAY_BE_BUSY_FOR: Millis = 60_000;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TargetCondition {
     Closed,
@@ -97,7 +100,8 @@ impl TargetHealth<'_> {
         } else if !self.keys.is_empty() && self.keys.iter().all(KeyStatus::is_useless) {
             down(NoKey, self.key_problems())
         } else if let Some(hang) = hang {
-            down(Silent, hang_text(hang).to_owned())
+            let level = if now >= hang.since() + MAY_BE_BUSY_FOR { Level::Down } else { Level::Degraded };
+            Some((level, Silent, hang_text(hang).to_owned()))
         } else if self.circuit == Circuit::HalfOpen && streak.is_none() && probes_succeeded > 0 {
             degraded(HalfOpen, "A probe has succeeded, and more must follow")
         } else if self.circuit == Circuit::HalfOpen {

@@ -13,6 +13,7 @@ mod join;
 pub(crate) mod meaning;
 pub(crate) mod pass_through;
 pub mod pricing;
+pub(crate) mod rehearsal;
 mod rest;
 pub mod rules;
 mod stops;

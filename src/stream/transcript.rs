@@ -11,6 +11,7 @@ use crate::translate::answer::{Answer, Block, OnStep, Step};
 use crate::translate::reader::ReplyReading;
 use crate::translate::sent::Sent;
 
+#[derive(Clone)]
 pub(crate) struct Transcript {
     /// `None` for an API whose streams can only pass through.
     pub translator: Option<&'static dyn Translator>,

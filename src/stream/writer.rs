@@ -4,6 +4,7 @@ use super::decoder::{Decoder, Flow};
 use super::encoded_stream::EncodedStream;
 use super::pass_through::PassThrough;
 use super::pricing::{PricedUsage, Pricer, Pricing};
+use super::rehearsal::Rehearsal;
 use super::transcript::Transcript;
 use crate::api::errors::ClientError;
 use crate::api::params::LIMIT_NAMES;
@@ -137,6 +138,11 @@ impl StreamWriter {
             sent.note_held_call();
         }
         self.sent()
+    }
+
+    /// For the reply that `decoder` is about to read.
+    pub(crate) fn rehearse(&self, decoder: &Decoder, request: &Request) -> Rehearsal {
+        Rehearsal::new(self.transcript.clone(), decoder.rewound(), request)
     }
 
     /// Frees all that is kept for a rescue, which can then not be made. Returns the events that had waited.

@@ -22,6 +22,7 @@ pub enum OutputForm {
 }
 
 /// The part of an answer that the client already has.
+#[derive(Clone)]
 pub struct Sent {
     form: OutputForm,
     text: String,

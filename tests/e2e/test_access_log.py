@@ -177,7 +177,7 @@ def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
     scene.stream()
     scene.a.once(text=ANSWER, fault=fault("end", "after_text", after=3))
     scene.stream()
-    scene.a.once(status=500)
+    scene.a.once(status=500, times=3)
     scene.b.once(status=500, times=3)
     scene.chat()
     scene.leave()

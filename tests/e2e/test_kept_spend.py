@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import chain, fault, fusebox, wait_until
+from harness import chain, fault, fusebox, wait_until, without_checks
 from harness.fleet import FLEET, Redis
 from harness.system import command, shipped_module
 from harness.warm import Refused
@@ -167,7 +167,7 @@ def test_spend_outlives_an_overlap_a_rename_a_damaged_file_and_joining_a_fleet(l
 @pytest.mark.slow
 def test_without_a_budget_the_next_gateway_serves_at_once_and_adds_the_last_ones_spend(lab):
     a = lab.provider(usage=ONE_DOLLAR)
-    file = lab.prepare(chain(a, tenants={"red": KEY})).config_file
+    file = lab.prepare(without_checks(chain(a, tenants={"red": KEY}))).config_file
     old = start(lab, file)
     old.chat()
     a.once(usage=ONE_DOLLAR, fault=fault("pause", "before_headers", gate="go"))

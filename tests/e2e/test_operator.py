@@ -213,6 +213,7 @@ def test_the_figures_are_exact_across_workers_and_reloads(lab):
     config = chain(cheap, dear, unpriced, baseline_price={"input": 2, "output": 8}, breaker={"min_requests": 1000})
     config["targets"]["cheap"]["price"] = {"input": 0.25, "cached_input": 0.05, "output": 1}
     config["targets"]["dear"]["price"] = {"input": 10, "output": 30}
+    config["targets"]["cheap"]["retries"] = config["targets"]["dear"]["retries"] = 0
     del config["targets"]["unpriced"]["price"]
     began = datetime.now(UTC).replace(microsecond=0)
     gateway = lab.gateway(config, live=True, workers=3)

@@ -1,4 +1,4 @@
-"""An outage is no wider and no longer than it would be without a gateway. The simulation has the rules that take minutes."""
+"""An outage is no wider and no longer than it would be without a gateway. The simulation has the slower rules."""
 
 import time
 
@@ -148,3 +148,18 @@ def test_health_comes_back_without_traffic(lab: Lab):
     b.always()
     wait_until(lambda: status(gateway)["status"] == "healthy")
     assert gateway.http.get("/v1/health").json()["last_heard_ms_ago"] < 10_000
+
+
+@pytest.mark.slow
+def test_streams_that_only_pause_are_not_given_up_for_a_rival_that_does_not_join(lab: Lab):
+    a, b = lab.provider("a"), lab.provider("b", continuation="ignore")
+    a.once(times=3, fault=fault("pause", "after_text", after=3, gate="go"))
+    gateway = lab.gateway(chain(a, b))
+
+    def act(number):
+        if number < 3:
+            return gateway.stream(seed=number).text
+        gateway.wait_for_stat("fusebox_attempts_total", 2 * 3, target="b")
+        return a.release("go")
+
+    assert in_parallel(act, 4)[:3] == [a.answer] * 3

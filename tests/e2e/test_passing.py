@@ -129,7 +129,7 @@ def test_a_new_model_costs_what_its_family_does_and_one_with_no_price_never_pass
     assert "x-fusebox-cost-usd" not in reply.headers
     refused = gateway.chat("openai/unheard-of", headers=capped)
     assert (refused.status_code, refused.json()["error"]["code"]) == (402, "model_not_priced")
-    assert "unheard-of" not in gateway.read_admin("/stats")
+    assert all("model" not in labels for labels, _ in gateway.samples("fusebox_cost_nanousd_total"))
 
 
 def test_models_lists_only_names_that_a_client_can_use(gateway):
@@ -174,7 +174,7 @@ def test_a_model_is_found_under_the_name_that_its_host_uses(tmp_path, provider, 
         (OPENAI, {"price": "lists"}, 'expected an object of prices, or "list"'),
         (
             {"base_url": "http://127.0.0.1:1/v1"},
-            {"model": "*", "check_every": "1m"},
+            {"model": "*", "check_every": "1m", "price": {"input": 1, "output": 1}},
             "targets.t.check_every: a check needs a model",
         ),
     ],

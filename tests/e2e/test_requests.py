@@ -8,7 +8,7 @@ import h2.connection
 import h2.events
 import pytest
 
-from harness import PATHS, Stage, chain, fault, in_parallel, question, text_of, wait_until
+from harness import PATHS, Stage, chain, fault, in_parallel, question, text_of, wait_until, without_checks
 from harness.system import PATIENCE
 from harness.vendors import Market
 
@@ -168,7 +168,7 @@ def test_large_requests_past_the_budget_of_bytes_get_a_503(lab):
 @pytest.mark.slow
 def test_the_largest_budget_of_bytes_can_fail_over_all_at_once(lab):
     a, b = lab.provider("a", fault=fault("reset", "before_headers", gate="go")), lab.provider("b")
-    gateway = lab.gateway(chain(a, b, limits={"max_buffered_bytes": 384 * MEGABYTE}), workers=1)
+    gateway = lab.gateway(without_checks(chain(a, b, limits={"max_buffered_bytes": 384 * MEGABYTE})), workers=1)
     body = json.dumps(large("any", 32 * MEGABYTE - 1000)).encode()
 
     def post():

@@ -2,6 +2,7 @@
 
 use super::state::{Attempt, AttemptState};
 use crate::billing::cost;
+use crate::clock::Now;
 use crate::config::Millis;
 use crate::exchange::carrier::{Cancel, Carrier};
 use crate::exchange::request::ClientRequest;
@@ -20,15 +21,15 @@ impl Attempt {
     }
 
     /// `None` for an attempt that was never sent, or that runs on and will report its own.
-    pub(crate) fn usage_if_cancelled(&self, request: &ClientRequest, now: Millis) -> Option<Usage> {
+    pub(crate) fn usage_if_cancelled(&self, request: &ClientRequest, now: Now) -> Option<Usage> {
         let seen = self.decoder.usage(&request.body);
         let unseen_until = match self.state() {
             AttemptState::Streaming(_) if !seen.estimated => return Some(seen),
             AttemptState::Streaming(progress) => progress.first_output_at,
             _ if !self.carrier_can(|carrier| carrier.cancel != Cancel::Never) => return None,
             // As for a call that has timed out.
-            _ if self.is_stuck() => return self.decoder.usage_before_output(&request.body),
-            _ => now,
+            _ if self.is_in_a_silence(now) => return self.decoder.usage_before_output(&request.body),
+            _ => now.ms,
         };
         let unseen = unseen_until.saturating_sub(self.began + READS_PROMPT_WITHIN) * TOKENS_PER_SECOND / 1_000;
         let room =

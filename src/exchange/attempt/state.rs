@@ -4,9 +4,9 @@ use super::packing::Packing;
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
 use super::watch::Watch;
-use crate::breaker::{CallResult, Circuit, Permit, TargetHandle};
+use crate::breaker::{AttemptError, CallResult, Circuit, Permit, TargetHandle};
 use crate::clock::Now;
-use crate::config::{Millis, Target};
+use crate::config::{Millis, Target, Timeouts};
 use crate::exchange::carrier::{Abilities, Cancel, Carrier, LaneId, Origin, ProviderRequest, Reading};
 use crate::exchange::context::EventContext;
 use crate::exchange::failover::{Candidate, Choice, Failover, Funding};
@@ -17,6 +17,7 @@ use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, echoes_key};
 use crate::provider::key_ring::Key;
 use crate::stream::decoder::{Decoder, Flow};
+use crate::stream::rehearsal::Rehearsal;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::{Headers, is_event_stream};
 use crate::translate::sent::Sent;
@@ -50,12 +51,18 @@ pub(crate) struct Attempt {
     pub is_prefill: bool,
     /// Its stream has ended, and its break waits to be settled.
     pub has_carrier_ended: bool,
+    /// For the rival of a stream that is only stuck.
+    pub rehearsal: Option<Box<Rehearsal>>,
+    /// It has had output, which waits for the rehearsal.
+    pub has_opened: bool,
     /// For a stream that came compressed.
     pub(super) packing: Option<Packing>,
     /// When the attempt fails for want of output.
     pub deadline: Millis,
     /// When it is left for another target, if one is usable by then. Never after `deadline`.
     first_token_deadline: Millis,
+    /// When it gets a rival at the latest, since the route's deadline is near.
+    pub(super) last_chance_at: Millis,
     /// From when it is sent, unless it is one for which no rival would do.
     pub(super) watch: Option<Watch>,
     /// It is a copy of the request for a target that has stalled, and no client waits for it.
@@ -113,8 +120,11 @@ impl Attempt {
             asks_to_continue: false,
             is_prefill: false,
             has_carrier_ended: false,
+            rehearsal: None,
+            has_opened: false,
             packing: None,
             first_token_deadline: first_token.map_or(deadline, |limit| deadline.min(now + limit)),
+            last_chance_at: failover.deadline().saturating_sub(Timeouts::PATIENCE).max(now + Timeouts::OF_SDKS / 2),
             watch: None,
             is_trial: trial.is_some(),
             reuses_connection: false,
@@ -302,6 +312,10 @@ impl Attempt {
         self.reply.read_error(gateway, (provider, self.key.as_ref()), &self.headers, said);
     }
 
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.decoder.held_bytes() + self.plan.held_bytes() + self.rehearsal.as_ref().map_or(0, |it| it.held_bytes())
+    }
+
     pub(crate) fn reading(&self) -> Reading {
         match self.state {
             AttemptState::Opening => Reading::Pieces,
@@ -315,6 +329,7 @@ impl Attempt {
         self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
         self.permit.note_first_output(now);
         self.watch.iter_mut().for_each(Watch::note_output);
+        self.rehearsal = None;
         self.decoder.rewind();
         self.packing.iter_mut().for_each(Packing::rewind);
         self.state = AttemptState::Streaming(StreamProgress::new(self.target(), self.began, now.ms));
@@ -405,6 +420,15 @@ impl Attempt {
         let entry = AttemptLog { target, outcome, status, duration_ms, translated, code, request_id, dropped, changed };
         cx.actions.extend(self.span.map(|lane| trace::attempt_ended(lane, &entry)));
         entry
+    }
+
+    /// Its continuation did not join the answer. Returns its target's second try, if it has one left.
+    pub(crate) fn note_missed_join(&mut self, error: &mut AttemptError) -> Option<Candidate> {
+        self.reply.error.code = Some("not_joined".to_owned());
+        error.detail = Some("its continuation did not join the answer".to_owned());
+        let mut candidate = self.candidate.clone();
+        candidate.mending = self.plan.insist()?;
+        Some(candidate)
     }
 
     /// Its whole answer has come.

@@ -3,7 +3,7 @@
 //! Nothing is cut here. A model that is only slow goes on, and wins if it is first.
 
 use super::state::{Attempt, AttemptState};
-use crate::breaker::{Circuit, Waits};
+use crate::breaker::{Circuit, Hang, Waits};
 use crate::clock::Now;
 use crate::config::{Millis, Timeouts};
 use crate::exchange::request::ClientRequest;
@@ -39,6 +39,11 @@ impl Attempt {
     /// Whether another target should race it. Only its own output takes that back.
     pub(crate) fn is_stuck(&self) -> bool {
         self.watch.as_ref().is_some_and(|watch| watch.is_stuck)
+    }
+
+    /// Whether its target answers nobody, so that it is taken to have done no work on this call.
+    pub(super) fn is_in_a_silence(&self, now: Now) -> bool {
+        self.is_stuck() && matches!(self.handle().scope(now.ms).hang(None, now), Some(Hang::Silence(_)))
     }
 
     pub(crate) fn has_outlasted_patience(&self, now: Millis) -> bool {
@@ -109,8 +114,11 @@ impl Attempt {
         let timeouts = self.target().timeouts;
         let limit = if self.is_pending() { timeouts.first_token } else { timeouts.idle };
         let is_late_stream = is_stream && limit.is_none() && !self.hides_progress(request);
+        // A whole reply may be a long one, so it has its time until the next target would have too little.
+        let is_last_chance = self.is_pending() && now.ms >= self.last_chance_at;
         scope.hang(Some(is_stream), now).is_some()
             || (is_overdue && has_timed_out())
+            || is_last_chance
             || (self.has_outlasted_patience(now.ms)
                 && (is_late_stream || self.handle().circuit(now.ms) == Circuit::Open))
     }

@@ -122,6 +122,12 @@ impl Notes {
         self.0.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError))
     }
 
+    /// Whether an operator has taken out every target that could have answered.
+    pub(crate) fn blame_maintenance(&self) -> bool {
+        let mut fit = self.0.iter().filter(|note| note.skip.is_none()).peekable();
+        fit.peek().is_some() && fit.all(|note| note.reason == Reason::Maintenance)
+    }
+
     /// The first skip, if every target was skipped for something in the request.
     pub(crate) fn only_skip(&self) -> Option<&Skip> {
         self.0.first()?.skip.as_ref().filter(|_| self.0.iter().all(|note| note.skip.is_some()))

@@ -78,6 +78,9 @@ impl Exchange {
                 break;
             };
             attempt.send(carrier, request, self.response.sent(), &self.failover, cx);
+            if let Some(stream) = self.response.stream().filter(|stream| stream.source().is_some()) {
+                attempt.rehearsal = Some(Box::new(stream.writer.rehearse(&attempt.decoder, &request.body)));
+            }
         }
         self.count_translations();
     }
@@ -116,6 +119,7 @@ impl Exchange {
             Some(fallback) => (Outcome::Fallback, fallback),
             None => (Outcome::Failed, refusal.reply(self.log.api)),
         };
+        let outcome = if notes.blame_maintenance() { Outcome::Rejected } else { outcome };
         self.reply(outcome, reply, Some(refusal.code), None, cx);
     }
 }

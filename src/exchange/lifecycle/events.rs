@@ -121,7 +121,7 @@ impl Exchange {
         let id = self.attempts.on_carrier(carrier).map(|attempt| attempt.id);
         let client = ClientSoFar {
             has_begun: self.response.stream().is_some(),
-            cost: id.and_then(|id| self.cost_beside(id, cx.now.ms)),
+            cost: id.and_then(|id| self.cost_beside(id, cx.now)),
         };
         match self.attempts.on_carrier(carrier) {
             Some(attempt) if attempt.is_pending() => {
@@ -135,8 +135,8 @@ impl Exchange {
                     self.bill.charge_late(&self.request, attempt, &usage, &mut self.log, cx);
                 }
                 if attempt.is_trial && matches!(progress, ReplyProgress::Answer { .. }) {
-                    attempt.note_first_output(&self.request, cx.now);
-                    attempt.handle().note_trial_answered(self.request.body.is_stream(), cx.now);
+                    let body = &self.request.body;
+                    attempt.handle().note_trial_answered(body.is_stream(), attempt.began, body.size(), cx.now);
                 }
                 attempt.close();
             }
@@ -164,6 +164,11 @@ impl Exchange {
                 self.refused(id, failure, error.as_deref().unwrap_or(bytes), cx)
             }
             ReplyProgress::Failed(error) => self.fail(id, error, cx),
+            ReplyProgress::NotJoined(mut error) => {
+                let second_try = self.attempts.get_mut(id).and_then(|attempt| attempt.note_missed_join(&mut error));
+                self.fail(id, error, cx);
+                second_try.into_iter().for_each(|candidate| self.failover.put_first(candidate));
+            }
         }
     }
 

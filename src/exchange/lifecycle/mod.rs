@@ -14,7 +14,7 @@ mod stream;
 mod whole;
 
 pub(crate) use self::oversized::OversizedReply;
-use super::attempt::Attempts;
+use super::attempt::{Attempt, Attempts};
 use super::bill::Bill;
 use super::carrier::Transport;
 use super::failover::Failover;
@@ -71,8 +71,7 @@ impl Exchange {
 
     /// Counts what the parts hold against the worker's byte budget. False if the worker has no room for it.
     fn hold_bytes(&mut self) -> bool {
-        let decoders: usize =
-            self.attempts.iter().map(|attempt| attempt.decoder.held_bytes() + attempt.plan.held_bytes()).sum();
+        let decoders: usize = self.attempts.iter().map(Attempt::held_bytes).sum();
         let text = self.response.stream().map_or(0, Stream::held_bytes);
         let body = &self.request.body;
         let needed = body.size() + decoders + text;

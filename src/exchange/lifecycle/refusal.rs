@@ -76,6 +76,12 @@ impl Exchange {
         }
         let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
         let is_clients_mistake = is_invalid && is_first_choice && attempt.plan.judges_request();
+        if fault == Fault::ContentFilter && self.attempts.pending().any(|other| other.id < id && other.is_stuck()) {
+            // The target that was asked first may still answer, but refused content goes to no further one.
+            self.failover.retain(|_| false);
+            self.response.rejection.offer(fault, rejection);
+            return self.fail(id, error, cx);
+        }
         if fault == Fault::ContentFilter || (is_clients_mistake && !tries_others) {
             self.cancel_rivals(id, cx);
             let attempt = self.attempts.get_mut(id);

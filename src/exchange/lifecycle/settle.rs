@@ -3,7 +3,8 @@
 use super::Exchange;
 use crate::billing::cost;
 use crate::breaker::{AttemptError, CallResult, Penalty};
-use crate::config::{Millis, NanoUsd};
+use crate::clock::Now;
+use crate::config::NanoUsd;
 use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::{Cancel, Origin};
 use crate::exchange::context::EventContext;
@@ -97,7 +98,7 @@ impl Exchange {
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         let runs_on = attempt.carrier_can(|carrier| carrier.cancel == Cancel::Never);
         let awaits_usage = attempt.lacks_only_usage(&self.request);
-        let usage = attempt.usage_if_cancelled(&self.request, cx.now.ms).filter(|_| !awaits_usage);
+        let usage = attempt.usage_if_cancelled(&self.request, cx.now).filter(|_| !awaits_usage);
         if attempt.is_pending() {
             self.failover.put_back(attempt.candidate.clone());
         }
@@ -121,7 +122,7 @@ impl Exchange {
     }
 
     /// What the request will cost beside this attempt, if that answers. `None` if any part has no price.
-    pub(super) fn cost_beside(&self, id: AttemptId, now: Millis) -> Option<NanoUsd> {
+    pub(super) fn cost_beside(&self, id: AttemptId, now: Now) -> Option<NanoUsd> {
         let mut rivals = self.attempts.pending().filter(|rival| rival.id != id);
         rivals.try_fold(self.bill.whole_cost()?, |sum, rival| {
             let Some(usage) = rival.usage_if_cancelled(&self.request, now) else { return Some(sum) };

@@ -6,12 +6,14 @@ use crate::config::{Fault, Millis, Resume};
 use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
 use crate::exchange::carrier::Action;
 use crate::exchange::context::EventContext;
+use crate::exchange::response::body::FALLBACK_HEADER;
 use crate::exchange::response::{Answerer, Stream, own_headers, public_headers};
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
 use crate::stream::decoder::{Decoder, Flow};
 use crate::stream::rules::ReplyRules;
+use crate::syntax::http::header;
 use crate::syntax::message::{Reply, pair};
 
 /// The access log's code for a stream that ended without its answer.
@@ -21,8 +23,11 @@ impl Exchange {
     /// The attempt's stream has real output, and feeds the client's from now on.
     pub(super) fn begin_stream(&mut self, id: AttemptId, cx: &mut EventContext) {
         self.cancel_rivals(id, cx);
-        // Any earlier source has been stuck, and has lost the race.
-        self.break_stream(Failure::BROKEN, false, cx);
+        // An earlier source has only lost a race, so it may still be asked to continue the winner.
+        if let Some(candidate) = self.source().map(|source| source.candidate.clone()) {
+            self.failover.put_back(candidate);
+            self.break_stream(Failure::BROKEN, false, cx);
+        }
         let Some(attempt) = self.attempts.get_mut(id) else { return };
         attempt.note_first_output(&self.request, cx.now);
         attempt.begin_streaming(cx.now);
@@ -135,15 +140,11 @@ impl Exchange {
         if !blames_provider {
             error.penalty = Penalty::None;
         }
-        let has_missed_join = stream.writer.has_missed_join();
-        if has_missed_join {
-            attempt.reply.error.code = Some("not_joined".to_owned());
-            error.detail = Some("its continuation did not join the answer".to_owned());
-        } else if error.reason == Reason::CallerError {
+        if error.reason == Reason::CallerError {
             // The client can act only on the provider's own words.
             error.detail.clone_from(&attempt.reply.error.message);
         }
-        let second_try = attempt.plan.insist().filter(|_| has_missed_join).map(|it| (attempt.candidate.clone(), it));
+        let second_try = stream.writer.has_missed_join().then(|| attempt.note_missed_join(&mut error)).flatten();
         // A target that fails to continue an answer says nothing about the request, unless it refuses the content.
         let is_refused =
             failure.fault == Fault::ContentFilter || (error.reason == Reason::CallerError && !attempt.is_continuation);
@@ -151,8 +152,8 @@ impl Exchange {
         stream.disconnect(attempt, &usage);
         let id = attempt.id;
         self.record_failure(id, error, cx);
-        if let Some((candidate, mending)) = second_try {
-            self.failover.ask_again(candidate, mending);
+        if let Some(candidate) = second_try {
+            self.failover.put_first(candidate);
         }
         self.failover.retain(|_| is_resumable);
         self.failover.restart(cx.now.ms);
@@ -177,10 +178,11 @@ impl Exchange {
     }
 
     /// Ends a stream that has had only keep-alives with what would have been the whole response.
-    pub(super) fn reply_in_stream(&mut self, reply: &Reply, outcome: Outcome, cx: &mut EventContext) {
+    pub(super) fn reply_in_stream(&mut self, reply: &Reply, cx: &mut EventContext) {
         let Some(stream) = self.response.stream_mut() else { return };
         let body = &self.request.body;
-        let last = match self.request.route.config.targets.first().filter(|_| outcome == Outcome::Fallback) {
+        let is_fallback_message = reply.status == 200 && header(&reply.headers, FALLBACK_HEADER).is_some();
+        let last = match self.request.route.config.targets.first().filter(|_| is_fallback_message) {
             Some(listed) => {
                 let decoder = &mut Decoder::new(ReplyRules::for_own_reply(body.api()), body);
                 let provider = &listed.target.provider;

@@ -60,7 +60,7 @@ impl Exchange {
     ) {
         self.conclude(outcome, if self.response.stream().is_some() { 200 } else { reply.status }, code, cx);
         if self.response.stream().is_some() {
-            return self.reply_in_stream(&reply, outcome, cx);
+            return self.reply_in_stream(&reply, cx);
         }
         self.response.send(reply, own_headers(&self.log, &self.failover, answerer, cx.now), cx);
     }

@@ -37,6 +37,8 @@ pub(crate) fn rejection(attempt: &Attempt, request: &ClientRequest, fault: Fault
     }
 }
 
+pub(crate) const FALLBACK_HEADER: &str = "x-fusebox-fallback";
+
 /// The route's `fallback_message` as an answer, if it has one and the API can carry it.
 pub(crate) fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes, now: Now) -> Option<Reply> {
     let text = request.route.config.fallback_message.as_deref()?;
@@ -47,7 +49,7 @@ pub(crate) fn fallback(request: &ClientRequest, log: &RequestLog, notes: &Notes,
         body = simple_body(&body, &facts);
     }
     let content_type = if request.body.is_stream() { "text/event-stream" } else { "application/json" };
-    let headers = vec![pair("content-type", content_type), pair("x-fusebox-fallback", "true")];
+    let headers = vec![pair("content-type", content_type), pair(FALLBACK_HEADER, "true")];
     Some(Reply { status: 200, headers, body })
 }
 

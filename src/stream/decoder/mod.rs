@@ -130,9 +130,14 @@ impl Decoder {
 
     /// Forgets all that was read, because the stream will be fed again from its first byte.
     pub fn rewind(&mut self) {
-        let added_input = self.counter.added_input;
-        *self = Self { finish_due: self.finish_due, ..Self::unread(self.rules.clone(), self.expected_choices) };
-        self.counter.added_input = added_input;
+        *self = self.rewound();
+    }
+
+    pub(super) fn rewound(&self) -> Self {
+        let mut unread =
+            Self { finish_due: self.finish_due, ..Self::unread(self.rules.clone(), self.expected_choices) };
+        unread.counter.added_input = self.counter.added_input;
+        unread
     }
 
     /// From now on, a stream that ends without a finish reason that is due has broken.

@@ -23,7 +23,7 @@ const MOST_BLOCKS: usize = 4096;
 /// Far more than any model writes. The last event of a Responses stream repeats all of it.
 const MOST_ANSWER_BYTES: usize = 16 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Block {
     pub kind: BlockKind,
     /// Escaped. For a call, its arguments.
@@ -82,7 +82,7 @@ pub(crate) struct AnswerRules<'a> {
     pub shows_reasoning: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Answer {
     /// Its `id` has no prefix, and its `model` is not escaped.
     pub(crate) identity: Identity,

@@ -50,7 +50,7 @@ command), $FUSEBOX_MODULE and $FUSEBOX_TRAP_MODULE choose other builds.
 from .client import PATHS, Stream, question, text_of
 from .drop_in import JWT_METADATA, TENANT_HEADER, token
 from .gateway import Gateway
-from .lab import Lab, chain
+from .lab import Lab, chain, without_checks
 from .load import flood
 from .provider import Provider, fault
 from .stage import Scene, Stage
@@ -79,4 +79,5 @@ __all__ = [
     "token",
     "trap_module",
     "wait_until",
+    "without_checks",
 ]

@@ -310,7 +310,8 @@ impl World {
         if self.hazards.accidents && is_callout && self.rng.u8(..10) == 0 {
             return drop(self.workers[place].1.connections.remove(&connection));
         }
-        let is_spared = self.hazards.last_is_healthy && target == "c";
+        // Checks go on for as long as a target fails, so the world comes to rest only if the providers recover.
+        let is_spared = (self.hazards.last_is_healthy && target == "c") || self.clients.is_empty();
         let conduct = match self.rng.u8(..100) < self.hazards.fault_percent && !is_spared {
             false => Conduct::Answers,
             true if self.hazards.only_refusals || self.rng.u8(..24) < 7 => Conduct::Refuses,

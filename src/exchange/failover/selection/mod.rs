@@ -188,6 +188,7 @@ impl Selection {
             return Next::Wait;
         }
         self.shut_out_for = None;
+        self.is_rival_unpaid = false;
         let mut full = Vec::new();
         let mut unavailable = Vec::new();
         let mut position = 0;
@@ -256,8 +257,7 @@ impl Selection {
             }
             position += 1;
         }
-        if full.is_empty()
-            && !payer.request.is_count()
+        if !payer.request.is_count()
             && let Some(next) = unavailable.into_iter().find_map(|tag| self.next_past_breaker(tag, payer, deadline, cx))
         {
             return next;
@@ -404,7 +404,6 @@ impl Selection {
         self.stop_waiting(cx);
         self.budget_wait = BudgetWait::default();
         self.unpaid = None;
-        self.is_rival_unpaid = false;
         self.targets_tried += usize::from(candidate.tries == 0);
         candidate.tries += 1;
         self.notes.count_failovers_to(&candidate.target);

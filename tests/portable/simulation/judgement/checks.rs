@@ -174,3 +174,19 @@ fn a_target_that_passes_the_model_through_is_checked_with_a_cheap_one() {
     assert_eq!(scenario.read("/v1/health").1["status"], "healthy");
     assert!(scenario.calls.iter().any(|call| !["a", "gpt-oss-20b"].contains(&&*call.target)), "it asks for the next");
 }
+
+#[test]
+fn a_pools_dead_key_is_checked_without_blame_for_its_target() {
+    let mut scenario = Scenario::new(json!({"providers": {"a": {"api_keys": [{"env": "ONE"}, {"env": "OTHER"}]}}}));
+    let mut acts = [refusal(401, "Incorrect API key"), ANSWER].into_iter();
+    scenario.script("a", move |_| acts.next().unwrap_or(refusal(401, "Incorrect API key")));
+    assert_eq!(scenario.ask(json!({})).target(), "a");
+    for _ in 0..40 {
+        scenario.wait(5_000);
+        assert_eq!(states(&mut scenario)[0], "key trouble");
+    }
+    assert_eq!(scenario.calls_to("a"), 2 + 3);
+    scenario.always("a", ANSWER);
+    scenario.wait(60_000);
+    assert_eq!(states(&mut scenario)[0], "closed");
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::simulation::scenario::{ANSWER, Act, Answered, Scenario};
+use crate::simulation::scenario::{ANSWER, Act, Answered, Scenario, refusal};
 use crate::test;
 
 pub fn kinds() -> [Value; 2] {
@@ -236,4 +236,34 @@ fn a_request_whose_limit_cannot_pay_for_a_race_leaves_the_hang_after_two_minutes
     scenario.always("a", Act::Hang);
     let answered = scenario.ask(json!({"max_tokens": 1_000}));
     assert_eq!((answered.target(), answered.took() / 1_000), ("b", 120));
+}
+
+#[test]
+fn one_whole_reply_that_hangs_alone_still_fails_over_before_its_deadline() {
+    let mut scenario = Scenario::new(json!({}));
+    scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::Hang });
+    let answered = scenario.ask(json!({}));
+    assert_eq!((answered.target(), answered.took() / 1_000), ("b", 480));
+}
+
+#[test]
+fn a_rivals_refusal_does_not_end_a_request_that_the_first_target_answers() {
+    let filtered = Act::Refuse(400, json!({"error": {"code": "content_filter", "message": "Blocked"}}));
+    for no in [filtered, refusal(400, "Unknown field")] {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.always("a", Act::AnswerAfter(18_000));
+        scenario.always("b", no);
+        let answered = scenario.ask(json!({}));
+        assert_eq!((answered.header(":status"), answered.target(), scenario.requests_to("b") > 0), ("200", "a", true));
+    }
+}
+
+#[test]
+fn an_only_target_that_loads_its_model_is_not_down() {
+    let mut scenario = Scenario::new(json!({"routes": {"*": {"targets": ["a"]}}}));
+    scenario.always("a", Act::AnswerAfter(25_000));
+    scenario.send(json!({}), 60_000);
+    scenario.wait(24_000);
+    let report = scenario.read("/fusebox/status").1;
+    assert_eq!((&report["status"], &report["incidents"]), (&json!("degraded"), &json!([])));
 }

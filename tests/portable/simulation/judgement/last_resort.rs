@@ -68,9 +68,11 @@ impl Weather {
     /// For a client that has no gateway, and the longest sleeps. It leaves out the two documented bounds.
     fn answers_directly(&self, mut time: u64) -> bool {
         let lag = |outage: &Outage| if outage.retry_after > Some(5) { LAG_AFTER_A_LONG_WAIT } else { 0 };
-        let outage_at = |time| self.outages.iter().find(|it| (it.during.start..it.during.end + lag(it)).contains(&time));
+        let outage_at =
+            |time| self.outages.iter().find(|it| (it.during.start..it.during.end + lag(it)).contains(&time));
         for back_off in SDK_BACK_OFFS {
-            time += outage_at(time).map_or(0, |it| it.fails_after + it.retry_after.map_or(back_off, |wait| wait * 1_000));
+            time +=
+                outage_at(time).map_or(0, |it| it.fails_after + it.retry_after.map_or(back_off, |wait| wait * 1_000));
         }
         let relapses = |outage: &Outage| (time..time + STAYS_UP_FOR).contains(&outage.during.start);
         outage_at(time).is_none() && !self.outages.iter().skip(1).any(relapses)
@@ -216,4 +218,16 @@ fn a_breaker_that_is_forced_open_is_never_passed() {
     scenario.operate("POST", "/fusebox/targets/a/open");
     let refused = scenario.ask(json!({}));
     assert_eq!((refused.header(":status"), refused.took(), scenario.calls_to("a")), ("503", 0, 0));
+}
+
+#[test]
+fn a_full_fallback_does_not_shut_out_a_first_target_that_is_back() {
+    let mut scenario = Scenario::new(json!({"targets": {"b": {"max_concurrency": 1}}}));
+    scenario.always("a", refusal(503, "Down"));
+    scenario.traffic(&json!({}), 100, 600, 60_000);
+    scenario.always("b", Act::AnswerAfter(30_000));
+    scenario.send(json!({}), 60_000);
+    scenario.always("a", ANSWER);
+    scenario.wait(300);
+    assert_eq!(scenario.ask(json!({})).target(), "a");
 }

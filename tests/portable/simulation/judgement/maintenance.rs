@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::api::merged;
 use crate::simulation::scenario::{Act, Scenario, refusal};
 use crate::test;
 
@@ -97,4 +98,17 @@ fn a_mistake_takes_nothing_out() {
     assert_eq!(scenario.operate("GET", &format!("{OF_A}?reason=x")).0, "405");
     assert_eq!(scenario.ask(json!({})).target(), "a");
     assert_eq!(Scenario::new(json!({})).operate("POST", &format!("{OF_A}?reason=x")).0, "403");
+}
+
+#[test]
+fn a_model_that_is_out_is_not_checked_and_its_requests_are_no_failure_of_the_route() {
+    let passing =
+        json!({"providers": {"a": {"kind": "openai"}}, "targets": {"a": {"model": "*", "check_every": "2s"}}});
+    let mut scenario = with_admin(merged(passing, json!({"routes": {"*": {"targets": ["a"]}}})));
+    scenario.ask(json!({"model": "opus"}));
+    scenario.operate("POST", "/fusebox/targets/a/maintenance?model=opus&reason=Retiring");
+    scenario.wait(1);
+    scenario.traffic(&json!({"model": "opus"}), 1_000, 10_000, 5_000);
+    assert_eq!((scenario.calls_to("opus"), &scenario.read("/fusebox/status").1["incidents"]), (1, &json!([])));
+    assert_eq!(scenario.stat(&["fusebox_requests_total", "outcome=rejected"]), 10);
 }

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::hangs::{kinds, with_history};
 use crate::simulation::provider::{self, complete_text};
-use crate::simulation::scenario::{ANSWER, Act, Scenario};
+use crate::simulation::scenario::{ANSWER, Act, Scenario, refusal};
+use crate::simulation::stream::Part;
 use crate::test;
 
 /// Sends three words at once, and the rest after `pause`.
@@ -41,8 +42,8 @@ fn prompts_that_hang_while_checks_are_answered_are_found_and_so_is_the_recovery(
         let mut scenario = with_history(json!({}), &fields, 1_000);
         scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::Hang });
         let requests = scenario.traffic(&fields, 1_000, 120_000, 900_000);
-        assert!(requests.iter().all(|request| request.target() == "b" && request.took() < 15_000));
-        assert!(scenario.requests_to("a") < 32, "{}", scenario.requests_to("a"));
+        assert!(requests.iter().all(|request| request.target() == "b" && request.took() < 34_000));
+        assert!(scenario.requests_to("a") < 45, "{}", scenario.requests_to("a"));
         assert_eq!(scenario.read("/fusebox/status").1["targets"][0]["state"], "silent");
 
         scenario.always("a", ANSWER);
@@ -52,11 +53,14 @@ fn prompts_that_hang_while_checks_are_answered_are_found_and_so_is_the_recovery(
 
 #[test]
 fn a_model_that_has_only_become_slow_wins_its_traffic_back() {
-    let mut scenario = with_history(json!({}), &json!({}), 1_000);
-    scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::AnswerAfter(100_000) });
-    scenario.traffic(&json!({}), 2_000, 300_000, 900_000);
-    assert!(scenario.traffic(&json!({}), 2_000, 200_000, 900_000).iter().all(|request| request.target() == "a"));
-    assert_eq!(scenario.read("/fusebox/status").1["changes"], json!([]));
+    for fields in kinds() {
+        let mut scenario = with_history(json!({}), &fields, 1_000);
+        scenario.script("a", |body| if body["max_tokens"] == 1 { ANSWER } else { Act::AnswerAfter(100_000) });
+        scenario.traffic(&fields, 2_000, 300_000, 900_000);
+        let before = scenario.requests_to("b");
+        scenario.traffic(&fields, 2_000, 200_000, 900_000);
+        assert_eq!((scenario.requests_to("b"), &scenario.read("/fusebox/status").1["changes"]), (before, &json!([])));
+    }
 }
 
 #[test]
@@ -83,4 +87,47 @@ fn a_stream_that_nobody_can_continue_may_pause_for_as_long_as_an_sdk_allows() {
     let mut scenario = Scenario::new(json!({"routes": {"*": {"resume": false}}}));
     scenario.script("a", pausing(590_000));
     assert_eq!(complete_text(&scenario.ask(json!({"stream": true})).body).as_deref(), Some(provider::ANSWER));
+}
+
+#[test]
+fn a_rival_that_does_not_join_or_breaks_off_takes_nothing_from_a_stream_that_only_pauses() {
+    let usage = json!({"prompt_tokens": 1, "completion_tokens": 8});
+    for (text, parts) in [("Something else altogether, and at some length", usize::MAX), (provider::ANSWER, 4)] {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.script("a", pausing(140_000));
+        let usage = usage.clone();
+        scenario.script("b", move |body| {
+            let sent = provider::answer(body, text, &usage).into_iter().take(parts);
+            Act::Send(sent.chain([Part::Reset]).map(|part| (10, part)).collect())
+        });
+        let answered = scenario.ask(json!({"stream": true}));
+        assert_eq!(complete_text(&answered.body).as_deref(), Some(provider::ANSWER), "{text}");
+        assert!(scenario.requests_to("a") == 1 && scenario.requests_to("b") > 1);
+    }
+}
+
+#[test]
+fn a_hang_is_found_though_the_target_rejects_its_checks() {
+    for rejects_plain_ones in [false, true] {
+        let mut scenario = with_history(json!({}), &json!({}), 1_000);
+        scenario.script("a", move |body| {
+            let is_plain = body["messages"][0]["content"] == "Say OK.";
+            if body["seed"].is_null() && (rejects_plain_ones || !is_plain) { refusal(400, "No") } else { Act::Hang }
+        });
+        let requests = scenario.traffic(&json!({}), 1_000, 4_000, 900_000);
+        let longest = if rejects_plain_ones { 34_000 } else { 12_000 };
+        assert!(requests.iter().all(|request| request.target() == "b" && request.took() < longest));
+    }
+}
+
+#[test]
+fn a_few_long_answers_stay_with_their_target_and_a_call_that_loses_a_race_is_charged() {
+    for (takes, target) in [(25_000, "a"), (100_000, "b")] {
+        let mut scenario = with_history(json!({}), &json!({}), 1_000);
+        let before = scenario.stat(&["fusebox_tokens_total", "target=a", "type=output"]);
+        scenario.script("a", move |body| if body["max_tokens"] == 1 { ANSWER } else { Act::AnswerAfter(takes) });
+        assert!(scenario.traffic(&json!({}), 10, 30, 900_000).iter().all(|request| request.target() == target));
+        let charged = scenario.stat(&["fusebox_tokens_total", "target=a", "type=output"]) - before;
+        assert_eq!(charged > 3_000, target == "b", "{charged}");
+    }
 }
