@@ -83,7 +83,8 @@ impl AttemptError {
         Self { reason, usage: Some(usage), ..error }
     }
 
-    /// Reads a response that this Envoy made itself, to report a connection's failure. A provider's Envoy has the same words.
+    /// Reads a response that this Envoy made itself, to report a connection's failure. A provider's Envoy has the same
+    /// words.
     pub(crate) fn from_envoy_reply(status: u16, body: &[u8]) -> Option<Self> {
         const NOT_CONNECTED: [&str; 4] =
             ["connection failure", "connection timeout", "no healthy upstream", "overflow"];

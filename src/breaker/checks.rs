@@ -196,8 +196,8 @@ impl TargetHandle {
         }
     }
 
-    /// With `check_every` written, checks probe a half-open breaker in place of users' requests. A check that is rejected
-    /// proves nothing, so then the requests probe again.
+    /// With `check_every` written, checks probe a half-open breaker in place of users' requests. A check that is
+    /// rejected proves nothing, so then the requests probe again.
     pub(super) fn is_probed_by_checks(&self, scope: &Scope, now: Now) -> bool {
         self.config.checks.is_some_and(|checks| checks.is_written)
             && !scope.observations.read(now).checks.last_was_rejected

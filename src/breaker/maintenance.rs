@@ -1,4 +1,5 @@
-//! What an operator has taken out of service for a while. It is apart from the breakers, so it erases nothing of theirs.
+//! What an operator has taken out of service for a while. It is apart from the breakers, so it erases nothing of
+//! theirs.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -31,8 +31,8 @@ impl TargetHandle {
         }
     }
 
-    /// A trial that began then has been answered. A stream shows only its whole time, which is taken for that of its first
-    /// output: a model that has become slow loses every race, and could teach that in no other way.
+    /// A trial that began then has been answered. A stream shows only its whole time, which is taken for that of its
+    /// first output: a model that has become slow loses every race, and could teach that in no other way.
     pub(crate) fn note_trial_answered(&self, is_stream: bool, began: Millis, size: usize, now: Now) {
         self.note_first_output(is_stream, now.ms.saturating_sub(began), size, now);
         self.answered_scopes(now).for_each(|scope| scope.note_output(now));

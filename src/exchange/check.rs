@@ -30,8 +30,8 @@ pub(crate) struct Check {
     began: Now,
 }
 
-/// A model may take only some of its provider's APIs, or refuse a limit of one token. So checks try each API in turn, and
-/// last a plain request, before they blame the target for a refusal.
+/// A model may take only some of its provider's APIs, or refuse a limit of one token. So checks try each API in turn,
+/// and last a plain request, before they blame the target for a refusal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
     Short,

@@ -137,6 +137,7 @@ class TestOneGateway:
         assert {reply.status_code for reply in replies} == {200}
 
 
+@pytest.mark.slow
 def test_slack_gets_a_name_as_text(lab, hook):
     config = alerting(lab.provider(), format="slack", spend={"tokens": 1})
     gateway = lab.gateway(config | {"tenant_from": {"header": "x-tenant"}, "tenants": {"*": {}}}, env=env(hook))

@@ -100,6 +100,7 @@ def test_a_broken_stream_ends_with_its_apis_error_event(pairs, gateway, api):
 
 
 @pytest.mark.parametrize("api", PATHS)
+@pytest.mark.slow
 def test_the_gateways_errors_have_the_apis_shape(gateway, pair, api):
     for side in (pair.a, pair.b):
         side.always(fault=fault("error", "after_opener"))
@@ -192,6 +193,7 @@ def test_the_simple_api_runs_as_a_chat_and_fails_over(gateway, pair):
     assert gateway.http.post("/v1/completions", json=ask).json()["content"] == pair.a.answer
 
 
+@pytest.mark.slow
 def test_a_fallback_message_comes_in_every_api_that_has_text(pairs, gateway):
     pair = pairs.take("apology")
     for side in (pair.a, pair.b):

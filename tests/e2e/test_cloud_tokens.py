@@ -106,6 +106,7 @@ def test_tokens_are_renewed_under_load_and_outlast_a_short_outage_of_their_servi
 @pytest.mark.parametrize(
     ("name", "words"), [("down", "HTTP 503"), ("wrong", "HTTP 401, invalid_client, AADSTS7000215")]
 )
+@pytest.mark.slow
 def test_a_service_that_gives_no_token_is_an_auth_failure_of_its_provider(gateway, hosts, webhook, name, words):
     webhook.wait_for(name, FIRING)
     wait_until(lambda: words in (key_of(gateway, name)["problem"] or ""), words)

@@ -254,6 +254,7 @@ def test_the_official_sdk_does_not_triple_an_outage(scene):
 
 
 @pytest.mark.parametrize("mode", ["full", "filter_alone"])
+@pytest.mark.slow
 def test_route_limits(lab, mode):
     a, b, c = lab.providers("a", "b", "c")
     config = chain(lab.dead_provider("dead"), a, b, c, breaker={"failure_threshold": 1000, "min_requests": 1000})

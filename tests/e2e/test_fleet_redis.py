@@ -57,6 +57,7 @@ def test_an_acl_user_keeps_to_its_database_and_prefix(lab, config):
     assert server.client.acl_log() == []
 
 
+@pytest.mark.slow
 def test_a_cluster_needs_a_hash_tag_and_says_so(lab, config):
     server = Redis(lab, "--cluster-enabled", "yes", "--cluster-port", free_port())
     server.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)

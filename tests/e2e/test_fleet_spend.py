@@ -157,6 +157,7 @@ def test_a_request_in_flight_holds_its_part_of_the_budget_on_every_instance(flee
     assert [held.result().status_code, waiting.result().status_code] == [200, 200]
 
 
+@pytest.mark.slow
 def test_a_burst_on_every_instance_at_once_stays_within_the_fleets_bound(lab):
     model = Writer(lab, wants=60_000)
     tenants = {"team": {"key_sha256": sha256(b"team").hexdigest(), "budget": {"usd": 5, "per": "day"}}}

@@ -123,6 +123,7 @@ def test_an_endless_stream_ends_as_length(scene):
 @pytest.mark.parametrize(
     "limit", [{"breaker": {"min_tokens_per_second": 5}}, {"timeouts": {"stream": "2s"}}], ids=["rate", "time"]
 )
+@pytest.mark.slow
 def test_a_stream_that_crawls_is_finished_by_the_next_target(lab, limit):
     scene = with_text(Stage(lab, 1, a=limit).take())
     scene.a.always(steps=[*sends(OPENER, chunk_of({"content": SENT})), *PINGS])

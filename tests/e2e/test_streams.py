@@ -127,6 +127,7 @@ def test_an_endless_opening_is_left(scene):
     assert "timeout" not in scene.attempts(scene.a)
 
 
+@pytest.mark.slow
 def test_the_last_target_may_take_its_time(lab):
     a = lab.provider("a", delay_ms=1000)
     gateway = lab.gateway(chain(a, timeouts={"first_token": "50ms"}))

@@ -15,6 +15,7 @@ def trap(gateway):
     wait_until(lambda: "unreachable" in gateway.log())
 
 
+@pytest.mark.slow
 def test_a_trap_loses_neither_the_breaker_nor_a_probe_nor_a_slot(lab):
     a, b = lab.providers("a", "b")
     breaker = {"failure_threshold": 1, "recovery_timeout": "100ms", "jitter": 0, "half_open_max_calls": 1}

@@ -6,7 +6,8 @@ use crate::config::{ConfigError, Millis, document};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
-    /// Where these two are not written, a stream gets a rival after `PATIENCE`, and is cut only when an SDK would cut it.
+    /// Where these two are not written, a stream gets a rival after `PATIENCE`, and is cut only when an SDK would cut
+    /// it.
     pub first_token: Option<Millis>,
     pub idle: Option<Millis>,
     pub response: Millis,

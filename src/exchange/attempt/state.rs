@@ -22,7 +22,8 @@ use crate::syntax::draft::Draft;
 use crate::syntax::http::{Headers, is_event_stream};
 use crate::translate::sent::Sent;
 
-/// A stream that has flowed this long shows that its target works. Waiting for its end would prolong an outage by a whole answer.
+/// A stream that has flowed this long shows that its target works. Waiting for its end would prolong an outage by a
+/// whole answer.
 const PROVES_RECOVERY: Millis = 5_000;
 
 /// A connection that its provider had closed fails within one round trip.

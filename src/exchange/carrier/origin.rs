@@ -10,7 +10,8 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    /// For a reply that came through the router. `details` gives its response code details, which costs a call to Envoy.
+    /// For a reply that came through the router. `details` gives its response code details, which costs a call to
+    /// Envoy.
     pub(crate) fn of_routed(status: u16, details: impl FnOnce() -> Vec<u8>) -> Self {
         const FAILURES: [&[u8]; 4] =
             [b"upstream_reset_", b"no_healthy_upstream", b"upstream_per_try_timeout", b"response_timeout"];

@@ -1,7 +1,8 @@
 //! The exchange, which passes events between its parts.
 //!
 //! Calls go down this list only: `listeners`, `events` and `oversized` take what the filters report, `advance` starts attempts or gives up,
-//! `race` finds rivals for them, `refusal` decides what follows a provider's no, `whole` and `stream` pass a reply to the response, and `settle` ends an attempt.
+//! `race` finds rivals for them, `refusal` decides what follows a provider's no, `whole` and `stream` pass a reply to
+//! the response, and `settle` ends an attempt.
 
 mod advance;
 mod events;

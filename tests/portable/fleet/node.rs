@@ -32,7 +32,8 @@ fn gateway(worker: &mut Worker, now: Now) -> Gateway {
     let document = json!({
         "providers": {"p": {"base_url": "http://127.0.0.1/v1"}},
         "default_price": {"input": 1, "output": 1},
-        "targets": {"a": {"provider": "p", "check_every": "off"}, "b": {"provider": "p", "max_concurrency": 10, "check_every": "off"}},
+        "targets": {"a": {"provider": "p", "check_every": "off"},
+                    "b": {"provider": "p", "check_every": "off", "max_concurrency": 10}},
         "routes": {"both": {"targets": ["a", "b"]}},
         "breaker": {"failure_threshold": 1, "recovery_timeout": "10s", "max_recovery_timeout": "30s",
                     "jitter": 0, "half_open_max_calls": 1},

@@ -267,9 +267,8 @@ impl World {
         let (tenant, place) = (self.rng.choice(TENANTS).unwrap(), self.rng.usize(..WORKERS));
         let (number, stream) = (self.tally.requests, self.rng.bool());
         // The prompt tells whose a call is, since a mended request may lose any hint.
-        let messages = [
-            json!({"role": "user", "content": format!("Say the first eight letters in Greek.|{tenant}|{number}|{route}")}),
-        ];
+        let prompt = format!("Say the first eight letters in Greek.|{tenant}|{number}|{route}");
+        let messages = [json!({"role": "user", "content": prompt})];
         let body = json!({"model": route, "stream": stream, "max_tokens": 200, "messages": messages, "seed": number});
         let key = pair("authorization", format!("Bearer {tenant}"));
         let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), key];

@@ -350,7 +350,8 @@ impl Selection {
             Err(unavailable) => return (Admission::Unavailable(unavailable), None),
         };
         let state = &candidate.target.state;
-        // The draw is inverted. With the one that ordered the targets, the first in order would always be the last to defer.
+        // The draw is inverted. With the one that ordered the targets, the first in order would always be the last to
+        // defer.
         let ramp_draw = self.may_defer(candidate, position).then(|| uniform(!self.draw, &state.name));
         let ahead = || cx.worker.queue.ahead_of(self.id, state.tag, cx.now);
         let is_last_resort = || !self.has_usable_target_from(position + 1, cx.now);
@@ -366,7 +367,8 @@ impl Selection {
         )
     }
 
-    /// Only now is the request written for the target, since that takes time. `None` if it cannot take it, or must wait.
+    /// Only now is the request written for the target, since that takes time. `None` if it cannot take it, or must
+    /// wait.
     fn take(
         &mut self,
         position: usize,
