@@ -140,11 +140,13 @@ def test_an_open_breaker_and_a_taken_slot_carry_over(gateway, pair):
     b.once(fault=fault("pause", "after_text", gate="go"))
     with gateway.open_stream() as holder:
         gateway.reconfigure(priced(config, b, 9))
+        assert gateway.stat("fusebox_breaker_state", target=a.name) == 2
+        a.always(status=500)
         assert {gateway.chat().json()["error"]["code"] for _ in range(10)} == {"queue_full"}
         b.release("go")
         assert holder.read_to_end().finished
     wait_until(lambda: gateway.chat().status_code == 200, "the slot to come back")
-    assert (a.counts().requests, b.counts().peak) == (1, 1)
+    assert (gateway.stat("fusebox_breaker_state", target=a.name), b.counts().peak) == (2, 1)
 
 
 def test_undoing_a_change_works_while_a_stream_from_before_it_still_runs(gateway, pair):

@@ -153,7 +153,7 @@ def test_health_comes_back_without_traffic(lab: Lab):
 @pytest.mark.slow
 def test_streams_that_only_pause_are_not_given_up_for_a_rival_that_does_not_join(lab: Lab):
     a, b = lab.provider("a"), lab.provider("b", continuation="ignore")
-    a.once(times=3, fault=fault("pause", "after_text", after=3, gate="go"))
+    a.once(times=3, fault=fault("pause", "after_text", after=5, gate="go"))
     gateway = lab.gateway(chain(a, b))
 
     def act(number):
