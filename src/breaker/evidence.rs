@@ -96,6 +96,10 @@ impl Evidence {
         (of_request >= threshold || of_caller >= threshold.saturating_mul(2)).then_some(reason)
     }
 
+    pub(crate) fn has_answered_other_than(&self, tenant: u32, now: Millis) -> bool {
+        self.recent_callers(now).any(|caller| caller.tenant != tenant)
+    }
+
     fn is_confirmed(&self, source: RequestKey, threshold: u64, now: Millis) -> bool {
         let failed = || self.failures.iter().map(|(failed, _)| failed);
         let mut requests: Vec<u32> = failed().map(|failed| failed.request).collect();

@@ -32,11 +32,19 @@ impl Scope {
         self.observations.read(now).silence.filter(|silence| !self.gave_output_since(silence.since))
     }
 
-    /// For streams, for whole replies, or with `None` for either. It is no fault yet: the target may only be busy.
-    pub(crate) fn hang(&self, is_stream: Option<bool>, now: Now) -> Option<Hang> {
+    /// For a request, with whether it is a stream, or with `None` for the operator. It is no fault yet: the target may
+    /// only be busy. One tenant's stalls move only that tenant, and are no news while others are answered.
+    pub(crate) fn hang(&self, request: Option<(RequestKey, bool)>, now: Now) -> Option<Hang> {
         let silence = self.silence(now).filter(|silence| silence.is_avoided(now.ms));
-        let stalls = |is_stream| Some(Hang::Stalls { is_stream, since: self.stalls.hung_since(is_stream, now)? });
-        let mut kinds = [false, true].into_iter().filter(|kind| is_stream.is_none_or(|wanted| wanted == *kind));
+        let concerns = |tenant: u32| match request {
+            Some((source, _)) => source.caller.tenant == tenant,
+            None => !self.observations.read(now).evidence.has_answered_other_than(tenant, now.ms),
+        };
+        let stalls = |is_stream| {
+            let stalled = self.stalls.stalled(is_stream, now).filter(|it| it.only_tenant.is_none_or(concerns))?;
+            Some(Hang::Stalls { is_stream, since: stalled.since })
+        };
+        let mut kinds = [false, true].into_iter().filter(|kind| request.is_none_or(|(_, wanted)| wanted == *kind));
         let hang = silence.map(|silence| Hang::Silence(silence.since)).or_else(|| kinds.find_map(stalls));
         hang.filter(|_| self.settings.get().detects_hangs && self.breaker().forced() != Some(Force::Closed))
     }
@@ -72,29 +80,29 @@ impl TargetHandle {
 
     /// A request has had no output since then, which is far longer than is usual. False while the target is silent
     /// for everyone, since a check decides about that.
-    pub(crate) fn note_stall(&self, request: u32, since: Millis, is_stream: bool, now: Now) -> bool {
+    pub(crate) fn note_stall(&self, source: RequestKey, since: Millis, is_stream: bool, now: Now) -> bool {
         let scope = self.scope(now.ms);
         let checks = scope.observations.read(now).checks;
         let has_rejected_check = checks.last_was_rejected && checks.busy_until >= since;
         let is_there = has_rejected_check || scope.gave_output_since(since.saturating_sub(1));
         let counts = is_there && scope.silence(now).is_none_or(|silence| now.ms < silence.check_at());
         if counts {
-            self.scope_for(Standing::Troubled, now).stalls.note_stall(is_stream, request, since, now);
+            self.scope_for(Standing::Troubled, now).stalls.note_stall(is_stream, source, since, now);
         }
         counts
     }
 
     /// The timeout for a copy of this request, if one should try whether the stalls are over.
-    pub(crate) fn claim_trial(&self, is_stream: bool, now: Now) -> Option<Millis> {
+    pub(crate) fn claim_trial(&self, source: RequestKey, is_stream: bool, now: Now) -> Option<Millis> {
         let scope = self.scope(now.ms);
-        let is_stalled = matches!(scope.hang(Some(is_stream), now), Some(Hang::Stalls { .. }));
+        let is_stalled = matches!(scope.hang(Some((source, is_stream)), now), Some(Hang::Stalls { .. }));
         is_stalled.then(|| scope.stalls.claim_trial(is_stream, now))?
     }
 
     /// Why a request that has another target should try that first.
     pub(crate) fn reason_to_avoid(&self, source: RequestKey, is_stream: bool, now: Now) -> Option<Reason> {
         let of_scope = |scope: &Scope| {
-            let hang = scope.hang(Some(is_stream), now).map(|_| Reason::Timeout);
+            let hang = scope.hang(Some((source, is_stream)), now).map(|_| Reason::Timeout);
             let trouble = hang.or_else(|| scope.observations.keeps_failing(source, &self.config.breaker, now));
             let is_probed = || self.is_probed_by_checks(scope, now).then_some(Reason::Open);
             // A breaker that refuses the call says more.

@@ -20,7 +20,7 @@ use crate::provider::reason::Reason;
 pub struct Observed {
     whole: Option<Latency>,
     stream: Option<Latency>,
-    evidence: Evidence,
+    pub(super) evidence: Evidence,
     pub(crate) silence: Option<Silence>,
     pub(crate) checks: CheckSchedule,
 }

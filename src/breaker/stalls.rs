@@ -7,6 +7,7 @@ use std::cell::Cell;
 
 use serde::{Deserialize, Serialize};
 
+use super::evidence::RequestKey;
 use super::record::{CopiedRecord, Record};
 use crate::clock::Now;
 use crate::config::Millis;
@@ -17,12 +18,26 @@ const STALLED_REQUESTS: usize = 3;
 const LAPSES_AFTER: Millis = 600_000;
 const SHORTEST_TRIAL: Millis = 60_000;
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Stall {
+    tenant: u32,
+    request: u32,
+    since: Millis,
+}
+
+/// Enough stalls for a hang.
+pub(super) struct Stalled {
+    pub since: Millis,
+    /// Where all are one tenant's, whose prompts may be the cause.
+    pub only_tenant: Option<u32>,
+}
+
 /// Of one kind of request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct KindStalls {
     progress_at: Millis,
-    /// The requests that have stalled since then, each with the start of its stall.
-    requests: Vec<(u32, Millis)>,
+    /// The first different requests that have stalled since then, and the first of a second tenant.
+    requests: Vec<Stall>,
     /// The last stall or trial.
     seen_at: Millis,
 }
@@ -44,25 +59,31 @@ impl Stalls {
 }
 
 impl KindStalls {
-    fn hung_since(&self, now: Millis) -> Option<Millis> {
-        let is_hung = self.requests.len() >= STALLED_REQUESTS && now < self.seen_at + LAPSES_AFTER;
-        self.requests.iter().map(|(_, since)| *since).min().filter(|_| is_hung)
+    fn only_tenant(&self) -> Option<u32> {
+        let first = self.requests.first()?.tenant;
+        self.requests.iter().all(|stall| stall.tenant == first).then_some(first)
     }
 
-    fn add_stall(&mut self, request: u32, since: Millis, now: Millis) {
+    fn hung_since(&self, now: Millis) -> Option<Millis> {
+        let is_hung = self.requests.len() >= STALLED_REQUESTS && now < self.seen_at + LAPSES_AFTER;
+        self.requests.iter().map(|stall| stall.since).min().filter(|_| is_hung)
+    }
+
+    fn add_stall(&mut self, stall: Stall, now: Millis) {
         if now >= self.seen_at + LAPSES_AFTER {
             self.requests.clear();
         }
-        let is_new = self.requests.iter().all(|(known, _)| *known != request);
-        if since >= self.progress_at && is_new && self.requests.len() < STALLED_REQUESTS {
-            self.requests.push((request, since));
+        let is_new = self.requests.iter().all(|known| known.request != stall.request);
+        let is_second_tenant = self.only_tenant().is_some_and(|tenant| tenant != stall.tenant);
+        if stall.since >= self.progress_at && is_new && (self.requests.len() < STALLED_REQUESTS || is_second_tenant) {
+            self.requests.push(stall);
             self.seen_at = now;
         }
     }
 
     fn add_progress(&mut self, at: Millis) {
         self.progress_at = self.progress_at.max(at);
-        self.requests.retain(|(_, since)| *since >= at);
+        self.requests.retain(|stall| stall.since >= at);
     }
 
     /// The timeout of a trial, if one is due. It grows with the hang, so that a model which has only become slow gets
@@ -85,16 +106,19 @@ impl StallLog {
         Self { record: CopiedRecord::new(record), unwritten_whole: Cell::default(), unwritten_stream: Cell::default() }
     }
 
-    pub(super) fn hung_since(&self, is_stream: bool, now: Now) -> Option<Millis> {
-        self.record.read(now.ms).of(is_stream).hung_since(now.ms)
+    pub(super) fn stalled(&self, is_stream: bool, now: Now) -> Option<Stalled> {
+        let stalls = self.record.read(now.ms);
+        let own = stalls.of(is_stream);
+        Some(Stalled { since: own.hung_since(now.ms)?, only_tenant: own.only_tenant() })
     }
 
     pub(super) fn note_progress(&self, is_stream: bool, now: Now) {
         if is_stream { &self.unwritten_stream } else { &self.unwritten_whole }.set(Some(now.ms));
     }
 
-    pub(super) fn note_stall(&self, is_stream: bool, request: u32, since: Millis, now: Now) {
-        self.update(now, |stalls| stalls.of_mut(is_stream).add_stall(request, since, now.ms));
+    pub(super) fn note_stall(&self, is_stream: bool, source: RequestKey, since: Millis, now: Now) {
+        let stall = Stall { tenant: source.caller.tenant, request: source.request, since };
+        self.update(now, |stalls| stalls.of_mut(is_stream).add_stall(stall, now.ms));
     }
 
     /// Returns its timeout. Only one worker gets each.

@@ -116,6 +116,7 @@ class TestOneGateway:
         hook.wait_for("flaky", *[FIRING] * 4, RESOLVED)
 
     @pytest.mark.parametrize(("target", "status", "tries"), [("dead", 503, 8), ("gone", 404, 1)])
+    @pytest.mark.slow
     def test_tries_are_bounded_and_the_url_is_never_logged(self, scene, target, status, tries):
         gateway, hook, *_ = scene
         dropped = gateway.stat(DELIVERIES, outcome="dropped")

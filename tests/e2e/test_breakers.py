@@ -125,6 +125,7 @@ def test_a_slow_call_is_no_failure_while_others_get_answers(scene):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 def test_impatient_clients_count_for_nothing_and_give_their_probe_back(lab, stream):
     a, b = lab.providers("a", "b")
     breaker = {"failure_threshold": 1, "recovery_timeout": "200ms", "jitter": 0, "half_open_max_calls": 1}

@@ -73,6 +73,7 @@ def desk(shared_gateway, providers):
             assert desk.force(target, action).status_code == 200
 
 
+@pytest.mark.slow
 def test_health_follows_the_breakers_and_needs_no_key(desk, providers):
     def health(query=""):
         reply = desk.call("GET", "/v1/health" + query, {})

@@ -3,7 +3,7 @@
 //! Nothing is cut here. A model that is only slow goes on, and wins if it is first.
 
 use super::state::{Attempt, AttemptState};
-use crate::breaker::{Circuit, Hang, Waits};
+use crate::breaker::{Circuit, Hang, RequestKey, Waits};
 use crate::clock::Now;
 use crate::config::{Millis, Timeouts};
 use crate::exchange::request::ClientRequest;
@@ -55,16 +55,15 @@ impl Attempt {
         Some(self.watch.as_ref()?.look_at.max(self.quiet_since()? + first_after))
     }
 
-    /// `fingerprint` is the request's.
-    pub(crate) fn look(&mut self, request: &ClientRequest, fingerprint: u32, now: Now) {
+    pub(crate) fn look(&mut self, request: &ClientRequest, source: RequestKey, now: Now) {
         let Some(since) = self.quiet_since().filter(|_| self.look_at().is_some_and(|due| due <= now.ms)) else {
             return;
         };
         let Some(mut watch) = self.watch.take() else { return };
         watch.look_at = now.ms + LOOK_EVERY;
         let is_overdue =
-            watch.waits.is_some_and(|waits| self.tell_target(&mut watch, waits, (request, fingerprint), since, now));
-        watch.is_stuck = watch.is_stuck || self.needs_rival(request, is_overdue, now);
+            watch.waits.is_some_and(|waits| self.tell_target(&mut watch, waits, (request, source), since, now));
+        watch.is_stuck = watch.is_stuck || self.needs_rival(request, source, is_overdue, now);
         self.watch = Some(watch);
     }
 
@@ -83,7 +82,7 @@ impl Attempt {
         &self,
         watch: &mut Watch,
         waits: Waits,
-        (request, fingerprint): (&ClientRequest, u32),
+        (request, source): (&ClientRequest, RequestKey),
         since: Millis,
         now: Now,
     ) -> bool {
@@ -93,7 +92,7 @@ impl Attempt {
             false => (waits.longest_pause(), waits.longest_pause()),
         };
         if now.ms >= since + until_stalled && !watch.has_noted_stall {
-            watch.has_noted_stall = self.handle().note_stall(fingerprint, since, is_stream, now);
+            watch.has_noted_stall = self.handle().note_stall(source, since, is_stream, now);
         }
         let is_overdue = now.ms >= since + until_overdue;
         if is_overdue && watch.overdue_at.is_none_or(|at| now.ms >= at + OVERDUE_AGAIN_AFTER) {
@@ -104,7 +103,7 @@ impl Attempt {
         is_overdue
     }
 
-    fn needs_rival(&self, request: &ClientRequest, is_overdue: bool, now: Now) -> bool {
+    fn needs_rival(&self, request: &ClientRequest, source: RequestKey, is_overdue: bool, now: Now) -> bool {
         let is_stream = request.body.is_stream();
         let scope = self.handle().scope(now.ms);
         let has_timed_out = || {
@@ -116,7 +115,7 @@ impl Attempt {
         let is_late_stream = is_stream && limit.is_none() && !self.hides_progress(request);
         // A whole reply may be a long one, so it has its time until the next target would have too little.
         let is_last_chance = self.is_pending() && now.ms >= self.last_chance_at;
-        scope.hang(Some(is_stream), now).is_some()
+        scope.hang(Some((source, is_stream)), now).is_some()
             || (is_overdue && has_timed_out())
             || is_last_chance
             || (self.has_outlasted_patience(now.ms)

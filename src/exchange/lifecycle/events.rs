@@ -62,7 +62,7 @@ impl Exchange {
     fn expire(&mut self, id: AttemptId, cx: &mut EventContext) {
         let has_rival = self.attempts.pending().any(|other| other.id != id);
         let Some(attempt) = self.attempts.get_mut(id) else { return };
-        attempt.look(&self.request, self.failover.source().request, cx.now);
+        attempt.look(&self.request, self.failover.source(), cx.now);
         if attempt.expires_at().is_none_or(|due| cx.now.ms < due) {
             return self.leave_if_unpaid(id, cx);
         }

@@ -131,3 +131,19 @@ fn a_few_long_answers_stay_with_their_target_and_a_call_that_loses_a_race_is_cha
         assert_eq!(charged > 3_000, target == "b", "{charged}");
     }
 }
+
+#[test]
+fn one_tenants_stalls_move_only_that_tenant_until_another_stalls_too() {
+    let tenants = ["one", "two", "three"].map(|name| (name.to_owned(), json!({"key_env": name})));
+    let of = |tenant: &str| json!({"user": tenant});
+    for (stalling, others_target) in [(&["one"][..], "a"), (&["one", "two"][..], "b")] {
+        let mut scenario = with_history(json!({"tenants": Value::from_iter(tenants.clone())}), &of("three"), 1_000);
+        scenario
+            .script("a", move |body| if stalling.iter().any(|it| body["user"] == *it) { Act::Hang } else { ANSWER });
+        for tenant in stalling {
+            assert!(scenario.traffic(&of(tenant), 10, 30, 900_000).iter().all(|request| request.target() == "b"));
+        }
+        assert_eq!(scenario.is_usable("a"), others_target == "a");
+        assert_eq!([scenario.ask(of("one")).target(), scenario.ask(of("three")).target()], ["b", others_target]);
+    }
+}
