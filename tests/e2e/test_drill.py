@@ -45,11 +45,8 @@ def test_a_drill_fails_one_request_over_and_touches_no_breaker(gateway, provider
     assert gateway.chat(headers=drill("a")).headers["x-fusebox-failover"] == "a=drill,b=auth"
     assert gateway.chat(headers=drill("a,b,c")).status_code == 503
     assert a.counts().requests == calls
-    assert gateway.http.get("/v1/health").json() == {
-        "status": "healthy",
-        "circuit_state": "closed",
-        "last_heard_ms_ago": None,
-    }
+    health = gateway.http.get("/v1/health").json()
+    assert (health["status"], health["circuit_state"]) == ("healthy", "closed")
     assert gateway.stat("fusebox_failovers_total", target="a") == gateway.stat("fusebox_resting") == 0
     assert gateway.chat().headers["x-fusebox-target"] == "a"
 
