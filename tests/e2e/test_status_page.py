@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from harness import chain
+from harness import chain, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -63,6 +63,12 @@ def target_row(page, name):
     return page.locator("#targets tr").filter(has=page.locator(".name", has_text=f"{name}-model at"))
 
 
+def expect_chart(paths, are_drawn):
+    """Each poll replaces the paths, and one that is replaced while it is measured has no height."""
+    heights = "paths => paths.map(path => path.getBBox().height > 0)"
+    wait_until(lambda: paths.evaluate_all(heights) == are_drawn, f"the chart's layers to be {are_drawn}")
+
+
 def test_it_asks_for_the_key_and_keeps_it_for_the_tab_only(page, guarded):
     page.goto(f"{guarded.url}/llm/fusebox/")
     enter(page, "wrong")
@@ -100,9 +106,8 @@ def test_it_shows_an_outage_where_its_traffic_went_and_what_that_costs(page, gua
     expect(page.locator("#tenants")).to_contain_text("$47.00 left of $50.00 a day")
     expect(page.locator("#changes tr").first).to_contain_text("opened: failures in a row, the last one provider_error")
     expect(page.locator("#incidents")).to_contain_text(re.compile(r"for \d+ s.*Target a: Its breaker is open"))
-    heights = "paths => paths.map(path => path.getBBox().height > 0)"
-    assert target_row(page, "a").locator("path").evaluate_all(heights) == [True, False]
-    assert target_row(page, "b").locator("path.good").evaluate_all(heights) == [True]
+    expect_chart(target_row(page, "a").locator("path"), [True, False])
+    expect_chart(target_row(page, "b").locator("path.good"), [True])
 
     page.once("dialog", lambda dialog: dialog.accept())
     target_row(page, "a").get_by_role("button", name="Close").click()
