@@ -91,7 +91,8 @@ impl TargetHandle {
         if self.state.slots.free(now) == Some(0) {
             return LastResort::Full;
         }
-        if !(is_answering || gate.is_open(now.ms) || take_probe()) {
+        // Calls are probes while it answers too, so that the gate is open by the time that its output is old.
+        if !(gate.is_open(now.ms) || take_probe() || is_answering) {
             let ends_soon = |until: Millis| until <= now.ms + SHORT_REST;
             let is_long_rest = is_resting && !self.rest_ends_at(&breakers, now.ms).is_some_and(ends_soon);
             return if is_long_rest { LastResort::Refused } else { LastResort::Wait(gate.longest_wait(every)) };

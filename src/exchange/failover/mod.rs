@@ -232,8 +232,8 @@ impl Failover {
         self.leaves_retries_to_client = true;
     }
 
-    pub(crate) fn reconnect(&mut self, candidate: Candidate) {
-        self.selection.reconnect(candidate);
+    pub(crate) fn reconnect(&mut self, candidate: Candidate, cx: &mut EventContext) {
+        self.selection.reconnect(candidate, self.deadline, cx);
     }
 
     /// Asks the target again with these mends: at once, unless another target may keep more of the request's meaning.

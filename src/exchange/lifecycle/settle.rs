@@ -39,7 +39,7 @@ impl Exchange {
         let Some(attempt) = self.attempts.get(id) else { return };
         if error.reason == Reason::Reset && attempt.met_closed_connection(cx.now.ms) {
             attempt.handle().state.connections.note_closed();
-            self.failover.reconnect(attempt.candidate.clone());
+            self.failover.reconnect(attempt.candidate.clone(), cx);
             return self.record_failure(id, AttemptError { penalty: Penalty::None, ..error }, cx);
         }
         // An SDK tries again after a provider's own 408 or 504. A target's `retries` are only for quick failures.

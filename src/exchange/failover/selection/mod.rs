@@ -163,10 +163,12 @@ impl Selection {
         true
     }
 
-    /// Tries the target again at once, and takes nothing from its retries.
-    pub(crate) fn reconnect(&mut self, candidate: Candidate) {
+    /// Tries the target again at once, and takes nothing from its retries until it has been tried so too often.
+    pub(crate) fn reconnect(&mut self, candidate: Candidate, deadline: Millis, cx: &mut EventContext) {
         if u64::from(candidate.tries) <= candidate.retries_made + u64::from(MOST_RECONNECTS) {
-            self.candidates.insert(0, candidate);
+            self.put_first(candidate);
+        } else {
+            self.retry(candidate, None, deadline, cx);
         }
     }
 

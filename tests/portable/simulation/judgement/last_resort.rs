@@ -12,6 +12,10 @@ use crate::simulation::stream::{Part, reply_parts};
 use crate::test;
 
 const SEEDS: u64 = 24;
+/// A blip resets more connections than a request makes again at once.
+const MANY_RESETS: u64 = 673;
+/// An answer from before the outage lets calls through, and is old before they have output.
+const LATE_ANSWER: u64 = 697;
 const SPAN: u64 = 40_000;
 /// One documented bound: a provider that has asked for more than 5 s, and is back early, is found this much later.
 const LAG_AFTER_A_LONG_WAIT: u64 = 3_000;
@@ -134,7 +138,7 @@ fn failures(scenario: &mut Scenario, is_stream: bool, longest_gap: u64, rng: &mu
 #[test]
 fn no_request_fails_that_a_direct_client_would_have_had_answered() {
     let (mut lost, mut all) = (0, 0);
-    for seed in 0..SEEDS {
+    for seed in (0..SEEDS).chain([MANY_RESETS, LATE_ANSWER]) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let targets = if seed % 3 == 0 { json!(["a"]) } else { json!(["a", "b"]) };
         let mut scenario = Scenario::new(json!({"routes": {"*": {"targets": targets}}}));
