@@ -77,10 +77,12 @@ impl TargetHandle {
     /// The API of a late answer, where that holds for all its calls.
     pub(crate) fn answered_api(&self) -> Option<Api> {
         let log = &self.state.rejections;
-        log.shared
-            .read::<Rejections>(&log.key)
-            .answered
-            .filter(|api| !self.config.passes_model && self.config.serves(*api))
+        self.api_known_from(&log.shared.read(&log.key))
+    }
+
+    /// One model's API says nothing about another's.
+    fn api_known_from(&self, record: &Rejections) -> Option<Api> {
+        record.answered.filter(|api| !self.config.passes_model && self.config.serves(*api))
     }
 
     /// Returns whether the target is known to reject everything, so that this one says nothing about the request.
@@ -115,7 +117,6 @@ impl TargetHandle {
         if !log.wants_check.get() || self.out_for_maintenance(now).is_some() {
             return None;
         }
-        let holds_for_model = |api: &Api| !self.config.passes_model && self.config.provider.apis.contains(api);
         let claimed = log.update(|record| {
             let is_wanted = record.calls_for_check(now) && !self.state.whole.gave_output_since(record.since);
             log.wants_check.set(is_wanted && now.ms < record.next_check_at);
@@ -123,7 +124,7 @@ impl TargetHandle {
                 record.next_check_at = now.ms + CHECK_AT_MOST_EVERY;
                 record.requests.clear();
                 let (api, model) = record.rejected.clone()?;
-                Some((record.answered.filter(holds_for_model).unwrap_or(api), model))
+                Some((self.api_known_from(record).unwrap_or(api), model))
             })?
         });
         let (api, model) = claimed.flatten()?;

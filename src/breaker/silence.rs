@@ -67,6 +67,7 @@ pub(crate) struct Silence {
     /// Of the latest overdue call, since a provider can hang for streams alone.
     pub is_stream: bool,
     pub waits: Waits,
+    /// Only the stored format has a use for it.
     overdue_calls: u32,
     first_check: Option<Millis>,
 }
@@ -75,7 +76,7 @@ impl Silence {
     pub(crate) fn add_overdue_call(known: Option<Self>, began: Millis, is_stream: bool, waits: Waits) -> Self {
         match known {
             Some(known) if known.first_check.is_some() => known,
-            Some(known) => Self { is_stream, waits, overdue_calls: known.overdue_calls.saturating_add(1), ..known },
+            Some(known) => Self { is_stream, waits, ..known },
             None => Self { since: began, is_stream, waits, overdue_calls: 1, first_check: None },
         }
     }

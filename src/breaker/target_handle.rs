@@ -62,6 +62,11 @@ impl TargetHandle {
         self.state.models.placed().iter().map(|model| self.pinned_to(&model.scope)).collect()
     }
 
+    /// Itself, and then those models.
+    pub(crate) fn with_its_models(&self, now: Now) -> impl Iterator<Item = Self> + use<> {
+        [self.clone()].into_iter().chain(self.models(now))
+    }
+
     /// The models that share one breaker, while the table is full.
     pub(crate) fn other_models(&self, now: Now) -> Option<Self> {
         let is_full = self.config.passes_model && !self.state.models.has_room(Standing::Troubled, now.ms);

@@ -27,7 +27,7 @@ impl Instance<'_> {
         for (name, text) in records {
             self.place_model(name, text, round);
         }
-        let all = self.targets.values().flat_map(|target| [target.clone()].into_iter().chain(target.models(round.now)));
+        let all = self.targets.values().flat_map(|target| target.with_its_models(round.now));
         all.filter_map(|target| merge(&target, records, instances, round)).collect()
     }
 

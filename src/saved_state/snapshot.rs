@@ -8,7 +8,7 @@ use crate::gateway::{Gateway, Worker};
 use crate::health::{Incident, IncidentKind, IncidentLog, Incidents};
 
 pub(super) fn take(gateway: &Gateway, worker: &Worker, now: Now) -> SavedState {
-    let all = gateway.targets.values().flat_map(|target| [target.clone()].into_iter().chain(target.models(now)));
+    let all = gateway.targets.values().flat_map(|target| target.with_its_models(now));
     let scopes = all.map(|target| target.scope(now.ms));
     let forced = scopes.filter_map(|scope| Some((scope.name.clone(), scope.breaker().forced()?)));
     let mut state = SavedState::new(totals(gateway, worker, now), forced.collect(), &gateway.config, &worker.shared);

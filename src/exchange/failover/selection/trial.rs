@@ -18,12 +18,9 @@ impl Selection {
         let may_be_copied =
             request.shows_health() && request.head.max_cost.is_none() && !request.body.runs_in_background();
         let (last, others) = self.candidates.split_last().filter(|_| is_first_search && may_be_copied)?;
-        let is_answered_elsewhere =
-            || others.iter().skip(position).any(|it| self.may_try(it) && it.target.is_usable(cx.now));
-        let timeout = last
-            .target
-            .claim_trial(self.source, request.body.is_stream(), cx.now)
-            .filter(|_| is_answered_elsewhere())?;
+        // Another target has to answer the client.
+        others.iter().skip(position).find(|it| self.may_try(it) && it.target.is_usable(cx.now))?;
+        let timeout = last.target.claim_trial(self.source, request.body.is_stream(), cx.now)?;
         let (Admission::Granted(permit), key) = self.admit(last, others.len(), cx) else { return None };
         let Ok(funding) = payer.fund(&last.target, Terms { may_wait: false, is_last_target: false }, cx) else {
             permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
