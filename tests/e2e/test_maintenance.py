@@ -54,6 +54,26 @@ def test_one_command_takes_a_provider_out_and_one_puts_it_back(lab: Lab):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("order", "stays_firing"), [("maintenance?reason=Looking", False), ("open", True)])
+def test_an_incident_keeps_its_cause_when_its_target_is_taken_out(lab: Lab, order, stays_firing):
+    a, b = lab.provider("a", status=503, body='{"error": {"message": "Out of GPUs"}}'), lab.provider("b")
+    gateway = lab.gateway(chain(a, b, admin_key_env="FUSEBOX_ADMIN_KEY", alerts={"open_for": 0}), env=KEY)
+
+    def report():
+        return gateway.http.get("/fusebox/status", headers=ADMIN).json()
+
+    wait_until(lambda: left(gateway) == "a=open")
+    wait_until(lambda: report()["incidents"] and report()["incident_history"], "an alert")
+    assert gateway.http.post(f"/fusebox/targets/a/{order}", headers=ADMIN).status_code == 200
+    if stays_firing:
+        wait_until(lambda: "forced" in str(report()["incidents"]), "the alert to tell of the order")
+    else:
+        wait_until(lambda: not report()["incidents"], "the alert to end")
+    cause = report()["incident_history"][0]["causes"][0]
+    assert ("HTTP 503" in cause["text"], cause["words"]) == (True, "Out of GPUs")
+
+
 @pytest.fixture(scope="module")
 def fleet(module_lab):
     server, provider = Redis(module_lab), module_lab.provider()

@@ -38,6 +38,20 @@ def test_only_the_model_that_is_overloaded_moves(lab: Lab):
     }
 
 
+@pytest.mark.slow
+def test_made_up_names_flush_no_breaker_and_get_few_labels(lab: Lab):
+    a, _, gateway = passing(lab)
+    gateway.chat("opus")
+    a.always(status=529)
+    wait_until(lambda: gateway.chat("opus").headers["x-fusebox-failover"] == "a=open")
+    answers = flood(gateway, 200, 4, lambda number: question(model=f"made-up-{number}"))
+    assert {answer.target for answer in answers} == {"b"}
+    models = {it["name"]: it["circuit_state"] for it in status(gateway)["targets"][0]["models"]}
+    assert (models["opus"] != "closed", len(models)) == (True, len(["opus", "*"]) + 32)
+    labels = {labels["model"] for labels, _ in gateway.samples("fusebox_model_calls_total", target="a")}
+    assert {"opus", "other"} <= labels and len(labels) <= len(["other"]) + 32
+
+
 def test_a_connection_that_fails_covers_every_model(lab: Lab):
     config = chain(lab.dead_provider("a"), lab.provider("b"))
     config["targets"]["a"]["model"] = "*"
@@ -69,6 +83,14 @@ def test_a_blip_of_the_only_target_costs_no_request(lab: Lab):
     answers = flood(gateway, 400, 40, lambda number: question(seed=number))
     assert {answer.status for answer in answers} == {200}
     wait_until(lambda: status(gateway)["targets"][0]["circuit_state"] == "closed")
+
+
+@pytest.mark.slow
+def test_the_gateways_own_retries_open_no_breaker(lab: Lab):
+    a = lab.provider("a", status=529)
+    gateway = lab.gateway(chain(a))
+    flood(gateway, 4, 4, lambda number: question(seed=number))
+    assert (a.counts().requests, status(gateway)["targets"][0]["circuit_state"]) == (12, "closed")
 
 
 def test_the_only_target_is_called_again_as_soon_as_it_is_back(lab: Lab):
