@@ -189,9 +189,10 @@ impl TargetHandle {
         });
     }
 
-    /// The provider takes no request for the model that was checked, so there is no recovery to wait for.
+    /// The provider takes no request for the model that was checked, so there is no recovery to wait for, unless the
+    /// whole account may be dead.
     pub(crate) fn release_model(&self, now: Now) {
-        if let Some(model) = self.scope(now.ms).model() {
+        if let Some(model) = self.scope(now.ms).model().filter(|model| !self.is_known_to_reject(model)) {
             self.state.models.release(model, now);
         }
     }

@@ -12,6 +12,9 @@ use super::target_handle::TargetHandle;
 use crate::clock::Now;
 use crate::config::Millis;
 
+/// Few models take longer than this to write a token.
+const SLOW_TOKEN: Millis = 50;
+
 impl TargetHandle {
     /// Teaches it how long a first output takes.
     pub(crate) fn note_first_output(&self, is_stream: bool, took: Millis, size: usize, now: Now) {
@@ -31,10 +34,15 @@ impl TargetHandle {
         }
     }
 
-    /// A trial that began then has been answered. A stream shows only its whole time, which is taken for that of its
-    /// first output: a model that has become slow loses every race, and could teach that in no other way.
-    pub(crate) fn note_trial_answered(&self, is_stream: bool, began: Millis, size: usize, now: Now) {
-        self.note_first_output(is_stream, now.ms.saturating_sub(began), size, now);
+    /// A trial has been answered after `took`. A model that has become slow loses every race, so only this can teach
+    /// its wait. `streamed` are the tokens of a stream, of which a trial sees only the end.
+    pub(crate) fn note_trial_answered(&self, took: Millis, streamed: Option<u64>, size: usize, now: Now) {
+        let is_stream = streamed.is_some();
+        let least_wait = took.saturating_sub(streamed.unwrap_or(0).saturating_mul(SLOW_TOKEN));
+        // A shorter wait explains no stall, and would only make the next hang harder to find.
+        if !is_stream || least_wait >= self.waits(is_stream, size, now).until_stalled(is_stream) {
+            self.note_first_output(is_stream, least_wait, size, now);
+        }
         self.answered_scopes(now).for_each(|scope| scope.note_output(now));
         self.scope(now.ms).stalls.note_progress(is_stream, now);
     }

@@ -111,6 +111,13 @@ impl TargetHandle {
         is_down
     }
 
+    /// Whether this model's requests and checks have all been rejected, and no other model has answered since.
+    pub(super) fn is_known_to_reject(&self, model: &str) -> bool {
+        let log = &self.state.rejections;
+        let record: Rejections = log.shared.read(&log.key);
+        record.down.iter().any(|(_, down)| down == model) && !self.state.whole.gave_output_since(record.down_at)
+    }
+
     /// The target with the model to ask for, and the API to ask in. Only one worker gets them at a time.
     pub(crate) fn claim_deciding_check(&self, now: Now) -> Option<(Self, Api)> {
         let log = &self.state.rejections;

@@ -74,16 +74,16 @@ pub(crate) fn decode(
     let (plain, end) = attempt.unpack(bytes, end);
     let bytes = plain.as_deref().unwrap_or(bytes);
     if let AttemptState::Opening = attempt.state() {
-        let progress = if attempt.has_opened { ReplyProgress::Output } else { read_opening(attempt, bytes, end) };
-        attempt.has_opened = matches!(progress, ReplyProgress::Output);
-        return rehearse(attempt, request, (bytes, end), attempt.has_opened).unwrap_or(progress);
+        let progress = read_opening(attempt, bytes, end);
+        let has_output = matches!(progress, ReplyProgress::Output);
+        return rehearse(attempt, request, (bytes, end), has_output, now).unwrap_or(progress);
     }
     let Some(status) = attempt.status else { return AttemptError::new(Reason::Reset).into() };
     let Some(error) = attempt.reply.connection_error(bytes) else {
         return match read_whole(attempt, request, client, status, bytes, now) {
             ReplyProgress::Refused { failure, error: None } => ReplyProgress::Refused { failure, error: plain },
             ReplyProgress::WholeStream(events) => {
-                rehearse(attempt, request, (&events, true), true).unwrap_or(ReplyProgress::WholeStream(events))
+                rehearse(attempt, request, (&events, true), true, now).unwrap_or(ReplyProgress::WholeStream(events))
             }
             progress => progress,
         };
@@ -109,9 +109,14 @@ fn rehearse(
     request: &ClientRequest,
     (piece, end): (&[u8], bool),
     has_output: bool,
+    now: Now,
 ) -> Option<ReplyProgress> {
-    let rehearsed =
-        attempt.rehearsal.as_mut()?.read(&request.body, &attempt.candidate.target.config.provider, piece, end);
+    let rehearsal = attempt.rehearsal.as_mut()?;
+    let outputs = rehearsal.decoder.output_events();
+    let rehearsed = rehearsal.read(&request.body, &attempt.candidate.target.config.provider, piece, end);
+    if rehearsal.decoder.output_events() > outputs {
+        attempt.note_held_output(now);
+    }
     let failure = match rehearsed {
         _ if !has_output => return None,
         Rehearsed::Joins => return None,

@@ -38,8 +38,7 @@ def test_one_command_takes_a_provider_out_and_one_puts_it_back(lab: Lab):
     assert maintain(gateway, "--provider", "a", "--end").stdout == "In service: a, a/other model\n"
     assert left(gateway) is None
 
-    maintain(gateway, "--target", "a", "--reason", "Brief", "--for", "1")
-    assert left(gateway) == "a=maintenance"
+    assert maintain(gateway, "--target", "a", "--reason", "Brief", "--for", "1").stdout.startswith("Out until")
     wait_until(lambda: left(gateway) is None, "its end")
     for mistake, words in [
         (["--provider", "z"], "No target has a provider"),

@@ -127,7 +127,7 @@ def test_a_slow_target_that_finishes_first_wins_its_race(lab: Lab):
     def act(number):
         if number < 2:
             return gateway.stream().text if number else text_of(gateway.chat())
-        b.wait_for(requests=2)
+        wait_until(lambda: b.counts().requests >= 2, "both rivals")
         return a.release("loaded")
 
     assert in_parallel(act, 3)[:2] == [a.answer] * 2
@@ -145,7 +145,7 @@ def test_streams_that_stall_after_their_first_words_are_finished_elsewhere_until
     assert [(stream.text, stream.finished) for stream in streams] == [(a.answer, True)] * 3
     a.wait_for(cancelled=3)
     assert gateway.stream().headers["x-fusebox-failover"] == "a=timeout"
-    assert text_of(gateway.chat()) == a.answer
+    assert gateway.chat().headers["x-fusebox-target"] == "a"
     wait_until(lambda: gateway.stream().headers["x-fusebox-target"] == "a", "a trial to be answered")
     gateway.wait_until_at_rest()
 

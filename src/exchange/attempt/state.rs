@@ -1,5 +1,7 @@
 //! One attempt and its states. docs/architecture.md has the diagram.
 
+use std::ops::RangeInclusive;
+
 use super::packing::Packing;
 use super::progress::{self, StreamProgress};
 use super::report::ReplyFacts;
@@ -54,8 +56,8 @@ pub(crate) struct Attempt {
     pub has_carrier_ended: bool,
     /// For the rival of a stream that is only stuck.
     pub rehearsal: Option<Box<Rehearsal>>,
-    /// It has had output, which waits for the rehearsal.
-    pub has_opened: bool,
+    /// When it had the first and the latest output that waits for the rehearsal.
+    pub(super) held_output: Option<RangeInclusive<Millis>>,
     /// For a stream that came compressed.
     pub(super) packing: Option<Packing>,
     /// When the attempt fails for want of output.
@@ -122,7 +124,7 @@ impl Attempt {
             is_prefill: false,
             has_carrier_ended: false,
             rehearsal: None,
-            has_opened: false,
+            held_output: None,
             packing: None,
             first_token_deadline: first_token.map_or(deadline, |limit| deadline.min(now + limit)),
             last_chance_at: failover.deadline().saturating_sub(Timeouts::PATIENCE).max(now + Timeouts::OF_SDKS / 2),
@@ -209,9 +211,20 @@ impl Attempt {
         }
         if self.shows_speed(request) {
             let body = &request.body;
-            let took = now.ms.saturating_sub(self.began);
-            self.handle().note_first_output(body.is_stream(), took, body.size(), now);
+            self.handle().note_first_output(body.is_stream(), self.wait_for_output(now.ms), body.size(), now);
         }
+    }
+
+    fn wait_for_output(&self, now: Millis) -> Millis {
+        self.held_output.as_ref().map_or(now, |held| *held.start()).saturating_sub(self.began)
+    }
+
+    /// A rival has written more, which shows that it works though it has yet to join.
+    pub(crate) fn note_held_output(&mut self, now: Now) {
+        self.held_output = Some(self.held_output.as_ref().map_or(now.ms, |held| *held.start())..=now.ms);
+        self.permit.note_output(now);
+        self.watch.iter_mut().for_each(Watch::note_output);
+        self.waive_first_token_deadline();
     }
 
     /// Teaches the target that its model gives a finish reason.
@@ -327,7 +340,7 @@ impl Attempt {
 
     /// The stream has real output, and will now pass to the client from its first byte.
     pub(crate) fn begin_streaming(&mut self, now: Now) {
-        self.handle().state.stats.first_token.record(now.ms.saturating_sub(self.began));
+        self.handle().state.stats.first_token.record(self.wait_for_output(now.ms));
         self.permit.note_first_output(now);
         self.watch.iter_mut().for_each(Watch::note_output);
         self.rehearsal = None;

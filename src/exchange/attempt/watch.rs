@@ -51,7 +51,7 @@ impl Attempt {
     }
 
     pub(super) fn look_at(&self) -> Option<Millis> {
-        let first_after = if self.is_pending() { FIRST_LOOK_AFTER } else { FIRST_LOOK_IN_A_PAUSE };
+        let first_after = if self.awaits_first_output() { FIRST_LOOK_AFTER } else { FIRST_LOOK_IN_A_PAUSE };
         Some(self.watch.as_ref()?.look_at.max(self.quiet_since()? + first_after))
     }
 
@@ -67,10 +67,16 @@ impl Attempt {
         self.watch = Some(watch);
     }
 
+    fn awaits_first_output(&self) -> bool {
+        self.is_pending() && self.held_output.is_none()
+    }
+
     /// `None` unless output is awaited of its provider.
     fn quiet_since(&self) -> Option<Millis> {
         match self.state() {
-            AttemptState::Sent | AttemptState::Opening => Some(self.began),
+            AttemptState::Sent | AttemptState::Opening => {
+                Some(self.held_output.as_ref().map_or(self.began, |held| *held.end()))
+            }
             AttemptState::Streaming(_) if self.decoder.all_finished() || self.may_be_held_up() => None,
             AttemptState::Streaming(progress) => Some(progress.quiet_since()),
             _ => None,
@@ -87,7 +93,7 @@ impl Attempt {
         now: Now,
     ) -> bool {
         let is_stream = request.body.is_stream();
-        let (until_overdue, until_stalled) = match self.is_pending() {
+        let (until_overdue, until_stalled) = match self.awaits_first_output() {
             true => (waits.until_overdue(), waits.until_stalled(is_stream)),
             false => (waits.longest_pause(), waits.longest_pause()),
         };

@@ -279,8 +279,19 @@ impl Failover {
     /// The request has output. Any later search waits anew.
     pub(crate) fn stop_waiting(&mut self, cx: &mut EventContext) {
         self.selection.stop_waiting(cx);
-        self.selection.shut_out_at = None;
-        self.selection.is_rival_unpaid = false;
+        self.selection.forget_search();
+    }
+
+    /// Rivals are to continue a stream that has only paused.
+    pub(crate) fn begin_race(&mut self, now: Millis) {
+        self.restart(now);
+        self.selection.begin_race();
+    }
+
+    /// Their calls have been cancelled.
+    pub(crate) fn call_off_race(&mut self, cx: &mut EventContext) {
+        self.selection.call_off_race();
+        self.stop_waiting(cx);
     }
 
     /// The request has its outcome.

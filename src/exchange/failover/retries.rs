@@ -21,7 +21,7 @@ pub(crate) struct TransientFailure {
     pub hint: Option<Millis>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Retries {
     /// The targets that are tried again once no other is left, each with the time from which it may be.
     last_resorts: Vec<(Candidate, Millis)>,

@@ -136,7 +136,9 @@ impl Exchange {
                 }
                 if attempt.is_trial && matches!(progress, ReplyProgress::Answer { .. }) {
                     let body = &self.request.body;
-                    attempt.handle().note_trial_answered(body.is_stream(), attempt.began, body.size(), cx.now);
+                    let took = cx.now.ms.saturating_sub(attempt.began);
+                    let streamed = body.is_stream().then(|| attempt.decoder.streamed_tokens());
+                    attempt.handle().note_trial_answered(took, streamed, body.size(), cx.now);
                 }
                 attempt.close();
             }

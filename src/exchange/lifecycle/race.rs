@@ -43,7 +43,7 @@ impl Exchange {
         running().next().filter(|_| running().all(Attempt::is_stuck))?;
         if self.source().is_some() {
             self.response.stream_mut().filter(|_| self.transport.is_piped())?.writer.prepare_continuation()?;
-            self.failover.restart(cx.now.ms);
+            self.failover.begin_race(cx.now.ms);
         }
         running().for_each(|attempt| self.failover.note_stuck(attempt.handle()));
         let written = self.written();
@@ -55,7 +55,7 @@ impl Exchange {
     /// The stream's source has gone on by itself, or has ended, so what its rivals were asked is out of date.
     pub(super) fn call_off_race(&mut self, source: AttemptId, cx: &mut EventContext) {
         self.cancel_rivals(source, cx);
-        self.failover.stop_waiting(cx);
+        self.failover.call_off_race(cx);
     }
 
     /// Leaves a stuck attempt where the limits can pay for the next one only in its place.

@@ -69,6 +69,7 @@ pub struct Decoder {
     /// The model itself chose to stop. Some servers give a reason only for a limit.
     has_chosen_to_stop: bool,
     output_events: u64,
+    output_bytes: u64,
     /// The output that is not reasoning.
     answer_bytes: u64,
     dropped_events: u64,
@@ -102,6 +103,7 @@ impl Decoder {
             is_call_bare: false,
             has_chosen_to_stop: false,
             output_events: 0,
+            output_bytes: 0,
             answer_bytes: 0,
             dropped_events: 0,
             opening: Opening::Waiting,
@@ -262,6 +264,7 @@ impl Decoder {
     fn note(&mut self, reading: &ReplyReading) {
         reading.measure(&mut self.counter);
         self.output_events += u64::from(reading.is_output());
+        self.output_bytes += reading.output_bytes as u64;
         self.answer_bytes += if reading.is_reasoning { 0 } else { reading.output_bytes as u64 };
         self.begun |= reading.choices;
         self.finished |= reading.finished;
@@ -328,6 +331,11 @@ impl Decoder {
     /// Keep-alives are not among the output events.
     pub(crate) fn output_events(&self) -> u64 {
         self.output_events
+    }
+
+    /// An estimate from the output itself, so without the reasoning that the provider hides.
+    pub(crate) fn streamed_tokens(&self) -> u64 {
+        tokens_in(self.output_bytes)
     }
 
     pub fn dropped_events(&self) -> u64 {

@@ -1,10 +1,12 @@
 //! The targets that are left to try: which is next, and when the request waits instead.
 
 mod last_resort;
+mod race;
 mod trial;
 
 use std::sync::Arc;
 
+use self::race::BeforeRace;
 use super::budget_wait::BudgetWait;
 use super::candidate::Candidate;
 use super::funding::{Funding, Payer, Terms, Unfunded};
@@ -26,6 +28,8 @@ use crate::translate::skip::Skip;
 
 /// How often one request tries a target again because its connection had been closed.
 const MOST_RECONNECTS: u32 = 8;
+/// How long a request waits for a target that is only full, before it calls one that is probably down.
+const QUEUE_FIRST_FOR: Millis = 2_500;
 
 /// A target that has admitted an attempt, and how the request is put to it.
 pub(crate) struct Choice {
@@ -67,8 +71,9 @@ pub(crate) struct Selection {
     /// The limits could not pay for a second attempt beside the one under way.
     pub is_rival_unpaid: bool,
     /// When the request first found its last targets shut, and how long the latest search was told to wait for them.
-    pub shut_out_at: Option<Millis>,
+    shut_out_at: Option<Millis>,
     shut_out_for: Option<Millis>,
+    before_race: Option<Box<BeforeRace>>,
     wake_at: Option<Millis>,
 }
 
@@ -98,6 +103,7 @@ impl Selection {
             is_rival_unpaid: false,
             shut_out_at: None,
             shut_out_for: None,
+            before_race: None,
             wake_at: None,
         }
     }
@@ -259,6 +265,13 @@ impl Selection {
             }
             position += 1;
         }
+        let until = (may_queue && !full.is_empty())
+            .then(|| *self.queued_until.get_or_insert(now + self.route.queue_timeout))
+            .filter(|until| now < *until);
+        let last_resort_at = until.map(|until| until - self.route.queue_timeout.saturating_sub(QUEUE_FIRST_FOR));
+        if last_resort_at.is_some_and(|at| now < at && !unavailable.is_empty() && self.join_queue(&full, at, cx)) {
+            return Next::Wait;
+        }
         if !payer.request.is_count()
             && let Some(next) = unavailable.into_iter().find_map(|tag| self.next_past_breaker(tag, payer, deadline, cx))
         {
@@ -268,8 +281,7 @@ impl Selection {
             self.stop_waiting(cx);
             return Next::Exhausted;
         }
-        let until = *self.queued_until.get_or_insert(now + self.route.queue_timeout);
-        if now < until && self.join_queue(&full, until, cx) {
+        if until.is_some_and(|until| self.join_queue(&full, until, cx)) {
             return Next::Wait;
         }
         self.stop_waiting(cx);

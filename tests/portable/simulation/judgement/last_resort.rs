@@ -233,5 +233,17 @@ fn a_full_fallback_does_not_shut_out_a_first_target_that_is_back() {
     scenario.send(json!({}), 60_000);
     scenario.always("a", ANSWER);
     scenario.wait(300);
-    assert_eq!(scenario.ask(json!({})).target(), "a");
+    let answered = scenario.ask(json!({}));
+    assert!(answered.target() == "a" && answered.took() < 3_000);
+}
+
+#[test]
+fn a_short_queue_for_a_healthy_target_comes_before_one_that_is_open() {
+    let mut scenario = Scenario::new(json!({"targets": {"b": {"max_concurrency": 1}}}));
+    scenario.always("a", refusal(503, "Down"));
+    scenario.traffic(&json!({}), 100, 600, 60_000);
+    scenario.always("a", Act::Hang);
+    scenario.always("b", Act::AnswerAfter(500));
+    let requests = scenario.traffic(&json!({}), 1, 4, 60_000);
+    assert!(requests.iter().all(|request| request.target() == "b" && request.took() < 2_500));
 }

@@ -75,6 +75,22 @@ fn a_refused_key_or_an_empty_account_covers_every_model() {
 }
 
 #[test]
+fn a_model_that_rejects_everything_shows_until_another_answers() {
+    let mut scenario = passing();
+    ask(&mut scenario, "opus", 0);
+    scenario.always("opus", refusal(400, "No"));
+    for number in 0..20 {
+        ask(&mut scenario, "opus", number);
+        scenario.wait(400);
+    }
+    scenario.wait(180_000);
+    assert_eq!(scenario.read("/v1/health").1["status"], "degraded");
+    ask(&mut scenario, "sonnet", 0);
+    scenario.wait(180_000);
+    assert_eq!(models(&mut scenario), json!({"sonnet": "closed"}));
+}
+
+#[test]
 fn made_up_names_take_no_place_and_in_an_outage_flush_nothing() {
     let mut scenario = passing();
     ask(&mut scenario, "opus", 0);

@@ -107,6 +107,75 @@ fn a_rival_that_does_not_join_or_breaks_off_takes_nothing_from_a_stream_that_onl
 }
 
 #[test]
+fn a_rival_that_did_not_join_during_a_pause_still_rescues_a_later_break() {
+    let usage = json!({"prompt_tokens": 1, "completion_tokens": 8});
+    let mut scenario = Scenario::new(json!({}));
+    let mut source = pausing(140_000);
+    scenario.script("a", move |body| {
+        let Act::Send(parts) = source(body) else { panic!("a pause is sent in parts") };
+        Act::Send(parts.into_iter().take(6).chain([(141_000, Part::Reset)]).collect())
+    });
+    let (clock, goes_on_at) = (scenario.clock(), scenario.now() + 140_000);
+    scenario.script("b", move |body| {
+        let unjoined = provider::answer(body, "Something else altogether, and at some length", &usage);
+        if clock() < goes_on_at { Act::Send(unjoined.into_iter().map(|part| (10, part)).collect()) } else { ANSWER }
+    });
+    let answered = scenario.ask(json!({"stream": true}));
+    assert_eq!((complete_text(&answered.body).as_deref(), scenario.requests_to("b")), (Some(provider::ANSWER), 3));
+}
+
+#[test]
+fn a_rival_that_reasons_before_it_joins_has_not_stalled_and_is_not_taken_for_slow() {
+    let stream = json!({"stream": true});
+    let routes = json!({"routes": {"back": {"targets": ["b", "a"]}}});
+    for b in [json!({"provider": "b"}), json!({"timeouts": {"first_token": 10}})] {
+        let mut scenario = Scenario::with([routes.clone(), json!({"targets": {"b": b}})]);
+        let to_b = json!({"stream": true, "model": "back"});
+        scenario.traffic(&to_b, 200, 1_000, 5_000);
+        scenario.script("a", pausing(3_600_000));
+        scenario.script("b", |body| {
+            let thought = json!({"id": "c", "choices": [{"index": 0, "delta": {"reasoning_content": "Hm. "}}]});
+            let think = |step: u64| (step * 500, Part::Body(format!("data: {thought}\n\n").into(), false));
+            let mut parts = provider::answer(body, provider::ANSWER, &json!({})).into_iter();
+            let head = parts.next().map(|head| (10, head));
+            Act::Send(head.into_iter().chain((1..80).map(think)).chain(parts.map(|part| (40_000, part))).collect())
+        });
+        let requests: Vec<_> =
+            (0..3).map(|seed| scenario.send(json!({"stream": true, "seed": seed}), 900_000)).collect();
+        scenario.wait(45_000);
+        assert!(scenario.is_usable("b"));
+        for request in requests {
+            assert_eq!(complete_text(&scenario.response_to(request).body).as_deref(), Some(provider::ANSWER));
+        }
+
+        scenario.always("a", ANSWER);
+        scenario.traffic(&stream, 1_000, 32_000, 900_000);
+        scenario.always("b", Act::Hang);
+        assert!(scenario.ask(to_b).took() < 15_000);
+    }
+}
+
+#[test]
+fn a_trial_with_a_long_answer_does_not_put_off_the_finding_of_the_next_hang() {
+    let stream = json!({"stream": true});
+    let mut scenario = with_history(json!({}), &stream, 200);
+    scenario.script("a", pausing(3_600_000));
+    scenario.traffic(&stream, 10, 30, 900_000);
+    scenario.script("a", |body| {
+        let parts = provider::answer(body, &"word ".repeat(1_000), &json!({}));
+        Act::Send(parts.into_iter().zip(1..).map(|(part, number)| (number * 40, part)).collect())
+    });
+    scenario.wait(6_000);
+    assert_eq!(scenario.ask(stream.clone()).target(), "b");
+    scenario.wait(45_000);
+    assert!(scenario.is_usable("a"));
+
+    scenario.always("a", Act::Hang);
+    let answered = scenario.ask(stream);
+    assert!(answered.target() == "b" && answered.took() < 10_000, "{}", answered.took());
+}
+
+#[test]
 fn a_hang_is_found_though_the_target_rejects_its_checks() {
     for rejects_plain_ones in [false, true] {
         let mut scenario = with_history(json!({}), &json!({}), 1_000);
