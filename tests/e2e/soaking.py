@@ -126,6 +126,9 @@ class Ask:
         """What is wrong with this response, or None."""
         if (self.tenant, status) == ("poor", 402):
             return None
+        # The last of a budget may pay for the first target, and not for a fallback.
+        if self.tenant == "poor" and status in (429, 503) and b"pay for another target. The tenant's budget" in content:
+            return None
         response, route = httpx2.Response(status, content=content), self.body["model"]
         if self.api == "embeddings" and status == 200:
             return None if response.json()["data"][0]["embedding"] else f"no vector: {content[:6000]!r}"
