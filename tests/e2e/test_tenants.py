@@ -169,8 +169,9 @@ def test_shared_data_does_not_grow_with_new_names_and_keys(gateway):
         gateway.wait_for_stat("fusebox_in_flight", 0)
         return gateway.stat("fusebox_shared_data_bytes"), gateway.admin.get("/stats?filter=fusebox_").text.count("\n")
 
-    size, series = send(0, 1000)
-    size_after, series_after = send(1000, 2 * NAMES)
+    # The first run is as long as the second, since the counts of the last minute grow until they cover one.
+    size, series = send(0, 2 * NAMES)
+    size_after, series_after = send(2 * NAMES, 2 * NAMES)
     assert size > 0
     # A breaker's window and the width of its counters are all that varies.
     assert abs(size_after - size) < 200
