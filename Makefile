@@ -114,12 +114,15 @@ soak: module command envoy $(VENV)/.installed ## Send 100,000 requests to each p
 	FUSEBOX_SOAK_REQUESTS=$${FUSEBOX_SOAK_REQUESTS:-100000} "$(VENV)/bin/pytest" -s tests/e2e/test_soak.py
 	FUSEBOX_SOAK_NAMES=100000 "$(VENV)/bin/pytest" tests/e2e/test_tenants.py -k shared_data_does_not_grow
 
-FLOOR := --manifest-path tests/bench/floor/Cargo.toml --target wasm32-wasip1 --target-dir "$(TARGET)/floor"
+BENCH := --manifest-path tests/bench/Cargo.toml --target-dir "$(TARGET)/bench"
+FLOOR := $(BENCH) --package floor --target wasm32-wasip1
+TURNS := $(BENCH) --package turns
 
 bench: release envoy redis $(VENV)/.installed $(PEERS:%=.tools/%/.installed) ## Compare with plain Envoy, and with PEERS="tensorzero litellm"
 	cargo build --release $(FLOOR)
+	cargo build --release $(TURNS)
 	FUSEBOX="$(TARGET)/release/fusebox" PYTHONPATH=tests:tests/e2e "$(VENV)/bin/python" -m bench \
-		--floor "$(TARGET)/floor/wasm32-wasip1/release/floor.wasm" --peers $(PEERS) $(ARGS)
+		--built "$(TARGET)/bench" --peers $(PEERS) $(ARGS)
 
 # Clippy links nothing, so naming a libFuzzer that does not exist spares it the build of the real one.
 lint: rust-tools cargo-deny $(VENV)/.installed fuzz/Cargo.lock ## Check formats, lints, types and dependencies
@@ -131,8 +134,9 @@ lint: rust-tools cargo-deny $(VENV)/.installed fuzz/Cargo.lock ## Check formats,
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	CUSTOM_LIBFUZZER_PATH="$(TARGET)/libunused.a" \
 		cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "$(TARGET)" -- -D warnings
-	rustfmt --check --edition 2024 tests/bench/floor/lib.rs
+	cargo fmt --check --all --manifest-path tests/bench/Cargo.toml
 	cargo clippy $(FLOOR) -- -D warnings
+	cargo clippy $(TURNS) -- -D warnings
 	cargo fetch --locked
 	cargo-deny --offline --locked check licenses bans sources
 	"$(VENV)/bin/ruff" format --check

@@ -1,4 +1,4 @@
-"""A coding agent's request in Messages and in Responses: a system prompt, 20 tools, then a tool loop."""
+"""A coding agent's request in each API: a system prompt, 20 tools, then a tool loop."""
 
 import json
 
@@ -16,6 +16,17 @@ _SCHEMA = {
 _TOOLS = [{"name": f"tool_{number}", "description": _DESCRIPTION} for number in range(20)]
 _TASK = {"role": "user", "content": "Fix the failing test."}
 _REMARK, _ARGUMENTS, _RESULT = "I will read the next file.", {"argument_0": "src/main.py"}, _LINE * 20
+
+
+def _chat(steps: int) -> Json:
+    history: list[Json] = [{"role": "system", "content": _INSTRUCTIONS}, _TASK]
+    for step in range(steps):
+        function = {"name": "tool_0", "arguments": json.dumps(_ARGUMENTS)}
+        call = {"id": f"call_{step:024}", "type": "function", "function": function}
+        history.append({"role": "assistant", "content": _REMARK, "tool_calls": [call]})
+        history.append({"role": "tool", "tool_call_id": call["id"], "content": _RESULT})
+    tools = [{"type": "function", "function": {**tool, "parameters": _SCHEMA}} for tool in _TOOLS]
+    return {"messages": history, "tools": tools, "stream_options": {"include_usage": True}}
 
 
 def _messages(steps: int) -> Json:
@@ -43,6 +54,6 @@ def _responses(steps: int) -> Json:
 
 def agent_request(api: str, size: int) -> Json:
     """Of about `size` bytes, and without a model."""
-    write = {"messages": _messages, "responses": _responses}[api]
+    write = {"chat": _chat, "messages": _messages, "responses": _responses}[api]
     empty, one_step = (len(json.dumps(write(steps))) for steps in (0, 1))
     return write(round((size - empty) / (one_step - empty)))

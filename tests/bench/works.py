@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -15,14 +15,12 @@ from harness import PATHS, Json, Lab, fault, flood, question, wait_until
 from harness.fleet import Redis, fleet_config, join, wait_for_fleet, wait_for_syncs
 from harness.system import stop
 
-from . import breaks, scale
+from . import agents, breaks, scale
 from .agent_requests import agent_request
 from .contenders import Contender, Setup, Starter, ours
 from .rig import ALL_CORES, Run, cpu_seconds, forget_peak_memory, memory_kb, read_streams, wrk, wrk_command
 
-# 200 can fill a slow core, which then handles events in batches and so looks cheaper than it is.
-STREAMS = (200, 50)
-EVENTS, OPEN_STREAMS, BUSY_TENANTS = 250, 5000, 20
+OPEN_STREAMS, BUSY_TENANTS = 5000, 20
 
 
 def request(contender: Contender, size: int, **fields: object) -> Json:
@@ -48,7 +46,7 @@ class Bench:
     failing_port: int
     streaming_port: int
     starters: Mapping[str, Starter]
-    floor: Path
+    built: Path
     rounds: int
     seconds: int
 
@@ -61,7 +59,11 @@ class Bench:
     def _everyone(self, setup: Setup) -> dict[str, tuple[Starter, Setup]]:
         return {name: (start, setup) for name, start in self.starters.items()}
 
-    def _in_turns(
+    def _floor(self, setup: Setup) -> dict[str, tuple[Starter, Setup]]:
+        module = self.built / "wasm32-wasip1/release/floor.wasm"
+        return {"floor": (ours, replace(setup, module=module, has_access_log=False))}
+
+    def _in_rounds(
         self, setups: Mapping[str, tuple[Starter, Setup]], *measures: Callable[[Contender], list[float]]
     ) -> list[dict[str, float]]:
         """The median of each figure, for each contender. The first round only warms up."""
@@ -85,8 +87,7 @@ class Bench:
             run = self._load(contender, size, 32)
             return [run.requests / run.seconds, (cpu_seconds(contender.pid) - before) / run.seconds * 100]
 
-        floor = {"floor": (ours, replace(self.setup, module=self.floor, has_access_log=False))}
-        rates, busy = self._in_turns(self._everyone(self.setup) | floor | dict(extra), measure)
+        rates, busy = self._in_rounds(self._everyone(self.setup) | self._floor(self.setup) | dict(extra), measure)
         report(f"Whole replies, {size // 1000} KB request, 32 connections: requests a second", rates)
         report("The same: percent of its core in use; well under 100, the load was the limit", busy, ratios=False)
 
@@ -109,7 +110,7 @@ class Bench:
         report("The same: MB of peak memory for each MB", memories, ratios=False)
 
     def latency(self) -> None:
-        (medians,) = self._in_turns(self._everyone(self.setup), lambda each: [self._load(each, 1000, 1).median_ms])
+        (medians,) = self._in_rounds(self._everyone(self.setup), lambda each: [self._load(each, 1000, 1).median_ms])
         added = {name: figure - medians["plain envoy"] for name, figure in medians.items() if name != "plain envoy"}
         report("One connection, 1 KB request: median ms over plain Envoy", added)
 
@@ -125,7 +126,7 @@ class Bench:
             alone, loaded = self._load(contender, 1000, 1), self._load(contender, 1000, 16)
             return [alone.median_ms, loaded.median_ms, loaded.p99_ms]
 
-        figures = self._in_turns({"healthy": (ours, self.setup), "every request fails over": (ours, failing)}, measure)
+        figures = self._in_rounds({"healthy": (ours, self.setup), "every request fails over": (ours, failing)}, measure)
         if attempts != {"1", "2"}:
             raise SystemExit(f"requests took {sorted(attempts)} attempts, so the figures would mean nothing")
         titles = ["one connection: median", "16 connections: median", "16 connections: 99th percentile"]
@@ -167,28 +168,45 @@ class Bench:
             run = wrk(self.setup.directory, contender.url, body, 32, self.seconds)
             return [run.requests / run.seconds]
 
-        (rates,) = self._in_turns(self._everyone(replace(self.setup, ports=(self.streaming_port,) * 2)), measure)
+        (rates,) = self._in_rounds(self._everyone(replace(self.setup, ports=(self.streaming_port,) * 2)), measure)
         report("Streams of three events, 32 connections: streams a second", rates)
 
-    def streams(self) -> None:
-        provider = self.lab.provider("streaming", text="word " * EVENTS, event_delay_ms=20)
+    @contextmanager
+    def _for_turns(self) -> Iterator[tuple[Setup, Callable[[Contender, int, int], agents.Turns]]]:
+        program, directory = self.built / "release/turns", self.setup.directory
+        with agents.provider(program, directory) as port:
+            yield replace(self.setup, ports=(port, port)), partial(agents.take_turns, program, directory)
 
-        def measure(contender: Contender) -> list[float]:
-            costs = []
-            for count in STREAMS:
-                before = cpu_seconds(contender.pid)
-                read_streams(self.setup.directory, contender.url, request(contender, 1000, stream=True), count)
-                costs.append((cpu_seconds(contender.pid) - before) / (count * EVENTS) * 1e6)
-            return costs
+    def turns(self) -> None:
+        with self._for_turns() as (setup, take_turns):
+            in_messages = {
+                name: {"base_url": url, "api_key_env": "KEY", "apis": ["messages"]} for name, url in setup.urls.items()
+            }
+            translated = {"fusebox, translated": (ours, replace(setup, settings={"providers": in_messages}))}
+            setups = self._everyone(setup) | self._floor(setup) | translated
+            cpu, *delays = self._in_rounds(setups, lambda each: list(astuple(take_turns(each, agents.AT_ONCE, 3))))
+        report(f"An agent's turn, {agents.AT_ONCE} at once: ms of CPU", cpu)
+        for title, column in zip(["median", "99th percentile", "median for the first"], delays, strict=True):
+            report(f"The same: ms by which a token is late, {title}", column, ratios=False)
 
-        setup = replace(self.setup, ports=(provider.port,) * 2)
-        others = {
-            name: {"base_url": url, "api_key_env": "KEY", "apis": ["messages"]} for name, url in setup.urls.items()
-        }
-        translated = {"fusebox, from Messages to chat": (ours, replace(setup, settings={"providers": others}))}
-        figures = self._in_turns(self._everyone(setup) | translated, measure)
-        for count, costs in zip(STREAMS, figures, strict=True):
-            report(f"{count} streams at 50 events a second: µs of CPU for each event", costs)
+    def most_streams(self) -> None:
+        with self._for_turns() as (setup, take_turns), self._started(self._everyone(setup)) as contenders:
+
+            def p99_delay_ms(contender: Contender, streams: int) -> float:
+                return take_turns(contender, streams, 2).p99_delay_ms
+
+            held = {name: agents.most_streams(partial(p99_delay_ms, each)) for name, each in contenders.items()}
+        report(f"The most turns at once, with 99% of tokens under {agents.LONGEST_DELAY_MS} ms late", held)
+
+    def start(self) -> None:
+        def seconds(start: Starter) -> float:
+            with start(self.setup) as contender:
+                httpx2.post(contender.url, json=request(contender, 1000), trust_env=False, timeout=60).raise_for_status()
+                return cpu_seconds(contender.pid)
+
+        rounds = [{name: seconds(start) for name, start in self.starters.items()} for _ in range(self.rounds)]
+        figures = {name: median(each[name] for each in rounds) for name in self.starters}
+        report("From the start to the first answer: seconds of CPU", figures)
 
     def open_streams(self) -> None:
         provider = self.lab.provider("stalling", fault=fault("stall", "after_text", after=5))
@@ -219,7 +237,7 @@ class Bench:
             run = self._load(contender, 1000, 64)
             return [run.requests / run.seconds, (cpu_seconds(contender.pid) - before) / run.requests * 12_000]
 
-        rates, cores = self._in_turns(setups, measure)
+        rates, cores = self._in_rounds(setups, measure)
         report("Fusebox, 1 KB request, 64 connections: requests a second", rates, ratios=False)
         report("The same: cores that 12,000 requests a second need", cores, ratios=False)
 
@@ -260,6 +278,8 @@ class Bench:
 
 
 WORKS = [
+    "turns",
+    "most_streams",
     "small",
     "large",
     "huge",
@@ -267,7 +287,7 @@ WORKS = [
     "failover",
     "translation",
     "short_streams",
-    "streams",
+    "start",
     "open_streams",
     "workers",
     "scale",
