@@ -14,7 +14,7 @@ COMMAND_OPT_LEVEL ?= 1
 
 TARGET := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 MODULE := $(TARGET)/wasm32-wasip1/release/fusebox.wasm
-TRAP_MODULE := $(TARGET)/wasm32-wasip1/trap/fusebox.wasm
+TRAP_MODULE := $(TARGET)/wasm32-wasip1/trap/finished.wasm
 COMMAND := $(TARGET)/debug/fusebox
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST := fusebox-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
@@ -32,13 +32,25 @@ include tools/install.mk
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-18s %s\n", $$1, $$2 }'
 
-BUILD_MODULE := cargo rustc --locked --lib --crate-type cdylib --target wasm32-wasip1
+FINISH_MODULE := target/finish_module
 
-module: target-wasm32-wasip1 ## Build fusebox.wasm
-	$(BUILD_MODULE) --release
+# Another make may be running the one that is there.
+$(FINISH_MODULE): tools/finish_module.rs
+	mkdir -p $(@D)
+	work=$$(mktemp -d $@.XXXXXX) && rustc --edition 2024 -o $$work/built $< && mv $$work/built $@ && rmdir $$work
 
-trap-module: target-wasm32-wasip1
-	$(BUILD_MODULE) --profile trap --features test-trap
+# Its arguments are Cargo's profile, the file to write, and more for Cargo.
+define BUILD_MODULE
+cargo rustc --locked --lib --crate-type cdylib --target wasm32-wasip1 --profile $1 $3
+mkdir -p "$$(dirname "$2")"
+$(FINISH_MODULE) "$(TARGET)/wasm32-wasip1/$1/fusebox.wasm" "$2"
+endef
+
+module: target-wasm32-wasip1 $(FINISH_MODULE) ## Build fusebox.wasm
+	$(call BUILD_MODULE,module,$(MODULE))
+
+trap-module: target-wasm32-wasip1 $(FINISH_MODULE)
+	$(call BUILD_MODULE,trap,$(TRAP_MODULE),--features test-trap)
 
 # The build that `cargo test` makes anyway.
 command:
@@ -50,11 +62,11 @@ release: module
 
 # A first look should not wait for the optimiser, nor for a native build of the filter.
 TRIAL_COMMAND = "$(TARGET)/$$(rustc --print host-tuple)/trial/fusebox"
-TRIAL_MODULE := $(TARGET)/wasm32-wasip1/trial/fusebox.wasm
+TRIAL_MODULE := $(TARGET)/wasm32-wasip1/trial/finished.wasm
 
-trial-build: target-wasm32-wasip1
+trial-build: target-wasm32-wasip1 $(FINISH_MODULE)
 	cargo build --locked --profile trial --bin fusebox --no-default-features --target host-tuple
-	$(BUILD_MODULE) --profile trial
+	$(call BUILD_MODULE,trial,$(TRIAL_MODULE))
 
 trial:
 	@$(MAKE) --no-print-directory --jobs=2 trial-build envoy

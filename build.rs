@@ -2,6 +2,9 @@
 //!
 //! Every other build gets an empty file. The Makefile sets `FUSEBOX_EMBED=no`, since it ships the module as a file.
 
+#[path = "tools/finish_module.rs"]
+mod finish_module;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, error::Error, fs};
@@ -22,7 +25,17 @@ fn build_module(out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-changed=Cargo.lock");
     let built = Command::new(env::var("CARGO")?)
-        .args(["rustc", "--lib", "--crate-type", "cdylib", "--release", "--locked", "--target", MODULE_TARGET])
+        .args([
+            "rustc",
+            "--lib",
+            "--crate-type",
+            "cdylib",
+            "--profile",
+            "module",
+            "--locked",
+            "--target",
+            MODULE_TARGET,
+        ])
         // In a directory that the user's settings share, it would wait for the lock that the outer build holds.
         .envs([("CARGO_TARGET_DIR", out), ("CARGO_BUILD_BUILD_DIR", out)])
         // The host's flags would replace the module's own, and a wrapper would run clippy in place of rustc.
@@ -35,5 +48,5 @@ fn build_module(out: &Path) -> Result<Vec<u8>, Box<dyn Error>> {
             format!("the module did not build; is its target there? `rustup target add {MODULE_TARGET}`").into()
         );
     }
-    Ok(fs::read(out.join(MODULE_TARGET).join("release/fusebox.wasm"))?)
+    finish_module::finished(&out.join(MODULE_TARGET).join("module/fusebox.wasm"))
 }

@@ -22,8 +22,8 @@ static_resources:
   - name: fusebox
     address: { socket_address: { address: "0.0.0.0", port_value: 10000 } }
     traffic_direction: INBOUND
-    # With small buffers, what a slow client has not read stays where the filter can count it.
-    per_connection_buffer_limit_bytes: 65536
+    # Room to read an agent's request in one go. Beyond that, what a slow client has not read stays where the filter can count it.
+    per_connection_buffer_limit_bytes: 262144
     filter_chains:
     - filters:
       - name: envoy.filters.network.http_connection_manager
@@ -74,13 +74,14 @@ static_resources:
                           "backup": {"origin":"http://127.0.0.1:10002"},
                           "primary": {"origin":"http://127.0.0.1:10001"} } }
                     }
-          - { name: envoy.filters.http.router, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true } }
+          - { name: envoy.filters.http.router, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true, dynamic_stats: false } }
           # Edge replaces every request header, so a client cannot choose the cluster.
           route_config:
             virtual_hosts:
             - name: fusebox
               domains: ["*"]
               request_body_buffer_limit: 138412032
+              typed_per_filter_config: { fusebox-headers: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true } }
               routes:
               - { name: fusebox_direct, match: { prefix: / }, route: { cluster_header: x-fusebox-cluster, timeout: 0s },
                   request_headers_to_remove: [x-fusebox-cluster, x-forwarded-proto] }
@@ -107,7 +108,7 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: fusebox_lanes
-          codec_type: HTTP1
+          codec_type: HTTP2
           delayed_close_timeout: 0s
           generate_request_id: false
           stream_idle_timeout: 0s
@@ -115,7 +116,7 @@ static_resources:
           - { name: fusebox-lane, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm, config: {
               name: fusebox-lane, root_id: lane, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,
               vm_config: { vm_id: fusebox, runtime: envoy.wasm.runtime.v8, code: { local: { filename: "/usr/local/share/fusebox/fusebox.wasm" } } } } } }
-          - { name: envoy.filters.http.router, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true } }
+          - { name: envoy.filters.http.router, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router, suppress_envoy_headers: true, dynamic_stats: false } }
           route_config: { virtual_hosts: [{ name: fusebox_lanes, domains: ["*"], request_body_buffer_limit: 138412032,
             typed_per_filter_config: { fusebox-hold: { "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true } },
             routes: [{ name: fusebox_lane, match: { prefix: / }, route: { cluster_header: x-fusebox-cluster, timeout: 0s },
@@ -135,19 +136,19 @@ static_resources:
       envoy_internal_address: { server_listener_name: fusebox_lanes } } } }] }] }
     per_connection_buffer_limit_bytes: 65536
     circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
-    typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
+    typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http2_protocol_options: {} },
       "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions,
-      common_http_protocol_options: { idle_timeout: 10s, max_headers_count: 200, max_response_headers_kb: 96 } } }
+      common_http_protocol_options: { idle_timeout: 10s, max_requests_per_connection: 200 } } }
 
   - name: "backup"
     load_assignment: { cluster_name: "backup", endpoints: [{ lb_endpoints: [{ endpoint: { address: {
       socket_address: { address: "127.0.0.1", port_value: 10002 } } } }] }] }
     upstream_connection_options: { tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 } }
-    per_connection_buffer_limit_bytes: 65536
+    per_connection_buffer_limit_bytes: 262144
     circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
     typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
       "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions, common_http_protocol_options: { idle_timeout: 50s }, http_filters: [
-        { name: envoy.filters.http.header_mutation, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation,
+        { name: fusebox-headers, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation,
           mutations: { request_mutations: [{ remove_on_match: { key_matcher: { prefix: x-envoy- } } }] } } },
         { name: fusebox-hold, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm, config: {
           name: fusebox-hold, root_id: hold, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,
@@ -159,11 +160,11 @@ static_resources:
     load_assignment: { cluster_name: "primary", endpoints: [{ lb_endpoints: [{ endpoint: { address: {
       socket_address: { address: "127.0.0.1", port_value: 10001 } } } }] }] }
     upstream_connection_options: { tcp_keepalive: { keepalive_time: 30, keepalive_interval: 10, keepalive_probes: 3 } }
-    per_connection_buffer_limit_bytes: 65536
+    per_connection_buffer_limit_bytes: 262144
     circuit_breakers: { thresholds: [{ max_connections: 1000000, max_pending_requests: 1000000, max_requests: 1000000, max_retries: 1000000 }] }
     typed_extension_protocol_options: { envoy.extensions.upstreams.http.v3.HttpProtocolOptions: { explicit_http_config: { http_protocol_options: {} },
       "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions, common_http_protocol_options: { idle_timeout: 50s }, http_filters: [
-        { name: envoy.filters.http.header_mutation, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation,
+        { name: fusebox-headers, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation,
           mutations: { request_mutations: [{ remove_on_match: { key_matcher: { prefix: x-envoy- } } }] } } },
         { name: fusebox-hold, typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm, config: {
           name: fusebox-hold, root_id: hold, allow_on_headers_stop_iteration: true, failure_policy: FAIL_RELOAD,

@@ -13,6 +13,7 @@ pub mod billing;
 pub mod breaker;
 pub mod catalog;
 pub mod clock;
+mod collect;
 pub mod config;
 #[cfg(feature = "filter")]
 mod exchange;

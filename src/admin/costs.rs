@@ -10,6 +10,7 @@ use super::money::{Dollars, ratio};
 use crate::billing::{AccountState, BASELINE, COST, ESTIMATED, UNPRICED};
 use crate::breaker::{BreakerHistory, TargetHandle};
 use crate::clock::{Now, utc_text};
+use crate::collect::InsertEach;
 use crate::config::{NanoUsd, Tenant, WILDCARD};
 use crate::fleet::{CounterSet, Link};
 use crate::gateway::{Gateway, Worker};
@@ -79,7 +80,7 @@ impl<'g> Costs<'g> {
             .targets
             .iter()
             .map(|(name, target)| (name.as_str(), TargetCosts::of(target, &earlier, worker)))
-            .collect();
+            .insert_each();
         let cost = summary.cost.read().saturating_add(others(COST));
         let lacks_prices = by_model.values().all(|target| target.savings.total_cost_usd.is_none())
             || by_model.values().any(|target| target.unpriced_calls > 0);
@@ -88,7 +89,7 @@ impl<'g> Costs<'g> {
             since: utc_text(fleet_started.or(first_run).map_or(started, |since| since.min(started))),
             savings: Savings::of(cost, summary.baseline_cost.read().saturating_add(others(BASELINE))),
             by_model,
-            by_tenant: tenants.collect(),
+            by_tenant: tenants.insert_each(),
         }
     }
 }
@@ -113,7 +114,7 @@ impl TargetCosts {
         let cost = Some(all(COST, stats.cost.read())).filter(|cost| *cost > 0 || target.config.has_prices());
         Self {
             savings: cost.map(|cost| Savings::of(cost, all(BASELINE, stats.baseline_cost.read()))).unwrap_or_default(),
-            tokens: stats.tokens.readings().map(|(kind, own)| (kind, all(kind, own))).collect(),
+            tokens: stats.tokens.readings().map(|(kind, own)| (kind, all(kind, own))).insert_each(),
             unpriced_calls: all(UNPRICED, stats.unpriced.read()),
             estimated_calls: all(ESTIMATED, stats.usage_missing.read()),
         }

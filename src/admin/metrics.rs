@@ -8,6 +8,7 @@ use super::health::worst_circuit;
 use super::money::{Dollars, ratio};
 use crate::breaker::{BreakerHistory, TargetHandle};
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::reason::Reason;
 
@@ -47,7 +48,7 @@ impl<'g> Metrics<'g> {
             totals: RequestTotals::of(&BreakerHistory::read(&worker.shared), worker, now),
             total_cost_usd: Dollars::of(worker.summary.cost.read()),
             circuit_state: worst_circuit(gateway.targets.values().map(|target| target.circuit(now.ms))),
-            by_model: targets.collect(),
+            by_model: targets.insert_each(),
         }
     }
 }
@@ -69,7 +70,7 @@ impl RequestTotals {
 impl TargetMetrics {
     pub(crate) fn of(target: &TargetHandle, now: Now) -> Self {
         let stats = &target.state.stats;
-        let attempts: BTreeMap<_, _> = stats.attempts.readings().collect();
+        let attempts: BTreeMap<_, _> = stats.attempts.readings().insert_each();
         let count = |outcome| attempts.get(outcome).copied().unwrap_or(0);
         let faults = Reason::OF_CALLS.into_iter().filter(|reason| reason.is_outage());
         let requests = attempts.values().sum();

@@ -12,6 +12,7 @@ use super::metrics::RequestTotals;
 use super::target_status::{TargetStatus, seen};
 use crate::breaker::{BreakerEvent, BreakerHistory};
 use crate::clock::{Now, utc_text};
+use crate::collect::InsertEach;
 use crate::config::Api;
 use crate::fleet::Link;
 use crate::gateway::{Gateway, Worker};
@@ -145,7 +146,7 @@ impl<'g> ApiStatus<'g> {
             api: health.api,
             health: health.level,
             usable: &health.usable,
-            answered_by: health.answered_by.iter().copied().collect(),
+            answered_by: health.answered_by.iter().copied().insert_each(),
             last_minute: health.recent,
             awaiting_output: health.waiting,
         }

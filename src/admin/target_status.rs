@@ -8,6 +8,7 @@ use super::metrics::TargetMetrics;
 use crate::billing::Denial;
 use crate::breaker::{Force, LastError, Maintenance};
 use crate::clock::{Now, utc_text};
+use crate::collect::InsertEach;
 use crate::config::{Api, Millis};
 use crate::fit::lessons::Lesson;
 use crate::health::{Level, TargetHealth};
@@ -201,5 +202,5 @@ pub(super) fn force_label(force: Force) -> &'static str {
 }
 
 pub(super) fn seen(family: &Family) -> BTreeMap<&'static str, u64> {
-    family.readings().filter(|(_, count)| *count > 0).collect()
+    family.readings().filter(|(_, count)| *count > 0).insert_each()
 }

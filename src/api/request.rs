@@ -33,8 +33,10 @@ pub struct Request {
 impl Request {
     /// The error is the message of a 400.
     pub fn parse(api: Api, operation: Operation, body: Vec<u8>) -> Result<Self, String> {
-        let text = String::from_utf8(body)
-            .map_err(|error| format!("the request body is not UTF-8 at byte {}", error.utf8_error().valid_up_to()))?;
+        simdutf8::compat::from_utf8(&body)
+            .map_err(|error| format!("the request body is not UTF-8 at byte {}", error.valid_up_to()))?;
+        // SAFETY: the bytes have just been checked. The standard check is several times slower.
+        let text = unsafe { String::from_utf8_unchecked(body) };
         let request = Self::index(api, operation, text)?;
         match request.protocol().expand_simple(&request.body).transpose()? {
             Some((api, text)) => Ok(Self { simple: true, ..Self::index(api, operation, text)? }),

@@ -13,6 +13,7 @@ use super::fleet::redis_url::RedisUrl;
 use super::providers::keys::SecretSource;
 use super::resolved::Config;
 use super::values::endpoint::Endpoint;
+use crate::collect::InsertEach;
 
 pub(crate) type KeyHash = [u8; 32];
 
@@ -85,7 +86,7 @@ impl Secrets {
             )?;
         }
         let admin = value(&config.admin_key_env).map(|key| key_hash(key.as_bytes()));
-        let mut owners: BTreeMap<KeyHash, &str> = admin.map(|hash| (hash, "the admin")).into_iter().collect();
+        let mut owners: BTreeMap<KeyHash, &str> = admin.map(|hash| (hash, "the admin")).into_iter().insert_each();
         let mut tenants = BTreeMap::new();
         for (name, tenant) in &config.tenants {
             let from_variable = value(&tenant.key_env).map(|key| key_hash(key.as_bytes()));

@@ -11,6 +11,7 @@ use super::document::{Document, ProviderSpec, RouteSpec, TargetSpec};
 use super::error::{ConfigError, require};
 use super::providers::vendors::{VENDORS, Vendor};
 use super::values::checks;
+use crate::collect::InsertEach;
 
 /// A route, which may have been written as the list of its targets.
 #[derive(Clone, Debug)]
@@ -80,7 +81,7 @@ impl Document {
 
     fn declare_targets(&mut self) -> Result<(), ConfigError> {
         let vendors = VENDORS.iter().map(|vendor| vendor.name.to_owned());
-        let providers: BTreeSet<String> = self.providers.0.keys().cloned().chain(vendors).collect();
+        let providers: BTreeSet<String> = self.providers.0.keys().cloned().chain(vendors).insert_each();
         for (route_name, route) in &self.routes.0 {
             for (position, name) in route.spec.targets.iter().enumerate() {
                 let field = format!("{}[{position}]", route.targets_field(&format!("routes.{route_name}")));

@@ -1,17 +1,14 @@
 //! The hold role, an upstream filter: keeps a whole reply back until it is complete.
 //!
 //! Once response headers have reached the edge, Envoy answers a reset without asking any filter. Held here, a reset in
-//! mid-body reaches the edge as an ordinary 503.
+//! mid-body reaches the edge as an ordinary 503. Live streams take the lanes, whose route switches this filter off.
 
 use std::rc::Rc;
 
 use super::host::{HeaderMap, Host};
 use super::role::{HttpRole, Proceed};
 use crate::config::Limits;
-use crate::syntax::http::is_event_stream;
-use crate::syntax::message::{Reply, pair, status_of};
-
-const DIRECT_ROUTE: &[u8] = b"fusebox_direct";
+use crate::syntax::message::{Reply, status_of};
 
 pub(crate) struct Hold {
     host: Rc<dyn Host>,
@@ -21,7 +18,7 @@ pub(crate) struct Hold {
 
 impl Hold {
     pub(crate) fn new(host: Rc<dyn Host>, limit: usize) -> Self {
-        Self { host, limit, holding: false }
+        Self { host, limit, holding: true }
     }
 
     /// The role's configuration is the size of Envoy's buffer, past which Envoy would answer 500 in the provider's name.
@@ -39,13 +36,8 @@ impl HttpRole for Hold {
             let status = status_of(&headers);
             headers.retain(|(name, _)| !name.starts_with(':') && !name.starts_with("content-"));
             self.host.send_reply(&Reply { status, headers, body: b"\n".to_vec() });
-            return Proceed::Pause;
         }
-        // Some servers label a whole reply as a stream, and only whole replies take the direct route.
-        let is_direct = || self.host.property(vec!["xds", "route_name"]).is_some_and(|name| name == DIRECT_ROUTE);
-        let content_type = pair("content-type", self.host.response_header("content-type").unwrap_or_default());
-        self.holding = !is_event_stream(&vec![content_type]) || is_direct();
-        if self.holding { Proceed::Pause } else { Proceed::Continue }
+        Proceed::Pause
     }
 
     fn on_response_body(&mut self, size: usize, end: bool) -> Proceed {

@@ -41,7 +41,6 @@ pub trait Host: Store + Meter {
     fn done(&self);
 
     fn headers(&self, map: HeaderMap) -> Headers;
-    fn response_header(&self, name: &str) -> Option<Vec<u8>>;
     fn set_headers(&self, map: HeaderMap, headers: &Headers);
     fn set_response_header(&self, name: &str, value: &[u8]);
     fn remove_response_header(&self, name: &str);

@@ -7,6 +7,7 @@ mod background;
 mod backlogs;
 mod callback;
 mod edge;
+mod gathering;
 mod hold;
 mod host;
 mod jobs;

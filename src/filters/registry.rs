@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::background::Background;
 use super::backlogs::Backlogs;
 use super::callback::Callback;
+use super::gathering::Gathering;
 use super::host::Host;
 use super::session::Session;
 use super::uploads::Uploads;
@@ -36,6 +37,7 @@ pub(crate) struct Registry {
     in_force: u32,
     background: Background,
     backlogs: Backlogs,
+    gathering: Gathering,
     /// By the token of their callout, the exchanges that have asked for a lane.
     lane_callouts: BTreeMap<u32, u64>,
 }
@@ -73,6 +75,7 @@ impl Registry {
             roots: BTreeMap::new(),
             in_force: 0,
             backlogs: Backlogs::default(),
+            gathering: Gathering::default(),
             lane_callouts: BTreeMap::new(),
         }
     }
@@ -168,7 +171,12 @@ impl Registry {
         let mut cx = EventContext::new(&mut self.worker, now);
         let awaited_lane = session.opening_lane;
         let result = event(session, &mut cx);
+        let may_wait = self.gathering.may_wait(&cx.actions, &mut session.event_counted_at, now.ms);
+        let unflushed = session.pipe.unflushed_bytes();
         let mut callouts = session.perform(&*self.host, cx.actions, callback);
+        if !(may_wait && self.gathering.keep(id, (unflushed, session.pipe.unflushed_bytes()), now.ms)) {
+            session.pipe.flush(&*self.host, callback);
+        }
         if let Some(token) = awaited_lane.filter(|_| session.opening_lane.is_none() || session.is_over()) {
             self.lane_callouts.remove(&token);
         }
@@ -186,7 +194,7 @@ impl Registry {
     /// Sets the exchange's timer and its root's next tick, or removes the exchange if it is over.
     fn schedule(&mut self, now: Now, id: u64, callouts: Vec<(CalloutId, Callout)>, callback: &mut Callback) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        let mut wake_at = self.worker.wake_at(now);
+        let mut wake_at = self.gathering.due_at().into_iter().fold(self.worker.wake_at(now), Millis::min);
         // A later time leaves the timer alone: a stream moves its deadline with each event, and an early tick is harmless.
         if let Some(due) = session.exchange.wake_at().filter(|due| session.timer.is_none_or(|set| *due < set)) {
             if let Some(set) = session.timer.replace(due) {
@@ -249,6 +257,11 @@ impl Registry {
         let now = Now { ms: self.host.monotonic_ms(), unix_ms: self.host.unix_ms() };
         self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
         let callback = &mut Callback::new(root);
+        for id in self.gathering.take_due(now.ms) {
+            if let Some(session) = self.sessions.get_mut(&id) {
+                session.pipe.flush(&*self.host, callback);
+            }
+        }
         let due = self.timers.extract_if(..(now.ms + 1, 0), |_| true).take(MOST_TIMERS_PER_TICK);
         for (_, id) in due.collect::<Vec<_>>() {
             self.run(id, callback, |session, cx| {
@@ -270,7 +283,7 @@ impl Registry {
         let jobs = self.background.tick(&*self.host, root, &mut self.worker, now);
         let now = self.now();
         let Some(state) = self.roots.get_mut(&root) else { return };
-        let timers = self.timers.first().map(|(due, _)| *due).into_iter();
+        let timers = self.timers.first().map(|(due, _)| *due).into_iter().chain(self.gathering.due_at());
         let unsent = (!state.unsent.is_empty()).then_some(now.ms);
         state.ticks_at = timers.chain(unsent).chain(jobs).fold(self.worker.wake_at(now), Millis::min).max(now.ms + 1);
         self.host.tick_in(state.ticks_at - now.ms);

@@ -13,6 +13,7 @@ use crate::api::params::{LIMIT_NAMES, decides};
 use crate::api::protocol::Protocol;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
+use crate::collect::InsertEach;
 use crate::config::{Api, Target};
 use crate::syntax::fields::Fields;
 use crate::syntax::json::Json;
@@ -275,7 +276,7 @@ impl<'a> Fitting<'a> {
 /// The same for the labels that a provider would treat alike, such as two users' ids or two seeds.
 fn shape_of(label: &str) -> String {
     const USUAL_LENGTH: usize = 32;
-    let signs: BTreeSet<char> = label.chars().filter(|letter| !letter.is_ascii_alphanumeric()).collect();
+    let signs: BTreeSet<char> = label.chars().filter(|letter| !letter.is_ascii_alphanumeric()).insert_each();
     format!("{signs:?} {} {}", label.len().max(USUAL_LENGTH), label == "0")
 }
 

@@ -11,6 +11,7 @@ use crate::billing::{
     Account, COST, Elsewhere, IDLE_AFTER, ReportedCost, UNLISTED_ACCOUNTS, overall_figures, period_bounds,
 };
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::config::{Tenant, WILDCARD};
 use crate::store::{Shared, StoreError};
 
@@ -54,7 +55,7 @@ fn amount(sums: &Sums, name: &str) -> u64 {
 }
 
 fn sums(amounts: impl IntoIterator<Item = (String, u64)>) -> Sums {
-    amounts.into_iter().filter(|(_, amount)| *amount > 0).collect()
+    amounts.into_iter().filter(|(_, amount)| *amount > 0).insert_each()
 }
 
 fn account_counts(account: &Account, now: Now) -> LocalCounts {
@@ -124,7 +125,7 @@ impl Instance<'_> {
                 let mut entry = named(format!("tenant:{name}"));
                 if let Some(tenant) = self.tenant(name) {
                     let reported = (!is_late && !ledger.must_restore(epoch)).then_some(ledger.reported().metered);
-                    entry.rates = rate_uses(&account, tenant, reported, now).collect();
+                    entry.rates = rate_uses(&account, tenant, reported, now).insert_each();
                 }
                 (counts, entry)
             }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::message::CounterEntry;
 use super::record::Sums;
+use crate::collect::InsertEach;
 use crate::config::{Millis, NanoUsd};
 
 /// This instance's own use since it started.
@@ -40,7 +41,7 @@ struct Staged {
 
 fn beyond(more: &Sums, less: &Sums) -> Sums {
     let excess = |(name, amount): (&String, &u64)| (name.clone(), amount.saturating_sub(*less.get(name).unwrap_or(&0)));
-    more.iter().map(excess).filter(|(_, amount)| *amount > 0).collect()
+    more.iter().map(excess).filter(|(_, amount)| *amount > 0).insert_each()
 }
 
 impl CounterLedger {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Sums;
 use super::resp::Frame;
+use crate::collect::InsertEach;
 use crate::config::{Millis, NanoUsd};
 
 #[derive(Debug, Default, Serialize)]
@@ -81,7 +82,7 @@ impl SyncResult {
             Frame::BulkString(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
             _ => String::new(),
         };
-        let records = names.into_iter().map(text).zip(texts.into_iter().map(text)).collect();
+        let records = names.into_iter().map(text).zip(texts.into_iter().map(text)).insert_each();
         Some(Self { status: serde_json::from_slice(&status).ok()?, records })
     }
 }

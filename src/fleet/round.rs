@@ -15,6 +15,7 @@ use super::message::{Batch, Swap, SyncResult};
 use super::record::{ALERTS, MAINTENANCE, MaintenanceRecord, REDIS, TargetRecord, is_readable};
 use crate::billing::changed_accounts;
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::config::{Fleet, Millis};
 use crate::store::{Membership, Shared, StoreError};
 
@@ -179,7 +180,7 @@ impl Instance<'_> {
         let joined = progress.joined;
         let needs_sync = |set: &CounterSet| self.needs_sync(set, epoch, joined, now);
         let changed = changed_accounts::read(self.shared).into_iter().take(MOST_ENTRIES);
-        let mut sets: BTreeSet<CounterSet> = changed.map(CounterSet::Account).collect();
+        let mut sets: BTreeSet<CounterSet> = changed.map(CounterSet::Account).insert_each();
         let mut sweep = self.account_sets(progress.swept);
         for _ in 0..if progress.fast_sweep { FAST_SWEEP } else { SLOW_SWEEP } {
             if sets.len() >= 2 * MOST_ENTRIES {

@@ -4,6 +4,7 @@
 //! name at this machine, which shows in `host`.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 
 use super::refusal::Refusal;
 use crate::config::{Callers, Config, Endpoint, Placement, WILDCARD};
@@ -58,7 +59,11 @@ fn is_unasked_post(headers: &Headers) -> bool {
 /// Whether no stranger's DNS can give this name. One without a dot is a container's, or that of a proxy's upstream.
 fn is_local(authority: &str) -> bool {
     let is_local_name = |host: &str| !host.contains(['.', ':']) || host.ends_with(".internal");
-    Endpoint::parse(&format!("http://{authority}")).is_ok_and(|it| it.is_loopback() || is_local_name(&it.host))
+    // Nearly every request has one of these, and is spared the parser.
+    let is_usual =
+        |(host, port): (&str, &str)| matches!(host, "127.0.0.1" | "localhost") && port.parse::<NonZeroU16>().is_ok();
+    authority.split_once(':').is_some_and(is_usual)
+        || Endpoint::parse(&format!("http://{authority}")).is_ok_and(|it| it.is_loopback() || is_local_name(&it.host))
 }
 
 /// A client can forge its own address with `x-forwarded-for`, but not this one. A Unix socket has none.

@@ -32,6 +32,7 @@ use crate::api::headers::{is_private_response_header, redact, speaks_for_origin}
 use crate::billing::AccountState;
 use crate::breaker::Targets;
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
 use crate::provider::key_ring::{Key, KeyRing};
 use crate::routing::{HedgeAllowance, RouteStats, RouteTraffic};
@@ -76,7 +77,7 @@ impl Gateway {
             let traffic = worker.register_route(name);
             (name.clone(), Rc::new(RouteHandle { config: Arc::clone(route), stats, hedges, traffic }))
         };
-        let routes = config.routes.iter().map(route).collect();
+        let routes = config.routes.iter().map(route).insert_each();
         let unrouted_traffic = worker.register_route(NO_ROUTE);
         if worker.are_stats_dropped {
             log::error!("{}", setup::STATS_DROPPED);
@@ -87,7 +88,7 @@ impl Gateway {
         let ring = |(name, provider): (&String, &Arc<Provider>)| {
             Some((name.clone(), Rc::new(KeyRing::of(provider, &secrets, &worker.shared, now.ms)?)))
         };
-        let key_rings: BTreeMap<_, _> = config.providers.iter().filter_map(ring).collect();
+        let key_rings: BTreeMap<_, _> = config.providers.iter().filter_map(ring).insert_each();
         let target = |(name, target): (&String, &Arc<Target>)| {
             let mut handle = worker.register_target(target, now);
             handle.keys = key_rings.get(&target.provider.name).cloned();
@@ -95,12 +96,12 @@ impl Gateway {
             (name.clone(), handle)
         };
         Self {
-            targets: config.targets.iter().map(target).collect(),
+            targets: config.targets.iter().map(target).insert_each(),
             key_rings,
             routes,
             unrouted_traffic,
             unrouted: RouteStats::define(&meter, NO_ROUTE),
-            tenant_costs: config.tenants.keys().map(tenant_cost).collect(),
+            tenant_costs: config.tenants.keys().map(tenant_cost).insert_each(),
             config,
             secrets,
         }

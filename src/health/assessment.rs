@@ -8,6 +8,7 @@ use super::route::RouteHealth;
 use super::target::TargetHealth;
 use crate::breaker::Breaker;
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::fleet::{Link, LinkState};
 use crate::gateway::setup;
 use crate::gateway::unreadable;
@@ -56,12 +57,12 @@ impl<'g> Assessment<'g> {
             by_provider.entry(&target.config.provider.name).or_default().push(breaker);
         }
         let refusals: BTreeMap<_, _> =
-            by_provider.into_iter().filter_map(|(name, breakers)| Some((name, refusal(&breakers)?))).collect();
+            by_provider.into_iter().filter_map(|(name, breakers)| Some((name, refusal(&breakers)?))).insert_each();
         let targets = gateway.targets.iter().zip(breakers).map(|((name, target), breaker)| {
             let refusal = refusals.get(target.config.provider.name.as_str()).copied();
             (name.as_str(), TargetHealth::of(target, breaker, refusal, now))
         });
-        let targets: BTreeMap<_, _> = targets.collect();
+        let targets: BTreeMap<_, _> = targets.insert_each();
         let routes: Vec<_> = gateway.routes.values().map(|route| RouteHealth::of(route, &targets, now.ms)).collect();
         let mut routes_of: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         for (position, route) in gateway.routes.values().enumerate() {

@@ -6,12 +6,13 @@ use super::assessment::Assessment;
 use super::route::RouteHealth;
 use super::timeline::{ActiveCause, Cause, RouteFigures, Timeline};
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::store::Shared;
 
 pub(crate) fn update_timeline(assessment: &Assessment, shared: &Shared, now: Now) {
     let active = active_causes(assessment, now);
     let figures: BTreeMap<_, _> =
-        assessment.all_routes().map(|route| (route.name, figures_of(route, assessment))).collect();
+        assessment.all_routes().map(|route| (route.name, figures_of(route, assessment))).insert_each();
     Timeline::update(shared, |timeline| timeline.review(&active, &figures, now.unix_ms));
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::collect::InsertEach;
 use crate::routing::RequestCounts;
 use crate::store::{Shared, Tag, tag};
 
@@ -80,7 +81,8 @@ impl Timeline {
         for ActiveCause { cause, .. } in active {
             self.place(cause, now);
         }
-        let by_subject: BTreeMap<Tag, &ActiveCause> = active.iter().map(|it| (tag(&it.cause.subject), it)).collect();
+        let by_subject: BTreeMap<Tag, &ActiveCause> =
+            active.iter().map(|it| (tag(&it.cause.subject), it)).insert_each();
         for entry in &mut self.entries {
             match entry.ended {
                 None => entry.follow(&by_subject, figures, now),

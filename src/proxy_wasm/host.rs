@@ -69,10 +69,6 @@ impl Host for Envoy {
         hostcalls::get_map_bytes(map_type(map)).unwrap_or_default()
     }
 
-    fn response_header(&self, name: &str) -> Option<Vec<u8>> {
-        hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, name).ok()?
-    }
-
     fn set_headers(&self, map: HeaderMap, headers: &Headers) {
         let size = headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum::<usize>() + 4;
         let mut data = Vec::with_capacity(size);

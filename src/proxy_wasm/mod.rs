@@ -9,6 +9,10 @@ use proxy_wasm::types::LogLevel;
 
 use crate::filters::{Plugin, Vm};
 
+/// A request makes hundreds of small allocations, which this serves faster than the standard allocator.
+#[global_allocator]
+static ALLOCATOR: talc::wasm::WasmDynamicTalc = talc::wasm::new_wasm_dynamic_allocator();
+
 thread_local! {
     static VM: Rc<Vm> = Vm::new(Rc::new(host::Envoy));
 }

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use crate::collect::InsertEach;
+
 /// The requests that a worker takes on between two of its ticks.
 const BATCH: usize = 16;
 
@@ -33,7 +35,7 @@ impl Batches {
 
     /// For each tick.
     pub(crate) fn next_batch(&mut self) -> BTreeSet<u64> {
-        self.admitted = self.line.drain(..self.line.len().min(BATCH)).collect();
+        self.admitted = self.line.drain(..self.line.len().min(BATCH)).insert_each();
         for id in &self.admitted {
             self.waiting.remove(id);
         }

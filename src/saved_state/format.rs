@@ -11,6 +11,7 @@ use crate::billing::account_keys;
 use crate::billing::{Account, AccountState, UNLISTED_ACCOUNTS, period_bounds};
 use crate::breaker::{Force, Maintenances};
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::config::{Config, NanoUsd, Period, WILDCARD};
 use crate::store::Shared;
 
@@ -188,8 +189,8 @@ impl SavedState {
         Self {
             format: Self::FORMAT,
             totals,
-            accounts: listed.collect(),
-            unlisted: unlisted.collect(),
+            accounts: listed.insert_each(),
+            unlisted: unlisted.insert_each(),
             forced,
             alerts: Vec::new(),
             maintenance: Maintenances::default(),

@@ -4,6 +4,7 @@ use super::format::{SavedAlert, SavedState, Totals};
 use crate::billing::{COST, overall_figures};
 use crate::breaker::BreakerHistory;
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::gateway::{Gateway, Worker};
 use crate::health::{Incident, IncidentKind, IncidentLog, Incidents};
 
@@ -11,7 +12,8 @@ pub(super) fn take(gateway: &Gateway, worker: &Worker, now: Now) -> SavedState {
     let all = gateway.targets.values().flat_map(|target| target.with_its_models(now));
     let scopes = all.map(|target| target.scope(now.ms));
     let forced = scopes.filter_map(|scope| Some((scope.name.clone(), scope.breaker().forced()?)));
-    let mut state = SavedState::new(totals(gateway, worker, now), forced.collect(), &gateway.config, &worker.shared);
+    let mut state =
+        SavedState::new(totals(gateway, worker, now), forced.insert_each(), &gateway.config, &worker.shared);
     let saved = |incident: &Incident| SavedAlert {
         kind: incident.kind.label().to_owned(),
         subject: incident.subject.clone(),

@@ -30,7 +30,7 @@ pub(crate) struct Transcript {
     /// The targets of those attempts, as far as the client has any of their output. `None` before the first break.
     authors: Option<Vec<String>>,
     /// The client has output of the current attempt.
-    has_shown: bool,
+    pub has_shown: bool,
     awaits_hosted_result: bool,
 }
 

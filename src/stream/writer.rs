@@ -115,6 +115,11 @@ impl StreamWriter {
         decoder.overrule(Flow::Finished);
     }
 
+    /// Whether the client has had the first output of the current attempt.
+    pub(crate) fn is_flowing(&self) -> bool {
+        self.transcript.has_shown
+    }
+
     /// Whether the attempt was to continue the answer, and did not go on from where that broke off.
     pub fn has_missed_join(&self) -> bool {
         matches!(&self.forwarding, Forwarding::Encoded(stream) if stream.has_missed_join())

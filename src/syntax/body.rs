@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 
-use memchr::memchr2_iter;
-
 use super::fields::{Fields, Member, members};
-use super::json::{Json, JsonToken};
+use super::json::Json;
 
 const DEEPEST_NESTING: usize = 128;
 
@@ -25,10 +23,10 @@ impl JsonBody {
         if !body.is_object() {
             return Err("the request body must be a JSON object".into());
         }
-        if is_too_deep(body) {
+        let (members, depth) = members(&text).map_err(|problem| format!("the request body {problem}"))?;
+        if depth > DEEPEST_NESTING {
             return Err(format!("the request body is nested more than {DEEPEST_NESTING} levels deep"));
         }
-        let members = members(&text).map_err(|problem| format!("the request body {problem}"))?;
         Ok(Self { text, members })
     }
 
@@ -61,19 +59,4 @@ impl JsonBody {
             (Some(_), Some(_)) => Err(format!("the request body has a duplicate \"{name}\" key")),
         }
     }
-}
-
-fn is_too_deep(body: Json) -> bool {
-    if memchr2_iter(b'[', b'{', body.raw().as_bytes()).nth(DEEPEST_NESTING).is_none() {
-        return false;
-    }
-    let mut depth = 0usize;
-    body.tokens().any(|token| {
-        match token {
-            JsonToken::Open => depth += 1,
-            JsonToken::Close => depth = depth.saturating_sub(1),
-            JsonToken::Text(_) => {}
-        }
-        depth > DEEPEST_NESTING
-    })
 }

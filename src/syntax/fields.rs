@@ -32,19 +32,20 @@ fn slice(text: &str, range: Range<usize>) -> &str {
     text.get(range).unwrap_or_default()
 }
 
-/// Checks that `text` is one JSON object, and finds its members.
-pub(crate) fn members(text: &str) -> Result<Vec<Member>, String> {
+/// Checks that `text` is one JSON object. Returns its members, and how deep it is nested.
+pub(crate) fn members(text: &str) -> Result<(Vec<Member>, usize), String> {
     let mut members = Vec::new();
     let mut found = |key: Json, value: Json| {
         if members.len() <= MOST_MEMBERS {
             members.extend(key.span_in(text).zip(value.span_in(text)).map(|(key, value)| Member { key, value }));
         }
     };
-    Json::new(text).try_members(&mut found).map_err(|error| format!("is not valid JSON: {error}"))?;
+    let object = Json::new(text);
+    let depth = object.try_members(&mut found).ok_or_else(|| format!("is not valid JSON: {}", object.fault()))?;
     if members.len() > MOST_MEMBERS {
         return Err(format!("has more than {MOST_MEMBERS} top-level fields"));
     }
-    Ok(members)
+    Ok((members, depth))
 }
 
 /// Text to put in place of a part of a value.
@@ -96,7 +97,8 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     /// Anything but an object gives an empty one.
     pub(crate) fn of(object: Json<'a>) -> Self {
-        Self::new(object.raw(), &members(object.raw()).unwrap_or_default())
+        let (members, _) = object.is_object().then(|| members(object.raw()).ok()).flatten().unwrap_or_default();
+        Self::new(object.raw(), &members)
     }
 
     pub(crate) fn new(text: &'a str, members: &[Member]) -> Self {

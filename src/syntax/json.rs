@@ -8,10 +8,11 @@ use std::ops::Range;
 
 use memchr::{memchr, memchr2};
 use serde::Deserializer as _;
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{IgnoredAny, Visitor};
 use serde_json::{Deserializer, Value};
 use strip_bom::StripBom;
+
+use super::scanner::Scanner;
 
 /// The text of one value. A missing value is `null`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,19 +119,26 @@ impl<'a> Json<'a> {
         digits.parse().ok().or_else(|| digits.parse::<f64>().ok().map(|number| number as u64))
     }
 
-    /// Visits each key and value, and fails unless the whole text is one valid object.
-    /// The visitor is not generic, so that the module holds one copy of the parser.
-    pub(crate) fn try_members(self, visit: &mut dyn FnMut(Self, Self)) -> serde_json::Result<()> {
+    /// Visits each key and value, and returns how deep the object is nested. `None` unless the whole text is one valid
+    /// object. The visitor is not generic, so that the module holds one copy of the scanner.
+    pub(crate) fn try_members(self, visit: &mut dyn FnMut(Self, Self)) -> Option<usize> {
+        let mut scanner = Scanner::new(self.0);
+        scanner.object(|key, value| visit(Self(key), Self(value)))?;
+        Some(1 + scanner.deepest)
+    }
+
+    /// What is wrong, and where, with text that `try_members` refuses.
+    pub(crate) fn fault(self) -> String {
         let mut reader = Deserializer::from_str(self.0);
-        reader.deserialize_map(Members(visit))?;
-        reader.end()
+        let read = reader.deserialize_map(IgnoredAny).and_then(|_| reader.end());
+        read.err().map(|error| error.to_string()).unwrap_or_default()
     }
 
     /// Visits nothing unless this is an object.
     pub(crate) fn each_member(self, visit: &mut dyn FnMut(Self, Self)) {
         if self.is_object() {
             // Unchecked text simply ends at its first fault.
-            let _ = self.try_members(visit);
+            self.try_members(visit);
         }
     }
 
@@ -147,7 +155,7 @@ impl<'a> Json<'a> {
                 *slot = value;
             }
         };
-        self.is_object() && self.try_members(&mut pick).is_ok()
+        self.is_object() && self.try_members(&mut pick).is_some()
     }
 
     pub(crate) fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
@@ -167,7 +175,7 @@ impl<'a> Json<'a> {
     fn each_item(self, visit: &mut dyn FnMut(Self)) {
         if self.is_array() {
             // Unchecked text simply ends at its first fault.
-            let _ = Deserializer::from_str(self.0).deserialize_seq(Items(visit));
+            Scanner::new(self.0).array(|item| visit(Self(item)));
         }
     }
 
@@ -256,40 +264,6 @@ impl<'a> Iterator for JsonTokens<'a> {
             }
             self.at = found + 2;
         }
-    }
-}
-
-struct Members<F>(F);
-
-impl<'a, F: FnMut(Json<'a>, Json<'a>)> Visitor<'a> for Members<F> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<(), A::Error> {
-        while let Some((key, value)) = members.next_entry::<&RawValue, &RawValue>()? {
-            self.0(Json(key.get()), Json(value.get()));
-        }
-        Ok(())
-    }
-}
-
-struct Items<F>(F);
-
-impl<'a, F: FnMut(Json<'a>)> Visitor<'a> for Items<F> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while let Some(item) = items.next_element::<&RawValue>()? {
-            self.0(Json(item.get()));
-        }
-        Ok(())
     }
 }
 

@@ -73,5 +73,6 @@ pub(crate) fn replace_headers(headers: &mut Headers, new: Headers) {
 
 /// A client's text, cut short enough to repeat in a message.
 pub(crate) fn excerpt(text: &str) -> String {
-    text.chars().take(300).collect()
+    const MOST_LETTERS: usize = 300;
+    if text.len() <= MOST_LETTERS { text.to_owned() } else { text.chars().take(MOST_LETTERS).collect() }
 }

@@ -16,6 +16,7 @@ pub(crate) mod json;
 pub mod message;
 pub(crate) mod patches;
 pub(crate) mod path;
+mod scanner;
 pub(crate) mod schema;
 pub mod sse;
 pub(crate) mod sse_writer;

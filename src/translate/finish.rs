@@ -23,13 +23,24 @@ fn label(reason: &str) -> String {
     reason.get(..reason.floor_char_boundary(LONGEST_REASON)).unwrap_or_default().to_ascii_lowercase()
 }
 
+/// What nearly every answer ends with, so that it need not be searched.
+fn is_usual_end(reason: &str) -> bool {
+    matches!(reason, "stop" | "tool_calls" | "end_turn" | "tool_use")
+}
+
 pub(crate) fn reports_failure(reason: &str) -> bool {
+    if is_usual_end(reason) {
+        return false;
+    }
     let reason = label(reason);
     FAILURE_WORDS.iter().any(|word| reason.contains(word))
 }
 
 /// For a client that will not see the reason itself. An unknown one may mean a cut answer, which must not look whole.
 pub(crate) fn stop_reason(reason: &str) -> StopReason {
+    if is_usual_end(reason) {
+        return StopReason::End;
+    }
     let reason = label(reason);
     let row = STOP_WORDS.iter().find(|(words, _)| words.iter().any(|word| reason.contains(word)));
     row.map_or(StopReason::Length, |(_, stop)| *stop)

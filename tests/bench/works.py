@@ -201,7 +201,9 @@ class Bench:
     def start(self) -> None:
         def seconds(start: Starter) -> float:
             with start(self.setup) as contender:
-                httpx2.post(contender.url, json=request(contender, 1000), trust_env=False, timeout=60).raise_for_status()
+                httpx2.post(
+                    contender.url, json=request(contender, 1000), trust_env=False, timeout=60
+                ).raise_for_status()
                 return cpu_seconds(contender.pid)
 
         rounds = [{name: seconds(start) for name, start in self.starters.items()} for _ in range(self.rounds)]

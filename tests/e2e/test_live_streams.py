@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import ExitStack
+from threading import Barrier
 
 import anthropic
 import openai
@@ -204,3 +205,38 @@ def test_when_room_runs_short_the_client_that_is_furthest_behind_is_cut_and_no_o
         a.release("go")
         assert (reading.read_to_end().text, reading.finished) == (TEXT, True)
     assert gateway.stat("fusebox_breaker_state") == 0
+
+
+def test_a_busy_worker_sends_each_client_all_that_has_come_and_finishes_its_stream(lab):
+    """So many events make it gather them. Once the provider pauses, only the worker's tick can send the last ones."""
+    streams, begun, rest = 60, "".join(f"w{number} " for number in range(50)), "and the end."
+    a = lab.provider("a", text=begun + rest, event_delay_ms=15, fault=fault("reset", "after_text", after=50, gate="go"))
+    b = lab.provider("b", text=begun + rest, continuation="restart")
+    gateway = lab.gateway(chain(a, b, timeouts={"keep_alive": "off"}), workers=1)
+    all_have_read = Barrier(streams, action=lambda: a.release("go"), timeout=60)
+
+    def read(_):
+        with gateway.open_stream() as stream:
+            stream.read_until(lambda stream: b"w49 " in stream.raw)
+            all_have_read.wait()
+            return stream.read_to_end().text, stream.finished
+
+    assert set(in_parallel(read, streams)) == {(begun + rest, True)}
+    gateway.wait_for_stat("fusebox_requests_total", streams, outcome="resumed")
+
+
+def test_clients_that_leave_at_once_do_not_end_a_stream_that_shares_their_connection_to_the_lanes(lab):
+    """Envoy takes 250 early resets on one connection for an attack."""
+    a = lab.provider("a", fault=fault("stall", "before_headers"))
+    a.once(text=TEXT, fault=fault("pause", "after_text", gate="go"))
+    gateway = lab.gateway(chain(a), workers=1)
+    with gateway.open_stream() as bystander:
+        for _ in range(20):
+            with ExitStack() as clients:
+                for _ in range(30):
+                    clients.enter_context(gateway.pending(stream=True))
+                a.wait_for(active=31)
+            a.wait_for(active=1)
+        a.release("go")
+        assert (bystander.read_to_end().text, bystander.finished) == (TEXT, True)
+    gateway.wait_for_stat("fusebox_requests_total", 1, outcome="ok")

@@ -105,7 +105,7 @@ def test_the_docker_context_holds_all_that_make_install_reads(tmp_path):
     assert installed == {"usr/local/bin/fusebox", "usr/local/share/fusebox/fusebox.wasm"}
 
     allowed = [line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
-    for record in ("release/fusebox.d", "wasm32-wasip1/release/fusebox.d"):
+    for record in ("release/fusebox.d", "wasm32-wasip1/module/fusebox.d"):
         sources = [Path(os.path.normpath(name)) for name in (TARGET / record).read_text().split()[1:]]
         assert ROOT / "src/lib.rs" in sources
         for source in sources:

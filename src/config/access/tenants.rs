@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::collect::InsertEach;
 use crate::config::document::{self, Document, Period};
 use crate::config::error::{ConfigError, require};
 use crate::config::routes::require_prices;
@@ -88,7 +89,7 @@ pub(crate) fn resolve(
         }
         Ok((name.clone(), Arc::new(tenant)))
     };
-    listed.iter().map(tenant).collect()
+    listed.iter().map(tenant).try_insert_each()
 }
 
 fn key_hashes(at: &str, written: Option<&document::OneOrSeveral>) -> Result<Vec<KeyHash>, ConfigError> {

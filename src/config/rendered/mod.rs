@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::collect::InsertEach;
 use crate::config::access::callers::Callers;
 use crate::config::document::{Kind, Placement};
 use crate::config::providers::auth::AwsSigning;
@@ -147,9 +148,9 @@ impl Rendered {
             idle_timeout_ms: config.envoy_idle_timeout(),
             access_log_off: false,
             mount_prefix,
-            variables: config.variables().into_iter().map(|(_, name)| name.to_owned()).collect(),
-            files: config.secret_files().map(|(_, path)| path.to_owned()).collect(),
-            providers: providers.collect(),
+            variables: config.variables().into_iter().map(|(_, name)| name.to_owned()).insert_each(),
+            files: config.secret_files().map(|(_, path)| path.to_owned()).insert_each(),
+            providers: providers.insert_each(),
             proxy: config.proxy.as_ref().map(RenderedProxy::of),
             webhook_env: config.alerts.webhook_url_env.clone(),
             collector: config.collector.as_ref().map(Endpoint::url),

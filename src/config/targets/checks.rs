@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::listed_prices::in_catalog;
 use crate::catalog::{Model, names};
+use crate::collect::InsertEach;
 use crate::config::document::{Document, TargetSpec};
 use crate::config::error::{ConfigError, require};
 use crate::config::values::checks::positive_span;
@@ -39,7 +40,7 @@ pub(super) fn resolve(
 }
 
 pub(super) fn routed_targets(document: &Document) -> BTreeSet<&str> {
-    document.routes.0.values().flat_map(|route| &route.spec.targets).map(String::as_str).collect()
+    document.routes.0.values().flat_map(|route| &route.spec.targets).map(String::as_str).insert_each()
 }
 
 impl Provider {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::model::Listing;
 use super::prices::{KnownModel, ModelPrices, PriceList, resolve, resolve_written};
 use crate::catalog::{Entry, List, names};
+use crate::collect::InsertEach;
 use crate::config::document::{Document, PriceSpec, TargetSpec};
 use crate::config::error::{ConfigError, nearest};
 use crate::config::values::names::ByName;
@@ -78,7 +79,7 @@ impl<'d> Lists<'d> {
             let models = provider.models().filter(|_| needs_catalog(document, name));
             let entries = models.into_iter().flat_map(List::entries);
             let mut prices: ModelPrices =
-                entries.filter_map(|(model, entry)| Some((model.to_owned(), in_catalog(entry)?))).collect();
+                entries.filter_map(|(model, entry)| Some((model.to_owned(), in_catalog(entry)?))).insert_each();
             for (model, price) in document.price_lists.0.get(name).into_iter().flat_map(|written| &written.0) {
                 let known = known_model(Listing { list: provider.models(), name: model });
                 prices.insert(model.clone(), resolve_written(&format!("price_lists.{name}.{model}"), price, known)?);
@@ -133,7 +134,8 @@ impl<'d> Lists<'d> {
         document: &'d Document,
         all: &ByName<Provider>,
     ) -> Result<BTreeMap<&'d str, Arc<ModelPrices>>, ConfigError> {
-        let mut providers = BTreeMap::from_iter(self.0.iter().map(|(name, list)| (*name, Arc::clone(&list.prices))));
+        let mut providers: BTreeMap<_, _> =
+            self.0.iter().map(|(name, list)| (*name, Arc::clone(&list.prices))).insert_each();
         for (name, target) in &document.targets.0 {
             let written = target.price.as_ref().filter(|written| !written.is_list);
             if let Some((written, provider)) = written.zip(all.get(&target.provider)) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::checks;
+use crate::collect::InsertEach;
 use crate::config::error::{ConfigError, require};
 
 /// The route for models that name no other, and the tenant for names that are not listed.
@@ -23,5 +24,5 @@ pub(crate) fn each<W, T>(
         checks::name(&at, name)?;
         Ok((name.clone(), Arc::new(resolve(&at, name, written)?)))
     };
-    written.iter().map(entry).collect()
+    written.iter().map(entry).try_insert_each()
 }

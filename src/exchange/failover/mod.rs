@@ -144,14 +144,8 @@ impl Failover {
         next
     }
 
-    /// A second attempt to race the first, if one is due and the route can afford it.
-    pub(crate) fn next_hedge(
-        &mut self,
-        payer: &mut Payer,
-        lone_attempt: Option<Millis>,
-        cx: &mut EventContext,
-    ) -> Option<Box<Choice>> {
-        self.wake_at(lone_attempt).filter(|due| *due <= cx.now.ms)?;
+    /// A second attempt to race the first, once `wake_at` has come, if the route can afford it.
+    pub(crate) fn next_hedge(&mut self, payer: &mut Payer, cx: &mut EventContext) -> Option<Box<Choice>> {
         let is_paid = self.hedge == Hedge::Granted;
         match self.earn_hedges(cx.now.ms).then(|| self.selection.next(payer, self.deadline, cx)) {
             Some(Next::Attempt(choice)) => {

@@ -25,10 +25,11 @@ impl Exchange {
     pub(super) fn next_hedge(&mut self, cx: &mut EventContext) -> Option<Box<Choice>> {
         let lone_attempt = self.lone_attempt();
         self.attempts.pending().next()?;
+        self.failover.wake_at(lone_attempt).filter(|due| *due <= cx.now.ms)?;
         let written = self.written();
         let payer =
             &mut Payer { request: &self.request, bill: &mut self.bill, written, rival: running_cost(&self.attempts) };
-        self.failover.next_hedge(payer, lone_attempt, cx)
+        self.failover.next_hedge(payer, cx)
     }
 
     /// When the only pending attempt began, as long as the client has been sent no output.

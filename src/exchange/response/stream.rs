@@ -96,6 +96,7 @@ impl Stream {
         let (plain, end) = source.unpack(piece, end);
         let target = &source.candidate.target.config;
         let outputs = source.decoder.output_events();
+        let action = if self.writer.is_flowing() { Action::WriteSoon } else { Action::Write };
         let price: Pricer = &|usage, extras| Some(cost::billed(target, usage, extras)?.saturating_add(earlier_cost?));
         let read = plain.as_deref().unwrap_or(piece);
         let changed = self.writer.forward(&mut source.decoder, &request.body, &target.provider, read, end, price);
@@ -114,13 +115,13 @@ impl Stream {
             }
             return replacement;
         }
-        self.write(replacement.unwrap_or_else(|| piece.to_vec()), cx);
+        self.write(replacement.unwrap_or_else(|| piece.to_vec()), action, cx);
         None
     }
 
     pub(crate) fn keep_alive(&mut self, request: &ClientRequest, cx: &mut EventContext) {
         let bytes = self.next_keep_alive(request, cx);
-        self.write(bytes, cx);
+        self.write(bytes, Action::Write, cx);
     }
 
     fn next_keep_alive(&mut self, request: &ClientRequest, cx: &EventContext) -> Vec<u8> {
@@ -132,14 +133,14 @@ impl Stream {
     pub(crate) fn give_up_rescue(&mut self, cx: &mut EventContext) {
         let released = self.writer.give_up_rescue();
         if !released.is_empty() {
-            self.write(released, cx);
+            self.write(released, Action::Write, cx);
         }
     }
 
-    fn write(&mut self, bytes: Vec<u8>, cx: &mut EventContext) {
+    fn write(&mut self, bytes: Vec<u8>, action: fn(Vec<u8>) -> Action, cx: &mut EventContext) {
         match &mut self.edge {
             Some(edge) => edge.queue(bytes),
-            None => cx.actions.push(Action::Write(bytes)),
+            None => cx.actions.push(action(bytes)),
         }
     }
 

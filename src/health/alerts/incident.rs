@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Now;
+use crate::collect::InsertEach;
 use crate::config::Millis;
 use crate::provider::reason::Reason;
 
@@ -175,15 +176,16 @@ impl Incidents {
     /// `conditions` is all that is wrong now. Returns a notice for each incident that this opens or resolves.
     pub fn review(&mut self, conditions: &[AlertCondition], now: Now) -> Vec<Notice> {
         let notice = |incident, resolved| Notice { incident, resolved, unix_ms: now.unix_ms };
-        let mut unknown: BTreeMap<_, _> = conditions.iter().map(|each| ((each.kind, &*each.subject), each)).collect();
-        let lasting: BTreeSet<_> = unknown.keys().copied().collect();
+        let mut unknown: BTreeMap<_, _> =
+            conditions.iter().map(|each| ((each.kind, &*each.subject), each)).insert_each();
+        let lasting: BTreeSet<_> = unknown.keys().copied().insert_each();
         let ended = self.open.extract_if(.., |incident| !lasting.contains(&incident.identity()));
         let mut notices: Vec<_> = ended.map(|incident| notice(incident, true)).collect();
         for incident in &mut self.open {
             let current = unknown.get(&incident.identity()).map(|condition| condition.summary.clone());
             incident.summary = current.unwrap_or_default();
         }
-        let open: BTreeSet<_> = self.open.iter().map(Incident::identity).collect();
+        let open: BTreeSet<_> = self.open.iter().map(Incident::identity).insert_each();
         unknown.retain(|identity, _| !open.contains(identity));
         let mut of_tenants = self.open.iter().filter(|incident| incident.kind.is_of_tenant()).count();
         let was_pending = std::mem::take(&mut self.pending);

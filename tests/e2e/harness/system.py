@@ -43,7 +43,7 @@ def shipped_module() -> Path:
 
 
 def trap_module() -> Path:
-    return _built("FUSEBOX_TRAP_MODULE", TARGET / "wasm32-wasip1/trap/fusebox.wasm")
+    return _built("FUSEBOX_TRAP_MODULE", TARGET / "wasm32-wasip1/trap/finished.wasm")
 
 
 def envoy() -> str:

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use fusebox::clock::Now;
 use fusebox::filters::{Buffer, HeaderMap, Host, Proceed};
 use fusebox::store::{Meter, StatKind, Store};
-use fusebox::syntax::http::{Headers, header};
+use fusebox::syntax::http::Headers;
 use fusebox::syntax::message::{Callout, Outbound, Reply, pair};
 
 use crate::fakes::{FakeMeter, FakeStore};
@@ -137,10 +137,6 @@ impl Host for FakeHost {
 
     fn headers(&self, map: HeaderMap) -> Headers {
         self.here(|data| data.maps.get(&map).cloned().unwrap_or_default())
-    }
-
-    fn response_header(&self, name: &str) -> Option<Vec<u8>> {
-        header(&self.headers(HeaderMap::Response), name).map(<[u8]>::to_vec)
     }
 
     fn set_headers(&self, map: HeaderMap, headers: &Headers) {

@@ -3,6 +3,7 @@
 
 mod budgets;
 mod envoy;
+mod gathering;
 mod host;
 mod judgement;
 mod pipe;
