@@ -33,16 +33,16 @@ def provider(program: Path, directory: Path) -> Iterator[int]:
         yield port
 
 
-def take_turns(program: Path, directory: Path, contender: Contender, at_once: int, turns_each: int) -> Turns:
+def take_turns(program: Path, directory: Path, contender: Contender, at_once: int) -> Turns:
     body = directory / "turn.json"
     body.write_text(json.dumps({"model": contender.model, "stream": True, **agent_request("chat", 100_000)}))
-    before = cpu_seconds(contender.pid)
-    argv = [program, "ask", contender.url, body, str(at_once), str(turns_each)]
-    run = subprocess.run(argv, capture_output=True, text=True, check=False, timeout=300)
+    with subprocess.Popen([program, "ask", contender.url, body, str(at_once)], stdout=subprocess.PIPE) as run:
+        assert run.stdout
+        readings = [(line, cpu_seconds(contender.pid)) for line in run.stdout]
     if run.returncode != 0:
-        raise SystemExit(f"{contender.url} failed a turn, so its figures would mean nothing:\n{run.stderr}")
-    cpu_ms = (cpu_seconds(contender.pid) - before) / (at_once * turns_each) * 1000
-    return Turns(cpu_ms, *json.loads(run.stdout))
+        raise SystemExit(f"{contender.url} failed a turn, so its figures would mean nothing")
+    (_, before), (_, after), (delays, _) = readings
+    return Turns((after - before) / at_once * 1000, *json.loads(delays))
 
 
 def most_streams(p99_delay_ms: Callable[[int], float]) -> int:

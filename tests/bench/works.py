@@ -172,7 +172,7 @@ class Bench:
         report("Streams of three events, 32 connections: streams a second", rates)
 
     @contextmanager
-    def _for_turns(self) -> Iterator[tuple[Setup, Callable[[Contender, int, int], agents.Turns]]]:
+    def _for_turns(self) -> Iterator[tuple[Setup, Callable[[Contender, int], agents.Turns]]]:
         program, directory = self.built / "release/turns", self.setup.directory
         with agents.provider(program, directory) as port:
             yield replace(self.setup, ports=(port, port)), partial(agents.take_turns, program, directory)
@@ -184,7 +184,7 @@ class Bench:
             }
             translated = {"fusebox, translated": (ours, replace(setup, settings={"providers": in_messages}))}
             setups = self._everyone(setup) | self._floor(setup) | translated
-            cpu, *delays = self._in_rounds(setups, lambda each: list(astuple(take_turns(each, agents.AT_ONCE, 3))))
+            cpu, *delays = self._in_rounds(setups, lambda each: list(astuple(take_turns(each, agents.AT_ONCE))))
         report(f"An agent's turn, {agents.AT_ONCE} at once: ms of CPU", cpu)
         for title, column in zip(["median", "99th percentile", "median for the first"], delays, strict=True):
             report(f"The same: ms by which a token is late, {title}", column, ratios=False)
@@ -193,7 +193,7 @@ class Bench:
         with self._for_turns() as (setup, take_turns), self._started(self._everyone(setup)) as contenders:
 
             def p99_delay_ms(contender: Contender, streams: int) -> float:
-                return take_turns(contender, streams, 2).p99_delay_ms
+                return take_turns(contender, streams).p99_delay_ms
 
             held = {name: agents.most_streams(partial(p99_delay_ms, each)) for name, each in contenders.items()}
         report(f"The most turns at once, with 99% of tokens under {agents.LONGEST_DELAY_MS} ms late", held)
