@@ -32,24 +32,26 @@ include tools/install.mk
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{ printf "  make %-18s %s\n", $$1, $$2 }'
 
-FINISH_MODULE := target/finish_module
+FINISH_MODULE := "$(TARGET)/finish_module"
 
 # Another make may be running the one that is there.
-$(FINISH_MODULE): tools/finish_module.rs
-	mkdir -p $(@D)
-	work=$$(mktemp -d $@.XXXXXX) && rustc --edition 2024 -o $$work/built $< && mv $$work/built $@ && rmdir $$work
+.PHONY: finish-module
+finish-module:
+	@mkdir -p "$(TARGET)"
+	@test $(FINISH_MODULE) -nt tools/finish_module.rs || { work=$$(mktemp -d $(FINISH_MODULE).XXXXXX) && \
+		rustc --edition 2024 -o "$$work/built" tools/finish_module.rs && mv "$$work/built" $(FINISH_MODULE) && rmdir "$$work"; }
 
 # Its arguments are Cargo's profile, the file to write, and more for Cargo.
 define BUILD_MODULE
 cargo rustc --locked --lib --crate-type cdylib --target wasm32-wasip1 --profile $1 $3
-mkdir -p "$$(dirname "$2")"
-$(FINISH_MODULE) "$(TARGET)/wasm32-wasip1/$1/fusebox.wasm" "$2"
+@mkdir -p "$$(dirname "$2")"
+@$(FINISH_MODULE) "$(TARGET)/wasm32-wasip1/$1/fusebox.wasm" "$2"
 endef
 
-module: target-wasm32-wasip1 $(FINISH_MODULE) ## Build fusebox.wasm
+module: target-wasm32-wasip1 finish-module ## Build fusebox.wasm
 	$(call BUILD_MODULE,module,$(MODULE))
 
-trap-module: target-wasm32-wasip1 $(FINISH_MODULE)
+trap-module: target-wasm32-wasip1 finish-module
 	$(call BUILD_MODULE,trap,$(TRAP_MODULE),--features test-trap)
 
 # The build that `cargo test` makes anyway.
@@ -64,7 +66,7 @@ release: module
 TRIAL_COMMAND = "$(TARGET)/$$(rustc --print host-tuple)/trial/fusebox"
 TRIAL_MODULE := $(TARGET)/wasm32-wasip1/trial/finished.wasm
 
-trial-build: target-wasm32-wasip1 $(FINISH_MODULE)
+trial-build: target-wasm32-wasip1 finish-module
 	cargo build --locked --profile trial --bin fusebox --no-default-features --target host-tuple
 	$(call BUILD_MODULE,trial,$(TRIAL_MODULE))
 
@@ -157,7 +159,7 @@ lint: rust-tools cargo-deny $(VENV)/.installed fuzz/Cargo.lock ## Check formats,
 
 FUZZ ?= stream request translate failure framing config state token litellm
 FUZZ_SECONDS ?= 90
-# The code under test is safe Rust, so a sanitizer would only slow the search.
+# The code under test does no unchecked access to memory, so a sanitizer would only slow the search.
 FUZZ_RUN := PATH="$$PATH:$(TOOLS)/bin" cargo +nightly fuzz run --sanitizer none --codegen-units 16
 
 .PHONY: fuzz

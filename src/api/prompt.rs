@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use crate::provider::usage::tokens_in;
 use crate::syntax::body::JsonBody;
-use crate::syntax::json::{Json, JsonToken};
+use crate::syntax::json::Json;
 
 /// About what providers charge for one image. Its size in base64 says nothing about that.
 const TOKENS_PER_ATTACHMENT: u64 = 1000;
@@ -28,8 +28,7 @@ fn tokens_of(value: Json) -> u64 {
     let mut text_bytes = 0;
     let mut attachments = 0;
     let mut key = "";
-    for token in value.tokens() {
-        let JsonToken::Text(text) = token else { continue };
+    for text in value.strings() {
         if is_attachment(key, text) {
             attachments += 1;
         } else {
@@ -81,11 +80,7 @@ fn add_content(hash: &mut Xxh3Default, content: Json) {
             part.pick(["text", "image_url", "source", "file", "input_audio", "file_url"]);
         match text.string() {
             Some(text) => add(&text),
-            None => image.or(source).or(file).or(audio).or(url).tokens().for_each(|token| {
-                if let JsonToken::Text(text) = token {
-                    add(text);
-                }
-            }),
+            None => image.or(source).or(file).or(audio).or(url).strings().for_each(&mut add),
         }
     });
 }

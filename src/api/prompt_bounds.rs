@@ -2,7 +2,7 @@
 
 use super::prompt::is_attachment;
 use crate::syntax::body::JsonBody;
-use crate::syntax::json::{Json, JsonToken};
+use crate::syntax::json::Json;
 
 /// Tokenizers get three or more bytes of ordinary words into a token, but as few as one of digits, signs or other scripts.
 const PLAIN_BYTES_PER_TOKEN: u64 = 3;
@@ -68,8 +68,7 @@ impl PromptBounds {
         let mut has_unseen_input = refers_to_stored_state;
         let mut is_cached_for_an_hour = false;
         let mut key = "";
-        for token in Json::new(body.text()).tokens() {
-            let JsonToken::Text(text) = token else { continue };
+        for text in Json::new(body.text()).strings() {
             if is_attachment(key, text) {
                 attached_bytes += text.len() as u64;
                 attachments += 1;

@@ -9,7 +9,7 @@ use super::host::Host;
 use crate::syntax::http::Headers;
 use crate::syntax::message::Reply;
 
-/// Envoy's own buffers hold this much for any client, so a backlog counts only beyond it.
+/// The pipe's own buffers hold this much for any client, so a backlog counts only beyond it.
 const FREE_BACKLOG: u64 = 64 << 10;
 /// These describe the connection, which is the writer's business.
 const FRAMING_HEADERS: [&str; 6] =

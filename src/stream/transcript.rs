@@ -30,7 +30,9 @@ pub(crate) struct Transcript {
     /// The targets of those attempts, as far as the client has any of their output. `None` before the first break.
     authors: Option<Vec<String>>,
     /// The client has output of the current attempt.
-    pub has_shown: bool,
+    has_shown: bool,
+    /// The kind of the last tokens that the client has had of the current attempt. A signature is no token.
+    pub last_tokens: Option<BlockKind>,
     awaits_hosted_result: bool,
 }
 
@@ -47,6 +49,7 @@ impl Transcript {
             earlier_tokens: 0,
             authors: None,
             has_shown: false,
+            last_tokens: None,
             awaits_hosted_result: false,
         }
     }
@@ -59,6 +62,9 @@ impl Transcript {
     pub(crate) fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches, tokens: u64) {
         self.events += 1;
         self.has_shown |= reading.has_output;
+        if reading.output_bytes > 0 {
+            self.last_tokens = Some(if reading.is_reasoning { BlockKind::Reasoning } else { BlockKind::Text });
+        }
         if !self.is_followed {
             return;
         }
@@ -80,6 +86,7 @@ impl Transcript {
     /// The attempt at this target has broken off, having used this much.
     pub(crate) fn interrupt(&mut self, target: &str, usage: &Usage) {
         self.earlier = self.earlier.plus(usage);
+        self.last_tokens = None;
         self.earlier_tokens = self.sent.as_ref().map_or(0, Sent::tokens);
         let authors = self.authors.get_or_insert_default();
         authors.extend(std::mem::take(&mut self.has_shown).then(|| target.to_owned()));
@@ -125,6 +132,9 @@ impl Transcript {
                 translator.write_step(step, answer, &mut events);
             }
             self.has_shown |= matches!(step, Step::Open | Step::Piece(_));
+            if matches!(step, Step::Piece(piece) if !piece.is_empty()) {
+                self.last_tokens = answer.blocks.last().map(|block| block.kind);
+            }
             self.sent.take_if(|sent| answer.blocks.last().is_some_and(|block| !add_step(sent, step, block, tokens)));
         });
         self.has_own_events |= events.count() > self.events;

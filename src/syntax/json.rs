@@ -211,9 +211,9 @@ impl<'a> Json<'a> {
         span_in(self.0, whole)
     }
 
-    /// Brackets and strings in the order written, at any depth.
-    pub(crate) fn tokens(self) -> JsonTokens<'a> {
-        JsonTokens { text: self.0, at: 0 }
+    /// Keys and string values in the order written, at any depth, without their quotes and with their escapes.
+    pub(crate) fn strings(self) -> JsonStrings<'a> {
+        JsonStrings { text: self.0, at: 0 }
     }
 }
 
@@ -228,39 +228,23 @@ pub(crate) fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-pub(crate) enum JsonToken<'a> {
-    Open,
-    Close,
-    /// A key or a value, without its quotes and with its escapes.
-    Text(&'a str),
-}
-
-pub(crate) struct JsonTokens<'a> {
+pub(crate) struct JsonStrings<'a> {
     text: &'a str,
     at: usize,
 }
 
-impl<'a> Iterator for JsonTokens<'a> {
-    type Item = JsonToken<'a>;
+impl<'a> Iterator for JsonStrings<'a> {
+    type Item = &'a str;
 
-    fn next(&mut self) -> Option<JsonToken<'a>> {
+    fn next(&mut self) -> Option<&'a str> {
         let bytes = self.text.as_bytes();
-        loop {
-            let byte = *bytes.get(self.at)?;
-            self.at += 1;
-            match byte {
-                b'[' | b'{' => return Some(JsonToken::Open),
-                b']' | b'}' => return Some(JsonToken::Close),
-                b'"' => break,
-                _ => {}
-            }
-        }
+        self.at += bytes.get(self.at..)?.iter().position(|byte| *byte == b'"')? + 1;
         let start = self.at;
         loop {
             let found = self.at + memchr2(b'"', b'\\', bytes.get(self.at..)?)?;
             if bytes.get(found) == Some(&b'"') {
                 self.at = found + 1;
-                return self.text.get(start..found).map(JsonToken::Text);
+                return self.text.get(start..found);
             }
             self.at = found + 2;
         }

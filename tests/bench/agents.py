@@ -14,8 +14,14 @@ from .contenders import Contender
 from .rig import LOAD_CORE, cpu_seconds, server
 
 AT_ONCE, LONGEST_DELAY_MS = 100, 50
+# Too few for Fusebox to gather their events.
+FEW_AT_ONCE = 20
 # The search for the most streams ends when its bounds are this close.
 PRECISION = 1.06
+
+
+class FailedTurnError(Exception):
+    pass
 
 
 @dataclass
@@ -40,16 +46,20 @@ def take_turns(program: Path, directory: Path, contender: Contender, at_once: in
         assert run.stdout
         readings = [(line, cpu_seconds(contender.pid)) for line in run.stdout]
     if run.returncode != 0:
-        raise SystemExit(f"{contender.url} failed a turn, so its figures would mean nothing")
-    (_, before), (_, after), (delays, _) = readings
-    return Turns((after - before) / at_once * 1000, *json.loads(delays))
+        raise FailedTurnError(f"{contender.url} failed a turn, so its figures would mean nothing")
+    (_, before), (_, after), (figures, _) = readings
+    turns, *delays = json.loads(figures)
+    return Turns((after - before) / turns * 1000, *delays)
 
 
 def most_streams(p99_delay_ms: Callable[[int], float]) -> int:
     """A count gets a second try, since one pause of the machine can spoil a percentile."""
 
     def holds(streams: int) -> bool:
-        return any(p99_delay_ms(streams) < LONGEST_DELAY_MS for _ in range(2))
+        try:
+            return any(p99_delay_ms(streams) < LONGEST_DELAY_MS for _ in range(2))
+        except FailedTurnError:
+            return False
 
     held, too_many = 0, 2 * AT_ONCE
     while holds(too_many):

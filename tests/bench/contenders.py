@@ -36,6 +36,7 @@ class Contender:
     model: str = "m"
 
 
+# Its router has the settings of Fusebox's.
 _PLAIN = """
 static_resources:
   listeners:
@@ -48,7 +49,10 @@ static_resources:
           stat_prefix: plain
           http_filters:
           - name: envoy.filters.http.router
-            typed_config: { "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router }
+            typed_config:
+              "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
+              dynamic_stats: false
           route_config:
             virtual_hosts:
             - { name: plain, domains: ["*"], routes: [{ match: { prefix: / }, route: { cluster: a, timeout: 0s } }] }

@@ -177,17 +177,20 @@ class Bench:
         with agents.provider(program, directory) as port:
             yield replace(self.setup, ports=(port, port)), partial(agents.take_turns, program, directory)
 
-    def turns(self) -> None:
+    def turns(self, at_once: int = agents.AT_ONCE) -> None:
         with self._for_turns() as (setup, take_turns):
             in_messages = {
                 name: {"base_url": url, "api_key_env": "KEY", "apis": ["messages"]} for name, url in setup.urls.items()
             }
             translated = {"fusebox, translated": (ours, replace(setup, settings={"providers": in_messages}))}
             setups = self._everyone(setup) | self._floor(setup) | translated
-            cpu, *delays = self._in_rounds(setups, lambda each: list(astuple(take_turns(each, agents.AT_ONCE))))
-        report(f"An agent's turn, {agents.AT_ONCE} at once: ms of CPU", cpu)
+            cpu, *delays = self._in_rounds(setups, lambda each: list(astuple(take_turns(each, at_once))))
+        report(f"An agent's turn, {at_once} at once: ms of CPU", cpu)
         for title, column in zip(["median", "99th percentile", "median for the first"], delays, strict=True):
             report(f"The same: ms by which a token is late, {title}", column, ratios=False)
+
+    def few_turns(self) -> None:
+        self.turns(agents.FEW_AT_ONCE)
 
     def most_streams(self) -> None:
         with self._for_turns() as (setup, take_turns), self._started(self._everyone(setup)) as contenders:
@@ -281,6 +284,7 @@ class Bench:
 
 WORKS = [
     "turns",
+    "few_turns",
     "most_streams",
     "small",
     "large",

@@ -96,7 +96,6 @@ impl Stream {
         let (plain, end) = source.unpack(piece, end);
         let target = &source.candidate.target.config;
         let outputs = source.decoder.output_events();
-        let action = if self.writer.is_flowing() { Action::WriteSoon } else { Action::Write };
         let price: Pricer = &|usage, extras| Some(cost::billed(target, usage, extras)?.saturating_add(earlier_cost?));
         let read = plain.as_deref().unwrap_or(piece);
         let changed = self.writer.forward(&mut source.decoder, &request.body, &target.provider, read, end, price);
@@ -115,6 +114,7 @@ impl Stream {
             }
             return replacement;
         }
+        let action = if self.writer.is_in_mid_flow() { Action::WriteSoon } else { Action::Write };
         self.write(replacement.unwrap_or_else(|| piece.to_vec()), action, cx);
         None
     }

@@ -22,8 +22,8 @@ struct Token {
     is_first: bool,
 }
 
-/// Prints an empty line as the time that counts begins, and one as it ends. Then it prints a JSON array of milliseconds:
-/// the median delay, its 99th percentile, and the median for first tokens.
+/// Prints an empty line as the time that counts begins, and one as it ends. Then it prints a JSON array: how many turns'
+/// worth of tokens came in that time, and in ms their median delay, its 99th percentile, and the median for first tokens.
 pub async fn run(url: Uri, body: Bytes, at_once: u32) -> Outcome<()> {
     let began = Instant::now();
     let turn = EVENT_GAP * EVENTS;
@@ -40,11 +40,16 @@ pub async fn run(url: Uri, body: Bytes, at_once: u32) -> Outcome<()> {
     }
     let mut tokens = Vec::new();
     for agent in agents {
-        tokens.extend(agent.await??.into_iter().filter(|token| counted.contains(&token.due)));
+        tokens.extend(agent.await??);
     }
+    let arrived = tokens.iter().filter(|token| counted.contains(&(token.due + token.delay))).count();
+    tokens.retain(|token| counted.contains(&token.due));
     let all = Vec::from_iter(tokens.iter().map(|token| token.delay));
     let firsts = tokens.iter().filter(|token| token.is_first).map(|token| token.delay).collect();
-    println!("{:?}", [percentile(all.clone(), 50), percentile(all, 99), percentile(firsts, 50)]);
+    println!(
+        "{:?}",
+        [arrived as f64 / f64::from(EVENTS), percentile(all.clone(), 50), percentile(all, 99), percentile(firsts, 50)]
+    );
     Ok(())
 }
 

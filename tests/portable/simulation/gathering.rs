@@ -7,7 +7,7 @@ use std::rc::Rc;
 use fusebox::clock::Now;
 use fusebox::config::{Config, Placement};
 use fusebox::syntax::message::{Outbound, pair};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::envoy::{Effect, Envoy, Event};
 use super::host::Process;
@@ -28,6 +28,9 @@ struct Rig {
     /// The time between a provider's words, and how many of them come before the first target resets.
     gap: u64,
     resets_after: Option<usize>,
+    /// What the provider sends before its first word.
+    prelude: Vec<Value>,
+    path: &'static str,
     sent_at: BTreeMap<String, u64>,
     clients: BTreeMap<u32, Client>,
 }
@@ -44,8 +47,9 @@ impl Rig {
         let clock = Rc::new(Cell::new(Now { ms: 1_000, unix_ms: 1_790_000_000_000 }));
         let process = Process { clock, store: Rc::default(), meter: Rc::default() };
         let envoy = Envoy::new(&process, 1, &config(), true);
-        let (agenda, scheduled, resets_after, sent_at, clients) = Default::default();
-        Self { process, envoy, agenda, scheduled, gap, resets_after, sent_at, clients }
+        let (agenda, scheduled, resets_after, prelude, sent_at, clients) = Default::default();
+        let path = "/v1/chat/completions";
+        Self { process, envoy, agenda, scheduled, gap, resets_after, prelude, path, sent_at, clients }
     }
 
     fn now(&self) -> u64 {
@@ -55,10 +59,10 @@ impl Rig {
     /// They begin one millisecond apart.
     fn ask(&mut self, streams: usize) {
         for _ in 0..streams {
-            let headers =
-                vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), pair(":authority", "localhost")];
+            let headers = vec![pair(":method", "POST"), pair(":path", self.path), pair(":authority", "localhost")];
             let messages = json!([{"role": "user", "content": self.clients.len().to_string()}]);
-            let body = json!({"model": "m", "stream": true, "messages": messages}).to_string().into();
+            let body =
+                json!({"model": "m", "stream": true, "max_tokens": 999, "messages": messages}).to_string().into();
             self.clients.insert(self.envoy.accept(Outbound { headers, body }), Client::default());
             self.wait(1);
         }
@@ -96,12 +100,14 @@ impl Rig {
     }
 
     fn answer(&mut self, connection: u32, body: &[u8]) {
-        let request: serde_json::Value = serde_json::from_slice(body).unwrap();
+        let request: Value = serde_json::from_slice(body).unwrap();
         let text = text_for(request["messages"][0]["content"].as_str().unwrap());
         let mut parts = provider::answer(&request, &text, &json!({"prompt_tokens": 1, "completion_tokens": WORDS}));
         if let Some(words) = self.resets_after.filter(|_| request["model"] == "a") {
             parts.splice(2 + words.., [Part::Reset]);
         }
+        let event = |delta| format!("data: {}\n\n", json!({"id": "c", "choices": [{"index": 0, "delta": delta}]}));
+        parts.splice(2..2, self.prelude.iter().map(|delta| Part::Body(event(delta).into(), false)));
         for (part, position) in parts.into_iter().zip(0..) {
             self.schedule(position * self.gap, Event::Upstream(connection, part));
         }
@@ -124,7 +130,7 @@ impl Rig {
 
 fn config() -> String {
     let mut document = json!({
-        "providers": {"p": {"base_url": "http://127.0.0.1:1/v1"}},
+        "providers": {"p": {"base_url": "http://127.0.0.1:1/v1", "apis": ["chat"]}},
         "targets": {"a": {"provider": "p"}, "b": {"provider": "p"}},
         "routes": {"m": {"targets": ["a", "b"]}},
     });
@@ -165,6 +171,21 @@ fn a_busy_worker_keeps_events_for_a_moment_but_never_a_first_token() {
 }
 
 #[test]
+fn the_first_word_of_an_answer_does_not_wait_whatever_came_before_it() {
+    let hidden = json!({"reasoning_details": [{"type": "reasoning.encrypted", "data": "c2VjcmV0"}]});
+    let shown = json!({"reasoning_content": "Hm."});
+    for path in ["/v1/chat/completions", "/v1/messages", "/v1/responses"] {
+        for before in [&hidden, &shown] {
+            let mut rig = Rig { path, prelude: vec![before.clone(); 10], ..Rig::new(20) };
+            rig.ask(100);
+            rig.wait(5_000);
+            let longest = |word: usize| rig.clients.values().map(|client| client.delays[word]).max();
+            assert_eq!((longest(0), longest(5)), (Some(0), Some(LONGEST_WAIT)), "{path} after {before}");
+        }
+    }
+}
+
+#[test]
 fn a_worker_that_was_busy_delays_nothing_once_it_is_idle() {
     let mut rig = Rig::new(20);
     rig.ask(100);
@@ -181,6 +202,7 @@ fn events_that_wait_are_neither_lost_nor_repeated_when_their_stream_breaks() {
     let clients = rig.finish();
     let before_break = clients.iter().flat_map(|client| &client.delays[..WORDS - 10]);
     assert_eq!(before_break.max(), Some(&LONGEST_WAIT));
+    assert!(clients.iter().all(|client| client.delays[WORDS - 10] == 0), "a continuation's first word waited");
     assert_eq!(rig.process.meter.sum(&["fusebox_requests_total", "outcome=resumed"]), 100);
 }
 
