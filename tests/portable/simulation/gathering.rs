@@ -61,8 +61,11 @@ impl Rig {
         for _ in 0..streams {
             let headers = vec![pair(":method", "POST"), pair(":path", self.path), pair(":authority", "localhost")];
             let messages = json!([{"role": "user", "content": self.clients.len().to_string()}]);
-            let body =
-                json!({"model": "m", "stream": true, "max_tokens": 999, "messages": messages}).to_string().into();
+            let body = match self.path {
+                "/v1/responses" => json!({"model": "m", "stream": true, "store": false, "input": messages}),
+                _ => json!({"model": "m", "stream": true, "max_tokens": 999, "messages": messages}),
+            };
+            let body = body.to_string().into();
             self.clients.insert(self.envoy.accept(Outbound { headers, body }), Client::default());
             self.wait(1);
         }
