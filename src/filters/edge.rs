@@ -247,14 +247,16 @@ impl HttpRole for Edge {
     }
 
     fn on_response_body(&mut self, size: usize, end: bool) -> Proceed {
-        match self.edge_state() {
+        let state = self.with_session(|session| {
+            if session.edge_state == EdgeState::Piped {
+                session.pipe.note_delivered(size);
+            }
+            session.edge_state
+        });
+        match state.unwrap_or(EdgeState::Passing) {
             EdgeState::Streaming => self.forward(size, end),
             EdgeState::Open | EdgeState::HeldWhole => self.read_held(size, end, true),
-            EdgeState::Piped => {
-                self.with_session(|session| session.pipe.note_delivered(size));
-                Proceed::Continue
-            }
-            EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
+            EdgeState::Piped | EdgeState::Passing | EdgeState::ClientGone => Proceed::Continue,
         }
     }
 

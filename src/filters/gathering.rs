@@ -1,68 +1,93 @@
-//! On a busy worker, the events of all streams wait a moment and go to their clients together.
+//! On a busy worker, the pieces of all flowing answers wait a moment, and are then read and sent on together.
 //!
-//! An event that is written by itself takes several rounds of Envoy's loop, each through code that has left the cache.
+//! A piece that goes by itself takes several rounds of Envoy's loop, each through code that has left the cache.
 
 use crate::config::Millis;
-use crate::exchange::Action;
+use crate::exchange::{Carrier, EventContext, Exchange, LaneId};
 
-/// The longest that an event waits: one frame of a screen.
-const WAIT: Millis = 16;
-/// With this much for one client, there is nothing to gain by waiting for more.
+/// The longest that a piece waits.
+const WAIT: Millis = 20;
+/// With this much of one answer, there is nothing to gain by waiting for more.
 const MOST_BYTES: usize = 16 << 10;
-/// A worker is busy after a span with this many events, which is 2,000 a second. A stream counts at most once in each
-/// `WAIT`, so that a few fast ones do not make it so.
-const BUSY_EVENTS: u32 = 200;
+/// A worker is busy after a span with this many pieces, which is 2,000 a second. An answer counts at most once in half
+/// of `WAIT`, so that a few fast ones do not make it so.
+const BUSY_PIECES: u32 = 200;
 const SPAN: Millis = 100;
 
 #[derive(Default)]
 pub(crate) struct Gathering {
-    /// The exchanges that have events waiting, and when those are due.
+    /// The exchanges that have pieces waiting.
     waiting: Vec<u64>,
+    /// Pieces may wait only while this is set.
     due_at: Option<Millis>,
     span_ends_at: Millis,
-    events_in_span: u32,
+    pieces_in_span: u32,
     is_busy: bool,
 }
 
+/// One exchange's part in it.
+#[derive(Default)]
+pub(crate) struct Gathered {
+    /// As of the exchange's last event.
+    flowing_lane: Option<LaneId>,
+    bytes: Vec<u8>,
+    counted_at: Millis,
+}
+
+impl Gathered {
+    /// Comes before every event of the exchange, which therefore hears of all things in their order.
+    pub(crate) fn hand_over(&mut self, exchange: &mut Exchange, cx: &mut EventContext) {
+        if let Some(lane) = self.flowing_lane.filter(|_| !self.bytes.is_empty()) {
+            exchange.stream_piece(Carrier::Lane(lane), &std::mem::take(&mut self.bytes), false, cx);
+        }
+    }
+}
+
 impl Gathering {
-    /// Whether what these actions write may wait. Any other action takes along at once all that its stream has waiting.
-    pub(crate) fn may_wait(&mut self, actions: &[Action], counted_at: &mut Millis, now: Millis) -> bool {
-        match actions {
-            [] => true,
-            [Action::WriteSoon(_)] => {
-                self.count_event(counted_at, now);
-                self.is_busy
-            }
-            _ => false,
+    /// Keeps a lane's next `size` bytes, which `take` gives. False if they must go to the exchange at once.
+    pub(crate) fn keep(
+        &mut self,
+        (exchange, gathered): (u64, &mut Gathered),
+        lane: LaneId,
+        size: usize,
+        take: impl FnOnce() -> Vec<u8>,
+    ) -> bool {
+        let fits = (1..=MOST_BYTES - gathered.bytes.len()).contains(&size);
+        if self.due_at.is_none() || gathered.flowing_lane != Some(lane) || !fits {
+            return false;
         }
-    }
-
-    fn count_event(&mut self, counted_at: &mut Millis, now: Millis) {
-        if now >= self.span_ends_at {
-            self.is_busy = self.events_in_span >= BUSY_EVENTS && now < self.span_ends_at + SPAN;
-            self.span_ends_at = now + SPAN;
-            self.events_in_span = 0;
-        }
-        if now >= *counted_at + WAIT {
-            *counted_at = now;
-            self.events_in_span += 1;
-        }
-    }
-
-    /// The exchange's unflushed bytes have gone from `before` to `after`. False if they are too many to wait.
-    pub(crate) fn keep(&mut self, exchange: u64, (before, after): (usize, usize), now: Millis) -> bool {
-        if before == 0 && (1..=MOST_BYTES).contains(&after) {
+        if gathered.bytes.is_empty() {
             self.waiting.push(exchange);
+            gathered.bytes = take();
+        } else {
+            gathered.bytes.extend(take());
+        }
+        true
+    }
+
+    /// Comes after every event of an exchange. While its answer flows, nearly each of those is a piece.
+    pub(crate) fn note_event(&mut self, gathered: &mut Gathered, exchange: &Exchange, now: Millis) {
+        gathered.flowing_lane = exchange.flowing_lane();
+        if gathered.flowing_lane.is_none() || now < gathered.counted_at + WAIT / 2 {
+            return;
+        }
+        gathered.counted_at = now;
+        if now >= self.span_ends_at {
+            self.is_busy = self.pieces_in_span >= BUSY_PIECES && now < self.span_ends_at + SPAN;
+            self.span_ends_at = now + SPAN;
+            self.pieces_in_span = 0;
+        }
+        self.pieces_in_span += 1;
+        if self.is_busy {
             self.due_at.get_or_insert(now + WAIT);
         }
-        after <= MOST_BYTES
     }
 
     pub(crate) fn due_at(&self) -> Option<Millis> {
         self.due_at
     }
 
-    /// The exchanges whose events are to be written now.
+    /// The exchanges whose pieces are to be handed over now.
     pub(crate) fn take_due(&mut self, now: Millis) -> Vec<u64> {
         self.due_at.take_if(|due| *due <= now).map(|_| std::mem::take(&mut self.waiting)).unwrap_or_default()
     }

@@ -96,7 +96,8 @@ impl HttpRole for Lane {
     }
 
     fn on_response_body(&mut self, size: usize, end: bool) -> Proceed {
-        self.read(size, end)
+        let gather = |id| self.vm.with(|registry| registry.gather(id, self.id, size));
+        if !end && self.exchange.and_then(gather) == Some(true) { Proceed::Pause } else { self.read(size, end) }
     }
 
     fn on_response_trailers(&mut self) -> Proceed {

@@ -20,7 +20,7 @@ pub(crate) struct PipeWriter {
     /// `None` before the pipe opens, and once the response is complete, when the connection may serve another.
     connection: Option<u32>,
     has_head: bool,
-    /// What has been written since the last flush. It goes to Envoy in one call.
+    /// What the current event has written. It goes to Envoy in one call.
     unflushed: Vec<u8>,
     is_complete: bool,
     /// Bytes of the body that were written, and that the edge has seen go by.
@@ -67,10 +67,6 @@ impl PipeWriter {
             self.unflushed.extend_from_slice(b"0\r\n\r\n");
             self.is_complete = true;
         }
-    }
-
-    pub(crate) fn unflushed_bytes(&self) -> usize {
-        self.unflushed.len()
     }
 
     pub(crate) fn flush(&mut self, host: &dyn Host, callback: &mut Callback) {

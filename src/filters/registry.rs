@@ -7,12 +7,12 @@ use super::background::Background;
 use super::backlogs::Backlogs;
 use super::callback::Callback;
 use super::gathering::Gathering;
-use super::host::Host;
+use super::host::{Buffer, Host};
 use super::session::Session;
 use super::uploads::Uploads;
 use crate::clock::Now;
 use crate::config::{Config, Millis, Secrets};
-use crate::exchange::{CalloutId, Carrier, EventContext, Exchange, Origin};
+use crate::exchange::{CalloutId, Carrier, EventContext, Exchange, LaneId, Origin};
 use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::reason::Reason;
@@ -137,6 +137,16 @@ impl Registry {
         self.sessions.get_mut(&id).map(|session| &mut **session)
     }
 
+    /// Takes a piece out of the current lane's buffer, if it can wait for the others. False if it cannot.
+    pub(crate) fn gather(&mut self, id: u64, lane: LaneId, size: usize) -> bool {
+        let Some(session) = self.sessions.get_mut(&id) else { return false };
+        self.gathering.keep((id, &mut session.gathered), lane, size, || {
+            let piece = self.host.bytes(Buffer::Response, 0, size);
+            self.host.replace_bytes(Buffer::Response, &[]);
+            piece
+        })
+    }
+
     /// Gives an exchange one event and carries out its actions. `None` if there is no such exchange.
     pub(crate) fn run<T>(
         &mut self,
@@ -170,13 +180,10 @@ impl Registry {
         let session = self.sessions.get_mut(&id)?;
         let mut cx = EventContext::new(&mut self.worker, now);
         let awaited_lane = session.opening_lane;
+        session.gathered.hand_over(&mut session.exchange, &mut cx);
         let result = event(session, &mut cx);
-        let may_wait = self.gathering.may_wait(&cx.actions, &mut session.event_counted_at, now.ms);
-        let unflushed = session.pipe.unflushed_bytes();
+        self.gathering.note_event(&mut session.gathered, &session.exchange, now.ms);
         let mut callouts = session.perform(&*self.host, cx.actions, callback);
-        if !(may_wait && self.gathering.keep(id, (unflushed, session.pipe.unflushed_bytes()), now.ms)) {
-            session.pipe.flush(&*self.host, callback);
-        }
         if let Some(token) = awaited_lane.filter(|_| session.opening_lane.is_none() || session.is_over()) {
             self.lane_callouts.remove(&token);
         }
@@ -258,10 +265,9 @@ impl Registry {
         self.wall_offset = now.unix_ms.wrapping_sub(now.ms);
         let callback = &mut Callback::new(root);
         for id in self.gathering.take_due(now.ms) {
-            if let Some(session) = self.sessions.get_mut(&id) {
-                session.pipe.flush(&*self.host, callback);
-            }
+            self.apply(now, id, callback, |_, _| {});
         }
+        self.limit_backlogs(callback);
         let due = self.timers.extract_if(..(now.ms + 1, 0), |_| true).take(MOST_TIMERS_PER_TICK);
         for (_, id) in due.collect::<Vec<_>>() {
             self.run(id, callback, |session, cx| {

@@ -1,6 +1,7 @@
 //! Carries out one exchange's actions on the Envoy streams that belong to it.
 
 use super::callback::Callback;
+use super::gathering::Gathered;
 use super::host::{Buffer, HeaderMap, Host};
 use super::pipe_writer::PipeWriter;
 use crate::config::Millis;
@@ -30,8 +31,7 @@ pub(crate) struct Session {
     pub timer: Option<Millis>,
     pub edge_state: EdgeState,
     pub pipe: PipeWriter,
-    /// When its stream last counted towards how busy the worker is.
-    pub event_counted_at: Millis,
+    pub gathered: Gathered,
     /// The token of the callout whose lane has yet to open.
     pub opening_lane: Option<u32>,
     edge: u32,
@@ -131,7 +131,7 @@ impl Session {
             timer: None,
             edge_state: EdgeState::Open,
             pipe: PipeWriter::default(),
-            event_counted_at: 0,
+            gathered: Gathered::default(),
             opening_lane: None,
             edge,
             added_headers,
@@ -189,7 +189,6 @@ impl Session {
         self.edge_state == EdgeState::ClientGone && self.exchange.is_over()
     }
 
-    /// What it writes to the pipe is left unflushed.
     pub(crate) fn perform(&mut self, host: &dyn Host, actions: Vec<Action>, callback: &mut Callback) -> Callouts {
         let mut callouts = Callouts::default();
         for mut action in actions {
@@ -207,7 +206,7 @@ impl Session {
                 Action::OpenLane(callout) => callouts.of_lane = Some(callout),
                 Action::Reply(reply) if is_piped => self.pipe.write_reply(&reply),
                 Action::ReleaseStream(headers) if is_piped => self.pipe.write_head(200, &headers, None),
-                Action::Write(bytes) | Action::WriteSoon(bytes) if is_piped => self.pipe.write_chunk(&bytes, false),
+                Action::Write(bytes) if is_piped => self.pipe.write_chunk(&bytes, false),
                 Action::EndStream(last) if is_piped => self.pipe.write_chunk(&last, true),
                 // A lane that is ending in this very callback still has its span.
                 Action::Annotate(_, attributes)
@@ -219,6 +218,7 @@ impl Session {
                 _ => {}
             }
         }
+        self.pipe.flush(host, callback);
         callouts
     }
 
@@ -248,11 +248,7 @@ impl Session {
                 host.reset_response();
             }
             Action::EndStream(_) | Action::ResetClient => host.reset_response(),
-            Action::SendCallout(..)
-            | Action::OpenLane(_)
-            | Action::Write(_)
-            | Action::WriteSoon(_)
-            | Action::Annotate(..) => {}
+            Action::SendCallout(..) | Action::OpenLane(_) | Action::Write(_) | Action::Annotate(..) => {}
         }
     }
 

@@ -31,8 +31,8 @@ pub(crate) struct Transcript {
     authors: Option<Vec<String>>,
     /// The client has output of the current attempt.
     has_shown: bool,
-    /// The kind of the last tokens that the client has had of the current attempt. A signature is no token.
-    pub last_tokens: Option<BlockKind>,
+    /// Some of that is text or a call, and not only reasoning or a signature.
+    pub has_answer_tokens: bool,
     awaits_hosted_result: bool,
 }
 
@@ -49,7 +49,7 @@ impl Transcript {
             earlier_tokens: 0,
             authors: None,
             has_shown: false,
-            last_tokens: None,
+            has_answer_tokens: false,
             awaits_hosted_result: false,
         }
     }
@@ -62,9 +62,7 @@ impl Transcript {
     pub(crate) fn follow(&mut self, reading: &ReplyReading, patches: &mut Patches, tokens: u64) {
         self.events += 1;
         self.has_shown |= reading.has_output;
-        if reading.output_bytes > 0 {
-            self.last_tokens = Some(if reading.is_reasoning { BlockKind::Reasoning } else { BlockKind::Text });
-        }
+        self.has_answer_tokens |= reading.output_bytes > 0 && !reading.is_reasoning;
         if !self.is_followed {
             return;
         }
@@ -86,7 +84,7 @@ impl Transcript {
     /// The attempt at this target has broken off, having used this much.
     pub(crate) fn interrupt(&mut self, target: &str, usage: &Usage) {
         self.earlier = self.earlier.plus(usage);
-        self.last_tokens = None;
+        self.has_answer_tokens = false;
         self.earlier_tokens = self.sent.as_ref().map_or(0, Sent::tokens);
         let authors = self.authors.get_or_insert_default();
         authors.extend(std::mem::take(&mut self.has_shown).then(|| target.to_owned()));
@@ -132,9 +130,8 @@ impl Transcript {
                 translator.write_step(step, answer, &mut events);
             }
             self.has_shown |= matches!(step, Step::Open | Step::Piece(_));
-            if matches!(step, Step::Piece(piece) if !piece.is_empty()) {
-                self.last_tokens = answer.blocks.last().map(|block| block.kind);
-            }
+            self.has_answer_tokens |=
+                matches!(step, Step::Piece(piece) if !piece.is_empty()) && !answer.is_in(BlockKind::Reasoning);
             self.sent.take_if(|sent| answer.blocks.last().is_some_and(|block| !add_step(sent, step, block, tokens)));
         });
         self.has_own_events |= events.count() > self.events;

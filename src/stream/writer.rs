@@ -29,7 +29,6 @@ pub struct StreamWriter {
     /// The feeding decoder's state after the last chunk.
     flow: Flow,
     any_finished: bool,
-    is_in_mid_flow: bool,
 }
 
 /// How the current attempt's stream reaches the client.
@@ -58,7 +57,6 @@ impl StreamWriter {
             output_limit: output_limit.filter(|limit| *limit > 0),
             flow: Flow::Running,
             any_finished: false,
-            is_in_mid_flow: false,
         }
     }
 
@@ -82,7 +80,6 @@ impl StreamWriter {
             self.forwarding = self.begin_attempt(decoder, request);
         }
         let transcript = &mut self.transcript;
-        let last_tokens = transcript.last_tokens;
         let mut output = match &mut self.forwarding {
             Forwarding::PassThrough(stream) => stream.forward(transcript, decoder, provider, chunk, end, pricing),
             Forwarding::Encoded(stream) => Some(stream.forward(transcript, decoder, provider, chunk, end, pricing)),
@@ -93,7 +90,6 @@ impl StreamWriter {
         }
         self.flow = decoder.flow();
         self.any_finished = decoder.any_finished();
-        self.is_in_mid_flow = last_tokens.is_some() && last_tokens == self.transcript.last_tokens && !self.any_finished;
         output
     }
 
@@ -119,9 +115,9 @@ impl StreamWriter {
         decoder.overrule(Flow::Finished);
     }
 
-    /// Whether the last chunk only went on with tokens of a kind that the client was getting: reasoning, or the answer.
-    pub(crate) fn is_in_mid_flow(&self) -> bool {
-        self.is_in_mid_flow
+    /// Whether the current attempt is past its first token of the answer, and short of its finish.
+    pub(crate) fn is_in_mid_answer(&self) -> bool {
+        self.transcript.has_answer_tokens && !self.any_finished && self.flow == Flow::Running
     }
 
     /// Whether the attempt was to continue the answer, and did not go on from where that broke off.

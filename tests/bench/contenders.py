@@ -115,6 +115,7 @@ def ours(setup: Setup, prefix: Path | None = None) -> AbstractContextManager[Con
     log = ["--access-log", str(setup.directory / f"{port}.jsonl") if setup.has_access_log else "off"]
     module = ["--module", str(prefix / "share/fusebox/fusebox.wasm" if prefix else setup.module or shipped_module())]
     argv = [str(prefix / "bin/fusebox" if prefix else command()), "render", str(file), *addresses, *log, *module]
+    argv += ["--state-dir", "off"]
     rendered = subprocess.run(argv, capture_output=True, text=True, check=False)
     if rendered.returncode != 0:
         raise SystemExit(rendered.stderr)

@@ -46,8 +46,6 @@ pub(crate) enum Action {
     EndStream(Vec<u8>),
     /// Send the next bytes of a stream to the pipe.
     Write(Vec<u8>),
-    /// The same for more of an answer that is flowing, which a busy worker may keep for a moment.
-    WriteSoon(Vec<u8>),
     ResetClient,
     /// Make the callout that opens a lane.
     OpenLane(Callout),

@@ -50,6 +50,12 @@ impl Exchange {
         self.source().or_else(metered).is_some_and(|attempt| attempt.carrier() == Some(carrier))
     }
 
+    /// The lane whose next piece can be no first token, so that a busy worker may let it wait a moment.
+    pub(crate) fn flowing_lane(&self) -> Option<LaneId> {
+        self.response.stream().filter(|stream| stream.writer.is_in_mid_answer())?;
+        self.source()?.carrier()?.lane().filter(|_| self.transport.is_piped())
+    }
+
     /// The next piece of a stream that the exchange writes to the client itself.
     pub(crate) fn stream_piece(&mut self, carrier: Carrier, piece: &[u8], end: bool, cx: &mut EventContext) {
         match self.attempts.on_carrier(carrier) {

@@ -114,14 +114,13 @@ impl Stream {
             }
             return replacement;
         }
-        let action = if self.writer.is_in_mid_flow() { Action::WriteSoon } else { Action::Write };
-        self.write(replacement.unwrap_or_else(|| piece.to_vec()), action, cx);
+        self.write(replacement.unwrap_or_else(|| piece.to_vec()), cx);
         None
     }
 
     pub(crate) fn keep_alive(&mut self, request: &ClientRequest, cx: &mut EventContext) {
         let bytes = self.next_keep_alive(request, cx);
-        self.write(bytes, Action::Write, cx);
+        self.write(bytes, cx);
     }
 
     fn next_keep_alive(&mut self, request: &ClientRequest, cx: &EventContext) -> Vec<u8> {
@@ -133,14 +132,14 @@ impl Stream {
     pub(crate) fn give_up_rescue(&mut self, cx: &mut EventContext) {
         let released = self.writer.give_up_rescue();
         if !released.is_empty() {
-            self.write(released, Action::Write, cx);
+            self.write(released, cx);
         }
     }
 
-    fn write(&mut self, bytes: Vec<u8>, action: fn(Vec<u8>) -> Action, cx: &mut EventContext) {
+    fn write(&mut self, bytes: Vec<u8>, cx: &mut EventContext) {
         match &mut self.edge {
             Some(edge) => edge.queue(bytes),
-            None => cx.actions.push(action(bytes)),
+            None => cx.actions.push(Action::Write(bytes)),
         }
     }
 
