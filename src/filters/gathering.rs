@@ -9,6 +9,8 @@ use crate::exchange::{Carrier, EventContext, Exchange, LaneId};
 const WAIT: Millis = 20;
 /// With this much of one answer, there is nothing to gain by waiting for more.
 const MOST_BYTES: usize = 16 << 10;
+/// For all answers together. They are not counted among the bytes that requests hold.
+const MOST_BYTES_IN_ALL: usize = 4 << 20;
 /// A worker is busy after a span with this many pieces, which is 2,000 a second. An answer counts at most once in half
 /// of `WAIT`, so that a few fast ones do not make it so.
 const BUSY_PIECES: u32 = 200;
@@ -18,6 +20,7 @@ const SPAN: Millis = 100;
 pub(crate) struct Gathering {
     /// The exchanges that have pieces waiting.
     waiting: Vec<u64>,
+    waiting_bytes: usize,
     /// Pieces may wait only while this is set.
     due_at: Option<Millis>,
     span_ends_at: Millis,
@@ -52,10 +55,11 @@ impl Gathering {
         size: usize,
         take: impl FnOnce() -> Vec<u8>,
     ) -> bool {
-        let fits = (1..=MOST_BYTES - gathered.bytes.len()).contains(&size);
+        let fits = (1..=MOST_BYTES - gathered.bytes.len()).contains(&size) && self.waiting_bytes < MOST_BYTES_IN_ALL;
         if self.due_at.is_none() || gathered.flowing_lane != Some(lane) || !fits {
             return false;
         }
+        self.waiting_bytes += size;
         if gathered.bytes.is_empty() {
             self.waiting.push(exchange);
             gathered.bytes = take();
@@ -89,6 +93,10 @@ impl Gathering {
 
     /// The exchanges whose pieces are to be handed over now.
     pub(crate) fn take_due(&mut self, now: Millis) -> Vec<u64> {
-        self.due_at.take_if(|due| *due <= now).map(|_| std::mem::take(&mut self.waiting)).unwrap_or_default()
+        if self.due_at.take_if(|due| *due <= now).is_none() {
+            return Vec::new();
+        }
+        self.waiting_bytes = 0;
+        std::mem::take(&mut self.waiting)
     }
 }

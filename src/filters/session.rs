@@ -39,6 +39,8 @@ pub(crate) struct Session {
     added_headers: Headers,
     /// Envoy lets a closed lane be entered until its loop's round ends, but a reset then destroys it twice and crashes Envoy.
     closed_lanes: Vec<LaneId>,
+    /// A second reset of the client's stream would do the same.
+    has_reset_client: bool,
 }
 
 /// Envoy's word on how the current stream's response came about.
@@ -136,6 +138,7 @@ impl Session {
             edge,
             added_headers,
             closed_lanes: Vec::new(),
+            has_reset_client: false,
         }
     }
 
@@ -199,8 +202,8 @@ impl Session {
             }
             let context = action.lane().unwrap_or(self.edge);
             let is_piped = self.edge_state == EdgeState::Piped;
-            let is_alive = !self.closed_lanes.contains(&context)
-                && (self.edge_state != EdgeState::ClientGone || action.outlives_client());
+            let has_client = self.edge_state != EdgeState::ClientGone && !self.has_reset_client;
+            let is_alive = !self.closed_lanes.contains(&context) && (has_client || action.outlives_client());
             match action {
                 Action::SendCallout(id, callout) => callouts.of_attempts.push((id, callout)),
                 Action::OpenLane(callout) => callouts.of_lane = Some(callout),
@@ -247,7 +250,10 @@ impl Session {
                 }
                 host.reset_response();
             }
-            Action::EndStream(_) | Action::ResetClient => host.reset_response(),
+            Action::EndStream(_) | Action::ResetClient => {
+                self.has_reset_client = true;
+                host.reset_response();
+            }
             Action::SendCallout(..) | Action::OpenLane(_) | Action::Write(_) | Action::Annotate(..) => {}
         }
     }

@@ -31,6 +31,9 @@ struct Rig {
     /// What the provider sends before its first word.
     prelude: Vec<Value>,
     path: &'static str,
+    /// The client that reads nothing, and its provider's connection, on which only the test sends.
+    slow_client: Option<u32>,
+    slow_connection: u32,
     sent_at: BTreeMap<String, u64>,
     clients: BTreeMap<u32, Client>,
 }
@@ -47,9 +50,23 @@ impl Rig {
         let clock = Rc::new(Cell::new(Now { ms: 1_000, unix_ms: 1_790_000_000_000 }));
         let process = Process { clock, store: Rc::default(), meter: Rc::default() };
         let envoy = Envoy::new(&process, 1, &config(), true);
-        let (agenda, scheduled, resets_after, prelude, sent_at, clients) = Default::default();
+        let (agenda, scheduled, resets_after, prelude, slow_client, slow_connection, sent_at, clients) =
+            Default::default();
         let path = "/v1/chat/completions";
-        Self { process, envoy, agenda, scheduled, gap, resets_after, prelude, path, sent_at, clients }
+        Self {
+            process,
+            envoy,
+            agenda,
+            scheduled,
+            gap,
+            resets_after,
+            prelude,
+            path,
+            slow_client,
+            slow_connection,
+            sent_at,
+            clients,
+        }
     }
 
     fn now(&self) -> u64 {
@@ -59,16 +76,21 @@ impl Rig {
     /// They begin one millisecond apart.
     fn ask(&mut self, streams: usize) {
         for _ in 0..streams {
-            let headers = vec![pair(":method", "POST"), pair(":path", self.path), pair(":authority", "localhost")];
             let messages = json!([{"role": "user", "content": self.clients.len().to_string()}]);
             let body = match self.path {
                 "/v1/responses" => json!({"model": "m", "stream": true, "store": false, "input": messages}),
                 _ => json!({"model": "m", "stream": true, "max_tokens": 999, "messages": messages}),
             };
-            let body = body.to_string().into();
-            self.clients.insert(self.envoy.accept(Outbound { headers, body }), Client::default());
+            self.send(&body);
             self.wait(1);
         }
+    }
+
+    fn send(&mut self, body: &Value) -> u32 {
+        let headers = vec![pair(":method", "POST"), pair(":path", self.path), pair(":authority", "localhost")];
+        let id = self.envoy.accept(Outbound { headers, body: body.to_string().into() });
+        self.clients.insert(id, Client::default());
+        id
     }
 
     fn wait(&mut self, span: u64) {
@@ -89,6 +111,7 @@ impl Rig {
     fn take_effects(&mut self) {
         for effect in std::mem::take(&mut self.envoy.effects) {
             match effect {
+                Effect::After(_, Event::Piped(id, Part::Body(..))) if self.slow_client == Some(id) => {}
                 Effect::After(delay, event) => self.schedule(delay, event),
                 Effect::Call(connection, body) => self.answer(connection, &body),
                 Effect::ToClient(id, Part::Body(bytes, _)) => {
@@ -104,7 +127,10 @@ impl Rig {
 
     fn answer(&mut self, connection: u32, body: &[u8]) {
         let request: Value = serde_json::from_slice(body).unwrap();
-        let text = text_for(request["messages"][0]["content"].as_str().unwrap());
+        let Some(text) = request["messages"][0]["content"].as_str().map(text_for) else {
+            self.slow_connection = connection;
+            return;
+        };
         let mut parts = provider::answer(&request, &text, &json!({"prompt_tokens": 1, "completion_tokens": WORDS}));
         if let Some(words) = self.resets_after.filter(|_| request["model"] == "a") {
             parts.splice(2 + words.., [Part::Reset]);
@@ -136,6 +162,7 @@ fn config() -> String {
         "providers": {"p": {"base_url": "http://127.0.0.1:1/v1", "apis": ["chat"]}},
         "targets": {"a": {"provider": "p"}, "b": {"provider": "p"}},
         "routes": {"m": {"targets": ["a", "b"]}},
+        "limits": {"max_request_bytes": 4 << 20, "max_buffered_bytes": 8 << 20},
     });
     let config = Config::parse(document.to_string().as_bytes()).unwrap();
     document["rendered"] = json!(rendered(&config, Placement::DropIn, true));
@@ -218,4 +245,25 @@ fn events_keep_their_time_through_a_reload() {
     rig.envoy.reload(&config());
     rig.ask(100);
     assert_eq!(longest_delay(&rig.finish()), LONGEST_WAIT);
+}
+
+#[test]
+fn a_slow_client_that_is_cut_while_its_finish_waits_is_reset_once() {
+    let mut rig = Rig::new(20);
+    let request = json!({"model": "m", "stream": true, "messages": []});
+    rig.slow_client = Some(rig.send(&request));
+    rig.ask(100);
+    rig.wait(300);
+    let mut parts = provider::answer(&request, &format!("{} ", "x".repeat(100_000)).repeat(60), &json!({}));
+    parts.pop();
+    for part in parts {
+        rig.envoy.handle(Event::Upstream(rig.slow_connection, part));
+    }
+    let cuts = |rig: &Rig| {
+        rig.envoy.effects.iter().filter(|effect| matches!(effect, Effect::ToClient(_, Part::Reset))).count()
+    };
+    assert_eq!((cuts(&rig), rig.process.meter.sum(&["fusebox_attempts_total", "outcome=ok"])), (0, 0));
+    rig.send(&json!({"model": "m", "messages": [], "user": "x".repeat(3 << 20)}));
+    assert_eq!(cuts(&rig), 1);
+    assert_eq!(rig.process.meter.sum(&["fusebox_attempts_total", "outcome=ok"]), 1);
 }

@@ -193,6 +193,9 @@ impl Host for FakeHost {
     }
 
     fn reset_response(&self) {
+        let is_reset =
+            |(id, command): &(u32, Command)| *id == self.effective.get() && matches!(command, Command::Reset);
+        assert!(!self.commands.borrow().iter().any(is_reset), "Envoy crashes on a second reset of a stream");
         self.defer(Command::Reset);
     }
 
