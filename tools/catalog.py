@@ -1,7 +1,7 @@
 """Prints src/catalog/models.json. `make catalog` runs it.
 
-Prices come from genai-prices. Limits, abilities and retirement dates come from the table in litellm, which is only read
-as a file. Where that table is silent, `lacks_of` adds what the vendors document.
+Prices of text come from genai-prices. Other prices, limits, abilities and retirement dates come from the table in
+litellm, which is only read as a file. Where that table is silent, `lacks_of` adds what the vendors document.
 """
 
 import json
@@ -11,6 +11,7 @@ from importlib.metadata import distribution
 from typing import Any
 
 from catalog_prices import TODAY, prices
+from catalog_tasks import TASKS, task_price
 
 Entry = dict[str, Any]
 
@@ -20,10 +21,12 @@ LISTS = {
     "aws": ["bedrock_converse", "bedrock"],
     "azure": ["azure"],
     "cerebras": ["cerebras"],
+    "cohere": ["cohere"],
     "deepseek": ["deepseek"],
     "fireworks": ["fireworks_ai"],
     "google": ["gemini", "vertex_ai-language-models", "vertex_ai-anthropic_models"],
     "groq": ["groq"],
+    "jina": ["jina_ai"],
     "mistral": ["mistral"],
     "openai": ["openai"],
     "openrouter": ["openrouter"],
@@ -32,6 +35,10 @@ LISTS = {
 }
 # litellm lists prices by region and by commitment as if they were models.
 LISTS_WITH_PLAIN_NAMES = ["aws", "azure", "openai"]
+TEXT_MODES = ["chat", "responses", "embedding"]
+LISTS_WITHOUT_TEXT = ["cohere", "jina"]
+# These serve images and speech only in APIs of their own, where the prices are those of tokens.
+LISTS_WITHOUT_TASKS = ["aws", "google"]
 EFFORTS = ["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 LICENCES = {"genai-prices": "licenses/LICENSE", "litellm": "licenses/LICENSE"}
 
@@ -86,6 +93,8 @@ def facts_of(list_name: str, name: str, source: Entry) -> Entry:
     }
     if source["mode"] == "embedding":
         facts["embeds"] = True
+    elif source["mode"] in TASKS:
+        facts = {"price": task_price(source), "task": TASKS[source["mode"]], **facts}
     else:
         facts["context_window"] = source.get("max_input_tokens")
         facts["output_limit"] = source.get("max_output_tokens")
@@ -101,13 +110,16 @@ def facts_of(list_name: str, name: str, source: Entry) -> Entry:
 
 def models_of(list_name: str, table: dict[str, Entry]) -> dict[str, Entry]:
     models: dict[str, Entry] = {}
+    has_text = list_name not in LISTS_WITHOUT_TEXT
+    modes = [*(TEXT_MODES if has_text else []), *([] if list_name in LISTS_WITHOUT_TASKS else TASKS)]
     for provider in LISTS[list_name]:
         for key, source in table.items():
-            if source.get("litellm_provider") == provider and source.get("mode") in ("chat", "responses", "embedding"):
+            if source.get("litellm_provider") == provider and source.get("mode") in modes:
                 name = plain_name(key, source)
-                if "/" not in name or list_name not in LISTS_WITH_PLAIN_NAMES:
+                is_price_by_size = re.search(r"\d-x-\d+/", name)
+                if not is_price_by_size and ("/" not in name or list_name not in LISTS_WITH_PLAIN_NAMES):
                     models.setdefault(name, facts_of(list_name, name, source))
-    for name, price in prices(list_name).items():
+    for name, price in (prices(list_name) if has_text else {}).items():
         models[name] = {"price": price, **models.get(name, {})}
     return {name: model for name, model in sorted(models.items()) if model}
 

@@ -11,6 +11,17 @@ pub enum Operation {
     Generate,
     CountTokens,
     Compact,
+    TranslateAudio,
+    EditImage,
+    /// The second version of Cohere's API, which differs from the first only in optional fields.
+    RerankV2,
+}
+
+impl Operation {
+    /// Whether a model answers it as it does `Generate`. The others refuse the settings of an answer.
+    pub(crate) fn is_for_answer(self) -> bool {
+        !matches!(self, Self::CountTokens | Self::Compact)
+    }
 }
 
 /// Where an API's requests keep what a model may lack. A path is empty where the API has no such field.
@@ -53,12 +64,13 @@ fn each_typed_part<'a>(item: Json<'a>, visit: &mut dyn FnMut(&str, Json<'a>)) {
 pub struct ApiFacts {
     /// After the provider's base URL, and after `/v1` at the gateway. Empty where the paths name the model.
     pub(crate) path: &'static str,
-    /// Its other operations, with what each adds to the path.
+    /// Its other operations, each with its path.
     pub(crate) operations: &'static [(Operation, &'static str)],
     /// `gen_ai.operation.name` in OpenTelemetry's conventions.
     pub(crate) trace_operation: &'static str,
-    /// The members, beside `model` and `stream`, of the smallest request that makes a model work.
-    pub(crate) check_members: &'static str,
+    /// The members, beside `model` and `stream`, of the smallest request that makes a model work. `None` where any
+    /// such request is dear, or needs a value that only some models take.
+    pub(crate) check_members: Option<&'static str>,
     /// The same for a request that no working model refuses, where that is another.
     pub(crate) plain_members: Option<&'static str>,
     /// Checks try a target's APIs from the lowest rank up, since a provider's list does not say which one a model serves.
@@ -114,7 +126,7 @@ impl ApiFacts {
         path: "",
         operations: &[],
         trace_operation: "chat",
-        check_members: r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#,
+        check_members: Some(r#""messages":[{"role":"user","content":"Hi"}],"max_tokens":1"#),
         plain_members: None,
         check_rank: u8::MAX,
         tag_letter: 'x',
@@ -142,6 +154,12 @@ impl ApiFacts {
         ends_with_done: false,
         needs_event_names: false,
     };
+
+    /// Each operation with its path.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = (Operation, &'static str)> {
+        let own = Some((Operation::Generate, self.path)).filter(|_| !self.path.is_empty());
+        own.into_iter().chain(self.operations.iter().copied())
+    }
 }
 
 type PartWalk = for<'a> fn(Json<'a>, &mut dyn FnMut(&str, Json<'a>));

@@ -113,8 +113,19 @@ pub(super) fn key_in<'h>(headers: &'h Headers, name: &str) -> Option<&'h [u8]> {
 /// Google takes a key there too.
 fn key_in_query(headers: &Headers) -> Option<&[u8]> {
     let (path, query) = header_text(headers, ":path")?.split_once('?')?;
-    let is_googles = path.ends_with("Content") || path.ends_with(":countTokens");
+    let is_googles = path.ends_with("Content") || path.ends_with(":countTokens") || path.contains("/v1beta/models");
     parameter(Some(query), "key").filter(|_| is_googles).map(str::as_bytes)
+}
+
+/// The API of the SDK that has sent a request to a path which is no API's own.
+pub(crate) fn api_of_caller(path: &str, headers: &Headers) -> Api {
+    if path.contains("/v1beta") || header(headers, "x-goog-api-key").is_some() {
+        Api::Gemini
+    } else if header(headers, "anthropic-version").is_some() {
+        Api::Messages
+    } else {
+        Api::Chat
+    }
 }
 
 /// A provider's header that must not reach a client.

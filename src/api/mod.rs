@@ -1,7 +1,7 @@
 //! The APIs that clients and providers speak, and a client's request in one of them.
 //!
-//! Each API is a folder that implements `Protocol`, and `Translator` too if it holds conversations. `registry` is the
-//! one list of them.
+//! Each API is a folder that implements `Protocol`, and `Translator` too if it holds conversations. Those for
+//! audio, images, rerank and moderation are rows of one table in `tasks`. `registry` is the one list of them all.
 
 pub mod bodies;
 pub(crate) mod chat;
@@ -23,5 +23,6 @@ mod references;
 pub mod registry;
 pub mod request;
 pub(crate) mod responses;
+pub(crate) mod tasks;
 pub(crate) mod translation;
 pub(crate) mod translator;

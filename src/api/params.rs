@@ -13,7 +13,7 @@ pub(crate) fn limit_names(params: &Params) -> impl Iterator<Item = &str> {
 
 impl Params {
     pub(crate) fn is_empty(&self) -> bool {
-        self.set.is_empty() && self.drop.is_empty() && self.rename.is_empty()
+        self.set.is_empty() && self.default.is_empty() && self.drop.is_empty() && self.rename.is_empty()
     }
 }
 

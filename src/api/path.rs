@@ -28,13 +28,33 @@ pub fn operation_at(path: &str) -> Option<(Api, Operation)> {
 }
 
 fn operation_at_fixed(path: &str) -> Option<(Api, Operation)> {
-    let path = path.strip_suffix('/').unwrap_or(path).strip_prefix("/v1")?;
+    let path = path.strip_suffix('/').unwrap_or(path);
+    let path = if path.starts_with("/v2/") { path } else { path.strip_prefix("/v1")? };
     APIS.into_iter().find_map(|api| {
-        let facts = protocol(api).facts();
-        let rest = path.strip_prefix(facts.path).filter(|_| !facts.path.is_empty())?;
-        let mut operations = [(Operation::Generate, "")].iter().chain(facts.operations);
-        operations.find(|(_, suffix)| *suffix == rest).map(|(operation, _)| (api, *operation))
+        let (operation, _) = protocol(api).facts().paths().find(|(_, own)| *own == path)?;
+        Some((api, operation))
     })
+}
+
+/// What a `GET` of a path under `models` asks for.
+pub(crate) enum ModelQuery<'p> {
+    All,
+    One(Cow<'p, str>),
+}
+
+/// Google's SDKs have versions of their own. A model's name may hold slashes.
+pub(crate) fn model_query(path: &str) -> Option<ModelQuery<'_>> {
+    let rest = ["/v1/models", "/v1beta/models", "/v1alpha/models"].iter().find_map(|start| path.strip_prefix(start))?;
+    match rest.trim_end_matches('/') {
+        "" => Some(ModelQuery::All),
+        named => Some(ModelQuery::One(percent_decode_str(named.strip_prefix('/')?).decode_utf8_lossy())),
+    }
+}
+
+/// Whether it is one of a vendor's paths for what it stores and works on later.
+pub(crate) fn is_for_files_or_batches(path: &str) -> bool {
+    let is_word = |segment: &str| matches!(segment, "files" | "uploads" | "batches");
+    path.split('/').any(is_word) || path.ends_with(":batchGenerateContent")
 }
 
 pub(crate) struct ClientPath<'p> {
@@ -65,7 +85,7 @@ impl<'p> ClientPath<'p> {
         // The version is of the API that the client believes it calls, and some providers refuse an unknown parameter.
         let kept =
             |query: &str| Vec::from_iter(query.split('&').filter(|it| !it.starts_with("api-version="))).join("&");
-        (operation_at_fixed(&path).is_some() || rest.trim_end_matches('/') == "models").then(|| Self {
+        (operation_at_fixed(&path).is_some() || model_query(&path).is_some()).then(|| Self {
             path: path.into(),
             query: query.map(|query| kept(query).into()),
             deployment: deployment.map(|name| percent_decode_str(name).decode_utf8_lossy()),

@@ -10,8 +10,11 @@ use crate::syntax::json::Json;
 /// About what providers charge for one image. Its size in base64 says nothing about that.
 const TOKENS_PER_ATTACHMENT: u64 = 1000;
 const SHORTEST_ATTACHMENT: usize = 256;
-const PROMPT_FIELDS: [&str; 9] =
-    ["messages", "contents", "system", "input", "instructions", "prompt", "suffix", "tools", "functions"];
+#[rustfmt::skip]
+const PROMPT_FIELDS: [&str; 11] = [
+    "messages", "contents", "system", "input", "instructions", "prompt", "suffix", "tools", "functions", "query",
+    "documents",
+];
 const BINARY_FIELDS: [&str; 7] =
     ["data", "file_data", "images", "result", "encrypted_content", "signature", "thoughtSignature"];
 

@@ -6,6 +6,7 @@ use super::errors::ClientError;
 use super::facts::{ApiFacts, Operation};
 use super::path::ModelCall;
 use super::request::Request;
+use super::tasks::TaskApi;
 use super::translator::Translator;
 use crate::catalog::Ability;
 use crate::config::{Api, NanoUsd, Target};
@@ -42,6 +43,11 @@ pub trait Protocol {
 
     /// `None` for an API that has no counterpart.
     fn translator(&self) -> Option<&'static dyn Translator> {
+        None
+    }
+
+    /// `None` for an API of text.
+    fn task_api(&self) -> Option<&TaskApi> {
         None
     }
 
@@ -179,15 +185,15 @@ pub trait Protocol {
     fn reply_reader(&self) -> Box<dyn ReplyReader>;
 
     /// Cuts a whole answer into events. `None` if `reply` is not an answer of this API.
-    fn restream(&self, _reply: Json, _out: &mut SseWriter) -> Option<()> {
+    fn restream(&self, _reply: Json, _operation: Operation, _out: &mut SseWriter) -> Option<()> {
         None
     }
 
     /// A whole answer as a stream. `None` if `whole` is not an answer of this API, or has too many parts.
-    fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
+    fn as_stream(&self, whole: &[u8], operation: Operation) -> Option<Vec<u8>> {
         let mut stream = Vec::new();
         let mut out = SseWriter::with_limit(&mut stream, MOST_RESTREAMED_EVENTS);
-        self.restream(Json::from_bytes(whole)?, &mut out)?;
+        self.restream(Json::from_bytes(whole)?, operation, &mut out)?;
         let count = out.count();
         self.write_end(&mut SseWriter::new(&mut stream, count));
         (count <= MOST_RESTREAMED_EVENTS).then_some(stream)

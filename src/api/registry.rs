@@ -23,6 +23,11 @@ register! {
     Responses => super::responses::Responses,
     Messages => super::messages::Messages,
     Gemini => super::gemini::Gemini,
+    Transcriptions => super::tasks::TRANSCRIPTIONS,
+    Speech => super::tasks::SPEECH,
+    Images => super::tasks::IMAGES,
+    Rerank => super::tasks::RERANK,
+    Moderations => super::tasks::MODERATIONS,
 }
 
 /// The APIs that hold a conversation, each of which can be translated into the others.

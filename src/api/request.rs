@@ -14,6 +14,9 @@ use super::registry::protocol;
 use super::translation::Translations;
 use crate::config::Api;
 use crate::syntax::body::JsonBody;
+use crate::syntax::draft::Draft;
+use crate::syntax::fields::Fields;
+use crate::syntax::form::Form;
 use crate::translate::answer::Answer;
 use crate::translate::author::StoredState;
 
@@ -22,6 +25,8 @@ pub struct Request {
     api: Api,
     operation: Operation,
     body: JsonBody,
+    /// Where it came as a form, whose fields are then in `body`.
+    form: Option<Form>,
     model: Option<String>,
     stream: bool,
     simple: bool,
@@ -60,14 +65,15 @@ impl Request {
         if !matches!(stream.raw(), "true" | "false" | "null") {
             return Err("\"stream\" must be true or false".into());
         }
-        let can_stream = operation == Operation::Generate && protocol(api).facts().streams;
-        Ok(Self {
+        let can_stream = operation.is_for_answer() && protocol(api).facts().streams;
+        let mut request = Self {
             api,
             operation,
             model: model.string().map(String::from),
             stream: stream.is_true() && can_stream,
             simple: false,
             body,
+            form: None,
             input_tokens: OnceLock::new(),
             prompt_bounds: OnceLock::new(),
             stored_state: OnceLock::new(),
@@ -76,7 +82,18 @@ impl Request {
             references: None,
             is_copied: false,
             seed: 0,
-        })
+        };
+        request.stream |= request.may_get_audio();
+        Ok(request)
+    }
+
+    pub(super) fn with_form(self, form: Form) -> Self {
+        Self { form: Some(form), ..self }
+    }
+
+    /// For a request that names none.
+    pub(crate) fn assume_model(&mut self, model: &str) {
+        self.model = Some(model.to_owned());
     }
 
     /// Readies it for its exchange. `seed` is random, and sets the ids that the gateway makes up apart from all others.
@@ -115,7 +132,21 @@ impl Request {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.body.text().len()
+        self.body.text().len() + self.form.as_ref().map_or(0, Form::size)
+    }
+
+    pub(super) fn form(&self) -> Option<&Form> {
+        self.form.as_ref()
+    }
+
+    /// Of what `draft` writes, where that is not JSON.
+    pub fn form_type(&self) -> Option<String> {
+        self.form.as_ref().map(|_| Form::content_type(self.seed))
+    }
+
+    /// The body that a provider is sent, given its fields.
+    pub(crate) fn draft(&self, fields: &Fields) -> Draft {
+        self.form.as_ref().map_or_else(|| fields.draft(self.text()), |form| form.write(fields, self.seed))
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -168,6 +199,7 @@ impl Request {
     /// Tells one request from another at a cost that does not grow with its size.
     pub(crate) fn fingerprint(&self, seed: u64) -> u64 {
         const SAMPLE_BYTES: usize = 1024;
+        let seed = self.form.as_ref().map_or(seed, |form| form.fingerprint(seed));
         let bytes = self.body.text().as_bytes();
         let (start, rest) = bytes.split_at_checked(SAMPLE_BYTES).unwrap_or((bytes, &[]));
         let end = rest.get(rest.len().saturating_sub(SAMPLE_BYTES)..).unwrap_or_default();

@@ -1,10 +1,11 @@
 //! What a call costs, and what it may cost, in integers.
 
 use crate::api::request::Request;
-use crate::config::{Kind, NanoUsd, Price, PriceList, Share, Target, TokenPrices};
+use crate::config::{Kind, NanoUsd, Price, PriceList, Share, Target, TokenPrices, Unit};
 use crate::fit::output::OutputCap;
 use crate::provider::extras::Extras;
 use crate::provider::tier::Tier;
+use crate::provider::units::Units;
 use crate::provider::usage::Usage;
 use crate::syntax::json::Json;
 
@@ -65,8 +66,46 @@ fn in_tier(cost: Unrounded, named: Option<Tier>, target: &Target, prices: &Price
     cost.saturating_mul(multiplier(served, target, prices)) / multiplier(priced, target, prices)
 }
 
+/// `None` where no price covers the call, or where what its price goes by is unknown.
+fn of_call(target: &Target, prices: &PriceList, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
+    let per_request = prices.units.get(Unit::Request);
+    let Some(units) = &extras.units else {
+        let is_priced = !prices.has_only_units || per_request.is_some();
+        return is_priced.then(|| of_text(target, prices, usage, extras).saturating_add(per_request.unwrap_or(0)));
+    };
+    let of_units = |unit: Unit, price: NanoUsd, count: u64| {
+        (u128::from(price) * u128::from(count)).saturating_mul(TOKENS_PER_PRICE) / u128::from(unit.size())
+    };
+    let of_amount = match Unit::of(units.task).and_then(|unit| Some((unit, prices.units.get(unit)?))) {
+        Some((_, 0)) => 0,
+        Some((unit, price)) => of_units(unit, price, units.amount?),
+        None if per_request.is_some() => 0,
+        None if !prices.has_only_units && (units.has_tokens || prices.tokens.usual == Price::default()) => 0,
+        None => return None,
+    };
+    let of_requests = of_units(Unit::Request, per_request.unwrap_or(0), units.requests);
+    Some(round(of_amount.saturating_add(of_requests).saturating_add(of_mixed_tokens(prices, usage, units))))
+}
+
+/// Text, audio and images may each have their own price.
+fn of_mixed_tokens(prices: &PriceList, usage: &Usage, units: &Units) -> Unrounded {
+    let (input, output) = units.media_among(usage.input, usage.output);
+    let media = Usage { input, output, ..Usage::default() };
+    let text = prices.tokens.usual;
+    let usual = Price {
+        input: prices.media_input.unwrap_or(text.input),
+        output: prices.media_output.unwrap_or(text.output),
+        ..text
+    };
+    of_one_prompt(prices, &usage.less(&media), 0).saturating_add(of_tokens(
+        TokenPrices { usual, ..prices.tokens },
+        &media,
+        0,
+    ))
+}
+
 /// Each iteration has its own prompt, and perhaps its own model. `usage` includes them all.
-fn of_call(target: &Target, prices: &PriceList, usage: &Usage, extras: &Extras) -> NanoUsd {
+fn of_text(target: &Target, prices: &PriceList, usage: &Usage, extras: &Extras) -> NanoUsd {
     let mut unlisted = *usage;
     let mut cost = 0;
     for iteration in &extras.iterations {
@@ -100,11 +139,11 @@ pub fn billed(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd
         return Some(0);
     }
     let prices = target.prices.as_ref().filter(|_| !target.is_price_estimated || extras.reported_cost.is_none());
-    prices.map(|prices| of_call(target, prices, usage, extras)).max(extras.reported_cost)
+    prices.and_then(|prices| of_call(target, prices, usage, extras)).max(extras.reported_cost)
 }
 
 pub(crate) fn baseline(target: &Target, usage: &Usage, extras: &Extras) -> Option<NanoUsd> {
-    target.baseline_prices.as_ref().map(|prices| of_call(target, prices, usage, extras))
+    target.baseline_prices.as_ref().and_then(|prices| of_call(target, prices, usage, extras))
 }
 
 /// For a call whose usage will never be known: nothing is cached, and the answer runs to its limit.
@@ -116,6 +155,9 @@ pub(crate) fn worst_usage(request: &Request, target: &Target, cap: Option<Output
 
 /// The cost of the estimated prompt and the request's whole output limit, by which targets are compared.
 pub fn worst_case(request: &Request, target: &Target) -> Option<NanoUsd> {
+    if let Some((usage, units)) = request.expected_use() {
+        return billed(target, &usage, &Extras { units: Some(units), ..Extras::default() });
+    }
     estimate(request, target, &Usage { output: request.assumed_output_tokens(target), ..prompt_usage(request) })
 }
 

@@ -69,6 +69,10 @@ impl Quote {
     /// `written` is the text that a continuation is sent, as input, and need not write again, as output. A target without a
     /// price gets no quote.
     pub(crate) fn of(request: &Request, target: &Target, written: &Usage) -> Option<Self> {
+        // Its provider takes no output limit.
+        if request.task_api().is_some() {
+            return cost::worst_case(request, target).map(Self::fixed);
+        }
         let bounds = request.prompt_bounds();
         let likely_input = request.estimated_input_tokens().saturating_add(written.input);
         // The written text was estimated at four bytes a token.

@@ -33,6 +33,8 @@ pub(crate) struct CheckTicket {
     permit: Option<Permit>,
     began: Millis,
     waits: Waits,
+    /// Calls are overdue.
+    pub is_for_silence: bool,
     pub is_stream: bool,
     pub timeout: Millis,
     /// Which form of check to use, counted round.
@@ -43,7 +45,8 @@ impl CheckTicket {
     /// For the check that decides whether a target rejects everything.
     pub(crate) fn deciding(target: &TargetHandle, now: Now) -> Self {
         let waits = target.waits(false, 0, now);
-        Self { permit: None, began: now.ms, waits, is_stream: false, timeout: waits.scheduled_check_timeout(), form: 0 }
+        let timeout = waits.scheduled_check_timeout();
+        Self { permit: None, began: now.ms, waits, is_for_silence: false, is_stream: false, timeout, form: 0 }
     }
 
     /// Whether its timeout is the target's failure. An earlier one shows only a silence.
@@ -123,6 +126,7 @@ impl TargetHandle {
             permit,
             began: now.ms,
             waits,
+            is_for_silence: silence.is_some(),
             is_stream: silence.is_some_and(|silence| silence.is_stream),
             timeout: if is_patient { waits.longest() } else { quick },
             form: seen.rejections,

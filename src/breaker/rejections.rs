@@ -80,6 +80,12 @@ impl TargetHandle {
         self.api_known_from(&log.shared.read(&log.key))
     }
 
+    /// Whether its model does this API's kind of work, which is text or one task.
+    pub(crate) fn is_known_for(&self, api: Api) -> bool {
+        let by_answer = self.answered_api().map(Api::task);
+        by_answer.unwrap_or_else(|| self.config.task()) == api.task()
+    }
+
     /// One model's API says nothing about another's.
     fn api_known_from(&self, record: &Rejections) -> Option<Api> {
         record.answered.filter(|api| !self.config.passes_model && self.config.serves(*api))

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use super::ability::Ability;
 use super::names::{self, family, last_word};
+use super::task::Task;
 
 /// The vendors whose models others host under the same names.
 const MAKERS: [&str; 3] = ["openai", "anthropic", "google"];
@@ -48,6 +49,7 @@ pub struct Entry {
     pub(super) retires: Option<&'static str>,
     pub(super) successor: Option<&'static str>,
     pub(super) embeds: bool,
+    pub(super) task: Option<Task>,
     pub(super) takes_prefill: bool,
 }
 
@@ -113,7 +115,10 @@ impl List {
     /// `mini`, marks its class, so those that share it are taken where there are any.
     pub(crate) fn price_peers(&self, model: &str) -> Vec<&'static str> {
         let name = model.to_ascii_lowercase();
-        let is_living = |entry: &Entry| entry.lacks.is_some() && entry.retires.is_none_or(|day| day > catalog().date);
+        let task = self.find(&name, |entry| entry.task.is_some()).and_then(|entry| entry.task).or(names::task(&name));
+        let task = task.filter(|task| self.0.values().any(|entry| entry.task == Some(*task)));
+        let is_alike = |entry: &Entry| if task.is_some() { entry.task == task } else { entry.lacks.is_some() };
+        let is_living = |entry: &Entry| is_alike(entry) && entry.retires.is_none_or(|day| day > catalog().date);
         let mut peers = Vec::from_iter(self.relatives(&name).filter(|(_, it)| is_living(it)).map(|(name, _)| name));
         if peers.is_empty() {
             // The first of a new family, such as `claude-fable-6`, is known only by its brand.

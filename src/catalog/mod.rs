@@ -7,7 +7,9 @@ mod ability;
 mod list;
 mod model;
 pub mod names;
+mod task;
 
 pub use self::ability::{Abilities, Ability};
 pub use self::list::{Catalog, Entry, List, catalog};
 pub use self::model::Model;
+pub use self::task::Task;

@@ -3,6 +3,7 @@
 use super::ability::{Abilities, Ability};
 use super::list::{Entry, List, catalog};
 use super::names;
+use super::task::Task;
 
 /// Lacking one of these keeps requests from a model, so it is never assumed from a relative.
 const NEVER_ASSUMED: [Ability; 5] = [Ability::Images, Ability::Pdf, Ability::Audio, Ability::Tools, Ability::Chat];
@@ -23,6 +24,10 @@ pub struct Model {
     pub retires: Option<&'static str>,
     pub successor: Option<&'static str>,
     pub embeds: bool,
+    /// By the catalog, or else by its name.
+    pub task: Option<Task>,
+    /// The catalog has it as a model for text alone.
+    pub is_for_text: bool,
     /// Newer models have given that up, so it is never assumed from a relative.
     pub takes_prefill: bool,
 }
@@ -35,6 +40,8 @@ impl Model {
         let with_end = find(|entry| entry.retires.is_some());
         let own = find(|entry| entry.lacks.is_some());
         let embeds = find(|entry| entry.embeds).is_some() || names::embeds(name);
+        let listed_task = find(|entry| entry.task.is_some()).and_then(|entry| entry.task);
+        let task = listed_task.or_else(|| names::task(name).filter(|_| own.is_none()));
         let pattern = own.or_else(|| nearest_relative(list, name)).filter(|_| !embeds);
         let lacks = Abilities::from_iter(pattern.into_iter().flat_map(|entry| entry.lacks.iter().flatten()).copied());
         let output_limit = with_limits.and_then(|entry| entry.output_limit);
@@ -48,6 +55,8 @@ impl Model {
             retires: with_end.and_then(|entry| entry.retires),
             successor: with_end.and_then(|entry| entry.successor),
             embeds,
+            task,
+            is_for_text: task.is_none() && (embeds || (own.is_some() && !names::is_special_purpose(name))),
             takes_prefill: own.is_some_and(|entry| entry.takes_prefill),
         }
     }

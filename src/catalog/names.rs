@@ -1,5 +1,7 @@
 //! What a model's name says by itself, which also holds for models that are newer than the catalog.
 
+use super::task::Task;
+
 const CLAUDE: &str = "claude";
 /// They begin the id of an inference profile at Bedrock.
 const BEDROCK_REGIONS: [&str; 7] = ["us.", "us-gov.", "eu.", "apac.", "au.", "jp.", "global."];
@@ -37,6 +39,20 @@ pub fn at_maker(name: &str) -> String {
 
 pub(super) fn embeds(name: &str) -> bool {
     name.to_ascii_lowercase().contains("embed")
+}
+
+/// A name that holds one of a task's words, between signs or at its ends.
+pub(crate) fn task(name: &str) -> Option<Task> {
+    const WORDS: [(Task, &str); 5] = [
+        (Task::Rerank, "rerank reranker"),
+        (Task::Moderations, "moderation"),
+        (Task::Speech, "tts kokoro"),
+        (Task::Transcriptions, "whisper transcribe asr stt"),
+        (Task::Images, "gpt-image dall-e dalle imagen flux sdxl stable-diffusion"),
+    ];
+    let name = format!("-{}-", name.to_ascii_lowercase().replace(|sign: char| !sign.is_ascii_alphabetic(), "-"));
+    let has_word = |words: &str| words.split(' ').any(|word| name.contains(&format!("-{word}-")));
+    WORDS.into_iter().find(|(_, words)| has_word(words)).map(|(task, _)| task)
 }
 
 pub(crate) fn is_claude(name: &str) -> bool {
@@ -95,7 +111,7 @@ pub fn brand_of(vendor: &str) -> Option<&'static str> {
 /// Whether the name marks a model for one task, one tier of service or chosen customers, or one that is on trial.
 pub fn is_special_purpose(name: &str) -> bool {
     const TASKS: &str = "agent audio code coder codex cyber healthcare image law live realtime research robotics \
-                         safeguard search transcribe tts vibe";
+                         safeguard search transcribe tts vibe voxtral";
     const TIERS: &str = "batch fast flex free spot ultrafast us";
     const RESTRICTED: &str = "daybreak mythos rosalind";
     const TRIALS: &str = "beta exp experimental labs preview";

@@ -209,6 +209,18 @@ objects! {
         pub(crate) web_search: Option<Usd>,
         /// Multiplies the prices of tokens in a fast mode. Default 6 for Anthropic's `speed`, 2 for OpenAI's priority tier.
         pub(crate) fast_multiplier: Option<Weight>,
+        /// Tokens of audio or images in a transcription's or an image's prompt. The default is `input`.
+        pub(crate) media_input: Option<Usd>,
+        /// Tokens of speech or of a generated image. The default is `output`.
+        pub(crate) media_output: Option<Usd>,
+        /// Dollars for each image that is generated or edited.
+        pub(crate) per_image: Option<Usd>,
+        /// Dollars for a minute of audio that is transcribed or translated.
+        pub(crate) per_minute: Option<Usd>,
+        /// Dollars for a million characters that are spoken.
+        pub(crate) per_million_characters: Option<Usd>,
+        /// Dollars for each call, or for each search unit that a reranker reports.
+        pub(crate) per_request: Option<Usd>,
         /// It was written as `"list"`.
         #[serde(skip)]
         pub(crate) is_list: bool,
@@ -230,6 +242,9 @@ objects! {
     pub(crate) struct Params {
         #[serde(default)]
         pub set: BTreeMap<String, Value>,
+        /// For a request that lacks the field.
+        #[serde(default)]
+        pub default: BTreeMap<String, Value>,
         #[serde(default)]
         pub drop: Vec<String>,
         #[serde(default)]
@@ -240,6 +255,9 @@ objects! {
     pub(crate) struct RouteSpec {
         /// In order of preference.
         pub targets: Vec<String>,
+        /// Targets that get only the requests which are too long for one of those.
+        #[serde(default)]
+        pub context_window_fallbacks: Vec<String>,
         #[serde(default)]
         pub strategy: Strategy,
         /// For `weighted` and `least_busy`. Targets without a weight come after all that have one.

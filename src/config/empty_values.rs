@@ -45,8 +45,10 @@ fn first_empty<'v>(
     needs_value: fn(&[&str]) -> bool,
 ) -> Option<String> {
     match value {
-        // A provider's `null` goes past the shared proxy, and `params.set` holds the provider's own JSON.
-        _ if matches!(keys.as_slice(), ["providers", _, "proxy"] | ["targets", _, "params", "set", _]) => None,
+        // A provider's `null` goes past the shared proxy, and `params` holds the provider's own JSON.
+        _ if matches!(keys.as_slice(), ["providers", _, "proxy"] | ["targets", _, "params", "set" | "default", _]) => {
+            None
+        }
         Value::Null => needs_value(keys).then_some(field),
         Value::Array(items) => items
             .iter()

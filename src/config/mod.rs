@@ -46,6 +46,8 @@ pub(crate) use providers::auth::{Grant, TokenService};
 pub(crate) use providers::keys::SecretSource;
 pub use providers::proxy::Proxy;
 pub use providers::vendors::{VENDORS, Vendor, models_at};
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use providers::{CALL_PATHS, default_apis};
 pub use rendered::{Rendered, RenderedRedis, RenderedState, RenderedTokenService};
 pub use resolved::Config;
 pub use routes::Route;
@@ -57,6 +59,7 @@ pub(crate) use targets::passing::is_model_name;
 pub use targets::prices::Price;
 pub(crate) use targets::prices::{PriceList, TokenPrices};
 pub use targets::timeouts::Timeouts;
+pub use targets::unit_prices::Unit;
 pub use values::endpoint::Endpoint;
 pub use values::names::WILDCARD;
 pub(crate) use values::units::{LongSpan, Share, usd_to_nanos};

@@ -21,12 +21,14 @@ pub(crate) fn struct_to_json(bytes: &[u8]) -> Option<String> {
 /// These values go to a provider as they are, and nothing says whether "0.5" was written as a number or as text.
 pub(crate) fn check_params(config: Config) -> Result<Config, ConfigError> {
     for target in config.targets.values() {
-        for (name, value) in &target.params.set {
-            require(
-                !value.is_string() || number(value).is_none(),
-                &format!("targets.{}.params.set.{name}", target.name),
-                "Envoy may have made text of this number; give it the configuration as a StringValue, not a Struct",
-            )?;
+        for (section, fields) in [("set", &target.params.set), ("default", &target.params.default)] {
+            for (name, value) in fields {
+                require(
+                    !value.is_string() || number(value).is_none(),
+                    &format!("targets.{}.params.{section}.{name}", target.name),
+                    "Envoy may have made text of this number; give it the configuration as a StringValue, not a Struct",
+                )?;
+            }
         }
     }
     Ok(config)

@@ -7,7 +7,7 @@ use super::error::{ConfigError, require};
 use super::shorthand::WrittenRoute;
 use super::values::checks::{count, positive, positive_span};
 use super::values::names::{ByName, each};
-use super::{Millis, NanoUsd, Share, Target, Timeouts};
+use super::{Api, Millis, NanoUsd, Share, Target, Timeouts};
 
 const MOST_TARGETS_IN_A_ROUTE: usize = 64;
 const LONGEST_QUEUE: u64 = 10_000;
@@ -33,12 +33,27 @@ pub struct Route {
     pub(crate) fallback_message: Option<String>,
 }
 
+impl Route {
+    /// Without those for a full context window.
+    pub fn usual_targets(&self) -> impl Iterator<Item = &Target> + Clone {
+        self.targets.iter().filter(|listed| !listed.is_for_full_window).map(|listed| &*listed.target)
+    }
+
+    /// In a task's API, a model that is known to be for other work is passed over, unless the route has no other.
+    pub(crate) fn serves_at(&self, target: &Target, api: Api) -> bool {
+        let suits = |target: &Target| target.serves(api) && !target.is_for_other_work(api);
+        suits(target) || (target.serves(api) && !self.usual_targets().any(suits))
+    }
+}
+
 /// A target's place in one route.
 #[derive(Clone, Debug)]
 pub struct RouteTarget {
     pub target: Arc<Target>,
     /// 0 for a target that comes after all the weighted ones.
     pub weight: f64,
+    /// It gets only the requests that are too long for another target.
+    pub is_for_full_window: bool,
 }
 
 pub(super) fn resolve(document: &Document, targets: &ByName<Target>) -> Result<ByName<Route>, ConfigError> {
@@ -90,7 +105,8 @@ fn route_targets(at: &str, written: &WrittenRoute, targets: &ByName<Target>) -> 
     let route = &written.spec;
     let listed = &route.targets;
     let targets_field = written.targets_field(at);
-    require((1..=MOST_TARGETS_IN_A_ROUTE).contains(&listed.len()), &targets_field, "needs 1 to 64 targets")?;
+    let all = written.all_targets(at);
+    require(!listed.is_empty() && all.len() <= MOST_TARGETS_IN_A_ROUTE, &targets_field, "needs 1 to 64 targets")?;
     if let Some(weights) = &route.weights {
         let field = format!("{at}.weights");
         let uses_weights = matches!(route.strategy, Strategy::Weighted | Strategy::LeastBusy);
@@ -100,15 +116,16 @@ fn route_targets(at: &str, written: &WrittenRoute, targets: &ByName<Target>) -> 
         }
         require(weights.0.values().any(|weight| weight.0 > 0.0), &field, "needs a weight above 0")?;
     }
-    let entry = |(position, name): (usize, &String)| {
-        let field = format!("{targets_field}[{position}]");
-        let repeated = listed.iter().take(position).any(|earlier| earlier == name);
-        require(!repeated, &field, &format!("{name:?} is listed twice; to try it again, set its retries"))?;
-        let target = targets.get(name).ok_or_else(|| ConfigError::unknown(field, "target", name, targets.keys()))?;
+    let entry = |(position, (field, name)): (usize, &(String, &String))| {
+        let repeated = all.iter().take(position).any(|(_, earlier)| earlier == name);
+        require(!repeated, field, &format!("{name:?} is listed twice; to try it again, set its retries"))?;
+        let target =
+            targets.get(*name).ok_or_else(|| ConfigError::unknown(field.clone(), "target", name, targets.keys()))?;
         Ok(RouteTarget {
             target: Arc::clone(target),
-            weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(name).map_or(0.0, |weight| weight.0)),
+            weight: route.weights.as_ref().map_or(1.0, |weights| weights.0.get(*name).map_or(0.0, |weight| weight.0)),
+            is_for_full_window: position >= listed.len(),
         })
     };
-    listed.iter().enumerate().map(entry).collect()
+    all.iter().enumerate().map(entry).collect()
 }

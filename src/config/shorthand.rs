@@ -25,6 +25,19 @@ impl WrittenRoute {
     pub(super) fn targets_field(&self, at: &str) -> String {
         if self.is_list { at.to_owned() } else { format!("{at}.targets") }
     }
+
+    /// Each with its field. Those for a full context window come last.
+    pub(super) fn all_targets(&self, at: &str) -> Vec<(String, &String)> {
+        let lists = [
+            (self.targets_field(at), &self.spec.targets),
+            (format!("{at}.context_window_fallbacks"), &self.spec.context_window_fallbacks),
+        ];
+        let mut all = Vec::new();
+        for (field, names) in lists {
+            all.extend(names.iter().enumerate().map(|(position, name)| (format!("{field}[{position}]"), name)));
+        }
+        all
+    }
 }
 
 /// Not an untagged enum, which would hide the field and the cause of an error inside a route.
@@ -83,8 +96,7 @@ impl Document {
         let vendors = VENDORS.iter().map(|vendor| vendor.name.to_owned());
         let providers: BTreeSet<String> = self.providers.0.keys().cloned().chain(vendors).insert_each();
         for (route_name, route) in &self.routes.0 {
-            for (position, name) in route.spec.targets.iter().enumerate() {
-                let field = format!("{}[{position}]", route.targets_field(&format!("routes.{route_name}")));
+            for (field, name) in route.all_targets(&format!("routes.{route_name}")) {
                 if self.targets.0.contains_key(name) {
                     continue;
                 }
@@ -121,6 +133,7 @@ impl ProviderSpec {
         let Some(vendor) = vendor.filter(|_| self.base_url.is_none()) else { return };
         self.kind = Some(vendor.kind);
         self.base_url = Some(vendor.base_url.to_owned());
+        self.apis = self.apis.take().or(vendor.only_apis.map(<[_]>::to_vec));
         if !self.has_key() && self.auth.is_none() {
             self.api_key_env = Some(vendor.key_variable.to_owned());
         }

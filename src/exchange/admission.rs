@@ -17,7 +17,7 @@ use crate::config::{Api, Tenant, usd_to_nanos};
 use crate::gateway::{Caller, Gateway, Refusal};
 use crate::routing::Outcome;
 use crate::syntax::compression::Compression;
-use crate::syntax::http::header;
+use crate::syntax::http::{has_media_type, header};
 use crate::syntax::message::{RequestHead, header_text, request_id};
 
 pub(crate) fn admit(
@@ -83,6 +83,8 @@ fn check_head(
             |key: &[u8]| gateway.secrets.tenant_with_key(key).is_some() || gateway.secrets.is_admin_key(key);
         Credential::take(head.headers, &mut forwarded, &is_gateways)
     });
+    let takes_forms = protocol(api).task_api().is_some_and(|api| api.takes_forms);
+    let is_form = takes_forms && has_media_type(head.headers, "multipart/form-data");
     Ok(ClientHead {
         tenant,
         max_cost: header(head.headers, "x-fusebox-max-cost-usd").map(cost_limit).transpose()?,
@@ -90,6 +92,7 @@ fn check_head(
         credential: credential.flatten(),
         query: head.query.map(str::to_owned),
         compression,
+        form_type: is_form.then(|| String::from_utf8_lossy(&copy("content-type", b"")).into_owned()),
         deployment: head.deployment.map(str::to_owned),
         call,
         authority: copy(":authority", b"fusebox"),

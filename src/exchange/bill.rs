@@ -18,7 +18,7 @@ pub(crate) struct Bill {
     tokens: u64,
     /// Of the attempts whose targets have a price.
     cost: NanoUsd,
-    /// What the prompts whose usage is only estimated may have cost beyond that.
+    /// What the calls whose usage is estimated or unknown may have cost beyond that.
     doubt: NanoUsd,
     has_unpriced_call: bool,
 }
@@ -53,16 +53,20 @@ impl Bill {
     ) {
         let costs = &attempt.handle().state.costs;
         let cost = costs.charge(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
+        // Where a provider does not say how much it bills for, a budget keeps what the call had reserved.
+        let debit = cost.unwrap_or(attempt.funding.most_cost);
         if let Some(reservation) = &self.reservation {
-            reservation.pay(cost.unwrap_or(0));
+            reservation.pay(debit);
         }
-        attempt.funding.settle(usage.total(), cost.unwrap_or(0), cx.now);
-        self.doubt = self.doubt.saturating_add(if usage.estimated { attempt.funding.doubt } else { 0 });
+        attempt.funding.settle(usage.total(), debit, cx.now);
+        let doubt = if usage.estimated { attempt.funding.doubt } else { 0 };
+        self.doubt = self.doubt.saturating_add(if cost.is_some() { doubt } else { debit });
         self.has_unpriced_call |= cost.is_none();
         self.tokens = self.tokens.saturating_add(usage.total());
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         cx.actions.extend(attempt.span.map(|lane| trace::attempt_used(lane, usage, cost)));
         log.add_usage(usage, cost);
+        log.add_units(attempt.decoder.extras());
         log.is_price_estimated |= attempt.target().is_price_estimated;
         let tenant = request.head.tenant.as_ref();
         if let Some(spent) = tenant.and_then(|tenant| request.gateway.tenant_costs.get(&tenant.name)) {

@@ -13,6 +13,7 @@ use super::request::{ClientHead, ClientRequest};
 use super::request_log::RequestLog;
 use crate::api::facts::Operation;
 use crate::api::path::{flattened, with_model};
+use crate::api::registry::protocol;
 use crate::api::request::Request;
 use crate::billing::{Demand, Estimate, Quote, Reservation};
 use crate::config::{Api, Route, RouteTarget, Strategy, Target, usd_text};
@@ -180,8 +181,7 @@ impl Intake {
         (self.log.refuse(&self.gateway, Outcome::Rejected, refusal, cx), Box::new(self.log))
     }
 
-    /// The body as a client that neither compresses nor names its model in the path would have sent it.
-    fn plain_body(&mut self, mut body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+    fn unpack(&mut self, mut body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
         if let Some(compression) = self.head.compression {
             let check = |size| Self::check_size(&self.gateway, &self.held, size);
             let unpacked =
@@ -192,18 +192,48 @@ impl Intake {
             })?;
             self.held.resize(body.len());
         }
-        Ok(match (&self.head.call, &self.head.deployment) {
-            (Some(call), _) => flattened(self.log.api, body, call).map_err(Refusal::invalid)?,
+        Ok(body)
+    }
+
+    /// The error is the message of a 400.
+    fn read(&self, body: Vec<u8>) -> Result<Request, String> {
+        let api = self.log.api;
+        let deployment = self.head.deployment.as_deref();
+        if let Some(form_type) = &self.head.form_type {
+            return Request::parse_form((api, self.operation), form_type, body, deployment);
+        }
+        let body = match (&self.head.call, deployment) {
+            (Some(call), _) => flattened(api, body, call)?,
             (None, Some(model)) => with_model(body, model),
             (None, None) => body,
+        };
+        Request::parse(api, self.operation, body).map_err(|problem| match protocol(api).task_api() {
+            Some(api) if api.takes_forms => {
+                format!("{problem}; send files as a form, with the content-type multipart/form-data")
+            }
+            _ => problem,
         })
     }
 
+    /// A task's request may leave its model out. It then takes the first route that is for the task, or the vendor's default.
+    fn assumed_model(&self, request: &Request) -> Option<String> {
+        let api = request.task_api().filter(|_| request.model().is_none())?;
+        let routes = self.gateway.config.routes.values();
+        let mut usable =
+            routes.filter(|route| self.head.tenant.as_ref().is_none_or(|tenant| tenant.may_use(&route.name)));
+        let is_for_task = |route: &Route| route.usual_targets().next().and_then(Target::task) == request.api().task();
+        let own = usable.find(|route| is_for_task(route) && !route.passes_model());
+        own.map(|route| route.name.as_str()).or(api.default_model).map(str::to_owned)
+    }
+
     fn parse(&mut self, body: Vec<u8>) -> Result<Request, Refusal> {
-        let body = self.plain_body(body)?;
-        let request = Request::parse(self.log.api, self.operation, body).map_err(Refusal::invalid)?;
+        let body = self.unpack(body)?;
+        let mut request = self.read(body).map_err(Refusal::invalid)?;
         self.log.stream = request.is_stream();
         self.log.model = request.model().map(excerpt);
+        if let Some(model) = self.assumed_model(&request) {
+            request.assume_model(&model);
+        }
         Ok(request)
     }
 
@@ -239,8 +269,11 @@ impl Intake {
             Err(_) if is_count => Vec::new(),
             Err(cause) => return Err(self.no_target(config, &request, cause)),
         };
-        let candidate =
-            |listed: &&RouteTarget| Some(Candidate::new(handle(&listed.target)?.with_config(&listed.target)));
+        let candidate = |listed: &&RouteTarget| {
+            let mut candidate = Candidate::new(handle(&listed.target)?.with_config(&listed.target));
+            candidate.is_for_full_window = !config.is_usual(listed, request.model());
+            Some(candidate)
+        };
         let candidates = targets.iter().filter_map(candidate).collect();
         let reservation = self.reserve(&request, if is_count { &[] } else { &targets }, cx)?;
         Ok(Admitted { body: request, route, route_config, candidates, draw, reservation })
@@ -250,11 +283,9 @@ impl Intake {
         let route =
             self.gateway.config.route_for(request.model()).and_then(|route| self.gateway.routes.get(&route.name));
         let Some(route) = route else {
-            let message = match request.model() {
-                Some(model) => format!("No route is named {:?}; GET /v1/models lists them.", excerpt(model)),
-                None => "The request names no model, and there is no route \"*\".".to_owned(),
-            };
-            return Err(Refusal::new(404, "model_not_found", message));
+            let unnamed =
+                || Refusal::new(404, "model_not_found", "The request names no model, and there is no route \"*\".");
+            return Err(request.model().map_or_else(unnamed, Refusal::unknown_model));
         };
         self.log.route = Some(Rc::clone(route));
         let name = &route.config.name;
@@ -281,10 +312,7 @@ impl Intake {
         let name = excerpt(request.model().unwrap_or_default());
         Err(match model {
             None => Refusal::new(404, "model_not_found", format!("{name:?} is not the name of a model.")),
-            Some(_) => {
-                let message = format!("The gateway has no price for {name:?}, so it cannot count it against a budget.");
-                Refusal::new(402, "model_not_priced", message)
-            }
+            Some(_) => Refusal::unpriced(&name),
         })
     }
 

@@ -23,6 +23,8 @@ pub(crate) struct ClientHead {
     pub credential: Option<Credential>,
     pub query: Option<String>,
     pub compression: Option<Compression>,
+    /// The `content-type`, where the body is a form and its API takes one.
+    pub form_type: Option<String>,
     /// The model that the path names. It replaces the one in the body.
     pub deployment: Option<String>,
     /// What the path says, in an API whose paths name the model.
@@ -54,6 +56,13 @@ impl ClientRequest {
 
     pub(crate) fn is_drill(&self) -> bool {
         !self.head.drilled.is_empty()
+    }
+
+    /// Images are hedged only on a route of their own, since any other's delay was chosen for text.
+    pub(crate) fn may_be_hedged(&self) -> bool {
+        let route = &self.route.config;
+        let is_own_route = || route.usual_targets().all(|target| target.task() == self.body.api().task());
+        route.hedge_after.is_some() && (!self.body.is_dear() || is_own_route())
     }
 
     /// Whether what becomes of it may move a breaker or the gateway's health.

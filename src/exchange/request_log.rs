@@ -11,6 +11,7 @@ use crate::billing::Rates;
 use crate::clock::{Now, utc_text};
 use crate::config::{Api, Millis, NanoUsd, usd_text};
 use crate::gateway::{Gateway, Refusal, RouteHandle, Worker, rate_headers};
+use crate::provider::extras::Extras;
 use crate::provider::usage::Usage;
 use crate::routing::{Outcome, RequestResult, Waiter};
 use crate::store::tag;
@@ -34,6 +35,8 @@ pub(crate) struct RequestLog {
     pub attempts: Vec<AttemptLog>,
     pub first_token_ms: Option<Millis>,
     pub usage: Usage,
+    /// Images, milliseconds of audio or characters, in a task's API.
+    amount: Option<u64>,
     /// Of the calls that have a price.
     pub cost: NanoUsd,
     pub has_unpriced_call: bool,
@@ -98,6 +101,12 @@ struct LogLine<'r> {
     cached_input_tokens: u64,
     cache_write_tokens: u64,
     output_tokens: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    images: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audio_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    characters: Option<u64>,
     usage_estimated: bool,
     cost_usd: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -124,6 +133,7 @@ impl RequestLog {
             attempts: Vec::new(),
             first_token_ms: None,
             usage: Usage::default(),
+            amount: None,
             cost: 0,
             has_unpriced_call: false,
             is_price_estimated: false,
@@ -180,6 +190,12 @@ impl RequestLog {
         total.estimated |= usage.estimated;
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         self.has_unpriced_call |= cost.is_none();
+    }
+
+    pub(super) fn add_units(&mut self, extras: &Extras) {
+        if let Some(amount) = extras.units.and_then(|units| units.amount) {
+            self.amount = Some(self.amount.unwrap_or(0).saturating_add(amount));
+        }
     }
 
     pub(crate) fn is_concluded(&self) -> bool {
@@ -279,6 +295,9 @@ impl RequestLog {
             cached_input_tokens: self.usage.cached_input,
             cache_write_tokens: self.usage.cache_write,
             output_tokens: self.usage.output,
+            images: self.amount.filter(|_| self.api == Api::Images),
+            audio_ms: self.amount.filter(|_| self.api == Api::Transcriptions),
+            characters: self.amount.filter(|_| self.api == Api::Speech),
             usage_estimated: self.usage.estimated,
             cost_usd: cost.and_then(|cost| RawValue::from_string(cost).ok()),
             price_estimated: self.is_price_estimated,

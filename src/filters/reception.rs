@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use crate::admin;
-use crate::api::path::{ClientPath, operation_at};
+use crate::api::headers::api_of_caller;
+use crate::api::path::{ClientPath, is_for_files_or_batches, model_query, operation_at};
 use crate::config::{Api, Mount};
 use crate::exchange::{self, EventContext, Intake, RequestLog, SHARED_ROUTE_PREFIX};
 use crate::gateway::{Caller, Gateway, Refusal};
@@ -40,15 +41,7 @@ pub(super) fn receive(
         if shares_listener && !whole_path.starts_with(SHARED_ROUTE_PREFIX) {
             return Reception::Pass;
         }
-        let path = excerpt(whole_path);
-        let prefix = &gateway.config.mount.prefix;
-        let (api, advice) = if whole_path.contains("/v1beta") || header(headers, "x-goog-api-key").is_some() {
-            (Api::Gemini, "Of Gemini's API it has generateContent, its stream and countTokens.".to_owned())
-        } else {
-            (Api::Chat, format!("Its base URL ends in {prefix}/v1."))
-        };
-        let message = format!("The gateway does not serve {path} on this host. {advice}");
-        Reception::Answer(Refusal::new(404, "not_found", message).reply(api))
+        Reception::Answer(not_found(&gateway.config.mount, whole_path, headers))
     };
     let is_routed_here = || property(vec!["xds", "route_name"]).is_some_and(|name| name.starts_with(OWN_ROUTES));
     if gateway.topology().has_own_routes && !is_routed_here() {
@@ -62,7 +55,8 @@ pub(super) fn receive(
     let deployment = called.deployment.as_deref();
     let head = RequestHead { method, path, query, deployment, headers };
     let operation = operation_at(path);
-    if operation.is_some() || matches!(path.trim_end_matches('/'), "/v1/models" | "/v1/usage") {
+    let models = operation.is_none().then(|| model_query(path)).flatten();
+    if operation.is_some() || models.is_some() || path.trim_end_matches('/') == "/v1/usage" {
         added.extend(cors::response_headers(&gateway.config, headers));
         if let Some(reply) = (method == "OPTIONS").then(|| cors::preflight(&gateway.config, headers)).flatten() {
             return Reception::Answer(reply);
@@ -78,15 +72,18 @@ pub(super) fn receive(
         return Reception::Answer(refusal.reply(Api::Chat));
     }
     let caller = || welcome.and_then(|()| Caller::identify(&gateway.config, &gateway.secrets, headers, metadata));
+    if let Some(query) = models.filter(|_| method == "GET") {
+        let api = api_of_caller(path, headers);
+        return Reception::Answer(match caller() {
+            Ok(caller) => admin::models(&gateway.config, &query, api, caller.as_ref().map(|caller| &*caller.tenant)),
+            Err(refusal) => refusal.reply(api),
+        });
+    }
     match operation {
         // Without `cors.origins`, a browser's preflight is for the user's CORS filter or route.
         Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,
         Some(operation) => exchange::admit(gateway, operation, &head, caller(), cx)
             .map_or_else(|(reply, log)| Reception::Refuse(reply, log), Reception::Read),
-        None if method == "GET" && path.trim_end_matches('/') == "/v1/models" => Reception::Answer(match caller() {
-            Ok(caller) => admin::models(gateway, caller.as_ref().map(|caller| &*caller.tenant)),
-            Err(refusal) => refusal.reply(Api::Chat),
-        }),
         None if method == "GET" && path.trim_end_matches('/') == "/v1/usage" => match caller() {
             Ok(Some(caller)) => Reception::Answer(admin::usage(gateway, &caller, cx.worker, cx.now)),
             Ok(None) if shares_listener => Reception::Pass,
@@ -98,6 +95,19 @@ pub(super) fn receive(
         },
         None => admin::serve(gateway, &head, cx.worker, cx.now).map_or_else(not_ours, Reception::Answer),
     }
+}
+
+fn not_found(mount: &Mount, path: &str, headers: &Headers) -> Reply {
+    let api = api_of_caller(path, headers);
+    let advice = if is_for_files_or_batches(path) {
+        "Files and batches stay at one provider and cannot fail over, so call that provider for them.".to_owned()
+    } else if api == Api::Gemini {
+        "Of Gemini's API it has generateContent, its stream, countTokens and the list of models.".to_owned()
+    } else {
+        format!("Its base URL ends in {}/v1.", mount.prefix)
+    };
+    let message = format!("The gateway does not serve {} on this host. {advice}", excerpt(path));
+    Refusal::new(404, "not_found", message).reply(api)
 }
 
 fn mounted_path<'p>(mount: &Mount, headers: &Headers, path: &'p str) -> Option<&'p str> {

@@ -47,13 +47,13 @@ pub(super) fn author_on(route: &Route, target: &Target, api: Api) -> Author {
 
 /// Whether `target` can answer some request in `api` on this route.
 pub fn can_serve(route: &Route, target: &Target, api: Api) -> bool {
-    target.serves(api) || other_apis(route, target, api).next().is_some()
+    route.serves_at(target, api) || other_apis(route, target, api).next().is_some()
 }
 
 impl Request {
     /// What can be told about a target without reading the conversation.
     pub fn fit(&self, route: &Route, target: &Target) -> Result<Fit, Skip> {
-        let is_native = target.serves(self.api());
+        let is_native = route.serves_at(target, self.api());
         if !is_native && (self.operation() != Operation::Generate || !can_serve(route, target, self.api())) {
             return Err(Skip::unserved_api());
         }
@@ -80,7 +80,7 @@ impl Request {
     pub(super) fn apis_for(&self, route: &Route, target: &Target, standing: Standing) -> Vec<Api> {
         let can_move = self.operation() == Operation::Generate && self.stored_state().is_none();
         let mut others = other_apis(route, target, self.api()).filter(|_| can_move).peekable();
-        let mut params = target.params.set.keys().chain(target.params.rename.values());
+        let mut params = target.params.given_names();
         let is_set_for_other = others.peek().is_some() && !params.all(|name| self.protocol().takes_param(name));
         let own = Some(self.api()).filter(|api| target.serves(*api) && !is_set_for_other);
         let mut apis: Vec<Api> = own.into_iter().chain(others).collect();

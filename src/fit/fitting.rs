@@ -83,7 +83,7 @@ impl<'a> Fitting<'a> {
     /// The body as it is sent. No mend can follow.
     pub(super) fn draft(&mut self) -> Draft {
         self.protocol.unflatten(&mut self.fields, self.target, self.request.operation());
-        self.fields.draft(self.request.text())
+        self.request.draft(&self.fields)
     }
 
     /// False once the prompt is too heavy for one more pass, and so stays as it is.

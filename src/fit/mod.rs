@@ -11,6 +11,7 @@ pub mod check;
 mod classes;
 pub mod client_error;
 pub(crate) mod clouds;
+mod defaults;
 mod fitting;
 mod forms;
 mod known;

@@ -37,11 +37,11 @@ pub(crate) struct OutputBounds {
 impl Request {
     pub(crate) fn output_bounds(&self, target: &Target) -> OutputBounds {
         let facts = self.protocol().facts();
-        if facts.usage.has_no_output || self.operation() == Operation::CountTokens {
+        if facts.usage.has_no_output || facts.limit_names.is_empty() || self.operation() == Operation::CountTokens {
             return OutputBounds::default();
         }
         let mut fields = self.body().fields();
-        apply_settings(&mut fields, self, target, &mut Changes::default());
+        apply_settings(&mut fields, self, (self.api(), target), &mut Changes::default());
         // Providers differ in which of two limits they obey.
         let names = limit_names(&target.params)
             .filter(|name| decides(&target.params, name) || facts.limit_names.contains(name));

@@ -3,6 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::clouds::{claude_path, is_claude_at_cloud};
+use crate::api::facts::Operation;
 use crate::api::path::encoded;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
@@ -58,12 +59,26 @@ impl Request {
             }
             _ => base.to_owned(),
         };
-        let facts = protocol(api).facts();
-        path.push_str(facts.path);
-        let suffixes = facts.operations.iter().filter(|(operation, _)| *operation == self.operation());
-        path.extend(suffixes.map(|(_, suffix)| *suffix));
+        let mut operation = self.operation();
+        // Most rerankers have one version. Those that have the second have the first beside it.
+        if let (Api::Rerank, Operation::Generate, Some(root)) = (api, operation, path.strip_suffix("/v2")) {
+            path = format!("{root}/v1");
+        } else if operation == Operation::RerankV2 {
+            operation = Operation::Generate;
+        }
+        let own = protocol(api).facts().paths().find(|(listed, _)| *listed == operation);
+        path.extend(own.map(|(_, own)| own));
         path
     }
+}
+
+/// Where a provider lists its models.
+pub(crate) fn models_path(target: &Target) -> String {
+    let provider = &target.provider;
+    // No deployment is named, as in Responses.
+    let base = if provider.kind == Kind::Azure { &azure_base(target, Api::Responses) } else { &provider.endpoint.path };
+    let version = provider.api_version.as_ref().map(|version| format!("?api-version={}", encoded(version)));
+    format!("{base}/models{}", version.unwrap_or_default())
 }
 
 /// People copy the resource's URL, or that with `/openai`, `/openai/v1` or a whole deployment.

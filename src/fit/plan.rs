@@ -23,6 +23,7 @@ use crate::stream::decoder::Decoder;
 use crate::stream::rules::ReplyRules;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;
+use crate::syntax::message::{pair, replace_headers};
 use crate::translate::author::{Author, Recipient};
 use crate::translate::changes::Changes;
 use crate::translate::resume::{Continuation, ResumeMethod, needs_free_form};
@@ -81,6 +82,11 @@ impl Request {
         }
         Err(first_skip.unwrap_or_else(Skip::unserved_api))
     }
+}
+
+/// The other operations refuse the settings of an answer, and in a task's request every field is part of its meaning.
+fn is_fitted(request: &Request) -> bool {
+    request.operation() == Operation::Generate && request.task_api().is_none()
 }
 
 impl Plan {
@@ -201,9 +207,13 @@ impl Plan {
     }
 
     /// Without pseudo headers and `content-length`.
-    pub fn headers(&self, forwarded: &Headers, provider: &Provider, key: Option<&str>) -> Headers {
+    pub fn headers(&self, request: &Request, forwarded: &Headers, provider: &Provider, key: Option<&str>) -> Headers {
         let moved = self.is_translated().then(|| headers::for_another_api(forwarded, self.rules.client_api));
-        headers::upstream_headers(moved.as_ref().unwrap_or(forwarded), self.api(), provider, key)
+        let mut headers = headers::upstream_headers(moved.as_ref().unwrap_or(forwarded), self.api(), provider, key);
+        if let Some(form_type) = request.form_type() {
+            replace_headers(&mut headers, vec![pair("content-type", form_type)]);
+        }
+        headers
     }
 
     /// The last step before sending, since a cloud moves values between a request's headers and its body.
@@ -226,7 +236,7 @@ impl Plan {
         let is_about_request = matches!(fault, Fault::CallerError | Fault::ContextWindow | Fault::UnservedApi);
         let may_lack_api = fault == Fault::UnservedApi && self.has_guessed_api(target);
         let is_clients_own = self.is_as_written() && !may_lack_api && self.cap.is_none();
-        if !is_about_request || request.operation() != Operation::Generate || is_clients_own {
+        if !is_about_request || !is_fitted(request) || is_clients_own {
             return None;
         }
         let text = &RefusalText::read(status, said);
@@ -279,7 +289,7 @@ impl Plan {
     /// Writes the first body, and takes note of what that means for the reply.
     fn prepare(&mut self, request: &Request, target: &Target, lessons: &dyn Fn() -> Vec<Lesson>) -> Result<(), Skip> {
         let lessons = match self.is_as_written() {
-            _ if request.operation() != Operation::Generate => Vec::new(),
+            _ if !is_fitted(request) => Vec::new(),
             false => lessons(),
             true if self.has_guessed_api(target) || self.cap.is_some() => {
                 let applies = |lesson: &Lesson| match lesson.mend {
@@ -339,8 +349,7 @@ impl Plan {
             None => rewrite::passed_through(request, &to, self.cap, &mut changes),
         };
         let mut fitting = Fitting::new(fields, request, target, self.api(), changes);
-        // The other operations refuse the settings of an answer.
-        if request.operation() == Operation::Generate {
+        if is_fitted(request) {
             fitting.apply_known(self.standing)?;
         }
         work(fitting)

@@ -1,7 +1,7 @@
 //! The changes that every request needs at a target: its model, its limit, its `params` and its kind's quirks.
 
+use super::defaults::apply_defaults;
 use super::output::{OutputCap, apply_cap, note_cap};
-use crate::api::facts::Operation;
 use crate::api::params::{LIMIT_NAMES, decides};
 use crate::api::registry::protocol;
 use crate::api::request::Request;
@@ -25,9 +25,8 @@ pub(super) fn passed_through<'r>(
     if request.can_refer_at(to) {
         request.restore_references(&mut fields);
     }
-    // The other operations refuse the settings of an answer.
-    let is_lowered =
-        request.operation() == Operation::Generate && apply_settings(&mut fields, request, target, changes);
+    let needs_refit =
+        request.operation().is_for_answer() && apply_settings(&mut fields, request, (request.api(), target), changes);
     if let Some(cap) = cap {
         apply_cap(&mut fields, request.api(), target, cap);
         note_cap(request, changes);
@@ -36,7 +35,7 @@ pub(super) fn passed_through<'r>(
     protocol.adapt(&mut fields, target, request.is_stream(), changes);
     let had_thinking = fields.get("thinking").is_set();
     protocol.adapt_history(&mut fields, to);
-    if is_lowered || cap.is_some() {
+    if needs_refit || cap.is_some() {
         protocol.fit_within_limit(&mut fields);
     }
     if fields.is_patched(protocol.facts().history_field) {
@@ -60,7 +59,7 @@ pub(super) fn translated<'f>(
     if request.is_stream() {
         fields.set("stream", "true");
     }
-    apply_settings(&mut fields, request, target, changes);
+    apply_settings(&mut fields, request, (api, target), changes);
     if let Some(cap) = cap {
         apply_cap(&mut fields, api, target, cap);
         note_cap(request, changes);
@@ -82,16 +81,21 @@ pub(super) fn note_lowered_limit(request: &Request, changes: &mut Changes) {
     }
 }
 
-/// Returns whether the request's limit was above the target's `output_limit`.
-pub(super) fn apply_settings(fields: &mut Fields, request: &Request, target: &Target, changes: &mut Changes) -> bool {
+/// Returns whether what depends on the output limit may no longer fit it.
+pub(super) fn apply_settings(
+    fields: &mut Fields,
+    request: &Request,
+    (api, target): (Api, &Target),
+    changes: &mut Changes,
+) -> bool {
     let params = &target.params;
-    let mut is_lowered = false;
+    let mut needs_refit = apply_defaults(fields, request, api, params);
     if let Some(most) = target.output_limit {
         for name in LIMIT_NAMES {
             if fields.get(name).count() > Some(most) {
                 fields.set(name, most.to_string());
                 note_lowered_limit(request, changes);
-                is_lowered = true;
+                needs_refit = true;
             }
         }
     }
@@ -119,7 +123,7 @@ pub(super) fn apply_settings(fields: &mut Fields, request: &Request, target: &Ta
         }
         fields.set(name, value);
     }
-    is_lowered
+    needs_refit
 }
 
 impl Request {

@@ -38,7 +38,7 @@ impl Request {
     }
 
     fn primary<'r>(&self, route: &'r Route) -> Option<&'r Target> {
-        let ranked = route.targets.iter().filter_map(|listed| {
+        let ranked = route.targets.iter().filter(|listed| route.is_usual(listed, self.model())).filter_map(|listed| {
             let fit = self.fit(route, &listed.target).ok()?;
             let is_held_back = route.translate == Translate::Fallback && fit == Fit::Translated;
             Some(((is_held_back, !route.is_asked_for(&listed.target, self.model())), &*listed.target))

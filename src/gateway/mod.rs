@@ -33,7 +33,7 @@ use crate::billing::AccountState;
 use crate::breaker::Targets;
 use crate::clock::Now;
 use crate::collect::InsertEach;
-use crate::config::{Config, Provider, Route, Secrets, Target, Tenant};
+use crate::config::{Api, Config, Provider, Route, Secrets, Target, Tenant};
 use crate::conversations::Copies;
 use crate::provider::key_ring::{Key, KeyRing};
 use crate::routing::{HedgeAllowance, RouteStats, RouteTraffic};
@@ -106,6 +106,13 @@ impl Gateway {
             config,
             secrets,
         }
+    }
+
+    /// The APIs in which the routes that list this target have had requests.
+    pub(crate) fn apis_used_at(&self, target: &Target) -> Vec<Api> {
+        let lists = |route: &&Rc<RouteHandle>| route.config.targets.iter().any(|it| it.target.name == target.name);
+        let traffic = self.routes.values().filter(lists).flat_map(|route| route.traffic.read());
+        traffic.filter(|(_, traffic)| traffic.has_had_requests()).map(|(api, _)| api).collect()
     }
 
     pub(crate) fn topology(&self) -> Topology {

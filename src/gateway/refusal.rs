@@ -6,7 +6,7 @@ use crate::clock::Now;
 use crate::config::{Api, Millis, usd_text};
 use crate::store::StoreError;
 use crate::syntax::http::Headers;
-use crate::syntax::message::{Reply, pair};
+use crate::syntax::message::{Reply, excerpt, pair};
 use crate::translate::skip::Skip;
 
 const BRIEF_WAIT: Millis = 1_000;
@@ -32,6 +32,16 @@ impl Refusal {
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(400, "invalid_request", message)
+    }
+
+    pub(crate) fn unknown_model(model: &str) -> Self {
+        Self::new(404, "model_not_found", format!("No route is named {:?}; GET /v1/models lists them.", excerpt(model)))
+    }
+
+    pub(crate) fn unpriced(model: &str) -> Self {
+        let name = excerpt(model);
+        let message = format!("The gateway has no price for {name:?}, so it cannot count it against a budget.");
+        Self::new(402, "model_not_priced", message)
     }
 
     pub(crate) fn untranslatable(skip: &Skip) -> Self {

@@ -164,8 +164,7 @@ fn losses_text(counts: RequestCounts) -> String {
 
 /// The targets that could answer a route's requests in one API. With `None`, all of them.
 fn serving(route: &Route, api: Option<Api>) -> impl Iterator<Item = &Target> {
-    let listed = route.targets.iter().map(|listed| &*listed.target);
-    let serving = listed.filter(move |target| api.is_none_or(|api| can_serve(route, target, api)));
+    let serving = route.usual_targets().filter(move |target| api.is_none_or(|api| can_serve(route, target, api)));
     let primary = serving.clone().next();
     serving.filter(move |target| api.zip(primary).is_none_or(|(api, primary)| can_stand_in(target, primary, api)))
 }

@@ -1,11 +1,12 @@
 //! An entry of LiteLLM's `model_list`, which becomes a target.
 
-use crate::catalog::{List, catalog};
-use crate::config::{Endpoint, Kind, WILDCARD, models_at};
+use crate::catalog::{self, List, Task, catalog};
+use crate::config::{Api, Unit, WILDCARD};
 use serde_json::{Map, Value, json};
 
-use super::providers::{Model, Providers, SkipReason};
-use super::section::{Section, number, set, texts};
+use super::providers::{Model, Providers, SkipReason, list_of};
+use super::request_fields;
+use super::section::{Section, number, set};
 
 pub(super) const LIST_PRICE: &str = "list";
 const TOKEN_PRICES: [(&str, &str); 4] = [
@@ -13,6 +14,14 @@ const TOKEN_PRICES: [(&str, &str); 4] = [
     ("output", "output_cost_per_token"),
     ("cached_input", "cache_read_input_token_cost"),
     ("cache_write", "cache_creation_input_token_cost"),
+];
+/// Each with what LiteLLM's price is multiplied by. Where a file has two for one, the later counts.
+const UNIT_PRICES: [(&str, &str, f64); 5] = [
+    ("per_image", "input_cost_per_image", 1.0),
+    ("per_image", "output_cost_per_image", 1.0),
+    ("per_minute", "input_cost_per_second", 60.0),
+    ("per_million_characters", "input_cost_per_character", 1e6),
+    ("per_request", "input_cost_per_query", 1.0),
 ];
 
 #[derive(Clone)]
@@ -24,6 +33,9 @@ pub(super) struct Deployment {
     /// Its `weight`, `rpm` and `tpm`. The first that any deployment of the group has splits the traffic.
     pub weights: [Option<f64>; 3],
     pub order: Option<u64>,
+    pub task: Option<Task>,
+    /// The catalog has its model as one for text alone.
+    pub is_for_text: bool,
     pub target: Value,
 }
 
@@ -46,10 +58,7 @@ impl Reader {
             }
         }
         let mode = info.text("mode").unwrap_or_default();
-        if !["", "chat", "completion", "embedding", "responses"].contains(&mode.as_str()) {
-            return Err(format!("Fusebox does not serve the mode {mode:?}"));
-        }
-        let mut model = self.providers.add(&mut params)?;
+        let mut model = self.providers.add(&mut params, &mode)?;
         model.name = passed_model(&group, &model.name)?;
 
         let mut target = json!({ "provider": model.provider, "model": model.name });
@@ -66,10 +75,14 @@ impl Reader {
             set(&mut target, "retries", params.take(key, |it| it.as_u64().filter(|retries| *retries <= 10)));
         }
         set(&mut target, "timeouts", timeouts(&mut params, "timeout"));
-        let dropped = params.take("additional_drop_params", texts);
-        set(&mut target, "params", dropped.map(|fields| json!({ "drop": fields })));
+        let known = catalog::Model::describe(self.list_of(&model), &model.name);
+        set(
+            &mut target,
+            "params",
+            request_fields::params(&mut params, model.api, (&model.name, known), &self.providers),
+        );
         // LiteLLM spreads a group's embeddings over all of its deployments, whatever each calls the model.
-        let embeds = mode == "embedding" || model.name.contains("embed");
+        let embeds = model.api == Some(Api::Embeddings);
         set(&mut target, "embedding_space", (embeds && model.name != WILDCARD).then_some(group.as_str()));
 
         let written_base = info.text("base_model").or_else(|| params.text("base_model"));
@@ -77,7 +90,8 @@ impl Reader {
             let name = self.base_model(&model, &written);
             name.inspect_err(|why| entry.not_carried("base_model", why)).ok().filter(|name| *name != model.name)
         });
-        let price = own_price(&mut params).or_else(|| own_price(&mut info));
+        let task = model.api.and_then(Api::task);
+        let price = own_price(&mut params, task).or_else(|| own_price(&mut info, task));
         let price = price.or_else(|| self.has_list_price(&model, base_model.as_deref()).then(|| LIST_PRICE.into()));
         set(&mut target, "base_model", base_model);
         if price.is_none() {
@@ -90,15 +104,12 @@ impl Reader {
         let id = info.text("id");
         let order = params.take("order", Value::as_u64);
         [params, info, entry].into_iter().for_each(Section::finish);
-        Ok(Deployment { group, id, vendor: model.vendor, weights, order, target })
+        Ok(Deployment { group, id, vendor: model.vendor, weights, order, task, is_for_text: known.is_for_text, target })
     }
 
     /// The catalog's list for the model's provider.
     fn list_of(&self, model: &Model) -> Option<&'static List> {
-        let provider = self.providers.by_name.get(&model.provider)?;
-        let kind: Kind = serde_json::from_value(provider.get("kind")?.clone()).ok()?;
-        let endpoint = provider.get("base_url").and_then(Value::as_str).and_then(|url| Endpoint::parse(url).ok());
-        models_at(kind, endpoint.as_ref().map_or("", |endpoint| &endpoint.host))
+        list_of(self.providers.by_name.get(&model.provider)?)
     }
 
     /// The list in which the gateway will find a `base_model`.
@@ -130,7 +141,10 @@ impl Reader {
             let prefix = wildcard.group.strip_suffix('*').filter(|prefix| prefix.ends_with('/'));
             let name = prefix.and_then(|prefix| model.strip_prefix(prefix)).unwrap_or(model).to_owned();
             set(&mut deployment.target, "model", Some(name.as_str()));
-            let model = Model { vendor: wildcard.vendor, provider: field("provider").to_owned(), name };
+            let model = Model { vendor: wildcard.vendor, provider: field("provider").to_owned(), name, api: None };
+            let known = catalog::Model::describe(self.list_of(&model), &model.name);
+            deployment.task = known.task;
+            deployment.is_for_text = known.is_for_text;
             let is_unlisted = field("price") == LIST_PRICE && !self.has_list_price(&model, None);
             // Its budget would be a second one, beside the wildcard's.
             if let Some(fields) = deployment.target.as_object_mut() {
@@ -154,16 +168,18 @@ fn passed_model(group: &str, model: &str) -> Result<String, SkipReason> {
     }
 }
 
-fn own_price(section: &mut Section) -> Option<Value> {
-    if !TOKEN_PRICES.iter().take(2).any(|(_, theirs)| section.fields.get(*theirs).and_then(number).is_some()) {
-        return None;
-    }
+/// In a conversation, LiteLLM's prices by the second or the image are for other things than ours.
+fn own_price(section: &mut Section, task: Option<Task>) -> Option<Value> {
+    let has_tokens =
+        TOKEN_PRICES.iter().take(2).any(|(_, theirs)| section.fields.get(*theirs).and_then(number).is_some());
+    let of_tokens = TOKEN_PRICES.into_iter().filter(|_| has_tokens).map(|(ours, theirs)| (ours, theirs, 1e6));
+    let is_of_task = |name: &str| task.is_some_and(|task| Unit::of(task).unwrap_or(Unit::Request).label() == name);
     let mut price = json!({});
-    for (ours, theirs) in TOKEN_PRICES {
+    for (ours, theirs, times) in of_tokens.chain(UNIT_PRICES.into_iter().filter(|(ours, ..)| is_of_task(ours))) {
         // Rounded to the nanodollar, so that 3e-06 does not become 2.9999999999999996.
-        set(&mut price, ours, section.take(theirs, number).map(|each| (each * 1e15).round() / 1e9));
+        set(&mut price, ours, section.take(theirs, number).map(|each| (each * times * 1e9).round() / 1e9));
     }
-    Some(price)
+    Some(price).filter(|price| *price != json!({}))
 }
 
 pub(super) fn timeouts(section: &mut Section, whole: &str) -> Option<Value> {

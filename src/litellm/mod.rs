@@ -1,10 +1,13 @@
 //! The configuration that matches a LiteLLM proxy's, and a note for all that differs.
 
+mod any_model;
 mod deployments;
 mod providers;
+mod request_fields;
 mod routes;
 mod section;
 mod short_form;
+mod work;
 
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
@@ -32,10 +35,14 @@ pub fn convert(file: Value, environment: Environment, notes: &ImportNotes) -> Re
     let credentials = top.take("credential_list", |list| list.as_array()?.iter().map(credential).collect());
     let mut reader = Reader { providers, credentials: credentials.unwrap_or_default() };
     let mut deployments = Vec::new();
-    for (position, entry) in top.sections("model_list").into_iter().enumerate() {
-        let name = entry.fields.get("model_name").and_then(text).unwrap_or_default();
+    let entries = top.sections("model_list");
+    let names: Vec<String> =
+        entries.iter().map(|it| it.fields.get("model_name").and_then(text).unwrap_or_default()).collect();
+    for (position, (entry, name)) in entries.into_iter().zip(&names).enumerate() {
         let left_out = |why: &String| notes.not_carried(&format!("model_list[{position}] ({name})"), why);
-        deployments.extend(reader.deployment(entry).inspect_err(left_out));
+        for entry in any_model::expand(entry, &names, &reader.providers) {
+            deployments.extend(reader.deployment(entry).inspect_err(left_out));
+        }
     }
     ensure!(!deployments.is_empty(), "no deployment could be carried");
 

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::Endpoint;
+use crate::catalog::List;
+use crate::config::{Api, CALL_PATHS, Endpoint, Kind, models_at};
 use serde_json::{Map, Value, json};
 
 use super::Environment;
 use super::section::{Section, set, text};
+use super::work;
 
 pub(super) const FROM_ENVIRONMENT: &str = "os.environ/";
 /// A shorter value is a placeholder, and would be found in a URL by chance.
@@ -16,7 +18,7 @@ const PLAIN_HEADERS: [&str; 6] =
     ["anthropic-beta", "anthropic-version", "openai-beta", "openai-project", "http-referer", "x-title"];
 
 /// LiteLLM's name, the kind, the default URL, and the variable that LiteLLM reads a key from by default.
-const VENDORS: [(&str, &str, &str, &str); 22] = [
+const VENDORS: [(&str, &str, &str, &str); 25] = [
     ("openai", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
     ("text-completion-openai", "openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
     ("azure", "azure", "", "AZURE_API_KEY"),
@@ -36,14 +38,22 @@ const VENDORS: [(&str, &str, &str, &str); 22] = [
     ("fireworks_ai", "compatible", "https://api.fireworks.ai/inference/v1", "FIREWORKS_AI_API_KEY"),
     ("cerebras", "compatible", "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY"),
     ("deepinfra", "compatible", "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY"),
+    ("cohere", "compatible", "https://api.cohere.com/v2", "COHERE_API_KEY"),
+    ("jina_ai", "compatible", "https://api.jina.ai/v1", "JINA_AI_API_KEY"),
+    ("infinity", "compatible", "", ""),
     ("lm_studio", "compatible", "", ""),
     ("openai_like", "compatible", "", ""),
     ("litellm_proxy", "compatible", "", ""),
 ];
 
 /// LiteLLM knows the vendor of a well-known model that has no prefix.
-const BARE_MODELS: [(&str, &[&str]); 4] = [
-    ("openai", &["gpt-", "chatgpt-", "o1", "o3", "o4", "text-embedding-3", "text-embedding-ada", "ft:gpt-"]),
+#[rustfmt::skip]
+pub(super) const BARE_MODELS: [(&str, &[&str]); 5] = [
+    ("openai", &[
+        "gpt-", "chatgpt-", "o1", "o3", "o4", "text-embedding-3", "text-embedding-ada", "ft:gpt-", "whisper-1", "tts-",
+        "dall-e-", "omni-moderation-", "text-moderation-",
+    ]),
+    ("cohere", &["rerank-"]),
     ("anthropic", &["claude-"]),
     ("vertex_ai", &["gemini-"]),
     ("bedrock", &["anthropic.", "us.anthropic.", "eu.anthropic.", "global.anthropic."]),
@@ -75,6 +85,15 @@ pub(super) struct Model {
     pub vendor: &'static str,
     pub provider: String,
     pub name: String,
+    /// `None` for conversations in any.
+    pub api: Option<Api>,
+}
+
+/// The catalog's list for a provider.
+pub(super) fn list_of(provider: &Value) -> Option<&'static List> {
+    let kind: Kind = serde_json::from_value(provider.get("kind")?.clone()).ok()?;
+    let endpoint = provider.get("base_url").and_then(Value::as_str).and_then(|url| Endpoint::parse(url).ok());
+    models_at(kind, endpoint.as_ref().map_or("", |endpoint| &endpoint.host))
 }
 
 impl Providers {
@@ -105,12 +124,19 @@ impl Providers {
         }
     }
 
-    fn holds_secret(&self, text: &str) -> bool {
+    pub(super) fn holds_secret(&self, text: &str) -> bool {
         self.secrets.iter().any(|secret| text.contains(secret))
     }
 
     fn variable(&self, name: &str) -> Option<String> {
         self.variables.get(name).cloned().or_else(|| (self.environment)(name))
+    }
+
+    /// Those with a public address whose usual key is set.
+    pub(super) fn vendors_with_keys(&self) -> Vec<&'static str> {
+        let has_key = |variable: &str| !variable.is_empty() && self.variable(variable).is_some();
+        let usable = VENDORS.into_iter().filter(|(_, _, url, variable)| !url.is_empty() && has_key(variable));
+        usable.map(|(vendor, ..)| vendor).filter(|vendor| *vendor != "text-completion-openai").collect()
     }
 
     /// The variable from which LiteLLM takes a vendor's URL, if one is set. Its key belongs to that host, and to no other.
@@ -168,7 +194,7 @@ impl Providers {
     }
 
     /// Takes the settings that say where a deployment is, and adds its provider if that is new.
-    pub(super) fn add(&mut self, params: &mut Section) -> Result<Model, SkipReason> {
+    pub(super) fn add(&mut self, params: &mut Section, mode: &str) -> Result<Model, SkipReason> {
         let written = self.plain(params, "model", "")?.ok_or("it names no model")?;
         let (prefix, name) = match (params.text("custom_llm_provider"), written.split_once('/')) {
             (Some(vendor), Some((prefix, name))) if vendor == prefix => (vendor, name),
@@ -195,15 +221,17 @@ impl Providers {
             set(&mut provider, "api_key_env", Some(key).filter(|key| !key.is_empty()));
         }
         set(&mut provider, "headers", Some(self.headers(params)?).filter(|headers| !headers.is_empty()));
+        let mode = if name.starts_with("responses/") { "responses" } else { mode };
         let routes = ["converse/", "invoke/", "responses/"].into_iter();
         let name = routes.filter(|_| kind != "compatible").find_map(|route| name.strip_prefix(route)).unwrap_or(name);
         let name = match vendor {
             "fireworks_ai" if !name.starts_with("accounts/") => format!("accounts/fireworks/models/{name}"),
             _ => name.to_owned(),
         };
+        let api = work::settle(&mut provider, vendor, &name, mode)?;
         let same = self.by_name.iter().find(|(_, known)| **known == provider).map(|(name, _)| name.clone());
         let provider = same.unwrap_or_else(|| super::insert_under_free_name(&mut self.by_name, vendor, provider));
-        Ok(Model { vendor, provider, name })
+        Ok(Model { vendor, provider, name, api })
     }
 
     fn server(
@@ -228,14 +256,24 @@ impl Providers {
             version.map(str::to_owned).ok_or(format!("its {key} has a query"))
         });
         let version = version.transpose()?;
-        let ends = ["/chat/completions", "/completions", "/embeddings", "/responses", "/messages"];
-        let path = ends.into_iter().fold(endpoint.path.trim_end_matches('/'), |path, end| path.trim_end_matches(end));
-        // For these, LiteLLM takes the server's root.
-        let version_path = if matches!(kind, "anthropic" | "ollama") && !path.ends_with("/v1") { "/v1" } else { "" };
+        let path =
+            CALL_PATHS.into_iter().fold(endpoint.path.trim_end_matches('/'), |path, end| path.trim_end_matches(end));
+        let is_google = endpoint.host.ends_with(".googleapis.com");
+        // For these, LiteLLM takes the server's root, or the URL of another API than the one that Fusebox starts from.
+        let version_path = match vendor {
+            "anthropic" | "ollama" | "ollama_chat" if !path.ends_with("/v1") => "/v1",
+            "cohere" if !path.ends_with("/v1") && !path.ends_with("/v2") => "/v2",
+            "gemini" if is_google && path.is_empty() => "/v1beta/openai",
+            "gemini" if is_google && !path.ends_with("/openai") => "/openai",
+            _ => "",
+        };
         // `openai/` is also LiteLLM's name for any server that speaks the API.
         let kind = if kind == "openai" && !endpoint.host.ends_with("api.openai.com") { "compatible" } else { kind };
         let mut provider = json!({ "kind": kind, "base_url": format!("{}{path}{version_path}", endpoint.origin()) });
         set(&mut provider, "apis", (vendor == "text-completion-openai").then(|| json!(["completions"])));
+        // LiteLLM speaks only Gemini's own API to a proxy.
+        let is_native_proxy = kind == "gemini" && !is_google && !path.ends_with("/openai");
+        set(&mut provider, "apis", is_native_proxy.then(|| json!([Api::Gemini])));
         if kind == "azure" {
             set(&mut provider, "api_version", self.plain(params, "api_version", "AZURE_API_VERSION")?.or(version));
             if ["tenant_id", "client_id", "client_secret"].iter().all(|key| params.fields.contains_key(*key)) {
@@ -251,7 +289,8 @@ impl Providers {
     }
 
     fn bedrock(&self, params: &mut Section) -> Result<Value, SkipReason> {
-        let region = self.plain(params, "aws_region_name", "AWS_REGION_NAME")?.or_else(|| self.variable("AWS_REGION"));
+        let of_aws = || ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(|name| self.variable(name));
+        let region = self.plain(params, "aws_region_name", "AWS_REGION_NAME")?.or_else(of_aws);
         let mut provider = json!({ "kind": "bedrock", "region": region.ok_or("it has no aws_region_name")? });
         set(&mut provider, "base_url", self.url(params, "aws_bedrock_runtime_endpoint", "bedrock")?);
         for key in ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"] {

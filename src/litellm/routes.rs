@@ -10,14 +10,16 @@ use super::section::{ImportNotes, Section, set, text, texts};
 
 const MOST_TARGETS: usize = 64;
 
+type FallbackLists = BTreeMap<String, Vec<String>>;
+
 /// What the router's settings say about all groups.
 #[derive(Default)]
 pub(super) struct Rules {
     strategy: Option<&'static str>,
     aliases: BTreeMap<String, String>,
     /// By group. `*` has those of a group with none of its own.
-    fallbacks: BTreeMap<String, Vec<String>>,
-    for_long_prompts: BTreeMap<String, Vec<String>>,
+    fallbacks: FallbackLists,
+    for_long_prompts: FallbackLists,
 }
 
 impl Rules {
@@ -38,15 +40,11 @@ impl Rules {
             rules.fallbacks.extend(section.take("fallbacks", fallback_lists).unwrap_or_default());
             rules.for_long_prompts.extend(section.take("context_window_fallbacks", fallback_lists).unwrap_or_default());
         }
-        if !rules.for_long_prompts.is_empty() {
-            let note = "note: context_window_fallbacks come last in their routes, and are used in an outage too";
-            router.notes.add(note.to_owned());
-        }
         rules
     }
 }
 
-fn fallback_lists(written: &Value) -> Option<BTreeMap<String, Vec<String>>> {
+fn fallback_lists(written: &Value) -> Option<FallbackLists> {
     let entries = written.as_array()?.iter().map(Value::as_object).collect::<Option<Vec<_>>>()?;
     // The first entry for a group decides.
     entries.into_iter().flatten().rev().map(|(group, list)| Some((group.clone(), texts(list)?))).collect()
@@ -118,16 +116,21 @@ impl<'r> Groups<'r> {
             return None;
         };
         let mut targets: Vec<String> = own.iter().map(|(target, _)| target.clone()).collect();
-        for target in self.fallbacks(name, &first.group, rules) {
-            if !targets.contains(&target) {
-                targets.push(target);
+        let [usual, _] = [&rules.fallbacks, &rules.for_long_prompts].map(|lists| {
+            for target in self.fallbacks(name, first, lists, rules) {
+                if !targets.contains(&target) {
+                    targets.push(target);
+                }
             }
-        }
+            targets.len().min(MOST_TARGETS)
+        });
         if targets.len() > MOST_TARGETS {
             self.notes.not_carried(&format!("the last targets of {name:?}"), "a route has at most 64");
             targets.truncate(MOST_TARGETS);
         }
+        let for_long_prompts = targets.split_off(usual);
         let mut route = json!({ "targets": targets });
+        set(&mut route, "context_window_fallbacks", Some(for_long_prompts).filter(|names| !names.is_empty()));
         let peers: Vec<_> = own.iter().take(MOST_TARGETS).filter(|(_, it)| it.order == first.order).collect();
         if peers.len() > 1 {
             self.split(&mut route, name, &peers, peers.len() < targets.len(), rules);
@@ -157,13 +160,11 @@ impl<'r> Groups<'r> {
         set(route, "weights", (measure.is_some() || has_more).then_some(weights));
     }
 
-    /// A fallback's own fallbacks follow, as they do in LiteLLM.
-    fn fallbacks(&mut self, name: &str, group: &str, rules: &Rules) -> Vec<String> {
-        let wildcards = rules.fallbacks.keys().filter(|it| it.strip_suffix('*').is_some_and(|it| name.starts_with(it)));
-        let keys = [name, group].into_iter().chain(wildcards.max_by_key(|it| it.len()).map(String::as_str));
-        let own = keys.filter_map(|key| rules.fallbacks.get(key)).take(1).flatten();
-        let mut waiting: VecDeque<&String> =
-            own.chain(rules.for_long_prompts.get(name).into_iter().flatten()).collect();
+    /// Those in `lists` for the route that begins with `first`. A fallback's own fallbacks follow, as they do in LiteLLM.
+    fn fallbacks(&mut self, name: &str, first: &Deployment, lists: &FallbackLists, rules: &Rules) -> Vec<String> {
+        let wildcards = lists.keys().filter(|it| it.strip_suffix('*').is_some_and(|it| name.starts_with(it)));
+        let keys = [name, &first.group].into_iter().chain(wildcards.max_by_key(|it| it.len()).map(String::as_str));
+        let mut waiting: VecDeque<&String> = keys.filter_map(|key| lists.get(key)).take(1).flatten().collect();
         let mut seen = vec![name];
         let mut targets = Vec::new();
         while let Some(fallback) = waiting.pop_front() {
@@ -177,7 +178,14 @@ impl<'r> Groups<'r> {
             } else if found.len() > 1 {
                 self.notes.add(format!("note: as a fallback, {fallback:?} has its deployments tried in order"));
             }
-            targets.extend(found.into_iter().map(|(target, _)| target));
+            for (target, other) in found {
+                // `default_fallbacks` apply to every group.
+                if first.task.is_some_and(|task| other.task.map_or(other.is_for_text, |own| own != task)) {
+                    self.notes.not_carried(&format!("the fallback {fallback:?} of {name:?}"), "it is for other work");
+                } else {
+                    targets.push(target);
+                }
+            }
             waiting.extend(rules.fallbacks.get(fallback).into_iter().flatten());
         }
         targets

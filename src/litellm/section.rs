@@ -25,7 +25,7 @@ impl ImportNotes {
     }
 }
 
-const SETTING_OF_A_REQUEST: &str = "a target's params.set can fix it, but replaces the client's own value too";
+const SETTING_OF_A_REQUEST: &str = "a target's params.default can give it, in the provider's own terms";
 const RETRIES: &str = "a request tries each target of its route; a target's `retries` adds more tries";
 
 const ADVICE: [(&str, &str); 15] = [
@@ -41,11 +41,12 @@ const ADVICE: [(&str, &str); 15] = [
     ("guardrails", "Fusebox has no guardrails"),
     ("alerting", "`alerts` sends to Slack, PagerDuty or a webhook"),
     ("environment_variables", "set them in the gateway's environment"),
-    ("temperature", SETTING_OF_A_REQUEST),
-    ("max_tokens", SETTING_OF_A_REQUEST),
-    ("reasoning_effort", SETTING_OF_A_REQUEST),
+    ("seed", SETTING_OF_A_REQUEST),
+    ("stop", SETTING_OF_A_REQUEST),
+    ("thinking", SETTING_OF_A_REQUEST),
 ];
 
+#[derive(Clone)]
 pub(super) struct Section<'n> {
     at: String,
     pub fields: Map<String, Value>,

@@ -4,6 +4,7 @@ use crate::config::{Kind, Vendor};
 use serde_json::{Map, Value, json};
 
 use super::deployments::LIST_PRICE;
+use super::section::set;
 
 pub(super) fn shorten(
     providers: &mut Map<String, Value>,
@@ -26,6 +27,7 @@ fn is_usual_vendor(name: &str, provider: &Value) -> bool {
     let Some(vendor) = Vendor::named(name) else { return false };
     let Some(kind) = provider.get("kind") else { return false };
     let has_its_kind = serde_json::from_value::<Kind>(kind.clone()).is_ok_and(|kind| kind == vendor.kind);
-    has_its_kind
-        && *provider == json!({ "kind": kind, "base_url": vendor.base_url, "api_key_env": vendor.key_variable })
+    let mut usual = json!({ "kind": kind, "base_url": vendor.base_url, "api_key_env": vendor.key_variable });
+    set(&mut usual, "apis", vendor.only_apis.map(|apis| json!(apis)));
+    has_its_kind && *provider == usual
 }

@@ -1,6 +1,7 @@
 //! What a provider reports beside the four token counts, and bills for.
 
 use super::tier::Tier;
+use super::units::Units;
 use super::usage::{MOST_TOKENS, Usage};
 use crate::config::{NanoUsd, usd_to_nanos};
 use crate::syntax::json::Json;
@@ -24,6 +25,8 @@ pub struct Extras {
     pub(crate) tier: Option<Tier>,
     /// What the provider says that it has billed.
     pub(crate) reported_cost: Option<NanoUsd>,
+    /// Only in a task's API.
+    pub(crate) units: Option<Units>,
 }
 
 /// One of the calls to a model that a provider made for one request.

@@ -18,4 +18,5 @@ pub mod secret;
 pub(crate) mod tier;
 #[cfg(feature = "filter")]
 pub mod tokens;
+pub mod units;
 pub mod usage;

@@ -2,6 +2,7 @@
 
 use super::extras::Extras;
 use super::tier::Tier;
+use super::units::Units;
 use crate::config::{NanoUsd, usd_text};
 use crate::syntax::json::Json;
 
@@ -116,8 +117,13 @@ pub(crate) struct TokenCounter {
 }
 
 impl TokenCounter {
-    pub(crate) fn new(rules: UsageRules) -> Self {
-        Self { rules, ..Self::default() }
+    /// `units` are those that the request asks for, in a task's API.
+    pub(crate) fn new(rules: UsageRules, units: Option<Units>) -> Self {
+        Self { rules, extras: Extras { units, ..Extras::default() }, ..Self::default() }
+    }
+
+    pub(crate) fn units_mut(&mut self) -> Option<&mut Units> {
+        self.extras.units.as_mut()
     }
 
     pub(crate) fn saw_output(&mut self, bytes: usize) {
@@ -147,6 +153,10 @@ impl TokenCounter {
             reasoning: largest(&details.or(output_details).pick(["reasoning_tokens", "thinking_tokens"])),
         };
         self.keep(if counts == Counts::default() { Counts::of_gemini(usage) } else { counts });
+        let has_report = self.has_report();
+        if let Some(units) = self.units_mut().filter(|_| has_report) {
+            units.report_tokens(usage);
+        }
     }
 
     fn keep(&mut self, counts: Counts) {
@@ -203,6 +213,9 @@ impl TokenCounter {
     }
 
     pub(crate) fn usage(&self, estimate_input: impl FnOnce() -> u64) -> Usage {
+        if self.extras.units.is_some_and(|units| !units.has_tokens) {
+            return Usage::default();
+        }
         let from_total = self.total.map(|total| total.saturating_sub(self.completion.unwrap_or(0)));
         let reported = if self.rules.has_no_output { self.prompt.max(self.total) } else { self.prompt.or(from_total) };
         let prompt = reported.unwrap_or_else(|| estimate_input().saturating_add(self.added_input));

@@ -28,8 +28,9 @@ pub(crate) fn arrange<'r>(
     let fit = |entry: &&RouteTarget| request.fit(route, &entry.target).ok();
     let mut entries: Vec<_> = route.targets.iter().filter(|entry| fit(entry).is_some()).collect();
     let is_named = |entry: &RouteTarget| route.is_asked_for(&entry.target, request.model());
-    let primary = entries.iter().find(|entry| is_named(entry)).or(entries.first()).ok_or(NoTarget::ServesTheApi)?;
-    let primary = &primary.target;
+    let is_usual = |entry: &RouteTarget| route.is_usual(entry, request.model());
+    let first = entries.first().filter(|entry| is_usual(entry));
+    let primary = &entries.iter().find(|entry| is_named(entry)).or(first).ok_or(NoTarget::ServesTheApi)?.target;
     entries.retain(|entry| can_stand_in(&entry.target, primary, request.api()));
     if let Some(most) = max_cost {
         entries.retain(|entry| is_within(most, request, &entry.target));
@@ -60,7 +61,8 @@ pub(crate) fn arrange<'r>(
     if route.translate == Translate::Fallback {
         entries.sort_by_key(fit);
     }
-    if entries.is_empty() { Err(NoTarget::WithinTheCost) } else { Ok(entries) }
+    entries.sort_by_key(|entry| !is_usual(entry));
+    if entries.first().is_some_and(|entry| is_usual(entry)) { Ok(entries) } else { Err(NoTarget::WithinTheCost) }
 }
 
 fn is_within(most: NanoUsd, request: &Request, target: &Target) -> bool {

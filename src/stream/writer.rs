@@ -75,6 +75,10 @@ impl StreamWriter {
         end: bool,
         price: Pricer,
     ) -> Option<Vec<u8>> {
+        if decoder.is_audio() {
+            decoder.read_audio(chunk, end);
+            return None;
+        }
         let pricing = Pricing { request, price };
         if matches!(self.forwarding, Forwarding::First | Forwarding::Next) {
             self.forwarding = self.begin_attempt(decoder, request);

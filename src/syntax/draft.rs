@@ -1,7 +1,9 @@
-//! A rewritten body that refers to the long runs of its source, so that they need not be copied.
+//! A rewritten body that refers to its files and to the long runs of its source, so that they need not be copied.
 
 use std::fmt;
 use std::ops::Range;
+
+use bytes::Bytes;
 
 use super::json::span_in;
 
@@ -11,8 +13,30 @@ const SHORTEST_GAP: usize = 16 << 10;
 #[derive(Clone, Default)]
 pub(crate) struct Draft {
     written: Vec<u8>,
-    /// Each position in `written` at which a range of the source belongs.
-    gaps: Vec<(usize, Range<usize>)>,
+    /// Each position in `written` at which something else belongs.
+    gaps: Vec<(usize, Gap)>,
+}
+
+#[derive(Clone)]
+enum Gap {
+    Source(Range<usize>),
+    Shared(Bytes),
+}
+
+impl Gap {
+    fn size(&self) -> usize {
+        match self {
+            Self::Source(range) => range.len(),
+            Self::Shared(bytes) => bytes.len(),
+        }
+    }
+
+    fn bytes<'a>(&'a self, source: &'a str) -> &'a [u8] {
+        match self {
+            Self::Source(range) => source.as_bytes().get(range.clone()).unwrap_or_default(),
+            Self::Shared(bytes) => bytes,
+        }
+    }
 }
 
 impl Draft {
@@ -23,10 +47,18 @@ impl Draft {
         write(&mut |piece| size += gap(piece).map_or(piece.len(), |_| 0));
         let mut draft = Self::from(Vec::with_capacity(size));
         write(&mut |piece| match gap(piece) {
-            Some(range) => draft.gaps.push((draft.written.len(), range)),
-            None => draft.written.extend_from_slice(piece.as_bytes()),
+            Some(range) => draft.gaps.push((draft.written.len(), Gap::Source(range))),
+            None => draft.push(piece.as_bytes()),
         });
         draft
+    }
+
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.written.extend_from_slice(bytes);
+    }
+
+    pub(crate) fn push_shared(&mut self, bytes: Bytes) {
+        self.gaps.push((self.written.len(), Gap::Shared(bytes)));
     }
 
     pub(crate) fn has_gaps(&self) -> bool {
@@ -35,7 +67,7 @@ impl Draft {
 
     /// Of the whole body.
     pub(crate) fn size(&self) -> usize {
-        self.written.len() + self.gaps.iter().map(|(_, range)| range.len()).sum::<usize>()
+        self.written.len() + self.gaps.iter().map(|(_, gap)| gap.size()).sum::<usize>()
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -45,9 +77,9 @@ impl Draft {
     /// Visits the whole body, in order.
     pub(crate) fn each_piece(&self, source: &str, mut visit: impl FnMut(&[u8])) {
         let mut done = 0;
-        for (at, range) in &self.gaps {
+        for (at, gap) in &self.gaps {
             visit(self.written.get(done..*at).unwrap_or_default());
-            visit(source.as_bytes().get(range.clone()).unwrap_or_default());
+            visit(gap.bytes(source));
             done = *at;
         }
         visit(self.written.get(done..).unwrap_or_default());

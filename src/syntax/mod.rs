@@ -1,4 +1,4 @@
-//! JSON, server-sent events and HTTP messages, with no knowledge of any API.
+//! JSON, forms, server-sent events and HTTP messages, with no knowledge of any API.
 //!
 //! JSON is read in place and edited by patches, so that every byte which no rule touches stays as it was written.
 
@@ -9,6 +9,7 @@ pub(crate) mod compose;
 pub mod compression;
 pub(crate) mod draft;
 pub(crate) mod fields;
+pub mod form;
 pub mod http;
 #[cfg(feature = "filter")]
 pub(crate) mod inflate;

@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use memchr::memchr_iter;
 
 use super::answer::event::{BlockKind, Event, StopReason};
+use crate::provider::units::ReportedUnits;
 use crate::provider::usage::TokenCounter;
 use crate::syntax::json::Json;
 
@@ -19,6 +20,11 @@ pub trait ReplyReader {
     fn read_event<'a>(&mut self, event: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>>;
 
     fn read_whole<'a>(&mut self, reply: Json<'a>, detail: Detail) -> Option<ReplyReading<'a>>;
+
+    /// What all that it has read says of a task's units.
+    fn units(&self) -> ReportedUnits {
+        ReportedUnits::default()
+    }
 }
 
 /// Which events a reading lists. Each level includes the one before it.

@@ -2,6 +2,7 @@
 
 #![no_main]
 
+use fusebox::api::facts::Operation;
 use fusebox::config::Fault;
 use fusebox::stream::decoder::Verdict;
 use fusebox_fuzz::{NOW, TARGETS, api, decoder_for, has_error, is_object, request, sound_events, tree, without_bom};
@@ -28,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Verdict::Answer(usage) => {
             assert!(status == 200 && is_object(json) && !has_error(json));
             assert!(usage.total() < 1 << 32);
-            sound_events(&request.protocol().as_stream(body).unwrap_or_default());
+            sound_events(&request.protocol().as_stream(body, Operation::Generate).unwrap_or_default());
         }
         Verdict::Failed(failure) => {
             assert_ne!(failure.retry_after, Some(0));

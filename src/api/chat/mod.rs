@@ -14,7 +14,7 @@ mod write_request;
 
 use serde_json::{Value, json};
 
-use super::facts::{ApiFacts, Layout};
+use super::facts::{ApiFacts, Layout, Operation};
 use super::protocol::{CannedAnswer, Protocol};
 use super::translator::Translator;
 use crate::catalog::Ability;
@@ -124,7 +124,7 @@ impl Protocol for Chat {
         Box::new(read_reply::ChatReader::default())
     }
 
-    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+    fn restream(&self, reply: Json, _operation: Operation, out: &mut SseWriter) -> Option<()> {
         encode::restream(reply, encode::CHUNK, encode::choice_as_delta, out)
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::chat::encode;
 use super::chat::read_reply::ChatReader;
 use super::chat::request;
-use super::facts::ApiFacts;
+use super::facts::{ApiFacts, Operation};
 use super::protocol::{CannedAnswer, Protocol};
 use crate::config::{Api, NanoUsd, Target};
 use crate::provider::usage::Usage;
@@ -28,7 +28,7 @@ impl Protocol for Completions {
         &ApiFacts {
             path: "/completions",
             trace_operation: "text_completion",
-            check_members: r#""prompt":"Hi","max_tokens":1"#,
+            check_members: Some(r#""prompt":"Hi","max_tokens":1"#),
             check_rank: 4,
             default_limit: Some(16),
             ends_with_done: true,
@@ -58,7 +58,7 @@ impl Protocol for Completions {
         Box::new(ChatReader::default())
     }
 
-    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+    fn restream(&self, reply: Json, _operation: Operation, out: &mut SseWriter) -> Option<()> {
         encode::restream(reply, OBJECT, |_, choice| choice.raw().to_owned(), out)
     }
 

@@ -18,7 +18,7 @@ impl Protocol for Embeddings {
         &ApiFacts {
             path: "/embeddings",
             trace_operation: "embeddings",
-            check_members: r#""input":"Hi""#,
+            check_members: Some(r#""input":"Hi""#),
             check_rank: 3,
             usage: UsageRules { cache_is_beside_input: false, has_no_output: true },
             streams: false,

@@ -44,7 +44,7 @@ pub(crate) struct Gemini;
 impl Protocol for Gemini {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
-            check_members: r#""contents":[{"role":"user","parts":[{"text":"Hi"}]}],"max_output_tokens":1"#,
+            check_members: Some(r#""contents":[{"role":"user","parts":[{"text":"Hi"}]}],"max_output_tokens":1"#),
             plain_members: Some(r#""contents":[{"role":"user","parts":[{"text":"Say OK."}]}]"#),
             check_rank: 4,
             trace_operation: "generate_content",
@@ -145,7 +145,7 @@ impl Protocol for Gemini {
         Box::new(read_reply::GeminiReader::default())
     }
 
-    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+    fn restream(&self, reply: Json, _operation: Operation, out: &mut SseWriter) -> Option<()> {
         let [candidates, feedback] = reply.try_pick(["candidates", "promptFeedback"])?;
         candidates.or(feedback).is_set().then(|| out.data(reply.raw()))
     }

@@ -37,7 +37,7 @@ impl Protocol for Messages {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
             path: "/messages",
-            operations: &[(Operation::CountTokens, "/count_tokens")],
+            operations: &[(Operation::CountTokens, "/messages/count_tokens")],
             plain_members: Some(r#""messages":[{"role":"user","content":"Say OK."}],"max_tokens":256"#),
             check_rank: 1,
             tag_letter: 'm',
@@ -122,7 +122,7 @@ impl Protocol for Messages {
         Box::new(read_reply::MessagesReader::default())
     }
 
-    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+    fn restream(&self, reply: Json, _operation: Operation, out: &mut SseWriter) -> Option<()> {
         encode::restream(reply, out)
     }
 

@@ -36,9 +36,12 @@ impl Protocol for Responses {
     fn facts(&self) -> &'static ApiFacts {
         &ApiFacts {
             path: "/responses",
-            operations: &[(Operation::CountTokens, "/input_tokens"), (Operation::Compact, "/compact")],
+            operations: &[
+                (Operation::CountTokens, "/responses/input_tokens"),
+                (Operation::Compact, "/responses/compact"),
+            ],
             // The API refuses a lower limit.
-            check_members: r#""input":"Hi","max_output_tokens":16,"store":false"#,
+            check_members: Some(r#""input":"Hi","max_output_tokens":16,"store":false"#),
             plain_members: Some(r#""input":"Say OK.","store":false"#),
             check_rank: 2,
             tag_letter: 'r',
@@ -128,7 +131,7 @@ impl Protocol for Responses {
         Box::new(read_reply::ResponsesReader::default())
     }
 
-    fn restream(&self, reply: Json, out: &mut SseWriter) -> Option<()> {
+    fn restream(&self, reply: Json, _operation: Operation, out: &mut SseWriter) -> Option<()> {
         encode::restream(reply, out)
     }
 

@@ -45,10 +45,12 @@ fn models_asked<'c>(config: &Config, route: &'c Route, first: &Target) -> Vec<Op
 
 fn step(first: &Target, fallback: &Target, model: Option<&str>) -> Option<(f64, String)> {
     let price = |target: &Target| match model.filter(|_| target.passes_model) {
-        Some(model) => target.for_model(model).price.map(MixedPrice::of),
-        None => target.price.map(MixedPrice::of),
+        Some(model) => MixedPrice::of_target(&target.for_model(model)),
+        None => MixedPrice::of_target(target),
     };
-    let step = price(first)?.step_to(price(fallback)?)?;
+    let (unit, usual) = price(first)?;
+    let (_, other) = price(fallback).filter(|(own, other)| *own == unit || other.is_free())?;
+    let step = usual.step_to(other)?;
     Some((step, model.filter(|_| first.passes_model).unwrap_or(&first.name).to_owned()))
 }
 
@@ -77,7 +79,7 @@ impl PriceStep<'_> {
     }
 
     fn why_unknown(&self) -> &'static str {
-        if self.first.price.map(MixedPrice::of).is_some_and(MixedPrice::is_free) {
+        if MixedPrice::of_target(self.first).is_some_and(|(_, price)| price.is_free()) {
             "the first is free"
         } else if self.is_by_prefix() && (self.first.passes_model || self.fallback.passes_model) {
             "by the client's model"

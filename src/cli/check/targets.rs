@@ -1,7 +1,7 @@
 //! What the configuration and the catalog say of each target.
 
 use fusebox::catalog::{Ability, List};
-use fusebox::config::{Config, Target, usd_text};
+use fusebox::config::{Config, Price, Target, usd_text};
 
 use crate::cli::io::table;
 use crate::cli::models::retirement::is_retired;
@@ -19,7 +19,7 @@ pub fn describe(config: &Config) -> String {
 fn row(target: &Target) -> Vec<String> {
     let tokens = |count: Option<u64>| match count {
         Some(count) => count.to_string(),
-        None if target.passes_model || target.catalog.embeds => "-".to_owned(),
+        None if target.passes_model || target.catalog.embeds || target.task().is_some() => "-".to_owned(),
         None => "unknown".to_owned(),
     };
     vec![
@@ -47,13 +47,18 @@ fn price(target: &Target) -> String {
         return if is_by_model { "-" } else { "unknown" }.to_owned();
     };
     let doubt = if target.is_price_estimated { " estimated" } else { "" };
-    format!("{}, {}{doubt}", usd_text(price.input), usd_text(price.output))
+    let of_tokens = format!("{}, {}", usd_text(price.input), usd_text(price.output));
+    match target.unit_price().map(|(unit, each)| format!("{} {}", usd_text(each), unit.label())) {
+        Some(of_unit) if price == Price::default() => format!("{of_unit}{doubt}"),
+        Some(of_unit) => format!("{of_tokens} and {of_unit}{doubt}"),
+        None => format!("{of_tokens}{doubt}"),
+    }
 }
 
 fn lacks(target: &Target) -> String {
     let lacking = Ability::CONFIGURABLE.into_iter().filter(|ability| target.all_lacks().contains(*ability));
     let labels: Vec<_> = lacking.map(Ability::label).collect();
-    if labels.is_empty() { "-".to_owned() } else { labels.join(", ") }
+    if labels.is_empty() || target.task().is_some() { "-".to_owned() } else { labels.join(", ") }
 }
 
 fn end(target: &Target) -> String {

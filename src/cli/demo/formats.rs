@@ -92,7 +92,6 @@ impl DemoAnswer<'_> {
                 self.completion("chat.completion", json!({ "message": message }), true)
             }
             Api::Completions => self.completion("text_completion", json!({ "text": self.text }), true),
-            Api::Embeddings => self.embeddings(),
             Api::Responses => self.response("completed", self.response_items()),
             Api::Gemini => return self.gemini_whole(),
             Api::Messages => {
@@ -101,6 +100,7 @@ impl DemoAnswer<'_> {
                 let tool = self.tool_call.as_ref().map(|call| tool_use(call, &call.arguments));
                 self.message(text.into_iter().chain(tool).collect(), Some(self.stop_reason()))
             }
+            _ => self.embeddings(),
         };
         with(body, self.usage_field(self.usage))
     }
@@ -112,7 +112,7 @@ impl DemoAnswer<'_> {
             Api::Responses => Some(self.response_events()),
             Api::Messages => Some(self.message_events()),
             Api::Gemini => Some(self.gemini_events()),
-            Api::Embeddings => None,
+            _ => None,
         }
     }
 
@@ -126,7 +126,6 @@ impl DemoAnswer<'_> {
                 "prompt_tokens": prompt, "completion_tokens": output, "total_tokens": total,
                 "prompt_tokens_details": details,
             }),
-            Api::Embeddings => json!({ "prompt_tokens": prompt, "total_tokens": prompt }),
             Api::Responses => json!({
                 "input_tokens": prompt, "output_tokens": output, "total_tokens": total,
                 "input_tokens_details": details, "output_tokens_details": { "reasoning_tokens": 0 },
@@ -141,6 +140,7 @@ impl DemoAnswer<'_> {
                 "input_tokens": input, "output_tokens": output,
                 "cache_read_input_tokens": cached_input, "cache_creation_input_tokens": cache_write,
             }),
+            _ => json!({ "prompt_tokens": prompt, "total_tokens": prompt }),
         };
         json!({ "usage": usage })
     }

@@ -36,15 +36,20 @@ pub struct InitOptions {
 
 pub fn init(InitOptions { file }: &InitOptions) -> Result<()> {
     ensure!(is_yaml(file), "{}: the file is written in YAML, so its name must end in .yaml or .yml", file.display());
-    let vendors: Vec<&Vendor> = VENDORS.iter().filter(|vendor| environment(vendor.key_variable).is_some()).collect();
+    let vendors: Vec<&Vendor> =
+        for_conversations().filter(|vendor| environment(vendor.key_variable).is_some()).collect();
     if vendors.is_empty() {
-        let variables = VENDORS.each_ref().map(|vendor| vendor.key_variable).join(", ");
+        let variables = for_conversations().map(|vendor| vendor.key_variable).collect::<Vec<_>>().join(", ");
         bail!("no vendor's key is set; set two of these variables, or at least one: {variables}");
     }
     let text = configuration(&vendors)?;
     ConfigFile::parse_yaml(text.as_bytes()).context("the catalog and the environment gave no valid configuration")?;
     write_new(file, &text)?;
     print(&next_steps(file, &vendors))
+}
+
+fn for_conversations() -> impl Iterator<Item = &'static Vendor> {
+    VENDORS.iter().filter(|vendor| vendor.only_apis.is_none())
 }
 
 fn configuration(vendors: &[&'static Vendor]) -> Result<String> {
@@ -62,8 +67,12 @@ fn configuration(vendors: &[&'static Vendor]) -> Result<String> {
     for seller in &sellers {
         text += &format!("\n  # {}, with the key in {}\n", seller.vendor.name, seller.vendor.key_variable);
         text.extend(seller.routes(&sellers).iter().map(|route| line(seller.vendor, route, has_several)));
-        for prefix in seller.embedding_prefixes() {
+        for prefix in seller.other_prefixes(|model| model.embeds) {
             text += &format!("  {prefix}*: [{}/*]  # another model's vectors would not match\n", seller.vendor.name);
+        }
+        for prefix in seller.other_prefixes(|model| model.task.is_some()) {
+            text +=
+                &format!("  {prefix}*: [{}/*]  # not for text, so choose its fallback yourself\n", seller.vendor.name);
         }
     }
     Ok(text + ABOUT_ADMIN_KEY)

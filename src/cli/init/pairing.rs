@@ -72,15 +72,15 @@ impl Seller {
         routes
     }
 
-    /// Of the embedding models that the route for its brand does not take.
-    pub fn embedding_prefixes(&self) -> Vec<&'static str> {
+    /// Of these models, where the route for its brand does not take them.
+    pub fn other_prefixes(&self, is_wanted: fn(&Model) -> bool) -> Vec<&'static str> {
         let Some(brand) = self.brand else { return Vec::new() };
         let list = self.vendor.models();
         let mut prefixes = Vec::new();
         for (name, entry) in list.into_iter().flat_map(List::entries) {
             let model = Model::describe(list, name);
             let is_taken = prefixes.iter().chain([&brand]).any(|prefix| name.starts_with(prefix));
-            if model.embeds && entry.price.is_some() && !is_retired(&model) && !is_taken {
+            if is_wanted(&model) && entry.price.is_some() && !is_retired(&model) && !is_taken {
                 prefixes.push(names::family(name).unwrap_or(name));
             }
         }

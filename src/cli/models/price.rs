@@ -1,7 +1,7 @@
 //! One figure for a model's price, so that two models can be compared.
 
 use fusebox::catalog::Entry;
-use fusebox::config::Price;
+use fusebox::config::{Target, Unit};
 use serde::Deserialize;
 
 /// A fallback that costs this many times as much as the first target deserves a warning.
@@ -10,7 +10,7 @@ pub const LARGE_STEP: f64 = 5.0;
 const INPUT_SHARE: f64 = 0.75;
 const NANOS_PER_USD: f64 = 1e9;
 
-/// Dollars for a million tokens of a usual mix.
+/// Dollars for a million tokens of a usual mix, or for one of some other unit.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct MixedPrice(f64);
 
@@ -19,8 +19,12 @@ impl MixedPrice {
         Self(input * INPUT_SHARE + output * (1.0 - INPUT_SHARE))
     }
 
-    pub fn of(price: Price) -> Self {
-        Self::new(price.input as f64 / NANOS_PER_USD, price.output as f64 / NANOS_PER_USD)
+    /// With its unit, where that is not tokens.
+    pub fn of_target(target: &Target) -> Option<(Option<Unit>, Self)> {
+        let dollars = |nanos| nanos as f64 / NANOS_PER_USD;
+        let tokens = target.price.map(|price| Self::new(dollars(price.input), dollars(price.output)))?;
+        let by_unit = target.unit_price().filter(|_| tokens.is_free());
+        Some(by_unit.map_or((None, tokens), |(unit, price)| (Some(unit), Self(dollars(price)))))
     }
 
     pub fn in_catalog(entry: &Entry) -> Option<Self> {

@@ -14,6 +14,8 @@ pub fn judge(question: Question, api: Api, body: &str) -> Result<()> {
         Question::Reply if api == Api::Embeddings => {
             ensure!(items_at(&reply, "/data/0/embedding").next().is_some(), "the reply holds no vector");
         }
+        // The gateway passes on no reply of a task's API that lacks its answer.
+        Question::Reply if api.task().is_some() => {}
         Question::Reply | Question::Image => ensure!(!text.is_empty(), "the reply holds no answer"),
         Question::Stream => {
             let events = whole_stream(body)?;
@@ -73,7 +75,7 @@ fn text_of(api: Api, reply: &Value) -> String {
         Api::Messages => content_at(reply, "/content"),
         Api::Completions => content_at(reply, "/choices/0/text"),
         Api::Gemini => items_at(reply, GEMINI_PARTS).map(|part| text_at(part, "/text")).collect(),
-        Api::Embeddings => String::new(),
+        _ => String::new(),
     }
 }
 

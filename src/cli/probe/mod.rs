@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, ensure};
 use fusebox::config::Api;
+use fusebox::fit::check::task_sample;
 use serde_json::Value;
 
 use self::answers::text_at;
@@ -167,17 +168,23 @@ impl Prober {
 
     fn ask(&self, subject: &Subject, api: Api, question: Question, handling: &mut Handling) -> Result<Duration> {
         ensure!(subject.model.is_some(), "it passes the client's model through, so name one with --model");
-        let asked = question.request(api, &subject.route());
+        let (path, headers, content_type, body) = match task_sample(api, &subject.route()) {
+            Some(sample) => (sample.path.to_owned(), &[][..], sample.content_type, sample.body),
+            None => {
+                let asked = question.request(api, &subject.route());
+                (asked.path, asked.headers, "application/json".to_owned(), asked.body.to_string().into_bytes())
+            }
+        };
         let began = Instant::now();
         // The gateway's own timeout comes first, and says more.
-        let request = self.client.post(format!("http://{}/v1{}", self.gateway, asked.path)).config();
+        let request = self.client.post(format!("http://{}/v1{path}", self.gateway)).config();
         let mut request = request.timeout_global(Some(self.timeout + Duration::from_secs(5))).build();
-        for (name, value) in asked.headers {
+        for (name, value) in headers {
             request = request.header(*name, *value);
         }
         request = request.header("x-fusebox-drill", subject.placeholder());
         request = request.header("x-fusebox-admin-key", &self.admin_key);
-        let mut response = request.content_type("application/json").send(asked.body.to_string())?;
+        let mut response = request.content_type(content_type).send(body)?;
         let text = response.body_mut().read_to_string()?;
         let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
         let has_rate_limit = ["rate_limit", "resting (rate_limit"].iter().any(|it| text.contains(&format!(": {it}")));

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use fusebox::api::registry::conversation_apis;
+use fusebox::api::registry::{APIS, conversation_apis};
 use fusebox::catalog::Abilities;
 use fusebox::config::{Api, Config, Route, Target, Translate};
 use fusebox::fit::can_serve;
+use fusebox::fit::check::has_check_request;
 use serde_json::{Map, Value, json};
 
+use crate::cli::io::say;
 use crate::cli::models::offers::{general_purpose, offers};
 
 pub const ADMIN_KEY_VARIABLE: &str = "FUSEBOX_PROBE_ADMIN_KEY";
@@ -77,10 +79,15 @@ pub fn subjects(config: &Config, targets: &[String], models: &[String]) -> Resul
         }
         for model in models {
             let bound = if target.passes_model { &target.for_model(model.unwrap_or(&target.model)) } else { &**target };
+            let apis = apis(bound, &routes);
+            if !apis.iter().copied().all(has_check_request) {
+                say(format!("{} is not probed, since an image is dear and speech needs a voice", target.name));
+                continue;
+            }
             subjects.push(Subject {
                 target: target.name.clone(),
                 model: model.map(str::to_owned),
-                apis: apis(bound, &routes),
+                apis,
                 lacks: bound.all_lacks(),
                 provider: target.provider.name.clone(),
                 translates: routes.iter().any(|route| route.translate != Translate::Never),
@@ -88,7 +95,10 @@ pub fn subjects(config: &Config, targets: &[String], models: &[String]) -> Resul
             });
         }
     }
-    ensure!(!subjects.is_empty(), "there is nothing to probe: every target takes its clients' own keys");
+    ensure!(
+        !subjects.is_empty(),
+        "there is nothing to probe: every target takes its clients' own keys, or is for images or speech"
+    );
     Ok(subjects)
 }
 
@@ -102,6 +112,9 @@ fn cheapest_model(config: &Config, target: &Target, routes: &[&Route]) -> Option
 /// A provider's list of APIs does not say which of its models embed, so the target has to.
 fn apis(target: &Target, routes: &[&Route]) -> Vec<Api> {
     let provided = &target.provider.apis;
+    if let Some(api) = target.task().map(Api::of_task).filter(|api| provided.contains(api)) {
+        return vec![api];
+    }
     let embeds = target.catalog.embeds || target.embedding_space != target.model;
     if embeds && provided.contains(&Api::Embeddings) {
         return vec![Api::Embeddings];
@@ -116,7 +129,7 @@ fn apis(target: &Target, routes: &[&Route]) -> Vec<Api> {
 
 pub fn configuration(written: &Value, subjects: &[Subject], timeout: Duration) -> Value {
     let entry = |section: &str, name: &str| written.get(section)?.get(name);
-    let apis = conversation_apis().chain([Api::Completions, Api::Embeddings]).map(Api::label).collect::<Vec<_>>();
+    let apis = APIS.map(Api::label);
     let never_called = json!({ "base_url": "http://127.0.0.1:9/v1", "apis": apis });
     let mut providers = Map::from_iter([(PLACEHOLDER_PROVIDER.to_owned(), never_called)]);
     let mut targets = Map::new();

@@ -63,11 +63,11 @@ impl Question {
 
     pub fn exists_in(self, api: Api) -> bool {
         match api {
-            Api::Embeddings => self == Self::Reply,
             Api::Completions => matches!(self, Self::Reply | Self::Stream),
             Api::Chat | Api::Gemini => self != Self::Agent,
             Api::Responses => self != Self::Stop,
             Api::Messages => true,
+            _ => self == Self::Reply,
         }
     }
 

@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use fusebox::api::registry::conversation_apis;
-use fusebox::config::{Api, Config, Kind, Rendered, Secrets, utf8_text};
+use fusebox::config::{Api, Config, Kind, Rendered, Secrets, Target, utf8_text};
 use fusebox::fit::can_serve;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -98,9 +98,11 @@ impl ConfigFile {
 
     /// One message for each route of several targets on which a conversation's API has no second one to go to.
     pub fn lacking_fallbacks(&self) -> impl Iterator<Item = String> {
-        self.config.routes.values().filter(|route| route.targets.len() > 1).filter_map(|route| {
-            let servers = |api| route.targets.iter().filter(|listed| can_serve(route, &listed.target, api)).count();
-            let apis = conversation_apis().filter(|api| servers(*api) == 1);
+        self.config.routes.values().filter(|route| route.usual_targets().count() > 1).filter_map(|route| {
+            let servers = |api| route.usual_targets().filter(|target| can_serve(route, target, api)).count();
+            let task = route.usual_targets().next().and_then(Target::task);
+            let used = task.map_or_else(|| conversation_apis().collect(), |task| vec![Api::of_task(task)]);
+            let apis = used.into_iter().filter(|api| servers(*api) == 1);
             let apis = apis.map(Api::label).collect::<Vec<_>>().join(", ");
             let name = &route.name;
             let mut spaces = route.targets.iter().map(|listed| &listed.target.embedding_space);

@@ -20,6 +20,12 @@ use crate::config::{Endpoint, Millis};
 
 pub(crate) const USUAL_CONNECT_TIMEOUT: Millis = 5_000;
 const FIRST_AZURE_VERSION_WITH_RESPONSES: &str = "2025-03";
+/// The ends of the URLs that people copy in place of a base URL.
+#[rustfmt::skip]
+pub(crate) const CALL_PATHS: [&str; 12] = [
+    "/chat/completions", "/completions", "/embeddings", "/responses", "/messages", "/audio/transcriptions",
+    "/audio/translations", "/audio/speech", "/images/generations", "/images/edits", "/moderations", "/rerank",
+];
 
 #[derive(Debug)]
 pub struct Provider {
@@ -76,7 +82,7 @@ pub(crate) fn resolve(document: &Document) -> Result<ByName<Provider>, ConfigErr
         let azure = written.kind() == Kind::Azure;
         require(azure || written.api_version.is_none(), &format!("{at}.api_version"), "applies only to kind azure")?;
         require(endpoint.tls || written.ca_file.is_none(), &format!("{at}.ca_file"), "needs an https base_url")?;
-        let apis = written.apis.clone().unwrap_or_else(|| default_apis(written));
+        let apis = written.apis.clone().unwrap_or_else(|| default_apis(written.kind(), written.api_version.as_deref()));
         require(!apis.is_empty(), &format!("{at}.apis"), "needs at least one API")?;
         let rendered = document.rendered.as_ref().and_then(|rendered| rendered.providers.get(name));
         let live_cluster = rendered.and_then(|rendered| rendered.live_cluster.as_ref());
@@ -125,17 +131,34 @@ fn base_url(field: &str, url: &str) -> Result<Endpoint, ConfigError> {
     let mut endpoint = Endpoint::parse(url).map_err(|problem| ConfigError::new(field, problem))?;
     require(endpoint.query.is_none(), field, "cannot have a query; Azure's version goes in api_version")?;
     endpoint.path.truncate(endpoint.path.trim_end_matches('/').len());
-    let is_whole_call =
-        ["/completions", "/embeddings", "/responses", "/messages"].iter().any(|end| endpoint.path.ends_with(end));
+    let is_whole_call = CALL_PATHS.iter().any(|end| endpoint.path.ends_with(end));
     require(!is_whole_call, field, "must stop before the API's own path, as https://api.openai.com/v1 does")?;
     Ok(endpoint)
 }
 
-fn default_apis(written: &ProviderSpec) -> Vec<Api> {
+pub(crate) fn default_apis(kind: Kind, api_version: Option<&str>) -> Vec<Api> {
+    [text_apis(kind, api_version), task_apis(kind)].concat()
+}
+
+fn task_apis(kind: Kind) -> Vec<Api> {
+    use Api::{Images, Moderations, Rerank, Speech, Transcriptions};
+    match kind {
+        Kind::Anthropic | Kind::Bedrock | Kind::Vertex | Kind::Deepseek | Kind::Ollama => Vec::new(),
+        Kind::Openai => vec![Transcriptions, Speech, Images, Moderations],
+        Kind::Azure => vec![Transcriptions, Speech, Images],
+        Kind::Gemini => vec![Images],
+        Kind::Groq => vec![Transcriptions, Speech],
+        Kind::Mistral => vec![Transcriptions, Moderations],
+        Kind::Llamacpp => vec![Transcriptions, Rerank],
+        Kind::Compatible | Kind::Openrouter | Kind::Vllm => vec![Transcriptions, Speech, Images, Rerank, Moderations],
+    }
+}
+
+fn text_apis(kind: Kind, api_version: Option<&str>) -> Vec<Api> {
     use Api::{Chat, Completions, Embeddings, Gemini, Messages, Responses};
     // Versions are dates, so they sort as text; "preview" and "v1" sort after all of them.
-    let is_before_responses = written.api_version.as_deref().is_some_and(|it| it < FIRST_AZURE_VERSION_WITH_RESPONSES);
-    match written.kind() {
+    let is_before_responses = api_version.is_some_and(|it| it < FIRST_AZURE_VERSION_WITH_RESPONSES);
+    match kind {
         // Its endpoint for chat ignores schemas and cache marks.
         Kind::Anthropic => vec![Messages],
         Kind::Vertex => vec![Chat, Messages, Gemini],

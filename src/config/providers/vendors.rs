@@ -1,16 +1,18 @@
 //! The vendors that have one public address, and so need no entry under `providers`.
 
 use crate::catalog::{List, catalog};
-use crate::config::Kind;
+use crate::config::{Api, Kind};
 
 pub struct Vendor {
     pub name: &'static str,
     pub kind: Kind,
     pub base_url: &'static str,
-    /// The variable from which its own SDK reads a key.
+    /// The usual variable for its key.
     pub key_variable: &'static str,
     /// Its list in the catalog.
     list: &'static str,
+    /// For a vendor that serves no conversations at this address.
+    pub only_apis: Option<&'static [Api]>,
 }
 
 const fn vendor(
@@ -20,11 +22,17 @@ const fn vendor(
     key_variable: &'static str,
     list: &'static str,
 ) -> Vendor {
-    Vendor { name, kind, base_url, key_variable, list }
+    Vendor { name, kind, base_url, key_variable, list, only_apis: None }
+}
+
+impl Vendor {
+    const fn only(self, apis: &'static [Api]) -> Self {
+        Self { only_apis: Some(apis), ..self }
+    }
 }
 
 #[rustfmt::skip]
-pub const VENDORS: [Vendor; 11] = [
+pub const VENDORS: [Vendor; 13] = [
     vendor("anthropic", Kind::Anthropic, "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "anthropic"),
     vendor("openai", Kind::Openai, "https://api.openai.com/v1", "OPENAI_API_KEY", "openai"),
     vendor("gemini", Kind::Gemini, "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY", "google"),
@@ -36,6 +44,8 @@ pub const VENDORS: [Vendor; 11] = [
     vendor("together", Kind::Compatible, "https://api.together.xyz/v1", "TOGETHER_API_KEY", "together"),
     vendor("fireworks", Kind::Compatible, "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", "fireworks"),
     vendor("cerebras", Kind::Compatible, "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", "cerebras"),
+    vendor("cohere", Kind::Compatible, "https://api.cohere.com/v2", "COHERE_API_KEY", "cohere").only(&[Api::Rerank]),
+    vendor("jina", Kind::Compatible, "https://api.jina.ai/v1", "JINA_API_KEY", "jina").only(&[Api::Embeddings, Api::Rerank]),
 ];
 
 impl Vendor {

@@ -44,7 +44,7 @@ pub(super) fn resolve(
 }
 
 pub(super) fn routed_targets(document: &Document) -> BTreeSet<&str> {
-    document.routes.0.values().flat_map(|route| &route.spec.targets).map(String::as_str).insert_each()
+    document.routes.0.values().flat_map(|route| route.all_targets("")).map(|(_, name)| name.as_str()).insert_each()
 }
 
 impl Provider {
@@ -53,7 +53,7 @@ impl Provider {
         let list = self.models()?;
         let is_plain = |name: &str| {
             let model = Model::describe(Some(list), name);
-            !model.embeds && model.retires.is_none() && !names::is_special_purpose(name)
+            !model.embeds && model.task.is_none() && model.retires.is_none() && !names::is_special_purpose(name)
         };
         let priced = list.entries().filter(|(name, _)| is_plain(name));
         let prices = priced.filter_map(|(name, entry)| Some((in_catalog(entry)?.tokens.usual.output, name)));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::model::Listing;
-use super::prices::{KnownModel, ModelPrices, PriceList, TokenPrices, resolve, resolve_written};
-use crate::catalog::{Entry, List, names};
+use super::prices::{KnownModel, ModelPrices, PriceList, resolve, resolve_written};
+use crate::catalog::{Entry, List, Task, names};
 use crate::collect::InsertEach;
 use crate::config::document::{Document, PriceSpec, TargetSpec};
 use crate::config::error::{ConfigError, nearest};
@@ -30,9 +30,7 @@ pub(super) struct TargetPrices {
 
 impl TargetPrices {
     pub(super) fn free() -> Self {
-        let tokens = TokenPrices::default();
-        let prices =
-            PriceList { tokens, long_context: None, web_search: 0, fast_multiplier: None, is_targets_own: true };
+        let prices = PriceList { is_targets_own: true, ..PriceList::default() };
         Self { prices: Some(prices), ..Self::default() }
     }
 }
@@ -43,7 +41,10 @@ impl ListedPrices {
         let own = self.own(model);
         let dearest = || {
             let peers = self.models?.price_peers(model).into_iter().filter_map(|peer| self.own(peer));
-            peers.max_by_key(|prices| (prices.tokens.usual.output, prices.tokens.usual.input))
+            peers.max_by_key(|prices| {
+                let of_unit = prices.units.first().map(|(_, price)| price);
+                (prices.tokens.usual.output, prices.tokens.usual.input, of_unit)
+            })
         };
         let prices = own.or_else(dearest);
         TargetPrices { prices, is_estimated: own.is_none() && prices.is_some(), by_model: None }
@@ -60,19 +61,20 @@ pub(super) fn in_catalog(entry: &Entry) -> Option<PriceList> {
 }
 
 impl Listing<'_> {
-    /// A target's other settings may show that it serves embeddings.
+    /// A target's other settings may show that it writes nothing.
     pub(super) fn known_model(self, target: &TargetSpec, provider: &Provider) -> KnownModel {
         let known = known_model(self);
-        KnownModel {
-            embeds: known.embeds || target.embedding_space.is_some() || provider.apis == [Api::Embeddings],
-            ..known
-        }
+        let only_reads =
+            provider.apis.iter().all(|api| matches!(api, Api::Embeddings | Api::Rerank | Api::Moderations));
+        KnownModel { has_no_output: known.has_no_output || target.embedding_space.is_some() || only_reads, ..known }
     }
 }
 
 fn known_model(listing: Listing) -> KnownModel {
     let entry = listing.list.and_then(|list| list.find(listing.name, |entry| entry.price.is_some()));
-    KnownModel { listed: entry.and_then(in_catalog), embeds: listing.describe().embeds }
+    let model = listing.describe();
+    let has_no_output = model.embeds || matches!(model.task, Some(Task::Rerank | Task::Moderations));
+    KnownModel { listed: entry.and_then(in_catalog), has_no_output }
 }
 
 /// By provider.

@@ -8,6 +8,7 @@ mod model;
 pub(super) mod passing;
 pub(super) mod prices;
 pub(super) mod timeouts;
+pub(super) mod unit_prices;
 
 use std::sync::Arc;
 
@@ -146,8 +147,15 @@ pub(crate) fn resolve(document: &Document, providers: &ByName<Provider>) -> Resu
     })
 }
 
+impl Params {
+    /// The fields that it may put into a request.
+    pub(crate) fn given_names(&self) -> impl Iterator<Item = &String> {
+        self.set.keys().chain(self.default.keys()).chain(self.rename.values())
+    }
+}
+
 fn check_params(at: &str, params: &Params) -> Result<(), ConfigError> {
-    let mut touched = params.set.keys().chain(&params.drop).chain(params.rename.keys()).chain(params.rename.values());
+    let mut touched = params.given_names().chain(&params.drop).chain(params.rename.keys());
     let reserved = touched.any(|field| field == "model" || field == "stream");
     require(!reserved, &format!("{at}.params"), "cannot change \"model\" or \"stream\"")
 }

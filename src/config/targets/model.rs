@@ -1,10 +1,10 @@
 //! Which of the catalog's models a target is, and where the configuration overrides the catalog.
 
-use crate::catalog::{Abilities, Ability, List, Model, catalog, names};
+use crate::catalog::{Abilities, Ability, List, Model, Task, catalog, names};
 use crate::config::document::TargetSpec;
 use crate::config::error::{ConfigError, nearest};
 use crate::config::values::words::Lack;
-use crate::config::{Kind, Provider, Resume, Target, Vendor};
+use crate::config::{Api, Kind, Provider, Resume, Target, Vendor};
 
 /// A model's name in the catalog, and the list in which it is looked for.
 #[derive(Clone, Copy)]
@@ -56,6 +56,19 @@ impl Target {
     pub fn all_lacks(&self) -> Abilities {
         let rest = self.catalog.lacks.without(Abilities::from_iter(Ability::CONFIGURABLE));
         self.lacks.map_or(self.catalog.lacks, |configured| configured.with(rest))
+    }
+
+    /// What its model is known to be for: by the catalog, its name, the unit of its price, or its provider's only API.
+    pub fn task(&self) -> Option<Task> {
+        let by_price = || self.unit_price()?.0.task();
+        let by_provider = || if let [only] = self.provider.apis.as_slice() { only.task() } else { None };
+        by_provider().or(self.catalog.task).or_else(by_price)
+    }
+
+    /// Whether `api` is a task's, and the model is known not to be for that. A client knows the model that it names.
+    pub(crate) fn is_for_other_work(&self, api: Api) -> bool {
+        let is_other = |wanted| self.task().map_or(self.catalog.is_for_text, |own| own != wanted);
+        !self.passes_model && api.task().is_some_and(is_other)
     }
 
     /// Whether it is given a broken text as a prefill, where the configuration leaves that to `is_known_to_work`.

@@ -60,6 +60,11 @@ impl Route {
         goes_by_model && is_fixed_model && target.has_model(model) && may_have_it
     }
 
+    /// Whether a request may begin at this target. One for a full context window has to be asked for by its name.
+    pub(crate) fn is_usual(&self, listed: &RouteTarget, model: Option<&str>) -> bool {
+        !listed.is_for_full_window || self.is_asked_for(&listed.target, model)
+    }
+
     pub(crate) fn passes_model(&self) -> bool {
         self.targets.iter().any(|listed| listed.target.passes_model)
     }

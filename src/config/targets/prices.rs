@@ -7,6 +7,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::unit_prices::UnitPrices;
 use crate::config::document::{Document, LongContextSpec, PriceSpec};
 use crate::config::error::{ConfigError, require};
 use crate::config::values::units::{NanoUsd, Share, Usd};
@@ -35,9 +36,15 @@ pub(crate) struct TokenPrices {
 }
 
 /// All that a configuration's `price` says.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PriceList {
     pub tokens: TokenPrices,
+    /// It names no price for tokens, so a call that none of `units` covers has an unknown cost.
+    pub has_only_units: bool,
+    pub units: UnitPrices,
+    /// For a million tokens of audio or images, where those differ from text.
+    pub media_input: Option<NanoUsd>,
+    pub media_output: Option<NanoUsd>,
     /// The prices of a call whose prompt has more than this many tokens.
     pub long_context: Option<(u64, TokenPrices)>,
     /// For one search.
@@ -52,7 +59,7 @@ pub(crate) struct PriceList {
 #[derive(Clone, Copy, Default)]
 pub(super) struct KnownModel {
     pub listed: Option<PriceList>,
-    pub embeds: bool,
+    pub has_no_output: bool,
 }
 
 /// By model, the prices of one provider's targets.
@@ -107,6 +114,7 @@ pub(crate) fn check_shared(document: &Document) -> Result<(), ConfigError> {
 
 /// A price that an operator wrote. Nothing in it is free unless it says so.
 pub(super) fn resolve_written(field: &str, written: &PriceSpec, model: KnownModel) -> Result<PriceList, ConfigError> {
+    let model = KnownModel { listed: model.listed.filter(|listed| !listed.has_only_units), ..model };
     let listed = model.listed.map(|listed| listed.tokens.usual);
     let long = written.long_context.as_ref();
     for (key, price, listed) in [
@@ -115,6 +123,8 @@ pub(super) fn resolve_written(field: &str, written: &PriceSpec, model: KnownMode
         ("cache_write", written.cache_write, None),
         ("cache_write_1h", written.cache_write_1h, None),
         ("cached_input", written.cached_input, None),
+        ("media_input", written.media_input, None),
+        ("media_output", written.media_output, None),
         ("long_context.input", long.and_then(|long| long.input), None),
         ("long_context.output", long.and_then(|long| long.output), None),
     ] {
@@ -123,14 +133,21 @@ pub(super) fn resolve_written(field: &str, written: &PriceSpec, model: KnownMode
                        and one for a thousand by 1,000";
         require(price.is_none_or(|price| price.0 == 0 || price.0 >= lowest), &format!("{field}.{key}"), problem)?;
     }
-    require(written.input.is_some() || written.output.is_some(), field, "needs input and output")?;
+    let is_for_million = written.per_million_characters.is_none_or(|price| price.0 == 0 || price.0 >= LOWEST_PRICE);
+    let problem = "is too low; multiply a price for one character by 1,000,000";
+    require(is_for_million, &format!("{field}.per_million_characters"), problem)?;
+    if written.input.is_none() && written.output.is_none() {
+        let problem = "needs input and output, or per_image, per_minute, per_million_characters or per_request";
+        require(UnitPrices::of(written).first().is_some(), field, problem)?;
+        return resolve(field, written);
+    }
     let or_listed = |key: &str, price: Option<Usd>, listed: Option<NanoUsd>| {
         let problem =
             format!("needs {key} too, since the catalog has no price for this model; write 0 if that is free");
         price.or(listed.map(Usd)).map(Some).ok_or_else(|| ConfigError::new(field, problem))
     };
     let is_free = listed.is_none() && written.input.is_some_and(|input| input.0 == 0);
-    let has_no_output = model.embeds || is_free;
+    let has_no_output = model.has_no_output || is_free;
     let input = or_listed("input", written.input, listed.map(|listed| listed.input))?;
     let output = or_listed("output", written.output, if has_no_output { Some(0) } else { listed.map(|it| it.output) })?;
     let own = resolve(field, &PriceSpec { input, output, ..written.clone() })?;
@@ -138,7 +155,9 @@ pub(super) fn resolve_written(field: &str, written: &PriceSpec, model: KnownMode
     let Some(listed) = model.listed.filter(|_| is_half) else { return Ok(own) };
     let complete = |listed| with_other_half(written, own.tokens, listed);
     let long_context = own.long_context.or(listed.long_context.map(|(above, listed)| (above, complete(listed))));
-    Ok(PriceList { tokens: complete(listed.tokens), long_context, ..own })
+    let media_input = own.media_input.or(listed.media_input.filter(|_| written.input.is_none()));
+    let media_output = own.media_output.or(listed.media_output.filter(|_| written.output.is_none()));
+    Ok(PriceList { tokens: complete(listed.tokens), long_context, media_input, media_output, ..own })
 }
 
 /// The cache's prices go with the input's.
@@ -156,7 +175,10 @@ fn with_other_half(written: &PriceSpec, own: TokenPrices, listed: TokenPrices) -
 }
 
 pub(super) fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, ConfigError> {
-    require(written.input.is_some() || written.output.is_some(), field, "needs input, output or both")?;
+    let units = UnitPrices::of(written);
+    let has_tokens = written.input.is_some() || written.output.is_some();
+    let has_media = written.media_input.is_some() || written.media_output.is_some();
+    require(has_tokens || (units.first().is_some() && !has_media), field, "needs input, output or both")?;
     let input = or(written.input, 0);
     let usual = Price {
         input,
@@ -170,6 +192,10 @@ pub(super) fn resolve(field: &str, written: &PriceSpec) -> Result<PriceList, Con
     require(is_sane, &format!("{field}.fast_multiplier"), "must be from 1 to 100")?;
     Ok(PriceList {
         tokens,
+        has_only_units: !has_tokens,
+        units,
+        media_input: written.media_input.map(|price| price.0),
+        media_output: written.media_output.map(|price| price.0),
         long_context: written.long_context.as_ref().map(|long| long_context(field, long, tokens)).transpose()?,
         web_search: or(written.web_search, USUAL_SEARCH_PRICE),
         is_targets_own: false,

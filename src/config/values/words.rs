@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Task;
+
 macro_rules! words {
     ($($item:item)*) => {$(
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -21,7 +23,7 @@ words! {
     // Stored in shared data by position: add new APIs at the end.
     pub enum Api {
         #[default]
-        Chat, Completions, Embeddings, Responses, Messages, Gemini,
+        Chat, Completions, Embeddings, Responses, Messages, Gemini, Transcriptions, Speech, Images, Rerank, Moderations,
     }
 
     /// What a provider's refusal means.
@@ -106,6 +108,26 @@ impl Api {
             Self::Responses => "responses",
             Self::Messages => "messages",
             Self::Gemini => "gemini",
+            Self::Transcriptions => "transcriptions",
+            Self::Speech => "speech",
+            Self::Images => "images",
+            Self::Rerank => "rerank",
+            Self::Moderations => "moderations",
         }
+    }
+
+    pub fn of_task(task: Task) -> Self {
+        match task {
+            Task::Transcriptions => Self::Transcriptions,
+            Task::Speech => Self::Speech,
+            Task::Images => Self::Images,
+            Task::Rerank => Self::Rerank,
+            Task::Moderations => Self::Moderations,
+        }
+    }
+
+    /// `None` for an API of text.
+    pub fn task(self) -> Option<Task> {
+        Task::ALL.into_iter().find(|task| Self::of_task(*task) == self)
     }
 }

@@ -21,7 +21,7 @@ use crate::provider::key_ring::Key;
 use crate::stream::decoder::{Decoder, Flow};
 use crate::stream::rehearsal::Rehearsal;
 use crate::syntax::draft::Draft;
-use crate::syntax::http::{Headers, is_event_stream};
+use crate::syntax::http::{Headers, is_event_stream, is_textual};
 use crate::syntax::message::replace_headers;
 use crate::translate::sent::Sent;
 
@@ -289,7 +289,7 @@ impl Attempt {
         // In another API, the client's key has to move to that API's header.
         let credential = request.credential_for(target).filter(|_| target.serves(request.body.api()));
         let key = self.key_text(&request.gateway).filter(|_| credential.is_none());
-        let mut headers = self.plan.headers(&request.head.forwarded, &target.provider, key);
+        let mut headers = self.plan.headers(&request.body, &request.head.forwarded, &target.provider, key);
         if let Some(credential) = credential {
             replace_headers(&mut headers, credential.headers.clone());
         }
@@ -309,14 +309,19 @@ impl Attempt {
         mut headers: Headers,
         request: &ClientRequest,
     ) -> bool {
-        let packing = (status == 200 && request.body.is_stream()).then(|| Packing::take_from(&mut headers)).flatten();
+        let is_audio = status == 200 && request.body.may_get_audio() && !is_textual(&headers);
+        let is_read = status == 200 && request.body.is_stream() && !is_audio;
+        let packing = is_read.then(|| Packing::take_from(&mut headers)).flatten();
         let has_events = status == 200 && is_event_stream(&headers) && packing.as_ref().is_none_or(Packing::is_live);
-        let is_live = has_events && request.body.is_stream() && !self.hides_progress(request);
+        let is_live = (has_events || is_audio) && request.body.is_stream() && !self.hides_progress(request);
         match self.state {
             AttemptState::Sent | AttemptState::Opening if is_live => self.state = AttemptState::Opening,
             AttemptState::Sent | AttemptState::Opening => self.state = AttemptState::Sent,
             AttemptState::Abandoned => {}
             _ => return false,
+        }
+        if is_audio {
+            self.decoder.expect_audio();
         }
         if let Some(key) = &self.key {
             headers.retain(|(_, value)| !echoes_key(value, &key.value));

@@ -15,6 +15,8 @@ const FIRST_LOOK_IN_A_PAUSE: Millis = 5_000;
 const LOOK_EVERY: Millis = 500;
 /// A target that has answered a check is asked again this much later, while the call still waits.
 const OVERDUE_AGAIN_AFTER: Millis = 60_000;
+/// An image's time depends on its size and its quality, far more than on how its target is doing.
+const DEAR_CALL_STALLS_AFTER: Millis = 300_000;
 
 pub(super) struct Watch {
     /// `None` for an attempt whose wait says nothing about its target.
@@ -63,7 +65,8 @@ impl Attempt {
         watch.look_at = now.ms + LOOK_EVERY;
         let is_overdue =
             watch.waits.is_some_and(|waits| self.tell_target(&mut watch, waits, (request, source), since, now));
-        watch.is_stuck = watch.is_stuck || self.needs_rival(request, source, is_overdue, now);
+        watch.is_stuck =
+            watch.is_stuck || (!request.body.is_dear() && self.needs_rival(request, source, is_overdue, now));
         self.watch = Some(watch);
     }
 
@@ -97,6 +100,7 @@ impl Attempt {
             true => (waits.until_overdue(), waits.until_stalled(is_stream)),
             false => (waits.longest_pause(), waits.longest_pause()),
         };
+        let until_stalled = until_stalled.max(if request.body.is_dear() { DEAR_CALL_STALLS_AFTER } else { 0 });
         if now.ms >= since + until_stalled && !watch.has_noted_stall {
             watch.has_noted_stall = self.handle().note_stall(source, since, is_stream, now);
         }

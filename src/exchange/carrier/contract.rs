@@ -6,7 +6,7 @@ use crate::config::{Millis, Provider};
 use crate::exchange::request::ClientRequest;
 use crate::syntax::draft::Draft;
 use crate::syntax::http::Headers;
-use crate::syntax::message::{Outbound, pair};
+use crate::syntax::message::{Outbound, pair, replace_headers};
 
 /// Names the Envoy cluster, for a `cluster_header` route.
 pub(crate) const CLUSTER_HEADER: &str = "x-fusebox-cluster";
@@ -87,6 +87,14 @@ impl ProviderRequest<'_> {
         });
         actions.extend(added);
     }
+}
+
+/// A callout's request without a body.
+pub(crate) fn get(provider: &Provider, path: String, headers: Headers) -> Outbound {
+    let mut all = request_line(provider.endpoint.scheme(), provider.endpoint.authority.as_bytes(), path);
+    replace_headers(&mut all, vec![pair(":method", "GET")]);
+    all.extend(headers);
+    Outbound { headers: all, body: Vec::new() }
 }
 
 pub(crate) fn request_line(scheme: &str, authority: &[u8], path: impl Into<Vec<u8>>) -> Headers {

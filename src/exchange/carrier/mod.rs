@@ -14,7 +14,7 @@ mod transport;
 
 pub(crate) use self::action::{Action, CalloutId, Carrier, LaneId, Reading};
 use self::contract::CarrierSpec;
-pub(crate) use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK};
+pub(crate) use self::contract::{Abilities, Cancel, EXCHANGE_HEADER, ProviderRequest, TIMER_SLACK, get};
 pub(crate) use self::direct::SHARED_ROUTE_PREFIX;
 pub(crate) use self::origin::Origin;
 pub(crate) use self::pipe::PIPE_REQUEST_BODY;

@@ -70,7 +70,7 @@ impl Transport {
         has_other_target: bool,
         cx: &mut EventContext,
     ) -> Option<Carrier> {
-        let may_hedge = client.route.config.hedge_after.is_some() && has_other_target;
+        let may_hedge = client.may_be_hedged() && has_other_target;
         self.prepare(client, may_hedge, &mut cx.actions);
         match self.stage {
             TransportStage::Unrouted => {

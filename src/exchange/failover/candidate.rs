@@ -11,6 +11,8 @@ use crate::provider::reason::Reason;
 #[derive(Clone)]
 pub(crate) struct Candidate {
     pub target: TargetHandle,
+    /// It is tried only once the request has proved too long for another.
+    pub is_for_full_window: bool,
     pub retries_made: u64,
     pub(super) tries: u32,
     /// The target was moved behind the others once, because it has only just recovered or is under suspicion.
@@ -29,6 +31,7 @@ impl Candidate {
     pub(crate) fn new(target: TargetHandle) -> Self {
         Self {
             target,
+            is_for_full_window: false,
             retries_made: 0,
             tries: 0,
             deferred: false,

@@ -89,6 +89,10 @@ impl Payer<'_> {
         let has_budget = request.head.tenant.iter().chain(limits).any(|limits| limits.budget.is_some());
         let needs_quote = has_budget || request.head.max_cost.is_some();
         let quote = needs_quote.then(|| Quote::of(&request.body, &target.config, &self.written())).flatten();
+        // Its price may be for another API's unit.
+        if has_budget && quote.is_none() {
+            return Err(Unfunded::ByCaller(Refusal::unpriced(&target.config.model)));
+        }
         let mut quote = quote.unwrap_or_default();
         self.keep_within_max_cost(&mut funding, &mut quote)?;
         self.claim_from_tenant(&mut funding, &mut quote, terms, cx.now)?;

@@ -76,7 +76,7 @@ impl Failover {
         Self {
             route: Rc::clone(&request.route),
             selection,
-            hedge: if config.hedge_after.is_some() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
+            hedge: if request.may_be_hedged() && config.hedge_share.0 > 0 { Hedge::Possible } else { Hedge::Off },
             deadline: now + if request.is_count() { config.deadline.min(COUNT_DEADLINE) } else { config.deadline },
             attempts_made: 0,
             doubted_at: Vec::new(),

@@ -117,6 +117,10 @@ impl Notes {
         self.0.iter().any(|note| note.reason == Reason::Full && note.target.state.tag == target.state.tag)
     }
 
+    pub(crate) fn has_full_window(&self) -> bool {
+        self.0.iter().any(|note| note.reason == Reason::ContextWindow)
+    }
+
     /// Whether every target failed because of the request itself.
     pub(crate) fn blame_the_request(&self) -> bool {
         self.0.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError))

@@ -89,6 +89,7 @@ impl Exchange {
     /// A lane is gone. A reset of its connection to the provider shows only as this.
     pub(crate) fn carrier_closed(&mut self, carrier: Carrier, cx: &mut EventContext) {
         if self.is_streaming_on(carrier) {
+            self.attempts.on_carrier(carrier).into_iter().for_each(|attempt| attempt.decoder.note_reset());
             return self.stream_piece(carrier, &[], true, cx);
         }
         let attempt = self.attempts.on_carrier(carrier);

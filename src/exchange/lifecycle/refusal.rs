@@ -6,6 +6,7 @@ use crate::config::Fault;
 use crate::exchange::attempt::AttemptId;
 use crate::exchange::context::EventContext;
 use crate::exchange::response::{Answerer, body};
+use crate::fit::check::has_check_request;
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
 use crate::routing::Outcome;
@@ -24,6 +25,12 @@ impl Exchange {
             failure.fault = Fault::ContextWindow;
         }
         if failure.fault == Fault::Auth && attempt.plan.may_have_misplaced_key(attempt.target()) {
+            failure.fault = Fault::UnservedApi;
+        }
+        // One caller's choice of API must not rest a model that serves everyone else.
+        let api = attempt.plan.api();
+        let is_own_work = attempt.handle().is_known_for(api);
+        if failure.fault == Fault::UnknownModel && !is_own_work && !attempt.target().passes_model {
             failure.fault = Fault::UnservedApi;
         }
         attempt.read_error(&request.gateway, Some(said));
@@ -50,8 +57,10 @@ impl Exchange {
         let is_rejection = matches!(failure.fault, Fault::CallerError | Fault::ContextWindow | Fault::ContentFilter);
         let is_down = is_rejection
             && request.shows_health()
+            && is_own_work
+            && has_check_request(api)
             && request.credential_for(attempt.target()).is_none()
-            && attempt.handle().note_rejection(self.failover.source().request, attempt.plan.api(), cx.now);
+            && attempt.handle().note_rejection(self.failover.source().request, api, cx.now);
         if is_down && failure.fault != Fault::ContentFilter {
             // With many models, it may be only this caller's.
             let is_doubtful = attempt.target().passes_model;

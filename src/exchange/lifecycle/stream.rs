@@ -1,6 +1,7 @@
 //! A streamed response: its start, its pieces, its break, and its continuation by another target.
 
 use super::Exchange;
+use crate::billing::cost;
 use crate::breaker::{AttemptError, Penalty};
 use crate::config::{Fault, Millis, Resume};
 use crate::exchange::attempt::{Attempt, AttemptId, AttemptState};
@@ -10,6 +11,7 @@ use crate::exchange::response::body::FALLBACK_HEADER;
 use crate::exchange::response::{Answerer, Stream, own_headers, public_headers};
 use crate::provider::failure::Failure;
 use crate::provider::reason::Reason;
+use crate::provider::usage::Usage;
 use crate::routing::Outcome;
 use crate::stream::decoder::{Decoder, Flow};
 use crate::stream::rules::ReplyRules;
@@ -44,9 +46,13 @@ impl Exchange {
         let carried_by = attempt.carrier_can(|carrier| carrier.is_client_response).then_some(id);
         let mut stream = Stream::new(&self.request, carried_by, cx.now.ms);
         stream.connect(id, &self.request, has_other_target);
+        stream.is_audio = attempt.decoder.is_audio();
+        // Audio has no place for its cost, which its request alone decides.
+        let own_cost = || cost::billed(attempt.target(), &Usage::default(), attempt.decoder.extras());
+        let cost = stream.is_audio.then(|| Some(own_cost()?.saturating_add(self.bill.whole_cost()?))).flatten();
         self.response.begin_stream(stream);
         let headers = std::mem::take(&mut attempt.headers);
-        let answerer = Answerer::of(attempt);
+        let answerer = Answerer { cost, ..Answerer::of(attempt) };
         let headers = public_headers(headers, &self.request.gateway, &answerer.target.config);
         self.response.release_stream(headers, own_headers(&self.log, &self.failover, Some(&answerer), cx.now), cx);
     }
@@ -161,9 +167,9 @@ impl Exchange {
     }
 
     pub(super) fn keep_alive_at(&self) -> Option<Millis> {
-        self.response
-            .keep_alive_at(self.log.began.ms)
-            .filter(|_| self.transport.is_piped() && self.request.body.is_stream())
+        let body = &self.request.body;
+        let takes_events = || self.transport.is_piped() && body.is_stream() && !body.may_get_audio();
+        self.response.keep_alive_at(self.log.began.ms).filter(|_| takes_events())
     }
 
     /// The first one takes the headers with it, which then cannot name the target that answers.
@@ -206,6 +212,9 @@ impl Exchange {
 
     pub(super) fn end_with_error(&mut self, message: &str, cx: &mut EventContext) {
         self.conclude(Outcome::Failed, 200, STREAM_BROKEN, cx);
+        if let Some(stream) = self.response.stream_mut().filter(|stream| stream.is_audio) {
+            return stream.abort(cx);
+        }
         let last = self.response.stream_mut().map(|stream| stream.writer.error_event(&self.request.body, message));
         self.end_stream(last.unwrap_or_default(), false, cx);
     }

@@ -26,6 +26,8 @@ pub(crate) struct Stream {
     origin: Option<Origin>,
     /// Its turn of a stored conversation has been kept.
     is_kept: bool,
+    /// It is bytes, and not events.
+    pub is_audio: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +44,16 @@ impl Stream {
         let writer = StreamWriter::new(&request.body, request.route.config.resume);
         let stage = StreamStage::AwaitingOutput;
         let edge = carried_by.map(EdgeOutlet::new);
-        Self { writer, stage, edge, silent_since: now, has_output: false, origin: None, is_kept: false }
+        Self {
+            writer,
+            stage,
+            edge,
+            silent_since: now,
+            has_output: false,
+            origin: None,
+            is_kept: false,
+            is_audio: false,
+        }
     }
 
     /// The attempt that feeds it.
@@ -169,6 +180,12 @@ impl Stream {
             Some(edge) => edge.end(last, is_finished_by_carrier),
             None => Some(Action::EndStream(last)),
         });
+    }
+
+    /// Ends a stream that has no way to carry an error. Only a reset tells its client that it is not whole.
+    pub(crate) fn abort(&mut self, cx: &mut EventContext) {
+        self.stage = StreamStage::Ended;
+        cx.actions.push(Action::ResetClient);
     }
 
     /// What goes out for a piece that has reached the edge. `is_last_chance` says that the response may get no other.

@@ -1,5 +1,6 @@
 //! The provider's side of one attempt: framing, events, usage, and whether the answer is complete.
 
+mod audio;
 mod whole;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -15,6 +16,7 @@ use crate::api::request::Request;
 use crate::config::Provider;
 use crate::provider::extras::Extras;
 use crate::provider::failure::Failure;
+use crate::provider::units::Units;
 use crate::provider::usage::{TokenCounter, Usage, tokens_in};
 use crate::syntax::json::{Json, quoted};
 use crate::syntax::sse::{Framer, SseEvent, SseFrame};
@@ -79,14 +81,18 @@ pub struct Decoder {
     /// The error came with usage, so the provider bills for the call all the same.
     is_error_billed: bool,
     client_body: Option<Vec<u8>>,
+    /// Those that the request asks for, in a task's API.
+    asked_units: Option<Units>,
+    /// The reply is bytes, which are passed on unread.
+    is_audio: bool,
 }
 
 impl Decoder {
     pub fn new(rules: ReplyRules, request: &Request) -> Self {
-        Self::unread(rules, request.choices())
+        Self::unread(rules, request.choices(), request.asked_units())
     }
 
-    fn unread(rules: ReplyRules, choices: u64) -> Self {
+    fn unread(rules: ReplyRules, choices: u64, asked_units: Option<Units>) -> Self {
         let protocol = protocol(rules.api);
         Self {
             rules,
@@ -95,7 +101,7 @@ impl Decoder {
             expected_choices: choices.min(u128::BITS.into()),
             framer: Framer::default(),
             flow: Flow::Running,
-            counter: TokenCounter::new(protocol.facts().usage),
+            counter: TokenCounter::new(protocol.facts().usage, asked_units),
             begun: 0,
             finished: 0,
             finish_due: FinishDue::default(),
@@ -111,6 +117,8 @@ impl Decoder {
             error_body: Vec::new(),
             is_error_billed: false,
             client_body: None,
+            asked_units,
+            is_audio: false,
         }
     }
 
@@ -136,8 +144,9 @@ impl Decoder {
     }
 
     pub(super) fn rewound(&self) -> Self {
-        let mut unread =
-            Self { finish_due: self.finish_due, ..Self::unread(self.rules.clone(), self.expected_choices) };
+        let mut unread = Self::unread(self.rules.clone(), self.expected_choices, self.asked_units);
+        unread.finish_due = self.finish_due;
+        unread.is_audio = self.is_audio;
         unread.counter.added_input = self.counter.added_input;
         unread
     }
@@ -161,6 +170,9 @@ impl Decoder {
     pub fn read_opening(&mut self, provider: &Provider, chunk: &[u8], end: bool) -> Opening {
         if self.opening != Opening::Waiting {
             return self.opening;
+        }
+        if self.is_audio {
+            return self.read_audio_opening(chunk, end);
         }
         let broken = Opening::Failed(Failure::BROKEN);
         self.opening_bytes = self.opening_bytes.saturating_add(chunk.len());
@@ -263,6 +275,9 @@ impl Decoder {
 
     fn note(&mut self, reading: &ReplyReading) {
         reading.measure(&mut self.counter);
+        if let Some(units) = self.counter.units_mut() {
+            units.report(self.reader.units());
+        }
         self.output_events += u64::from(reading.is_output());
         self.output_bytes += reading.output_bytes as u64;
         self.answer_bytes += if reading.is_reasoning { 0 } else { reading.output_bytes as u64 };
@@ -288,7 +303,7 @@ impl Decoder {
         // A server may well give fewer choices than it was asked for.
         let lacks_finish = self.finished == 0 || self.begun & !self.finished != 0;
         let is_due = self.finish_due.after(self.has_call) || (self.is_call_bare && self.finish_due.after_text);
-        let is_cut = lacks_finish && is_due;
+        let is_cut = lacks_finish && (is_due || self.asked_units.is_some());
         self.flow = if is_cut { Flow::Broken(Failure::BROKEN) } else { Flow::Finished };
     }
 

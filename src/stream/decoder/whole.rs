@@ -10,7 +10,7 @@ use crate::provider::failure::Failure;
 use crate::provider::usage::Usage;
 use crate::stream::feed::AnswerFeed;
 use crate::stream::meaning;
-use crate::syntax::http::{Headers, is_compressed};
+use crate::syntax::http::{Headers, has_media_type, is_compressed};
 use crate::syntax::json::{Json, quoted};
 use crate::translate::answer::{Answer, OnStep};
 use crate::translate::reader::{Detail, ReplyReading};
@@ -41,13 +41,16 @@ impl Decoder {
         if !(200..300).contains(&status) {
             let mut failure = failure_in(if compressed { &[] } else { body });
             // Most servers lack the other operations, and that says nothing about their models.
-            if request.operation() != Operation::Generate
+            if !request.operation().is_for_answer()
                 && matches!(status, 404 | 405 | 501)
                 && failure.fault != Fault::CallerError
             {
                 failure.fault = Fault::UnservedApi;
             }
             return Verdict::Failed(failure);
+        }
+        if self.is_audio && !body.is_empty() {
+            return Verdict::Answer(self.usage(request));
         }
         // A body that is not UTF-8 holds no answer, like any other that is not a JSON object.
         let reply = Json::from_bytes(body).unwrap_or_default();
@@ -69,6 +72,9 @@ impl Decoder {
                 Failure::UNUSABLE
             }
             Some(reading) if reading.is_output() => return self.accept(request, reply, &reading, unix_ms),
+            _ if request.asks_for_plain_text() && !has_media_type(headers, "text/html") => {
+                return Verdict::Answer(self.usage(request));
+            }
             // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
             _ => Failure::without_answer(provider, status, body),
         };
@@ -122,8 +128,12 @@ impl Decoder {
     }
 
     /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
-    pub(crate) fn as_stream(&self, whole: &[u8]) -> Option<Vec<u8>> {
-        self.protocol.as_stream(whole)
+    pub(crate) fn as_stream(&mut self, whole: &[u8], request: &Request) -> Option<Vec<u8>> {
+        // It is complete, even with fewer images than were asked for.
+        if self.asked_units.is_some() {
+            self.expected_choices = 1;
+        }
+        self.protocol.as_stream(whole, request.operation())
     }
 
     /// The usage of a reply that is too large to read, from the report in its last bytes.

@@ -230,6 +230,15 @@ class Gateway:
         process = psutil.Process(self.process.pid)
         return int((process.children() or [process])[0].memory_info().rss)
 
+    def forget_peak(self) -> int:
+        """Starts `peak_resident_bytes` again from the present, which it returns. Linux only."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        return self.peak_resident_bytes()
+
+    def peak_resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
     def output(self, name: str) -> bytes:
         """What it has written to "stdout" or "stderr"."""
         return (self.directory / name).read_bytes()

@@ -2,6 +2,7 @@
 
 use fusebox::api::bodies::{error_body, fallback_body};
 use fusebox::api::completions::simple::{SimpleFacts, simple_body};
+use fusebox::api::facts::Operation;
 use fusebox::config::Api;
 use fusebox::stream::decoder::{Flow, Verdict};
 use serde_json::{Value, json};
@@ -38,13 +39,17 @@ fn a_whole_answer_to_a_streamed_request_becomes_a_stream() {
     let usage = json!({"prompt_tokens": 1, "completion_tokens": 2});
     let reply =
         json!({"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}], "usage": usage});
-    let events = events_in(&stream_request(Api::Chat).protocol().as_stream(format!("{reply:#}").as_bytes()).unwrap());
+    let events = events_in(
+        &stream_request(Api::Chat).protocol().as_stream(format!("{reply:#}").as_bytes(), Operation::Generate).unwrap(),
+    );
     let [output, last, done] = &events[..] else { panic!("{events:?}") };
     assert_eq!(output["choices"][0]["delta"]["tool_calls"][0]["index"], 0);
     assert!(output["object"] == "chat.completion.chunk" && last["usage"] == usage && done == "[DONE]");
 
     let reply = json!({"content": [{"type": "tool_use", "input": {"x": 1}}], "stop_reason": "tool_use"});
-    let events = events_in(&stream_request(Api::Messages).protocol().as_stream(reply.to_string().as_bytes()).unwrap());
+    let events = events_in(
+        &stream_request(Api::Messages).protocol().as_stream(reply.to_string().as_bytes(), Operation::Generate).unwrap(),
+    );
     assert_eq!(events[1]["content_block"]["input"], json!({}));
     assert_eq!(events[2]["delta"], json!({"type": "input_json_delta", "partial_json": "{\"x\":1}"}));
 }
@@ -52,7 +57,10 @@ fn a_whole_answer_to_a_streamed_request_becomes_a_stream() {
 #[test]
 fn an_answer_of_countless_parts_is_not_made_a_stream() {
     let reply = json!({"content": vec![json!({"text": "x"}); 4000], "stop_reason": "end_turn"});
-    assert_eq!(stream_request(Api::Messages).protocol().as_stream(reply.to_string().as_bytes()), None);
+    assert_eq!(
+        stream_request(Api::Messages).protocol().as_stream(reply.to_string().as_bytes(), Operation::Generate),
+        None
+    );
 }
 
 #[test]

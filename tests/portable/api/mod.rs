@@ -8,6 +8,7 @@ mod bodies;
 mod clouds;
 mod failures;
 mod fit;
+mod forms;
 mod hints;
 mod joining;
 mod kinds;
@@ -19,6 +20,7 @@ mod requests;
 mod resume;
 mod splicing;
 mod streams;
+mod tasks;
 mod translation;
 mod usage;
 mod validation;
@@ -70,8 +72,8 @@ fn request(api: Api, more: Value) -> Request {
     let prompt = match api {
         Api::Chat | Api::Messages => json!({"model": "any", "messages": [{"role": "user", "content": "Hello"}]}),
         Api::Completions => json!({"model": "any", "prompt": "Hello"}),
-        Api::Embeddings | Api::Responses => json!({"model": "any", "input": "Hello"}),
         Api::Gemini => json!({"model": "any", "contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}),
+        _ => json!({"model": "any", "input": "Hello"}),
     };
     parse(api, &merged(prompt, more).to_string())
 }

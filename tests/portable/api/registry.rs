@@ -28,11 +28,15 @@ fn each_api_that_is_translated_has_a_tag_of_its_own() {
 fn each_api_can_be_checked_and_the_likeliest_is_tried_first() {
     let target = target_with(json!({"apis": APIS}), Value::Null);
     assert_eq!(
-        apis_to_check(&target),
+        apis_to_check(&target, &[]),
         [Api::Chat, Api::Messages, Api::Responses, Api::Embeddings, Api::Completions, Api::Gemini]
     );
     for api in APIS {
-        let (request, _) = check_request(api, true, &target).unwrap();
-        assert_eq!(request.is_stream(), api != Api::Embeddings);
+        let is_stream = check_request(api, true, &target).map(|(request, _)| request.is_stream());
+        let expected = match api {
+            Api::Speech | Api::Images => None,
+            _ => Some(api != Api::Embeddings && api.task().is_none()),
+        };
+        assert_eq!(is_stream, expected, "{api:?}");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fusebox::api::facts::Operation;
 use fusebox::api::request::Request;
 use fusebox::config::{Api, Fault, Target};
 use fusebox::provider::failure::Failure;
@@ -46,7 +47,7 @@ fn completed(target: &Arc<Target>, sent: &str, status: u16, reply: &str) -> Resu
         if let Verdict::Failed(failure) = verdict {
             return Err(failure);
         }
-        stream = request.protocol().as_stream(&stream).unwrap();
+        stream = request.protocol().as_stream(&stream, Operation::Generate).unwrap();
         client.decoder.rewind();
     }
     if let Opening::Failed(failure) = client.decoder.read_opening(&target.provider, &stream, true) {

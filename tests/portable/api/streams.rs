@@ -51,7 +51,7 @@ pub struct Sample {
 impl Sample {
     pub fn of(api: Api) -> Self {
         match api {
-            Api::Chat | Api::Embeddings => Self {
+            Api::Chat => Self {
                 opening: format!(": OPENROUTER PROCESSING\n\n{}", opener()),
                 output: WORDS.map(text).concat(),
                 ending: finish("stop") + &usage(11, 7) + DONE,
@@ -67,6 +67,7 @@ impl Sample {
             Api::Responses => Self::responses(),
             Api::Messages => Self::messages(),
             Api::Gemini => Self::gemini(),
+            _ => Self::of(Api::Chat),
         }
     }
 

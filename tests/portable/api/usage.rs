@@ -11,7 +11,6 @@ fn of_reply(api: Api, usage: Value) -> Usage {
     let mut reply = match api {
         Api::Chat => json!({"choices": [{"message": {"content": "12345678"}, "finish_reason": "stop"}]}),
         Api::Completions => json!({"choices": [{"text": "12345678", "finish_reason": "stop"}]}),
-        Api::Embeddings => json!({"data": [{"embedding": [0.5, -1e-7]}]}),
         Api::Messages => json!({"content": [{"type": "text", "text": "12345678"}], "stop_reason": "end_turn"}),
         Api::Gemini => {
             json!({"candidates": [{"content": {"parts": [{"text": "12345678"}]}, "finishReason": "STOP"}]})
@@ -19,6 +18,7 @@ fn of_reply(api: Api, usage: Value) -> Usage {
         Api::Responses => {
             json!({"status": "completed", "output": [{"type": "message", "content": [{"text": "12345678"}]}]})
         }
+        _ => json!({"data": [{"embedding": [0.5, -1e-7]}]}),
     };
     reply[if api == Api::Gemini { "usageMetadata" } else { "usage" }] = usage;
     let Verdict::Answer(usage) = verdict(api, 200, &[], reply.to_string()) else { panic!("{reply}") };

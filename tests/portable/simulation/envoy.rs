@@ -204,7 +204,10 @@ impl Envoy {
             return self.effects.push(Effect::After(0, Event::OpenLane(token, callout.request.headers)));
         }
         self.callouts.insert(token, (root, Vec::new()));
-        let connection = self.connect(Downstream::Callout(token), callout.request.body);
+        // A provider's script sees only bodies, and a request for the list of models has none.
+        let listing = || format!(r#"{{"model":"{}","is_listing":true}}"#, callout.cluster).into_bytes();
+        let body = Some(callout.request.body).filter(|body| !body.is_empty()).unwrap_or_else(listing);
+        let connection = self.connect(Downstream::Callout(token), body);
         self.effects.push(Effect::After(callout.timeout, Event::Timeout(connection, false)));
     }
 

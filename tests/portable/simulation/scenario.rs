@@ -153,8 +153,12 @@ impl Scenario {
     /// Sends a request whose caller gives up after `patience`. Its `user` is its tenant's key.
     pub fn send(&mut self, fields: Value, patience: u64) -> usize {
         let body = merged(json!({"model": "any", "messages": [{"role": "user", "content": "Hello"}]}), fields);
+        self.post("/v1/chat/completions", &body, patience)
+    }
+
+    pub fn post(&mut self, path: &str, body: &Value, patience: u64) -> usize {
         let key = pair("authorization", format!("Bearer {}", body["user"].as_str().unwrap_or("none")));
-        let headers = vec![pair(":method", "POST"), pair(":path", "/v1/chat/completions"), key];
+        let headers = vec![pair(":method", "POST"), pair(":path", path), key];
         self.accept(Outbound { headers, body: body.to_string().into() }, patience)
     }
 
@@ -278,6 +282,7 @@ impl Scenario {
         };
         parts.into_iter().for_each(|part| self.schedule(delay, worker, Event::Upstream(connection, part)));
         let is_check = body["max_tokens"] == 1
+            || body["is_listing"] == true
             || body["messages"][0]["content"] == "Say OK."
             || [&body["input"], &body["prompt"]].contains(&&json!("Hi"));
         self.calls.push(Call { target, is_check, body: body.clone() });

@@ -59,6 +59,8 @@ pub(crate) struct Selection {
     draw: u64,
     /// Targets not yet tried, or due another try. A skipped target stays, since it may be usable by the next choice.
     candidates: Vec<Candidate>,
+    /// Those that join them once the request has proved too long for a target.
+    for_full_window: Vec<Candidate>,
     targets_tried: usize,
     pub notes: Notes,
     pub retries: Retries,
@@ -81,7 +83,7 @@ impl Selection {
     pub(crate) fn new(
         id: u64,
         route: Arc<Route>,
-        candidates: Vec<Candidate>,
+        mut candidates: Vec<Candidate>,
         (tenant, source): (&str, RequestKey),
         draw: u64,
     ) -> Self {
@@ -91,6 +93,7 @@ impl Selection {
             tenant: tag(tenant),
             source,
             draw,
+            for_full_window: candidates.extract_if(.., |candidate| candidate.is_for_full_window).collect(),
             candidates,
             targets_tried: 0,
             notes: Notes::default(),
@@ -133,6 +136,7 @@ impl Selection {
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(&Target) -> bool) {
         self.candidates.retain(|candidate| keep(&candidate.target.config));
+        self.for_full_window.retain(|candidate| keep(&candidate.target.config));
         self.retries.retain(|candidate| keep(&candidate.target.config));
     }
 
@@ -200,7 +204,11 @@ impl Selection {
         let mut full = Vec::new();
         let mut unavailable = Vec::new();
         let mut position = 0;
-        while let Some(candidate) = self.candidates.get(position) {
+        loop {
+            if !self.for_full_window.is_empty() && self.notes.has_full_window() {
+                self.candidates.splice(position..position, self.for_full_window.drain(..));
+            }
+            let Some(candidate) = self.candidates.get(position) else { break };
             let target = candidate.target.clone();
             let may_try = self.may_try(candidate);
             let may_avoid = may_try && self.may_defer(candidate, position);

@@ -15,8 +15,8 @@ impl Selection {
     ) -> Option<Box<Choice>> {
         let request = payer.request;
         let is_first_search = payer.rival.is_none() && payer.written.is_none();
-        let may_be_copied =
-            request.shows_health() && request.head.max_cost.is_none() && !request.body.runs_in_background();
+        let is_cheap = request.head.max_cost.is_none() && !request.body.runs_in_background() && !request.body.is_dear();
+        let may_be_copied = request.shows_health() && is_cheap;
         let (last, others) = self.candidates.split_last().filter(|_| is_first_search && may_be_copied)?;
         // Another target has to answer the client.
         others.iter().skip(position).find(|it| self.may_try(it) && it.target.is_usable(cx.now))?;

@@ -133,7 +133,7 @@ fn an_agents_headers_and_query_reach_only_its_own_api() {
         for provider in super::APIS {
             let to = only(provider);
             let (plan, is_own) = (to.plan(&request), provider == client);
-            let upstream = plan.headers(&forwarded, &to.target.provider, None);
+            let upstream = plan.headers(&request, &forwarded, &to.target.provider, None);
             assert_eq!(names.map(|name| header(&upstream, name).is_some()), [is_own; 3]);
             assert!(header(&upstream, "traceparent").is_some() && header(&upstream, "x-apple").is_none());
             assert_eq!(header(&upstream, "anthropic-version").is_some(), provider == Messages);

@@ -1,5 +1,6 @@
 //! Replies in each direction, whole and streamed.
 
+use fusebox::api::facts::Operation;
 use fusebox::config::Api;
 use fusebox::config::Api::{Chat, Messages, Responses};
 use fusebox::stream::decoder::{Flow, Verdict};
@@ -227,7 +228,9 @@ fn a_whole_reply_can_answer_a_request_for_a_stream() {
     for (client, provider) in directions().filter(|(client, _)| *client == Messages) {
         let request = streamed(client);
         let reply = only(provider).whole(&request, &whole(provider, &two_calls()));
-        let events = String::from_utf8(request.protocol().as_stream(reply.to_string().as_bytes()).unwrap()).unwrap();
+        let events =
+            String::from_utf8(request.protocol().as_stream(reply.to_string().as_bytes(), Operation::Generate).unwrap())
+                .unwrap();
         assert_eq!(said(client, &accumulate(client, &events)), two_calls());
     }
 }

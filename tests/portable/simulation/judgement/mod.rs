@@ -2,6 +2,7 @@
 
 mod blame;
 mod checks;
+mod full_window;
 mod hangs;
 mod health;
 mod last_resort;
@@ -11,3 +12,4 @@ mod models;
 mod rejections;
 mod retries;
 mod stalls;
+mod tasks;

@@ -1,5 +1,7 @@
 //! The gateway's own small request to a target, which has no client and no failover.
 
+mod listing;
+
 use super::attempt::ReplyFacts;
 use super::carrier::{Origin, ProviderRequest, TIMER_SLACK};
 use super::request_log::RequestLog;
@@ -8,13 +10,12 @@ use crate::billing::{Estimate, Reservation};
 use crate::breaker::{AttemptError, CheckResult, CheckTicket, FailureWeight, TargetHandle};
 use crate::clock::Now;
 use crate::config::{Api, Fault, Millis};
-use crate::fit::check::{apis_to_check, check_request, plain_request};
+use crate::fit::check::{apis_to_check, check_request, has_check_request, plain_request};
 use crate::fit::plan::Plan;
 use crate::gateway::{Gateway, Worker};
 use crate::provider::key_ring::Key;
 use crate::provider::reason::Reason;
-use crate::provider::usage::Usage;
-use crate::stream::decoder::{Decoder, Verdict};
+use crate::stream::decoder::Verdict;
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Callout, Reply};
 
@@ -25,8 +26,8 @@ pub(crate) struct Check {
     key: Option<Key>,
     /// In the target's own limits.
     reservation: Option<Reservation>,
-    request: Request,
-    plan: Plan,
+    /// `None` for a listing.
+    asked: Option<(Request, Plan)>,
     began: Now,
 }
 
@@ -40,6 +41,8 @@ enum Form {
     Plain,
     /// Callers' requests have been rejected, and this plain one decides whether the target is down.
     Deciding,
+    /// In place of any of these, in an API that has no request for a check.
+    Listing,
 }
 
 impl Check {
@@ -66,7 +69,7 @@ impl Check {
         target.due_checks(now).find_map(|target| {
             let key = key_for(&target, worker)?;
             let ticket = target.claim_check(may_be_patient, &mut worker.rng, now)?;
-            let apis = apis_to_check(&target.config);
+            let apis = apis_to_check(&target.config, &gateway.apis_used_at(&target.config));
             let in_turn = apis.get(ticket.form as usize % (apis.len() + 1)).copied();
             let form = match (in_turn, target.answered_api()) {
                 (None, answered) => (Form::Plain, answered.or(apis.first().copied())),
@@ -87,9 +90,16 @@ impl Check {
     ) -> Option<(Self, Callout)> {
         let config = &target.config;
         let provider = &config.provider;
+        let timeout = ticket.timeout;
+        let callout = |request| Callout { cluster: provider.cluster.clone(), request, timeout };
+        if let Some(api) = api.filter(|api| !has_check_request(*api)) {
+            let callout = callout(listing::request(config, api, key.as_ref(), gateway));
+            let form = Form::Listing;
+            return Some((Self { target, ticket, form, key, reservation: None, asked: None, began: now }, callout));
+        }
         let planned = api.and_then(|api| match form {
             Form::Short | Form::Guess => check_request(api, ticket.is_stream, config),
-            Form::Plain | Form::Deciding => plain_request(api, config),
+            Form::Plain | Form::Deciding | Form::Listing => plain_request(api, config),
         });
         let Some((request, mut plan)) = planned else {
             target.end_check(ticket, CheckResult::Rejected { is_last_form: true }, &mut worker.rng, now);
@@ -97,42 +107,25 @@ impl Check {
         };
         let mut body = plan.check_body(&request, config);
         let path = plan.path(&request, config, None, None);
-        let mut headers = plan.headers(&Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
+        let mut headers = plan.headers(&request, &Headers::new(), provider, gateway.key_text(provider, key.as_ref()));
         gateway.add_secret_headers(provider, &mut headers);
         plan.adapt_to_cloud(&request, config, &mut body, &mut headers);
         let account = config.limits.as_ref().map(|limits| worker.account(limits, &limits.name, None, now));
         let reservation = account.and_then(|account| account.admit(Estimate::default(), now).ok()?.0.ok());
-        let timeout = ticket.timeout;
         let outbound =
             ProviderRequest { provider, path, headers, body: body.into(), timeout }.into_outbound(None, &request);
-        let check = Self { target: target.clone(), ticket, form, key, reservation, request, plan, began: now };
-        Some((check, Callout { cluster: provider.cluster.clone(), request: outbound, timeout }))
+        let asked = Some((request, plan));
+        Some((Self { target: target.clone(), ticket, form, key, reservation, asked, began: now }, callout(outbound)))
     }
 
     pub(crate) fn end(self, reply: Option<Reply>, gateway: &Gateway, worker: &mut Worker, now: Now) {
         let state = &self.target.state;
-        let mut tokens = 0;
-        let mut cost = 0;
-        let mut decoder = self.plan.decoder(&self.request, now.unix_ms);
-        let mut read = self.read(&mut decoder, reply.as_ref(), now);
-        if self.form == Form::Deciding && read.as_ref().is_err_and(|error| !error.reason.is_outage()) {
-            self.target.note_rejected_check(self.plan.api(), &mut worker.rng, now);
-            read = Err(AttemptError { is_doubtful: false, ..AttemptError::new(Reason::ProviderError) });
-        }
-        let result = match read {
-            Ok(usage) => {
-                let mut log = RequestLog::for_check(self.plan.api(), &state.name, self.began);
-                let paid = state.costs.charge(&worker.summary, &self.target.config, &usage, decoder.extras());
-                log.add_usage(&usage, paid);
-                log.write_late(gateway, worker, now);
-                tokens = usage.total();
-                cost = log.cost;
-                self.target.note_answer_with(self.key.as_ref(), now.ms);
-                self.target.note_answer(now);
-                CheckResult::Answered(cost)
-            }
-            Err(error) => self.judge(error, reply.as_ref(), gateway, now),
+        let (result, tokens) = match (&self.asked, self.providers_reply(reply.as_ref(), now)) {
+            (Some(asked), Ok(reply)) => self.judge_reply(asked, reply, gateway, worker, now),
+            (None, Ok(reply)) => (self.judge_listing(reply, gateway, now), 0),
+            (_, Err(error)) => (self.judge(error, reply.as_ref(), gateway, now), 0),
         };
+        let cost = if let CheckResult::Answered(cost) = result { cost } else { 0 };
         if let Some(reservation) = self.reservation {
             reservation.settle(tokens, cost, now);
         }
@@ -179,7 +172,9 @@ impl Check {
         let is_untried = target.breaker(now.ms).last_output().is_none();
         let may_be_form =
             error.is_doubtful && (is_untried || matches!(error.reason, Reason::Auth | Reason::UnknownModel));
-        if !error.reason.is_outage() || is_of_one_model || (may_be_form && self.form == Form::Guess) {
+        let may_be_for_task = error.reason == Reason::UnknownModel && self.may_be_for_task(&error, gateway);
+        if !error.reason.is_outage() || is_of_one_model || may_be_for_task || (may_be_form && self.form == Form::Guess)
+        {
             let is_last_form = self.form == Form::Plain;
             if is_last_form {
                 self.report((&error, FailureWeight::None), reply, gateway, now);
@@ -200,6 +195,17 @@ impl Check {
         CheckResult::Failed { result, may_be_form: may_be_form && self.form == Form::Plain }
     }
 
+    /// A model of which nothing is known may be missing from an API of text only because it is for a task.
+    fn may_be_for_task(&self, error: &AttemptError, gateway: &Gateway) -> bool {
+        let config = &self.target.config;
+        let is_text = self.asked.as_ref().is_some_and(|(request, _)| request.task_api().is_none());
+        let is_unknown = !config.catalog.is_for_text && self.target.answered_api().is_none();
+        let used = gateway.apis_used_at(config);
+        // Before any request, the provider's word that it lacks the model stands.
+        let possible = if used.is_empty() && error.is_doubtful { &config.provider.apis } else { &used };
+        is_text && is_unknown && possible.iter().any(|api| api.task().is_some() && config.serves(*api))
+    }
+
     fn report(&self, failure: (&AttemptError, FailureWeight), reply: Option<&Reply>, gateway: &Gateway, now: Now) {
         let provider = &self.target.config.provider;
         let mut facts = ReplyFacts::default();
@@ -211,26 +217,46 @@ impl Check {
         facts.report(&self.target, failure, None, now);
     }
 
-    fn read(&self, decoder: &mut Decoder, reply: Option<&Reply>, now: Now) -> Result<Usage, AttemptError> {
+    /// The error is that of a check which its provider never answered.
+    fn providers_reply<'r>(&self, reply: Option<&'r Reply>, now: Now) -> Result<&'r Reply, AttemptError> {
         let is_late = now.ms + TIMER_SLACK >= self.timeout_at();
-        let Some(&Reply { status, ref headers, ref body }) = reply.filter(|reply| reply.status == 200 || !is_late)
-        else {
+        let Some(reply) = reply.filter(|reply| reply.status == 200 || !is_late) else {
             return Err(AttemptError::new(if is_late { Reason::Timeout } else { Reason::Reset }));
         };
-        if let Some(error) =
-            AttemptError::from_envoy_reply(status, body).filter(|_| Origin::of_callout(headers) == Origin::Envoy)
-        {
-            return Err(error);
-        }
-        let provider = &self.target.config.provider;
-        match decoder.read_check(&self.request, provider, status, headers, body, now.unix_ms) {
-            Verdict::Answer(usage) => Ok(usage),
+        let is_envoys = Origin::of_callout(&reply.headers) == Origin::Envoy;
+        AttemptError::from_envoy_reply(reply.status, &reply.body).filter(|_| is_envoys).map_or(Ok(reply), Err)
+    }
+
+    /// Returns the tokens that it has used too.
+    fn judge_reply(
+        &self,
+        (request, plan): &(Request, Plan),
+        reply: &Reply,
+        gateway: &Gateway,
+        worker: &mut Worker,
+        now: Now,
+    ) -> (CheckResult, u64) {
+        let TargetHandle { config, state, .. } = &self.target;
+        let Reply { status, headers, body } = reply;
+        let mut decoder = plan.decoder(request, now.unix_ms);
+        let mut error = match decoder.read_check(request, &config.provider, *status, headers, body, now.unix_ms) {
+            Verdict::Answer(usage) => {
+                let mut log = RequestLog::for_check(plan.api(), &state.name, self.began);
+                log.add_usage(&usage, state.costs.charge(&worker.summary, config, &usage, decoder.extras()));
+                log.write_late(gateway, worker, now);
+                self.target.note_answer_with(self.key.as_ref(), now.ms);
+                self.target.note_answer(now);
+                return (CheckResult::Answered(log.cost), usage.total());
+            }
             Verdict::Failed(failure) if failure.fault == Fault::OverRateLimit && self.form != Form::Deciding => {
-                Err(AttemptError::new(Reason::CallerError))
+                AttemptError::new(Reason::CallerError)
             }
-            Verdict::Failed(failure) => {
-                Err(AttemptError::from_refusal(failure, &self.target.config, status, headers, body))
-            }
+            Verdict::Failed(failure) => AttemptError::from_refusal(failure, config, *status, headers, body),
+        };
+        if self.form == Form::Deciding && !error.reason.is_outage() {
+            self.target.note_rejected_check(plan.api(), &mut worker.rng, now);
+            error = AttemptError { is_doubtful: false, ..AttemptError::new(Reason::ProviderError) };
         }
+        (self.judge(error, Some(reply), gateway, now), 0)
     }
 }
