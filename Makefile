@@ -121,7 +121,7 @@ test-oldest-envoy: e2e-needs slow-programs .tools/oldest-envoy/.installed ## Run
 test-release: module command envoy program-git $(VENV)/.installed ## Install in every supported way, and serve a request from each
 	"$(VENV)/bin/pytest" tests/release
 
-test-real: module command envoy llama $(VENV)/.installed $(REAL)/model.gguf $(REAL)/node_modules/.installed ## Run real agents, their SDKs and llama-server against the gateway
+test-real: module command envoy llama whisper flite $(VENV)/.installed $(REAL)/model.gguf $(REAL)/whisper.bin $(REAL)/node_modules/.installed ## Run real agents, their SDKs, llama.cpp and whisper.cpp against the gateway
 	"$(VENV)/bin/pytest" -s tests/real $(PYTEST_ARGS)
 
 soak: module command envoy $(VENV)/.installed ## Send 100,000 requests to each placement, through random faults, hang-ups and reloads
@@ -157,7 +157,7 @@ lint: rust-tools cargo-deny $(VENV)/.installed fuzz/Cargo.lock ## Check formats,
 	"$(VENV)/bin/ruff" check
 	"$(VENV)/bin/mypy"
 
-FUZZ ?= stream request translate failure framing config state token litellm
+FUZZ ?= stream request form translate failure framing config state token litellm
 FUZZ_SECONDS ?= 90
 # The code under test does no unchecked access to memory, so a sanitizer would only slow the search.
 FUZZ_RUN := PATH="$$PATH:$(TOOLS)/bin" cargo +nightly fuzz run --sanitizer none --codegen-units 16

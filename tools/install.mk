@@ -17,7 +17,7 @@ ON_PATH := envoy node curl redis-server nginx tinyproxy prometheus cargo-deny
 export PATH := $(PATH)$(subst $() :,:,$(ON_PATH:%=:$(TOOLS)/%/bin))
 
 .PHONY: rust-tools envoy envoy-package programs slow-programs curl redis nginx tinyproxy prometheus chromium \
-	kubernetes llama node wasm-runner cargo-deny
+	kubernetes llama whisper flite node wasm-runner cargo-deny
 
 rust-tools: target-wasm32-wasip1 target-wasm32-unknown-unknown
 	@cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
@@ -75,6 +75,14 @@ llama:
 		|| { command -v micromamba >/dev/null && micromamba create -qy -p "$(TOOLS)/llama" -c conda-forge llama.cpp; } \
 		|| { echo "the tests need llama-server; install llama.cpp, or micromamba to fetch it"; exit 1; }
 
+whisper:
+	@test -n "$$WHISPER_SERVER" || command -v whisper-server >/dev/null || test -x "$(TOOLS)/whisper/bin/whisper-server" \
+		|| { command -v micromamba >/dev/null && micromamba create -qy -p "$(TOOLS)/whisper" -c conda-forge whisper.cpp; } \
+		|| { echo "the tests need whisper-server; install whisper.cpp, or micromamba to fetch it"; exit 1; }
+
+flite:
+	@command -v "$${FLITE:-flite}" >/dev/null || test -x "$(TOOLS)/flite/bin/flite" || $(call UNPACK,flite,flite,usr/bin/flite)
+
 # Installs a program into the system, which needs root.
 program-%:
 	@command -v $* >/dev/null || { \
@@ -107,8 +115,13 @@ $(REAL)/.installed: tests/real/requirements.txt
 	"$(REAL)/bin/pip" install -q -r $<
 	touch "$@"
 
+WRITE_MODEL = HF_HOME="$(REAL)/downloads" HF_HUB_DISABLE_TELEMETRY=1 "$(REAL)/bin/python" $< "$@"
+
 $(REAL)/model.gguf: tests/real/write_model.py | $(REAL)/.installed
-	HF_HOME="$(REAL)/downloads" HF_HUB_DISABLE_TELEMETRY=1 "$(REAL)/bin/python" $< "$@"
+	$(WRITE_MODEL)
+
+$(REAL)/whisper.bin: tests/real/write_whisper.py | $(REAL)/.installed
+	$(WRITE_MODEL)
 
 $(REAL)/node_modules/.installed: tests/real/package.json | $(REAL)/.installed
 	cp $< "$(REAL)/"

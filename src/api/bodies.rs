@@ -32,7 +32,7 @@ pub(crate) fn model_object(api: Api, name: &str) -> Value {
     }
     json!({
         "id": name, "object": "model", "created": 0, "owned_by": "fusebox",
-        "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
+        "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active",
     })
 }
 

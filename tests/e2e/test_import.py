@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from harness import fusebox, system
+from harness.tasks import TaskProvider, error
 
 SAMPLE = (Path(__file__).parent / "litellm_config.yaml").read_text()
 
@@ -34,6 +35,7 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
             "headers": {"X-Title": "Shop"},
         },
         "anthropic": {"kind": "anthropic", "base_url": "http://127.0.0.1:3/v1", "api_key_env": "ANTHROPIC_KEY_2"},
+        "openai-2": {"kind": "openai", "base_url": "https://api.openai.com/v1", "api_key_env": "OPENAI_API_KEY"},
         "bedrock": {"kind": "bedrock", "region": "us-west-2", "auth": {"aws": {}}},
     }
     first, second = config["targets"]["chat"], config["targets"]["chat-2"]
@@ -46,6 +48,7 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
         "tokens_per_minute": 100_000,
         "price": {"input": 3, "output": 15},
         "timeouts": {"response": "600s"},
+        "params": {"default": {"temperature": 0.2}},
     }
     assert config["targets"]["anthropic-any"] == {"provider": "anthropic", "model": "*"}
     assert config["targets"]["sonnet"]["model"] == "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -55,16 +58,15 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
         "weights": {"chat": 3, "chat-2": 1},
         "deadline": "1200s",
     }
-    single = {"anthropic/*": ["anthropic-any"], "sonnet": ["sonnet"]}
+    single = {"anthropic/*": ["anthropic-any"], "sonnet": ["sonnet"], "pictures": ["pictures"]}
     assert config["routes"] == {"chat": chat, "gpt-4": chat, **single}
     assert config["tenants"]["master"]["budget"] == {"usd": 1000, "per": "month"}
     assert config["breaker"] == {"failure_threshold": 3, "recovery_timeout": "45s"}
 
     left = [line.split(": ")[2] for line in result.stderr.splitlines() if "not carried" in line]
-    names = ["inline", "in-path", "in-query", "with-login", "rewritten-*", "command", "pictures"]
+    names = ["inline", "in-path", "in-query", "with-login", "rewritten-*", "command"]
     assert left == [
         "model_list[1].litellm_params.extra_headers.Authorization",
-        "model_list[1].litellm_params.temperature",
         *(f"model_list[{position}] ({name})" for position, name in enumerate(names, 4)),
         "router_settings.provider_budget_config.bedrock.budget_limit",
         'the fallback "gone"',
@@ -112,7 +114,7 @@ def deployment(name, **params):
         (
             [{}, {}],
             {"routing_strategy": "least-busy", "context_window_fallbacks": [{"a": ["c"]}]},
-            {"targets": ["a", "a-2", "c"], "strategy": "least_busy", "weights": {"a": 1, "a-2": 1}},
+            {"context_window_fallbacks": ["c"], "strategy": "least_busy"},
         ),
     ],
 )
@@ -210,3 +212,149 @@ def test_a_url_for_all_deployments_and_a_header_from_a_variable_are_carried(tmp_
     assert (provider["base_url"], provider["headers"]) == ("https://llm.example/v1", {"x-gate": {"env": "GATE"}})
     assert "model_list[1] (chat): give it an api_base" in result.stderr
     assert "model_list[2] (chat): its api_base is not a text" in result.stderr
+
+
+def entry(name, model, info=None, **params):
+    return deployment(name, model=model, **params) | {"model_info": info or {}}
+
+
+def test_a_teams_speech_images_rerank_and_moderation_are_imported_and_fail_over(lab):
+    a, b = TaskProvider(lab, "a"), TaskProvider(lab, "b")
+    at_azure = {"api_base": a.url.removesuffix("/v1"), "api_version": "2025-04-01-preview"}
+    models = [
+        entry("whisper", "whisper-1", api_base=a.url),
+        entry("whisper-2", "groq/whisper-large-v3", api_base=b.url, input_cost_per_second=0.001),
+        entry("tts", "tts-1", api_base=a.url),
+        entry("tts-2", "hosted_vllm/ours", {"mode": "audio_speech"}, api_base=b.url, voice="anna"),
+        entry("pictures", "azure/blue", {"mode": "image_generation"}, **at_azure),
+        entry("pictures-2", "dall-e-3", {"output_cost_per_image": 0.04}, api_base=b.url, size="1024x1792"),
+        entry("rerank", "cohere/rerank-v3.5", api_base=a.url.removesuffix("/v1")),
+        entry("rerank-2", "jina_ai/jina-reranker-v3", api_base=b.url, input_cost_per_query=0.002),
+        entry("guard", "omni-moderation-latest", api_base=a.url),
+        entry("guard-2", "mistral/mistral-moderation-2603", api_base=b.url),
+    ]
+    fallbacks = [{name: [f"{name}-2"]} for name in ("whisper", "tts", "pictures", "rerank", "guard")]
+    result, config = imported(lab.directory, {"model_list": models, "router_settings": {"fallbacks": fallbacks}})
+    assert (result.returncode, "not carried" in result.stderr) == (0, False), result.stderr
+    keys = {provider["api_key_env"]: "a-key" for provider in config["providers"].values() if "api_key_env" in provider}
+    gateway = lab.gateway(config, env=keys)
+    a.conduct = error(503)
+    asked = [
+        ("/v1/audio/transcriptions", {"data": {"model": "whisper"}, "files": {"file": ("a.wav", b"RIFF")}}, "0.03"),
+        ("/v1/audio/speech", {"json": {"model": "tts", "input": "Hi"}}, None),
+        ("/v1/images/generations", {"json": {"model": "pictures", "prompt": "A cat"}}, "0.04"),
+        ("/v2/rerank", {"json": {"model": "rerank", "query": "a", "documents": ["b"]}}, "0.002"),
+        ("/v1/moderations", {"json": {"model": "guard", "input": "Hi"}}, "0"),
+    ]
+    for path, request, cost in asked:
+        reply = gateway.http.post(path, **request)
+        assert (reply.status_code, reply.headers.get("x-fusebox-cost-usd")) == (200, cost), reply.text
+    paths = [path for path, *_ in asked]
+    paths[2] = "/openai/deployments/blue/images/generations?api-version=2025-04-01-preview"
+    assert [call.path for call in a.calls] == paths
+    assert (b.calls[1].fields["voice"], b.calls[2].fields["size"]) == ("anna", "1024x1792")
+
+
+@pytest.mark.parametrize(
+    ("model", "work", "why"),
+    [
+        ("bedrock/amazon.titan-embed-text-v2:0", None, "bedrock has no API for embeddings"),
+        ("bedrock/cohere.rerank-v3-5:0", None, "bedrock has no API for rerank"),
+        ("bedrock/amazon.nova-canvas-v1:0", "image_generation", "bedrock has no API for images"),
+        ("bedrock/us.amazon.nova-pro-v1:0", None, "in neither Anthropic's API nor OpenAI's"),
+        ("vertex_ai/text-embedding-005", None, "vertex_ai has no API for embeddings"),
+        ("vertex_ai/imagen-4.0-generate-001", None, "vertex_ai has no API for images"),
+        ("gemini/gemini-3.8-flash-tts", None, "gemini has no API for speech"),
+        ("groq/any", "embedding", "groq has no API for embeddings"),
+        ("deepinfra/Qwen/Qwen3-Reranker-8B", None, "deepinfra has no API for rerank"),
+        ("cohere/command-r", None, "no conversations at cohere"),
+        ("openai/sora-2", "video_generation", 'the mode "video_generation"'),
+    ],
+)
+def test_a_deployment_that_could_not_answer_is_left_out_with_the_reason(tmp_path, model, work, why):
+    models = [deployment("chat"), entry("other", model, {"mode": work})]
+    env = {"AWS_DEFAULT_REGION": "eu-west-1", "VERTEXAI_PROJECT": "p"}
+    result, config = imported(tmp_path, {"model_list": models}, **env)
+    assert list(config["routes"]) == ["chat"]
+    assert "not carried: model_list[1] (other): " in result.stderr and why in result.stderr
+
+
+def test_a_default_fallback_for_text_is_none_for_speech(tmp_path):
+    models = [entry("tts", "tts-1"), deployment("chat")]
+    result, config = imported(tmp_path, {"model_list": models, "litellm_settings": {"default_fallbacks": ["chat"]}})
+    assert (config["routes"]["tts"], 'the fallback "chat" of "tts"' in result.stderr) == (["tts"], True)
+
+
+GOOGLE = "https://generativelanguage.googleapis.com"
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (entry("a", "gemini/m", api_base=GOOGLE, api_key="none"), {"base_url": f"{GOOGLE}/v1beta/openai"}),
+        (entry("a", "gemini/m", api_base=f"{GOOGLE}/v1beta/", api_key="none"), {"base_url": f"{GOOGLE}/v1beta/openai"}),
+        (entry("a", "gemini/m", api_base="https://llm.example/v1beta"), {"apis": ["gemini"]}),
+        (entry("a", "openai/m", {"mode": "responses"}), {"apis": ["responses"]}),
+        (entry("a", "openai/responses/m"), {"apis": ["responses"]}),
+        (entry("a", "bedrock/us.anthropic.claude-opus-5"), {"region": "eu-west-1"}),
+    ],
+)
+def test_a_provider_is_reached_as_litellm_reached_it(tmp_path, written, expected):
+    result, config = imported(tmp_path, {"model_list": [written]}, AWS_DEFAULT_REGION="eu-west-1")
+    [provider] = config["providers"].values()
+    assert (result.returncode, provider.items() >= expected.items()) == (0, True), provider
+
+
+def test_a_deployments_request_fields_reach_the_provider_unless_the_client_has_its_own(lab):
+    a = lab.provider()
+    at_anthropic = {"api_base": a.url, "api_key": "none"}
+    budget = {"type": "enabled", "budget_tokens": 2048}
+    models = [
+        entry("thinks", "anthropic/claude-haiku-4-5", thinking=budget, **at_anthropic),
+        entry("old", "anthropic/claude-haiku-4-5", reasoning_effort="medium", **at_anthropic),
+        entry("new", "anthropic/claude-opus-5", reasoning_effort="high", **at_anthropic),
+        entry("deep", "openai/o", {"mode": "responses"}, api_base=a.url, api_key="none", reasoning_effort="high"),
+        entry(
+            "local", "hosted_vllm/m", api_base=a.url, reasoning_effort="low", extra_body={"top_k": 5, "key": "secret-1"}
+        ),
+    ]
+    result, config = imported(lab.directory, {"model_list": models})
+    assert "not carried: model_list[4].litellm_params.extra_body.key" in result.stderr
+    gateway = lab.gateway(config)
+
+    def sent(model, **fields):
+        assert gateway.chat(model, **fields).status_code == 200
+        return a.requests()[-1].json
+
+    assert sent("thinks", temperature=0.2).items() >= {"thinking": budget}.items()
+    assert sent("old")["thinking"] == budget
+    assert "thinking" not in sent("old", api="messages"), "the client's limit has no room for it"
+    assert sent("new").items() >= {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}.items()
+    assert (sent("deep")["reasoning"], a.requests()[-1].path) == ({"effort": "high"}, "/v1/responses")
+    assert sent("deep", reasoning_effort="low")["reasoning"]["effort"] == "low"
+    assert sent("local", top_k=9).items() >= {"reasoning_effort": "low", "top_k": 5}.items()
+
+
+def test_any_model_becomes_routes_for_the_vendors_whose_keys_are_set(tmp_path):
+    models = [entry("*", "*"), entry("claude-*", "anthropic/claude-opus-5")]
+    keys = {"ANTHROPIC_API_KEY": "secret-a", "GROQ_API_KEY": "secret-g", "OPENAI_API_KEY": "secret-o"}
+    result, config = imported(tmp_path, {"model_list": models}, **keys)
+    assert result.returncode == 0, result.stderr
+    reached = {name: [config["targets"][it] for it in targets] for name, targets in config["routes"].items()}
+    for route, provider in {"gpt-*": "openai", "tts-*": "openai", "openai/*": "openai", "groq/*": "groq"}.items():
+        assert reached[route] == [{"provider": provider, "model": "*"}]
+    assert (reached["claude-*"], "mistral/*" in reached) == (
+        [{"provider": "anthropic", "model": "claude-opus-5"}],
+        False,
+    )
+
+
+def test_fallbacks_for_a_full_window_take_no_outage(lab):
+    a, b = lab.providers("a", "b")
+    models = [entry(it.name, "hosted_vllm/m", api_base=it.url) for it in (a, b)]
+    settings = {"context_window_fallbacks": [{"a": ["b"]}]}
+    gateway = lab.gateway(imported(lab.directory, {"model_list": models, "router_settings": settings})[1])
+    a.once(status=400, body='{"error": {"code": "context_length_exceeded", "message": "Too long"}}')
+    assert gateway.chat("a").headers["x-fusebox-target"] == "b"
+    a.always(status=503)
+    assert (gateway.chat("a").status_code, len(b.requests())) == (503, 1)

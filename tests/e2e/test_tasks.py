@@ -14,6 +14,9 @@ import pytest
 from harness import in_parallel, wait_until
 from harness.tasks import AUDIO, PICTURE, Conduct, TaskProvider, Upload, error
 
+# The SDK marks the translation of audio so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 MEGABYTE = 1 << 20
 RECORDING = random.Random(1).randbytes(100_000) + b"\r\n--\r\n\r\n"
 FILE = ("réunion.mp3", RECORDING, "audio/mpeg")
@@ -238,7 +241,10 @@ def test_events_flow_as_they_come_and_a_fallback_that_cannot_stream_still_gives_
         assert list(events)[-1].type == last
         scene.a.conduct, scene.b.conduct = error(503), Conduct(ignores_stream=True)
         *_, final = open_stream()
-        assert (final.type, final.text if "text" in last else final.b64_json) in {(last, scene.b.words), (last, PICTURE)}
+        assert (final.type, final.text if "text" in last else final.b64_json) in {
+            (last, scene.b.words),
+            (last, PICTURE),
+        }
 
 
 def test_events_that_break_off_raise_and_no_second_image_is_made(scene):
@@ -284,7 +290,9 @@ def test_uploads_take_memory_in_proportion(lab):
 
 def test_a_malformed_or_oversized_form_is_refused_at_once(scene):
     def refusal(content_type, body):
-        reply = scene.gateway.http.post("/v1/audio/transcriptions", content=body, headers={"content-type": content_type})
+        reply = scene.gateway.http.post(
+            "/v1/audio/transcriptions", content=body, headers={"content-type": content_type}
+        )
         return reply.status_code, reply.json()["error"]["message"]
 
     form = b'--X\r\nContent-Disposition: form-data; name="model"\r\n\r\nhear\r\n'

@@ -75,7 +75,10 @@ fn every_price_in_the_catalog_is_one_that_a_configuration_could_hold() {
     let mut priced = 0;
     for list in catalog().list_names().map(|name| catalog().list(name).unwrap()) {
         // The catalog gives no price for the output of a model that has none.
-        let whole = |price: &str| merged(json!({"output": 0}), serde_json::from_str(price).unwrap());
+        let whole = |price: &str| {
+            let rest = if price.contains("per_") { json!({}) } else { json!({"output": 0}) };
+            merged(rest, serde_json::from_str(price).unwrap())
+        };
         let prices = list.entries().filter_map(|(model, entry)| Some((model.to_owned(), whole(entry.price?.get()))));
         let prices: serde_json::Map<String, Value> = prices.collect();
         priced += prices.len();

@@ -70,6 +70,13 @@ impl Attempt {
         self.watch = Some(watch);
     }
 
+    /// Its client has given up. No rival will show that an image has stalled, and few clients wait as long as that takes.
+    pub(crate) fn note_given_up(&self, request: &ClientRequest, source: RequestKey, since: Millis, now: Now) {
+        if request.body.is_dear() && self.watch.as_ref().is_some_and(|watch| watch.waits.is_some()) {
+            self.handle().note_stall(source, since, request.body.is_stream(), now);
+        }
+    }
+
     fn awaits_first_output(&self) -> bool {
         self.is_pending() && self.held_output.is_none()
     }

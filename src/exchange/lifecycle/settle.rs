@@ -99,6 +99,9 @@ impl Exchange {
         let runs_on = attempt.carrier_can(|carrier| carrier.cancel == Cancel::Never);
         let awaits_usage = attempt.lacks_only_usage(&self.request);
         let usage = attempt.usage_if_cancelled(&self.request, cx.now).filter(|_| !awaits_usage);
+        if let CallResult::SilentSince(since) = result {
+            attempt.note_given_up(&self.request, self.failover.source(), since, cx.now);
+        }
         if attempt.is_pending() {
             self.failover.put_back(attempt.candidate.clone());
         }

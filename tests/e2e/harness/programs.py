@@ -42,3 +42,11 @@ def kubernetes(program: str) -> str:
 
 def llama_server() -> str:
     return _find("LLAMA_SERVER", "llama-server")
+
+
+def whisper_server() -> str:
+    return _find("WHISPER_SERVER", "whisper-server")
+
+
+def flite() -> str:
+    return _find("FLITE", "flite")

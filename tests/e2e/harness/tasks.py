@@ -58,7 +58,7 @@ class Call:
             head = _PART.match(part)
             assert head and part.endswith(b"\r\n"), part[:200]
             name, data = head[1].decode(), part[head.end() : -2]
-            value = Upload(head[2].decode(), head[3] and head[3].decode(), data) if head[2] else data.decode()
+            value = Upload(head[2].decode(), head[3].decode() if head[3] else None, data) if head[2] else data.decode()
             fields[name] = [*fields.get(name, []), value] if name.endswith("[]") else value
         return fields
 

@@ -1,0 +1,80 @@
+"""Two real whisper.cpp servers with the tiny model, of which one is killed under a transcription."""
+
+import subprocess
+import wave
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx2
+import psutil
+
+from harness import ROOT, free_port, programs, wait_until
+from harness.system import environment, http_client, release_ports, stop
+
+MODEL = ROOT / ".tools/real/whisper.bin"
+SENTENCE = "The weather is good today. Please close the door and open the window."
+WORDS = ["weather", "today", "door", "window"]
+
+
+class Whisper:
+    def __init__(self, lab):
+        self.port = free_port()
+        # whisper-server binds without SO_REUSEADDR, so it cannot take a port that is still held for it.
+        release_ports()
+        argv = [programs.whisper_server(), "--model", MODEL, "--host", "127.0.0.1", "--port", self.port]
+        argv += ["--threads", 1, "--inference-path", "/v1/audio/transcriptions"]
+        log = lab.directory / f"whisper-{self.port}.log"
+        with log.open("wb") as output:
+            self.process = subprocess.Popen([*map(str, argv)], env=environment(), stdout=output, stderr=output)
+        lab.on_exit(lambda: stop(self.process))
+
+        def is_ready():
+            assert self.process.poll() is None, log.read_text()
+            with suppress(httpx2.TransportError), http_client(f"http://127.0.0.1:{self.port}") as client:
+                return client.get("/health").is_success
+
+        wait_until(is_ready, "whisper-server to start")
+
+    def cpu_seconds(self):
+        return psutil.Process(self.process.pid).cpu_times().user
+
+
+def recording(path):
+    """Its bytes and its seconds."""
+    subprocess.run([programs.flite(), "-voice", "slt", "-t", SENTENCE, "-o", path], check=True)
+    with wave.open(str(path)) as spoken:
+        return path.read_bytes(), spoken.getnframes() / spoken.getframerate()
+
+
+def test_a_transcription_outlives_its_server_and_a_check_finds_the_other_well(lab):
+    servers = {"first": Whisper(lab), "second": Whisper(lab)}
+    target = {"model": "whisper-tiny", "price": {"per_minute": 0.006}}
+    config = {
+        "providers": {name: {"base_url": f"http://127.0.0.1:{it.port}/v1"} for name, it in servers.items()},
+        "targets": {name: {"provider": name, **target} for name in servers},
+        "routes": {"whisper-1": list(servers)},
+    }
+    transcriptions = lab.gateway(config).openai().audio.transcriptions.with_raw_response
+    audio, seconds = recording(lab.directory / "speech.wav")
+
+    def transcribe():
+        return transcriptions.create(model="whisper-1", file=("speech.wav", audio), response_format="verbose_json")
+
+    usual = transcribe()
+    print(f"heard: {usual.parse().text!r}")
+    assert usual.headers["x-fusebox-target"] == "first"
+    assert all(word in usual.parse().text.lower() for word in WORDS)
+    idle = servers["first"].cpu_seconds()
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(transcribe)
+        wait_until(lambda: servers["first"].cpu_seconds() > idle + 0.1, "the first server to be at work")
+        servers["first"].process.kill()
+        rescued = pending.result()
+    assert rescued.headers["x-fusebox-target"] == "second"
+    assert rescued.headers["x-fusebox-failover"] in ("first=reset", "first=connect")
+    assert rescued.parse().text == usual.parse().text
+    assert abs(float(rescued.headers["x-fusebox-cost-usd"]) - seconds / 10_000) < 1e-5
+
+    config["targets"]["second"]["check_every"] = "1s"
+    checked = lab.gateway(config)
+    wait_until(lambda: checked.stat("fusebox_checks_total", target="second", outcome="ok"), "a check to be answered")
