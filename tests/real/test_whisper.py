@@ -12,8 +12,8 @@ from harness import ROOT, free_port, programs, wait_until
 from harness.system import environment, http_client, release_ports, stop
 
 MODEL = ROOT / ".tools/real/whisper.bin"
-SENTENCE = "The weather is good today. Please close the door and open the window."
-WORDS = ["weather", "today", "door", "window"]
+SENTENCE = "The weather is good today. Please open the window this morning."
+WORDS = ["weather", "today", "window", "morning"]
 
 
 class Whisper:
@@ -23,6 +23,8 @@ class Whisper:
         release_ports()
         argv = [programs.whisper_server(), "--model", MODEL, "--host", "127.0.0.1", "--port", self.port]
         argv += ["--threads", 1, "--inference-path", "/v1/audio/transcriptions"]
+        # The model then encodes 8 seconds of sound, not 30, which takes a portable build half a minute.
+        argv += ["--audio-ctx", 400]
         log = lab.directory / f"whisper-{self.port}.log"
         with log.open("wb") as output:
             self.process = subprocess.Popen([*map(str, argv)], env=environment(), stdout=output, stderr=output)
