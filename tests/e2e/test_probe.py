@@ -9,6 +9,7 @@ import zlib
 import pytest
 
 from harness import chain, fault, fusebox
+from harness.tasks import Conduct, TaskProvider
 from harness.vendors.model import Account, Answer, Call, Refusal
 from harness.vendors.server import Vendor
 
@@ -217,3 +218,22 @@ def test_a_vendor_that_is_only_named_is_probed_with_its_usual_key(lab):
 def test_a_misspelt_target_is_refused(lab):
     result, _ = probe(lab, chain(lab.dead_provider("a")), "--target", "b")
     assert (result.returncode, result.stderr) == (1, 'fusebox: --target: there is no target "b"\n')
+
+
+def test_a_model_for_a_task_gets_one_small_request_and_nothing_dear_is_made(lab):
+    well, hollow = TaskProvider(lab, "well"), TaskProvider(lab, "hollow")
+    hollow.conduct = Conduct(200, "application/json", [b"{}"])
+    models = ["whisper-1", "bge-reranker-v2-m3", "omni-moderation-latest", "tts-1", "gpt-image-1"]
+    routes = {model: [f"well/{model}"] for model in models} | {"whisper-1": ["well/whisper-1", "hollow/whisper-1"]}
+    providers = {it.name: {"base_url": it.url} for it in (well, hollow)}
+    result, tables = probe(lab, {"providers": providers, "routes": routes})
+    assert result.returncode == 1
+    replies = {heading.split()[0]: {api: cells[1] for api, cells in rows.items()} for heading, rows in tables.items()}
+    assert replies == {
+        "hollow/whisper-1": {"transcriptions": "FAILED"},
+        "well/whisper-1": {"transcriptions": "ok"},
+        "well/bge-reranker-v2-m3": {"rerank": "ok"},
+        "well/omni-moderation-latest": {"moderations": "ok"},
+    }
+    assert sorted(call.path for call in well.calls) == ["/v1/audio/transcriptions", "/v1/moderations", "/v1/rerank"]
+    assert all(f"well/{model} is not probed" in result.stderr for model in models[3:])

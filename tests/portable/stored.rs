@@ -9,6 +9,7 @@ use fusebox::billing::{Account, ReportedCost};
 use fusebox::breaker::{
     Breaker, BreakerHistory, Calls, ClientRest, Gate, Maintenances, ModelPlaces, Observed, Rejections, Stalls,
 };
+use fusebox::config::Api;
 use fusebox::conversations::{Block, IndexEntry, RingHead};
 use fusebox::fit::lessons::Lesson;
 use fusebox::fleet::{BreakerSync, CounterLedger, Link, MaintenanceSync, SyncProgress};
@@ -89,6 +90,7 @@ fn format_1_opens_whole() {
     assert_opens::<Vec<ClientRest>>("client_rests");
     assert_opens::<RingHead>("conversations_head");
     assert_opens::<Vec<IndexEntry>>("conversations_index");
+    assert_opens::<Vec<Api>>("apis");
 }
 
 /// A secret has no `Debug`.

@@ -1,12 +1,8 @@
 """A real llama-server with a tiny model."""
 
-import subprocess
-from contextlib import suppress
+import server
 
-import httpx2
-
-from harness import ROOT, free_port, programs, wait_until
-from harness.system import environment, http_client, stop
+from harness import ROOT, free_port, programs
 
 MODEL = ROOT / ".tools/real/model.gguf"
 
@@ -16,16 +12,5 @@ class Llama:
 
     def __init__(self, lab, *flags):
         self.port = free_port()
-        argv = [programs.llama_server(), "--model", MODEL, "--host", "127.0.0.1", "--port", self.port, "--offline"]
-        argv += ["--threads", 1, "--parallel", 1, "--ctx-size", 1024, "--temp", 0, *flags]
-        log = lab.directory / f"llama-{self.port}.log"
-        with log.open("wb") as output:
-            self.process = subprocess.Popen([*map(str, argv)], env=environment(), stdout=output, stderr=output)
-        lab.on_exit(lambda: stop(self.process))
-
-        def is_ready():
-            assert self.process.poll() is None, log.read_text()
-            with suppress(httpx2.TransportError), http_client(f"http://127.0.0.1:{self.port}") as client:
-                return client.get("/health").is_success
-
-        wait_until(is_ready, "llama-server to start")
+        usual = ["--offline", "--parallel", 1, "--ctx-size", 1024, "--temp", 0]
+        self.process = server.start(lab, programs.llama_server(), MODEL, self.port, *usual, *flags)

@@ -3,13 +3,12 @@
 import subprocess
 import wave
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import httpx2
 import psutil
+import server
 
 from harness import ROOT, free_port, programs, wait_until
-from harness.system import environment, http_client, release_ports, stop
+from harness.system import release_ports
 
 MODEL = ROOT / ".tools/real/whisper.bin"
 SENTENCE = "The weather is good today. Please open the window this morning."
@@ -21,21 +20,9 @@ class Whisper:
         self.port = free_port()
         # whisper-server binds without SO_REUSEADDR, so it cannot take a port that is still held for it.
         release_ports()
-        argv = [programs.whisper_server(), "--model", MODEL, "--host", "127.0.0.1", "--port", self.port]
-        argv += ["--threads", 1, "--inference-path", "/v1/audio/transcriptions"]
-        # The model then encodes 8 seconds of sound, not 30, which takes a portable build half a minute.
-        argv += ["--audio-ctx", 400]
-        log = lab.directory / f"whisper-{self.port}.log"
-        with log.open("wb") as output:
-            self.process = subprocess.Popen([*map(str, argv)], env=environment(), stdout=output, stderr=output)
-        lab.on_exit(lambda: stop(self.process))
-
-        def is_ready():
-            assert self.process.poll() is None, log.read_text()
-            with suppress(httpx2.TransportError), http_client(f"http://127.0.0.1:{self.port}") as client:
-                return client.get("/health").is_success
-
-        wait_until(is_ready, "whisper-server to start")
+        # The model encodes 8 seconds of sound, not the usual 30, which take a portable build half a minute.
+        flags = ["--audio-ctx", 400, "--inference-path", "/v1/audio/transcriptions"]
+        self.process = server.start(lab, programs.whisper_server(), MODEL, self.port, *flags)
 
     def cpu_seconds(self):
         return psutil.Process(self.process.pid).cpu_times().user
