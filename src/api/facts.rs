@@ -155,6 +155,11 @@ impl ApiFacts {
         needs_event_names: false,
     };
 
+    /// False for embeddings and for tasks, which have no output limit and no reasoning.
+    pub(crate) fn writes_text(&self) -> bool {
+        !self.usage.has_no_output && !self.limit_names.is_empty()
+    }
+
     /// Each operation with its path.
     pub(crate) fn paths(&self) -> impl Iterator<Item = (Operation, &'static str)> {
         let own = Some((Operation::Generate, self.path)).filter(|_| !self.path.is_empty());

@@ -117,6 +117,11 @@ pub trait Protocol {
     /// Changes what the recipient would refuse in a history that passes through, which others may have written.
     fn adapt_history(&self, _fields: &mut Fields, _to: &Recipient) {}
 
+    /// False where the request's other settings would make `thinking` invalid.
+    fn admits_thinking(&self, _fields: &Fields) -> bool {
+        true
+    }
+
     /// Changes what depends on the output limit, after that was lowered.
     fn fit_within_limit(&self, _fields: &mut Fields) {}
 

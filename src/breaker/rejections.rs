@@ -38,6 +38,17 @@ pub struct Rejections {
 }
 
 impl Rejections {
+    /// `has_answered` says whether the target has answered since the first of them.
+    fn add(&mut self, request: u32, has_answered: bool, now: Now) {
+        if self.requests.is_empty() || has_answered {
+            self.requests.clear();
+            self.since = now.ms;
+        }
+        if self.requests.len() < DIFFERENT_REQUESTS && !self.requests.contains(&request) {
+            self.requests.push(request);
+        }
+    }
+
     fn calls_for_check(&self, now: Now) -> bool {
         self.requests.len() >= DIFFERENT_REQUESTS
             || (!self.requests.is_empty() && now.ms >= self.since + SAME_REQUEST_FOR)
@@ -99,13 +110,7 @@ impl TargetHandle {
             if has_answered_since(record.down_at) {
                 record.down.clear();
             }
-            if record.requests.is_empty() || has_answered_since(record.since) {
-                record.requests.clear();
-                record.since = now.ms;
-            }
-            if record.requests.len() < DIFFERENT_REQUESTS && !record.requests.contains(&request) {
-                record.requests.push(request);
-            }
+            record.add(request, has_answered_since(record.since), now);
             let rejected = (api, self.config.model.clone());
             let enough = if self.config.passes_model { MODELS_DOWN } else { 1 };
             let is_down = record.down.len() >= enough || record.down.contains(&rejected);
@@ -115,6 +120,15 @@ impl TargetHandle {
         let (is_down, calls_for_check) = noted.unwrap_or_default();
         log.wants_check.set(calls_for_check && !is_down);
         is_down
+    }
+
+    /// The same in an API where no check can decide. Returns whether the target may be rejecting everything.
+    pub(crate) fn note_unchecked_rejection(&self, request: u32, now: Now) -> bool {
+        let noted = self.state.rejections.update(|record| {
+            record.add(request, self.state.whole.gave_output_since(record.since), now);
+            record.calls_for_check(now)
+        });
+        noted.unwrap_or_default()
     }
 
     /// Whether this model's requests and checks have all been rejected, and no other model has answered since.

@@ -41,7 +41,16 @@ pub(super) fn embeds(name: &str) -> bool {
     name.to_ascii_lowercase().contains("embed")
 }
 
-/// A name that holds one of a task's words, between signs or at its ends.
+/// Whether the name holds one of these words, between signs or at its ends.
+fn has_word(name: &str, words: &str) -> bool {
+    let name = format!("-{}-", name.to_ascii_lowercase().replace(|sign: char| !sign.is_ascii_alphabetic(), "-"));
+    words.split(' ').any(|word| name.contains(&format!("-{word}-")))
+}
+
+pub fn is_for_video_or_realtime(name: &str) -> bool {
+    has_word(name, "realtime sora veo")
+}
+
 pub(crate) fn task(name: &str) -> Option<Task> {
     const WORDS: [(Task, &str); 5] = [
         (Task::Rerank, "rerank reranker"),
@@ -50,9 +59,7 @@ pub(crate) fn task(name: &str) -> Option<Task> {
         (Task::Transcriptions, "whisper transcribe asr stt"),
         (Task::Images, "gpt-image dall-e dalle imagen flux sdxl stable-diffusion"),
     ];
-    let name = format!("-{}-", name.to_ascii_lowercase().replace(|sign: char| !sign.is_ascii_alphabetic(), "-"));
-    let has_word = |words: &str| words.split(' ').any(|word| name.contains(&format!("-{word}-")));
-    WORDS.into_iter().find(|(_, words)| has_word(words)).map(|(task, _)| task)
+    WORDS.into_iter().find(|(_, words)| has_word(name, words)).map(|(task, _)| task)
 }
 
 pub(crate) fn is_claude(name: &str) -> bool {

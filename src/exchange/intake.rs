@@ -311,6 +311,7 @@ impl Intake {
         }
         let name = excerpt(request.model().unwrap_or_default());
         Err(match model {
+            None if name.is_empty() => Refusal::invalid(format!("The route {:?} needs a \"model\".", route.name)),
             None => Refusal::new(404, "model_not_found", format!("{name:?} is not the name of a model.")),
             Some(_) => Refusal::unpriced(&name),
         })
@@ -331,9 +332,10 @@ impl Intake {
             }
             NoTarget::WithinTheCost => {
                 let limit = usd_text(self.head.max_cost.unwrap_or(0));
+                let has_limit = request.protocol().facts().writes_text();
+                let advice = if has_limit { " A lower output limit lowers the worst case." } else { "" };
                 let message = format!(
-                    "No target of the route {name:?} is known to cost ${limit} or less for this request. \
-                     A lower output limit lowers the worst case."
+                    "No target of the route {name:?} is known to cost ${limit} or less for this request.{advice}"
                 );
                 Refusal::new(402, "cost_limit_exceeded", message)
             }

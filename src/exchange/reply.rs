@@ -149,7 +149,8 @@ fn read_whole(
 ) -> ReplyProgress {
     let wants_events = request.body.is_stream() && !attempt.decoder.is_audio();
     // A stream is known by its first byte, since some servers label theirs wrongly.
-    if wants_events && status == 200 && !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
+    let is_json = || matches!(body.trim_ascii_start().first(), Some(b'{' | b'['));
+    if wants_events && status == 200 && !is_json() && !request.body.is_plain_answer(&attempt.headers, body) {
         return read_whole_stream(attempt, request, client, body, now);
     }
     let target = &attempt.candidate.target.config;
@@ -164,7 +165,7 @@ fn read_whole(
             ReplyProgress::Answer { usage: cost::worst_usage(&request.body, target, attempt.plan.cap()), replacement }
         }
         Verdict::Answer(usage) if !wants_events => ReplyProgress::Answer { usage, replacement },
-        Verdict::Answer(usage) => match attempt.decoder.as_stream(body, &request.body) {
+        Verdict::Answer(usage) => match attempt.decoder.as_stream(&attempt.headers, body, &request.body) {
             Some(events) => read_whole_stream(attempt, request, client, &events, now),
             None => AttemptError { usage: Some(usage), ..AttemptError::new(Reason::ProviderError) }.into(),
         },

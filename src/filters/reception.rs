@@ -103,6 +103,8 @@ fn not_found(mount: &Mount, path: &str, headers: &Headers) -> Reply {
         "Files and batches stay at one provider and cannot fail over, so call that provider for them.".to_owned()
     } else if api == Api::Gemini {
         "Of Gemini's API it has generateContent, its stream, countTokens and the list of models.".to_owned()
+    } else if path.ends_with("/images/variations") {
+        "Of the API for images it has generations and edits.".to_owned()
     } else {
         format!("Its base URL ends in {}/v1.", mount.prefix)
     };

@@ -18,7 +18,10 @@ pub fn apis_to_check(target: &Target, used: &[Api]) -> Vec<Api> {
     let served = || APIS.into_iter().filter(|api| target.serves(*api));
     let is_unknown = !target.passes_model && !target.catalog.is_for_text;
     let by_use = used.first().filter(|_| is_unknown && used.iter().all(|api| api.task().is_some())).copied();
-    if let Some(api) = target.task().map(Api::of_task).or(by_use).filter(|api| target.serves(*api)) {
+    let of_task = target.task().map(Api::of_task).or(by_use).filter(|api| target.serves(*api));
+    // A model for text may have a task's word in its name.
+    let is_guess = target.catalog.task.is_some() && !target.catalog.is_listed && target.unit_price().is_none();
+    if let Some(api) = of_task.filter(|_| !is_guess) {
         return vec![api];
     }
     let has_text = served().any(|api| api.task().is_none());
@@ -28,6 +31,10 @@ pub fn apis_to_check(target: &Target, used: &[Api]) -> Vec<Api> {
         let facts = protocol(*api).facts();
         (target.catalog.embeds && *api != Api::Embeddings, facts.check_rank, facts.check_members.is_some())
     });
+    if let Some(api) = of_task.filter(|api| !has_text || used.is_empty() || used.contains(api)) {
+        apis.retain(|other| other.task().is_none());
+        apis.insert(0, api);
+    }
     apis
 }
 

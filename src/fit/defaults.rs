@@ -14,6 +14,9 @@ pub(super) fn apply_defaults(fields: &mut Fields, request: &Request, api: Api, p
     let facts = protocol(api).facts();
     let mut is_changed = false;
     for (name, value) in params.default.iter().filter(|(name, _)| !request.decides(name)) {
+        if !has_place(name, api, fields) {
+            continue;
+        }
         let value = value.to_string();
         match (name.as_str(), facts.layout.effort, facts.limit_names.last()) {
             (EFFORT, [outer, inner], _) => fields.set(outer, with(fields.get(outer), &[(inner, &value)])),
@@ -24,6 +27,16 @@ pub(super) fn apply_defaults(fields: &mut Fields, request: &Request, api: Api, p
         is_changed = true;
     }
     is_changed
+}
+
+/// One target may serve a vendor's every model, so the settings of conversations stay out of other work.
+fn has_place(name: &str, api: Api, fields: &Fields) -> bool {
+    let writes_text = protocol(api).facts().writes_text();
+    match name {
+        "thinking" => writes_text && protocol(api).admits_thinking(fields),
+        "temperature" => writes_text || api == Api::Transcriptions,
+        _ => writes_text || !(name == EFFORT || name == "top_p" || LIMIT_NAMES.contains(&name)),
+    }
 }
 
 impl Request {

@@ -37,7 +37,7 @@ pub(crate) struct OutputBounds {
 impl Request {
     pub(crate) fn output_bounds(&self, target: &Target) -> OutputBounds {
         let facts = self.protocol().facts();
-        if facts.usage.has_no_output || facts.limit_names.is_empty() || self.operation() == Operation::CountTokens {
+        if !facts.writes_text() || self.operation() == Operation::CountTokens {
             return OutputBounds::default();
         }
         let mut fields = self.body().fields();

@@ -99,7 +99,9 @@ pub(super) fn apply_settings(
             }
         }
     }
-    for name in &params.drop {
+    // SDKs write a form's lists so.
+    let lists = params.drop.iter().filter(|_| request.form_type().is_some()).map(|name| format!("{name}[]"));
+    for name in params.drop.iter().chain(&Vec::from_iter(lists)) {
         if !fields.get(name).is_null() {
             changes.dropped(name);
         }

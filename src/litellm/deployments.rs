@@ -15,11 +15,12 @@ const TOKEN_PRICES: [(&str, &str); 4] = [
     ("cached_input", "cache_read_input_token_cost"),
     ("cache_write", "cache_creation_input_token_cost"),
 ];
-/// Each with what LiteLLM's price is multiplied by. Where a file has two for one, the later counts.
-const UNIT_PRICES: [(&str, &str, f64); 5] = [
+/// Each with what LiteLLM's price is multiplied by. Where a file has two for one, the higher counts.
+const UNIT_PRICES: [(&str, &str, f64); 6] = [
     ("per_image", "input_cost_per_image", 1.0),
     ("per_image", "output_cost_per_image", 1.0),
     ("per_minute", "input_cost_per_second", 60.0),
+    ("per_minute", "output_cost_per_second", 60.0),
     ("per_million_characters", "input_cost_per_character", 1e6),
     ("per_request", "input_cost_per_query", 1.0),
 ];
@@ -177,7 +178,9 @@ fn own_price(section: &mut Section, task: Option<Task>) -> Option<Value> {
     let mut price = json!({});
     for (ours, theirs, times) in of_tokens.chain(UNIT_PRICES.into_iter().filter(|(ours, ..)| is_of_task(ours))) {
         // Rounded to the nanodollar, so that 3e-06 does not become 2.9999999999999996.
-        set(&mut price, ours, section.take(theirs, number).map(|each| (each * times * 1e9).round() / 1e9));
+        let written = section.take(theirs, number).map(|each| (each * times * 1e9).round() / 1e9);
+        let other = price.get(ours).and_then(Value::as_f64);
+        set(&mut price, ours, written.map(|written| written.max(other.unwrap_or(written))));
     }
     Some(price).filter(|price| *price != json!({}))
 }

@@ -259,9 +259,11 @@ impl Providers {
         let path =
             CALL_PATHS.into_iter().fold(endpoint.path.trim_end_matches('/'), |path, end| path.trim_end_matches(end));
         let is_google = endpoint.host.ends_with(".googleapis.com");
+        // LiteLLM's address for Gemini may go on to name the model.
+        let path = path.split_once("/models").filter(|_| kind == "gemini").map_or(path, |(base, _)| base);
         // For these, LiteLLM takes the server's root, or the URL of another API than the one that Fusebox starts from.
         let version_path = match vendor {
-            "anthropic" | "ollama" | "ollama_chat" if !path.ends_with("/v1") => "/v1",
+            "anthropic" | "jina_ai" | "ollama" | "ollama_chat" if !path.ends_with("/v1") => "/v1",
             "cohere" if !path.ends_with("/v1") && !path.ends_with("/v2") => "/v2",
             "gemini" if is_google && path.is_empty() => "/v1beta/openai",
             "gemini" if is_google && !path.ends_with("/openai") => "/openai",

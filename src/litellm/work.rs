@@ -39,6 +39,8 @@ const WITHOUT_CONVERSATIONS: [&str; 3] = ["cohere", "infinity", "jina_ai"];
 /// Bedrock has their models only in APIs of its own.
 const MAKERS_WITHOUT_CHAT: [&str; 5] = ["amazon.", "ai21.", "cohere.", "meta.", "stability."];
 
+const IF_MISJUDGED: &str = "; if the model's name misleads, give its mode";
+
 /// Returns the deployment's API, unless it is for conversations in any. Its provider gets the `apis` that it needs.
 pub(super) fn settle(provider: &mut Value, vendor: &str, model: &str, mode: &str) -> Result<Option<Api>, SkipReason> {
     let kind: Kind =
@@ -47,6 +49,9 @@ pub(super) fn settle(provider: &mut Value, vendor: &str, model: &str, mode: &str
     let by_name = known.task.map(Api::of_task).or(known.embeds.then_some(Embeddings));
     let api = match MODES.into_iter().find(|(name, _)| *name == mode) {
         Some((_, api)) => api,
+        None if mode.is_empty() && names::is_for_video_or_realtime(model) => {
+            return Err(format!("Fusebox does not serve video or realtime audio{IF_MISJUDGED}"));
+        }
         None if mode.is_empty() => by_name,
         None => return Err(format!("Fusebox does not serve the mode {mode:?}")),
     };
@@ -73,7 +78,8 @@ pub(super) fn settle(provider: &mut Value, vendor: &str, model: &str, mode: &str
         }
         Some(Responses) | None => Ok(None),
         Some(api) if !served.contains(&api) => {
-            Err(format!("{vendor} has no API for {} that Fusebox could pass requests on to", api.label()))
+            let advice = if mode.is_empty() { IF_MISJUDGED } else { "" };
+            Err(format!("{vendor} has no API for {} that Fusebox could pass requests on to{advice}", api.label()))
         }
         Some(api) => {
             // Where its name does not show its task, this tells the gateway how to check it.

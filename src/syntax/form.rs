@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use futures_util::{FutureExt, stream};
 use multer::{Field, Multipart};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::draft::Draft;
@@ -22,7 +22,9 @@ const LONGEST_LABEL: usize = 1024;
 const LONGEST_FIELD: usize = 4096;
 /// The one key of the object that stands for a file.
 const FILE_NUMBER: &str = "$file";
-const ENDS_QUOTATION: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
+/// Some parsers look for parameters even inside quotation marks.
+const IN_FILE_NAMES: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b';').add(b'=');
+const IN_NAMES: &AsciiSet = &IN_FILE_NAMES.add(b' ');
 
 /// Has no `Debug`, so that a file cannot end up in a log.
 #[derive(Default)]
@@ -41,9 +43,9 @@ pub(crate) struct File {
 impl Form {
     /// Returns the fields too. A name that is repeated stays so. The error is the message of a 400.
     pub fn read(content_type: &str, body: Vec<u8>) -> Result<(Self, String), String> {
-        let boundary = multer::parse_boundary(content_type).map_err(|_| {
-            "the content-type names no valid boundary; leave that header to the code that writes the form".to_owned()
-        })?;
+        let boundary = parameter(content_type, "boundary")
+            .filter(|boundary| !boundary.is_empty())
+            .ok_or("the content-type names no valid boundary; leave that header to the code that writes the form")?;
         let parts = Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary);
         let mut form = Self::default();
         // The whole body is there, so nothing is waited for.
@@ -61,7 +63,11 @@ impl Form {
             if labels.into_iter().flatten().any(|label| label.len() > LONGEST_LABEL) {
                 return Err(malformed(&format!("a part has a header of over {LONGEST_LABEL} bytes")));
             }
-            let name = quoted(part.name().ok_or_else(|| malformed("a part has no name in UTF-8"))?);
+            let encoding = part.headers().get("content-transfer-encoding").map(|name| name.as_bytes());
+            if encoding.is_some_and(|name| !name.ends_with(b"bit") && !name.eq_ignore_ascii_case(b"binary")) {
+                return Err(malformed("a part has a Content-Transfer-Encoding; send its bytes as they are"));
+            }
+            let name = quoted(part.name().ok_or_else(|| malformed("a part has no name=\"…\", spelt so and in UTF-8"))?);
             let data = part.chunk().await.map_err(unreadable)?.unwrap_or_default();
             let file_name = file_name(&part);
             let is_field = file_name.is_none() && data.len() <= LONGEST_FIELD;
@@ -122,14 +128,14 @@ impl Form {
     }
 
     fn write_part(&self, name: &str, value: Json, draft: &mut Draft) {
-        draft.push(format!("Content-Disposition: form-data; name=\"{}\"", escape(name)).as_bytes());
+        draft.push(format!("Content-Disposition: form-data; name=\"{}\"", escape(name, IN_NAMES)).as_bytes());
         let number = value.get(FILE_NUMBER).count().and_then(|number| usize::try_from(number).ok());
         let Some(file) = number.and_then(|number| self.files.get(number)) else {
             draft.push(b"\r\n\r\n");
             return draft.push(value.string().as_deref().unwrap_or(value.raw()).as_bytes());
         };
         if let Some(name) = &file.name {
-            draft.push(format!("; filename=\"{}\"", escape(name)).as_bytes());
+            draft.push(format!("; filename=\"{}\"", escape(name, IN_FILE_NAMES)).as_bytes());
         }
         if let Some(content_type) = &file.content_type {
             draft.push(b"\r\nContent-Type: ");
@@ -145,22 +151,26 @@ fn boundary(seed: u64) -> String {
 }
 
 /// As browsers do, it leaves letters outside ASCII as they are.
-fn escape(label: &str) -> String {
+fn escape(label: &str, signs: &'static AsciiSet) -> String {
     let escape_letter = |letter: &str| match letter.is_ascii() {
-        true => utf8_percent_encode(letter, ENDS_QUOTATION).to_string(),
+        true => utf8_percent_encode(letter, signs).to_string(),
         false => letter.to_owned(),
     };
     label.split_inclusive(|_| true).map(escape_letter).collect()
 }
 
-/// A name that is not plain UTF-8 keeps only its extension, by which providers tell the format.
+/// A header's parameter that holds no `;`. People leave out the quotation marks that MIME's grammar asks for.
+fn parameter<'h>(header: &'h str, name: &str) -> Option<&'h str> {
+    let mut parameters = header.split(';').filter_map(|parameter| parameter.split_once('='));
+    parameters.find(|(own, _)| own.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim().trim_matches('"'))
+}
+
+/// Providers tell the format by its extension, so bytes that are not UTF-8 are replaced, and the rest is kept.
 fn file_name(part: &Field) -> Option<String> {
-    part.file_name().map(str::to_owned).or_else(|| {
-        let disposition = String::from_utf8_lossy(part.headers().get("content-disposition")?.as_bytes());
-        let (_, written) = disposition.split_once("; filename").or_else(|| disposition.split_once(";filename"))?;
-        let extension = written.rsplit_once('.').map_or("", |(_, end)| end);
-        Some(format!("file.{}", extension.chars().take_while(char::is_ascii_alphanumeric).collect::<String>()))
-    })
+    let disposition = String::from_utf8_lossy(part.headers().get("content-disposition")?.as_bytes());
+    let encoded = parameter(&disposition, "filename*").and_then(|value| value.splitn(3, '\'').last());
+    let decoded = encoded.map(|name| percent_decode_str(name).decode_utf8_lossy().into_owned());
+    decoded.or_else(|| part.file_name().or(parameter(&disposition, "filename")).map(str::to_owned))
 }
 
 fn malformed(problem: &str) -> String {

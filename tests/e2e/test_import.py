@@ -223,7 +223,9 @@ def test_a_teams_speech_images_rerank_and_moderation_are_imported_and_fail_over(
     at_azure = {"api_base": a.url.removesuffix("/v1"), "api_version": "2025-04-01-preview"}
     models = [
         entry("whisper", "whisper-1", api_base=a.url),
-        entry("whisper-2", "groq/whisper-large-v3", api_base=b.url, input_cost_per_second=0.001),
+        entry(
+            "whisper-2", "groq/whisper-large-v3", api_base=b.url, input_cost_per_second=0, output_cost_per_second=0.001
+        ),
         entry("tts", "tts-1", api_base=a.url),
         entry("tts-2", "hosted_vllm/ours", {"mode": "audio_speech"}, api_base=b.url, voice="anna"),
         entry("pictures", "azure/blue", {"mode": "image_generation"}, **at_azure),
@@ -268,6 +270,8 @@ def test_a_teams_speech_images_rerank_and_moderation_are_imported_and_fail_over(
         ("groq/any", "embedding", "groq has no API for embeddings"),
         ("deepinfra/Qwen/Qwen3-Reranker-8B", None, "deepinfra has no API for rerank"),
         ("cohere/command-r", None, "no conversations at cohere"),
+        ("openai/gpt-realtime-whisper", None, "video or realtime audio"),
+        ("ollama/flux-assistant", None, "if the model's name misleads, give its mode"),
         ("openai/sora-2", "video_generation", 'the mode "video_generation"'),
     ],
 )
@@ -293,6 +297,11 @@ GOOGLE = "https://generativelanguage.googleapis.com"
     [
         (entry("a", "gemini/m", api_base=GOOGLE, api_key="none"), {"base_url": f"{GOOGLE}/v1beta/openai"}),
         (entry("a", "gemini/m", api_base=f"{GOOGLE}/v1beta/", api_key="none"), {"base_url": f"{GOOGLE}/v1beta/openai"}),
+        (
+            entry("a", "gemini/m", api_base=f"{GOOGLE}/v1beta/models/m", api_key="none"),
+            {"base_url": f"{GOOGLE}/v1beta/openai"},
+        ),
+        (entry("a", "jina_ai/reranker", api_base="https://llm.example"), {"base_url": "https://llm.example/v1"}),
         (entry("a", "gemini/m", api_base="https://llm.example/v1beta"), {"apis": ["gemini"]}),
         (entry("a", "openai/m", {"mode": "responses"}), {"apis": ["responses"]}),
         (entry("a", "openai/responses/m"), {"apis": ["responses"]}),
@@ -326,7 +335,8 @@ def test_a_deployments_request_fields_reach_the_provider_unless_the_client_has_i
         assert gateway.chat(model, **fields).status_code == 200
         return a.requests()[-1].json
 
-    assert sent("thinks", temperature=0.2).items() >= {"thinking": budget}.items()
+    assert sent("thinks")["thinking"] == budget
+    assert "thinking" not in sent("thinks", temperature=0.2), "Claude refuses the two together"
     assert sent("old")["thinking"] == budget
     assert "thinking" not in sent("old", api="messages"), "the client's limit has no room for it"
     assert sent("new").items() >= {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}.items()

@@ -97,6 +97,8 @@ def test_other_routes_and_hosts_are_left_alone(behind_jwt):
     gateway, _, _, app = behind_jwt
     signed = {"authorization": f"Bearer {token()}", "cookie": "session=1"}
     assert gateway.http.get("/app", headers=signed).text == "the app"
+    for path in ["/v2/moderations", "/v2/shop/v1/rerank", "/v1/shop/v1/messages/compact"]:
+        assert "The demo provider has no such path" in gateway.http.post(path, json={}, headers=signed).text
     for path, headers in [("/v2/chat/completions", signed), (PATHS["chat"], {"host": "other.example", **signed})]:
         reply = gateway.http.post(path, json=question(), headers=headers)
         assert text_of(reply) == app.answer

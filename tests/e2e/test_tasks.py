@@ -151,7 +151,7 @@ CALLS = [transcribe, translate, speak, draw, edit, moderate, rerank_with(cohere.
 def test_a_call_is_passed_on_and_fails_over(scene, call):
     failures = [error(503), Conduct(200, "application/json", [b'{"error": {"message": "Oops"}}'])]
     failures += [Conduct(200, "text/html", [b"<h1>Welcome</h1>"])]
-    failures += [Conduct(breaks_after=0)] if scene.mode != "filter_alone" else []
+    failures += [Conduct(breaks_after=0)] if scene.mode != "filter_alone" and call not in (draw, edit) else []
     for failure in [None, *failures]:
         scene.a.conduct = failure or Conduct()
         answerer = scene.b if failure else scene.a
@@ -165,6 +165,42 @@ def test_a_call_is_passed_on_and_fails_over(scene, call):
         assert (cost and float(cost)) == logged["cost_usd"]
     line = scene.line_of(reply)
     assert line.items() >= (logged | {"outcome": "failed_over", "target": target}).items()
+
+
+@pytest.mark.parametrize("mode", ["full", "drop_in"])
+def test_an_image_that_breaks_on_its_way_back_is_charged_and_not_made_again(scene):
+    patient = scene.sdk.with_options(max_retries=2)
+    half = b'{"data": [{"b64_json": "AAAA'
+    for conduct, is_stream in [
+        (Conduct(breaks_after=1, closes=True), False),
+        (Conduct(200, "application/json", [half]), False),
+        (Conduct(200, "text/event-stream", [b"data: " + half], breaks_after=1, closes=True), True),
+    ]:
+        scene.a.reset()
+        scene.a.conduct = conduct
+        with pytest.raises(openai.InternalServerError, match=r"502 .* no second one") as broken:
+            patient.images.generate(model="draw", prompt="A cat", stream=is_stream)
+        assert (len(scene.a.calls), scene.b.calls, scene.line_of(broken.value.response)["cost_usd"]) == (1, [], 0.04)
+
+
+def test_a_stream_of_two_images_may_end_after_one_but_not_break(scene):
+    image = b'data: {"type": "image_generation.completed", "b64_json": "AAAA"}\n\n'
+    scene.a.conduct = Conduct(200, "text/event-stream", [image])
+    assert len(list(scene.sdk.images.generate(model="draw", prompt="A cat", n=2, stream=True))) == 1
+    scene.a.conduct = Conduct(200, "text/event-stream", [image], breaks_after=1, closes=True, gate=threading.Event())
+    events = iter(scene.sdk.images.generate(model="draw", prompt="A cat", n=2, stream=True))
+    next(events)
+    scene.a.conduct.gate.set()
+    with pytest.raises(openai.APIError, match="broke off"):
+        next(events)
+
+
+def test_a_plain_transcript_becomes_the_events_that_were_asked_for(scene):
+    scene.a.conduct = Conduct(ignores_stream=True)
+    asked = {"model": "hear", "response_format": "text", "stream": "true"}
+    reply = scene.gateway.http.post("/v1/audio/transcriptions", data=asked, files={"file": FILE})
+    last = [json.loads(line[6:]) for line in reply.text.splitlines() if line.startswith("data: {")][-1]
+    assert (last["type"], last["text"]) == ("transcript.text.done", scene.a.words)
 
 
 def test_a_providers_refusal_goes_to_the_client_and_nothing_is_mended(scene):
@@ -329,6 +365,8 @@ def test_a_request_without_a_model_takes_its_tasks_route_or_the_vendors_default(
     sdk.images.generate(prompt="A cat")
     sdk.moderations.create(input="Hello")
     assert [call.fields["model"] for call in a.calls] == ["dall-e-3", "omni-moderation-latest"]
+    with pytest.raises(openai.BadRequestError, match='needs a "model"'):
+        sdk.post("/rerank", body={"query": "cats", "documents": []}, cast_to=object)
 
 
 def test_a_web_page_cannot_post_a_form(scene):

@@ -53,6 +53,8 @@ def test_a_transcription_outlives_its_server_and_a_check_finds_the_other_well(la
     print(f"heard: {usual.parse().text!r}")
     assert usual.headers["x-fusebox-target"] == "first"
     assert all(word in usual.parse().text.lower() for word in WORDS)
+    plain = transcriptions.create(model="whisper-1", file=("speech.wav", audio), response_format="text")
+    assert all(word in plain.parse().lower() for word in WORDS)
     idle = servers["first"].cpu_seconds()
     with ThreadPoolExecutor() as pool:
         pending = pool.submit(transcribe)

@@ -101,6 +101,10 @@ impl Protocol for Messages {
         history::each_signature(reply, visit);
     }
 
+    fn admits_thinking(&self, fields: &Fields) -> bool {
+        thinking::is_admitted(fields)
+    }
+
     fn fit_within_limit(&self, fields: &mut Fields) {
         thinking::fit_budget(fields);
     }

@@ -33,14 +33,24 @@ pub(crate) fn within_budget(fields: &mut Fields) -> bool {
     };
     // Half of the limit is left for the answer.
     let budget = fields.get("max_tokens").count().map_or(for_effort, |limit| for_effort.min(limit / 2));
-    let is_forced = matches!(fields.get("tool_choice").get("type").escaped(), "any" | "tool");
     fields.apply_patches("messages");
-    if budget < SMALLEST_BUDGET || is_forced || loop_lacks_thinking(fields.get("messages")) {
+    if budget < SMALLEST_BUDGET || forces_tool(fields) || loop_lacks_thinking(fields.get("messages")) {
         turn_off(fields);
     } else {
         fields.set("thinking", format!(r#"{{"type":"enabled","budget_tokens":{budget}}}"#));
     }
     true
+}
+
+fn forces_tool(fields: &Fields) -> bool {
+    matches!(fields.get("tool_choice").get("type").escaped(), "any" | "tool")
+}
+
+/// Claude does not think beside a forced tool, a prefill or sampling of the client's own.
+pub(crate) fn is_admitted(fields: &Fields) -> bool {
+    let is_below = |name, least| fields.get(name).number().is_some_and(|value| value < least);
+    let samples = is_below("temperature", 1.0) || is_below("top_p", 0.95) || !fields.get("top_k").is_null();
+    !samples && !forces_tool(fields) && !fields.get("messages").last().get("role").is("assistant")
 }
 
 /// With a budget, a tool loop that is under way must have opened with thinking.

@@ -1,7 +1,8 @@
-//! What a request in a task's API says of its units, and what a budget has to assume beyond that.
+//! What a request in a task's API says of its units, and what a budget or a wait has to assume beyond that.
 
 use crate::api::request::Request;
 use crate::catalog::Task;
+use crate::config::Millis;
 use crate::provider::units::Units;
 use crate::provider::usage::Usage;
 use crate::syntax::form::{File, Form};
@@ -20,6 +21,8 @@ const PACKED_BYTES_PER_SECOND: u64 = 4_000;
 const UNSEEN_SECONDS: u64 = 3_600;
 /// Cohere counts a search for each so many.
 const DOCUMENTS_PER_SEARCH: u64 = 100;
+const TIME_FOR_AN_IMAGE: Millis = 300_000;
+const TIME_FOR_A_HEARD_SECOND: Millis = 100;
 
 impl Request {
     /// `None` in an API of text.
@@ -38,17 +41,16 @@ impl Request {
         let mut units = Units { has_tokens: true, ..self.asked_units()? };
         let mut usage = Usage { input: self.estimated_input_tokens(), estimated: true, ..Usage::default() };
         let amount = units.amount.unwrap_or(0);
-        let files = || self.form().map_or(&[][..], Form::files).iter();
         match units.task {
             Task::Images => {
-                let media = files().count() as u64 * TOKENS_PER_INPUT_IMAGE;
+                let media = self.files().len() as u64 * TOKENS_PER_INPUT_IMAGE;
                 units.media_input = Some(media);
                 usage.input += media;
                 usage.output = amount.saturating_mul(TOKENS_PER_IMAGE);
             }
             Task::Speech => usage.output = amount.saturating_mul(SPOKEN_TOKENS_PER_CHARACTER),
             Task::Transcriptions => {
-                let seconds = files().map(likely_seconds).reduce(u64::saturating_add).unwrap_or(UNSEEN_SECONDS);
+                let seconds = self.recorded_seconds();
                 units.amount = Some(seconds * 1000);
                 usage.input += seconds * HEARD_TOKENS_PER_SECOND;
                 usage.output = seconds * WRITTEN_TOKENS_PER_SECOND;
@@ -61,6 +63,23 @@ impl Request {
             Task::Moderations => {}
         }
         Some((usage, units))
+    }
+
+    /// How long a sound provider may be silent, where that depends on the request far more than on the target's past.
+    pub(crate) fn time_for_its_work(&self) -> Millis {
+        match self.api().task() {
+            Some(Task::Images) => TIME_FOR_AN_IMAGE,
+            Some(Task::Transcriptions) => self.recorded_seconds() * TIME_FOR_A_HEARD_SECOND,
+            _ => 0,
+        }
+    }
+
+    fn files(&self) -> &[File] {
+        self.form().map_or(&[], Form::files)
+    }
+
+    fn recorded_seconds(&self) -> u64 {
+        self.files().iter().map(likely_seconds).reduce(u64::saturating_add).unwrap_or(UNSEEN_SECONDS)
     }
 }
 

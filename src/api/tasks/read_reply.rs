@@ -11,6 +11,10 @@ use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 
 /// Of a value that each image's event repeats.
 const LONGEST_REPEATED: usize = 1024;
+/// A longer reply is an answer in its vendor's own shape, such as speech in JSON.
+const LONGEST_ERROR: usize = 2048;
+/// How the events' names begin at the vendors that always send a last one.
+const KINDS_WITH_AN_END: [&str; 3] = ["transcript", "speech.", "image_"];
 
 pub(super) struct TaskReader {
     api: &'static TaskApi,
@@ -40,7 +44,7 @@ impl TaskReader {
 }
 
 impl ReplyReader for TaskReader {
-    /// Vendors name their events differently, but agree on how the last one's name ends. vLLM writes chat's chunks.
+    /// Vendors name their events differently, but agree on how a last one's name ends. vLLM writes chat's chunks.
     fn read_event<'a>(&mut self, event: Json<'a>, _detail: Detail) -> Option<ReplyReading<'a>> {
         let [error, kind, choices] = event.try_pick(["error", "type", "choices"])?;
         if error.is_set() || kind.is("error") {
@@ -49,10 +53,14 @@ impl ReplyReader for TaskReader {
         let is_last = [".done", ".completed"].iter().any(|end| kind.escaped().ends_with(end))
             || choices.first().get("finish_reason").is_set();
         let mut reading = ReplyReading::default();
-        reading.is_noise = !choices.is_array() && !kind.escaped().contains('.');
+        reading.is_noise = kind.is("ping") || !event.is_set();
         reading.has_output = !reading.is_noise;
+        let answer = 1 << self.finishes.min(u128::BITS - 1);
+        if choices.is_set() || KINDS_WITH_AN_END.iter().any(|start| kind.escaped().starts_with(start)) {
+            reading.choices = answer;
+        }
         if is_last {
-            reading.finished = 1 << self.finishes.min(u128::BITS - 1);
+            reading.finished = answer;
             self.finishes = self.finishes.saturating_add(1);
         }
         if is_last || self.finishes > 0 {
@@ -65,16 +73,20 @@ impl ReplyReader for TaskReader {
     }
 
     fn read_whole<'a>(&mut self, reply: Json<'a>, _detail: Detail) -> Option<ReplyReading<'a>> {
+        // Some rerankers send the bare list.
+        if self.api.task == Task::Rerank && reply.first().get("index").count().is_some() {
+            return Some(ReplyReading { has_output: true, ..ReplyReading::default() });
+        }
         let [error] = reply.try_pick(["error"])?;
         if error.is_set() {
             return Some(ReplyReading::failed(error));
         }
         let mut answers = self.api.answer_fields.iter().map(|name| reply.get(name));
         let answer = answers.find(|answer| answer.is_array() || answer.is_string()).unwrap_or_default();
-        // Silence has no words, and no documents have no ranks.
-        let may_be_empty = matches!(self.api.task, Task::Transcriptions | Task::Rerank);
-        let has_output = answer.is_set() || (may_be_empty && !answer.is_null());
-        if has_output && self.api.task == Task::Images {
+        // Silence has no words, no documents have no ranks, and a filter may hold back every image.
+        let may_be_empty = self.api.task != Task::Moderations;
+        let has_output = answer.is_set() || (may_be_empty && !answer.is_null()) || reply.raw().len() > LONGEST_ERROR;
+        if answer.is_array() && self.api.task == Task::Images {
             let mut images = 0;
             answer.each(|_| images += 1);
             self.units.amount = Some(images);

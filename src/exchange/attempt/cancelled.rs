@@ -1,4 +1,4 @@
-//! What an attempt has used if it is cancelled, and its provider never gets to say.
+//! What an attempt has used if it is cancelled or breaks, and its provider never gets to say.
 
 use super::state::{Attempt, AttemptState};
 use crate::billing::cost;
@@ -6,6 +6,7 @@ use crate::clock::Now;
 use crate::config::Millis;
 use crate::exchange::carrier::{Cancel, Carrier};
 use crate::exchange::request::ClientRequest;
+use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 
 /// How long a model may take to read its prompt. After that it is taken to be reasoning, or writing a whole reply.
@@ -14,6 +15,13 @@ const READS_PROMPT_WITHIN: Millis = 5_000;
 const TOKENS_PER_SECOND: u64 = 50;
 
 impl Attempt {
+    /// Whether it has failed only on the way back, so that its provider has done the work.
+    pub(crate) fn has_broken_in_its_reply(&self, reason: Reason) -> bool {
+        let is_opening = matches!(self.state(), AttemptState::Opening);
+        let is_break = matches!(reason, Reason::Reset | Reason::Timeout | Reason::BrokenStream);
+        matches!(self.status, Some(200..300)) && (self.decoder.has_part(is_opening) || (is_break && !is_opening))
+    }
+
     /// Whether only its usage is still to come, on a carrier that outlives the client.
     pub(crate) fn lacks_only_usage(&self, request: &ClientRequest) -> bool {
         let is_finished = matches!(self.state(), AttemptState::Streaming(_)) && self.decoder.all_finished();

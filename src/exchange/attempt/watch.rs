@@ -15,8 +15,6 @@ const FIRST_LOOK_IN_A_PAUSE: Millis = 5_000;
 const LOOK_EVERY: Millis = 500;
 /// A target that has answered a check is asked again this much later, while the call still waits.
 const OVERDUE_AGAIN_AFTER: Millis = 60_000;
-/// An image's time depends on its size and its quality, far more than on how its target is doing.
-const DEAR_CALL_STALLS_AFTER: Millis = 300_000;
 
 pub(super) struct Watch {
     /// `None` for an attempt whose wait says nothing about its target.
@@ -107,7 +105,7 @@ impl Attempt {
             true => (waits.until_overdue(), waits.until_stalled(is_stream)),
             false => (waits.longest_pause(), waits.longest_pause()),
         };
-        let until_stalled = until_stalled.max(if request.body.is_dear() { DEAR_CALL_STALLS_AFTER } else { 0 });
+        let until_stalled = until_stalled.max(request.body.time_for_its_work());
         if now.ms >= since + until_stalled && !watch.has_noted_stall {
             watch.has_noted_stall = self.handle().note_stall(source, since, is_stream, now);
         }

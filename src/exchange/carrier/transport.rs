@@ -54,9 +54,10 @@ impl Transport {
     }
 
     /// Opens the pipe where the request needs one. A stream gets it even while it waits, for its keep-alives.
-    /// A traced request needs it because only a lane can have a span of its own.
+    /// A traced request needs it because only a lane can have a span of its own, and a dear one because only a
+    /// lane shows whether a reply had begun when it broke.
     pub(crate) fn prepare(&mut self, client: &ClientRequest, may_hedge: bool, actions: &mut Vec<Action>) {
-        let wants_pipe = client.body.is_stream() || may_hedge || client.is_traced();
+        let wants_pipe = client.body.is_stream() || may_hedge || client.is_traced() || client.body.is_dear();
         if wants_pipe && client.gateway.topology().has_pipe && matches!(self.stage, TransportStage::Unrouted) {
             self.stage = TransportStage::OpeningPipe;
             actions.push(pipe::open(client));

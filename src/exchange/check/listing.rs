@@ -35,6 +35,10 @@ impl Check {
         if *status >= 400 && error.reason == Reason::Auth && !error.is_doubtful && target.answered_api().is_none() {
             return self.judge(AttemptError { is_doubtful: true, ..error }, Some(reply), gateway, now);
         }
+        // Any server may lack the list or fail at it, but these say that the provider itself is away.
+        if matches!(status, 502..=504) {
+            return self.judge(AttemptError { reason: Reason::Connect, ..error }, Some(reply), gateway, now);
+        }
         let settles_it = match target.breaker(now.ms).last_failure() {
             _ if self.ticket.is_for_silence => false,
             Some(Reason::Connect) => *status < 500,

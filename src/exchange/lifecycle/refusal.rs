@@ -55,12 +55,12 @@ impl Exchange {
             return self.failover.ask_again(candidate, mending);
         }
         let is_rejection = matches!(failure.fault, Fault::CallerError | Fault::ContextWindow | Fault::ContentFilter);
-        let is_down = is_rejection
-            && request.shows_health()
-            && is_own_work
-            && has_check_request(api)
-            && request.credential_for(attempt.target()).is_none()
-            && attempt.handle().note_rejection(self.failover.source().request, api, cx.now);
+        let is_evidence =
+            is_rejection && request.shows_health() && is_own_work && request.credential_for(attempt.target()).is_none();
+        let source = self.failover.source().request;
+        let is_down = is_evidence && has_check_request(api) && attempt.handle().note_rejection(source, api, cx.now);
+        let may_be_down =
+            is_evidence && !has_check_request(api) && attempt.handle().note_unchecked_rejection(source, cx.now);
         if is_down && failure.fault != Fault::ContentFilter {
             // With many models, it may be only this caller's.
             let is_doubtful = attempt.target().passes_model;
@@ -79,11 +79,18 @@ impl Exchange {
         if error.reason.is_outage() || self.response.has_output() {
             return self.fail(id, error, cx);
         }
-        self.rejected(id, failure.fault, error, said, cx);
+        self.rejected(id, (failure.fault, may_be_down), error, said, cx);
     }
 
     /// The target will not take this request. Either the next one is tried, or the client is told what this one said.
-    fn rejected(&mut self, id: AttemptId, fault: Fault, mut error: AttemptError, said: &[u8], cx: &mut EventContext) {
+    fn rejected(
+        &mut self,
+        id: AttemptId,
+        (fault, may_be_down): (Fault, bool),
+        mut error: AttemptError,
+        said: &[u8],
+        cx: &mut EventContext,
+    ) {
         let Some(attempt) = self.attempts.get(id) else { return };
         let rejection = body::rejection(attempt, &self.request, fault, said);
         // A fallback or a hedge may only be stricter than the target that the request was written for.
@@ -95,7 +102,8 @@ impl Exchange {
             // Nobody is to blame, but this is why the fallback does not help.
             attempt.reply.report(attempt.handle(), (&error, FailureWeight::None), Some(&self.log.request_id), cx.now);
         }
-        let tries_others = self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
+        let tries_others =
+            may_be_down || self.request.route.config.retry_rejected || self.response.rejection.is_actionable();
         let is_clients_mistake = is_invalid && is_first_choice && attempt.plan.judges_request();
         if fault == Fault::ContentFilter && self.attempts.pending().any(|other| other.id < id && other.is_stuck()) {
             // The target that was asked first may still answer, but refused content goes to no further one.

@@ -9,6 +9,7 @@ use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::{Cancel, Origin};
 use crate::exchange::context::EventContext;
 use crate::exchange::trace;
+use crate::gateway::Refusal;
 use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 use crate::routing::Outcome;
@@ -37,6 +38,11 @@ impl Exchange {
     /// Ends an attempt that gave the client nothing, and schedules another try of its target where one is due.
     pub(super) fn fail(&mut self, id: AttemptId, error: AttemptError, cx: &mut EventContext) {
         let Some(attempt) = self.attempts.get(id) else { return };
+        if self.request.body.is_dear() && attempt.has_broken_in_its_reply(error.reason) {
+            let usage = Some(attempt.decoder.usage(&self.request.body));
+            self.record_failure(id, AttemptError { usage, ..error }, cx);
+            return self.refuse_to_pay_twice(cx);
+        }
         if error.reason == Reason::Reset && attempt.met_closed_connection(cx.now.ms) {
             attempt.handle().state.connections.note_closed();
             self.failover.reconnect(attempt.candidate.clone(), cx);
@@ -60,6 +66,16 @@ impl Exchange {
             self.failover.put_first(candidate);
         } else if let Some((candidate, hint)) = retry {
             self.failover.retry(candidate, hint, cx);
+        }
+    }
+
+    /// A hedge that is under way may still answer.
+    fn refuse_to_pay_twice(&mut self, cx: &mut EventContext) {
+        self.failover.retain(|_| false);
+        if self.attempts.pending().next().is_none() {
+            let message = "The provider's reply broke off. It bills for the image, so no second one was asked for.";
+            let refusal = Refusal { is_final: true, ..Refusal::new(502, "reply_broken", message) };
+            self.reply(Outcome::Failed, refusal.reply(self.log.api), Some(refusal.code), None, cx);
         }
     }
 

@@ -28,8 +28,9 @@ impl Decoder {
         }
     }
 
-    /// The carrier has ended without the reply's end. In events, that shows by itself.
+    /// The carrier has ended without the reply's end. In events, that mostly shows by itself.
     pub(crate) fn note_reset(&mut self) {
+        self.was_reset = true;
         if self.is_audio && self.flow == Flow::Running {
             self.flow = Flow::Broken(Failure::BROKEN);
         }

@@ -85,6 +85,9 @@ pub struct Decoder {
     asked_units: Option<Units>,
     /// The reply is bytes, which are passed on unread.
     is_audio: bool,
+    was_reset: bool,
+    /// A whole reply has stopped in the middle of its JSON.
+    is_cut_short: bool,
 }
 
 impl Decoder {
@@ -119,6 +122,8 @@ impl Decoder {
             client_body: None,
             asked_units,
             is_audio: false,
+            was_reset: false,
+            is_cut_short: false,
         }
     }
 
@@ -214,6 +219,11 @@ impl Decoder {
         self.rules.must_call && self.flow == Flow::Finished && self.error_body.is_empty()
     }
 
+    /// Whether the provider has sent part of a whole reply or of a stream's opening, and no error.
+    pub(crate) fn has_part(&self, is_opening: bool) -> bool {
+        if is_opening { self.opening_bytes > 0 && self.error_body.is_empty() } else { self.is_cut_short }
+    }
+
     /// The error event that ended the stream, as a JSON body; empty if the stream failed without one.
     pub fn error_body(&self) -> &[u8] {
         &self.error_body
@@ -232,7 +242,11 @@ impl Decoder {
             return None;
         }
         let mut framer = std::mem::take(&mut self.framer);
-        let mut take = |frame: Option<&[u8]>, is_whole: bool| {
+        let mut take = |frame: Option<&[u8]>, is_whole: bool, is_end: bool| {
+            // A provider may make fewer images than it was asked for.
+            if is_end && self.asked_units.is_some() && !self.was_reset {
+                self.expected_choices = 1;
+            }
             let event = frame.map(SseEvent::read).unwrap_or_default();
             let meaning = &match frame {
                 Some(_) => meaning::of_event(&mut *self.reader, detail, &event),
@@ -244,12 +258,12 @@ impl Decoder {
             if self.flow == Flow::Running { Continue(()) } else { Break(None) }
         };
         let mut outcome = framer.feed(chunk, end, |frame| match frame {
-            SseFrame::Whole(frame) => take(Some(frame), true),
-            SseFrame::Last(frame) => take(Some(frame), false),
-            SseFrame::TooLarge => take(None, false),
+            SseFrame::Whole(frame) => take(Some(frame), true, false),
+            SseFrame::Last(frame) => take(Some(frame), false, false),
+            SseFrame::TooLarge => take(None, false, false),
         });
         if end && outcome.is_continue() {
-            outcome = take(None, false);
+            outcome = take(None, false, true);
         }
         self.framer = framer;
         outcome.break_value().flatten()
@@ -301,9 +315,10 @@ impl Decoder {
     /// The stream's last event has come. Some servers send that also when their model has died.
     fn end(&mut self) {
         // A server may well give fewer choices than it was asked for.
-        let lacks_finish = self.finished == 0 || self.begun & !self.finished != 0;
+        let has_open_answer = self.begun & !self.finished != 0;
+        let lacks_finish = self.finished == 0 || has_open_answer;
         let is_due = self.finish_due.after(self.has_call) || (self.is_call_bare && self.finish_due.after_text);
-        let is_cut = lacks_finish && (is_due || self.asked_units.is_some());
+        let is_cut = if self.asked_units.is_some() { has_open_answer } else { lacks_finish && is_due };
         self.flow = if is_cut { Flow::Broken(Failure::BROKEN) } else { Flow::Finished };
     }
 

@@ -10,7 +10,8 @@ use crate::provider::failure::Failure;
 use crate::provider::usage::Usage;
 use crate::stream::feed::AnswerFeed;
 use crate::stream::meaning;
-use crate::syntax::http::{Headers, has_media_type, is_compressed};
+use crate::syntax::fields::object;
+use crate::syntax::http::{Headers, is_compressed};
 use crate::syntax::json::{Json, quoted};
 use crate::translate::answer::{Answer, OnStep};
 use crate::translate::reader::{Detail, ReplyReading};
@@ -72,8 +73,12 @@ impl Decoder {
                 Failure::UNUSABLE
             }
             Some(reading) if reading.is_output() => return self.accept(request, reply, &reading, unix_ms),
-            _ if request.asks_for_plain_text() && !has_media_type(headers, "text/html") => {
-                return Verdict::Answer(self.usage(request));
+            _ if request.is_plain_answer(headers, body) => return Verdict::Answer(self.usage(request)),
+            // The provider has taken the work on, and names a job for it.
+            Some(_) if status == 202 && request.task_api().is_some() => return Verdict::Answer(self.usage(request)),
+            None if reply.is_object() => {
+                self.is_cut_short = true;
+                Failure::without_answer(provider, status, body)
             }
             // Some proxies put an error of their own shape in a 200. Only a configured rule can tell what it means.
             _ => Failure::without_answer(provider, status, body),
@@ -128,12 +133,10 @@ impl Decoder {
     }
 
     /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
-    pub(crate) fn as_stream(&mut self, whole: &[u8], request: &Request) -> Option<Vec<u8>> {
-        // It is complete, even with fewer images than were asked for.
-        if self.asked_units.is_some() {
-            self.expected_choices = 1;
-        }
-        self.protocol.as_stream(whole, request.operation())
+    pub(crate) fn as_stream(&self, headers: &Headers, whole: &[u8], request: &Request) -> Option<Vec<u8>> {
+        let as_json = || object(&[("text", &quoted(&String::from_utf8_lossy(whole)))]);
+        let of_plain = request.is_plain_answer(headers, whole).then(as_json);
+        self.protocol.as_stream(of_plain.as_ref().map_or(whole, String::as_bytes), request.operation())
     }
 
     /// The usage of a reply that is too large to read, from the report in its last bytes.

@@ -60,10 +60,12 @@ fn all_but_the_model_arrives_as_it_was_and_in_its_order() {
 fn a_part_is_read_as_each_client_writes_it() {
     for (written, sent) in [
         (&b"name=file; filename=a.wav; filename*=utf-8''a.wav"[..], "a.wav"),
-        (b"name=\"file\"; filename*=utf-8''r%C3%A9.mp3", "file.mp3"),
-        (b"name=\"file\"; filename=\"r\xe9union.m4a\"", "file.m4a"),
+        (b"name=\"file\"; filename*=utf-8''r%C3%A9.mp3", "ré.mp3"),
+        (b"name=file; filename=\"=?utf-8?B?w6kubXAz?=\"; filename*=utf-8''%C3%A9.mp3", "é.mp3"),
+        (b"name=file; FileName=\"a.mp3\"\r\nContent-Transfer-Encoding: binary", "a.mp3"),
+        (b"name=\"file\"; filename=\"r\xe9union.m4a\"", "r\u{fffd}union.m4a"),
         (b"filename=\"a.ogg\"; name=\"file\"", "a.ogg"),
-        (br#"name="file"; filename="a\"; name=\"model.wav""#, "a%22; name=%22model.wav"),
+        (br#"name="file"; filename="a\"; name=\"model.wav""#, "a%22%3B name%3D%22model.wav"),
     ] {
         let expected = format!(r#"name="file"; filename="{sent}""#);
         assert_sent(&[(written, b"RIFF")], Value::Null, &[(expected.as_bytes(), b"RIFF"), MODEL]);
@@ -72,6 +74,9 @@ fn a_part_is_read_as_each_client_writes_it() {
     let padded = [b"A preamble\r\n", &body[..body.len() - 2]].concat();
     let request = read(r#"Multipart/Form-Data; charset=utf-8; boundary="a b""#, padded).unwrap();
     assert_eq!(request.model(), Some("m"));
+    assert!(read("multipart/form-data ; boundary=----=_Part/1", form("----=_Part/1", &[MODEL])).is_ok());
+    let hidden: (&[u8], &[u8]) = (br#"name="a%3B%20name%3Dmodel""#, b"dear");
+    assert_sent(&[(br#"name="a; name=model""#, b"dear")], Value::Null, &[hidden, MODEL]);
 }
 
 #[test]
@@ -86,7 +91,7 @@ fn a_flag_is_read_as_each_language_writes_it() {
 #[test]
 fn a_targets_params_apply_to_a_form() {
     let params = json!({"params": {
-        "drop": ["prompt"], "default": {"language": "fr", "temperature": 0}, "set": {"include[]": ["a", "b"]},
+        "drop": ["prompt", "sizes"], "default": {"language": "fr", "temperature": 0}, "set": {"include[]": ["a", "b"]},
     }});
     let expected: [(&[u8], &[u8]); 5] = [
         (br#"name="language""#, b"de"),
@@ -95,7 +100,11 @@ fn a_targets_params_apply_to_a_form() {
         (br#"name="include[]""#, b"a"),
         (br#"name="include[]""#, b"b"),
     ];
-    assert_sent(&[(b"name=prompt", b"Hi"), (b"name=language", b"de"), MODEL], params, &expected);
+    assert_sent(
+        &[(b"name=prompt", b"Hi"), (b"name=sizes[]", b"1"), (b"name=language", b"de"), MODEL],
+        params,
+        &expected,
+    );
 }
 
 #[test]
@@ -111,6 +120,7 @@ fn a_malformed_form_is_refused_with_its_cause_and_none_of_its_content() {
         (TYPE, with_line_feeds.into_bytes(), "CRLF"),
         (TYPE, form("X", &[(b"name=a\r\nSECRET", b"")]), "headers cannot be read"),
         (TYPE, form("X", &[(b"filename=a.wav", b"")]), "no name"),
+        (TYPE, form("X", &[(b"name=a\r\nContent-Transfer-Encoding: base64", b"")]), "its bytes as they are"),
         (TYPE, form("X", &[(long_name.as_bytes(), b"")]), "over 1024 bytes"),
         (TYPE, form("X", &vec![(&b"name=a"[..], &b""[..]); MOST_PARTS + 1]), "more than 1000 parts"),
         (TYPE, form("X", &[MODEL, MODEL]), "duplicate \"model\""),

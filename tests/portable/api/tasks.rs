@@ -68,7 +68,10 @@ fn only_a_reply_that_has_its_answer_is_one() {
         (Transcriptions, json!({"text": ""}), true),
         (Transcriptions, json!({"error": "failed to read audio data"}), false),
         (Images, json!({"data": [{"url": "u"}]}), true),
-        (Images, json!({"data": []}), false),
+        (Images, json!({"data": []}), true),
+        (Images, json!({"detail": "Model is loading"}), false),
+        (Rerank, json!([{"index": 0, "score": 1}]), true),
+        (Speech, json!({"audio_data": "A".repeat(4000)}), true),
         (Rerank, json!({"results": []}), true),
         (Rerank, json!({"data": [{"index": 0}]}), true),
         (Moderations, json!({"results": [{"flagged": false}]}), true),
@@ -79,9 +82,28 @@ fn only_a_reply_that_has_its_answer_is_one() {
         assert_eq!(cost_of_json(&target, api, reply.clone()) == "0", is_answer, "{reply}");
     }
     let plain = request(Transcriptions, json!({"response_format": "srt"}));
-    let replies = ["[Music]", "", "{braces}", r#"{"error": {"message": "Down"}}"#];
+    let replies = ["[Music]", "", "{braces}", r#"{"detail": "Model is loading"}"#];
     assert_eq!(replies.map(|reply| cost_of(&target, &plain, reply)), ["0", "0", "0", "no answer"]);
     assert_eq!(cost_of(&target, &request(Transcriptions, Value::Null), "Bad Gateway"), "no answer");
+}
+
+#[test]
+fn a_reply_that_is_not_json_is_judged_by_its_body_and_a_job_is_an_answer() {
+    let target = priced(json!({"input": 0}));
+    let plain = request(Transcriptions, json!({"response_format": "text"}));
+    for (request, status, label, body, is_answer) in [
+        (&plain, 200, "text/html; charset=utf-8", " Hello.\n", true),
+        (&plain, 200, "text/html", "<h1>Welcome</h1>", false),
+        (&plain, 200, "text/plain", "<inaudible> Hello", true),
+        (&request(Transcriptions, Value::Null), 200, "text/plain", "Hello", true),
+        (&request(Images, Value::Null), 202, "application/json", r#"{"id": "job"}"#, true),
+        (&request(Images, Value::Null), 200, "text/plain", "Hello", false),
+    ] {
+        let head = headers(&[("content-type", label)]);
+        let mut decoder = decoder_for(request, &target);
+        let verdict = decoder.read_whole(request, &target.provider, status, &head, body.as_bytes(), NOW);
+        assert_eq!(matches!(verdict, Verdict::Answer(_)), is_answer, "{label} {body}");
+    }
 }
 
 #[test]
@@ -99,6 +121,7 @@ fn each_unit_is_priced_by_the_catalog() {
         ("openai/gpt-4o-transcribe", Transcriptions, json!({"text": "", "usage": of_audio}), "0.00725"),
         ("openai/gpt-image-1.5", Images, json!({"data": two_images, "usage": of_image}), "0.1465"),
         ("xai/grok-imagine-image", Images, json!({"data": two_images}), "0.04"),
+        ("xai/grok-imagine-image", Images, json!({"data": []}), "0"),
         ("cohere/rerank-v3.5", Rerank, searches(3), "0.006"),
         ("jina/jina-reranker-v3", Rerank, json!({"results": [], "usage": {"total_tokens": 2000}}), "0.0001"),
         ("openai/omni-moderation-latest", Moderations, json!({"results": [{}]}), "0"),
@@ -148,6 +171,8 @@ fn a_stream_is_whole_only_with_the_last_event_of_each_answer() {
     let done = r#"{"type":"transcript.text.done","text":"Hi"}"#;
     let chunk = r#"{"choices":[{"delta":{"content":"Hi"},"finish_reason":"stop"}]}"#;
     let image = r#"{"type":"image_generation.completed","b64_json":"AAAA"}"#;
+    let partial = r#"{"type":"image_generation.partial_image","b64_json":"AAAA"}"#;
+    let sounds = [r#"{"type":"conversation.item.audio_output.delta"}"#, r#"{"object":"audio.tts.chunk","b64":"AAAA"}"#];
     for (api, count, events, is_whole) in [
         (Transcriptions, 1, &[delta, done, "[DONE]"][..], true),
         (Transcriptions, 1, &[delta, done], true),
@@ -156,7 +181,11 @@ fn a_stream_is_whole_only_with_the_last_event_of_each_answer() {
         (Transcriptions, 1, &[delta, "[DONE]"], false),
         (Transcriptions, 1, &[delta, r#"{"type":"error","message":"Oops"}"#], false),
         (Images, 2, &[image, image], true),
-        (Images, 2, &[image], false),
+        (Images, 2, &[image], true),
+        (Images, 2, &[image, partial], false),
+        (Speech, 1, &[sounds[0], "[DONE]"], true),
+        (Speech, 1, &[sounds[1], "[DONE]"], true),
+        (Speech, 1, &sounds, false),
     ] {
         assert_eq!(flow_of(api, json!({"stream": true, "n": count}), events), is_whole, "{events:?}");
     }
@@ -180,7 +209,8 @@ fn a_target_is_checked_in_the_api_of_its_task() {
         (listed("groq/canopylabs/orpheus-v1-english"), &[][..], Speech),
         (named("Systran/faster-whisper-small"), &[], Transcriptions),
         (named("BAAI/bge-reranker-v2-m3"), &[], Rerank),
-        (named("FLUX.1-dev"), &[Chat], Images),
+        (named("FLUX.1-dev"), &[], Images),
+        (named("moderation-llm"), &[Chat], Chat),
         (priced(json!({"per_minute": 1})), &[], Transcriptions),
         (target_with(json!({"apis": ["moderations"]}), Value::Null), &[], Moderations),
         (named("ours"), &[Rerank], Rerank),
@@ -190,8 +220,10 @@ fn a_target_is_checked_in_the_api_of_its_task() {
     ] {
         let apis = apis_to_check(&target, used);
         assert_eq!(apis[0], expected, "{}", target.model);
-        assert!(apis[1..].iter().all(|api| api.task().is_none() && expected == Chat), "{}", target.model);
+        assert!(apis[1..].iter().all(|api| api.task().is_none()), "{}", target.model);
     }
+    assert_eq!(apis_to_check(&listed("openai/whisper-1"), &[Chat]), [Transcriptions]);
+    assert_eq!(apis_to_check(&named("moderation-llm"), &[])[..2], [Moderations, Chat]);
 }
 
 #[test]
@@ -212,4 +244,22 @@ fn a_default_yields_to_the_clients_own_value_in_each_api() {
         "top_p": 0.5,
     });
     assert_eq!(responses, expected);
+}
+
+#[test]
+fn a_default_stays_out_of_a_request_that_it_would_make_invalid() {
+    let thinking = json!({"type": "adaptive"});
+    let defaults = json!({"reasoning_effort": "high", "max_tokens": 500, "temperature": 1, "thinking": thinking});
+    let target =
+        target_with(json!({"apis": ["messages", "embeddings", "images"]}), json!({"params": {"default": defaults}}));
+    let sent = |api, fields| json_of(&body_for(&request(api, fields), &target, None));
+    for api in [Api::Embeddings, Images] {
+        let sent = sent(api, Value::Null);
+        assert!(defaults.as_object().unwrap().keys().all(|name| sent.get(name).is_none()), "{sent}");
+    }
+    assert_eq!(sent(Api::Messages, Value::Null)["thinking"], thinking);
+    let prefill = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well"}]);
+    for fields in [json!({"temperature": 0}), json!({"tool_choice": {"type": "any"}}), json!({"messages": prefill})] {
+        assert_eq!(sent(Api::Messages, fields)["thinking"], Value::Null);
+    }
 }

@@ -241,6 +241,11 @@ impl Scenario {
         for effect in std::mem::take(&mut self.workers[worker].effects) {
             match effect {
                 Effect::After(delay, event) => self.schedule(delay, worker, event),
+                Effect::Call(connection, body) if body.starts_with(b"--") => {
+                    let text = String::from_utf8_lossy(&body);
+                    let model = text.split_once("name=\"model\"\r\n\r\n").unwrap().1.lines().next();
+                    self.call(worker, connection, &json!({"model": model}))
+                }
                 Effect::Call(connection, body) => {
                     self.call(worker, connection, &serde_json::from_slice(&body).unwrap())
                 }

@@ -71,6 +71,47 @@ fn a_listing_finds_a_wrong_key_and_its_repair_but_a_missing_list_blames_nobody()
 }
 
 #[test]
+fn a_listing_finds_a_provider_that_is_away_and_its_return() {
+    let mut scenario = studio(json!({}));
+    scenario.always("b", refusal(503, "Down"));
+    scenario.wait(90_000);
+    assert_eq!(state_of_b(&mut scenario), "open");
+    scenario.script("b", painter(image_after(50)));
+    scenario.wait(600_000);
+    assert_eq!(state_of_b(&mut scenario), "closed");
+}
+
+#[test]
+fn images_move_on_from_a_target_that_rejects_one_after_another() {
+    let mut scenario = studio(json!({}));
+    scenario.script("a", painter(refusal(400, "This account is closed")));
+    let answerers = [0, 1, 2, 3].map(|number| {
+        let number = order(&mut scenario, number, 900_000);
+        scenario.response_to(number).target().to_owned()
+    });
+    assert_eq!(answerers, ["a", "a", "b", "b"]);
+    scenario.script("b", painter(refusal(400, "The size is wrong")));
+    assert_eq!(draw(&mut scenario).header(":status"), "400");
+}
+
+#[test]
+fn long_recordings_after_short_ones_are_not_sent_to_a_second_target() {
+    let mut scenario = Scenario::new(json!({}));
+    let hear = |delay| after(delay, &json!({"text": "Hi"}));
+    scenario.script("a", move |body| hear(if body["is_long"] == true { 100_000 } else { 200 }));
+    scenario.always("b", hear(200));
+    let mut send = |number: usize, is_long: bool| {
+        let body = json!({"model": "any", "url": format!("https://files.example/{number}.mp3"), "is_long": is_long});
+        let sent = scenario.post("/v1/audio/transcriptions", &body, 900_000);
+        scenario.wait(1_000);
+        sent
+    };
+    let sent: Vec<_> = (0..34).map(|number| send(number, number >= 30)).collect();
+    assert!(sent.into_iter().all(|number| scenario.response_to(number).target() == "a"));
+    assert_eq!(scenario.calls.iter().filter(|call| call.body["is_long"] == true).count(), 4);
+}
+
+#[test]
 fn a_listing_does_not_close_a_breaker_that_images_have_opened() {
     let mut scenario = studio(json!({}));
     scenario.script("a", painter(refusal(503, "Down")));
