@@ -126,7 +126,7 @@ impl TargetHandle {
     pub(crate) fn note_unchecked_rejection(&self, request: u32, now: Now) -> bool {
         let noted = self.state.rejections.update(|record| {
             record.add(request, self.state.whole.gave_output_since(record.since), now);
-            record.calls_for_check(now)
+            record.requests.len() >= DIFFERENT_REQUESTS
         });
         noted.unwrap_or_default()
     }

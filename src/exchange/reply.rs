@@ -150,7 +150,8 @@ fn read_whole(
     let wants_events = request.body.is_stream() && !attempt.decoder.is_audio();
     // A stream is known by its first byte, since some servers label theirs wrongly.
     let is_json = || matches!(body.trim_ascii_start().first(), Some(b'{' | b'['));
-    if wants_events && status == 200 && !is_json() && !request.body.is_plain_answer(&attempt.headers, body) {
+    let is_plain = || attempt.decoder.is_plain_transcript(&request.body, &attempt.headers, body);
+    if wants_events && status == 200 && !is_json() && !is_plain() {
         return read_whole_stream(attempt, request, client, body, now);
     }
     let target = &attempt.candidate.target.config;
@@ -167,6 +168,11 @@ fn read_whole(
         Verdict::Answer(usage) if !wants_events => ReplyProgress::Answer { usage, replacement },
         Verdict::Answer(usage) => match attempt.decoder.as_stream(&attempt.headers, body, &request.body) {
             Some(events) => read_whole_stream(attempt, request, client, &events, now),
+            // An answer in its vendor's own shape makes no events.
+            None if request.body.task_api().is_some() && !client.has_begun => {
+                ReplyProgress::Answer { usage, replacement }
+            }
+            None if request.body.is_dear() => AttemptError::new(Reason::BrokenStream).into(),
             None => AttemptError { usage: Some(usage), ..AttemptError::new(Reason::ProviderError) }.into(),
         },
     }

@@ -3,21 +3,21 @@
 use crate::api::params::LIMIT_NAMES;
 use crate::api::registry::protocol;
 use crate::api::request::Request;
-use crate::config::{Api, Params};
+use crate::config::{Api, Target};
 use crate::syntax::fields::{Fields, with};
 use crate::syntax::json::Json;
 
 const EFFORT: &str = "reasoning_effort";
 
 /// The output limit and the effort go where `api` has them. Returns whether anything was added.
-pub(super) fn apply_defaults(fields: &mut Fields, request: &Request, api: Api, params: &Params) -> bool {
+pub(super) fn apply_defaults(fields: &mut Fields, request: &Request, (api, target): (Api, &Target)) -> bool {
     let facts = protocol(api).facts();
     let mut is_changed = false;
-    for (name, value) in params.default.iter().filter(|(name, _)| !request.decides(name)) {
-        if !has_place(name, api, fields) {
+    for (name, value) in target.params.default.iter().filter(|(name, _)| !request.decides(name)) {
+        let value = value.to_string();
+        if !has_place((name, Json::new(&value)), (api, target), fields) {
             continue;
         }
-        let value = value.to_string();
         match (name.as_str(), facts.layout.effort, facts.limit_names.last()) {
             (EFFORT, [outer, inner], _) => fields.set(outer, with(fields.get(outer), &[(inner, &value)])),
             (name, _, Some(own)) if LIMIT_NAMES.contains(&name) => fields.set(own, value),
@@ -29,14 +29,15 @@ pub(super) fn apply_defaults(fields: &mut Fields, request: &Request, api: Api, p
     is_changed
 }
 
-/// One target may serve a vendor's every model, so the settings of conversations stay out of other work.
-fn has_place(name: &str, api: Api, fields: &Fields) -> bool {
-    let writes_text = protocol(api).facts().writes_text();
-    match name {
-        "thinking" => writes_text && protocol(api).admits_thinking(fields),
-        "temperature" => writes_text || api == Api::Transcriptions,
-        _ => writes_text || !(name == EFFORT || name == "top_p" || LIMIT_NAMES.contains(&name)),
-    }
+/// False where this default would make the request invalid.
+fn has_place((name, value): (&str, Json), (api, target): (Api, &Target), fields: &Fields) -> bool {
+    let is_of_conversations = matches!(name, EFFORT | "thinking" | "top_p")
+        || LIMIT_NAMES.contains(&name)
+        || (name == "temperature" && api != Api::Transcriptions);
+    // Such a target serves a vendor's every model, whatever their work.
+    let is_astray = target.passes_model && is_of_conversations && !protocol(api).facts().writes_text();
+    let makes_claude_think = name == "thinking" && target.is_claude() && !value.get("type").is("disabled");
+    !is_astray && (!makes_claude_think || protocol(api).admits_thinking(fields))
 }
 
 impl Request {

@@ -91,7 +91,9 @@ fn is_fitted(request: &Request) -> bool {
 
 impl Plan {
     fn new(client_api: Api, api: Api, target: &Target, author: Author, is_home: bool) -> Self {
+        let format = target.params.set.get("response_format").or(target.params.default.get("response_format"));
         let rules = ReplyRules {
+            format: format.and_then(|format| format.as_str()).map(str::to_owned),
             resume: protocol(api).prefill(target).map_or(ResumeMethod::Instruct, ResumeMethod::Prefill),
             target: target.name.clone(),
             is_from_cloud: target.provider.kind.is_cloud() && api != Api::Gemini,

@@ -89,7 +89,7 @@ pub(super) fn apply_settings(
     changes: &mut Changes,
 ) -> bool {
     let params = &target.params;
-    let mut needs_refit = apply_defaults(fields, request, api, params);
+    let mut needs_refit = apply_defaults(fields, request, (api, target));
     if let Some(most) = target.output_limit {
         for name in LIMIT_NAMES {
             if fields.get(name).count() > Some(most) {

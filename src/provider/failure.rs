@@ -149,10 +149,10 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[400, 403, 422], CodePart(&["moderation", "content_filter", "safety", "inspection"]), ContentFilter),
     (&[400, 403, 422], Form(
         &[
-            &["content", "prompt", "input", "request", "message", "内容"],
+            &["content", "prompt", "input", "request", "message", "image", "内容"],
             &[
                 "safety system", "safety filter", "safety polic", "content polic", "usage polic", "moderation", "flagged",
-                "inappropriate", "unsafe", "harmful", "sensitive", "敏感", "不安全",
+                "inappropriate", "unsafe", "harmful", "nsfw", "sensitive", "敏感", "不安全",
             ],
         ],
         &["case-sensitive", "case sensitive", "parameter", "argument", "supported", "permitted", "account", "organization"],

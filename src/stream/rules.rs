@@ -34,6 +34,8 @@ pub struct ReplyRules {
     pub(crate) stops: Vec<String>,
     /// The target was only asked to call a tool that the client forces, so a reply without a call is of no use.
     pub(crate) must_call: bool,
+    /// The `response_format` that the target's `params` give, where that is a word.
+    pub(crate) format: Option<String>,
 }
 
 impl ReplyRules {
@@ -52,6 +54,7 @@ impl ReplyRules {
             limit: None,
             stops: Vec::new(),
             must_call: false,
+            format: None,
         }
     }
 

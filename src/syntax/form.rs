@@ -63,8 +63,9 @@ impl Form {
             if labels.into_iter().flatten().any(|label| label.len() > LONGEST_LABEL) {
                 return Err(malformed(&format!("a part has a header of over {LONGEST_LABEL} bytes")));
             }
-            let encoding = part.headers().get("content-transfer-encoding").map(|name| name.as_bytes());
-            if encoding.is_some_and(|name| !name.ends_with(b"bit") && !name.eq_ignore_ascii_case(b"binary")) {
+            let encoding =
+                part.headers().get("content-transfer-encoding").map(|name| name.as_bytes().to_ascii_lowercase());
+            if encoding.is_some_and(|name| !name.ends_with(b"bit") && name != b"binary") {
                 return Err(malformed("a part has a Content-Transfer-Encoding; send its bytes as they are"));
             }
             let name = quoted(part.name().ok_or_else(|| malformed("a part has no name=\"…\", spelt so and in UTF-8"))?);
@@ -159,9 +160,14 @@ fn escape(label: &str, signs: &'static AsciiSet) -> String {
     label.split_inclusive(|_| true).map(escape_letter).collect()
 }
 
-/// A header's parameter that holds no `;`. People leave out the quotation marks that MIME's grammar asks for.
+/// A header's parameter. People leave out the quotation marks that MIME's grammar asks for.
 fn parameter<'h>(header: &'h str, name: &str) -> Option<&'h str> {
-    let mut parameters = header.split(';').filter_map(|parameter| parameter.split_once('='));
+    let mut is_quoted = false;
+    let ends_parameter = |sign| {
+        is_quoted ^= sign == '"';
+        sign == ';' && !is_quoted
+    };
+    let mut parameters = header.split(ends_parameter).filter_map(|parameter| parameter.split_once('='));
     parameters.find(|(own, _)| own.trim().eq_ignore_ascii_case(name)).map(|(_, value)| value.trim().trim_matches('"'))
 }
 

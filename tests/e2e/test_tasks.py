@@ -5,6 +5,7 @@ import json
 import random
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import cohere
 import httpx2
@@ -181,6 +182,37 @@ def test_an_image_that_breaks_on_its_way_back_is_charged_and_not_made_again(scen
         with pytest.raises(openai.InternalServerError, match=r"502 .* no second one") as broken:
             patient.images.generate(model="draw", prompt="A cat", stream=is_stream)
         assert (len(scene.a.calls), scene.b.calls, scene.line_of(broken.value.response)["cost_usd"]) == (1, [], 0.04)
+
+
+def test_a_hedge_that_fails_after_a_broken_image_is_the_last_call(lab):
+    route = {"targets": ["draw-a", "draw-b"], "hedge_after": "50ms", "hedge_share": 1}
+    scene = Scene(lab, config={"routes": {"draw": route}})
+    scene.a.conduct = Conduct(gate=threading.Event(), breaks_after=1, closes=True)
+    scene.b.conduct = Conduct(503, "application/json", [b"{", b"}"], gate=threading.Event())
+    with ThreadPoolExecutor() as pool:
+        drawn = pool.submit(scene.sdk.with_options(max_retries=2).images.generate, model="draw", prompt="A cat")
+        wait_until(lambda: scene.b.calls)
+        scene.a.conduct.gate.set()
+        scene.gateway.wait_for_stat("fusebox_cost_nanousd_total", 40_000_000, target="draw-a")
+        scene.b.conduct.gate.set()
+        assert (drawn.exception().code, len(scene.a.calls), len(scene.b.calls)) == ("reply_broken", 1, 1)
+
+
+def test_a_stream_that_ends_before_any_image_fails_over_for_nothing(scene):
+    keep_alive = b'data: {"type": "keepalive"}\n\n'
+    for pieces in [[b": ping\n\n"], [b"data: [DONE]\n\n"], [keep_alive, b'data: {"error": "Overloaded"}\n\n']]:
+        scene.a.conduct = Conduct(200, "text/event-stream", pieces)
+        reply = scene.gateway.http.post("/v1/images/generations", json={"model": "draw", "prompt": "A", "stream": True})
+        assert (reply.headers["x-fusebox-target"], scene.line_of(reply)["cost_usd"]) == ("draw-b", 0.04)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_answer_in_its_vendors_own_shape_is_passed_on(scene):
+    answer = {"audio_data": PICTURE}
+    scene.a.conduct = Conduct(200, "application/json", [json.dumps(answer).encode()])
+    drawn = scene.gateway.http.post("/v1/images/generations", json={"model": "draw", "prompt": "A", "stream": True})
+    spoken = scene.sdk.audio.speech.create(model="speak", input="Hi", voice="alloy")
+    assert (drawn.json(), spoken.json(), len(scene.a.calls), scene.b.calls) == (answer, answer, 2, [])
 
 
 def test_a_stream_of_two_images_may_end_after_one_but_not_break(scene):

@@ -11,10 +11,11 @@ use crate::translate::reader::{Detail, ReplyReader, ReplyReading};
 
 /// Of a value that each image's event repeats.
 const LONGEST_REPEATED: usize = 1024;
-/// A longer reply is an answer in its vendor's own shape, such as speech in JSON.
+/// In a longer reply, a `message` only stands beside the answer.
 const LONGEST_ERROR: usize = 2048;
 /// How the events' names begin at the vendors that always send a last one.
 const KINDS_WITH_AN_END: [&str; 3] = ["transcript", "speech.", "image_"];
+const KEEP_ALIVES: [&str; 5] = ["ping", "heartbeat", "keepalive", "keep_alive", "keep-alive"];
 
 pub(super) struct TaskReader {
     api: &'static TaskApi,
@@ -46,14 +47,15 @@ impl TaskReader {
 impl ReplyReader for TaskReader {
     /// Vendors name their events differently, but agree on how a last one's name ends. vLLM writes chat's chunks.
     fn read_event<'a>(&mut self, event: Json<'a>, _detail: Detail) -> Option<ReplyReading<'a>> {
-        let [error, kind, choices] = event.try_pick(["error", "type", "choices"])?;
-        if error.is_set() || kind.is("error") {
+        let [error, detail, kind, choices] = event.try_pick(["error", "detail", "type", "choices"])?;
+        let is_failure = ["error", ".failed"].iter().any(|end| kind.escaped().ends_with(end));
+        if error.is_set() || is_failure || (detail.is_set() && kind.is_null()) {
             return Some(ReplyReading::failed(error.or(event)));
         }
         let is_last = [".done", ".completed"].iter().any(|end| kind.escaped().ends_with(end))
             || choices.first().get("finish_reason").is_set();
         let mut reading = ReplyReading::default();
-        reading.is_noise = kind.is("ping") || !event.is_set();
+        reading.is_noise = KEEP_ALIVES.contains(&kind.escaped()) || !event.is_set();
         reading.has_output = !reading.is_noise;
         let answer = 1 << self.finishes.min(u128::BITS - 1);
         if choices.is_set() || KINDS_WITH_AN_END.iter().any(|start| kind.escaped().starts_with(start)) {
@@ -74,18 +76,21 @@ impl ReplyReader for TaskReader {
 
     fn read_whole<'a>(&mut self, reply: Json<'a>, _detail: Detail) -> Option<ReplyReading<'a>> {
         // Some rerankers send the bare list.
-        if self.api.task == Task::Rerank && reply.first().get("index").count().is_some() {
+        if self.api.task == Task::Rerank && (reply.raw() == "[]" || reply.first().get("index").count().is_some()) {
             return Some(ReplyReading { has_output: true, ..ReplyReading::default() });
         }
-        let [error] = reply.try_pick(["error"])?;
+        let [error, detail, message, msg] = reply.try_pick(["error", "detail", "message", "msg"])?;
         if error.is_set() {
             return Some(ReplyReading::failed(error));
         }
         let mut answers = self.api.answer_fields.iter().map(|name| reply.get(name));
         let answer = answers.find(|answer| answer.is_array() || answer.is_string()).unwrap_or_default();
         // Silence has no words, no documents have no ranks, and a filter may hold back every image.
-        let may_be_empty = self.api.task != Task::Moderations;
-        let has_output = answer.is_set() || (may_be_empty && !answer.is_null()) || reply.raw().len() > LONGEST_ERROR;
+        let is_empty_answer = self.api.task != Task::Moderations && !answer.is_null();
+        // Vendors agree least on how speech and images are wrapped, and some only name a job.
+        let has_own_shape = matches!(self.api.task, Task::Speech | Task::Images) && reply.is_set();
+        let complains = detail.is_set() || (message.or(msg).is_set() && reply.raw().len() <= LONGEST_ERROR);
+        let has_output = answer.is_set() || ((is_empty_answer || has_own_shape) && !complains);
         if answer.is_array() && self.api.task == Task::Images {
             let mut images = 0;
             answer.each(|_| images += 1);
@@ -112,7 +117,7 @@ pub(super) fn restream(task: Task, operation: Operation, reply: Json, out: &mut 
             out.data(typed("transcript.text.delta", Json::new(&delta)));
             out.data(typed("transcript.text.done", reply));
         }
-        Task::Images => {
+        Task::Images if reply.get("data").first().is_object() => {
             let kind =
                 if operation == Operation::EditImage { "image_edit.completed" } else { "image_generation.completed" };
             let values = reply.pick(["created", "background", "output_format", "quality", "size", "usage"]);
@@ -126,7 +131,7 @@ pub(super) fn restream(task: Task, operation: Operation, reply: Json, out: &mut 
                 out.event(Some(kind), &fields.finish());
             });
         }
-        Task::Speech | Task::Rerank | Task::Moderations => return None,
+        Task::Images | Task::Speech | Task::Rerank | Task::Moderations => return None,
     }
     Some(())
 }

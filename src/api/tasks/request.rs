@@ -7,7 +7,6 @@ use crate::api::request::Request;
 use crate::config::Api;
 use crate::syntax::fields::Fields;
 use crate::syntax::form::{File, Form};
-use crate::syntax::http::{Headers, has_media_type};
 use crate::syntax::json::Json;
 
 impl Request {
@@ -50,19 +49,11 @@ impl Request {
         self.task_api().is_some_and(|api| api.reply == ReplyKind::Audio)
     }
 
-    /// Whether this body of a 2xx is a transcript in plain text. whisper.cpp labels that as HTML.
-    pub(crate) fn is_plain_answer(&self, headers: &Headers, body: &[u8]) -> bool {
-        if self.task_api().is_none_or(|api| api.reply != ReplyKind::JsonOrText) {
-            return false;
-        }
-        let is_asked = matches!(self.body().field("response_format").escaped(), "text" | "srt" | "vtt");
-        // A target's `params` may have asked for it.
-        let is_labelled = has_media_type(headers, "text/plain") && !body.is_empty();
-        let start = body.trim_ascii_start();
-        let is_page = has_media_type(headers, "text/html") && start.starts_with(b"<");
-        let is_json = Json::from_bytes(start).and_then(|json| json.try_pick([])).is_some();
-        let is_stream = start.starts_with(b"data:") || start.starts_with(b"event:");
-        (is_asked || is_labelled) && !is_page && !is_json && !is_stream
+    /// `of_target` is the `response_format` that the target's `params` give.
+    pub(crate) fn may_get_plain_text(&self, of_target: Option<&str>) -> bool {
+        let formats = || [self.body().field("response_format").escaped(), of_target.unwrap_or_default()];
+        let is_plain = || formats().iter().any(|format| matches!(*format, "text" | "srt" | "vtt"));
+        self.task_api().is_some_and(|api| api.reply == ReplyKind::JsonOrText) && is_plain()
     }
 }
 

@@ -19,7 +19,8 @@ impl Attempt {
     pub(crate) fn has_broken_in_its_reply(&self, reason: Reason) -> bool {
         let is_opening = matches!(self.state(), AttemptState::Opening);
         let is_break = matches!(reason, Reason::Reset | Reason::Timeout | Reason::BrokenStream);
-        matches!(self.status, Some(200..300)) && (self.decoder.has_part(is_opening) || (is_break && !is_opening))
+        let is_cut = self.decoder.is_cut_short() || (is_break && !is_opening);
+        matches!(self.status, Some(200..300)) && is_cut && self.decoder.error_body().is_empty()
     }
 
     /// Whether only its usage is still to come, on a carrier that outlives the client.

@@ -6,7 +6,7 @@ use super::Check;
 use crate::api::headers::upstream_headers;
 use crate::breaker::{AttemptError, CheckResult};
 use crate::clock::Now;
-use crate::config::{Api, Target};
+use crate::config::{Api, Millis, Target};
 use crate::exchange::carrier::get;
 use crate::fit::path::models_path;
 use crate::gateway::Gateway;
@@ -15,6 +15,8 @@ use crate::provider::key_ring::Key;
 use crate::provider::reason::Reason;
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Outbound, Reply};
+
+const ANSWER_OUTWEIGHS_FOR: Millis = 600_000;
 
 pub(super) fn request(target: &Target, api: Api, key: Option<&Key>, gateway: &Gateway) -> Outbound {
     let provider = &target.provider;
@@ -35,11 +37,16 @@ impl Check {
         if *status >= 400 && error.reason == Reason::Auth && !error.is_doubtful && target.answered_api().is_none() {
             return self.judge(AttemptError { is_doubtful: true, ..error }, Some(reply), gateway, now);
         }
-        // Any server may lack the list or fail at it, but these say that the provider itself is away.
-        if matches!(status, 502..=504) {
+        // Any server may lack the list or fail at it, but these say that the provider itself is away. Real calls say more.
+        let breaker = target.breaker(now.ms);
+        let has_answered = breaker.gave_output_since(now.ms.saturating_sub(ANSWER_OUTWEIGHS_FOR));
+        if matches!(status, 502..=504)
+            && !has_answered
+            && matches!(breaker.last_failure(), None | Some(Reason::Connect))
+        {
             return self.judge(AttemptError { reason: Reason::Connect, ..error }, Some(reply), gateway, now);
         }
-        let settles_it = match target.breaker(now.ms).last_failure() {
+        let settles_it = match breaker.last_failure() {
             _ if self.ticket.is_for_silence => false,
             Some(Reason::Connect) => *status < 500,
             None | Some(Reason::Auth) => *status == 200,

@@ -44,6 +44,8 @@ pub(crate) struct Failover {
     /// The targets that have weighed a doubtful failure of this request.
     doubted_at: Vec<Tag>,
     leaves_retries_to_client: bool,
+    /// A dear call has broken off on its way back.
+    has_paid_break: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,6 +83,7 @@ impl Failover {
             attempts_made: 0,
             doubted_at: Vec::new(),
             leaves_retries_to_client: false,
+            has_paid_break: false,
         }
     }
 
@@ -130,6 +133,9 @@ impl Failover {
 
     /// What to do when no attempt is under way, or all that are have got stuck.
     pub(crate) fn next(&mut self, payer: &mut Payer, cx: &mut EventContext) -> Next {
+        if self.has_paid_break {
+            return Next::Exhausted;
+        }
         if cx.now.ms >= self.deadline {
             return if self.selection.is_queued() { Next::QueueFull } else { Next::Exhausted };
         }
@@ -224,6 +230,12 @@ impl Failover {
     /// A target has timed out. The gateway does not try it again, but an SDK would.
     pub(crate) fn leave_retries_to_client(&mut self) {
         self.leaves_retries_to_client = true;
+    }
+
+    /// A hedge that is under way may still answer, but no other attempt begins.
+    pub(crate) fn stop_after_paid_break(&mut self) {
+        self.has_paid_break = true;
+        self.hedge = Hedge::Off;
     }
 
     pub(crate) fn reconnect(&mut self, candidate: Candidate, cx: &mut EventContext) {
@@ -322,6 +334,10 @@ impl Failover {
 
     /// The error for a request that no target answered.
     pub(crate) fn all_failed(&self, now: Millis) -> Refusal {
+        if self.has_paid_break {
+            let message = "The provider's reply broke off. It bills for the image, so no second one was asked for.";
+            return Refusal { is_final: true, ..Refusal::new(502, "reply_broken", message) };
+        }
         let notes: Vec<_> = self.notes().all().iter().filter(|note| note.skip.is_none()).collect();
         let rate_limited = notes.iter().all(|note| note.cause.unwrap_or(note.reason) == Reason::RateLimit);
         let status = if rate_limited && !notes.is_empty() { 429 } else { 503 };

@@ -9,7 +9,6 @@ use crate::exchange::attempt::{Attempt, AttemptId};
 use crate::exchange::carrier::{Cancel, Origin};
 use crate::exchange::context::EventContext;
 use crate::exchange::trace;
-use crate::gateway::Refusal;
 use crate::provider::reason::Reason;
 use crate::provider::usage::Usage;
 use crate::routing::Outcome;
@@ -41,7 +40,7 @@ impl Exchange {
         if self.request.body.is_dear() && attempt.has_broken_in_its_reply(error.reason) {
             let usage = Some(attempt.decoder.usage(&self.request.body));
             self.record_failure(id, AttemptError { usage, ..error }, cx);
-            return self.refuse_to_pay_twice(cx);
+            return self.failover.stop_after_paid_break();
         }
         if error.reason == Reason::Reset && attempt.met_closed_connection(cx.now.ms) {
             attempt.handle().state.connections.note_closed();
@@ -66,16 +65,6 @@ impl Exchange {
             self.failover.put_first(candidate);
         } else if let Some((candidate, hint)) = retry {
             self.failover.retry(candidate, hint, cx);
-        }
-    }
-
-    /// A hedge that is under way may still answer.
-    fn refuse_to_pay_twice(&mut self, cx: &mut EventContext) {
-        self.failover.retain(|_| false);
-        if self.attempts.pending().next().is_none() {
-            let message = "The provider's reply broke off. It bills for the image, so no second one was asked for.";
-            let refusal = Refusal { is_final: true, ..Refusal::new(502, "reply_broken", message) };
-            self.reply(Outcome::Failed, refusal.reply(self.log.api), Some(refusal.code), None, cx);
         }
     }
 

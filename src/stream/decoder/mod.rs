@@ -86,7 +86,7 @@ pub struct Decoder {
     /// The reply is bytes, which are passed on unread.
     is_audio: bool,
     was_reset: bool,
-    /// A whole reply has stopped in the middle of its JSON.
+    /// A whole reply or a first event has stopped in the middle of its JSON.
     is_cut_short: bool,
 }
 
@@ -182,6 +182,7 @@ impl Decoder {
         let broken = Opening::Failed(Failure::BROKEN);
         self.opening_bytes = self.opening_bytes.saturating_add(chunk.len());
         let mut error_body = Vec::new();
+        let mut is_cut_short = false;
         let mut fail = |error: &[u8], data: &[u8]| {
             error_body = as_error_body(error, data);
             Break(Opening::Failed(Failure::in_stream(provider, error)))
@@ -197,10 +198,15 @@ impl Decoder {
             _ if must_call && decoder.flow == Flow::Finished => Break(Opening::Failed(Failure::UNUSABLE)),
             Meaning::Data(_, reading) if !must_call && reading.is_output() => Break(Opening::Output),
             Meaning::Data(_, reading) if reading.is_terminal => Break(broken),
-            Meaning::Corrupt | Meaning::Done => Break(broken),
+            Meaning::Corrupt | Meaning::Done => {
+                // An end between two events has no bytes.
+                is_cut_short = matches!(frame.meaning, Meaning::Corrupt) && (frame.size > 0 || !end);
+                Break(broken)
+            }
             Meaning::Data(..) | Meaning::Comment | Meaning::Noise => Continue(()),
         });
         self.error_body = error_body;
+        self.is_cut_short = is_cut_short;
         self.opening = match decision {
             Some(opening) => opening,
             None if end || self.opening_bytes > MAX_OPENING_BYTES => broken,
@@ -219,9 +225,9 @@ impl Decoder {
         self.rules.must_call && self.flow == Flow::Finished && self.error_body.is_empty()
     }
 
-    /// Whether the provider has sent part of a whole reply or of a stream's opening, and no error.
-    pub(crate) fn has_part(&self, is_opening: bool) -> bool {
-        if is_opening { self.opening_bytes > 0 && self.error_body.is_empty() } else { self.is_cut_short }
+    /// Whether the provider has sent only a part of a whole reply, or of a stream's first event.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.is_cut_short || self.held_bytes() > 0
     }
 
     /// The error event that ended the stream, as a JSON body; empty if the stream failed without one.

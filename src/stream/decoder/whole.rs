@@ -5,13 +5,13 @@ use serde_json::value::RawValue;
 use super::{Decoder, Flow};
 use crate::api::facts::Operation;
 use crate::api::request::Request;
-use crate::config::{Fault, Provider};
+use crate::config::{Api, Fault, Provider};
 use crate::provider::failure::Failure;
 use crate::provider::usage::Usage;
 use crate::stream::feed::AnswerFeed;
 use crate::stream::meaning;
 use crate::syntax::fields::object;
-use crate::syntax::http::{Headers, is_compressed};
+use crate::syntax::http::{Headers, has_media_type, is_compressed};
 use crate::syntax::json::{Json, quoted};
 use crate::translate::answer::{Answer, OnStep};
 use crate::translate::reader::{Detail, ReplyReading};
@@ -73,9 +73,9 @@ impl Decoder {
                 Failure::UNUSABLE
             }
             Some(reading) if reading.is_output() => return self.accept(request, reply, &reading, unix_ms),
-            _ if request.is_plain_answer(headers, body) => return Verdict::Answer(self.usage(request)),
-            // The provider has taken the work on, and names a job for it.
-            Some(_) if status == 202 && request.task_api().is_some() => return Verdict::Answer(self.usage(request)),
+            _ if self.is_plain_transcript(request, headers, body) || is_bare_image(request, headers, body) => {
+                return Verdict::Answer(self.usage(request));
+            }
             None if reply.is_object() => {
                 self.is_cut_short = true;
                 Failure::without_answer(provider, status, body)
@@ -86,6 +86,15 @@ impl Decoder {
         // What a provider has counted, it bills for.
         self.counter.report(reply.get(self.protocol.facts().usage_field));
         Verdict::Failed(failure)
+    }
+
+    /// The body decides, since whisper.cpp labels its text as HTML.
+    pub(crate) fn is_plain_transcript(&self, request: &Request, headers: &Headers, body: &[u8]) -> bool {
+        let start = body.trim_ascii_start();
+        let is_page = || has_media_type(headers, "text/html") && start.starts_with(b"<");
+        let is_json = || Json::from_bytes(start).and_then(|json| json.try_pick([])).is_some();
+        let is_stream = || start.starts_with(b"data:") || start.starts_with(b"event:");
+        request.may_get_plain_text(self.rules.format.as_deref()) && !is_page() && !is_json() && !is_stream()
     }
 
     fn read_count(&mut self, reply: Json, is_compressed: bool) -> Verdict {
@@ -135,7 +144,7 @@ impl Decoder {
     /// A whole answer as the stream that was asked for. `None` if `whole` is not an answer of the provider's API.
     pub(crate) fn as_stream(&self, headers: &Headers, whole: &[u8], request: &Request) -> Option<Vec<u8>> {
         let as_json = || object(&[("text", &quoted(&String::from_utf8_lossy(whole)))]);
-        let of_plain = request.is_plain_answer(headers, whole).then(as_json);
+        let of_plain = self.is_plain_transcript(request, headers, whole).then(as_json);
         self.protocol.as_stream(of_plain.as_ref().map_or(whole, String::as_bytes), request.operation())
     }
 
@@ -148,4 +157,9 @@ impl Decoder {
         self.counter.report(Json::new(report.get()));
         self.usage_before_output(request)
     }
+}
+
+fn is_bare_image(request: &Request, headers: &Headers, body: &[u8]) -> bool {
+    let is_labelled = || ["image/png", "image/jpeg", "image/webp"].iter().any(|kind| has_media_type(headers, kind));
+    request.api() == Api::Images && is_labelled() && !body.is_empty()
 }

@@ -62,8 +62,8 @@ fn a_part_is_read_as_each_client_writes_it() {
         (&b"name=file; filename=a.wav; filename*=utf-8''a.wav"[..], "a.wav"),
         (b"name=\"file\"; filename*=utf-8''r%C3%A9.mp3", "ré.mp3"),
         (b"name=file; filename=\"=?utf-8?B?w6kubXAz?=\"; filename*=utf-8''%C3%A9.mp3", "é.mp3"),
-        (b"name=file; FileName=\"a.mp3\"\r\nContent-Transfer-Encoding: binary", "a.mp3"),
-        (b"name=\"file\"; filename=\"r\xe9union.m4a\"", "r\u{fffd}union.m4a"),
+        (b"name=file; FileName=\"a.mp3\"\r\nContent-Transfer-Encoding: 8BIT", "a.mp3"),
+        (b"name=\"file\"; filename=\"r\xe9union; 2.m4a\"", "r\u{fffd}union%3B 2.m4a"),
         (b"filename=\"a.ogg\"; name=\"file\"", "a.ogg"),
         (br#"name="file"; filename="a\"; name=\"model.wav""#, "a%22%3B name%3D%22model.wav"),
     ] {

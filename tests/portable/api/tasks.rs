@@ -70,6 +70,11 @@ fn only_a_reply_that_has_its_answer_is_one() {
         (Images, json!({"data": [{"url": "u"}]}), true),
         (Images, json!({"data": []}), true),
         (Images, json!({"detail": "Model is loading"}), false),
+        (Images, json!({"images": [{"url": "u"}]}), true),
+        (Images, json!({"detail": "Out of memory", "traceback": "x".repeat(4000)}), false),
+        (Images, json!({"code": 30001, "message": "Insufficient balance", "data": []}), false),
+        (Images, json!({}), false),
+        (Rerank, json!([]), true),
         (Rerank, json!([{"index": 0, "score": 1}]), true),
         (Speech, json!({"audio_data": "A".repeat(4000)}), true),
         (Rerank, json!({"results": []}), true),
@@ -95,7 +100,8 @@ fn a_reply_that_is_not_json_is_judged_by_its_body_and_a_job_is_an_answer() {
         (&plain, 200, "text/html; charset=utf-8", " Hello.\n", true),
         (&plain, 200, "text/html", "<h1>Welcome</h1>", false),
         (&plain, 200, "text/plain", "<inaudible> Hello", true),
-        (&request(Transcriptions, Value::Null), 200, "text/plain", "Hello", true),
+        (&request(Transcriptions, Value::Null), 200, "text/plain", "Model is loading", false),
+        (&request(Images, Value::Null), 200, "image/png", "PNG", true),
         (&request(Images, Value::Null), 202, "application/json", r#"{"id": "job"}"#, true),
         (&request(Images, Value::Null), 200, "text/plain", "Hello", false),
     ] {
@@ -104,6 +110,8 @@ fn a_reply_that_is_not_json_is_judged_by_its_body_and_a_job_is_an_answer() {
         let verdict = decoder.read_whole(request, &target.provider, status, &head, body.as_bytes(), NOW);
         assert_eq!(matches!(verdict, Verdict::Answer(_)), is_answer, "{label} {body}");
     }
+    let by_default = target_with(Value::Null, json!({"params": {"default": {"response_format": "text"}}}));
+    assert_eq!(cost_of(&by_default, &request(Transcriptions, Value::Null), "Hello"), "unknown");
 }
 
 #[test]
@@ -186,6 +194,8 @@ fn a_stream_is_whole_only_with_the_last_event_of_each_answer() {
         (Speech, 1, &[sounds[0], "[DONE]"], true),
         (Speech, 1, &[sounds[1], "[DONE]"], true),
         (Speech, 1, &sounds, false),
+        (Speech, 1, &[sounds[0], r#"{"detail":"The model failed"}"#, "[DONE]"], false),
+        (Speech, 1, &[sounds[0], r#"{"type":"audio.failed"}"#, "[DONE]"], false),
     ] {
         assert_eq!(flow_of(api, json!({"stream": true, "n": count}), events), is_whole, "{events:?}");
     }
@@ -248,18 +258,23 @@ fn a_default_yields_to_the_clients_own_value_in_each_api() {
 
 #[test]
 fn a_default_stays_out_of_a_request_that_it_would_make_invalid() {
-    let thinking = json!({"type": "adaptive"});
-    let defaults = json!({"reasoning_effort": "high", "max_tokens": 500, "temperature": 1, "thinking": thinking});
-    let target =
-        target_with(json!({"apis": ["messages", "embeddings", "images"]}), json!({"params": {"default": defaults}}));
-    let sent = |api, fields| json_of(&body_for(&request(api, fields), &target, None));
+    let sent = |model: &str, defaults: &Value, api, fields| {
+        let provider = json!({"apis": ["messages", "embeddings", "images"]});
+        let target = target_with(provider, json!({"model": model, "params": {"default": defaults}}));
+        json_of(&body_for(&request(api, fields), &target, None))
+    };
+    let on = json!({"reasoning_effort": "high", "max_tokens": 500, "temperature": 1, "thinking": {"type": "adaptive"}});
     for api in [Api::Embeddings, Images] {
-        let sent = sent(api, Value::Null);
-        assert!(defaults.as_object().unwrap().keys().all(|name| sent.get(name).is_none()), "{sent}");
+        let sent = sent("*", &on, api, Value::Null);
+        assert!(on.as_object().unwrap().keys().all(|name| sent.get(name).is_none()), "{sent}");
     }
-    assert_eq!(sent(Api::Messages, Value::Null)["thinking"], thinking);
+    assert_eq!(sent("ours", &on, Images, Value::Null)["temperature"], 1);
+    let thinks = |model, defaults, fields| sent(model, defaults, Api::Messages, fields).get("thinking").is_some();
+    assert!(thinks("claude-opus-5", &on, Value::Null));
+    let off = json!({"thinking": {"type": "disabled"}});
     let prefill = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well"}]);
     for fields in [json!({"temperature": 0}), json!({"tool_choice": {"type": "any"}}), json!({"messages": prefill})] {
-        assert_eq!(sent(Api::Messages, fields)["thinking"], Value::Null);
+        let cases = [("claude-opus-5", &on), ("claude-opus-5", &off), ("glm-4.6", &on)];
+        assert_eq!(cases.map(|(model, defaults)| thinks(model, defaults, fields.clone())), [false, true, true]);
     }
 }

@@ -82,6 +82,34 @@ fn a_listing_finds_a_provider_that_is_away_and_its_return() {
 }
 
 #[test]
+fn a_listing_that_fails_counts_for_less_than_real_calls() {
+    let mut scenario = studio(json!({"targets": {"a": {"check_every": "10s"}}}));
+    draw(&mut scenario);
+    scenario.script("a", |body| if body["is_listing"] == true { refusal(503, "Down") } else { image_after(50) });
+    for _ in 0..5 {
+        scenario.wait(60_000);
+        assert_eq!(draw(&mut scenario).target(), "a");
+    }
+    scenario.always("a", refusal(503, "Down"));
+    (0..6).for_each(|_| drop(draw(&mut scenario)));
+    scenario.wait(900_000);
+    scenario.script("a", painter(refusal(503, "Down")));
+    scenario.wait(900_000);
+    assert!(!scenario.is_usable("a"));
+}
+
+#[test]
+fn refused_content_is_never_offered_to_another_painter() {
+    let mut scenario = studio(json!({}));
+    scenario.script("a", painter(refusal(422, "The image may contain NSFW content")));
+    for number in 0..5 {
+        order(&mut scenario, number, 900_000);
+        scenario.wait(40_000);
+    }
+    assert_eq!((scenario.requests_to("a"), scenario.requests_to("b")), (5, 0));
+}
+
+#[test]
 fn images_move_on_from_a_target_that_rejects_one_after_another() {
     let mut scenario = studio(json!({}));
     scenario.script("a", painter(refusal(400, "This account is closed")));
