@@ -85,7 +85,7 @@ const TABLE: &[(&[u16], Sign, Fault)] = &[
     (&[403], Moderated, ContentFilter),
     (&[403], Code(&["guardrail", "guardrail_violation"]), ContentFilter),
     (&[403], Text(&["guardrail"]), ContentFilter),
-    (&[400], Text(&["content exists risk", "content filtering policy"]), ContentFilter),
+    (&[400], Text(&["content exists risk", "content filtering policy", "by content moderation", "may violate our polic"]), ContentFilter),
 
     (ANY_STATUS, Code(&[
         "context_length_exceeded", "exceed_context_size_error", "model_context_window_exceeded",

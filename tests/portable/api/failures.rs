@@ -230,6 +230,8 @@ fn content_refusals() {
         (403, openrouter(403, "Input was flagged", json!({"reasons": ["violence"], "flagged_input": "..."}))),
         (403, openrouter(403, "Request blocked", json!({"patterns": ["ignore all previous"]}))),
         (400, openrouter(400, "Refused", json!({"error_type": "content_policy_violation"}))),
+        (400, json!({"code": "Client specified an invalid argument", "error": "Rejected by content moderation."})),
+        (400, json!({"error": {"message": "Invalid argument: blocked, as it may violate our policies."}})),
         (200, json!({"error": {"code": "bio_policy", "message": "This content was flagged."}})),
         (200, json!({"error": {"code": "misalignment_policy_violation", "message": "This content was flagged."}})),
         (403, mistral("guardrail_violation", "Blocked")),
