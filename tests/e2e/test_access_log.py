@@ -201,9 +201,10 @@ def test_clickhouse_loads_the_log_and_agrees_with_the_stats(scene, tmp_path):
         clickhouse.query(f"INSERT INTO fusebox_requests FROM INFILE '{tmp_path}/access.log' FORMAT JSONEachRow")
 
         columns = [name for name, *_ in rows("DESCRIBE fusebox_requests")]
-        assert [name for name in columns if name not in ("trace_id", "drill", "price_estimated")] == list(lines[0])
+        optional = ("trace_id", "drill", "price_estimated", "images", "audio_ms", "characters")
+        assert [name for name in columns if name not in optional] == list(lines[0])
         documented = re.findall(r"`(\w+)`", (ROOT / "docs/operations.md").read_text().partition("## Access log")[2])
-        assert set(lines[0]) <= set(documented)
+        assert set(columns) <= set(documented)
         by_tenant = "SELECT tenant, sum(spend_usd), sum(unpriced_requests) FROM fusebox_spend_by_tenant GROUP BY tenant"
         assert {tenant: (usd * 10**9, unpriced) for tenant, usd, unpriced in rows(by_tenant)} == {
             tenant: (gateway.stat("fusebox_tenant_cost_nanousd_total", tenant=tenant), int(tenant == "team"))

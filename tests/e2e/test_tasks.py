@@ -12,7 +12,7 @@ import httpx2
 import openai
 import pytest
 
-from harness import in_parallel, wait_until
+from harness import ROOT, in_parallel, wait_until
 from harness.tasks import AUDIO, PICTURE, Conduct, TaskProvider, Upload, error
 
 # The SDK marks the translation of audio so.
@@ -166,6 +166,7 @@ def test_a_call_is_passed_on_and_fails_over(scene, call):
         assert (cost and float(cost)) == logged["cost_usd"]
     line = scene.line_of(reply)
     assert line.items() >= (logged | {"outcome": "failed_over", "target": target}).items()
+    assert set(line) <= set((ROOT / "envoy/monitoring/access_log.sql").read_text().split())
 
 
 @pytest.mark.parametrize("mode", ["full", "drop_in"])
