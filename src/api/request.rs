@@ -135,7 +135,7 @@ impl Request {
         self.body.text().len() + self.form.as_ref().map_or(0, Form::size)
     }
 
-    pub(super) fn form(&self) -> Option<&Form> {
+    pub(crate) fn form(&self) -> Option<&Form> {
         self.form.as_ref()
     }
 

@@ -100,7 +100,7 @@ pub(super) fn apply_settings(
         }
     }
     // SDKs write a form's lists so.
-    let lists = params.drop.iter().filter(|_| request.form_type().is_some()).map(|name| format!("{name}[]"));
+    let lists = params.drop.iter().filter(|_| request.form().is_some()).map(|name| format!("{name}[]"));
     for name in params.drop.iter().chain(&Vec::from_iter(lists)) {
         if !fields.get(name).is_null() {
             changes.dropped(name);

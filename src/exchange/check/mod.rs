@@ -200,10 +200,13 @@ impl Check {
         let config = &self.target.config;
         let is_text = self.asked.as_ref().is_some_and(|(request, _)| request.task_api().is_none());
         let is_unknown = !config.catalog.is_for_text && self.target.answered_api().is_none();
+        if !is_text || !is_unknown {
+            return false;
+        }
         let used = gateway.apis_used_at(config);
         // Before any request, the provider's word that it lacks the model stands.
         let possible = if used.is_empty() && error.is_doubtful { &config.provider.apis } else { &used };
-        is_text && is_unknown && possible.iter().any(|api| api.task().is_some() && config.serves(*api))
+        possible.iter().any(|api| api.task().is_some() && config.serves(*api))
     }
 
     fn report(&self, failure: (&AttemptError, FailureWeight), reply: Option<&Reply>, gateway: &Gateway, now: Now) {

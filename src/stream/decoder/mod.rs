@@ -321,10 +321,9 @@ impl Decoder {
     /// The stream's last event has come. Some servers send that also when their model has died.
     fn end(&mut self) {
         // A server may well give fewer choices than it was asked for.
-        let has_open_answer = self.begun & !self.finished != 0;
-        let lacks_finish = self.finished == 0 || has_open_answer;
+        let lacks_finish = self.finished == 0 || self.has_open_choice();
         let is_due = self.finish_due.after(self.has_call) || (self.is_call_bare && self.finish_due.after_text);
-        let is_cut = if self.asked_units.is_some() { has_open_answer } else { lacks_finish && is_due };
+        let is_cut = if self.asked_units.is_some() { self.has_open_choice() } else { lacks_finish && is_due };
         self.flow = if is_cut { Flow::Broken(Failure::BROKEN) } else { Flow::Finished };
     }
 
@@ -356,8 +355,12 @@ impl Decoder {
         &self.counter
     }
 
+    fn has_open_choice(&self) -> bool {
+        self.begun & !self.finished != 0
+    }
+
     pub(crate) fn all_finished(&self) -> bool {
-        self.begun & !self.finished == 0 && u64::from(self.finished.count_ones()) >= self.expected_choices
+        !self.has_open_choice() && u64::from(self.finished.count_ones()) >= self.expected_choices
     }
 
     pub(crate) fn any_finished(&self) -> bool {

@@ -7,12 +7,12 @@ import socket
 import struct
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import Any
 
+from .handler import ProviderHandler
 from .lab import Lab
 from .system import PATIENCE, Json
 
@@ -138,14 +138,8 @@ def _events(events: Sequence[Any]) -> tuple[str, list[bytes]]:
     return "text/event-stream", [f"event: {it['type']}\ndata: {json.dumps(it)}\n\n".encode() for it in events]
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(ProviderHandler):
     server: TaskProvider
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
 
     def do_POST(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -171,6 +165,3 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.close()
 
     do_GET = do_POST
-
-    def log_message(self, *_: object) -> None:
-        pass

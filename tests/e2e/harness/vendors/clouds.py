@@ -6,9 +6,8 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,6 +17,7 @@ from botocore.credentials import Credentials
 from botocore.eventstream import EventStreamBuffer
 
 from ..client import PATHS
+from ..handler import ProviderHandler
 from ..lab import Lab
 from ..system import Json
 from .model import Account, Refusal, require
@@ -201,14 +201,8 @@ class Vertex(Cloud):
         return "text/event-stream", self._ask_claude(body, betas, "/count_tokens" if is_count else "")
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(ProviderHandler):
     server: Cloud
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
 
     def do_POST(self) -> None:
         cloud, status, headers = self.server, 200, dict[str, str]()
@@ -237,9 +231,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in pieces:
             self.wfile.write(piece)
-
-    def log_message(self, *_: object) -> None:
-        pass
 
 
 def _then_empty(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import Any
 
 from ..client import PATHS
+from ..handler import ProviderHandler
 from ..lab import Lab
 from ..system import PATIENCE, Json
 from . import chat, gemini, messages, responses
@@ -158,14 +158,8 @@ def _with_path(request: Received) -> Json:
     return body | {"model": call[1], "stream": call[2].startswith("stream")}
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(ProviderHandler):
     server: Vendor
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):
-            super().handle()
 
     def _read_body(self) -> bytes:
         if "content-length" in self.headers:
@@ -202,6 +196,3 @@ class _Handler(BaseHTTPRequestHandler):
             request.reply += event
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
         self.wfile.write(b"0\r\n\r\n")
-
-    def log_message(self, *_: object) -> None:
-        pass
