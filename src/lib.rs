@@ -28,6 +28,7 @@ pub mod fleet;
 pub mod gateway;
 #[cfg(feature = "filter")]
 pub mod health;
+pub mod history;
 #[cfg(not(target_family = "wasm"))]
 pub mod litellm;
 pub mod provider;

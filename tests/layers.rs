@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 /// Each may import only those that come after it. docs/architecture.md says what each is for.
 #[rustfmt::skip]
-const FOLDERS: [&str; 25] = [
-    "cli", "litellm", "proxy_wasm", "filters", "exchange", "admin", "saved_state", "health", "gateway", "fleet", "breaker",
-    "routing", "billing", "conversations", "fit", "stream", "api", "translate", "provider", "store", "syntax", "clock", "config",
-    "catalog", "collect",
+const FOLDERS: [&str; 26] = [
+    "cli", "litellm", "proxy_wasm", "filters", "exchange", "admin", "saved_state", "health", "gateway", "fleet", "history",
+    "breaker", "routing", "billing", "conversations", "fit", "stream", "api", "translate", "provider", "store",
+    "syntax", "clock", "config", "catalog", "collect",
 ];
 
 fn rust_files(path: &Path) -> std::io::Result<Vec<PathBuf>> {

@@ -11,7 +11,7 @@ use crate::billing::{AccountState, BASELINE, COST, ESTIMATED, UNPRICED};
 use crate::breaker::{BreakerHistory, TargetHandle};
 use crate::clock::{Now, utc_text};
 use crate::collect::InsertEach;
-use crate::config::{NanoUsd, Tenant, WILDCARD};
+use crate::config::{NanoUsd, Period, Tenant, WILDCARD};
 use crate::fleet::{CounterSet, Link};
 use crate::gateway::{Gateway, Worker};
 use crate::saved_state::Totals;
@@ -24,7 +24,8 @@ pub(crate) struct Costs<'g> {
     /// False where the totals are 0 only for want of prices or of stats.
     is_known: bool,
     by_model: BTreeMap<&'g str, TargetCosts>,
-    by_tenant: BTreeMap<&'g str, TenantCosts>,
+    by_tenant: BTreeMap<&'g str, TenantCosts<'g>>,
+    by_team: BTreeMap<&'g str, TeamCosts>,
 }
 
 /// All `None` where the cost is unknown.
@@ -48,8 +49,16 @@ struct TargetCosts {
 }
 
 #[derive(Serialize)]
-struct TenantCosts {
+struct TenantCosts<'g> {
     total_cost_usd: Dollars,
+    budget: Option<BudgetSpend>,
+    team: Option<&'g str>,
+    expires: Option<String>,
+}
+
+#[derive(Serialize)]
+struct TeamCosts {
+    spent_this_month_usd: Dollars,
     budget: Option<BudgetSpend>,
 }
 
@@ -58,6 +67,8 @@ struct BudgetSpend {
     usd: Dollars,
     per: &'static str,
     spent_usd: Dollars,
+    /// Requests are being refused for it.
+    is_exhausted: bool,
 }
 
 impl<'g> Costs<'g> {
@@ -74,7 +85,14 @@ impl<'g> Costs<'g> {
             let own = gateway.tenant_costs.get(name).map_or(0, |cost| cost.read());
             let own = own.saturating_add(earlier.get(&Totals::of_tenant(name), COST));
             let total_cost_usd = Dollars::of(own.saturating_add(CounterSet::of_tenant(name).elsewhere(shared)(COST)));
-            (name.as_str(), TenantCosts { total_cost_usd, budget: BudgetSpend::of(tenant, worker, now) })
+            let budget = BudgetSpend::of(tenant, worker, now);
+            let expires = tenant.expires.map(utc_text);
+            (name.as_str(), TenantCosts { total_cost_usd, budget, team: tenant.team_name(), expires })
+        });
+        let teams = gateway.config.teams.iter().map(|(name, team)| {
+            let spent = AccountState::read_listed(shared, &team.name).spent(Period::Month, now);
+            let budget = BudgetSpend::of(team, worker, now);
+            (name.as_str(), TeamCosts { spent_this_month_usd: Dollars::of(spent), budget })
         });
         let by_model: BTreeMap<_, _> = gateway
             .targets
@@ -90,6 +108,7 @@ impl<'g> Costs<'g> {
             savings: Savings::of(cost, summary.baseline_cost.read().saturating_add(others(BASELINE))),
             by_model,
             by_tenant: tenants.insert_each(),
+            by_team: teams.insert_each(),
         }
     }
 }
@@ -125,7 +144,12 @@ impl BudgetSpend {
     /// Each name under `*` has a budget of its own, so `*` has no one figure.
     fn of(tenant: &Tenant, worker: &Worker, now: Now) -> Option<Self> {
         let budget = tenant.budget.filter(|_| tenant.name != WILDCARD)?;
-        let spent = AccountState::read_listed(&worker.shared, &tenant.name).spent(budget.per, now);
-        Some(Self { usd: Dollars::of(budget.limit), per: budget.per.label(), spent_usd: Dollars::of(spent) })
+        let account = AccountState::read_listed(&worker.shared, &tenant.name);
+        Some(Self {
+            usd: Dollars::of(budget.limit),
+            per: budget.per.label(),
+            spent_usd: Dollars::of(account.spent(budget.per, now)),
+            is_exhausted: account.is_exhausted(budget, now),
+        })
     }
 }

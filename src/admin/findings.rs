@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use crate::health::{Assessment, Level};
+use crate::health::{Assessment, Incident, IncidentKind, Level};
 
 const MOST_FINDINGS: usize = 50;
 
@@ -28,7 +28,7 @@ struct Finding<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub(crate) fn of(assessment: &'a Assessment, is_admin: bool) -> Self {
+    pub(crate) fn of(assessment: &'a Assessment, alerts: &[Incident], is_admin: bool) -> Self {
         let plain = |level, subject, text| Finding { level, subject, text, target: None, words: None };
         let faults =
             assessment.faults.iter().map(|fault| plain(fault.level, fault.subject.to_owned(), fault.text.clone()));
@@ -42,7 +42,12 @@ impl<'a> Findings<'a> {
             words: target.words().filter(|_| is_admin),
             ..plain(target.level, target.subject(), assessment.describe(target))
         });
-        let mut findings: Vec<_> = faults.chain(routes).chain(targets).collect();
+        // A target that is at its limit has a finding of its own.
+        let is_cut_off =
+            |it: &&Incident| it.kind == IncidentKind::BudgetExhausted && !it.subject.starts_with("target/");
+        let cut_off =
+            alerts.iter().filter(is_cut_off).map(|it| plain(Level::Notice, "Cut off".to_owned(), it.summary.clone()));
+        let mut findings: Vec<_> = faults.chain(routes).chain(cut_off).chain(targets).collect();
         findings.sort_by_key(|finding| Reverse(finding.level));
         let findings_left_out = findings.len().saturating_sub(MOST_FINDINGS);
         findings.truncate(MOST_FINDINGS);

@@ -6,9 +6,12 @@ mod findings;
 mod health;
 mod incidents;
 mod metrics;
+mod minutes;
 mod models;
 mod money;
 mod page;
+mod spend;
+mod spend_query;
 mod status;
 mod target_status;
 mod usage;
@@ -34,6 +37,8 @@ enum AdminEndpoint<'p> {
     Health,
     Metrics,
     Costs,
+    Spend,
+    Minutes,
     Page,
     /// The page's links are relative, so it needs the slash.
     PageWithoutSlash,
@@ -48,6 +53,8 @@ impl<'p> AdminEndpoint<'p> {
             "/v1/health" => Self::Health,
             "/v1/metrics" => Self::Metrics,
             "/v1/costs/summary" => Self::Costs,
+            "/v1/costs" => Self::Spend,
+            "/fusebox/history" => Self::Minutes,
             "/fusebox" if path.ends_with('/') => Self::Page,
             "/fusebox" => Self::PageWithoutSlash,
             "/fusebox/status" => Self::Status,
@@ -115,6 +122,15 @@ fn answer(
         }
         AdminEndpoint::Metrics => may_read().map(|()| report(200, &metrics::Metrics::of(gateway, worker, now))),
         AdminEndpoint::Costs => may_read().map(|()| report(200, &costs::Costs::of(gateway, worker, now))),
+        AdminEndpoint::Spend => {
+            may_read()?;
+            let query = spend_query::SpendQuery::parse(head.query.unwrap_or_default(), now)?;
+            Ok(report(200, &spend::SpendReport::of(gateway, &query, worker)?))
+        }
+        AdminEndpoint::Minutes => {
+            may_read()?;
+            Ok(report(200, &minutes::MinutesReport::of(worker, now)?))
+        }
         AdminEndpoint::Status => may_read().map(|()| {
             report(200, &status::StatusReport::of(&Assessment::of(gateway, worker, now), gateway, worker, now))
         }),

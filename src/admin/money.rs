@@ -18,6 +18,10 @@ impl Dollars {
         Self { amount, negative: false }
     }
 
+    pub(crate) fn signed(amount: i64) -> Self {
+        Self { amount: amount.unsigned_abs(), negative: amount < 0 }
+    }
+
     pub(crate) fn difference(from: NanoUsd, less: NanoUsd) -> Self {
         Self { amount: from.abs_diff(less), negative: less > from }
     }

@@ -16,7 +16,7 @@ use crate::collect::InsertEach;
 use crate::config::Api;
 use crate::fleet::Link;
 use crate::gateway::{Gateway, Worker};
-use crate::health::{ApiHealth, Assessment, Incident, Incidents, Level, Timeline};
+use crate::health::{ApiHealth, Assessment, Incident, Incidents, Level, all_incidents};
 use crate::routing::RequestCounts;
 use crate::store::tag;
 
@@ -93,6 +93,7 @@ impl<'g> StatusReport<'g> {
         // Without an admin key anyone may read the report, and a provider's words can quote another user's prompt.
         let is_admin = gateway.config.admin_key_env.is_some();
         let apis = || assessment.all_routes().flat_map(|route| &route.apis);
+        let alerts = Incidents::read(&worker.shared).open;
         let history = BreakerHistory::read(&worker.shared);
         let routes = gateway.routes.values().zip(&assessment.routes).map(|(route, health)| RouteStatus {
             name: health.name,
@@ -118,12 +119,11 @@ impl<'g> StatusReport<'g> {
             started: history.started.map(|(_, unix_ms)| utc_text(unix_ms)),
             version: env!("CARGO_PKG_VERSION"),
             health: HealthReport::of(assessment, gateway, worker, now),
-            findings: Findings::of(assessment, is_admin),
+            findings: Findings::of(assessment, &alerts, is_admin),
             last_minute: apis().map(|api| api.recent).fold(RequestCounts::default(), RequestCounts::plus),
             since_start: apis().map(|api| api.total).fold(RequestCounts::default(), RequestCounts::plus),
             awaiting_output: apis().map(|api| api.waiting).sum(),
-            incident_history: Timeline::read(&worker.shared)
-                .entries
+            incident_history: all_incidents(gateway, worker, now)
                 .into_iter()
                 .map(|it| IncidentReport::of(it, is_admin, now))
                 .collect(),
@@ -134,7 +134,7 @@ impl<'g> StatusReport<'g> {
             targets: assessment.targets.values().map(|target| TargetStatus::of(target, is_admin, now)).collect(),
             routes: routes.collect(),
             costs: Costs::of(gateway, worker, now),
-            incidents: Incidents::read(&worker.shared).open.into_iter().map(incident).collect(),
+            incidents: alerts.into_iter().map(incident).collect(),
             changes: history.changes.into_iter().map(change).collect(),
         }
     }

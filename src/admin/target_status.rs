@@ -54,6 +54,8 @@ struct ModelStatus<'g> {
 struct BreakerStatus<'g> {
     health: Level,
     state: &'static str,
+    /// When its present problem began, where that is known.
+    since: Option<String>,
     last_error: Option<ErrorReport<'g>>,
     last_minute: CallCounts,
     /// Whether it would be called now, if only as a probe.
@@ -176,6 +178,10 @@ impl<'g> BreakerStatus<'g> {
         Self {
             health: health.level,
             state: health.condition.label(),
+            since: health
+                .since
+                .filter(|_| health.level >= Level::Degraded)
+                .map(|since| utc_text(now.unix_ms.saturating_sub(now.ms.saturating_sub(since)))),
             last_error: health.calls.last_error.as_ref().map(|error| ErrorReport::of(error, is_admin)),
             last_minute: CallCounts { answered, failed },
             usable: unavailable.is_none(),

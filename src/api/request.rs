@@ -1,5 +1,6 @@
 //! A client's request: its bytes, and what the gateway needs to know of them.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use memchr::memmem;
@@ -121,6 +122,14 @@ impl Request {
 
     pub fn model(&self) -> Option<&str> {
         self.model.as_deref()
+    }
+
+    /// Whom the application asks for, by the field that OpenAI's APIs or Anthropic's have for that.
+    pub(crate) fn end_user(&self) -> Option<Cow<'_, str>> {
+        let named = |field| self.body.field(field).string();
+        named("safety_identifier")
+            .or_else(|| named("user"))
+            .or_else(|| self.body.field("metadata").get("user_id").string())
     }
 
     pub fn is_stream(&self) -> bool {

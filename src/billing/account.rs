@@ -1,4 +1,4 @@
-//! One tenant's rates and spend. An estimate is taken on admission and replaced by the real usage afterwards.
+//! The rates and spend of one tenant, team or target. An estimate is taken on admission, and real usage replaces it.
 
 use serde::{Deserialize, Serialize};
 
@@ -58,14 +58,18 @@ impl Denial {
     }
 }
 
+/// Its derived functions read and write format 1, and `account_format` adds the rest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Account {
     /// Whose it is, where it lies in the table of unlisted tenants.
     pub(crate) owner: String,
     requests: RateBucket,
     tokens: RateBucket,
-    /// Both are kept, so that a budget can be added or change its period without losing count.
+    /// Every period is kept, so that a budget can be added or change its period without losing count.
     pub(super) day: Spend,
+    #[serde(skip)]
+    pub(super) week: Spend,
     pub(super) month: Spend,
     reserved: Holdings,
     /// Cost and tokens, for `alerts.spend`.
@@ -153,7 +157,8 @@ impl Account {
         if let Some(sharing) = &mut self.sharing {
             sharing.settle(used);
         }
-        for (spend, period) in [(&mut self.day, Period::Day), (&mut self.month, Period::Month)] {
+        for period in Period::ALL {
+            let spend = self.spend_mut(period);
             *spend = spend.current(period, now);
             spend.amount = spend.amount.saturating_add(used.cost);
         }
@@ -193,10 +198,12 @@ impl Account {
         is_first
     }
 
-    /// This instance's spend in the last day and the last month in which it had any, with their starts.
-    pub(crate) fn own_spend(&self) -> [(Period, u64, NanoUsd); 2] {
-        let of = |period, spend: Spend| (period, spend.period_start, spend.amount);
-        [of(Period::Day, self.day), of(Period::Month, self.month)]
+    /// This instance's spend in the last day, week and month in which it had any, with their starts.
+    pub(crate) fn own_spend(&self) -> [(Period, u64, NanoUsd); 3] {
+        Period::ALL.map(|period| {
+            let Spend { period_start, amount } = self.last_spend(period);
+            (period, period_start, amount)
+        })
     }
 
     /// What is used of the request and the token rate, in sixty-thousandths.

@@ -134,7 +134,7 @@ impl AccountState {
 
     pub fn admit(self: &Rc<Self>, estimate: Estimate, now: Now) -> Result<Decision, StoreError> {
         let tenant = &self.tenant;
-        if tenant.budget.is_none() && tenant.requests_per_minute.is_none() && tenant.tokens_per_minute.is_none() {
+        if !tenant.has_limits() {
             return Ok((Ok(self.unmetered()), Rates::default()));
         }
         let mut rates = Rates::default();

@@ -5,15 +5,19 @@ use serde::{Deserialize, Serialize};
 
 use super::account::{Account, Denial};
 use super::quote::Quote;
-use crate::clock::Now;
+use crate::clock::{DAY, Now};
 use crate::config::{Budget, Millis, NanoUsd, Period};
 
-/// The start and the end of the UTC day or month that holds an instant, in Unix milliseconds.
+/// The start and the end of the UTC day, week or month that holds an instant, in Unix milliseconds.
 pub fn period_bounds(period: Period, unix_ms: u64) -> (u64, u64) {
-    const DAY: u64 = 86_400_000;
     let midnight = unix_ms - unix_ms % DAY;
     match period {
         Period::Day => (midnight, midnight + DAY),
+        Period::Week => {
+            // 1970 began on a Thursday.
+            let monday = midnight.saturating_sub((midnight / DAY + 3) % 7 * DAY);
+            (monday, monday + 7 * DAY)
+        }
         Period::Month => {
             let date = TimeZone::UTC.to_datetime(Timestamp::from_millisecond(unix_ms as i64).unwrap_or_default());
             let first = midnight.saturating_sub((date.day() as u64 - 1) * DAY);
@@ -51,12 +55,36 @@ impl Account {
 
     /// Without the rest of a fleet.
     pub(super) fn spent_here(&self, period: Period, now: Now) -> Spend {
-        if period == Period::Day { self.day } else { self.month }.current(period, now)
+        self.last_spend(period).current(period, now)
+    }
+
+    /// In the last such period in which it had any.
+    pub(super) fn last_spend(&self, period: Period) -> Spend {
+        match period {
+            Period::Day => self.day,
+            Period::Week => self.week,
+            Period::Month => self.month,
+        }
+    }
+
+    pub(super) fn spend_mut(&mut self, period: Period) -> &mut Spend {
+        match period {
+            Period::Day => &mut self.day,
+            Period::Week => &mut self.week,
+            Period::Month => &mut self.month,
+        }
+    }
+
+    /// For spend that was stored without its week: that is at least the spend of a day or a month that began in it.
+    pub(crate) fn infer_week(&mut self) {
+        let (monday, _) = period_bounds(Period::Week, self.day.period_start);
+        let known = if self.month.period_start >= monday { self.month } else { self.day };
+        self.restore_spend(Period::Week, (monday, known.amount));
     }
 
     /// Takes the spend of an earlier run, unless this account has more, or a later period's.
     pub(crate) fn restore_spend(&mut self, period: Period, (period_start, amount): (u64, NanoUsd)) {
-        let spend = if period == Period::Day { &mut self.day } else { &mut self.month };
+        let spend = self.spend_mut(period);
         if (period_start, amount) > (spend.period_start, spend.amount) {
             *spend = Spend { period_start, amount };
         }

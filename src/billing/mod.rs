@@ -4,6 +4,7 @@
 //! data. A call's `demand` is what it needs of a rate. Its `quote` is what it may cost, and its `claim` what it reserves.
 
 mod account;
+mod account_format;
 pub(crate) mod account_keys;
 mod accounts;
 mod budget;

@@ -47,3 +47,11 @@ pub struct Rates {
     pub(crate) requests: Option<RateReading>,
     pub tokens: Option<RateReading>,
 }
+
+impl Rates {
+    /// For each rate, the one that has less left.
+    pub(crate) fn tighter(self, other: Self) -> Self {
+        let tighter = |both: [Option<RateReading>; 2]| both.into_iter().flatten().min_by_key(|it| it.remaining);
+        Self { requests: tighter([self.requests, other.requests]), tokens: tighter([self.tokens, other.tokens]) }
+    }
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use comfy_table::{Table, presets};
+use comfy_table::{CellAlignment, Table, presets};
 
 /// A reader that stops early, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -31,6 +31,22 @@ pub fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String
         column.set_padding((0, 2));
     });
     table.trim_fmt()
+}
+
+/// For a gateway's own text. It is empty without rows, and the columns after the first `text_columns` hold figures.
+pub fn figures_table(
+    heads: impl IntoIterator<Item = impl ToString>,
+    text_columns: usize,
+    rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(heads.into_iter().map(|head| head.to_string()));
+    table.add_rows(rows.map(|row| row.into_iter().map(|text| printable(&text))));
+    for (position, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 1));
+        column.set_cell_alignment(if position < text_columns { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    if table.is_empty() { String::new() } else { format!("\n{}\n", table.trim_fmt()) }
 }
 
 /// For Envoy and demo providers that this process started: never through a proxy.

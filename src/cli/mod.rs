@@ -15,6 +15,7 @@ mod remote;
 mod render;
 mod run;
 mod source;
+mod spend;
 mod state;
 mod status;
 mod watched;
@@ -47,6 +48,8 @@ enum Command {
     Import(import::OtherGateway),
     /// Show a running gateway's targets: state, traffic, errors, latency and spend
     Status(status::StatusOptions),
+    /// Show what a running gateway has spent, by day, team, tenant, route, target or model
+    Spend(spend::SpendOptions),
     /// Take a provider or a target of a running gateway out of service, or put it back
     Maintenance(maintenance::MaintenanceOptions),
     /// Make a tenant's key and its hash
@@ -78,6 +81,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Probe(options) => probe::probe(&options),
         Command::Import(origin) => import::import(&origin),
         Command::Status(options) => status::show(&options),
+        Command::Spend(options) => spend::show(&options),
         Command::Maintenance(options) => maintenance::change(&options),
         Command::Key => key(),
         Command::Schema => print(&(serde_json::to_string_pretty(&schemars::schema_for!(Document))? + "\n")),

@@ -65,6 +65,9 @@ objects! {
         /// Once a tenant exists, every request must belong to one.
         #[serde(default)]
         pub(crate) tenants: Named<TenantSpec>,
+        /// Limits that several tenants share.
+        #[serde(default)]
+        pub(crate) teams: Named<TeamSpec>,
         pub(crate) tenant_from: Option<TenantFromSpec>,
         /// Client headers to pass to providers, beyond the built-in list.
         #[serde(default)]
@@ -356,6 +359,10 @@ objects! {
         pub key_env: Option<String>,
         /// The key's SHA-256 in hex, as `fusebox key` prints it; or a list of them, while one key replaces another.
         pub key_sha256: Option<OneOrSeveral>,
+        /// It must fit this team's limits as well as its own.
+        pub team: Option<String>,
+        /// From when it is refused: a date or a time, in UTC unless it has an offset.
+        pub expires: Option<String>,
         /// The routes that it may use. The default is all.
         pub routes: Option<Vec<String>>,
         pub requests_per_minute: Option<Count>,
@@ -363,7 +370,16 @@ objects! {
         pub budget: Option<BudgetSpec>,
     }
 
-    /// Spend per UTC day or month.
+    #[serde(rename = "Team")]
+    pub(crate) struct TeamSpec {
+        /// The routes that its tenants may use. The default is all.
+        pub routes: Option<Vec<String>>,
+        pub requests_per_minute: Option<Count>,
+        pub tokens_per_minute: Option<Count>,
+        pub budget: Option<BudgetSpec>,
+    }
+
+    /// Spend per UTC day, week or month. A week begins on Monday.
     #[serde(rename = "Budget")]
     pub(crate) struct BudgetSpec {
         pub usd: Usd,

@@ -11,7 +11,8 @@ const GUARDS: [&str; 12] = [
     "tenant_from", "hosts", "fleet", "base_url", "spend", "webhook_url_env",
 ];
 /// Sections in which every key is a guard.
-const GUARDED_SECTIONS: [&str; 6] = ["tenants", "budget", "price", "baseline_price", "default_price", "price_lists"];
+const GUARDED_SECTIONS: [&str; 7] =
+    ["tenants", "teams", "budget", "price", "baseline_price", "default_price", "price_lists"];
 
 /// In YAML, a `null` is nearly always a line that was never finished.
 pub fn refuse_empty_values(json: &str) -> Result<(), ConfigError> {

@@ -25,6 +25,7 @@ mod targets;
 mod tracing;
 mod values;
 
+pub(crate) use access::accounts::Holder;
 pub use access::callers::Callers;
 pub(crate) use access::mount::Mount;
 pub use access::tenants::Tenant;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::access::{cors, headers, mount, tenants};
+use super::access::{cors, headers, mount, teams, tenants};
 use super::document::Document;
 use super::values::checks;
 use super::{
@@ -22,6 +22,7 @@ pub struct Config {
     /// Those whose names end in `*`, the longest first.
     prefix_routes: Vec<Arc<Route>>,
     pub tenants: BTreeMap<String, Arc<Tenant>>,
+    pub(crate) teams: BTreeMap<String, Arc<Tenant>>,
     pub tenant_from: Option<TenantFrom>,
     /// In lower case.
     pub(crate) forward_headers: Vec<String>,
@@ -48,10 +49,12 @@ impl Config {
         let routes = routes::resolve(document, &targets)?;
         let mut prefix_routes: Vec<_> = routes.values().filter(|route| route.prefix().is_some()).cloned().collect();
         prefix_routes.sort_by_key(|route| Reverse(route.name.len()));
+        let teams = teams::resolve(document, &routes)?;
         Ok(Self {
             prefix_routes,
             takes_clients_keys: providers.values().any(|provider| provider.takes_clients_key()),
-            tenants: tenants::resolve(document, &routes)?,
+            tenants: tenants::resolve(document, &teams, &routes)?,
+            teams,
             tenant_from: document.tenant_from.as_ref().map(tenants::tenant_from).transpose()?,
             forward_headers: headers::forward_headers(&document.forward_headers)?,
             mount: mount::resolve(&document.mount)?,

@@ -33,11 +33,14 @@ pub(crate) fn admit(
     let declared_size = header_text(head.headers, "content-length").and_then(|size| size.parse::<u64>().ok());
     let mut held = cx.worker.hold_bytes(gateway.config.limits.max_buffered_bytes);
     let checked = caller.and_then(|caller| {
+        let unexpired = caller.as_ref().map_or(Ok(()), |caller| caller.check_expiry(cx.now));
         let (tenant, name) = caller.map(|caller| (caller.tenant, caller.name)).unzip();
         if let Some(name) = name.as_ref().filter(|_| gateway.config.has_several_tenants()) {
             held.set_tenant(name);
         }
         log.tenant = name;
+        log.team = tenant.as_ref().and_then(|tenant| tenant.team_name()).map(str::to_owned);
+        unexpired?;
         let head = check_head(gateway, api, head, tenant)?;
         log.is_drill = !head.drilled.is_empty();
         Intake::check_size(gateway, &held, declared_size.unwrap_or(0)).map(|()| head)

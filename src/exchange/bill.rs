@@ -1,8 +1,10 @@
-//! What a request's attempts used and cost, and the one settlement with its tenant.
+//! What a request's attempts used and cost, and the one settlement with its tenant and its team.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::attempt::Attempt;
+use super::charges::Charge;
 use super::context::EventContext;
 use super::request::ClientRequest;
 use super::request_log::RequestLog;
@@ -10,11 +12,12 @@ use super::trace;
 use crate::billing::{AccountState, Demand, Reservation};
 use crate::clock::Now;
 use crate::config::NanoUsd;
+use crate::gateway::Refusal;
 use crate::provider::usage::Usage;
 
 pub(crate) struct Bill {
-    /// What the tenant's rates hold until the bill is settled.
-    reservation: Option<Reservation>,
+    /// What the rates of the tenant and of its team hold until the bill is settled.
+    reservations: Vec<Reservation>,
     tokens: u64,
     /// Of the attempts whose targets have a price.
     cost: NanoUsd,
@@ -24,8 +27,8 @@ pub(crate) struct Bill {
 }
 
 impl Bill {
-    pub(crate) fn new(reservation: Option<Reservation>) -> Self {
-        Self { reservation, tokens: 0, cost: 0, doubt: 0, has_unpriced_call: false }
+    pub(crate) fn new(reservations: Vec<Reservation>) -> Self {
+        Self { reservations, tokens: 0, cost: 0, doubt: 0, has_unpriced_call: false }
     }
 
     /// What the providers may have billed so far.
@@ -38,8 +41,8 @@ impl Bill {
         (!self.has_unpriced_call).then_some(self.cost)
     }
 
-    pub(crate) fn account(&self) -> Option<&Rc<AccountState>> {
-        self.reservation.as_ref().map(Reservation::account)
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = &Rc<AccountState>> {
+        self.reservations.iter().map(Reservation::account)
     }
 
     /// Adds one attempt's usage, also to the stats and the log.
@@ -55,7 +58,7 @@ impl Bill {
         let cost = costs.charge(&cx.worker.summary, attempt.target(), usage, attempt.decoder.extras());
         // Where a provider does not say how much it bills for, a budget keeps what the call had reserved.
         let debit = cost.unwrap_or(attempt.funding.most_cost);
-        if let Some(reservation) = &self.reservation {
+        for reservation in &self.reservations {
             reservation.pay(debit);
         }
         attempt.funding.settle(usage.total(), debit, cx.now);
@@ -65,8 +68,8 @@ impl Bill {
         self.tokens = self.tokens.saturating_add(usage.total());
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         cx.actions.extend(attempt.span.map(|lane| trace::attempt_used(lane, usage, cost)));
-        log.add_usage(usage, cost);
-        log.add_units(attempt.decoder.extras());
+        let target = Arc::clone(&attempt.handle().config);
+        log.add_charge(Charge { target, usage: *usage, units: attempt.decoder.extras().units, cost });
         log.is_price_estimated |= attempt.target().is_price_estimated;
         let tenant = request.head.tenant.as_ref();
         if let Some(spent) = tenant.and_then(|tenant| request.gateway.tenant_costs.get(&tenant.name)) {
@@ -90,20 +93,23 @@ impl Bill {
         }
     }
 
-    /// Whether the tenant's token rate has room for one more `call`, on top of what is used and of a `rival` that is under
-    /// way. If it has, that much is reserved.
-    pub(crate) fn reserve_tokens(&mut self, call: Demand, rival: Demand, now: Now) -> bool {
-        let Some(reservation) = &mut self.reservation else { return true };
-        let limits = reservation.account().limits();
-        // As on admission, only the new call's prompt must fit.
-        let needed = self.tokens.saturating_add(rival.tokens_to_hold(limits)).saturating_add(call.input_tokens);
-        let total = self.tokens.saturating_add(call.plus(rival).tokens_to_hold(limits));
-        reservation.raise(needed, total, now)
+    /// Reserves each token rate for one more `call`, on top of what is used and of a `rival` that is under way.
+    pub(crate) fn reserve_tokens(&mut self, call: Demand, rival: Demand, now: Now) -> Result<(), Refusal> {
+        for reservation in &mut self.reservations {
+            let limits = reservation.account().limits();
+            // As on admission, only the new call's prompt must fit.
+            let needed = self.tokens.saturating_add(rival.tokens_to_hold(limits)).saturating_add(call.input_tokens);
+            let total = self.tokens.saturating_add(call.plus(rival).tokens_to_hold(limits));
+            if !reservation.raise(needed, total, now) {
+                return Err(Refusal::lacks_tokens(reservation.account()));
+            }
+        }
+        Ok(())
     }
 
-    /// Replaces the tenant's estimate with what was really used. Only the first call has any effect.
+    /// Replaces the estimate with what was really used. Only the first call has any effect.
     pub(crate) fn settle(&mut self, now: Now) {
-        if let Some(reservation) = self.reservation.take() {
+        for reservation in self.reservations.drain(..) {
             reservation.settle(self.tokens, 0, now);
         }
     }

@@ -53,7 +53,7 @@ struct Admitted {
     candidates: Vec<Candidate>,
     /// The random number, or the conversation's key, that ordered the candidates.
     draw: u64,
-    reservation: Option<Reservation>,
+    reservations: Vec<Reservation>,
 }
 
 /// The answer to a request that was not admitted, and its record.
@@ -156,7 +156,7 @@ impl Intake {
     /// `draw` is that of the turn before.
     fn start(mut self, mut request: Request, draw: Option<u64>, cx: &mut EventContext) -> Result<Opened, Refused> {
         request.begin(self.id, self.gateway.config.conversations.is_some());
-        let Admitted { body, route, route_config, candidates, draw, reservation } = match self.admit(request, draw, cx)
+        let Admitted { body, route, route_config, candidates, draw, reservations } = match self.admit(request, draw, cx)
         {
             Ok(admitted) => admitted,
             Err(refusal) => return Err(self.refuse(&refusal, cx)),
@@ -166,7 +166,7 @@ impl Intake {
         let Self { gateway, head, log, held, id, .. } = self;
         let request = ClientRequest { id, gateway, route, route_config, head, body, conversation };
         let failover = Failover::new(&request, candidates, log.tenant.as_deref().unwrap_or_default(), draw, cx.now.ms);
-        Ok(Opened::Started(Exchange::start(request, failover, Bill::new(reservation), log, held, cx)))
+        Ok(Opened::Started(Exchange::start(request, failover, Bill::new(reservations), log, held, cx)))
     }
 
     /// A client's key sets it apart only where a provider may get that.
@@ -231,6 +231,7 @@ impl Intake {
         let mut request = self.read(body).map_err(Refusal::invalid)?;
         self.log.stream = request.is_stream();
         self.log.model = request.model().map(excerpt);
+        self.log.user = request.end_user().as_deref().map(excerpt);
         if let Some(model) = self.assumed_model(&request) {
             request.assume_model(&model);
         }
@@ -275,8 +276,8 @@ impl Intake {
             Some(candidate)
         };
         let candidates = targets.iter().filter_map(candidate).collect();
-        let reservation = self.reserve(&request, if is_count { &[] } else { &targets }, cx)?;
-        Ok(Admitted { body: request, route, route_config, candidates, draw, reservation })
+        let reservations = self.reserve(&request, if is_count { &[] } else { &targets }, cx)?;
+        Ok(Admitted { body: request, route, route_config, candidates, draw, reservations })
     }
 
     fn route(&mut self, request: &Request) -> Result<Rc<RouteHandle>, Refusal> {
@@ -289,8 +290,8 @@ impl Intake {
         };
         self.log.route = Some(Rc::clone(route));
         let name = &route.config.name;
-        if self.head.tenant.as_ref().is_some_and(|tenant| !tenant.may_use(name)) {
-            return Err(Refusal::new(403, "route_not_allowed", format!("This tenant may not use the route {name:?}.")));
+        if let Some(holder) = self.head.tenant.as_ref().and_then(|tenant| tenant.barred_by(name)) {
+            return Err(Refusal::barred_route(holder, name));
         }
         Ok(Rc::clone(route))
     }
@@ -302,7 +303,7 @@ impl Intake {
         }
         let model = request.model().and_then(|model| route.passed_model(model));
         let can_be_charged = |target: &Target| {
-            let has_budget = self.head.tenant.iter().chain(&target.limits).any(|limits| limits.budget.is_some());
+            let has_budget = self.head.tenant.iter().chain(&target.limits).any(|limits| limits.is_under_budget());
             !has_budget || target.price.is_some() || self.operation == Operation::CountTokens
         };
         let for_model = route.for_model(model, can_be_charged);
@@ -348,17 +349,27 @@ impl Intake {
         request: &Request,
         targets: &[&RouteTarget],
         cx: &mut EventContext,
-    ) -> Result<Option<Reservation>, Refusal> {
-        let (Some(tenant), Some(name)) = (&self.head.tenant, &self.log.tenant) else { return Ok(None) };
+    ) -> Result<Vec<Reservation>, Refusal> {
+        let (Some(tenant), Some(name)) = (&self.head.tenant, &self.log.tenant) else { return Ok(Vec::new()) };
         let of_call = |listed: &&RouteTarget| Demand::of(request, &listed.target, &Usage::default());
-        let calls = targets.iter().filter(|_| tenant.tokens_per_minute.is_some()).map(of_call);
+        let calls = targets.iter().filter(|_| tenant.is_under_token_rate()).map(of_call);
         let demand = calls.fold(Demand::default(), Demand::max);
-        let first = targets.first().filter(|_| tenant.budget.is_some());
+        let first = targets.first().filter(|_| tenant.is_under_budget());
         let quote = first.and_then(|first| Quote::of(request, &first.target, &Usage::default())).unwrap_or_default();
-        let estimate = Estimate { input_tokens: demand.input_tokens, tokens: demand.tokens_to_hold(tenant), quote };
-        let account = self.gateway.account(tenant, name, cx.worker, cx.now);
-        let (decision, rates) = account.admit(estimate, cx.now).map_err(Refusal::of_account)?;
-        self.log.rates = rates;
-        decision.map(Some).map_err(|denial| Refusal::denied(denial, &account, &quote, cx.now))
+        let mut reservations = Vec::new();
+        let admitted = self.gateway.accounts(tenant, name, cx.worker, cx.now).try_for_each(|account| {
+            let tokens = demand.tokens_to_hold(account.limits());
+            let estimate = Estimate { input_tokens: demand.input_tokens, tokens, quote };
+            let (decision, rates) =
+                account.admit(estimate, cx.now).map_err(|error| Refusal::of_account(error, &account))?;
+            self.log.rates = self.log.rates.tighter(rates);
+            reservations.push(decision.map_err(|denial| Refusal::denied(denial, &account, &quote, cx.now))?);
+            Ok(())
+        });
+        if admitted.is_err() {
+            // A request that its team refuses uses none of its tenant's allowance.
+            reservations.drain(..).for_each(|reservation| reservation.cancel(cx.now));
+        }
+        admitted.map(|()| reservations)
     }
 }

@@ -1,17 +1,18 @@
 //! The record of one request: its outcome, counted once, and its access-log line.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::attempt::Attempt;
+use super::charges::Charge;
 use super::context::EventContext;
 use crate::billing::Rates;
 use crate::clock::{Now, utc_text};
-use crate::config::{Api, Millis, NanoUsd, usd_text};
+use crate::config::{Api, Millis, NanoUsd, Target, usd_text};
 use crate::gateway::{Gateway, Refusal, RouteHandle, Worker, rate_headers};
-use crate::provider::extras::Extras;
 use crate::provider::usage::Usage;
 use crate::routing::{Outcome, RequestResult, Waiter};
 use crate::store::tag;
@@ -25,6 +26,9 @@ pub(crate) struct RequestLog {
     pub api: Api,
     pub request_id: String,
     pub tenant: Option<String>,
+    pub team: Option<String>,
+    /// The application's own user, as the request names it.
+    pub user: Option<String>,
     /// As the client wrote it.
     pub model: Option<String>,
     pub route: Option<Rc<RouteHandle>>,
@@ -33,6 +37,9 @@ pub(crate) struct RequestLog {
     /// The target that wrote the answer, or its end.
     pub target: Option<String>,
     pub attempts: Vec<AttemptLog>,
+    /// The targets that could have answered and did not, in the order in which they were left.
+    pub(super) passed_over: Vec<Arc<Target>>,
+    pub(super) charges: Vec<Charge>,
     pub first_token_ms: Option<Millis>,
     pub usage: Usage,
     /// Images, milliseconds of audio or characters, in a task's API.
@@ -48,7 +55,9 @@ pub(crate) struct RequestLog {
     pub(super) trace_id: Option<String>,
     /// From its admission to its first output.
     waiter: Option<Waiter>,
-    ending: Option<Ending>,
+    pub(super) ending: Option<Ending>,
+    /// `None` for a request that says nothing about the gateway's health.
+    pub(super) result: Option<RequestResult>,
 }
 
 #[derive(Default, Serialize)]
@@ -73,10 +82,19 @@ pub(crate) struct AttemptLog {
 }
 
 #[derive(Clone, Copy)]
-struct Ending {
-    outcome: &'static str,
+pub(super) struct Ending {
+    /// `None` for a line that is not a request's.
+    pub outcome: Option<Outcome>,
+    label: &'static str,
     status: u16,
     code: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct ChargeLog<'r> {
+    target: &'r str,
+    model: &'r str,
+    cost_usd: Option<Box<RawValue>>,
 }
 
 #[derive(Serialize)]
@@ -86,6 +104,8 @@ struct LogLine<'r> {
     #[serde(skip_serializing_if = "Option::is_none")]
     trace_id: Option<&'r str>,
     tenant: Option<&'r str>,
+    team: Option<&'r str>,
+    user: Option<&'r str>,
     model: Option<&'r str>,
     route: Option<&'r str>,
     api: Api,
@@ -97,6 +117,7 @@ struct LogLine<'r> {
     error: Option<&'static str>,
     target: Option<&'r str>,
     attempts: &'r [AttemptLog],
+    charges: Vec<ChargeLog<'r>>,
     input_tokens: u64,
     cached_input_tokens: u64,
     cache_write_tokens: u64,
@@ -125,12 +146,16 @@ impl RequestLog {
             api,
             request_id,
             tenant: None,
+            team: None,
+            user: None,
             model: None,
             route: None,
             rates: Rates::default(),
             stream: false,
             target: None,
             attempts: Vec::new(),
+            passed_over: Vec::new(),
+            charges: Vec::new(),
             first_token_ms: None,
             usage: Usage::default(),
             amount: None,
@@ -143,6 +168,7 @@ impl RequestLog {
             trace_id: None,
             waiter: None,
             ending: None,
+            result: None,
         }
     }
 
@@ -152,6 +178,8 @@ impl RequestLog {
         let duration_ms = now.ms.saturating_sub(attempt.began);
         Self {
             tenant: self.tenant.clone(),
+            team: self.team.clone(),
+            user: self.user.clone(),
             model: self.model.clone(),
             route: self.route.clone(),
             stream: self.stream,
@@ -163,25 +191,28 @@ impl RequestLog {
                 duration_ms,
                 ..AttemptLog::default()
             }],
-            ending: self.ending.map(|ending| Ending { outcome: "late_usage", ..ending }),
+            ending: self.ending.map(|ending| Ending { outcome: None, label: "late_usage", ..ending }),
             ..Self::new(self.api, self.request_id.clone(), self.began)
         }
     }
 
     /// An empty record of a check that has been answered.
     pub(super) fn for_check(api: Api, target: &str, began: Now) -> Self {
-        let ending = Some(Ending { outcome: "check", status: 200, code: None });
+        let ending = Some(Ending { outcome: None, label: "check", status: 200, code: None });
         Self { target: Some(target.to_owned()), ending, ..Self::new(api, String::new(), began) }
     }
 
     /// Leaves the line for the next request that Envoy logs.
     pub(super) fn write_late(&self, gateway: &Gateway, worker: &mut Worker, now: Now) {
+        self.add_to_history(&mut worker.history, now);
         if let Some(line) = self.log_line(now).filter(|_| gateway.config.has_access_log()) {
             worker.late_lines.add(&line);
         }
     }
 
-    pub(crate) fn add_usage(&mut self, usage: &Usage, cost: Option<NanoUsd>) {
+    pub(crate) fn add_charge(&mut self, charge: Charge) {
+        let Charge { usage, cost, units, .. } = charge;
+        self.charges.push(charge);
         let total = &mut self.usage;
         total.input = total.input.saturating_add(usage.input);
         total.cached_input = total.cached_input.saturating_add(usage.cached_input);
@@ -190,10 +221,7 @@ impl RequestLog {
         total.estimated |= usage.estimated;
         self.cost = self.cost.saturating_add(cost.unwrap_or(0));
         self.has_unpriced_call |= cost.is_none();
-    }
-
-    pub(super) fn add_units(&mut self, extras: &Extras) {
-        if let Some(amount) = extras.units.and_then(|units| units.amount) {
+        if let Some(amount) = units.and_then(|units| units.amount) {
             self.amount = Some(self.amount.unwrap_or(0).saturating_add(amount));
         }
     }
@@ -214,7 +242,7 @@ impl RequestLog {
         if self.is_concluded() {
             return;
         }
-        self.ending = Some(Ending { outcome: outcome.label(), status, code });
+        self.ending = Some(Ending { outcome: Some(outcome), label: outcome.label(), status, code });
         self.route.as_ref().map_or(&gateway.unrouted, |route| &route.stats).requests.add(outcome.label(), 1);
         cx.worker.summary.requests.add(1);
         cx.worker.summary.errors.add(matches!(outcome, Outcome::Failed | Outcome::Fallback).into());
@@ -230,6 +258,7 @@ impl RequestLog {
             // The rest is the caller's own doing.
             Outcome::Rejected | Outcome::CallerError | Outcome::Cancelled => return,
         };
+        self.result = Some(result);
         let traffic = self.route.as_ref().map_or(&gateway.unrouted_traffic, |route| &route.traffic);
         traffic.note(self.api, result, self.target.as_deref().map(tag), cx.now.ms);
     }
@@ -275,22 +304,30 @@ impl RequestLog {
     /// The line never holds a prompt, an answer or a key. `None` before the request is concluded.
     pub(crate) fn log_line(&self, now: Now) -> Option<Vec<u8>> {
         let ending = self.ending?;
-        let cost = (self.cost > 0 || !self.has_unpriced_call).then(|| usd_text(self.cost));
+        let dollars = |cost: Option<NanoUsd>| RawValue::from_string(usd_text(cost?)).ok();
+        let charges = self.charges.iter().map(|Charge { target, cost, .. }| ChargeLog {
+            target: &target.name,
+            model: &target.model,
+            cost_usd: dollars(*cost),
+        });
         let line = LogLine {
             time: utc_text(self.began.unix_ms),
             request_id: &self.request_id,
             trace_id: self.trace_id.as_deref(),
             tenant: self.tenant.as_deref(),
+            team: self.team.as_deref(),
+            user: self.user.as_deref(),
             model: self.model.as_deref(),
             route: self.route.as_ref().map(|route| route.config.name.as_str()),
             api: self.api,
             stream: self.stream,
             drill: self.is_drill,
-            outcome: ending.outcome,
+            outcome: ending.label,
             status: ending.status,
             error: ending.code,
             target: self.target.as_deref(),
             attempts: &self.attempts,
+            charges: charges.collect(),
             input_tokens: self.usage.input,
             cached_input_tokens: self.usage.cached_input,
             cache_write_tokens: self.usage.cache_write,
@@ -299,7 +336,7 @@ impl RequestLog {
             audio_ms: self.amount.filter(|_| self.api == Api::Transcriptions),
             characters: self.amount.filter(|_| self.api == Api::Speech),
             usage_estimated: self.usage.estimated,
-            cost_usd: cost.and_then(|cost| RawValue::from_string(cost).ok()),
+            cost_usd: dollars((self.cost > 0 || !self.has_unpriced_call).then_some(self.cost)),
             price_estimated: self.is_price_estimated,
             first_token_ms: self.first_token_ms,
             duration_ms: now.ms.saturating_sub(self.began.ms),

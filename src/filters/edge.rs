@@ -160,10 +160,13 @@ impl Edge {
         if forwarded.hold { Proceed::Pause } else { Proceed::Continue }
     }
 
-    /// Returns the access-log line, if one is wanted.
+    /// Adds the request to the history, and returns its access-log line if one is wanted.
     fn finish(&mut self, wants_line: bool) -> Option<Vec<u8>> {
         let host = Rc::clone(&self.vm.host);
-        let line_of = |log: &RequestLog, cx: &EventContext| wants_line.then(|| log.log_line(cx.now))?;
+        let line_of = |log: &RequestLog, cx: &mut EventContext| {
+            log.add_to_history(&mut cx.worker.history, cx.now);
+            wants_line.then(|| log.log_line(cx.now))?
+        };
         let line = self.run(|session, _, cx| {
             session.edge_state = EdgeState::ClientGone;
             session.exchange.request_ended(|| code_details(&*host), cx);
@@ -173,17 +176,17 @@ impl Edge {
             RequestStage::Ignored => None,
             RequestStage::Exchanging(_) if line.is_some() => line?.0,
             RequestStage::Exchanging(id) => {
-                self.vm.with(|registry| line_of(&registry.remove_waiter(id)?, &registry.context()))?
+                self.vm.with(|registry| line_of(&registry.remove_waiter(id)?, &mut registry.context()))?
             }
-            RequestStage::Refused(log) => self.vm.with(|registry| line_of(&log, &registry.context()))?,
+            RequestStage::Refused(log) => self.vm.with(|registry| line_of(&log, &mut registry.context()))?,
             RequestStage::Reading(intake) => self.vm.with(|registry| {
                 let refusal = registry.uploads.remove(self.id);
-                let cx = registry.context();
+                let mut cx = registry.context();
                 let log = match refusal {
                     Some(refusal) => intake.stalled(&refusal, &cx),
                     None => intake.client_left(&cx),
                 };
-                line_of(&log, &cx)
+                line_of(&log, &mut cx)
             })?,
         }
     }

@@ -6,10 +6,10 @@ use crate::conversations::Copies;
 use crate::exchange::Checker;
 use crate::fleet::{FleetSync, Instance, TurnSync};
 use crate::gateway::{Gateway, Job, Worker};
-use crate::health::{Alerter, IncidentLog};
+use crate::health::{Alerter, ImpactJob, IncidentLog};
 use crate::provider::key_files::FileJob;
 use crate::provider::tokens::{Credentials, Entropy, TokenJob};
-use crate::saved_state::SaveJob;
+use crate::saved_state::{ArchiveJob, SaveJob};
 use crate::syntax::message::{Callout, Reply};
 
 /// For each VM.
@@ -28,6 +28,8 @@ pub fn all_jobs(worker: &Worker, entropy: &Entropy) -> Vec<Box<dyn Job>> {
         Box::new(SaveJob::default()),
         Box::new(TurnSync::new(&worker.mailbox)),
         Box::new(SweepJob::default()),
+        Box::new(ImpactJob::default()),
+        Box::new(ArchiveJob::default()),
     ];
     jobs.extend((0..RENEWALS_AT_ONCE).map(|_| Box::new(TokenJob::new(entropy.clone())) as Box<dyn Job>));
     jobs.extend(

@@ -72,9 +72,11 @@ pub(super) fn receive(
         return Reception::Answer(refusal.reply(Api::Chat));
     }
     let caller = || welcome.and_then(|()| Caller::identify(&gateway.config, &gateway.secrets, headers, metadata));
+    let now = cx.now;
+    let unexpired = |caller: Option<Caller>| caller.iter().try_for_each(|it| it.check_expiry(now)).map(|()| caller);
     if let Some(query) = models.filter(|_| method == "GET") {
         let api = api_of_caller(path, headers);
-        return Reception::Answer(match caller() {
+        return Reception::Answer(match caller().and_then(unexpired) {
             Ok(caller) => admin::models(&gateway.config, &query, api, caller.as_ref().map(|caller| &*caller.tenant)),
             Err(refusal) => refusal.reply(api),
         });
@@ -84,7 +86,7 @@ pub(super) fn receive(
         Some(_) if method == "OPTIONS" && shares_listener => Reception::Pass,
         Some(operation) => exchange::admit(gateway, operation, &head, caller(), cx)
             .map_or_else(|(reply, log)| Reception::Refuse(reply, log), Reception::Read),
-        None if method == "GET" && path.trim_end_matches('/') == "/v1/usage" => match caller() {
+        None if method == "GET" && path.trim_end_matches('/') == "/v1/usage" => match caller().and_then(unexpired) {
             Ok(Some(caller)) => Reception::Answer(admin::usage(gateway, &caller, cx.worker, cx.now)),
             Ok(None) if shares_listener => Reception::Pass,
             Ok(None) => {

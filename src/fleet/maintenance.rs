@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::instance::{Instance, Round};
 use super::message::Swap;
-use super::record::{DAY, MAINTENANCE, MaintenanceRecord};
+use super::record::{MAINTENANCE, MaintenanceRecord};
+use crate::clock::DAY;
 
 const KEY: &str = "fusebox/fleet/maintenance";
 

@@ -2,11 +2,12 @@
 //!
 //! Requests only ever read and write local records. Once an interval, `sync` sends one batch to `sync.lua` and writes
 //! the answer into those records: through `ledger` for whatever is added up, and `breaker_sync` for breakers.
-//! The turns of conversations go their own way, through `turns`.
+//! The turns of conversations and the history go their own ways, through `turns` and `history`.
 
 mod breaker_sync;
 mod breakers;
 mod counters;
+mod history;
 mod instance;
 mod ledger;
 mod link;
@@ -20,6 +21,7 @@ mod turns;
 
 pub use self::breaker_sync::BreakerSync;
 pub use self::counters::CounterSet;
+pub(crate) use self::history::RedisArchive;
 pub(crate) use self::instance::{Instance, Round, SharedAlerts};
 pub use self::ledger::CounterLedger;
 pub use self::link::{Link, LinkState};

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::{Force, Maintenances};
+use crate::clock::DAY;
 use crate::config::{NanoUsd, Period};
 use crate::provider::reason::Reason;
 
@@ -21,7 +22,6 @@ pub(crate) const ALERTS: &str = "alerts";
 pub(crate) const MAINTENANCE: &str = "maintenance";
 pub(crate) const TOKENS: &str = "tokens";
 pub(crate) const RATES: [&str; 2] = ["requests", TOKENS];
-pub(super) const DAY: u64 = 86_400_000;
 
 /// Amounts that only grow, by name.
 pub type Sums = BTreeMap<String, u64>;
@@ -32,15 +32,12 @@ pub(crate) fn is_readable<R: DeserializeOwned>(text: &str) -> bool {
 }
 
 pub(crate) fn period_name(period: Period, start: u64) -> String {
-    format!("{}:{}", if period == Period::Day { "day" } else { "month" }, start / DAY)
+    format!("{}:{}", period.label(), start / DAY)
 }
 
 pub(crate) fn period_named(name: &str) -> Option<(Period, u64)> {
-    let (period, day) = match name.split_once(':')? {
-        ("day", day) => (Period::Day, day),
-        ("month", day) => (Period::Month, day),
-        _ => return None,
-    };
+    let (label, day) = name.split_once(':')?;
+    let period = Period::ALL.into_iter().find(|period| period.label() == label)?;
     Some((period, day.parse::<u64>().ok()?.checked_mul(DAY)?))
 }
 

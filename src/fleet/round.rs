@@ -43,6 +43,11 @@ pub struct SyncProgress {
 }
 
 impl SyncProgress {
+    /// It moves on when Redis has lost data. `None` before the first answer.
+    pub(crate) fn epoch(shared: &Shared) -> Option<u64> {
+        Some(shared.read::<Self>(KEY).epoch).filter(|epoch| *epoch > 0)
+    }
+
     /// Whether Redis has been told of every account since this instance joined.
     pub(crate) fn has_reported_all(shared: &Shared) -> bool {
         let progress: Self = shared.read(KEY);

@@ -66,6 +66,11 @@ impl FleetSync {
         self.wake_at
     }
 
+    /// Whether this VM makes the syncs, which shows that it can reach Redis.
+    pub(crate) fn is_led_here(shared: &Shared, now: Now) -> bool {
+        LEADER.is_held_here(shared, now)
+    }
+
     /// For a configuration with no fleet.
     pub(crate) fn disable(&mut self, shared: &Shared, now: Now) {
         self.wake_at = now.ms + LONGEST_BACK_OFF;
@@ -151,10 +156,7 @@ impl FleetSync {
         self.script = None;
         self.failures += 1;
         self.call_at = now.ms + instance.fleet.sync_interval.saturating_mul(self.failures).min(LONGEST_BACK_OFF);
-        // A server that does not know a command repeats its arguments, and one of them is the password.
-        let error = error.split(", with args beginning with").next().unwrap_or_default();
-        let error = if error.starts_with("CROSSSLOT") { CLUSTER_ADVICE } else { error };
-        let error: String = error.chars().filter(|letter| !letter.is_control()).take(LONGEST_ERROR).collect();
+        let error = plain_error(error);
         // The main thread's calls always fail, which means nothing while a worker may yet get through.
         let counts = instance.shared.update(link::KEY, |link: &mut Link| {
             if self.is_worker || link.error.is_none() || error != Self::NO_CONNECTION {
@@ -193,6 +195,14 @@ impl FleetSync {
         }
         Some(link)
     }
+}
+
+/// Redis's error, fit for a log.
+pub(super) fn plain_error(error: &str) -> String {
+    // A server that does not know a command repeats its arguments, and one of them is the password.
+    let error = error.split(", with args beginning with").next().unwrap_or_default();
+    let error = if error.starts_with("CROSSSLOT") { CLUSTER_ADVICE } else { error };
+    error.chars().filter(|letter| !letter.is_control()).take(LONGEST_ERROR).collect()
 }
 
 /// The start of a pipeline.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::refusal::Refusal;
 use crate::api::headers::client_key;
+use crate::clock::{Now, utc_text};
 use crate::config::{Config, Secrets, Tenant, TenantFrom, WILDCARD};
 use crate::syntax::http::Headers;
 
@@ -17,6 +18,12 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    pub(crate) fn check_expiry(&self, now: Now) -> Result<(), Refusal> {
+        let Some(expired) = self.tenant.expires.filter(|expires| *expires <= now.unix_ms) else { return Ok(()) };
+        let message = format!("The tenant's access expired at {}; ask the gateway's operator.", utc_text(expired));
+        Err(Refusal::new(401, "key_expired", message))
+    }
+
     /// `None` where the gateway has no tenants. `metadata` looks up a path in the request's dynamic metadata.
     pub(crate) fn identify(
         config: &Config,

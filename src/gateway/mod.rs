@@ -71,6 +71,7 @@ impl Gateway {
         if config.fleet.is_none() && config.tenant_from.is_some() {
             config.tenants.keys().for_each(|name| AccountState::carry_over(&worker.shared, name));
         }
+        worker.history.is_archived = config.fleet.is_some() || config.kept_state().is_some();
         let meter = Rc::clone(&worker.shared.meter);
         let route = |(name, route): (&String, &Arc<Route>)| {
             let hedges = RefCell::new(HedgeAllowance::new(now.ms));
@@ -124,9 +125,16 @@ impl Gateway {
         Some(Copies { shared: &worker.shared, settings: self.config.conversations.as_ref()?, unix_ms: now.unix_ms })
     }
 
-    /// `name` is the caller's own, which differs from the tenant's where that is `*`.
-    pub(crate) fn account(&self, tenant: &Arc<Tenant>, name: &str, worker: &mut Worker, now: Now) -> Rc<AccountState> {
-        worker.account(tenant, name, self.config.alerts.spend.map(|spend| spend.window), now)
+    /// The caller's account, and then its team's. `name` differs from the tenant's own where that is `*`.
+    pub(crate) fn accounts(
+        &self,
+        tenant: &Arc<Tenant>,
+        name: &str,
+        worker: &mut Worker,
+        now: Now,
+    ) -> impl Iterator<Item = Rc<AccountState>> + use<> {
+        let own = worker.account(tenant, name, self.config.alerts.spend.map(|spend| spend.window), now);
+        [own].into_iter().chain(tenant.team.as_ref().map(|team| worker.account(team, &team.name, None, now)))
     }
 
     /// Whether a response header must be kept from the client.

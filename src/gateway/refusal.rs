@@ -3,7 +3,7 @@
 use crate::api::bodies::error_body;
 use crate::billing::{AccountState, Denial, Floor, Quote, Rates, Shortfall};
 use crate::clock::Now;
-use crate::config::{Api, Millis, usd_text};
+use crate::config::{Api, Holder, Millis, usd_text};
 use crate::store::StoreError;
 use crate::syntax::http::Headers;
 use crate::syntax::message::{Reply, excerpt, pair};
@@ -60,11 +60,32 @@ impl Refusal {
         Self { is_final: true, ..Self::new(500, "misconfigured", problem) }
     }
 
-    /// The tenant's account has not admitted the request.
+    pub(crate) fn unreadable_history() -> Self {
+        Self::misconfigured("A part of the history cannot be read; see the gateway's log.")
+    }
+
+    pub(crate) fn barred_route(holder: Holder, route: &str) -> Self {
+        let message = match holder {
+            Holder::Team(team) => format!("The team {team:?} may not use the route {route:?}."),
+            _ => format!("This tenant may not use the route {route:?}."),
+        };
+        Self::new(403, "route_not_allowed", message)
+    }
+
+    /// The token rate has no room for a further call of a request that was admitted.
+    pub(crate) fn lacks_tokens(account: &AccountState) -> Self {
+        Self::cannot_pay(&format!("the {} tokens_per_minute", whose(account)))
+    }
+
+    pub(crate) fn cannot_pay(limit: &str) -> Self {
+        Self::new(402, "cost_limit_exceeded", format!("Too little is left of {limit}."))
+    }
+
+    /// The account of the tenant or of its team has not admitted the request.
     pub(crate) fn denied(denial: Denial, account: &AccountState, quote: &Quote, now: Now) -> Self {
         let rate = |unit, wait| {
-            Self::new(429, "rate_limit_exceeded", format!("The tenant's limit of {unit} per minute is used up."))
-                .retry_after(wait)
+            let message = format!("The {} limit of {unit} per minute is used up.", whose(account));
+            Self::new(429, "rate_limit_exceeded", message).retry_after(wait)
         };
         match denial {
             Denial::Requests { wait } => rate("requests", wait),
@@ -75,9 +96,11 @@ impl Refusal {
 
     pub(crate) fn over_budget(shortfall: Shortfall, account: &AccountState, quote: &Quote, now: Now) -> Self {
         let refusal = |message: String, wait| Self::new(402, "budget_exceeded", message).retry_after(wait);
+        let whose = whose(account);
         let Some(budget) = account.limits().budget.filter(|_| shortfall != Shortfall::CutOff) else {
-            let message = "The gateway cannot reach its fleet's Redis, and has used its part of the tenant's budget.";
-            return refusal(message.to_owned(), BRIEF_WAIT);
+            let message =
+                format!("The gateway cannot reach its fleet's Redis, and has used its part of the {whose} budget.");
+            return refusal(message, BRIEF_WAIT);
         };
         let (account, reserved) = account.read(now);
         let spent = account.spent(budget.per, now);
@@ -85,20 +108,21 @@ impl Refusal {
         let needed = quote.needs(Floor::Least);
         let [limit, spent, reserved, left, needed] = [budget.limit, spent, reserved, left, needed].map(usd_text);
         let message = format!(
-            "The tenant's budget has ${left} free, and this request may cost ${needed} or more. Of ${limit} a {}, \
+            "The {whose} budget has ${left} free, and this request may cost ${needed} or more. Of ${limit} a {}, \
              ${spent} is spent and ${reserved} is reserved by requests in flight.",
             budget.per.label()
         );
         refusal(message, if shortfall == Shortfall::Spent { budget.renews_in(now) } else { BRIEF_WAIT })
     }
 
-    /// The tenant's account cannot be changed.
-    pub(crate) fn of_account(error: StoreError) -> Self {
+    /// The account cannot be changed.
+    pub(crate) fn of_account(error: StoreError, account: &AccountState) -> Self {
         match error {
             StoreError::Contended => Self::overloaded(),
-            StoreError::Unreadable => Self::misconfigured(
-                "The tenant's account cannot be read, so its limits cannot be kept; see the gateway's log.",
-            ),
+            StoreError::Unreadable => Self::misconfigured(&format!(
+                "The {} account cannot be read, so its limits cannot be kept; see the gateway's log.",
+                whose(account)
+            )),
         }
     }
 
@@ -114,6 +138,13 @@ impl Refusal {
             reply.headers.push(pair("x-should-retry", "true"));
         }
         reply
+    }
+}
+
+fn whose(account: &AccountState) -> String {
+    match account.limits().holder() {
+        Holder::Team(team) => format!("team {team}'s"),
+        _ => "tenant's".to_owned(),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::breaker::{BreakerHistory, MaintenanceLog, TargetHandle, TargetState};
 use crate::clock::Now;
 use crate::config::{Millis, Target, Tenant};
 use crate::conversations::Mailbox;
+use crate::history::HistoryLog;
 use crate::routing::{Batches, Queue, RouteTraffic};
 use crate::store::{BatchingMeter, Meter, Shared, Store, SummaryStats, Tag, tag};
 
@@ -31,6 +32,7 @@ pub struct Worker {
     /// This VM has had an answer from an internal listener, which the one on Envoy's main thread never does.
     pub(crate) reaches_listeners: bool,
     pub(crate) late_lines: LateLines,
+    pub(crate) history: HistoryLog,
     pub(crate) mailbox: Rc<RefCell<Mailbox>>,
     pub(crate) are_stats_dropped: bool,
     routes: BTreeMap<String, Rc<RouteTraffic>>,
@@ -68,6 +70,7 @@ impl Worker {
             no_check_at: None,
             reaches_listeners: false,
             late_lines: LateLines::new(&shared),
+            history: HistoryLog::new(&shared),
             mailbox: Rc::default(),
             are_stats_dropped: setup::are_stats_dropped(&shared),
             routes: BTreeMap::new(),
@@ -140,6 +143,7 @@ impl Worker {
             self.meter.flush();
             self.queue.flush(now);
             self.accounts.flush(now);
+            self.history.flush();
             self.late_lines.refresh();
             self.flush_targets(now);
             self.routes.retain(|_, route| {

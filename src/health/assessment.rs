@@ -163,7 +163,7 @@ fn faults(gateway: &Gateway, worker: &Worker, now: Now) -> Vec<OuterFault> {
     found
 }
 
-fn listed(names: &[impl AsRef<str>]) -> String {
+pub(crate) fn listed(names: &[impl AsRef<str>]) -> String {
     let named = names.iter().take(MOST_NAMED).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
     match names.len().saturating_sub(MOST_NAMED) {
         0 => named,

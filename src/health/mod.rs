@@ -2,12 +2,16 @@
 //! endpoints all report.
 
 mod alerts;
+mod all_incidents;
 mod assessment;
 mod causes;
 mod diagnosis;
+mod impact_job;
 mod route;
+mod summary;
 mod target;
 mod timeline;
+mod timeline_format;
 
 pub use self::alerts::alerter::Alerter;
 pub use self::alerts::dedup::AlertDedup;
@@ -17,8 +21,10 @@ pub use self::alerts::incident::{
 };
 pub(crate) use self::alerts::log::IncidentLog;
 pub use self::alerts::overall_use::OverallUse;
-pub(crate) use self::assessment::{Assessment, Level};
+pub(crate) use self::all_incidents::all_incidents;
+pub(crate) use self::assessment::{Assessment, Level, listed};
+pub(crate) use self::impact_job::ImpactJob;
 pub(crate) use self::route::ApiHealth;
+pub(crate) use self::summary::{Cause, Impact, IncidentSummary, Touched};
 pub(crate) use self::target::TargetHealth;
 pub use self::timeline::Timeline;
-pub(crate) use self::timeline::{Cause, TimelineEntry};

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::assessment::Level;
+use super::causes::route_subject;
 use super::target::TargetHealth;
 use crate::clock::span_text;
 use crate::config::{Api, Millis, Route, Target};
@@ -81,7 +82,7 @@ impl<'g> RouteHealth<'g> {
 
     /// What a report calls it.
     pub(crate) fn subject(&self) -> String {
-        format!("Route {}", self.name)
+        route_subject(self.name)
     }
 
     /// Its name, with the API unless it is used for chat alone.

@@ -1,9 +1,10 @@
 //! How one target or one of its models is doing, from its breaker, its keys, its limits and its recent calls.
 
 use super::assessment::Level;
+use super::causes::target_subject;
 use super::diagnosis::TargetCondition;
 use crate::billing::Denial;
-use crate::breaker::{Breaker, Calls, Circuit, Maintenance, TargetHandle};
+use crate::breaker::{Breaker, Calls, Circuit, LastError, Maintenance, TargetHandle};
 use crate::clock::Now;
 use crate::config::Millis;
 use crate::provider::key_ring::KeyStatus;
@@ -81,7 +82,7 @@ impl<'g> TargetHealth<'g> {
 
     /// What a report calls it.
     pub(crate) fn subject(&self) -> String {
-        format!("Target {}", self.name())
+        target_subject(self.name())
     }
 
     /// Whether any of its breakers is not closed.
@@ -120,8 +121,24 @@ impl<'g> TargetHealth<'g> {
         self.unavailable.filter(|it| it.reason == Reason::Resting)?.cause
     }
 
+    /// Whether it is down, or one of its models is.
+    pub(super) fn is_down_anywhere(&self) -> bool {
+        self.level == Level::Down || self.models.iter().any(Self::is_down_anywhere)
+    }
+
+    pub(super) fn kind_of_failure(&self) -> Option<&'static str> {
+        let is_silent = [self].into_iter().chain(&self.models).any(|it| it.condition == TargetCondition::Silent);
+        let reason = self.present_error().map(|error| error.reason);
+        reason.or(is_silent.then_some(Reason::Timeout)).map(Reason::label)
+    }
+
+    /// The error behind the present problem, be that its own or a model's.
+    fn present_error(&self) -> Option<&LastError> {
+        self.troubled_models().find_map(Self::present_error).or_else(|| self.error())
+    }
+
     /// The provider's words about the present problem. They can quote a prompt.
     pub(crate) fn words(&self) -> Option<&str> {
-        self.troubled_models().find_map(Self::words).or_else(|| self.error()?.message.as_deref())
+        self.present_error()?.message.as_deref()
     }
 }

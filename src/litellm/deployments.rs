@@ -197,8 +197,9 @@ pub(super) fn budget(section: &mut Section, [amount, period]: [&str; 2], has_pri
     let usd = section.take(amount, number)?;
     let per = match section.text(period).as_deref() {
         Some("1d" | "24h" | "daily") => Ok("day"),
+        Some("7d" | "1w" | "168h" | "weekly") => Ok("week"),
         Some("1mo" | "30d" | "monthly") => Ok("month"),
-        _ => Err("a budget is for a UTC day or a calendar month"),
+        _ => Err("a budget is for a UTC day, a week from Monday or a calendar month"),
     };
     let per = per.and_then(|per| has_prices.then_some(per).ok_or("a budget needs a price for each model under it"));
     per.inspect_err(|why| section.not_carried(amount, why)).ok().map(|per| json!({ "usd": usd, "per": per }))

@@ -29,7 +29,10 @@ const SETTING_OF_A_REQUEST: &str = "a target's params.default can give it, in th
 const RETRIES: &str = "a request tries each target of its route; a target's `retries` adds more tries";
 
 const ADVICE: [(&str, &str); 15] = [
-    ("database_url", "virtual keys, teams and their budgets are in that database; make a tenant for each"),
+    (
+        "database_url",
+        "virtual keys, teams and their budgets are in that database; make a tenant for each key, under `teams`",
+    ),
     ("redis_host", "`fleet` shares state through Redis"),
     ("redis_url", "`fleet` shares state through Redis"),
     ("include", "join the files into one, and import that"),

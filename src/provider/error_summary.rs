@@ -6,6 +6,8 @@ use crate::syntax::http::{Headers, header, is_compressed};
 const LONGEST_MESSAGE: usize = 300;
 /// Keys are looked for in this much, so that one which crosses the cut is found too.
 const READ_CHARS: usize = 4 * LONGEST_MESSAGE;
+/// A web page may have this much before its title.
+const READ_BYTES: usize = 8 << 10;
 const LONGEST_CODE: usize = 64;
 const LONGEST_ID: usize = 128;
 const ID_HEADERS: [&str; 5] =
@@ -25,7 +27,7 @@ impl ErrorSummary {
             return Self::default();
         }
         let error = ProviderError::read(status, body);
-        let plain = || String::from_utf8_lossy(body.get(..READ_CHARS).unwrap_or(body)).into_owned();
+        let plain = || without_markup(&String::from_utf8_lossy(body.get(..READ_BYTES).unwrap_or(body)));
         let words = error.words().or_else(|| (!error.is_json).then(plain)).unwrap_or_default();
         let words = redact(words.chars().take(READ_CHARS).collect());
         let sets_direction = |it| matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -49,6 +51,22 @@ impl ErrorSummary {
         let code = error.codes.iter().find(is_label).cloned().map(redact);
         Self { code, message: Some(message).filter(|message| !message.is_empty()) }
     }
+}
+
+/// A proxy's error is often a web page. Its title says what is wrong, and otherwise its text does.
+fn without_markup(body: &str) -> String {
+    if !body.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']).starts_with('<') {
+        return body.to_owned();
+    }
+    let mut texts = Vec::new();
+    for (tag, text) in body.split('<').filter_map(|piece| piece.split_once('>')) {
+        match tag.split_whitespace().next().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "title" if !text.trim().is_empty() => return text.to_owned(),
+            "style" | "script" => {}
+            _ => texts.push(text),
+        }
+    }
+    texts.join(" ")
 }
 
 /// For keys that the gateway does not know: a user's own in a prompt, or one that the provider has half masked.

@@ -22,6 +22,12 @@ pub(crate) enum RequestResult {
     Abandoned,
 }
 
+impl RequestResult {
+    pub(crate) fn is_lost(self) -> bool {
+        !matches!(self, Self::Answered | Self::FailedOver)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RequestCounts {
     /// Includes those that failed over.
@@ -33,22 +39,24 @@ pub(crate) struct RequestCounts {
 }
 
 impl RequestCounts {
-    pub(crate) fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self {
-            answered: operation(self.answered, other.answered),
-            failed_over: operation(self.failed_over, other.failed_over),
-            refused: operation(self.refused, other.refused),
-            unanswered: operation(self.unanswered, other.unanswered),
-            abandoned: operation(self.abandoned, other.abandoned),
+            answered: self.answered.saturating_add(other.answered),
+            failed_over: self.failed_over.saturating_add(other.failed_over),
+            refused: self.refused.saturating_add(other.refused),
+            unanswered: self.unanswered.saturating_add(other.unanswered),
+            abandoned: self.abandoned.saturating_add(other.abandoned),
         }
     }
 
-    pub(crate) fn plus(self, other: Self) -> Self {
-        self.combine(other, u64::saturating_add)
-    }
-
-    pub(crate) fn minus(self, other: Self) -> Self {
-        self.combine(other, u64::saturating_sub)
+    pub(crate) fn count(&mut self, result: RequestResult) {
+        self.failed_over += u64::from(result == RequestResult::FailedOver);
+        *match result {
+            RequestResult::Answered | RequestResult::FailedOver => &mut self.answered,
+            RequestResult::Refused => &mut self.refused,
+            RequestResult::Unanswered => &mut self.unanswered,
+            RequestResult::Abandoned => &mut self.abandoned,
+        } += 1;
     }
 
     pub(crate) fn lost(self) -> u64 {
@@ -110,15 +118,8 @@ impl TrafficBatch {
     }
 
     pub(crate) fn note(&mut self, result: RequestResult, answerer: Option<Tag>, now: Millis) {
-        let counts = &mut self.ended.counts;
-        counts.failed_over += u64::from(result == RequestResult::FailedOver);
-        *match result {
-            RequestResult::Answered | RequestResult::FailedOver => &mut counts.answered,
-            RequestResult::Refused => &mut counts.refused,
-            RequestResult::Unanswered => &mut counts.unanswered,
-            RequestResult::Abandoned => &mut counts.abandoned,
-        } += 1;
-        if let RequestResult::Answered | RequestResult::FailedOver = result {
+        self.ended.counts.count(result);
+        if !result.is_lost() {
             self.note_output();
             if let Some(target) = answerer {
                 self.ended.add_answers(target, 1);

@@ -22,7 +22,7 @@ const EARLIER_TOTALS: &str = "fusebox/earlier_totals";
 pub struct SavedState {
     format: u32,
     pub(crate) totals: Totals,
-    /// Of listed tenants, and of targets with limits of their own.
+    /// Of listed tenants, and of teams and targets with limits of their own.
     accounts: BTreeMap<String, SavedSpend>,
     unlisted: BTreeMap<String, SavedSpend>,
     /// By `TARGET`, or by `TARGET;MODEL`.
@@ -58,6 +58,9 @@ pub struct Totals {
 #[serde(deny_unknown_fields)]
 struct SavedSpend {
     day: (u64, NanoUsd),
+    /// Formats 1 and 2 have none.
+    #[serde(default)]
+    week: (u64, NanoUsd),
     month: (u64, NanoUsd),
 }
 
@@ -90,7 +93,7 @@ fn add_to_period(own: &mut (u64, NanoUsd), before: (u64, NanoUsd), after: (u64, 
 }
 
 impl SavedState {
-    const FORMAT: u32 = 2;
+    const FORMAT: u32 = 3;
 
     /// Comes with a state that was taken while a record could not be read.
     pub const INCOMPLETE_HEADER: &str = "x-fusebox-incomplete";
@@ -108,9 +111,11 @@ impl SavedState {
         }
     }
 
-    /// Whether any of the configuration's budgets has spend in the current month.
+    /// Whether any of the configuration's budgets has spend in the current week or month.
     pub fn has_spend_under(&self, config: &Config, unix_ms: u64) -> bool {
-        let is_current = |spend: &SavedSpend| spend.month.0 >= period_bounds(Period::Month, unix_ms).0;
+        let start_of = |period| period_bounds(period, unix_ms).0;
+        let is_current =
+            |spend: &SavedSpend| spend.month.0 >= start_of(Period::Month) || spend.week.0 >= start_of(Period::Week);
         config.budgeted_accounts().any(|name| {
             self.accounts.get(name).is_some_and(is_current)
                 || (name == WILDCARD && self.unlisted.values().any(is_current))
@@ -131,6 +136,7 @@ impl SavedState {
                 let Some(after) = after.get(name) else { continue };
                 let before = before.get(name).copied().unwrap_or_default();
                 add_to_period(&mut spend.day, before.day, after.day);
+                add_to_period(&mut spend.week, before.week, after.week);
                 add_to_period(&mut spend.month, before.month, after.month);
             }
         }
@@ -208,7 +214,9 @@ impl SavedState {
         for (key, spend) in listed.chain(unlisted) {
             shared.update(&key, |account: &mut Account| {
                 account.restore_spend(Period::Day, spend.day);
+                account.restore_spend(Period::Week, spend.week);
                 account.restore_spend(Period::Month, spend.month);
+                account.infer_week();
             });
         }
     }
@@ -216,8 +224,8 @@ impl SavedState {
 
 impl SavedSpend {
     fn of(account: &Account) -> Option<Self> {
-        let [day, month] = account.own_spend().map(|(_, start, amount)| (start, amount));
-        (month.1 > 0).then_some(Self { day, month })
+        let [day, week, month] = account.own_spend().map(|(_, start, amount)| (start, amount));
+        (week.1.max(month.1) > 0).then_some(Self { day, week, month })
     }
 }
 

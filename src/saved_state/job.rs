@@ -1,20 +1,17 @@
-//! Sends spend and forced breakers to `fusebox run`, which writes them to disk. A module has no file system.
+//! Sends spend and forced breakers to `fusebox run`, which writes them to disk.
 
+use super::command::{LEADER, call_command};
 use super::format::SavedState;
 use super::snapshot;
 use crate::clock::Now;
 use crate::config::Millis;
 use crate::fleet::SyncProgress;
 use crate::gateway::{Gateway, Job, Worker};
-use crate::store::LeaderLease;
-use crate::syntax::message::{Callout, Outbound, Reply, pair};
+use crate::syntax::message::{Callout, Reply, pair};
 
-const CLUSTER: &str = "fusebox_state";
-const LEADER: LeaderLease = LeaderLease("fusebox/duty/save");
 const SAVE_EVERY: Millis = 500;
 /// Out of step with the fleet's syncs, so that some tick falls between two.
 const WATCH_FLEET_EVERY: Millis = 70;
-const TIMEOUT: Millis = 5_000;
 
 #[derive(Default)]
 pub(crate) struct SaveJob {
@@ -25,15 +22,9 @@ pub(crate) struct SaveJob {
 }
 
 impl SaveJob {
-    fn call(&mut self, method: &str, path: String, token: &str, body: Vec<u8>) -> Callout {
+    fn call(&mut self, method: &str, path: &str, token: &str, body: Vec<u8>) -> Callout {
         self.is_calling = true;
-        let headers = vec![
-            pair(":method", method),
-            pair(":path", path),
-            pair(":authority", CLUSTER),
-            pair("authorization", token),
-        ];
-        Callout { cluster: CLUSTER.to_owned(), request: Outbound { headers, body }, timeout: TIMEOUT }
+        call_command(method, path, token, body)
     }
 
     /// Tells the command once Redis has the saved spend, so that no later start adds it again.
@@ -42,7 +33,8 @@ impl SaveJob {
             return None;
         }
         self.wake_at = now.ms + WATCH_FLEET_EVERY;
-        SyncProgress::has_reported_all(&worker.shared).then(|| self.call("DELETE", "/".to_owned(), token, Vec::new()))
+        let has_all = SyncProgress::has_reported_all(&worker.shared) && worker.history.has_handed_over();
+        has_all.then(|| self.call("DELETE", "/", token, Vec::new()))
     }
 }
 
@@ -63,7 +55,7 @@ impl Job for SaveJob {
         let failed_reads = worker.shared.failed_reads();
         let body = serde_json::to_vec(&snapshot::take(gateway, worker, now)).ok()?;
         // The path tells the command when the state was taken, so that it can wait for one that has the last request.
-        let mut callout = self.call("PUT", format!("/{}", now.unix_ms), token, body);
+        let mut callout = self.call("PUT", &format!("/{}", now.unix_ms), token, body);
         if worker.shared.failed_reads() > failed_reads {
             callout.request.headers.push(pair(SavedState::INCOMPLETE_HEADER, "true"));
         }

@@ -23,6 +23,11 @@ impl LeaderLease {
         shared.read::<LeaseRecord>(self.0).expires <= now.ms
     }
 
+    pub(crate) fn is_held_here(&self, shared: &Shared, now: Now) -> bool {
+        let lease: LeaseRecord = shared.read(self.0);
+        lease.holder == shared.worker && lease.expires > now.ms
+    }
+
     /// Takes the lease if it is vacant, or renews it. Call it at least once a second, also while a callout is out.
     pub fn hold(&self, shared: &Shared, now: Now) -> bool {
         let held = shared.try_update(self.0, |lease: &mut LeaseRecord| {

@@ -1,21 +1,16 @@
 //! Versioned records in a compare-and-swap store.
 //!
-//! A record is one format byte and a `postcard` encoding. It outlives the module that wrote it, so any change to a
-//! stored type needs a new format byte and a reader for the old one. A record that does not decode, as after a
-//! downgrade, is reported and never written over.
+//! A record that does not decode, as after a downgrade, is reported and never written over.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
 use super::lease::WorkerId;
 use super::membership::{FleetView, Membership};
+use super::record::{FIRST_FORMAT, Record};
 use super::stats::{Meter, Stat, StatKind};
 
-const FORMAT: u8 = 1;
 const MOST_TRIES: usize = 64;
 const MOST_REPORTED: usize = 1_000;
 
@@ -64,40 +59,41 @@ impl Shared {
     }
 
     /// For a caller that can go on without an unreadable record, as if it were absent.
-    pub(crate) fn read<R: DeserializeOwned + Default>(&self, key: &str) -> R {
+    pub(crate) fn read<R: Record>(&self, key: &str) -> R {
         self.try_read(key).unwrap_or_default()
     }
 
     /// An absent record is the default.
-    pub(crate) fn try_read<R: DeserializeOwned + Default>(&self, key: &str) -> Result<R, StoreError> {
+    pub(crate) fn try_read<R: Record>(&self, key: &str) -> Result<R, StoreError> {
         match self.store.get(key) {
             Some((bytes, _)) => self.decode(key, &bytes),
             None => Ok(R::default()),
         }
     }
 
+    /// Lends the encoding of a record that has only ever had one format, which spares a large one its copies. `read`
+    /// returns `None` if it cannot decode it, and is not called for an absent record.
+    pub(crate) fn view(&self, key: &str, read: &mut dyn FnMut(&[u8]) -> Option<()>) -> Result<(), StoreError> {
+        let Some((bytes, _)) = self.store.get(key) else { return Ok(()) };
+        bytes.strip_prefix(&[FIRST_FORMAT]).and_then(read).ok_or_else(|| self.unreadable_at(key))
+    }
+
     /// For a caller that needs to know only whether the change was made.
-    pub(crate) fn update<R, T>(&self, key: &str, change: impl FnMut(&mut R) -> T) -> Option<T>
-    where
-        R: Serialize + DeserializeOwned + Default,
-    {
+    pub(crate) fn update<R: Record, T>(&self, key: &str, change: impl FnMut(&mut R) -> T) -> Option<T> {
         self.try_update(key, change).ok()
     }
 
     /// Applies `change`, again if another worker wrote first, and writes only if the record changed.
     /// After an error, nothing was written.
-    pub fn try_update<R, T>(&self, key: &str, mut change: impl FnMut(&mut R) -> T) -> Result<T, StoreError>
-    where
-        R: Serialize + DeserializeOwned + Default,
-    {
+    pub fn try_update<R: Record, T>(&self, key: &str, mut change: impl FnMut(&mut R) -> T) -> Result<T, StoreError> {
         for _ in 0..MOST_TRIES {
             let (before, version) = self.store.get(key).unzip();
             let before = before.unwrap_or_default();
             let mut record: R = self.decode(key, &before)?;
             let result = change(&mut record);
             let mut after = Vec::with_capacity(before.len() + 64);
-            after.push(FORMAT);
-            let after = postcard::to_extend(&record, after).map_err(|_| StoreError::Unreadable)?;
+            after.push(R::FORMAT);
+            let after = record.encode(after).ok_or(StoreError::Unreadable)?;
             if after == before {
                 return Ok(result);
             }
@@ -127,15 +123,16 @@ impl Shared {
         }
     }
 
-    fn decode<R: DeserializeOwned + Default>(&self, key: &str, bytes: &[u8]) -> Result<R, StoreError> {
+    fn decode<R: Record>(&self, key: &str, bytes: &[u8]) -> Result<R, StoreError> {
         let record = match bytes.split_first() {
             None => Some(R::default()),
-            Some((&FORMAT, encoded)) => postcard::from_bytes(encoded).ok(),
-            Some(_) => None,
+            Some((format, encoded)) => R::decode(*format, encoded),
         };
-        record.ok_or_else(|| {
-            self.report_unreadable("shared data", key);
-            StoreError::Unreadable
-        })
+        record.ok_or_else(|| self.unreadable_at(key))
+    }
+
+    fn unreadable_at(&self, key: &str) -> StoreError {
+        self.report_unreadable("shared data", key);
+        StoreError::Unreadable
     }
 }

@@ -45,15 +45,20 @@ impl<'a> Patches<'a> {
         self.list.extend(value.span_in(self.text).map(|span| (span.end - 1..span.end - 1, text)));
     }
 
-    /// An empty object can gain only one member in this way.
     pub(crate) fn set_member(&mut self, object: Json, name: &str, text: &str) {
         let old = object.get(name);
         if old.span_in(self.text).is_some() {
             self.replace(old, text.to_owned());
         } else if object.is_object() {
-            let comma = if object.is_set() { "," } else { "" };
+            let comma = if object.is_set() || self.has_added_to(object) { "," } else { "" };
             self.append(object, format!(r#"{comma}"{name}":{text}"#));
         }
+    }
+
+    fn has_added_to(&self, object: Json) -> bool {
+        let span = object.span_in(self.text).unwrap_or_default();
+        let mut since = self.list.iter().rev().take_while(|(patched, _)| patched.start > span.start);
+        since.any(|(patched, _)| patched.start + 1 == span.end)
     }
 
     pub(crate) fn insert_before(&mut self, value: Json, text: String) {

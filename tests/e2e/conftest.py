@@ -9,7 +9,7 @@ import pytest
 
 # Importing the SDKs makes a great many objects, and none of them is garbage.
 gc.set_threshold(100_000)
-pytest.register_assert_rewrite("harness", "clouds", "following", "reading", "soaking", "translating")
+pytest.register_assert_rewrite("harness", "clouds", "following", "reading", "soaking", "spending", "translating")
 
 from harness import Lab  # noqa: E402
 from harness.pool import pool, share_pool  # noqa: E402
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # These take longest, and start first so that none is left to run alone at the end.
 LONGEST = ["rescue", "live_tuning", "fleet_breakers", "alerts", "streams", "judgement", "cloud_tokens", "fleet_alerts"]
 LONGEST += ["failover", "breakers", "requests", "live_streams", "stream_faults", "concurrency", "traps", "restarts"]
-LONGEST += ["probe", "bundle", "fleet_spend", "fleet_redis", "soak", "status_page"]
+LONGEST += ["probe", "bundle", "fleet_spend", "fleet_redis", "kept_history", "soak", "status_page"]
 
 
 def pytest_configure(config: pytest.Config) -> None:

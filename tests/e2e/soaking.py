@@ -10,8 +10,9 @@ from itertools import product
 
 import httpx2
 
-from harness import Stream, address, fault, flood, question, text_of
+from harness import PATHS, Stream, address, fault, flood, question, text_of
 from harness.load import Connection
+from harness.tasks import AUDIO, PICTURE, Conduct, error
 
 TEXT = "Alpha beta gamma delta epsilon zeta eta theta iota kappa."
 # More than the buffers between the gateway and a client can take.
@@ -30,9 +31,19 @@ APIS_OF = {"a": ["chat", *UNTRANSLATED], "b": ["messages"], "g": ["gemini"], "c"
 # What the targets of each group answer. Calls to the `exact` ones are never cancelled, and the `billed` ones fail
 # only before they have used a token.
 GROUPS = {name: {"text": TEXT} for name in ("exact", "loose", "billed")} | {"tools": {"text": TEXT, "tool_call": CALL}}
+PASSED = ("passed-small", "passed-large")
 TENANTS = ["first", "second", "poor"]
 POOR_BUDGET_USD = 0.005
 LAST_PRICE = {"input": 3, "output": 7}
+TEAM = {"budget": {"usd": 10**6, "per": "week"}, "requests_per_minute": 10**9, "tokens_per_minute": 10**12}
+# Each has a route of its name: its path, its request and a part of its answer.
+TASKS = {
+    "hear": ("audio/transcriptions", {"files": {"file": ("a.mp3", bytes(50_000))}}, b"Heard by"),
+    "speak": ("audio/speech", {"json": {"input": "Hello", "voice": "alloy"}}, b"".join(AUDIO)),
+    "draw": ("images/generations", {"json": {"prompt": "A fuse"}}, PICTURE.encode()),
+    "rank": ("rerank", {"json": {"query": "Which?", "documents": ["One", "Two"]}}, b"relevance_score"),
+    "judge": ("moderations", {"json": {"input": "Hello"}}, b"flagged"),
+}
 
 KINDS = ["reset", "end", "error", "corrupt"]
 POINTS = ["before_headers", "after_headers", "after_opener", "after_text", "mid_event", "after_finish", "mid_body"]
@@ -67,7 +78,7 @@ def has_fixed_price(group, name):
     return name == "c" or group == "billed"
 
 
-def configuration(providers, unusable_urls, key_file, round_number):
+def configuration(providers, task_providers, unusable_urls, key_file, round_number):
     breaker = {"recovery_timeout": "100ms", "max_recovery_timeout": "200ms", "jitter": "50ms"}
     config = {"breaker": {**breaker, "failure_threshold": 3 + round_number % 3}}
     # The copies fill this early, so that old turns make way under load and any later growth is a leak.
@@ -84,6 +95,14 @@ def configuration(providers, unusable_urls, key_file, round_number):
         config["targets"][f"{group}-{name}"] = {"provider": name, **settings}
         config["targets"][f"{group}-{name}"] |= {"embedding_space": "one"} if group == "billed" else {}
     config["targets"]["long"] = {"provider": "a", "price": LAST_PRICE}
+    config["targets"]["passing"] = {"provider": "a", "model": "*", "price": LAST_PRICE}
+    config["providers"]["own"] = {"base_url": providers[0].url, "apis": ["chat"], "auth": {"client": {}}}
+    config["targets"]["own"] = {"provider": "own"}
+    for provider in task_providers:
+        config["providers"][provider.name] = {"base_url": provider.url}
+        config["targets"] |= {
+            f"{task}-{provider.name}": {"provider": provider.name, "price": {"per_request": 0.001}} for task in TASKS
+        }
 
     exact, loose, billed, tools = ([f"{group}-{name}" for name in APIS_OF] for group in GROUPS)
     routes = {
@@ -93,17 +112,22 @@ def configuration(providers, unusable_urls, key_file, round_number):
         "tools": {"targets": tools, "hold_tool_calls": True},
         "billed": {"targets": billed},
         "long": {"targets": ["long"]},
+        "passed-*": {"targets": ["passing", "loose-c"]},
+        "own": {"targets": ["own", "loose-c"]},
     }
+    routes |= {task: {"targets": [f"{task}-{provider.name}" for provider in task_providers]} for task in TASKS}
     config["routes"] = {name: {**route, "translate": "always"} for name, route in routes.items()}
     config["tenants"] = {
         name: {
             "key_sha256": sha256(name.encode()).hexdigest(),
             "tokens_per_minute": 10**12,
+            "team": "all",
+            "expires": "2100-01-01",
             "budget": {"usd": POOR_BUDGET_USD if name == "poor" else 10**6, "per": "month"},
         }
         for name in TENANTS
     }
-    return config
+    return config | {"teams": {"all": TEAM}, "admin_key_env": "ADMIN_KEY"}
 
 
 @dataclass
@@ -113,7 +137,7 @@ class Ask:
     body: dict
 
     @classmethod
-    def draw(cls, rng, routes=("ordered", "weighted", "hedged", "billed", "tools")):
+    def draw(cls, rng, routes=("ordered", "weighted", "hedged", "billed", "tools") * 4 + PASSED):
         route = rng.choice(routes)
         api = rng.choice([*TOOLS, *UNTRANSLATED * (route == "billed")])
         prompt = "x" * (300_000 if rng.random() < 0.005 else rng.randrange(10, 2000))
@@ -123,6 +147,7 @@ class Ask:
         fields |= {} if api == "embeddings" else {"stream": rng.random() < 0.5}
         fields |= {"tools": [TOOLS[api]]} if route == "tools" else {}
         fields |= {"max_tokens": 200_000} if route == "long" and api == "messages" else {}
+        fields |= {"user": f"user-{rng.random()}"} if api == "chat" else {}
         (tenant,) = rng.choices(TENANTS, [60, 38, 2])
         return cls(api, tenant, question(api, route, **fields))
 
@@ -185,6 +210,51 @@ def over_http2(gateway, rng, count):
 
     with gateway.client(http2=True) as client:
         return [send(client, Ask.draw(rng)) for _ in range(count)]
+
+
+def conversing(gateway, rng, count):
+    """Each second turn names the first, which any provider may have answered."""
+    faults, previous = [], {}
+    with gateway.client() as client:
+        for _ in range(count):
+            ask = Ask("responses", TENANTS[1], question("responses", "ordered", stream=rng.random() < 0.5, **previous))
+            reply = client.post(PATHS[ask.api], json=ask.body, headers={"authorization": f"Bearer {ask.tenant}"})
+            faults.append(ask.fault_in(reply.status_code, reply.content))
+            found = None if previous else re.search(r'"id": ?"(resp_[^"]+)"', reply.text)
+            previous = {"previous_response_id": found[1]} if found else {}
+    return faults
+
+
+def with_own_keys(gateway, rng, count):
+    def send(client):
+        ask = Ask("chat", TENANTS[0], question("chat", "own", stream=rng.random() < 0.5))
+        keys = {"x-fusebox-key": ask.tenant, "authorization": f"Bearer own-key-{rng.randrange(50)}"}
+        reply = client.post(PATHS[ask.api], json=ask.body, headers=keys)
+        return ask.fault_in(reply.status_code, reply.content)
+
+    with gateway.client() as client:
+        return [send(client) for _ in range(count)]
+
+
+def asking_for_tasks(flaky, healthy):
+    def send(client, rng):
+        task = rng.choice(list(TASKS))
+        path, request, wanted = TASKS[task]
+        # An image that breaks off is not made again, and audio that has begun cannot be.
+        breaks = [Conduct(breaks_after=1)] * (task not in ("draw", "speak"))
+        for provider in (flaky, healthy):
+            provider.reset()
+        flaky.conduct = rng.choice([Conduct(), Conduct(), error(500), error(503), error(429), *breaks])
+        body = "data" if "files" in request else "json"
+        request = request | {body: {"model": task, **request.get(body, {})}}
+        reply = client.post(f"/v1/{path}", headers={"authorization": f"Bearer {TENANTS[0]}"}, **request)
+        return None if reply.is_success and wanted in reply.content else f"{task}: {reply.content[:600]!r}"
+
+    def client(gateway, rng, count):
+        with gateway.client() as connection:
+            return [send(connection, rng) for _ in range(count)]
+
+    return client
 
 
 def five_at_once(gateway, count, send, is_narrow=False):

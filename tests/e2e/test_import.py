@@ -52,6 +52,7 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
     }
     assert config["targets"]["anthropic-any"] == {"provider": "anthropic", "model": "*"}
     assert config["targets"]["sonnet"]["model"] == "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    assert config["targets"]["sonnet"]["budget"] == {"usd": 20, "per": "week"}
     chat = {
         "targets": ["chat", "chat-2", "anthropic/claude-haiku-4-5"],
         "strategy": "weighted",
@@ -68,7 +69,6 @@ def test_deployments_weights_limits_and_fallbacks_are_carried(tmp_path):
     assert left == [
         "model_list[1].litellm_params.extra_headers.Authorization",
         *(f"model_list[{position}] ({name})" for position, name in enumerate(names, 4)),
-        "router_settings.provider_budget_config.bedrock.budget_limit",
         'the fallback "gone"',
         "router_settings.redis_password",
         "litellm_settings.success_callback",

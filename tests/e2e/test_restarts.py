@@ -86,7 +86,7 @@ def test_spend_and_a_forced_breaker_outlive_a_stop_and_a_kill_and_no_secret_is_s
     assert (summary["total_cost_usd"], summary["by_model"]["b"]["total_cost_usd"], summary["since"]) == (3, 2, since)
     assert third.stat("fusebox_breaker_state", target="a") == third.stat("fusebox_cost_nanousd_total") == 0
     assert b.requests()[0].headers["authorization"] == "Bearer sk-secret-in-a-file"
-    assert not any(b"secret" in path.read_bytes() for path in state.parent.iterdir())
+    assert not any(b"secret" in path.read_bytes() for path in state.parent.rglob("*") if path.is_file())
     assert (state.stat().st_mode & 0o777, state.parent.stat().st_mode & 0o777) == (0o600, 0o700)
 
     rival = fusebox("run", file, *lab.prepare().addresses(), "--state-dir", state.parent, env=SECRETS)
@@ -117,8 +117,11 @@ def test_format_1_opens_whole_and_is_written_back_whole(lab):
     assert written["totals"]["sums"]["model:c"]["cost"] > 0
     for record in ("model:a", "model:gone", "tenant:*", "tenant:red"):
         assert written["totals"]["sums"][record] == sample["totals"]["sums"][record]
+    weeks = {name: spend.pop("week")[1] for name, spend in (written["accounts"] | written["unlisted"]).items()}
     assert written["accounts"] | {"blue": None} == sample["accounts"] | {"blue": None}
     assert (written["unlisted"], written["forced"]) == (sample["unlisted"], sample["forced"])
+    # Its month began on the Friday of its day's week.
+    assert weeks["red"] == 5 * 10**9
 
 
 @pytest.mark.slow
@@ -133,12 +136,12 @@ def test_format_2_opens_whole_and_is_written_back_whole(lab):
     gateway.stop()
 
     written, kept = json.loads(state.read_text()), json.loads(sample.read_text())
-    assert (written["format"], written["forced"], written["maintenance"]) == (2, kept["forced"], kept["maintenance"])
+    assert (written["format"], written["forced"], written["maintenance"]) == (3, kept["forced"], kept["maintenance"])
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("", "EOF"), (FORMAT_1.read_text()[:300], "EOF"), ('{"format": 3}', "format 3"), ('{"format": 1}', "totals")],
+    [("", "EOF"), (FORMAT_1.read_text()[:300], "EOF"), ('{"format": 4}', "format 4"), ('{"format": 1}', "totals")],
     ids=["empty", "cut", "newer", "partial"],
 )
 def test_a_state_that_cannot_be_read_is_named_with_its_cause(lab, content, cause):
@@ -159,7 +162,7 @@ def test_a_run_withstands_a_bad_state_a_new_module_a_rotated_log_and_a_cleaned_f
     a, b = lab.providers("a", "b")
     module, log, state = (lab.directory / name for name in ("fusebox.wasm", "access.log", "state.json"))
     shutil.copy(shipped_module(), module)
-    state.write_text('{"format": 3}')
+    state.write_text('{"format": 4}')
     flags = ["--module", module, "--access-log", log, "--state-dir", lab.directory]
     gateway = start(lab, lab.prepare(chain(a)).config_file, *flags)
     envoy = psutil.Process(gateway.process.pid).children()[0].cmdline()
@@ -187,4 +190,4 @@ def test_a_run_withstands_a_bad_state_a_new_module_a_rotated_log_and_a_cleaned_f
     assert f"{folder} was removed" in gateway.try_reconfigure(chain(a))
     assert gateway.stream().text == b.answer
     gateway.stop()
-    assert (gateway.process.returncode, state.read_text()) == (0, '{"format": 3}')
+    assert (gateway.process.returncode, state.read_text()) == (0, '{"format": 4}')

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import partial
 from itertools import product
 
 import pytest
@@ -16,14 +17,19 @@ import pytest
 import soaking
 from harness import PATHS, question, wait_until
 from harness.dns import name_server
+from harness.fleet import ADMIN
+from harness.tasks import TaskProvider
 from soaking import GROUPS, LAST_PRICE, POOR_BUDGET_USD, TENANTS
+from spending import assert_spend_is_logged
 
 # For each placement.
 REQUESTS = int(os.environ.get("FUSEBOX_SOAK_REQUESTS", 2000))
 SEED = int(os.environ.get("FUSEBOX_SOAK_SEED", 1))
 ROUNDS = 4 if REQUESTS < 10_000 else 10
 # In thousandths of the requests.
-CLIENTS = {soaking.over_http1: 928, soaking.over_http2: 20, soaking.hanging_up: 50, soaking.reading_slowly: 2}
+CLIENTS = {soaking.over_http1: 898, soaking.over_http2: 20, soaking.hanging_up: 50, soaking.reading_slowly: 2}
+CLIENTS |= {soaking.conversing: 10, soaking.with_own_keys: 10}
+TASKS_SHARE = 10
 
 
 @pytest.mark.slow
@@ -34,6 +40,11 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
     views = {(group, each.name): each.for_model(f"{group}-{each.name}") for group, each in product(GROUPS, providers)}
     for (group, _), view in views.items():
         view.always(**GROUPS[group])
+    others = [a.for_model(model) for model in ("own", *soaking.PASSED)]
+    for view in others:
+        view.always(**GROUPS["loose"])
+    for_tasks = [TaskProvider(lab, name) for name in ("flaky", "steady")]
+    clients = CLIENTS | {soaking.asking_for_tasks(*for_tasks): TASKS_SHARE}
     locked_out = a.for_model("locked-out")
     a.for_model("long").always(text=soaking.LONG_TEXT)
     untrusted = lab.provider("untrusted", tls_names=["127.0.0.1"])
@@ -46,19 +57,22 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
         # Only a configuration that the test can edit is given a host name, so that no query leaves loopback.
         options = {"edit": names.serve} if mode == "drop_in" else {}
         unusable |= {"nameless": "http://no-such-name.test/v1"} if options else {}
-        gateway = lab.gateway(soaking.configuration(providers, unusable, key_file, 0), mode=mode, workers=4, **options)
+        configuration = partial(soaking.configuration, providers, for_tasks, unusable, key_file)
+        gateway = lab.gateway(configuration(0), mode=mode, workers=4, env={"ADMIN_KEY": "admin-key"}, **options)
         for number in range(1, ROUNDS + 1):
             locked_out.always(**rng.choice(soaking.LASTING))
             for (group, name), view in views.items():
                 if name != "c":
                     view.script([soaking.behaviour(rng, group) for _ in range(share // (2 if group == "exact" else 4))])
-            with ThreadPoolExecutor() as pool:
-                seeded = [(client, random.Random(rng.random()), part) for client, part in CLIENTS.items()]
+            for view in others:
+                view.script([soaking.behaviour(rng, "loose") for _ in range(share // 50)])
+            with ThreadPoolExecutor(len(clients)) as pool:
+                seeded = [(client, random.Random(rng.random()), part) for client, part in clients.items()]
                 running = [pool.submit(client, gateway, own, share * part // 1000) for client, own, part in seeded]
                 (lab.directory / "new-key").write_text(f"the-key-of-round-{number}")
                 (lab.directory / "new-key").replace(key_file)
                 if mode == "run":
-                    gateway.reconfigure(soaking.configuration(providers, unusable, key_file, number))
+                    gateway.reconfigure(configuration(number))
             results = [result for client in running for result in client.result()]
             assert [wrong for wrong in results if wrong][:3] == []
             seen += len(results)
@@ -75,6 +89,7 @@ def test_no_client_sees_an_error_while_one_target_is_healthy(lab, mode):
     assert_nothing_is_held(gateway, views)
     assert_calls_and_money_add_up(gateway, views)
     assert_budgets_held(gateway)
+    assert_history_adds_up(gateway)
     assert_every_trouble_was_met(gateway, unusable)
     outcomes = Counter()
     for labels, count in gateway.samples("fusebox_requests_total"):
@@ -110,8 +125,18 @@ def assert_budgets_held(gateway):
     spent = {tenant: usage_of(gateway, tenant)["budget"]["spent_usd"] for tenant in TENANTS}
     for tenant, usd in spent.items():
         assert round(usd * 10**9) == gateway.stat("fusebox_tenant_cost_nanousd_total", tenant=tenant)
+    assert usage_of(gateway, "poor")["team"]["spent_this_month_usd"] == pytest.approx(sum(spent.values()), abs=1e-10)
     # A request reserves for one attempt, and may need several.
     assert 0 < spent["poor"] <= 2 * POOR_BUDGET_USD
+
+
+def assert_history_adds_up(gateway):
+    assert_spend_is_logged(gateway)
+    minutes = gateway.http.get("/fusebox/history", headers=ADMIN).json()["minutes"]
+    saved = sum(gateway.stat("fusebox_requests_total", outcome=it) for it in ("failed_over", "resumed"))
+    assert sum(minute["failovers"] for minute in minutes) == saved
+    incidents = gateway.http.get("/fusebox/status", headers=ADMIN).json()["incident_history"]
+    assert 0 < sum(incident["saved"] for incident in incidents) <= saved
 
 
 def assert_calls_and_money_add_up(gateway, views):

@@ -27,7 +27,7 @@ def page(browser):
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: is_harmless(line) or faults.append(line.text))
-        page.on("request", lambda request: "/fusebox" in request.url or faults.append(request.url))
+        page.on("request", lambda request: re.search("/fusebox|/v1/costs", request.url) or faults.append(request.url))
         yield page
     assert faults == []
 
@@ -98,7 +98,9 @@ def test_it_shows_an_outage_where_its_traffic_went_and_what_that_costs(page, gua
     expect(page.locator("#findings")).to_contain_text(
         f"Its breaker is open (provider_error, HTTP 500). Route * is answered by b.{HOSTILE}"
     )
-    expect(target_row(page, "a")).to_contain_text(re.compile(r"next try in (59|60) min.*HTTP 500.*req_a"))
+    expect(target_row(page, "a")).to_contain_text(
+        re.compile(r"since \d\d:.*next try in (59 min \d+ s|1 h).*HTTP 500.*req_a")
+    )
     expect(page.locator("#history")).to_contain_text(re.compile(r"ongoing.*Target a.*3 failed over to b"))
     expect(page).to_have_title(re.compile("^Degraded"))
     expect(target_row(page, "a").locator("td").nth(4)).to_contain_text("2 in all")
@@ -213,3 +215,112 @@ def test_trouble_comes_first_and_within_reach_among_many_targets(page, lab, coun
     expect(page.locator("#targets tr")).to_have_count(58)
     page.get_by_label("Find a target or route").fill("_0057")
     expect(page.locator("#targets .name")).to_contain_text([names[57]])
+
+
+def open_page(page, gateway, width=1280):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto(f"{gateway.url}/fusebox/")
+    enter(page, ADMIN_KEY)
+    expect(page.locator("#headline")).to_be_visible()
+
+
+def force(gateway, target, action):
+    assert gateway.http.post(
+        f"/fusebox/targets/{target}/{action}", headers={"x-fusebox-admin-key": ADMIN_KEY}
+    ).is_success
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_morning_after_shows_what_failed_for_whom_and_at_what_cost(page, lab, width):
+    usage = {"input": 1_000_000, "output": 0}
+    a, b = lab.provider("a", usage=usage), lab.provider("b", usage=usage, delay_ms=20)
+    config = chain(a, b, admin_key_env="ADMIN", breaker={"failure_threshold": 2}, teams={"search": {}})
+    config |= {"tenant_from": {"header": "x-tenant"}, "tenants": {"*": {"team": "search"}}}
+    config["targets"]["b"]["price"] = {"input": 3, "output": 0}
+    gateway = lab.gateway(config, env={"ADMIN": ADMIN_KEY})
+    a.once(status=503, body="<html><body><h1>Try [later](http://x)</h1></body></html>", times=2)
+    for tenant in ("ann", "ann", HOSTILE):
+        gateway.chat(headers={"x-tenant": tenant})
+    open_page(page, gateway, width)
+    expect(page.locator("#history")).to_contain_text("ongoing")
+    force(gateway, "a", "close")
+    gateway.chat(headers={"x-tenant": "bob"})
+    force(gateway, "a", "auto")
+
+    incident = page.locator("#history article")
+    expect(incident).to_contain_text(re.compile(r"^over[\d:]+ to [\d:]+, \d+ s"))
+    facts = ["3 saved, 0 lost", "* (3 saved)", f"ann (2 saved), {HOSTILE} (1 saved)", "$6.00 more than usual"]
+    expect(incident.locator("dd")).to_have_text(facts)
+    captions = ["Requestsin all 4", "Errorsin all 0", "Failoversin all 3", "Latencymean", "Costin all $10.00"]
+    expect(page.locator("figcaption")).to_contain_text(captions)
+    expect_chart(page.locator("#charts path"), [True, False, True, True, True])
+    page.get_by_label("Span of the charts").select_option("Last hour")
+    expect(page.locator("#chart-note")).to_contain_text("a bar is 1 min; incidents are shaded")
+    page.locator("#charts .mark").first.click()
+    expect(incident).to_be_in_viewport()
+
+    page.context.grant_permissions(["clipboard-read"])
+    incident.get_by_role("button", name="Copy as Markdown").click()
+    markdown = page.evaluate("navigator.clipboard.readText()")
+    assert re.match(r"## Incident of [\d-]+ [\d:]+ UTC\n\nIt lasted \d+ s, until", markdown)
+    assert "- **Requests:** 3 saved, 0 lost\n" in markdown and r"\$6.00 more than usual" in markdown
+    assert r"“Try \[later\](http\://x)”" in markdown and not re.search(r"(?<!\\)<", markdown)
+
+    expect(page.locator("#spend tr")).to_have_text([re.compile(r"search4.*\$10\.00")])
+    page.get_by_label("Sum the spend by").select_option("By tenant")
+    expect(page.locator("#spend .name")).to_have_text(["ann", HOSTILE, "bob"])
+    page.get_by_label("Period of the spend").select_option("Last week")
+    expect(page.locator("#spend-note")).to_contain_text("Nothing from")
+    boxes = "[document.documentElement, ...document.querySelectorAll('section')]"
+    assert page.evaluate(f"{boxes}.every(it => it.scrollWidth <= it.clientWidth)")
+
+
+def test_the_banner_names_the_incident_that_ended_last_and_no_duration_is_cut_short(page, guarded):
+    def incident(started, ended, length):
+        counts = {"saved": 0, "lost": 0, "routes": [], "tenants": [], "causes": [], "effect": ""}
+        return {"started": started, "ended": ended, "duration_ms": length, **counts}
+
+    history = [
+        incident("2027-01-01T02:00:00.000Z", "2027-01-01T02:02:59.000Z", 179_000),
+        incident("2027-01-01T01:00:00.000Z", "2027-01-01T03:59:10.000Z", 10_750_000),
+    ]
+    page.route("**/status", lambda route: route.fulfill(json=route.fetch().json() | {"incident_history": history}))
+    page.add_init_script(f"sessionStorage.setItem('fusebox-admin-key', '{ADMIN_KEY}')")
+    page.goto(f"{guarded.url}/llm/fusebox/")
+    expect(page.locator("#last-incident")).to_contain_text("lasted 2 h 59 min")
+    expect(page.locator("#history article").first).to_contain_text("2 min 59 s")
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_double_click_changes_one_target_and_its_row_stays(page, lab):
+    gateway = lab.gateway(chain(*lab.providers("a", "b", "c"), admin_key_env="ADMIN"), env={"ADMIN": ADMIN_KEY})
+    for target in "bc":
+        force(gateway, target, "open")
+    open_page(page, gateway)
+    names = page.locator("#targets .name")
+    expect(names).to_contain_text(["b-model", "c-model", "a-model"])
+    target_row(page, "b").get_by_role("button", name="Auto").dblclick(delay=100)
+    expect(target_row(page, "b").locator(".pill")).to_have_text("untried")
+    expect(target_row(page, "c").locator(".pill")).to_have_text("forced open")
+    assert [text[0] for text in names.all_text_contents()] == ["b", "c", "a"]
+
+
+def test_among_many_the_top_spender_the_cut_off_and_a_providers_trouble_are_plain(page, lab):
+    a, b = lab.provider("a", usage={"input": 900_000, "output": 0}), lab.provider("b")
+    tenants = {f"small-{number:02}": {"budget": {"usd": 1, "per": "day"}} for number in range(29)} | {"whale": {}}
+    config = chain(a, b, admin_key_env="ADMIN", tenants=tenants, tenant_from={"header": "x-tenant"})
+    config["targets"] |= {f"more-{number}": {"provider": "ab"[number % 2]} for number in range(58)}
+    gateway = lab.gateway(config, env={"ADMIN": ADMIN_KEY})
+    for tenant in [*tenants, "whale", "whale", "small-20"]:
+        assert gateway.chat(headers={"x-tenant": tenant}).status_code == 200
+    force(gateway, "more-1", "open")
+    open_page(page, gateway)
+    expect(page.locator("#tenants tr").first).to_contain_text("whale")
+    expect(page.locator("#tenants tr", has_text="small-20")).to_contain_text("cut off")
+    expect(page.locator("#findings")).to_contain_text("Cut off: Tenant small-20 has run out of its budget")
+    expect(page.locator("#providers button")).to_have_text(["b: 1 of 30 in trouble", "a: 30 targets"])
+    page.locator("#providers button").first.click()
+    expect(page.locator("#targets .name small")).to_have_text([re.compile(" at b$")] * 8)
+    page.get_by_label("Find a target or route").fill("nothing")
+    expect(page.locator("#no-targets")).to_have_text("No target of b matches “nothing”.")
+    expect(page.locator("#no-routes")).to_have_text("No route matches “nothing”.")

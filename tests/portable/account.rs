@@ -84,6 +84,33 @@ fn months_follow_the_calendar() {
 }
 
 #[test]
+fn a_week_runs_from_monday_across_the_end_of_a_month() {
+    let monday = LEAP_DAY - DAY;
+    for day in [0, 6] {
+        assert_eq!(period_bounds(Period::Week, monday + day * DAY + 5), (monday, monday + 7 * DAY));
+    }
+    let (tenant, mut account) = (tenant(json!({"budget": {"usd": 0.1, "per": "week"}})), Account::default());
+    for day in [0, 2] {
+        account.settle(&tenant, Settlement { cost: 5 * CENT, ..Settlement::default() }, None, at(day * DAY));
+    }
+    assert_eq!(account.admit(&tenant, costing(1), at(5 * DAY)), Err(Denial::Budget { wait: DAY }));
+    assert_eq!(account.admit(&tenant, costing(1), at(6 * DAY)), Ok(()));
+}
+
+#[test]
+fn an_expiry_is_a_date_or_a_time_and_in_utc_unless_it_says_otherwise() {
+    const HOUR: u64 = 3_600_000;
+    for (written, after_midnight) in [
+        ("2028-02-29", 0),
+        (" 2028-02-29 17:00 ", 17 * HOUR),
+        ("2028-02-29T17:00:00Z", 17 * HOUR),
+        ("2028-02-29T17:00:00.000+02:00", 15 * HOUR),
+    ] {
+        assert_eq!(tenant(json!({"expires": written})).expires, Some(LEAP_DAY + after_midnight), "{written}");
+    }
+}
+
+#[test]
 fn unlisted_tenants_fill_a_table_of_fixed_size_and_evict_no_debtor() {
     let tenant = tenant(json!({"budget": {"usd": 0.01, "per": "month"}}));
     let store = Rc::new(FakeStore::default());

@@ -14,6 +14,7 @@ mod config;
 mod cost;
 mod fakes;
 mod fleet;
+mod history;
 mod queue;
 mod races;
 mod signing;

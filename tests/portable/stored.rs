@@ -15,14 +15,13 @@ use fusebox::fit::lessons::Lesson;
 use fusebox::fleet::{BreakerSync, CounterLedger, Link, MaintenanceSync, SyncProgress};
 use fusebox::gateway::LoadedConfig;
 use fusebox::health::{AlertDedup, Incidents, OverallUse, Timeline};
+use fusebox::history::{ArchiveProgress, Backlog, IncidentTexts, Page};
 use fusebox::provider::key_ring::KeyCooldown;
 use fusebox::provider::secret::SecretSlot;
 use fusebox::provider::tokens::Schedule;
 use fusebox::routing::{ByWorker, RouteRecord, TargetSummary, TenantBucket, TrafficRecord};
 use fusebox::saved_state::Totals;
-use fusebox::store::{Holdings, LeaseRecord, Shared, Store};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use fusebox::store::{Holdings, LeaseRecord, Record, Shared, Store};
 
 use crate::fakes::{FakeMeter, FakeStore};
 use crate::test;
@@ -39,7 +38,7 @@ fn load(name: &str, key: &str) -> (Rc<FakeStore>, Shared, &'static str) {
     (store, shared, lines.next().unwrap())
 }
 
-fn assert_opens<R: Serialize + DeserializeOwned + Default + Debug>(name: &str) {
+fn assert_opens<R: Record + Debug>(name: &str) {
     let (store, shared, meaning) = load(name, name);
     let before = store.records();
     assert_eq!(shared.try_update(name, |record: &mut R| format!("{record:?}")).as_deref(), Ok(meaning));
@@ -47,10 +46,10 @@ fn assert_opens<R: Serialize + DeserializeOwned + Default + Debug>(name: &str) {
 }
 
 #[test]
-fn format_1_opens_whole() {
+fn each_record_opens_whole() {
     assert_opens::<Holdings>("slots");
     assert_opens::<Breaker>("breaker");
-    assert_opens::<Account>("account");
+    assert_opens::<Account>("account_2");
     assert_opens::<BreakerHistory>("history");
     assert_opens::<Incidents>("incidents");
     assert_opens::<OverallUse>("overall_use");
@@ -62,7 +61,7 @@ fn format_1_opens_whole() {
     assert_opens::<Calls>("calls");
     assert_opens::<Observed>("observed");
     assert_opens::<TrafficRecord>("traffic");
-    assert_opens::<Timeline>("timeline");
+    assert_opens::<Timeline>("timeline_2");
     assert_opens::<Vec<KeyCooldown>>("keys");
     assert_opens::<Schedule>("token_schedule");
     assert_opens::<ByWorker<TargetSummary>>("queue_target");
@@ -91,6 +90,24 @@ fn format_1_opens_whole() {
     assert_opens::<RingHead>("conversations_head");
     assert_opens::<Vec<IndexEntry>>("conversations_index");
     assert_opens::<Vec<Api>>("apis");
+    assert_opens::<Page>("history_page");
+    assert_opens::<Backlog>("history_backlog");
+    assert_opens::<ArchiveProgress>("history_progress");
+    assert_opens::<IncidentTexts>("history_incidents");
+}
+
+fn assert_migrates<R: Record + Debug>(name: &str) {
+    let (store, shared, meaning) = load(name, name);
+    for _ in 0..2 {
+        assert_eq!(shared.try_update(name, |record: &mut R| format!("{record:?}")).as_deref(), Ok(meaning));
+    }
+    assert_eq!(store.get(name).unwrap().0[0], R::FORMAT);
+}
+
+#[test]
+fn a_record_of_an_earlier_format_opens_whole_and_is_written_in_the_latest() {
+    assert_migrates::<Account>("account");
+    assert_migrates::<Timeline>("timeline");
 }
 
 /// A secret has no `Debug`.

@@ -27,7 +27,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(60);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a worker holds its counts back.
-const COUNTING_DELAY: Duration = Duration::from_millis(200);
+const COUNTING_DELAY: Duration = Duration::from_millis(300);
 
 /// A file that Envoy watches, and the pattern of the stats that report on it.
 struct ConfigFeed {
@@ -185,7 +185,8 @@ impl RunningGateway {
         self.envoy.wait_for(timeout, |envoy| interrupted() || idle(envoy))?;
         let finished = idle(&self.envoy);
         self.wait_for_save()?;
-        self.wait_for_fleet(interrupted)?;
+        self.wait_for_fleet(&interrupted)?;
+        self.wait_for_archive(interrupted)?;
         Ok(finished)
     }
 
@@ -195,6 +196,18 @@ impl RunningGateway {
         let counted_by = (SystemTime::now() + COUNTING_DELAY).duration_since(UNIX_EPOCH)?.as_millis() as u64;
         if !self.envoy.wait_for(SAVE_TIMEOUT, |_| state.has_saved_since(counted_by))? {
             say(state.what_is_unsaved());
+        }
+        Ok(())
+    }
+
+    /// Lets the last requests reach the history's archive, unless that is a Redis which is away.
+    fn wait_for_archive(&mut self, interrupted: impl Fn() -> bool) -> Result<()> {
+        let is_archived = |envoy: &EnvoyProcess| envoy.stat(r"wasmcustom\.fusebox_history_backlog") == Some(0);
+        let is_alone = |envoy: &EnvoyProcess| envoy.stat(r"wasmcustom\.fusebox_fleet_instances") == Some(0);
+        let is_connected = |envoy: &EnvoyProcess| envoy.stat(r"wasmcustom\.fusebox_fleet_connected") == Some(1);
+        let is_cut_off = |envoy: &EnvoyProcess| !is_alone(envoy) && !is_connected(envoy);
+        if !self.envoy.wait_for(SAVE_TIMEOUT, |envoy| is_archived(envoy) || interrupted() || is_cut_off(envoy))? {
+            say("the latest requests are missing from the history");
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fusebox::saved_state::{SavedState, Unreadable};
 
+use super::archive::HISTORY;
 use super::lock::FolderLock;
 use crate::cli::io::say;
 
@@ -17,7 +18,7 @@ const DAMAGED: &str = "state.damaged.json";
 const IN_FLEET: &str = "state.joined.json";
 
 pub struct StateFile {
-    folder: PathBuf,
+    pub folder: PathBuf,
     pub lock: FolderLock,
     /// What the file holds.
     saved: Option<SavedState>,
@@ -36,7 +37,8 @@ pub fn peek(folder: &Path) -> Option<SavedState> {
 
 /// Both folders must be locked.
 pub fn move_state(from: &Path, to: &Path) -> Result<()> {
-    for name in [COPY, STATE].into_iter().filter(|name| from.join(name).exists()) {
+    let history = Some(HISTORY).filter(|name| !to.join(name).exists());
+    for name in history.into_iter().chain([COPY, STATE]).filter(|name| from.join(name).exists()) {
         fs::rename(from.join(name), to.join(name))
             .with_context(|| format!("cannot move {name} to {}", to.display()))?;
     }
@@ -113,6 +115,12 @@ impl StateFile {
 
     /// A fleet has the spend now, and must not be given it again at the next start.
     pub fn retire(&mut self) -> Result<()> {
+        let history = self.folder.join(HISTORY);
+        if history.exists() {
+            let aside = history.with_extension("joined");
+            let _ = fs::remove_dir_all(&aside);
+            fs::rename(&history, aside).with_context(|| format!("cannot rename {}", history.display()))?;
+        }
         if self.saved.is_some() {
             fs::rename(self.path(), self.folder.join(IN_FLEET))
                 .with_context(|| format!("cannot rename {}", self.path().display()))?;
@@ -125,20 +133,20 @@ impl StateFile {
 
     fn write(&self, state: &SavedState) -> Result<()> {
         let json = serde_json::to_string_pretty(state)? + "\n";
-        let written = [STATE, COPY].into_iter().try_for_each(|name| self.replace(name, json.as_bytes()));
+        let written = [STATE, COPY].into_iter().try_for_each(|name| replace(&self.folder, name, json.as_bytes()));
         written
             .and_then(|()| File::open(&self.folder)?.sync_all())
             .with_context(|| format!("cannot write {}", self.path().display()))
     }
+}
 
-    /// After a kill or a power cut, the file is either the old one or the new one.
-    fn replace(&self, name: &str, content: &[u8]) -> io::Result<()> {
-        const STAGED: &str = "state.json.new";
-        let mut staged = create_private(&self.folder, STAGED)?;
-        staged.write_all(content)?;
-        staged.sync_all()?;
-        fs::rename(self.folder.join(STAGED), self.folder.join(name))
-    }
+/// After a kill or a power cut, the file is either the old one or the new one.
+pub fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    const STAGED: &str = "state.json.new";
+    let mut staged = create_private(folder, STAGED)?;
+    staged.write_all(content)?;
+    staged.sync_all()?;
+    fs::rename(folder.join(STAGED), folder.join(name))
 }
 
 pub fn create_private(folder: &Path, name: &str) -> io::Result<File> {

@@ -1,5 +1,6 @@
-//! `--state-dir`: keeps spend and forced breakers in a file, from which the next run starts.
+//! `--state-dir`: keeps spend, forced breakers and the history in files, from which the next run starts.
 
+mod archive;
 mod default_folder;
 mod file;
 mod lock;

@@ -1,4 +1,4 @@
-//! Takes the state that the module sends to a port on loopback, and saves it.
+//! Takes the state and the history that the module sends to a port on loopback, and saves them.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
@@ -17,6 +17,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use subtle::ConstantTimeEq;
 
+use super::archive::Archive;
 use super::file::StateFile;
 use crate::cli::io::{random_hex, say};
 use crate::cli::render::StateLink;
@@ -36,6 +37,7 @@ struct Saver {
     token: String,
     /// With the last problem, so that each is said once.
     file: Mutex<(StateFile, Option<String>)>,
+    archive: Mutex<Archive>,
     /// When the module took the state that was last saved, in Unix milliseconds.
     taken_at: AtomicU64,
 }
@@ -48,8 +50,9 @@ impl StateReceiver {
         let saved = file.saved().map(serde_json::to_string).transpose()?;
         let link = StateLink { port: listener.local_addr()?.port(), token: random_hex()?, saved };
         let token = link.token.clone();
+        let archive = Mutex::new(Archive::new(&file.folder));
         let file = Mutex::new((file, None));
-        let saver = Arc::new(Saver { token, file, taken_at: AtomicU64::default() });
+        let saver = Arc::new(Saver { token, file, archive, taken_at: AtomicU64::default() });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
         let serving = Arc::clone(&saver).serve(listener);
@@ -105,10 +108,25 @@ impl Saver {
         }
         let taken_at = request.uri().path().trim_start_matches('/').parse().unwrap_or(0);
         let is_incomplete = request.headers().contains_key(SavedState::INCOMPLETE_HEADER);
+        let is_for_archive = request.method() == Method::POST;
         let body = Limited::new(request.into_body(), LARGEST_STATE).collect().await.map_err(anyhow::Error::from_boxed);
+        if is_for_archive {
+            match body.ok().and_then(|body| self.archive(&body.to_bytes())) {
+                Some(answer) => *response.body_mut() = answer,
+                None => *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR,
+            }
+            return Ok(response);
+        }
         let state = body.and_then(|body| Ok(SavedState::parse(&body.to_bytes())?));
         self.change(|file| file.save(state?, is_incomplete), taken_at);
         Ok(response)
+    }
+
+    fn archive(&self, request: &[u8]) -> Option<String> {
+        let request = serde_json::from_slice(request).ok()?;
+        let may_write = self.file.lock().unwrap_or_else(PoisonError::into_inner).0.lock.is_held();
+        let answer = self.archive.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, may_write)?;
+        serde_json::to_string(&answer).ok()
     }
 
     /// Returns whether the change was made.

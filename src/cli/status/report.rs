@@ -118,6 +118,13 @@ pub struct CostsView {
     pub is_known: bool,
     pub by_model: BTreeMap<String, ModelCostView>,
     pub by_tenant: BTreeMap<String, TenantView>,
+    pub by_team: BTreeMap<String, TeamView>,
+}
+
+#[derive(Deserialize)]
+pub struct TeamView {
+    pub spent_this_month_usd: f64,
+    pub budget: Option<BudgetView>,
 }
 
 #[derive(Deserialize)]
@@ -161,4 +168,11 @@ pub struct IncidentView {
     pub causes: Vec<FindingView>,
     pub causes_left_out: u64,
     pub effect: String,
+    pub tenants: Vec<TouchedView>,
+    pub extra_cost_usd: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub struct TouchedView {
+    pub name: String,
 }

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use comfy_table::{CellAlignment, Table, presets};
-
 use super::report::{ApiView, BudgetView, CostsView, FindingView, IncidentView, StatusView, TargetView};
-use crate::cli::io::printable;
+use crate::cli::io::{figures_table, printable};
 
 const RECENT_CHANGES: usize = 10;
 const RECENT_INCIDENTS: usize = 5;
@@ -42,12 +40,10 @@ pub fn describe(status: &StatusView) -> String {
             ]
         })
     });
-    let tenants = costs.by_tenant.iter().map(|(name, tenant)| {
-        let left = |it: &BudgetView| {
-            format!("{} left of {} a {}", dollars((it.usd - it.spent_usd).max(0.0)), dollars(it.usd), it.per)
-        };
-        [name.clone(), tenant.budget.as_ref().map_or("-".to_owned(), left), total(tenant.total_cost_usd, costs)]
-    });
+    let teams =
+        costs.by_team.iter().map(|(name, it)| [name.clone(), left(&it.budget), total(it.spent_this_month_usd, costs)]);
+    let tenants =
+        costs.by_tenant.iter().map(|(name, it)| [name.clone(), left(&it.budget), total(it.total_cost_usd, costs)]);
     let changes = status.changes.iter().map(|each| [&each.time, &each.target, &each.change].map(String::clone));
     let target_heads =
         ["TARGET", "STATE", "NEXT TRY", "LAST HEARD", "CALLS", "ERRORS", "LATENCY", "IN FLIGHT", "SPEND"];
@@ -59,16 +55,22 @@ pub fn describe(status: &StatusView) -> String {
     [
         summary(status),
         status.incident_history.iter().take(RECENT_INCIDENTS).map(incident).collect(),
-        table(["ALERT SINCE", "AGE", "SEVERITY", "SUMMARY"], 4, alerts),
-        table(target_heads, 2, targets.iter().map(|target| target_row(target, costs))),
-        table(["TARGET", "MODEL", "STATE", "NEXT TRY", "LAST HEARD"], 3, models),
-        table(["LAST ERROR", "TARGET", "CAUSE", "PROVIDER'S ID", "PROVIDER'S WORDS"], 5, errors),
-        table(["TARGET", "KEY", "STATE", "PROBLEM"], 4, keys),
-        table(route_heads, 4, routes.into_iter().map(|(name, api)| route_row(name, api))),
-        table(["TENANT", "BUDGET", "SPEND"], 2, tenants),
-        table(["TIME", "TARGET", "CHANGE"], 3, changes.take(RECENT_CHANGES)),
+        figures_table(["ALERT SINCE", "AGE", "SEVERITY", "SUMMARY"], 4, alerts),
+        figures_table(target_heads, 2, targets.iter().map(|target| target_row(target, costs))),
+        figures_table(["TARGET", "MODEL", "STATE", "NEXT TRY", "LAST HEARD"], 3, models),
+        figures_table(["LAST ERROR", "TARGET", "CAUSE", "PROVIDER'S ID", "PROVIDER'S WORDS"], 5, errors),
+        figures_table(["TARGET", "KEY", "STATE", "PROBLEM"], 4, keys),
+        figures_table(route_heads, 4, routes.into_iter().map(|(name, api)| route_row(name, api))),
+        figures_table(["TEAM", "BUDGET", "THIS MONTH"], 2, teams),
+        figures_table(["TENANT", "BUDGET", "SPEND"], 2, tenants),
+        figures_table(["TIME", "TARGET", "CHANGE"], 3, changes.take(RECENT_CHANGES)),
     ]
     .concat()
+}
+
+fn left(budget: &Option<BudgetView>) -> String {
+    let Some(BudgetView { usd, per, spent_usd }) = budget else { return "-".to_owned() };
+    format!("{} left of {} a {per}", dollars((usd - spent_usd).max(0.0)), dollars(*usd))
 }
 
 fn summary(status: &StatusView) -> String {
@@ -95,7 +97,16 @@ fn incident(incident: &IncidentView) -> String {
     let started = printable(&incident.started);
     let length = span(incident.duration_ms);
     let causes = findings(&incident.causes, incident.causes_left_out);
-    format!("\nIncident from {started} to {end} ({length})\n{causes}  {}\n", printable(&incident.effect))
+    let mut effect = incident.effect.clone();
+    if !incident.tenants.is_empty() {
+        let names: Vec<_> = incident.tenants.iter().map(|tenant| tenant.name.as_str()).collect();
+        effect += &format!(" Tenants: {}.", names.join(", "));
+    }
+    if let Some(extra) = incident.extra_cost_usd.filter(|extra| *extra != 0.0) {
+        let sense = if extra < 0.0 { "less" } else { "more" };
+        effect += &format!(" The fallbacks cost {} {sense} than usual.", dollars(extra.abs()));
+    }
+    format!("\nIncident from {started} to {end} ({length})\n{causes}  {}\n", printable(&effect))
 }
 
 fn findings(all: &[FindingView], left_out: u64) -> String {
@@ -142,17 +153,6 @@ fn route_row(name: &str, api: &ApiView) -> [String; 9] {
         counts.abandoned.to_string(),
         api.awaiting_output.to_string(),
     ]
-}
-
-/// Empty without rows. The columns after the first `text_columns` hold figures.
-fn table<const N: usize>(heads: [&str; N], text_columns: usize, rows: impl Iterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(heads).add_rows(rows.map(|row| row.map(|text| printable(&text))));
-    for (position, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 1));
-        column.set_cell_alignment(if position < text_columns { CellAlignment::Left } else { CellAlignment::Right });
-    }
-    if table.is_empty() { String::new() } else { format!("\n{}\n", table.trim_fmt()) }
 }
 
 fn span(ms: u64) -> String {

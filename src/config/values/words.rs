@@ -69,9 +69,10 @@ words! {
         Ordered, Cheapest, Weighted, LeastBusy, Fastest,
     }
 
+    // Stored in shared data by position: add new periods at the end.
     pub enum Period {
         #[default]
-        Day, Month,
+        Day, Month, Week,
     }
 
     pub(crate) enum AlertFormat {
@@ -89,10 +90,13 @@ words! {
 }
 
 impl Period {
+    pub(crate) const ALL: [Self; 3] = [Self::Day, Self::Week, Self::Month];
+
     /// As a configuration writes it.
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Day => "day",
+            Self::Week => "week",
             Self::Month => "month",
         }
     }

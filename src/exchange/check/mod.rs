@@ -4,6 +4,7 @@ mod listing;
 
 use super::attempt::ReplyFacts;
 use super::carrier::{Origin, ProviderRequest, TIMER_SLACK};
+use super::charges::Charge;
 use super::request_log::RequestLog;
 use crate::api::request::Request;
 use crate::billing::{Estimate, Reservation};
@@ -245,7 +246,8 @@ impl Check {
         let mut error = match decoder.read_check(request, &config.provider, *status, headers, body, now.unix_ms) {
             Verdict::Answer(usage) => {
                 let mut log = RequestLog::for_check(plan.api(), &state.name, self.began);
-                log.add_usage(&usage, state.costs.charge(&worker.summary, config, &usage, decoder.extras()));
+                let cost = state.costs.charge(&worker.summary, config, &usage, decoder.extras());
+                log.add_charge(Charge { target: config.clone(), usage, units: None, cost });
                 log.write_late(gateway, worker, now);
                 self.target.note_answer_with(self.key.as_ref(), now.ms);
                 self.target.note_answer(now);

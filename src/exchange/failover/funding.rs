@@ -1,4 +1,4 @@
-//! What pays for one attempt: the request's cost limit, its tenant's limits and its target's own.
+//! What pays for one attempt: the request's cost limit, the limits of its tenant and team, and its target's own.
 
 use std::rc::Rc;
 
@@ -6,7 +6,7 @@ use super::notes::Note;
 use crate::billing::{AccountState, Claim, Demand, Denial, Estimate, Floor, Grant, Quote, Reservation, Shortfall};
 use crate::breaker::TargetHandle;
 use crate::clock::Now;
-use crate::config::{Millis, NanoUsd, Target};
+use crate::config::{Holder, Millis, NanoUsd, Target};
 use crate::exchange::bill::Bill;
 use crate::exchange::context::EventContext;
 use crate::exchange::request::ClientRequest;
@@ -51,7 +51,7 @@ impl Funding {
 pub(crate) enum Unfunded {
     /// Other calls have reserved what it needs of this account's budget.
     Wait(Rc<AccountState>),
-    /// The request's own limits or its tenant's refuse it.
+    /// The request's own limits or its caller's refuse it.
     ByCaller(Refusal),
     ByTarget(Box<Note>),
 }
@@ -86,7 +86,7 @@ impl Payer<'_> {
             return Ok(funding);
         }
         let limits = target.config.limits.as_ref();
-        let has_budget = request.head.tenant.iter().chain(limits).any(|limits| limits.budget.is_some());
+        let has_budget = request.head.tenant.iter().chain(limits).any(|limits| limits.is_under_budget());
         let needs_quote = has_budget || request.head.max_cost.is_some();
         let quote = needs_quote.then(|| Quote::of(&request.body, &target.config, &self.written())).flatten();
         // Its price may be for another API's unit.
@@ -95,10 +95,10 @@ impl Payer<'_> {
         }
         let mut quote = quote.unwrap_or_default();
         self.keep_within_max_cost(&mut funding, &mut quote)?;
-        self.claim_from_tenant(&mut funding, &mut quote, terms, cx.now)?;
-        if !self.reserve_tokens(&target.config, cx.now) {
-            return Err(Unfunded::ByCaller(cannot_pay("tokens_per_minute")));
+        for account in self.bill.accounts() {
+            self.claim_from_caller(&mut funding, &mut quote, account, terms, cx.now)?;
         }
+        self.reserve_tokens(&target.config, cx.now).map_err(Unfunded::ByCaller)?;
         if let Some(limits) = limits {
             let account = cx.worker.account(limits, &limits.name, None, cx.now);
             self.take_from_target(&mut funding, &mut quote, (target, &account), terms, cx.now)?;
@@ -130,25 +130,26 @@ impl Payer<'_> {
         let Some(most) = self.request.head.max_cost else { return Ok(()) };
         let taken = self.bill.most_cost().saturating_add(self.rival.map_or(0, |(_, cost)| cost));
         let grant = most.checked_sub(taken).and_then(|left| quote.all_of(left, most, self.floor()));
-        self.apply(grant.ok_or_else(|| Unfunded::ByCaller(cannot_pay(SETTING)))?, SETTING, funding, quote);
+        self.apply(grant.ok_or_else(|| Unfunded::ByCaller(Refusal::cannot_pay(SETTING)))?, SETTING, funding, quote);
         Ok(())
     }
 
-    fn claim_from_tenant(
+    fn claim_from_caller(
         &self,
         funding: &mut Funding,
         quote: &mut Quote,
+        account: &Rc<AccountState>,
         terms: Terms,
         now: Now,
     ) -> Result<(), Unfunded> {
-        let Some(account) = self.bill.account() else { return Ok(()) };
+        let setting = if matches!(account.limits().holder(), Holder::Team(_)) { "team_budget" } else { "budget" };
         match self.claim(account, quote, self.floor(), terms.may_wait, now) {
-            Ok(Ok(claim)) => self.keep(claim, "budget", funding, quote),
+            Ok(Ok(claim)) => self.keep(claim, setting, funding, quote),
             Ok(Err(Shortfall::Reserved)) | Err(StoreError::Contended) if terms.may_wait => {
                 return Err(Unfunded::Wait(Rc::clone(account)));
             }
             Ok(Err(shortfall)) => return Err(Unfunded::ByCaller(Refusal::over_budget(shortfall, account, quote, now))),
-            Err(error) => return Err(Unfunded::ByCaller(Refusal::of_account(error))),
+            Err(error) => return Err(Unfunded::ByCaller(Refusal::of_account(error, account))),
         }
         Ok(())
     }
@@ -180,11 +181,11 @@ impl Payer<'_> {
     }
 
     /// An ordinary failover is covered by what the request took on admission.
-    fn reserve_tokens(&mut self, target: &Target, now: Now) -> bool {
+    fn reserve_tokens(&mut self, target: &Target, now: Now) -> Result<(), Refusal> {
         let request = self.request;
-        let has_rate = request.head.tenant.as_ref().is_some_and(|tenant| tenant.tokens_per_minute.is_some());
+        let has_rate = request.head.tenant.as_ref().is_some_and(|tenant| tenant.is_under_token_rate());
         if !has_rate || (self.written.is_none() && self.rival.is_none()) {
-            return true;
+            return Ok(());
         }
         let call = Demand::of(&request.body, target, &self.written());
         let rival = self.rival.map(|(rival, _)| Demand::of(&request.body, rival, &Usage::default()));
@@ -230,10 +231,6 @@ impl Payer<'_> {
 
 /// When to come back for a budget that is only reserved.
 const SOON: Millis = 1_000;
-
-fn cannot_pay(setting: &str) -> Refusal {
-    Refusal::new(402, "cost_limit_exceeded", format!("Too little is left of {setting}."))
-}
 
 fn unreadable(target: &TargetHandle) -> Unfunded {
     let detail = Some("the account of its limits cannot be read".to_owned());

@@ -1,5 +1,7 @@
 //! Why a request left each target that did not answer it.
 
+use std::sync::Arc;
+
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::breaker::TargetHandle;
@@ -78,6 +80,10 @@ impl Note {
         Self { is_postponed: true, ..note }
     }
 
+    fn is_of_request(&self) -> bool {
+        matches!(self.reason, Reason::ContextWindow | Reason::CallerError)
+    }
+
     fn label(&self) -> &'static str {
         let reason = if self.is_drill { "drill" } else { self.reason.label() };
         self.skip.as_ref().map_or(reason, |skip| skip.cause.label())
@@ -113,6 +119,11 @@ impl Notes {
         self.0.iter().filter(|note| note.target.config.name != target.name)
     }
 
+    /// The targets that were left for their own trouble, and not for something in the request.
+    pub(crate) fn in_trouble(&self) -> impl Iterator<Item = &Arc<Target>> {
+        self.0.iter().filter(|note| !note.is_of_request()).map(|note| &note.target.config)
+    }
+
     pub(crate) fn was_full(&self, target: &TargetHandle) -> bool {
         self.0.iter().any(|note| note.reason == Reason::Full && note.target.state.tag == target.state.tag)
     }
@@ -123,7 +134,7 @@ impl Notes {
 
     /// Whether every target failed because of the request itself.
     pub(crate) fn blame_the_request(&self) -> bool {
-        self.0.iter().all(|note| matches!(note.reason, Reason::ContextWindow | Reason::CallerError))
+        self.0.iter().all(Note::is_of_request)
     }
 
     /// Whether an operator has taken out every target that could have answered.

@@ -153,6 +153,9 @@ impl Exchange {
         code: Option<&'static str>,
         cx: &mut EventContext,
     ) {
+        if !self.log.is_concluded() {
+            self.log.passed_over = self.failover.notes().in_trouble().cloned().collect();
+        }
         self.failover.end(cx);
         if let Some(stream) = self.response.stream_mut() {
             stream.conclude(&self.request, cx);

@@ -6,7 +6,7 @@ use super::outages;
 use super::overall_use::OverallUse;
 use crate::billing::{Account, AccountState, COST, UNLISTED_ACCOUNTS};
 use crate::clock::{Now, span_text};
-use crate::config::{Millis, NanoUsd, Period, SpendAlert, Tenant, WILDCARD, usd_text};
+use crate::config::{Millis, NanoUsd, SpendAlert, Tenant, WILDCARD, usd_text};
 use crate::fleet::{CounterSet, Link};
 use crate::gateway::{Gateway, Worker};
 use crate::health::assessment::Assessment;
@@ -62,6 +62,10 @@ impl ConditionScan {
         if let Some(spend) = spend.filter(|_| !config.has_tenants()) {
             found.extend(high_spend(WILDCARD, "The gateway", overall_use(gateway, worker, spend.window, now), spend));
         }
+        for (name, team) in config.teams.iter().filter(|(_, team)| team.budget.is_some()) {
+            let account = AccountState::read_listed(shared, &team.name);
+            found.extend(of_budget(&format!("team/{name}"), &format!("Team {name}"), team, &account, now));
+        }
         for (name, target) in &gateway.targets {
             if let Some((limits, account)) = target.config.limits.as_ref().zip(target.account()) {
                 found.extend(of_budget(&format!("target/{name}"), &format!("Target {name}"), limits, &account, now));
@@ -69,7 +73,7 @@ impl ConditionScan {
         }
         let assessment = Assessment::of(gateway, worker, now);
         found.extend(outages::conditions(&assessment, config.alerts.open_for, now));
-        update_timeline(&assessment, shared, now);
+        update_timeline(&assessment, worker, now);
         for (name, ring) in &gateway.key_rings {
             let problems = of_ring(name, ring, config.alerts.open_for, now);
             found.extend(problems.into_iter().filter(|_| !assessment.is_in_maintenance(name)));
@@ -85,7 +89,10 @@ fn of_tenant(
     spend: Option<SpendAlert>,
     now: Now,
 ) -> Vec<AlertCondition> {
-    let who = format!("Tenant {name}");
+    let who = match tenant.team_name() {
+        Some(team) => format!("Tenant {name} of team {team}"),
+        None => format!("Tenant {name}"),
+    };
     let recent = |spend: SpendAlert| high_spend(name, &who, account.recent_use(spend.window, now.ms), spend);
     spend.and_then(recent).into_iter().chain(of_budget(name, &who, tenant, account, now)).collect()
 }
@@ -93,7 +100,7 @@ fn of_tenant(
 fn of_budget(subject: &str, who: &str, limits: &Tenant, account: &Account, now: Now) -> Vec<AlertCondition> {
     let mut found = Vec::new();
     if let Some(budget) = limits.budget.filter(|budget| account.is_low(*budget, now)) {
-        let period = if budget.per == Period::Day { "day" } else { "month" };
+        let period = budget.per.label();
         let spent = usd_text(account.spent(budget.per, now));
         let limit = usd_text(budget.limit);
         let condition = |kind, what| {

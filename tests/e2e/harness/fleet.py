@@ -62,13 +62,16 @@ class Redis:
         return dict(json.loads(self.client.hget(f"{prefix}:v1:records", name) or "{}"))
 
 
-Fault = Literal["none", "cut", "silent", "lose_replies"]
+Fault = Literal["none", "cut", "silent", "lose_replies", "lose_history_replies"]
+# What marks a call that adds something.
+DOOMED = {"lose_replies": b'"add":{"', "lose_history_replies": b'"add":[['}
 
 
 class Wire:
     """A TCP proxy. "cut" closes every connection, and "silent" passes nothing on.
 
     "lose_replies" lets each batch that adds something reach Redis, and hangs up in place of the reply.
+    "lose_history_replies" does the same to each change of the history.
     """
 
     def __init__(self, lab: Lab, to_port: int) -> None:
@@ -103,7 +106,7 @@ class Wire:
             doomed = threading.Event()
             threading.Thread(target=self._pass_replies, args=[server, client, doomed], daemon=True).start()
             while (data := client.recv(1 << 16)) and self.fault != "cut":
-                if self.fault == "lose_replies" and b'"add":{"' in data:
+                if self.fault in DOOMED and DOOMED[self.fault] in data:
                     doomed.set()
                 if self.fault != "silent":
                     server.sendall(data)

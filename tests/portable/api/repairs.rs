@@ -168,3 +168,16 @@ fn sound_calls_pass_byte_for_byte() {
         assert_eq!(Client::after(&request(Api::Chat, fields), &stream).raw(), stream);
     }
 }
+
+#[test]
+fn a_call_that_is_an_empty_object_is_still_json_once_it_has_been_repaired() {
+    let client = Client::after(
+        &stream_request(Api::Chat),
+        [opener(), piece(json!({})), finish("tool_calls"), DONE.into()].concat(),
+    );
+    let sent = client.raw();
+    let events = sent.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
+    let calls: Vec<Value> = events.map(|data| serde_json::from_str(data).unwrap()).collect();
+    let call = &calls[1]["choices"][0]["delta"]["tool_calls"][0];
+    assert!(call["index"] == 0 && call["id"].is_string(), "{sent}");
+}

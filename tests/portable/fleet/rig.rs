@@ -149,6 +149,10 @@ impl Rig {
             self.alerts.push(format!("{} {}", alert["status"], alert["key"]).replace('"', ""));
             return self.send(STEP, answer(Some(Reply::json(200, vec![]))));
         }
+        // The model of Redis has no history, which these tests do not need.
+        if memchr::memmem::find(&command, b":history:").is_some() {
+            return self.send(STEP, answer(None));
+        }
         // No batch would follow a load of the script that failed, so only `Down` stops that.
         let is_batch = memchr::memmem::find(&command, b"EVALSHA").is_some();
         match self.networks[node] {

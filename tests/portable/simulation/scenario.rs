@@ -110,6 +110,11 @@ impl Scenario {
         self.process.clock.get().ms
     }
 
+    /// Moves the wall clock alone.
+    pub fn leap(&mut self, span: u64) {
+        self.process.clock.update(|now| Now { unix_ms: now.unix_ms + span, ..now });
+    }
+
     pub fn stat(&self, parts: &[&str]) -> u64 {
         self.process.meter.sum(parts)
     }

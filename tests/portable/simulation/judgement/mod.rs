@@ -9,6 +9,7 @@ mod last_resort;
 mod maintenance;
 mod mends;
 mod models;
+mod morning_after;
 mod rejections;
 mod retries;
 mod stalls;

@@ -9,7 +9,15 @@ use crate::syntax::message::{Reply, pair};
 
 const FRAME: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("drawing.js"),
+    include_str!("present.js"),
+    include_str!("last_day.js"),
+    include_str!("incidents.js"),
+    include_str!("money.js"),
+    include_str!("gateway.js"),
+);
 
 /// The document and its content security policy.
 static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
