@@ -5,10 +5,8 @@
 
 import os
 import random
-import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 from functools import partial
 from itertools import product
 
@@ -20,7 +18,7 @@ from harness.dns import name_server
 from harness.fleet import ADMIN
 from harness.tasks import TaskProvider
 from soaking import GROUPS, LAST_PRICE, POOR_BUDGET_USD, TENANTS
-from spending import assert_spend_is_logged
+from spending import assert_spend_is_logged, logged_lines
 
 # For each placement.
 REQUESTS = int(os.environ.get("FUSEBOX_SOAK_REQUESTS", 2000))
@@ -159,7 +157,6 @@ def assert_calls_and_money_add_up(gateway, views):
 
     def logged():
         usage_of(gateway, TENANTS[0])
-        costs = re.findall(rb'"cost_usd":([0-9.]+)', gateway.output("stdout"))
-        return sum(Decimal(cost.decode()) for cost in costs) * 10**9
+        return sum(line["cost_usd"] or 0 for line in logged_lines(gateway)) * 10**9
 
     wait_until(lambda: logged() == spent, "the access log to add up to the stats")

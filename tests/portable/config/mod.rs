@@ -266,7 +266,7 @@ fn a_refusal_of_tenants_alerts_or_limits_names_its_field() {
         ("limits.max_reply_bytes", json!(0), "", "from 1 to"),
         ("tenants.t", tenant("routes", json!(["x"])), ".routes", "no route \"x\""),
         ("tenants.t", tenant("requests_per_minute", json!(0)), ".requests_per_minute", "at least 1"),
-        ("tenants.t", tenant("budget", json!({ "usd": 1, "per": "year" })), ".budget.per", "day, month"),
+        ("tenants.t", tenant("budget", json!({ "usd": 1, "per": "year" })), ".budget.per", "day, month, week"),
         ("tenants.t", tenant("budget", json!({ "usd": 1, "per": "day" })), ".budget", "has no price"),
         ("tenant_from", json!({ "header": "x-team" }), "", "needs tenants"),
         ("forward_headers", json!(["x-team", "Cookie"]), "[1]", "credentials"),

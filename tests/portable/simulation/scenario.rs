@@ -110,9 +110,10 @@ impl Scenario {
         self.process.clock.get().ms
     }
 
-    /// Moves the wall clock alone.
+    /// Moves the wall clock alone, and waits until the workers have read it.
     pub fn leap(&mut self, span: u64) {
         self.process.clock.update(|now| Now { unix_ms: now.unix_ms + span, ..now });
+        self.wait(200);
     }
 
     pub fn stat(&self, parts: &[&str]) -> u64 {
