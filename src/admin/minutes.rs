@@ -11,6 +11,7 @@ use crate::history::Minute;
 pub(super) struct MinutesReport {
     /// Oldest first. One without traffic is left out.
     minutes: Vec<MinuteReport>,
+    is_history_loaded: bool,
 }
 
 #[derive(Serialize)]
@@ -37,6 +38,6 @@ impl MinutesReport {
             cost_usd: Dollars::of(minute.cost),
         };
         let minutes = worker.history.last_day(now.unix_ms).map_err(|_| Refusal::unreadable_history())?;
-        Ok(Self { minutes: minutes.into_iter().map(report).collect() })
+        Ok(Self { minutes: minutes.into_iter().map(report).collect(), is_history_loaded: worker.history.is_loaded() })
     }
 }

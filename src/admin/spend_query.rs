@@ -39,14 +39,14 @@ impl SpendQuery {
         let today = now.unix_ms / DAY;
         let first_kept = (today + 1).saturating_sub(Table::Spend.days_kept());
         let to = to.unwrap_or(today);
-        let from = from.unwrap_or(period_bounds(Period::Month, to.min(today) * DAY).0 / DAY);
+        let from = from.unwrap_or((period_bounds(Period::Month, to.min(today) * DAY).0 / DAY).max(first_kept));
+        if from.min(to) < first_kept {
+            let days = Table::Spend.days_kept();
+            let message = format!("Spend is kept for {days} days, so no date can be before {}.", date_text(first_kept));
+            return Err(Refusal::invalid(message));
+        }
         if from > to {
             return Err(Refusal::invalid(format!("from is {}, which is after {}.", date_text(from), date_text(to))));
-        }
-        if from < first_kept {
-            let days = Table::Spend.days_kept();
-            let message = format!("Spend is kept for {days} days, so from cannot be before {}.", date_text(first_kept));
-            return Err(Refusal::invalid(message));
         }
         Ok(Self { from, to: to.min(from.max(today)), by: by.unwrap_or(vec![BY_DAY]) })
     }

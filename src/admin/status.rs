@@ -48,6 +48,8 @@ pub(crate) struct StatusReport<'g> {
     incidents: Vec<IncidentStatus>,
     /// Newest first.
     incident_history: Vec<IncidentReport>,
+    /// Until it is, the incidents and the minutes lack those of earlier runs and of other gateways.
+    is_history_loaded: bool,
     changes: Vec<ChangeStatus>,
 }
 
@@ -127,6 +129,7 @@ impl<'g> StatusReport<'g> {
                 .into_iter()
                 .map(|it| IncidentReport::of(it, is_admin, now))
                 .collect(),
+            is_history_loaded: worker.history.is_loaded(),
             totals: RequestTotals::of(&history, worker, now),
             fleet_error: gateway.config.fleet.as_ref().and_then(|_| Link::read(&worker.shared).error),
             can_force: is_admin,

@@ -86,12 +86,15 @@ fn csv_text<'j>(by: &[String], lines: impl Iterator<Item = SpendLine<'j>>) -> Re
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// Whether a spreadsheet would take a name for a formula, or for a number or a date.
+/// Whether a spreadsheet would take a name for a formula, a truth value, a number, a date or a time.
 fn is_read_as_more_than_text(name: &str) -> bool {
-    let name = name.trim_start();
+    const MONTHS: &str = "january february march april may june july august september october november december";
+    let name = name.trim().to_lowercase();
+    let is_month = |word: &str| word.len() >= 3 && MONTHS.split(' ').any(|month| month.starts_with(word));
+    let mut words = name.split(|it: char| !it.is_alphabetic());
     let is_figure =
-        name.contains(char::is_numeric) && !name.contains(|it: char| it.is_alphabetic() && !"eE".contains(it));
-    is_figure || name.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        name.contains(char::is_numeric) && words.all(|it| matches!(it, "" | "e" | "am" | "pm") || is_month(it));
+    is_figure || name == "true" || name == "false" || name.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }
 
 /// It rounds a cost to a millionth of a dollar.

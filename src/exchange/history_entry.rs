@@ -16,7 +16,9 @@ impl RequestLog {
         self.add_spend(history, requests);
         let is_lost = self.result.is_some_and(RequestResult::is_lost);
         let has_failed_over = self.result == Some(RequestResult::FailedOver);
-        let first_token_ms = self.first_token_ms.filter(|_| self.result.is_some());
+        // A whole reply is its own first output.
+        let whole_ms = (!is_lost).then(|| now.ms.saturating_sub(self.began.ms));
+        let first_token_ms = self.result.and(self.first_token_ms.or(whole_ms));
         let minute = Minute {
             requests,
             lost: is_lost.into(),

@@ -41,11 +41,29 @@ local function figures_in(text)
   return figures[1] and figures
 end
 
-local function combine(page, name, more, operation)
-  local figures = figures_in(redis.call('HGET', page, name) or '[0,0,0,0,0,0]')
+local function row_in(page, name) return figures_in(redis.call('HGET', page, name) or '[0,0,0,0,0,0]') end
+
+local function add(page, name, more)
+  local figures = row_in(page, name)
   if not figures then return end
-  for at = 1, 6 do figures[at] = digits(operation(tonumber(figures[at]), more[at])) end
+  for at = 1, 6 do figures[at] = digits(figures[at] + more[at]) end
   redis.call('HSET', page, name, '[' .. table.concat(figures, ',') .. ']')
+end
+
+-- `base` has the part of a page that is from before this epoch. Each gateway knew some of that, so the most is the best.
+local function restore(page, base, name, known)
+  local missing = row_in(base, name)
+  if not missing then return end
+  for at = 1, 6 do missing[at] = math.max(known[at] - missing[at], 0) end
+  add(base, name, missing)
+  add(page, name, missing)
+end
+
+local function enter_epoch(page, base, numbers)
+  if redis.call('HGET', numbers, 'epoch') == digits(fleet.epoch) then return end
+  local fields = redis.call('HGETALL', page)
+  for at = 1, #fields, 2 do redis.call('HSET', base, fields[at], fields[at + 1]) end
+  redis.call('HSET', numbers, 'epoch', digits(fleet.epoch))
 end
 
 local function name_with_room(page, name)
@@ -57,19 +75,18 @@ local function name_with_room(page, name)
   return team .. string.rep(OTHER, 4)
 end
 
-local function sum(one, other) return one + other end
-
 for _, change in ipairs(request.changes) do
   local id = digits(change.id)
-  local page, numbers = prefix .. 'page:' .. id, prefix .. 'numbers:' .. id
+  local page, base, numbers = prefix .. 'page:' .. id, prefix .. 'base:' .. id, prefix .. 'numbers:' .. id
   local is_new = change.number > (tonumber(redis.call('HGET', numbers, request.gateway)) or 0)
   -- First, so that a script which fails half-way adds nothing twice.
   if is_new then redis.call('HSET', numbers, request.gateway, digits(change.number)) end
-  for _, row in ipairs(change.at_least) do combine(page, row[1], row[2], math.max) end
-  for _, row in ipairs(is_new and change.add or {}) do combine(page, name_with_room(page, row[1]), row[2], sum) end
+  enter_epoch(page, base, numbers)
+  for _, row in ipairs(change.at_least) do restore(page, base, row[1], row[2]) end
+  for _, row in ipairs(is_new and change.add or {}) do add(page, name_with_room(page, row[1]), row[2]) end
   local days = math.floor(change.id / PARTS) % 2 == 0 and SPEND_DAYS or MINUTE_DAYS
   local age = math.max(math.floor(now / DAY) - math.floor(change.id / PARTS / 2), 0)
-  for _, key in ipairs({ page, numbers }) do redis.call('PEXPIRE', key, digits(math.max(days + 1 - age, 1) * DAY)) end
+  for _, key in ipairs({ page, base, numbers }) do redis.call('PEXPIRE', key, digits(math.max(days + 1 - age, 1) * DAY)) end
   redis.call('ZADD', pages, id, id)
   note_change('page:' .. id)
 end

@@ -27,7 +27,7 @@ fn active_causes(assessment: &Assessment, now: Now) -> Vec<ActiveCause> {
         let cause = Cause {
             reason: target.kind_of_failure().map(str::to_owned),
             words: target.words().map(str::to_owned),
-            gravity: 2 * u8::from(target.is_down_anywhere()) + u8::from(target.has_tripped_itself()),
+            gravity: target.gravity(),
             started: now.unix_ms.saturating_sub(age),
             ..new_cause(target.subject(), format!("{}.", target.problem))
         };

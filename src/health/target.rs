@@ -90,11 +90,6 @@ impl<'g> TargetHealth<'g> {
         self.circuit != Circuit::Closed || self.troubled_models().any(Self::is_tripped)
     }
 
-    /// The same by a breaker's own judgement, and not an operator's.
-    pub(crate) fn has_tripped_itself(&self) -> bool {
-        self.breaker.tripped_at().is_some() || self.models.iter().any(Self::has_tripped_itself)
-    }
-
     /// Whether all that is wrong is the share of failures in the last minute.
     pub(crate) fn is_only_unreliable(&self) -> bool {
         self.condition == TargetCondition::Unreliable
@@ -121,9 +116,10 @@ impl<'g> TargetHealth<'g> {
         self.unavailable.filter(|it| it.reason == Reason::Resting)?.cause
     }
 
-    /// Whether it is down, or one of its models is.
-    pub(super) fn is_down_anywhere(&self) -> bool {
-        self.level == Level::Down || self.models.iter().any(Self::is_down_anywhere)
+    /// Ranks its problem, or its worst model's. A breaker that is half-open is on its way back.
+    pub(super) fn gravity(&self) -> u8 {
+        let own = u8::from(self.level == Level::Down) + u8::from(self.circuit == Circuit::Open);
+        self.models.iter().map(Self::gravity).fold(own, u8::max)
     }
 
     pub(super) fn kind_of_failure(&self) -> Option<&'static str> {

@@ -59,7 +59,7 @@ pub struct Totals {
 struct SavedSpend {
     day: (u64, NanoUsd),
     /// Formats 1 and 2 have none.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_unknown")]
     week: (u64, NanoUsd),
     month: (u64, NanoUsd),
 }
@@ -83,6 +83,10 @@ impl fmt::Display for Unreadable {
 }
 
 impl std::error::Error for Unreadable {}
+
+fn is_unknown(week: &(u64, NanoUsd)) -> bool {
+    *week == (0, 0)
+}
 
 /// Each is a period's start and its spend.
 fn add_to_period(own: &mut (u64, NanoUsd), before: (u64, NanoUsd), after: (u64, NanoUsd)) {

@@ -83,6 +83,8 @@ def test_a_line_tells_a_requests_whole_story(scene):
     assert line == {
         "request_id": scene.b.requests()[-1].headers["x-request-id"],
         "tenant": "team",
+        "team": None,
+        "user": None,
         "model": "any",
         "route": "*",
         "api": "chat",
@@ -91,6 +93,7 @@ def test_a_line_tells_a_requests_whole_story(scene):
         "status": 200,
         "error": None,
         "target": "b",
+        "charges": [{"target": "b", "model": "b-model", "cost_usd": 0.020001}],
         "input_tokens": 1000,
         "cached_input_tokens": 200,
         "cache_write_tokens": 0,

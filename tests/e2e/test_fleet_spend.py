@@ -250,7 +250,7 @@ def test_every_key_has_the_prefix_the_version_and_an_expiry(fleet, gateways):
     spend(gateways, "load")
     spread(gateways)
     keys = fleet.redis.client.keys()
-    assert {key.split(":")[2] for key in keys} == {"records", "changes", "instances", "leases", "batch"}
+    assert {key.split(":")[2] for key in keys} == {"records", "changes", "instances", "leases", "batch", "history"}
     assert all(key.startswith("fusebox:v1:") and fleet.redis.client.ttl(key) > 0 for key in keys)
 
 

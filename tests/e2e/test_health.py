@@ -80,7 +80,7 @@ def test_a_targets_last_error_has_its_status_words_and_ids_and_the_logs_have_no_
             "Bad key:[redacted], or [redacted] for [redacted]",
         ),
         (error_body("é" * 5000), "é" * 300 + "…"),
-        ("<h1>Bad\r\n\x1bGateway</h1>", "<h1>Bad Gateway</h1>"),
+        ("<h1>Bad\r\n\x1bGateway</h1>", "Bad Gateway"),
         ("", None),
     ],
     ids=["keys", "long", "html", "empty"],

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import chain, wait_until
+from harness import chain, fault, wait_until
 from harness.fleet import ADMIN, FLEET, Redis, Wire, fleet_config, join, wait_for_fleet
 from spending import assert_spend_is_logged, exact, spend_rows
 
@@ -75,7 +76,8 @@ def assert_has_the_sample(gateway):
 
 
 def run(lab, config, folder, **env):
-    return lab.gateway(config, mode="run", args=["--state-dir", folder], env={"ADMIN_KEY": "admin-key", **env})
+    env |= {"ADMIN_KEY": "admin-key"}
+    return lab.gateway(config, mode="run", args=["--state-dir", folder], drain_timeout="60s", env=env)
 
 
 @pytest.mark.slow
@@ -167,6 +169,43 @@ def test_a_fleet_has_one_history_through_lost_replies_and_lost_data(lab):
     assert all(server.client.pttl(key) > 0 for key in server.client.keys(HISTORY + "*"))
 
 
+def test_a_gateway_that_comes_back_late_restores_what_was_lost_beside_what_is_new(lab):
+    server, provider = Redis(lab), lab.provider()
+    wire, config = Wire(lab, server.port), fleet_config(provider, {"a": {}}, **ACCESS)
+    old = join(lab, config, wire.url)
+    ask(old, 3)
+    wait_until(lambda: server.client.zcard(HISTORY + "pages") and not old.stat("fusebox_history_backlog"), "a round")
+    assert_spend_is_logged(old, at_least=3)
+    with wire.broken("cut"):
+        server.client.flushall()
+        new = join(lab, config, server.url)
+        ask(new, 2)
+        wait_until(lambda: server.client.zcard(HISTORY + "pages"), "the new gateway's spend to reach Redis")
+        ask(old, 1)
+    for gateway in (old, new):
+        assert_spend_is_logged(gateway, old, new, at_least=6)
+
+
+@pytest.mark.slow
+def test_a_gateway_that_is_stopped_while_the_one_before_it_drains_loses_nothing(lab):
+    a, folder = lab.provider(), lab.directory / "state"
+    config = chain(a, **ACCESS)
+    old = run(lab, config, folder)
+    a.once(fault=fault("pause", "after_text", gate="go"))
+    with old.open_stream(headers={"x-tenant": "ann"}) as stream:
+        stream.read_text()
+        old.begin_stopping()
+        new = run(lab, config, folder)
+        ask(new, 5)
+        new.begin_stopping()
+        with pytest.raises(subprocess.TimeoutExpired):
+            new.process.wait(12)
+        a.release("go")
+        stream.read_to_end()
+    assert (old.process.wait(30), new.process.wait(30)) == (0, 0)
+    assert_spend_is_logged(run(lab, config, folder), old, new, at_least=6)
+
+
 def test_history_in_redis_opens_whole_and_stays_bounded(lab):
     server = Redis(lab)
     for number, rows in sample_pages().items():
@@ -195,5 +234,5 @@ def test_without_its_redis_a_new_gateway_gives_no_sums_rather_than_wrong_ones(la
         gateway = join(lab, fleet_config(lab.provider(), {"a": {}}, **ACCESS), wire.url)
         ask(gateway, 1)
         reply = gateway.http.get("/v1/costs", headers=ADMIN)
-        assert reply.status_code == 503 and "from Redis" in reply.text
+        assert reply.status_code == 503 and "from Redis" in reply.text and not status(gateway)["is_history_loaded"]
     assert_spend_is_logged(gateway)

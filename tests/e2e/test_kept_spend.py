@@ -92,10 +92,10 @@ def test_a_damaged_file_gives_way_to_its_copy_and_without_one_the_start_is_refus
 
 
 def test_a_later_format_is_never_replaced_by_the_copy(lab):
-    (lab.directory / "state.json").write_text('{"format": 3}')
+    (lab.directory / "state.json").write_text('{"format": 4}')
     shutil.copy(FORMAT_1, lab.directory / "state.previous.json")
     said = try_to_start(lab, budgeted_file(lab), "--state-dir", lab.directory)
-    assert "cannot be kept" in said and "format 3" in said
+    assert "cannot be kept" in said and "format 4" in said
 
 
 def test_spend_under_the_same_budget_in_a_folder_of_unknown_origin_has_to_be_decided_on(lab):

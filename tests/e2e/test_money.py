@@ -276,7 +276,10 @@ def test_a_tenant_sees_its_own_usage_and_nobody_elses(lab):
     assert usage == {
         "tenant": "team",
         "spent_today_usd": half,
+        "spent_this_week_usd": half,
         "spent_this_month_usd": half,
+        "team": None,
+        "expires": None,
         "budget": {"usd": 2, "per": "month", "spent_usd": half, "reserved_usd": 0, "remaining_usd": 2 - half},
         "requests_per_minute": {"limit": 1, "remaining": 0},
         "tokens_per_minute": None,

@@ -117,11 +117,11 @@ def test_format_1_opens_whole_and_is_written_back_whole(lab):
     assert written["totals"]["sums"]["model:c"]["cost"] > 0
     for record in ("model:a", "model:gone", "tenant:*", "tenant:red"):
         assert written["totals"]["sums"][record] == sample["totals"]["sums"][record]
-    weeks = {name: spend.pop("week")[1] for name, spend in (written["accounts"] | written["unlisted"]).items()}
+    weeks = {name: spend.pop("week", None) for name, spend in (written["accounts"] | written["unlisted"]).items()}
     assert written["accounts"] | {"blue": None} == sample["accounts"] | {"blue": None}
     assert (written["unlisted"], written["forced"]) == (sample["unlisted"], sample["forced"])
     # Its month began on the Friday of its day's week.
-    assert weeks["red"] == 5 * 10**9
+    assert weeks["red"][1] == 5 * 10**9
 
 
 @pytest.mark.slow

@@ -74,6 +74,7 @@ def test_the_default_is_this_month_by_day_and_a_query_is_read_as_people_write_it
         ("from=01/02/2027", "must be a date"),
         ("to=2027-01-02T10:00", "must be a date"),
         ("from=2020-01-01", "kept for 92 days"),
+        ("to=2020-01-01", "no date can be before"),
         ("from=2999-01-01", "which is after"),
         ("tenant=ann", "takes from, to and by"),
     ],
@@ -98,13 +99,25 @@ def test_the_command_prints_a_table_json_and_csv_whose_names_stay_text(spent):
     assert refused.returncode == 1 and "must be a date" in refused.stderr
 
 
+def test_a_name_that_a_spreadsheet_would_convert_is_marked_as_text_and_no_other(lab):
+    converted, plain = ["TRUE", "mar-1", "1:30 PM", "1e5", "+a"], ["marketing-1", "may", "team 7", "a=b"]
+    gateway = lab.gateway(chain(lab.provider(), **ACCESS), env=ENV)
+    for name in converted + plain:
+        gateway.chat(headers={"x-tenant": name})
+    assert_spend_is_logged(gateway, at_least=9)
+    cells = csv.DictReader(io.StringIO(fusebox("spend", gateway.url, "--by", "tenant", "--csv", env=ENV).stdout))
+    assert {cell["tenant"] for cell in cells} == {*plain, *(f"'{name}" for name in converted)}
+
+
 def test_the_minutes_add_up_to_the_log(spent):
     minutes, lines = exact(spent.http.get("/fusebox/history", headers=ADMIN).text)["minutes"], logged_lines(spent)
     totals = [sum(minute[name] for minute in minutes) for name in ("requests", "errors", "failovers", "cost_usd")]
     failovers = sum(line["outcome"] in ("failed_over", "resumed") for line in lines)
     assert totals == [11, 0, failovers, sum(line["cost_usd"] for line in lines)]
-    waits = [line["first_token_ms"] for line in lines if line["first_token_ms"] is not None]
-    assert min(waits) <= minutes[-1]["latency_ms"] <= max(waits)
+    answered = [line for line in lines if line["status"] == 200]
+    waited = sum(line["first_token_ms"] if line["stream"] else line["duration_ms"] for line in answered)
+    assert sum(minute["with_output"] for minute in minutes) == len(answered)
+    assert 0 <= waited - sum(minute["latency_ms"] * minute["with_output"] for minute in minutes) < len(answered)
 
 
 def test_five_thousand_tenants_each_have_their_own_sums(lab):

@@ -249,13 +249,14 @@ def test_the_morning_after_shows_what_failed_for_whom_and_at_what_cost(page, lab
 
     incident = page.locator("#history article")
     expect(incident).to_contain_text(re.compile(r"^over[\d:]+ to [\d:]+, \d+ s"))
+    expect(incident).to_contain_text("Target a, at its worst: Its breaker is open")
     facts = ["3 saved, 0 lost", "* (3 saved)", f"ann (2 saved), {HOSTILE} (1 saved)", "$6.00 more than usual"]
     expect(incident.locator("dd")).to_have_text(facts)
     captions = ["Requestsin all 4", "Errorsin all 0", "Failoversin all 3", "Latencymean", "Costin all $10.00"]
     expect(page.locator("figcaption")).to_contain_text(captions)
     expect_chart(page.locator("#charts path"), [True, False, True, True, True])
     page.get_by_label("Span of the charts").select_option("Last hour")
-    expect(page.locator("#chart-note")).to_contain_text("a bar is 1 min; incidents are shaded")
+    expect(page.locator("#chart-note")).to_contain_text("a bar is 1 min; incidents are purple")
     page.locator("#charts .mark").first.click()
     expect(incident).to_be_in_viewport()
 

@@ -30,15 +30,18 @@ function factsOf(incident, most) {
   ].filter(([, text]) => text);
 }
 
+/** A cause that is over keeps the words of that moment. */
+const atItsWorst = ({ ended }) => (ended ? ", at its worst" : "");
+
 /** A cause has times of its own only beside others. */
 function causeTimes(cause, { causes }, write) {
   return causes.length < 2 ? "" : cause.ended ? ` From ${write(cause.started)} to ${write(cause.ended)}.` : ` Since ${write(cause.started)}.`;
 }
 
-function drawIncidents({ incident_history: history }) {
+function drawIncidents({ incident_history: history, is_history_loaded: isLoaded }) {
   const article = (incident) => {
     const { started, ended, duration_ms: length, causes, causes_left_out: leftOut, effect } = incident;
-    const cause = (it) => element("p", {}, element("b", {}, it.subject), `: ${it.text}${causeTimes(it, incident, when)}`, quote(it.words));
+    const cause = (it) => element("p", {}, element("b", {}, it.subject), `${atItsWorst(it)}: ${it.text}${causeTimes(it, incident, when)}`, quote(it.words));
     const fact = ([label, text]) => [element("dt", {}, label), element("dd", {}, text)];
     return element("article", { "data-started": started },
       element("div", { class: "title" },
@@ -47,7 +50,8 @@ function drawIncidents({ incident_history: history }) {
       ...causes.map(cause), element("p", {}, leftOut ? `And ${whole(leftOut)} more. ` : "", effect),
       element("dl", {}, ...factsOf(incident, MOST_TOUCHED).flatMap(fact)));
   };
-  $("no-history").hidden = history.length > 0;
+  $("no-history").hidden = history.length > 0 || !isLoaded;
+  $("loading").hidden = isLoaded;
   drawList("history", [...history].sort((one, other) => !other.ended - !one.ended), article);
 }
 
@@ -58,7 +62,7 @@ function markdownOf(incident) {
   const { started, ended, duration_ms: length, causes, causes_left_out: leftOut, effect } = incident;
   const utc = (time) => `${time.slice(0, 10)} ${clock(time)} UTC`;
   const fact = ([label, text]) => `- **${label}:** ${plainMarkdown(text)}`;
-  const cause = (it) => fact([plainMarkdown(it.subject), `${it.text}${causeTimes(it, incident, utc)}${it.words ? ` It said: “${it.words}”` : ""}`]);
+  const cause = (it) => fact([plainMarkdown(it.subject) + atItsWorst(it), `${it.text}${causeTimes(it, incident, utc)}${it.words ? ` It said: “${it.words}”` : ""}`]);
   return [
     `## Incident of ${utc(started)}`, "",
     ended ? `It lasted ${duration(length)}, until ${utc(ended)}.` : `It has lasted ${duration(length)}, and is not over.`, "",

@@ -25,19 +25,21 @@ function drawLastDay({ time, incident_history: incidents }) {
   const marked = incidents.filter(({ ended }) => Date.parse(ended ?? time) >= start);
   const mark = ({ started, ended }) => {
     const width = Math.max(barCount / 100, x(ended ?? time) - x(started));
-    return element("rect", { class: "mark", "data-incident": started, x: Math.min(x(started), barCount - width).toFixed(2), width: width.toFixed(2), height: 30 });
+    const place = { "data-incident": started, x: Math.min(x(started), barCount - width).toFixed(2), width: width.toFixed(2) };
+    // No bar reaches the strip at the top.
+    return [element("rect", { class: "shade", ...place, height: 30 }), element("rect", { class: "mark", ...place, height: 3 })];
   };
   const timeAt = (bar) => clock(new Date(start + bar * barMs).toISOString()).slice(0, 5);
   const figure = ([name, tone, read, write]) => {
     const heights = bars.map(read), top = Math.max(...heights), inAll = read(bars.flat());
-    const outline = heights.map((height, bar) => `V${(height && Math.max(0.7, (29 * height) / top)).toFixed(2)}H${bar + 1}`).join("");
+    const outline = heights.map((height, bar) => `V${(height && Math.max(0.7, (25 * height) / top)).toFixed(2)}H${bar + 1}`).join("");
     const peak = top ? `; peak ${write(top)} at ${timeAt(heights.indexOf(top))}` : "";
     const caption = `${name === "Latency" ? "mean wait for output" : "in all"} ${write(inAll)}${peak}`;
     return element("figure", {}, element("figcaption", {}, element("b", {}, name), note(caption)),
       element("svg", { viewBox: `0 0 ${barCount} 30`, preserveAspectRatio: "none", role: "img", "aria-label": `${name}: ${caption}` },
-        ...marked.map(mark), element("path", { class: tone, transform: "matrix(1 0 0 -1 0 30)", d: `M0 0${outline}V0Z` })));
+        ...marked.flatMap(mark), element("path", { class: tone, transform: "matrix(1 0 0 -1 0 30)", d: `M0 0${outline}V0Z` })));
   };
   patch($("charts"), MEASURES.map(figure));
   patch($("axis"), [0, 1, 2, 3, 4].map((quarter) => note(timeAt((barCount * quarter) / 4))));
-  setText("chart-note", `UTC; a bar is ${duration(barMs)}${marked.length ? "; incidents are shaded" : ""}`);
+  setText("chart-note", `UTC; a bar is ${duration(barMs)}${marked.length ? "; incidents are purple" : ""}`);
 }

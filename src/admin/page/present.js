@@ -77,7 +77,7 @@ function drawTiles(status) {
     share("Failed over", "warn", (counts) => counts.failed_over),
     share("Unanswered", "bad", lostOf),
     tile("Spend", "", !isKnown ? "unknown" : rate(cost) === null ? "–" : `${dollars(rate(cost) * 3600)}/h`, spentNote, chart([["plain", cost]])),
-    tile(saved < 0 ? "Paid above the baseline" : "Saved", "", spend(Math.abs(saved)), isKnown ? `${percent(Math.abs(saved), baseline)} of ${dollars(baseline)} at baseline prices` : ""),
+    tile(saved < 0 ? "Paid above the baseline" : "Savings", "", spend(Math.abs(saved)), isKnown ? `${percent(Math.abs(saved), baseline)} of ${dollars(baseline)} at baseline prices` : ""),
   ]);
 }
 

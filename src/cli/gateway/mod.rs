@@ -184,15 +184,16 @@ impl RunningGateway {
         let idle = |envoy: &EnvoyProcess| envoy.stat(busy) == Some(0);
         self.envoy.wait_for(timeout, |envoy| interrupted() || idle(envoy))?;
         let finished = idle(&self.envoy);
-        self.wait_for_save()?;
+        self.wait_for_save(timeout, &interrupted)?;
         self.wait_for_fleet(&interrupted)?;
         self.wait_for_archive(interrupted)?;
         Ok(finished)
     }
 
-    /// Lets the last requests' spend reach the state file.
-    fn wait_for_save(&mut self) -> Result<()> {
+    /// Lets the last requests' spend reach the state file, which the gateway before this one may still hold.
+    fn wait_for_save(&mut self, drain_timeout: Duration, interrupted: impl Fn() -> bool) -> Result<()> {
         let Some(state) = &self.state else { return Ok(()) };
+        self.envoy.wait_for(drain_timeout, |_| interrupted() || state.may_write())?;
         let counted_by = (SystemTime::now() + COUNTING_DELAY).duration_since(UNIX_EPOCH)?.as_millis() as u64;
         if !self.envoy.wait_for(SAVE_TIMEOUT, |_| state.has_saved_since(counted_by))? {
             say(state.what_is_unsaved());

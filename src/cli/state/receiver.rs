@@ -64,6 +64,11 @@ impl StateReceiver {
         self.saver.taken_at.load(Ordering::Relaxed) > unix_ms
     }
 
+    /// False while the gateway before this one is still draining.
+    pub fn may_write(&self) -> bool {
+        self.saver.may_write()
+    }
+
     pub fn what_is_unsaved(&self) -> &'static str {
         if self.is_for_fleet {
             "the saved spend has not reached the fleet yet"
@@ -122,9 +127,13 @@ impl Saver {
         Ok(response)
     }
 
+    fn may_write(&self) -> bool {
+        self.file.lock().unwrap_or_else(PoisonError::into_inner).0.lock.is_held()
+    }
+
     fn archive(&self, request: &[u8]) -> Option<String> {
         let request = serde_json::from_slice(request).ok()?;
-        let may_write = self.file.lock().unwrap_or_else(PoisonError::into_inner).0.lock.is_held();
+        let may_write = self.may_write();
         let answer = self.archive.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, may_write)?;
         serde_json::to_string(&answer).ok()
     }

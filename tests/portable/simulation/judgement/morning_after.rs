@@ -81,6 +81,7 @@ fn a_cause_follows_what_is_true_now_and_another_kind_of_failure_is_another_cause
     while incidents(&mut scenario)[0]["ended"].is_null() {
         scenario.traffic(&json!({}), 100, 2_000, MINUTE);
     }
+    assert!(causes(&incidents(&mut scenario)[0])[0].0.starts_with("Its breaker is open"));
     scenario.always("a", Act::Refuse(401, json!({"error": {"code": "invalid_api_key"}})));
     scenario.traffic(&json!({}), 200, 1_000, MINUTE);
     let [incident] = incidents(&mut scenario).try_into().unwrap();
