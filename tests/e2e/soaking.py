@@ -88,16 +88,16 @@ def configuration(providers, task_providers, unusable_urls, key_file, round_numb
     for provider in providers:
         keyed = {"base_url": provider.url, "apis": APIS_OF[provider.name], "api_key_file": str(key_file)}
         config["providers"][provider.name] = keyed
+    timeouts = {"first_token": "2s", "idle": "2s", "response": "2s"}
     for group, name in product(GROUPS, APIS_OF):
-        timeouts = {"first_token": "2s", "idle": "2s", "response": "2s"}
         faulty = {"price": {"input": 1, "output": 2 + round_number}, "max_concurrency": 20, "timeouts": timeouts}
         settings = {"price": LAST_PRICE} if has_fixed_price(group, name) else faulty
         config["targets"][f"{group}-{name}"] = {"provider": name, **settings}
         config["targets"][f"{group}-{name}"] |= {"embedding_space": "one"} if group == "billed" else {}
     config["targets"]["long"] = {"provider": "a", "price": LAST_PRICE}
-    config["targets"]["passing"] = {"provider": "a", "model": "*", "price": LAST_PRICE}
+    config["targets"]["passing"] = {"provider": "a", "model": "*", "price": LAST_PRICE, "timeouts": timeouts}
     config["providers"]["own"] = {"base_url": providers[0].url, "apis": ["chat"], "auth": {"client": {}}}
-    config["targets"]["own"] = {"provider": "own"}
+    config["targets"]["own"] = {"provider": "own", "timeouts": timeouts}
     for provider in task_providers:
         config["providers"][provider.name] = {"base_url": provider.url}
         config["targets"] |= {
