@@ -13,7 +13,7 @@ use super::claim::{InFleet, Shortfall};
 use super::quote::{Floor, Grant, Quote};
 use super::rate::Rates;
 use super::reported::ReportedCost;
-use super::waiters::{Place, Waiters};
+use super::waiters::{Place, Turn, Waiters};
 use crate::clock::Now;
 use crate::config::{Millis, NanoUsd, Tenant};
 use crate::store::{RENEW_EVERY, Shared, StoreError};
@@ -204,15 +204,15 @@ impl AccountState {
         Ok(result)
     }
 
-    /// Whether another of this worker's exchanges has waited for the budget for longer than this one.
-    pub(crate) fn has_waiter_ahead_of(&self, id: u64) -> bool {
-        self.local.waiters.first().is_some_and(|first| first != id)
+    /// Whether another of this worker's exchanges has waited for longer than this one, which may have no turn yet.
+    pub(crate) fn has_waiter_ahead_of(&self, turn: Option<Turn>) -> bool {
+        self.local.waiters.first().is_some_and(|first| turn.is_none_or(|turn| first < turn))
     }
 
     /// Keeps an `earlier` place if that is for this budget. `None` if `most` are waiting already.
-    pub(crate) fn wait(&self, id: u64, earlier: Option<Place>, most: usize) -> Option<Place> {
+    pub(crate) fn wait(&self, turn: Turn, earlier: Option<Place>, most: usize) -> Option<Place> {
         let waiters = &self.local.waiters;
-        earlier.filter(|place| place.is_among(waiters)).or_else(|| waiters.join(id, most))
+        earlier.filter(|place| place.is_among(waiters)).or_else(|| waiters.join(turn, most))
     }
 
     /// The account as it stands, and all that is reserved on it.

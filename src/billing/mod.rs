@@ -33,4 +33,4 @@ pub use self::reported::ReportedCost;
 pub(crate) use self::sharing::Elsewhere;
 pub use self::stats::COST;
 pub(crate) use self::stats::{BASELINE, CostStats, ESTIMATED, UNPRICED, overall_figures};
-pub(crate) use self::waiters::Place;
+pub(crate) use self::waiters::{Place, Turn};

@@ -6,7 +6,8 @@ local cursor = request.cursor
 local DAY, PARTS, LARGEST = 86400000, 64, 2 ^ 62
 -- As in history/rows.rs and history/page.rs.
 local MOST_DETAILED, MOST_WITH_TENANT, OTHER, SPEND_DAYS, MINUTE_DAYS = 384, 512, '\t(other)', 92, 2
-local PAGES_READ, CHANGES_READ, MOST_BYTES = 64, 12, 1000000
+-- A busy fleet changes all of today's pages all the time, so only a gateway that is further behind than that hurries.
+local PAGES_READ, CHANGES_READ, FAR_BEHIND, MOST_BYTES = 64, 256, 128, 250000
 
 if database ~= '0' then redis.call('SELECT', database) end
 
@@ -16,11 +17,11 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 -- Lua and cjson would round a number to 14 digits.
 local function digits(number) return string.format('%.0f', math.min(number, LARGEST)) end
 
-local answer = { pages = {}, incidents = {}, damaged = {}, bytes = 0 }
+local answer = { pages = {}, incidents = {}, damaged = {}, bytes = 0, has_more = false }
 local function result(is_taken)
   return string.format(
-    '{"is_taken":%s,"cursor":{"version":%.0f,"next_page":%.0f,"has_read_all":%s},"pages":[%s],"incidents":{%s},"damaged":[%s]}',
-    tostring(is_taken), cursor.version, cursor.next_page, tostring(cursor.has_read_all),
+    '{"is_taken":%s,"has_more":%s,"cursor":{"version":%.0f,"next_page":%.0f,"has_read_all":%s},"pages":[%s],"incidents":{%s},"damaged":[%s]}',
+    tostring(is_taken), tostring(answer.has_more), cursor.version, cursor.next_page, tostring(cursor.has_read_all),
     table.concat(answer.pages, ','), table.concat(answer.incidents, ','), table.concat(answer.damaged, ','))
 end
 
@@ -148,10 +149,13 @@ if not cursor.has_read_all then
     read_page(id)
     cursor.next_page = id + 1
   end
+  answer.has_more = not cursor.has_read_all
 elseif cursor.version < version then
-  local changed = redis.call('ZRANGEBYSCORE', changes, '(' .. digits(cursor.version), '+inf', 'WITHSCORES', 'LIMIT', 0, 256)
+  local after = '(' .. digits(cursor.version)
+  local changed = redis.call('ZRANGEBYSCORE', changes, after, '+inf', 'WITHSCORES', 'LIMIT', 0, CHANGES_READ)
+  answer.has_more = #changed / 2 > FAR_BEHIND
   for at = 1, #changed, 2 do
-    if #answer.pages >= CHANGES_READ then break end
+    if answer.bytes > MOST_BYTES then break end
     local kind, name = string.match(changed[at], '^(%a+):(.*)$')
     if kind == 'page' then read_page(name) elseif kind == 'incident' then read_incident(name) end
     cursor.version = tonumber(changed[at + 1])

@@ -21,6 +21,8 @@ pub(crate) struct ImpactJob {
     wake_at: Millis,
     /// Oldest first, each with the subjects whose problem it may have met.
     waiting: VecDeque<(AffectedRequest, Vec<Tag>)>,
+    /// What decided the timeline's claims when the waiting requests were last compared with it.
+    compared_with: Vec<(u64, u64, Option<u64>, usize)>,
 }
 
 impl ImpactJob {
@@ -33,11 +35,13 @@ impl ImpactJob {
         self.waiting.push_back((request, subjects));
     }
 
-    fn has_any_to_count(&self, worker: &Worker) -> bool {
-        let Some((oldest, _)) = self.waiting.front() else { return false };
-        let mut timeline = Timeline::read(&worker.shared);
-        timeline.entries.retain(|entry| entry.summary.ended.is_none_or(|ended| ended + COUNTS_FOR > oldest.ended));
-        self.waiting.iter().any(|(request, subjects)| timeline.owner_of(request, subjects).is_some())
+    /// Only the last `new` requests need a look, unless an incident has begun, spread or reopened.
+    fn has_any_to_count(&mut self, new: usize, worker: &Worker) -> bool {
+        let timeline = Timeline::read(&worker.shared);
+        let claims = timeline.entries.iter().map(|it| (it.id, it.counts_from, it.summary.ended, it.members.len()));
+        let before = std::mem::replace(&mut self.compared_with, claims.collect());
+        let mut unseen = self.waiting.iter().rev().take(if before == self.compared_with { new } else { usize::MAX });
+        unseen.any(|(request, subjects)| timeline.owner_of(request, subjects).is_some())
     }
 }
 
@@ -48,15 +52,21 @@ impl Job for ImpactJob {
 
     fn tick(&mut self, _: &Gateway, worker: &mut Worker, now: Now) -> Option<Callout> {
         self.wake_at = now.ms + COUNT_EVERY;
-        worker.history.take_affected().into_iter().for_each(|request| self.add(request));
+        let affected = worker.history.take_affected();
+        let new = affected.len();
+        affected.into_iter().for_each(|request| self.add(request));
         while self.waiting.front().is_some_and(|(oldest, _)| oldest.ended + COUNTS_FOR <= now.unix_ms) {
             self.waiting.pop_front();
         }
-        if self.has_any_to_count(worker) {
+        if !self.waiting.is_empty() && self.has_any_to_count(new, worker) {
             let count_all = |timeline: &mut Timeline| -> Vec<bool> {
                 self.waiting.iter().map(|(request, subjects)| timeline.count(request, subjects)).collect()
             };
-            let mut counted = Timeline::update(worker, count_all)?.into_iter();
+            let Some(counted) = Timeline::update(worker, count_all) else {
+                self.compared_with.clear();
+                return None;
+            };
+            let mut counted = counted.into_iter();
             self.waiting.retain(|_| counted.next() != Some(true));
         }
         None

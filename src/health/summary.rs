@@ -126,8 +126,8 @@ impl IncidentSummary {
         self.end_causes(|subject| subject == current.subject, now);
         let is_back = |cause: &&mut Cause| cause.subject == current.subject && cause.reason == current.reason;
         if let Some(cause) = self.causes.iter_mut().find(is_back) {
-            *cause = Cause { started: cause.started, ..current.clone() };
-            return;
+            cause.ended = None;
+            return cause.take_news_from(current);
         }
         if let Some(earlier) = earlier.filter(|_| self.causes.len() >= MOST_CAUSES) {
             self.causes.remove(earlier);

@@ -72,7 +72,7 @@ impl HistoryLog {
     fn write(&mut self, id: PageId) {
         self.last_written = id;
         let Some(rows) = self.unwritten.get(&id) else { return };
-        if Page::update(&self.shared, id, |page| page.add(rows)) != Err(StoreError::Contended) {
+        if Page::add(&self.shared, id, rows) != Err(StoreError::Contended) {
             self.unwritten.remove(&id);
             self.unlisted.retain(|other| *other != id);
             self.unlisted.push(id);

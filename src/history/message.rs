@@ -49,6 +49,8 @@ pub struct PageChange {
 pub struct ArchiveAnswer {
     /// Whether the archive has taken all that the request brought.
     pub is_taken: bool,
+    /// The gateway has more to read, and should ask again at once.
+    pub has_more: bool,
     pub cursor: ArchiveCursor,
     pub pages: Vec<ArchivedPage>,
     pub incidents: IncidentTexts,

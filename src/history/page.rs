@@ -112,8 +112,14 @@ impl Page {
         })
     }
 
-    pub(super) fn add(&mut self, rows: &Rows) {
-        self.unsent.add_all(rows.as_slice());
+    /// These rows are of the present, so they take the place even of a later day, which only a wrong clock can have written.
+    pub(super) fn add(shared: &Shared, id: PageId, rows: &Rows) -> Result<(), StoreError> {
+        shared.try_update(&id.key(), |page: &mut Self| {
+            if page.id != id {
+                *page = Self { id, ..Self::default() };
+            }
+            page.unsent.add_all(rows.as_slice());
+        })
     }
 
     pub(super) fn import(&mut self, saved: &ArchivedPage) {

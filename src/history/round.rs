@@ -6,6 +6,7 @@ use super::backlog::INCIDENTS;
 use super::log::HistoryLog;
 use super::message::{ArchiveAnswer, ArchiveCursor, ArchiveRequest, IncidentTexts, MOST_INCIDENTS};
 use super::page::{Page, PageId};
+use crate::clock::{DAY, Now};
 use crate::collect::InsertEach;
 use crate::store::StoreError;
 
@@ -131,7 +132,10 @@ impl HistoryLog {
     }
 
     /// Returns whether the next round should follow at once.
-    pub(crate) fn end_round(&self, round: &ArchiveRound, answer: &ArchiveAnswer) -> Option<bool> {
+    pub(crate) fn end_round(&self, round: &ArchiveRound, mut answer: ArchiveAnswer, now: Now) -> Option<bool> {
+        // A page from a clock that was far ahead would take the place of a real one.
+        answer.pages.retain(|page| page.id.day() <= now.unix_ms / DAY + 1);
+        let answer = &answer;
         let request = &round.request;
         self.keep_incidents(answer, &request.gateway);
         for id in &answer.damaged {
@@ -153,8 +157,7 @@ impl HistoryLog {
                 progress.is_loaded |= answer.cursor.has_read_all;
             }
         })?;
-        let is_reading = !answer.cursor.has_read_all && answer.cursor != request.cursor;
-        Some(is_reading || (answer.is_taken && round.has_left_some))
+        Some(answer.has_more || (answer.is_taken && round.has_left_some))
     }
 
     fn confirm(&self, round: &ArchiveRound) -> Option<()> {

@@ -66,7 +66,7 @@ impl ArchiveJob {
     }
 
     /// Returns whether the next call should follow at once.
-    fn end_call(&mut self, call: ArchiveCall, body: Vec<u8>, worker: &Worker) -> Result<bool, String> {
+    fn end_call(&mut self, call: ArchiveCall, body: Vec<u8>, worker: &Worker, now: Now) -> Result<bool, String> {
         let (round, json) = match call {
             ArchiveCall::LoadScript => return self.redis.take_script(&body).map(|()| self.error.is_none()),
             ArchiveCall::Redis(round) => (round, self.redis.result(&body)?),
@@ -74,7 +74,7 @@ impl ArchiveJob {
         };
         let answer = serde_json::from_slice(&json).map_err(|_| "the archive's answer cannot be read")?;
         self.error = None;
-        Ok(worker.history.end_round(&round, &answer) == Some(true))
+        Ok(worker.history.end_round(&round, answer, now) == Some(true))
     }
 }
 
@@ -98,7 +98,7 @@ impl Job for ArchiveJob {
     fn callout_ended(&mut self, reply: Option<Reply>, _: &Gateway, worker: &mut Worker, now: Now) {
         self.called_at = Some(now.ms);
         let (Some(call), Some(reply)) = (self.call.take(), reply.filter(|reply| reply.status == 200)) else { return };
-        match self.end_call(call, reply.body, worker) {
+        match self.end_call(call, reply.body, worker, now) {
             Ok(true) => self.called_at = None,
             Ok(false) => {}
             // A Redis that has restarted has forgotten the script.

@@ -17,8 +17,8 @@ const WATCH_FLEET_EVERY: Millis = 70;
 pub(crate) struct SaveJob {
     wake_at: Millis,
     is_calling: bool,
-    /// The command knows that the fleet has the saved spend.
-    has_handed_over: bool,
+    /// How many of the two, the saved spend and then the history, the command knows to be with the fleet.
+    handed_over: u8,
 }
 
 impl SaveJob {
@@ -27,14 +27,17 @@ impl SaveJob {
         call_command(method, path, token, body)
     }
 
-    /// Tells the command once Redis has the saved spend, so that no later start adds it again.
+    /// Tells the command once Redis has the saved spend, and once it has the history, so that no later start adds them again.
     fn hand_over(&mut self, token: &str, worker: &Worker, now: Now) -> Option<Callout> {
-        if self.has_handed_over || self.is_calling {
+        if self.handed_over >= 2 || self.is_calling {
             return None;
         }
         self.wake_at = now.ms + WATCH_FLEET_EVERY;
-        let has_all = SyncProgress::has_reported_all(&worker.shared) && worker.history.has_handed_over();
-        has_all.then(|| self.call("DELETE", "/", token, Vec::new()))
+        let path = match self.handed_over {
+            0 => SyncProgress::has_reported_all(&worker.shared).then_some("/"),
+            _ => worker.history.has_handed_over().then_some("/history"),
+        };
+        path.map(|path| self.call("DELETE", path, token, Vec::new()))
     }
 }
 
@@ -65,6 +68,6 @@ impl Job for SaveJob {
     /// Each call has the whole state, so the next one makes up for a failure.
     fn callout_ended(&mut self, reply: Option<Reply>, gateway: &Gateway, _: &mut Worker, _: Now) {
         self.is_calling = false;
-        self.has_handed_over = gateway.config.fleet.is_some() && reply.is_some_and(|reply| reply.status == 200);
+        self.handed_over += u8::from(gateway.config.fleet.is_some() && reply.is_some_and(|reply| reply.status == 200));
     }
 }

@@ -89,6 +89,8 @@ def test_a_state_folder_opens_whole_outlives_a_restart_and_is_handed_to_a_fleet(
     incidents = {"format": 1, "entries": {"1772357400000:00ff": json.dumps(SAMPLE["incident"])}}
     (folder / "history/incidents.json").write_text(json.dumps(incidents))
     (folder / "history/spend-2020-01-01.json").write_text('{"format": 1, "entr')
+    (folder / "history/spend-2020-01-02.json").mkdir()
+    write_day(folder / "history", {page_number("spend", 10 - 92, 5): {"\tfrom a wrong clock\t\t\t": [1] * 6}})
     shutil.copy(STORED / "state_3.json", folder / "state.json")
 
     first = run(lab, config, folder)
@@ -96,12 +98,13 @@ def test_a_state_folder_opens_whole_outlives_a_restart_and_is_handed_to_a_fleet(
     team = first.http.get("/v1/usage", headers={"x-tenant": "ann"}).json()["team"]
     assert [team[f"spent_{period}_usd"] for period in ("today", "this_week", "this_month")] == [1, 3, 2]
     assert "it is set aside" in first.log() and (folder / "history/spend-2020-01-01.damaged").exists()
+    assert "spend-2020-01-02.json: Is a directory" in first.log()
     a.always(status=503, body=QUOTED_PROMPT)
     ask(first, 4)
     assert "private" in wait_for_incident(first, 4)["causes"][0]["words"]
     ask(first, 3)
     first.stop()
-    assert not any(b"private" in file.read_bytes() for file in folder.rglob("*.json"))
+    assert not any(b"private" in file.read_bytes() for file in folder.rglob("*.json") if file.is_file())
 
     second = run(lab, config, folder)
     assert wait_for_incident(second, 7)["ended"]

@@ -92,6 +92,16 @@ def test_a_teams_budget_holds_when_its_tenants_all_ask_at_once(scene):
     assert 0.09 <= scene.usage("rush-1")["team"]["spent_today_usd"] <= 0.105
 
 
+def test_many_that_wait_for_both_their_own_budget_and_their_teams_are_all_served(lab):
+    a = lab.provider(usage={"input": 0, "output": 1}, delay_ms=20)
+    tenants = {"app": {"team": "t", "budget": {"usd": 0.011, "per": "day"}}, "mate": {"team": "t"}}
+    config = chain(a, tenants=keyed(tenants), teams={"t": {"budget": {"usd": 0.016, "per": "day"}}})
+    config["routes"]["*"]["deadline"] = "40s"
+    gateway = lab.gateway(config, workers=1)
+    answers = flood(gateway, 120, 120, lambda _: question(max_tokens=2500), lambda n: "app" if n % 5 else "mate")
+    assert {(answer.status, answer.headers.get("x-fusebox-output-limit")) for answer in answers} == {(200, None)}
+
+
 def test_a_team_shares_its_rates_and_its_refusal_costs_the_tenant_nothing(scene):
     replies = [scene.ask(tenant) for tenant in ("rated-1", "rated-2", "rated-2")]
     assert [reply.headers["x-ratelimit-remaining-requests"] for reply in replies] == ["1", "1", "0"]

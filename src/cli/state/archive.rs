@@ -52,24 +52,28 @@ fn first_page_in(file_name: &str) -> Option<PageId> {
     Some(PageId::new(Table::ALL.into_iter().find(|table| table.label() == label)?, day_of(date)?, 0))
 }
 
+/// One file that cannot be read must not hold up all the others.
+fn or_nothing<T: Default>(read: Result<T>) -> T {
+    read.inspect_err(|error| say(format!("warning: {error:#}; the history lacks it"))).unwrap_or_default()
+}
+
 impl Archive {
     pub fn new(state_folder: &Path) -> Self {
         Self { folder: state_folder.join(HISTORY), confirmed: BTreeMap::new(), last_problem: None }
     }
 
-    /// It may not write while the gateway before this one is still draining. `None` if it cannot even read.
-    pub fn answer(&mut self, request: &ArchiveRequest, may_write: bool) -> Option<ArchiveAnswer> {
+    /// It may not write while the gateway before this one is still draining.
+    pub fn answer(&mut self, request: &ArchiveRequest, may_write: bool) -> ArchiveAnswer {
         let taken = may_write.then(|| self.take(request)).transpose();
         let is_taken = matches!(taken, Ok(Some(())));
-        let read = self.read_on(request.cursor, may_write);
-        let problem = taken.as_ref().err().or(read.as_ref().err()).map(|error| format!("{error:#}"));
+        let problem = taken.err().map(|error| format!("{error:#}"));
         match &problem {
             _ if problem == self.last_problem => {}
             Some(problem) => say(format!("warning: the history is not being kept: {problem}")),
             None => say("the history is being kept again"),
         }
         self.last_problem = problem;
-        Some(ArchiveAnswer { is_taken, ..read.ok()? })
+        ArchiveAnswer { is_taken, ..self.read_on(request.cursor, may_write) }
     }
 
     fn take(&mut self, request: &ArchiveRequest) -> Result<()> {
@@ -89,7 +93,7 @@ impl Archive {
             self.write(&file_name(file), &pages)?;
             self.confirmed.extend(changes.iter().map(|change| (change.id, change.number)));
             if is_new {
-                self.remove_oldest(file.table())?;
+                self.remove_oldest(file)?;
             }
         }
         self.take_incidents(&request.incidents)
@@ -107,9 +111,10 @@ impl Archive {
         self.write(INCIDENTS, &incidents)
     }
 
-    /// By their number and not by their age, so that a wrong clock cannot remove them all.
-    fn remove_oldest(&mut self, table: Table) -> Result<()> {
-        let days = self.days()?.into_iter().rev().filter(|day| day.table() == table);
+    /// By counting back from the `newest` file, and not by their age, so that a wrong clock cannot remove them all.
+    fn remove_oldest(&mut self, newest: PageId) -> Result<()> {
+        let table = newest.table();
+        let days = self.days()?.into_iter().rev().filter(|day| day.table() == table && *day <= newest);
         for day in days.skip(table.days_kept() as usize) {
             fs::remove_file(self.folder.join(file_name(day)))?;
             self.confirmed.retain(|id, _| first_page(*id) != day);
@@ -118,24 +123,34 @@ impl Archive {
     }
 
     /// Gives one day's file. The module reads all again once the gateway before this one has written its last.
-    fn read_on(&self, mut cursor: ArchiveCursor, may_write: bool) -> Result<ArchiveAnswer> {
+    fn read_on(&self, mut cursor: ArchiveCursor, may_write: bool) -> ArchiveAnswer {
         let mut answer = ArchiveAnswer::default();
         let version = 1 + u64::from(may_write);
         if cursor.version != version {
             cursor = ArchiveCursor { version, ..ArchiveCursor::default() };
-            answer.incidents = self.read(INCIDENTS, may_write)?;
+            answer.incidents = or_nothing(self.read(INCIDENTS, may_write));
         }
-        let days = if cursor.has_read_all { Vec::new() } else { self.days()? };
+        let days = if cursor.has_read_all { Vec::new() } else { or_nothing(self.days()) };
         let mut unread = days.into_iter().filter(|day| *day >= cursor.next_page);
         let day = unread.next();
         cursor.has_read_all = unread.next().is_none();
         if let Some(day) = day {
-            let pages: DayPages = self.read(&file_name(day), may_write)?;
+            let pages: DayPages = or_nothing(self.read(&file_name(day), may_write));
             let page = |(id, rows)| ArchivedPage { id, confirmed: self.confirmed_at(id), rows };
             answer.pages = pages.into_iter().map(page).collect();
             cursor.next_page = PageId(day.0 + PageId::PARTS);
         }
-        Ok(ArchiveAnswer { cursor, ..answer })
+        ArchiveAnswer { cursor, has_more: !cursor.has_read_all, ..answer }
+    }
+
+    /// A fleet has it now, and must not be given it again at the next start.
+    pub fn retire(&self) -> io::Result<()> {
+        if !self.folder.exists() {
+            return Ok(());
+        }
+        let aside = self.folder.with_extension("joined");
+        let _ = fs::remove_dir_all(&aside);
+        fs::rename(&self.folder, aside)
     }
 
     fn confirmed_at(&self, id: PageId) -> u64 {

@@ -115,12 +115,6 @@ impl StateFile {
 
     /// A fleet has the spend now, and must not be given it again at the next start.
     pub fn retire(&mut self) -> Result<()> {
-        let history = self.folder.join(HISTORY);
-        if history.exists() {
-            let aside = history.with_extension("joined");
-            let _ = fs::remove_dir_all(&aside);
-            fs::rename(&history, aside).with_context(|| format!("cannot rename {}", history.display()))?;
-        }
         if self.saved.is_some() {
             fs::rename(self.path(), self.folder.join(IN_FLEET))
                 .with_context(|| format!("cannot rename {}", self.path().display()))?;

@@ -29,6 +29,7 @@ pub struct FolderLock {
     /// Held until it begins to drain.
     serving: File,
     is_held: bool,
+    is_draining: bool,
 }
 
 impl FolderLock {
@@ -36,8 +37,13 @@ impl FolderLock {
     pub fn open(folder: &Path) -> Result<Self> {
         let create =
             |name| create_private(folder, name).with_context(|| format!("cannot write in {}", folder.display()));
-        let mut lock =
-            Self { folder: folder.to_owned(), owner: create("lock")?, serving: create("serving")?, is_held: false };
+        let mut lock = Self {
+            folder: folder.to_owned(),
+            owner: create("lock")?,
+            serving: create("serving")?,
+            is_held: false,
+            is_draining: false,
+        };
         let began = Instant::now();
         while !lock.try_take()? && lock.owner_serves()? {
             ensure!(began.elapsed() < NOTICES_A_SIGNAL_WITHIN, "another `fusebox run` uses {}", folder.display());
@@ -52,7 +58,9 @@ impl FolderLock {
 
     pub fn try_take(&mut self) -> Result<bool> {
         if !self.is_held && self.try_lock(&self.owner)? {
-            self.serving.lock()?;
+            if !self.is_draining {
+                self.serving.lock()?;
+            }
             self.is_held = true;
         }
         Ok(self.is_held)
@@ -74,7 +82,8 @@ impl FolderLock {
         Ok(())
     }
 
-    pub fn begin_draining(&self) {
+    pub fn begin_draining(&mut self) {
+        self.is_draining = true;
         // If this fails, the next gateway is refused rather than kept waiting.
         let _ = self.serving.unlock();
     }

@@ -105,8 +105,13 @@ impl Saver {
             return Ok(response);
         }
         if request.method() == Method::DELETE {
-            // No later state has to be waited for.
-            if !self.change(|file| file.retire().map(|()| true), u64::MAX) {
+            let is_retired = if request.uri().path() == "/history" {
+                self.archive.lock().unwrap_or_else(PoisonError::into_inner).retire().is_ok()
+            } else {
+                // No later state has to be waited for.
+                self.change(|file| file.retire().map(|()| true), u64::MAX)
+            };
+            if !is_retired {
                 *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
             }
             return Ok(response);
@@ -134,7 +139,7 @@ impl Saver {
     fn archive(&self, request: &[u8]) -> Option<String> {
         let request = serde_json::from_slice(request).ok()?;
         let may_write = self.may_write();
-        let answer = self.archive.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, may_write)?;
+        let answer = self.archive.lock().unwrap_or_else(PoisonError::into_inner).answer(&request, may_write);
         serde_json::to_string(&answer).ok()
     }
 

@@ -1,13 +1,14 @@
 //! A request's wait for a budget that other calls have reserved.
 
-use crate::billing::{AccountState, Place};
+use crate::billing::{AccountState, Place, Turn};
 use crate::config::Millis;
 use crate::exchange::context::EventContext;
 
 #[derive(Default)]
 pub(super) struct BudgetWait {
     place: Option<Place>,
-    /// Set from the first wait until an attempt is paid for.
+    /// Both are set from the first wait until an attempt is paid for.
+    pub turn: Option<Turn>,
     ends_at: Option<Millis>,
 }
 
@@ -35,7 +36,8 @@ impl BudgetWait {
         cx: &mut EventContext,
     ) -> Millis {
         let now = cx.now.ms;
-        self.place = account.wait(id, self.place.take(), most);
+        let turn = *self.turn.get_or_insert(Turn { since: now, exchange: id });
+        self.place = account.wait(turn, self.place.take(), most);
         cx.worker.poll_budgets(cx.now);
         let ends_at = self.ends_at.unwrap_or(now + deadline.saturating_sub(now) / 2);
         *self.ends_at.insert(if self.place.is_some() { ends_at } else { now })

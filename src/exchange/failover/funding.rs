@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use super::notes::Note;
-use crate::billing::{AccountState, Claim, Demand, Denial, Estimate, Floor, Grant, Quote, Reservation, Shortfall};
+use crate::billing::{
+    AccountState, Claim, Demand, Denial, Estimate, Floor, Grant, Quote, Reservation, Shortfall, Turn,
+};
 use crate::breaker::TargetHandle;
 use crate::clock::Now;
 use crate::config::{Holder, Millis, NanoUsd, Target};
@@ -60,6 +62,8 @@ pub(crate) enum Unfunded {
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
     pub may_wait: bool,
+    /// If it has waited already.
+    pub turn: Option<Turn>,
     pub is_last_target: bool,
 }
 
@@ -143,7 +147,7 @@ impl Payer<'_> {
         now: Now,
     ) -> Result<(), Unfunded> {
         let setting = if matches!(account.limits().holder(), Holder::Team(_)) { "team_budget" } else { "budget" };
-        match self.claim(account, quote, self.floor(), terms.may_wait, now) {
+        match self.claim(account, quote, self.floor(), terms, now) {
             Ok(Ok(claim)) => self.keep(claim, setting, funding, quote),
             Ok(Err(Shortfall::Reserved)) | Err(StoreError::Contended) if terms.may_wait => {
                 return Err(Unfunded::Wait(Rc::clone(account)));
@@ -160,10 +164,10 @@ impl Payer<'_> {
         account: &Rc<AccountState>,
         quote: &Quote,
         floor: Floor,
-        may_wait: bool,
+        Terms { may_wait, turn, .. }: Terms,
         now: Now,
     ) -> Result<Result<Option<Claim>, Shortfall>, StoreError> {
-        if may_wait && !quote.is_free() && account.has_waiter_ahead_of(self.request.id) {
+        if may_wait && !quote.is_free() && account.has_waiter_ahead_of(turn) {
             return Ok(Err(Shortfall::Reserved));
         }
         match account.claim(quote, Floor::Usual, now)? {
@@ -204,7 +208,7 @@ impl Payer<'_> {
         let limits = account.limits();
         let may_wait = terms.may_wait && terms.is_last_target;
         let floor = if terms.is_last_target { self.floor() } else { Floor::Usual };
-        match self.claim(account, quote, floor, may_wait, now) {
+        match self.claim(account, quote, floor, Terms { may_wait, ..terms }, now) {
             Ok(Ok(claim)) => self.keep(claim, "target_budget", funding, quote),
             Ok(Err(Shortfall::Reserved)) | Err(StoreError::Contended) if may_wait => {
                 return Err(Unfunded::Wait(Rc::clone(account)));

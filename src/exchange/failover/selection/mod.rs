@@ -311,7 +311,7 @@ impl Selection {
     ) -> Result<Funding, Unfunded> {
         let may_wait = payer.rival.is_none() && !self.budget_wait.is_over(cx.now.ms);
         let is_last_target = target.config.limits.is_some() && !self.has_usable_target_from(position + 1, cx.now);
-        payer.fund(target, Terms { may_wait, is_last_target }, cx)
+        payer.fund(target, Terms { may_wait, turn: self.budget_wait.turn, is_last_target }, cx)
     }
 
     /// What follows a target that cannot be paid for. `None` moves on to the next.

@@ -22,7 +22,8 @@ impl Selection {
         others.iter().skip(position).find(|it| self.may_try(it) && it.target.is_usable(cx.now))?;
         let timeout = last.target.claim_trial(self.source, request.body.is_stream(), cx.now)?;
         let (Admission::Granted(permit), key) = self.admit(last, others.len(), cx) else { return None };
-        let Ok(funding) = payer.fund(&last.target, Terms { may_wait: false, is_last_target: false }, cx) else {
+        let Ok(funding) = payer.fund(&last.target, Terms { may_wait: false, turn: None, is_last_target: false }, cx)
+        else {
             permit.end(CallResult::Unknown, &mut cx.worker.rng, cx.now);
             return None;
         };
