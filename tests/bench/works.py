@@ -278,7 +278,7 @@ class Bench:
             costs[name] = syncs["usec_per_call"]
             traffic[name] = (stats["total_net_input_bytes"] + stats["total_net_output_bytes"]) / syncs["calls"] / 1000
         gateway.stop()
-        report("One instance's sync: µs in Redis's script", costs, ratios=False)
+        report("One instance's call to Redis, for a sync or the history: µs in its script", costs, ratios=False)
         report("The same: KB on the wire", traffic, ratios=False)
 
 
