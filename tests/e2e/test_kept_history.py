@@ -62,6 +62,13 @@ def wait_for_incident(gateway, saved):
     return wait_until(lambda: [it for it in status(gateway)["incident_history"] if it["saved"] == saved], "it")[0]
 
 
+def wait_for_minutes(gateway, requests):
+    """They lie on other pages than the spend, and so can come a round later."""
+    wait_until(
+        lambda: sum(it["requests"] for it in minutes(gateway)) == requests, f"{requests} requests in the minutes"
+    )
+
+
 def assert_has_the_sample(gateway):
     day = datetime.now(UTC).date() - timedelta(10)
     first, second = spend_rows(gateway, "day,team,tenant,route,target,model", to=day)
@@ -160,6 +167,7 @@ def test_a_fleet_has_one_history_through_lost_replies_and_lost_data(lab):
     for gateway in gateways:
         assert_spend_is_logged(gateway, *gateways, at_least=11)
         wait_for_incident(gateway, 8)
+        wait_for_minutes(gateway, 11)
     assert "private" not in str(server.client.hgetall(HISTORY + "incidents"))
 
     other.stop()
@@ -168,7 +176,7 @@ def test_a_fleet_has_one_history_through_lost_replies_and_lost_data(lab):
     newcomer = join(lab, config, server.url)
     assert_spend_is_logged(newcomer, *gateways, at_least=13)
     wait_for_incident(newcomer, 10)
-    assert sum(minute["requests"] for minute in minutes(newcomer)) == 13
+    wait_for_minutes(newcomer, 13)
     assert all(server.client.pttl(key) > 0 for key in server.client.keys(HISTORY + "*"))
 
 
