@@ -113,6 +113,7 @@ def test_requests_after_a_start_do_not_wait_out_a_hang(lab: Lab, mode):
     a.wait_for(cancelled=2)
     target = status(gateway)["targets"][0]
     assert (target["state"], target["circuit_state"], target["errors"]) == ("silent", "closed", 0)
+    gateway.wait_for_stat("fusebox_silent", 1, target="a")
 
     a.always()
     gateway.wait_for_stat("fusebox_silent", 0, target="a")
